@@ -1,0 +1,70 @@
+"""What every command does around its work: signals, one message for a failure, an exit status."""
+
+import contextlib
+import functools
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import click
+
+from unixmr import __version__
+from unixmr.errors import Error, Interrupted, describe
+from unixmr.system.pipes import enlarge, keep_heap_warm, write_all
+from unixmr.system.signals import raise_on_signals
+from unixmr.text import printable_lines
+
+
+def say(program: str, text: str) -> None:
+    with contextlib.suppress(OSError):
+        write_all(2, f"{program}: {printable_lines(text)}\n".encode())
+
+
+def print_chunks(chunks: Iterable[bytes]) -> None:
+    enlarge(1)
+    for chunk in chunks:
+        try:
+            write_all(1, chunk)
+        except OSError as error:
+            error.filename = "stdout"
+            raise
+
+
+def run_and_exit(program: str, work: Callable[[], int | None]) -> NoReturn:
+    # A file of ours must not land on a standard descriptor that was closed.
+    while (fd := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    raise_on_signals()
+    keep_heap_warm()
+    try:
+        status = work() or 0
+        if sys.stdout:
+            sys.stdout.flush()
+    except Interrupted as interruption:
+        status = 128 + interruption.number
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    except (Error, OSError, MemoryError) as error:
+        say(program, describe(error))
+        status = getattr(error, "status", 1)
+    os._exit(status)  # All is written and removed; threads may still hang on dead hosts.
+
+
+def command(
+    program: str, cls: type[click.Command] = click.Command
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    def decorate(work: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(work)
+        def guarded(**options: Any) -> None:
+            run_and_exit(program, lambda: work(**options))
+
+        versioned = click.version_option(
+            __version__, prog_name=program, message="%(prog)s %(version)s"
+        )
+        settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+        return click.command(program, cls, context_settings=settings)(versioned(guarded))
+
+    return decorate

@@ -1,0 +1,198 @@
+"""Options that several commands share, and the types of their values."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from unixmr.errors import UsageError
+from unixmr.inputs.framing import Framing
+from unixmr.records.order import MAX_KEYS, Key, Order, parse_key
+from unixmr.text import UNITS
+
+F = TypeVar("F", bound=Callable[..., Any])
+Options = dict[str, Any]
+
+MAX_PARTS = 99_999
+PATH = click.Path(readable=False)  # For completion. The code that opens it says what is wrong.
+
+
+def converted(
+    convert: Callable[[str], object],
+) -> Callable[[click.Context, click.Parameter, Any], object]:
+    def callback(_: click.Context, __: click.Parameter, value: Any) -> object:
+        try:
+            if isinstance(value, tuple):
+                return tuple(map(convert, value))
+            return None if value is None else convert(value)
+        except UsageError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(?i)\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([KMGT])i?)?B?\s*", text)
+    size = match and int(
+        float(match[1]) * 1024 ** (UNITS.index(match[2].upper()) + 1 if match[2] else 0)
+    )
+    if not size:
+        raise UsageError(
+            f"{text!r} is not a size; write bytes, or a number with K, M, G or T, such as 64M"
+        )
+    return size
+
+
+def parse_memory(text: str) -> int:
+    if (size := parse_size(text)) < 64 << 10:
+        raise UsageError(f"{text!r} is too little to sort in; give at least 64K, such as 256M")
+    return size
+
+
+def parse_duration(text: str) -> float:
+    match = re.fullmatch(r"(?i)\s*([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)\s*([smhdw]?)\s*", text)
+    if not match or not float(match[1]):
+        raise UsageError(f"{text!r} is not a time; write seconds, or a number with s, m, h, d or w")
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86400, "w": 604800}.get(match[2].lower(), 1)
+
+
+def parse_range(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text)):
+        raise UsageError(f"{text!r} is not OFFSET:LENGTH, both in bytes")
+    return int(match[1]), int(match[2])
+
+
+def parse_separator(text: str) -> int:
+    data = os.fsencode({r"\t": "\t", r"\0": "\0"}.get(text, text))
+    if len(data) != 1 or data == b"\n":
+        raise UsageError(f"{text!r} is not one byte other than a newline")
+    return data[0]
+
+
+def parse_variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise UsageError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def parse_command(text: str) -> str:
+    if not text.strip():
+        raise UsageError("the command is empty")
+    return text.strip()
+
+
+def group(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+option = click.option
+
+inputs = option(
+    "-i", "--input", "inputs", multiple=True, type=PATH, metavar="INPUT",
+    help="A file, folder, glob, pipe or data set; for mr-master also HOSTGLOB:PATHGLOB."
+    " May be repeated. Default: stdin.",
+)  # fmt: skip
+split_size = option(
+    "-s", "--split-size", metavar="SIZE", callback=converted(parse_size),
+    help="End a split at the first record end that makes it this large."
+    " Default: up to 64M, less to keep all slots busy.",
+)  # fmt: skip
+one_range = option(
+    "--range", "span", metavar="OFFSET:LENGTH", callback=converted(parse_range),
+    help="Read just this split of the one input.",
+)  # fmt: skip
+memory = option(
+    "-S", "--memory", default="256M", metavar="SIZE", callback=converted(parse_memory),
+    help="Memory for one sort. Default: 256M.",
+)  # fmt: skip
+scratch = option(
+    "-T", "--scratch", type=PATH, metavar="DIR",
+    help="Where temporary files go, on each host. Default: $TMPDIR, else /var/tmp.",
+)  # fmt: skip
+combiner = option(
+    "-c", "--combiner", metavar="CMD", callback=converted(parse_command),
+    help="Pass each map's sorted output through CMD, to make it smaller.",
+)  # fmt: skip
+per_key = option(
+    "--per-key", is_flag=True,
+    help="Run the reducer once a key, with $MR_KEY set and the values on stdin.",
+)  # fmt: skip
+ok_status = option(
+    "--ok-status", "ok_statuses", multiple=True, type=click.IntRange(0, 255), metavar="N",
+    help="An exit status of your commands that is no failure. May be repeated.",
+)  # fmt: skip
+overwrite = option(
+    "--overwrite", is_flag=True,
+    help="On success, swap an earlier job's output folder for the new one.",
+)  # fmt: skip
+replicas = option(
+    "--replicas", type=click.IntRange(1), metavar="N",
+    help="Keep N copies of the output on the hosts, and only a manifest in the output folder.",
+)  # fmt: skip
+order = group(
+    option(
+        "-k", "--key", "keys", multiple=True, metavar="F[,G][n][r]", callback=converted(parse_key),
+        help="Order by fields F to G, as sort(1) does. May be repeated; the first is the key.",
+    ),
+    option(
+        "-t", "--separator", default="\t", metavar="SEP", callback=converted(parse_separator),
+        help="The byte between fields. Default: tab.",
+    ),
+)  # fmt: skip
+framing = group(
+    option("--header", is_flag=True, help="Give each file's first line to every one of its splits."),
+    option("--skip-header", is_flag=True, help="Drop each file's first line."),
+    option("--csv", is_flag=True, help="Never cut inside a quoted field."),
+    option("--record-start", metavar="REGEX", help="Cut only before a line that matches REGEX."),
+    option("--record-lines", type=click.IntRange(1), default=1, metavar="N", help="Cut only between groups of N lines."),
+)  # fmt: skip
+access = group(
+    option("-F", "--ssh-config", type=PATH, metavar="FILE", help="An ssh_config in place of your own."),
+    option(
+        "--rsh", metavar="'CMD {host}'",
+        help="Reach hosts with this command, such as 'ssh {host}' or 'docker exec -i {host}'.",
+    ),
+)  # fmt: skip
+
+
+def order_from(options: Options) -> Order:
+    keys: tuple[Key, ...] = options["keys"]
+    if len(keys) > MAX_KEYS:
+        raise UsageError(f"-k is given more than {MAX_KEYS} times, the limit")
+    return Order(keys, options["separator"])
+
+
+def framing_from(options: Options) -> Framing:
+    chosen = Framing(*(options[name] for name in Framing._fields))
+    if chosen.header and chosen.skip_header:
+        raise UsageError("give either --header or --skip-header")
+    if chosen.csv + (chosen.record_start is not None) + (chosen.record_lines > 1) > 1:
+        raise UsageError("give only one of --csv, --record-start and --record-lines")
+    chosen.rule()  # A bad REGEX is named now.
+    return chosen
+
+
+def refuse_without(options: Options, needed: str, shown: str, *names: str) -> None:
+    """`names` are options that mean nothing without the one called `needed`."""
+    given = given_options(*names)
+    if given and not options[needed]:
+        raise UsageError(f"{given[0]} needs {shown}")
+
+
+def given_options(*names: str) -> list[str]:
+    """Which of these the user gave, as they are written."""
+    context = click.get_current_context()
+    return [
+        parameter.opts[-1] if isinstance(parameter, click.Option) else parameter.human_readable_name
+        for parameter in context.command.params
+        if parameter.name in names
+        and context.get_parameter_source(parameter.name) == click.core.ParameterSource.COMMANDLINE
+    ]

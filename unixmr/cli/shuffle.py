@@ -1,0 +1,105 @@
+"""mr-shuffle"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import click
+
+from unixmr.cli import options as shared
+from unixmr.cli.command import command, print_chunks
+from unixmr.cli.options import PATH, Options, option
+from unixmr.cli.reading import find_all, records_of, temp_from
+from unixmr.errors import UsageError
+from unixmr.inputs.cutting import whole_piece
+from unixmr.inputs.discovery import InputFile
+from unixmr.inputs.framing import Framing
+from unixmr.records.blocks import Block
+from unixmr.records.order import Order
+from unixmr.sorting.runs import Run, Selection, is_run
+from unixmr.sorting.scans import expand, in_order
+from unixmr.sorting.sorter import merge, sort
+from unixmr.sorting.sources import Source
+from unixmr.system.disk import TempFolder
+from unixmr.system.pipes import CHUNK
+from unixmr.system.resources import usable_cores
+from unixmr.system.threads import read_ahead
+from unixmr.text import quoted
+
+
+@command("mr-shuffle")
+@click.argument("inputs", nargs=-1, type=PATH, metavar="[FILE]...")
+@shared.order
+@option("-m", "--merge", is_flag=True, help="Merge runs or sorted text files instead of sorting.")
+@option(
+    "--part",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Take just this hash part of the runs, counted from 0.",
+)
+@shared.memory
+@shared.scratch
+@shared.access
+def main(**options: Any) -> None:
+    """Sort lines as LC_ALL=C sort does, on all cores and within a bound on memory."""
+    shared.refuse_without(options, "merge", "--merge", "part")
+    files, order = find_all(options["inputs"]), shared.order_from(options)
+    runs = {
+        file: Run(file.path if file.label == "-" else file.label)
+        for file in files
+        if file.stamp and is_run(file.path)
+    }
+    if runs and not options["merge"]:
+        raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")
+    with temp_from(options) as temp:
+        if options["merge"]:
+            blocks = _merged(files, runs, order, options, temp)
+        else:
+            lines = (
+                chunk for file in files for chunk in records_of(file, Framing(), options, temp)
+            )
+            blocks = sort(lines, order, options["memory"], temp, usable_cores())
+        print_chunks(read_ahead(expand(blocks), 8))
+
+
+def _merged(
+    files: list[InputFile],
+    runs: dict[InputFile, Run],
+    order: Order,
+    options: Options,
+    temp: TempFolder,
+) -> Iterator[Block]:
+    part, first = options["part"], next(iter(runs.values()), None)
+    if first and not shared.given_options("keys", "separator"):
+        order = first.order.unhashed()
+
+    def text_blocks(file: InputFile) -> Iterator[Block]:
+        lines = records_of(file, Framing(), options, temp)
+        return (
+            (text, b"", 0) for text in in_order(lines, order, whole_piece(file, Framing()).source)
+        )
+
+    sources = []
+    for file in files:
+        run, name = runs.get(file), quoted(file.label)
+        if run and run.order.unhashed() != order:
+            theirs = " ".join(map(quoted, run.order.options())) or "no -k or -t"
+            raise UsageError(f"{name} was sorted in another order, with {theirs}")
+        if part is None:
+            sources += (
+                run.sources()
+                if run
+                else [Source(partial(text_blocks, file), file.size, 3 * CHUNK, True)]
+            )
+        elif not run or not first:
+            raise UsageError(f"--part needs runs, and {name} is not one")
+        elif part >= run.order.parts or run.order.parts != first.order.parts:
+            wanted = (
+                f"no part {part}"
+                if part >= run.order.parts
+                else f"not {first.order.parts} like the first"
+            )
+            raise UsageError(f"{name} was written with -R {run.order.parts}: {wanted}")
+        else:
+            sources.append(run.source(Selection(part)))
+    return merge(sources, order, options["memory"], temp) if sources else iter(())

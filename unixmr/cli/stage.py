@@ -1,0 +1,27 @@
+"""A stage that runs here, in the current folder, with stderr left to the user."""
+
+import os
+
+from unixmr.errors import Error
+from unixmr.stages.folding import check_built_in, is_built_in
+from unixmr.stages.recipe import Recipe
+from unixmr.stages.scripts import Resolver
+from unixmr.stages.stage import Stage
+from unixmr.system.disk import TempFolder
+from unixmr.system.environment import given_environment
+from unixmr.text import quoted
+
+
+def local_stage(recipe: Recipe, temp: TempFolder, defaults: dict[str, str]) -> Stage:
+    """`defaults` are the task variables, so that a script that reads them can be replayed."""
+    for line in (recipe.combiner, recipe.reducer):
+        if line and is_built_in(line):
+            check_built_in(line, recipe.order)
+    variables = {"MR_ATTEMPT": "1", "MR_HOST": ":", **defaults, **given_environment()}
+    commands = recipe.commands(Resolver(os.getcwd(), variables, temp, {}))
+    for command in filter(None, commands[:3]):
+        for program in command.missing:
+            raise Error(f"{quoted(program)} was not found, neither in this folder nor on the PATH")
+    return Stage(
+        commands, recipe.order, recipe.memory, recipe.context(os.getcwd(), variables, None), temp
+    )

@@ -1,0 +1,95 @@
+"""mr-status"""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from unixmr.cli import options as shared
+from unixmr.cli.command import command, print_chunks
+from unixmr.cli.options import option
+from unixmr.cli.reading import access_from
+from unixmr.errors import Error, UsageError
+from unixmr.history import journal, views
+from unixmr.history.journal import Entry
+from unixmr.history.ledger import Ledger
+from unixmr.text import listed, printable
+
+
+@command("mr-status")
+@click.argument("job", required=False)
+@option(
+    "--tasks", is_flag=True, help="List all of JOB's tasks, not only those running or troubled."
+)
+@option("--logs", is_flag=True, help="Print what JOB's attempts wrote to stderr.")
+@option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Print JOB's events, or with --logs its stderr, until it ends.",
+)
+@option("--json", "as_json", is_flag=True, help="Print JSON, for one job as --report writes it.")
+@option(
+    "--clear",
+    is_flag=True,
+    help="Forget JOB, or all ended jobs, and remove what they left on hosts.",
+)
+@shared.access
+def main(**options: Any) -> None:
+    """List running and recent jobs, or show one. JOB is an id, the end of one, or `last`."""
+    shared.refuse_without(options, "job", "a JOB, such as `last`", "tasks", "logs", "follow")
+    chosen = [_find(options["job"])] if options["job"] else journal.entries()
+    if options["clear"]:
+        return _clear(chosen, options)
+    lines: Iterator[str]
+    if not options["job"]:
+        rows = [views.overview(entry) for entry in reversed(chosen)]
+        lines = iter([json.dumps(rows, indent=1) if options["as_json"] else views.job_table(rows)])
+    elif options["logs"] or options["follow"]:
+        facts = _followed(chosen[0]) if options["follow"] else chosen[0].facts()
+        lines = views.log_lines(facts) if options["logs"] else views.event_lines(facts)
+    else:
+        state, ledger = views.unfinished_state(chosen[0]), Ledger(chosen[0].facts())
+        described = ledger.as_json(state)
+        lines = (
+            iter([json.dumps(described, indent=1)])
+            if options["as_json"]
+            else views.details(described, options["tasks"])
+        )
+    print_chunks(f"{line}\n".encode() for line in lines)
+
+
+def _find(name: str) -> Entry:
+    entries = journal.entries()
+    found = (
+        entries[-1:] if name == "last" else [entry for entry in entries if entry.id.endswith(name)]
+    )
+    if len(found) != 1:
+        raise UsageError(
+            f"{len(found) or 'no'} jobs are called '{printable(name)}'; mr-status lists them"
+        )
+    return found[0]
+
+
+def _followed(entry: Entry) -> Iterator[journal.Fact]:
+    with open(entry.path, "rb") as file:
+        while entry.is_running():
+            yield from journal.read_facts(file)
+            time.sleep(0.2)
+        yield from journal.read_facts(file)
+
+
+def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
+    from unixmr.master.clearing import clear
+
+    if options["job"] and entries[0].is_running():
+        raise UsageError(f"{entries[0].id} is still running")
+    left = {
+        entry.id: clear(entry, access_from(options)) for entry in entries if not entry.is_running()
+    }
+    if problems := [f"{id}: {listed(hosts)}" for id, hosts in left.items() if hosts]:
+        raise Error(
+            "\n  ".join(["some hosts could not be cleared, and those jobs stay listed", *problems])
+        )

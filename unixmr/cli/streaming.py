@@ -1,0 +1,34 @@
+"""mr-streaming"""
+
+import os
+
+import click
+
+from unixmr.cli.command import command
+from unixmr.hadoop.arguments import OPTIONS, parse_arguments
+from unixmr.hadoop.translation import job_from
+from unixmr.master.run import run_job
+from unixmr.system.disk import TempFolder, default_scratch
+
+
+class _Verbatim(click.Command):
+    """Hadoop's options are words after one dash, and some take several values: click cannot parse them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        asks_for_help = not args or args[0] in ("-help", "-info", "-h", "--help")
+        own = ["--help"] if asks_for_help else args if args == ["--version"] else ["--", *args]
+        return super().parse_args(ctx, own)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Options"):
+            formatter.write_dl(
+                [(f"-{name} {value}".strip(), text) for name, (value, text) in OPTIONS.items()]
+            )
+
+
+@command("mr-streaming", cls=_Verbatim)
+@click.argument("arguments", nargs=-1, metavar="")
+def main(arguments: tuple[str, ...]) -> int:
+    """Run a Hadoop Streaming job: put mr-streaming in place of `hadoop jar hadoop-streaming.jar`."""
+    with TempFolder(default_scratch()) as temp:
+        return run_job(job_from(parse_arguments(arguments), os.environ.get("MR_HOSTS"), temp))

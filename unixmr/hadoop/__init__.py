@@ -1,0 +1,1 @@
+"""Hadoop Streaming's ways, kept out of the other commands."""

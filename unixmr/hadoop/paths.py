@@ -1,0 +1,130 @@
+"""Hadoop's ways with paths: URLs, lists, globs, the distributed cache, and splits."""
+
+import glob
+import os
+import re
+import shutil
+import tarfile
+import urllib.parse
+import zipfile
+from collections.abc import Iterable, Iterator
+
+from unixmr.errors import UsageError, describe
+from unixmr.inputs.cutting import ranges, whole_piece
+from unixmr.inputs.discovery import InputFile
+from unixmr.inputs.framing import Framing
+from unixmr.inputs.pieces import Piece
+from unixmr.inputs.stamps import PlannedFile, stamp_of
+from unixmr.system.disk import TempFolder
+from unixmr.text import quoted
+
+SLOP = 1.1
+_OTHER_CODECS = (".deflate", ".snappy", ".lz4", ".lzo")
+
+
+def local_path(text: str) -> str:
+    if match := re.match(r"(?i)file:(?://(?:localhost)?)?(/.*)", text):
+        return match[1] if os.path.lexists(match[1]) else urllib.parse.unquote(match[1])
+    if re.match(r"[A-Za-z][\w+.-]*:/", text) and not os.path.lexists(text):
+        raise UsageError(f"{quoted(text)} is not supported: paths must be local or file: URLs")
+    return text
+
+
+def _without_braces(pattern: str) -> list[str]:
+    if not (match := re.search(r"\{([^{}]*)\}", pattern)):
+        return [pattern]
+    choices = (
+        pattern[: match.start()] + choice + pattern[match.end() :] for choice in match[1].split(",")
+    )
+    return [plain for choice in choices for plain in _without_braces(choice)]
+
+
+def input_paths(values: Iterable[str]) -> Iterator[str]:
+    for value in values:
+        texts = (
+            [value]
+            if os.path.lexists(value)
+            else re.findall(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^,])+", value)
+        )
+        for path in map(local_path, texts):
+            patterns = _without_braces(path.replace("[^", "[!"))
+            found = (
+                [path]
+                if os.path.lexists(path)
+                else sorted({p for g in patterns for p in glob.glob(g)})
+            )
+            visible = [
+                p
+                for p in found
+                if p in (".", "..") or not os.path.basename(p.rstrip("/")).startswith(("_", "."))
+            ]
+            if not visible:
+                raise UsageError(f"the input {quoted(path)} matches no file")
+            yield from (os.path.join(".", p) if p == "-" else p for p in visible)
+
+
+def cached(values: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The name for tasks, and the path, of each entry of lists such as a.py,side/b.tsv#table."""
+    for entry in (entry for value in values for entry in value.split(",") if entry):
+        text, _, alias = entry.partition("#")
+        if "/" in alias or alias in (".", ".."):
+            raise UsageError(f"the alias in {quoted(entry)} must be a plain name")
+        path = local_path(text)
+        for match in (
+            [path] if os.path.lexists(path) or alias else sorted(glob.glob(path)) or [path]
+        ):
+            yield alias or os.path.basename(os.path.abspath(match)), match
+
+
+def unpacked(path: str, temp: TempFolder) -> str:
+    """A folder with the archive's files. Hadoop passes a file of any other kind on as it is."""
+    folder, name = temp.new_path(), path.lower()
+    try:
+        if name.endswith((".zip", ".jar")):
+            with zipfile.ZipFile(path) as archive:
+                for member in archive.infolist():
+                    made = archive.extract(member, folder)
+                    os.chmod(made, os.stat(made).st_mode | member.external_attr >> 16 & 0o111)
+        elif name.endswith((".tar", ".tar.gz", ".tgz")):
+            if not hasattr(tarfile, "data_filter"):
+                raise UsageError(
+                    "unpacking a tar file safely needs Python 3.10.12, 3.11.4 or later"
+                )
+            shutil.unpack_archive(path, folder, "tar", filter="data")
+        else:
+            return path
+    except (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError) as error:
+        raise UsageError(f"cannot unpack {quoted(path)}: {describe(error)}") from None
+    os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def split_size(total: int, maps: int, least: int, block: int) -> int:
+    return max(least, min(total // maps, block), 1)
+
+
+def cut(files: list[InputFile], size: int) -> list[Piece]:
+    """Hadoop's splits, largest first. A split has the lines that start after its start, up to its end."""
+    splits = []
+    for file in files:
+        if file.kind == "dataset" or not os.path.isfile(file.path):
+            raise UsageError(f"{quoted(file.label)} is not a plain file")
+        if file.label.endswith(_OTHER_CODECS):
+            raise UsageError(f"the compression of {quoted(file.label)} is not supported")
+        stamp = file.stamp or stamp_of(file.path)
+        whole = whole_piece(file._replace(stamp=stamp), Framing())
+        start = offset = 0
+        with PlannedFile(file.path, stamp, whole.source) as planned:
+            while not whole.codec and (stamp.size - start) / size > SLOP:
+                start += size
+                end = sum(next(ranges(planned.read, start, stamp.size, 1, Framing(), whole.source)))
+                splits.append(
+                    whole._replace(offset=offset, length=end - offset, nominal=(start - size, size))
+                )
+                offset = end
+        splits.append(
+            whole._replace(
+                offset=offset, length=stamp.size - offset, nominal=(start, stamp.size - start)
+            )
+        )
+    return sorted(splits, key=lambda piece: -piece.nominal[1])

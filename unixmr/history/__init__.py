@@ -1,0 +1,1 @@
+"""What jobs did: the journal, and the views made from it."""

@@ -1,0 +1,149 @@
+"""A job's journal: its facts, one checksummed line each. docs/formats.md has the format."""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from unixmr.errors import DataError
+from unixmr.system.disk import home_folder, remove, try_lock, unique_name
+from unixmr.system.pipes import write_all
+from unixmr.system.scratch import KEEP_SECONDS
+from unixmr.text import quoted
+
+Fact = dict[str, Any]
+
+VERSION = 1
+MAX_JOBS = 100
+MAX_BYTES = 512 << 20
+
+
+def jobs_folder() -> str:
+    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "jobs")
+
+
+def lock_job(key: str) -> int | None:
+    return try_lock(os.path.join(jobs_folder(), f"{key}.lock"))
+
+
+def unlock_job(key: str, lock: int) -> None:
+    remove(os.path.join(jobs_folder(), f"{key}.lock"))
+    os.close(lock)
+
+
+class Entry(NamedTuple):
+    """One run of a job. Runs of the same job share a key."""
+
+    id: str
+    key: str
+
+    @property
+    def path(self) -> str:
+        return os.path.join(jobs_folder(), f"{self.id}.{self.key}.journal")
+
+    @property
+    def marker(self) -> str:
+        """Exists while the run may have left data behind."""
+        return self.path.removesuffix("journal") + "left"
+
+    def age(self) -> float:
+        return time.time() - os.path.getmtime(self.path)
+
+    def is_running(self) -> bool:
+        try:
+            with open(self.path, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def facts(self) -> Iterator[Fact]:
+        with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
+            yield from read_facts(file)
+
+    def forget(self) -> None:
+        remove(self.marker)
+        remove(self.path)
+
+
+def read_facts(file: Any) -> Iterator[Fact]:
+    """Up to a torn or damaged line, and leaves the file there."""
+    for line in iter(file.readline, b""):
+        if line[:9] != b"%08x " % zlib.crc32(line[9:]) or not line.endswith(b"\n"):
+            file.seek(-len(line), os.SEEK_CUR)
+            return
+        fact: Fact = json.loads(line[9:])
+        if fact.get("version", 0) > VERSION:
+            raise DataError(f"{quoted(file.name)} is from a later unixmr; upgrade to read it")
+        yield fact
+
+
+def entries() -> list[Entry]:
+    """Oldest first."""
+    with contextlib.suppress(OSError):
+        names = (name.split(".") for name in sorted(os.listdir(jobs_folder())))
+        return [Entry(*words[:2]) for words in names if words[2:] == ["journal"]]
+    return []
+
+
+def trim_history() -> None:
+    """Runs that can still be resumed go last."""
+    with contextlib.suppress(OSError):
+        sizes = {entry: os.path.getsize(entry.path) for entry in entries()}
+        count, total = len(sizes), sum(sizes.values())
+        if count <= MAX_JOBS and total <= MAX_BYTES:
+            return
+        for entry in sorted(
+            sizes, key=lambda e: os.path.exists(e.marker) and e.age() < KEEP_SECONDS
+        ):
+            if (count > MAX_JOBS or total > MAX_BYTES) and not entry.is_running():
+                entry.forget()
+                count, total = count - 1, total - sizes[entry]
+
+
+class Journal:
+    """A job runs without one where the state folder cannot be written."""
+
+    def __init__(self, key: str) -> None:
+        self._fd = self._lock = None
+        self.trouble: OSError | None = None
+        now = time.time()
+        id = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"-{int(now % 1 * 1e6):06}"
+        self.entry = Entry(id, unique_name())
+        self.earlier: list[Entry] = []
+        try:
+            os.makedirs(jobs_folder(), 0o700, exist_ok=True)
+            self._lock = lock_job(key)
+            if self._lock is not None:  # Else its twin is running, and keeps the key's data.
+                self.entry = Entry(id, key)
+                self.earlier = [entry for entry in entries() if entry.key == key]
+            self._fd = os.open(self.entry.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            fcntl.flock(self._fd, fcntl.LOCK_EX)
+            open(self.entry.marker, "wb").close()
+        except OSError as error:
+            self.trouble = error
+
+    @property
+    def can_be_resumed(self) -> bool:
+        return self._lock is not None and not self.trouble
+
+    def write(self, fact: Fact) -> None:
+        # Not synced: a resume verifies whatever the journal names, and redoes what it misses.
+        if self._fd is not None and not self.trouble:
+            line = json.dumps(fact, separators=(",", ":")).encode() + b"\n"
+            try:
+                write_all(self._fd, b"%08x %s" % (zlib.crc32(line), line))
+            except OSError as error:
+                self.trouble = error
+
+    def close(self, left_data: bool) -> None:
+        for entry in [] if left_data else [self.entry, *self.earlier]:
+            remove(entry.marker)
+        if self._lock is not None:
+            unlock_job(self.entry.key, self._lock)
+        if self._fd is not None:
+            os.close(self._fd)

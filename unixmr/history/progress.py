@@ -1,0 +1,83 @@
+"""The live display of a running job. Only this module imports rich."""
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from unixmr.history.ledger import Ledger
+from unixmr.text import duration_text, listed, printable, size_text
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._live = Live(
+            console=self._console, auto_refresh=False, transient=True,
+            redirect_stdout=False, redirect_stderr=False,
+        )  # fmt: skip
+        self._began: dict[str, float] = {}
+        self._live.start()
+
+    def show(self, ledger: Ledger, now: float) -> None:
+        table = Table.grid(padding=(0, 1))
+        for width in (7, None, 4, None):
+            table.add_column(
+                no_wrap=True, min_width=width, justify="right" if width == 4 else "left"
+            )
+        width = max(5, min(30, self._console.width - 58))
+        for name, fraction, details in self._phases(ledger, now):
+            table.add_row(
+                name, ProgressBar(1, fraction, width), f"{int(fraction * 100)}%", Text(details)
+            )
+        lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in _host_lines(ledger)]
+        self._live.update(Group(table, *lines), refresh=True)
+
+    def _phases(self, ledger: Ledger, now: float) -> list[tuple[str, float, str]]:
+        for attempt in ledger.running.values():
+            self._began.setdefault(attempt["kind"], attempt["began"])
+        maps, parts = len(ledger.sizes["map"]), len(ledger.sizes["reduce"])
+        count = f"{ledger.done['map']}/{maps}" + "+" * (not ledger.input_ended)
+        phases = [self._phase(ledger, "map", count, ledger.total_size["map"], now)]
+        if ledger.job["reducers"] != 0:
+            ready = len(
+                ledger.gathered | {task for kind, task in ledger.results if kind == "reduce"}
+            )
+            phases.append(("shuffle", ready / max(parts, 1), f"{ready}/{parts}" if parts else ""))
+            count = f"{ledger.done['reduce']}/{parts}" if parts else ""
+            phases.append(self._phase(ledger, "reduce", count, ledger.reduce_size, now))
+        return phases
+
+    def _phase(
+        self, ledger: Ledger, kind: str, count: str, size: int, now: float
+    ) -> tuple[str, float, str]:
+        fraction, seconds, details = (
+            ledger.fraction(kind),
+            now - self._began.get(kind, now),
+            [count],
+        )
+        if fraction > 0 and seconds > 0 and (fraction < 1 or not ledger.input_ended):
+            details.append(f"{size_text(fraction * size / seconds)}/s")
+            if ledger.input_ended:
+                details.append(f"{duration_text(seconds * (1 - fraction) / fraction)} left")
+        return kind, fraction, "  ".join(details)
+
+    def print(self, line: str) -> None:
+        self._console.print(Text(line), soft_wrap=True)
+
+    def close(self) -> None:
+        self._live.stop()
+
+
+def _host_lines(ledger: Ledger) -> list[str]:
+    busy = {attempt["host"] for attempt in ledger.running.values()}
+    words = [f"{len(busy)} of {len(ledger.hosts)} busy"]
+    for state in ("connecting", "unreachable", "refused", "lost", "set aside", "missing"):
+        if names := [name for name, host in ledger.hosts.items() if host["state"] == state]:
+            words.append(f"{state}: {listed(names, 3)}")
+    said = [attempt for attempt in ledger.running.values() if attempt.get("status")][-1:]
+    return [f"hosts   {'; '.join(words)}"] + [
+        f"status  {attempt['kind']} {attempt['task']}: {printable(attempt['status'], 200)}"
+        for attempt in said
+    ]

@@ -1,0 +1,95 @@
+"""Takes a running job's facts to its journal, its ledger and the user's terminal."""
+
+import contextlib
+import os
+import stat
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from unixmr.history.journal import Journal
+from unixmr.history.ledger import Ledger
+from unixmr.history.summary import event_line, summary_lines
+from unixmr.text import printable_lines
+
+if TYPE_CHECKING:
+    from unixmr.history.progress import Progress
+
+QUIET_START = 0.3  # A job that is over by then never loads the display.
+STDERR_BUDGET = 32 << 20
+
+
+class Recorder:
+    def __init__(self, program: str, verbosity: int, journal: Journal) -> None:
+        self._program, self.verbosity, self.journal = program, verbosity, journal
+        self.ledger = Ledger()
+        self._began, self._lock = time.monotonic(), threading.RLock()
+        self._watched = verbosity >= 0 and os.isatty(2)
+        self._may_draw = self._watched
+        self._progress: Progress | None = None
+        self._stderr_left = STDERR_BUDGET
+
+    def now(self) -> float:
+        return time.monotonic() - self._began
+
+    def record(self, name: str, /, **details: object) -> None:
+        with self._lock:
+            fact = {"fact": name, "at": round(self.now(), 3), **details}
+            self.ledger.add(fact)
+            self.journal.write(fact)
+            if self.verbosity > 0 and (line := event_line(fact, self.ledger)):
+                self.say(f"[{self.now():.2f}] {line}")
+
+    def record_stderr(self, attempt: int, text: str, failed: bool = False) -> None:
+        """Past the job's budget, only the last words of failed attempts are kept."""
+        if text and (self._stderr_left > 0 or failed):
+            text = text if self._stderr_left > 0 else text[-4000:]
+            self._stderr_left -= len(text)
+            self.record("stderr", attempt=attempt, text=text)
+
+    def say(self, text: str) -> None:
+        line = printable_lines(f"{self._program}: {text}")
+        with self._lock, contextlib.suppress(OSError):  # A job outlives its terminal.
+            if self._progress:
+                self._progress.print(line)
+            else:
+                print(line, file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        if self.verbosity >= 0:
+            self.say(f"warning: {text}")
+
+    def refresh(self) -> None:
+        if not self._may_draw or self.now() < QUIET_START:
+            return
+        with self._lock, contextlib.suppress(OSError):
+            if self._may_draw and _is_in_foreground():
+                from unixmr.history.progress import Progress
+
+                self._progress = self._progress or Progress()
+                self._progress.show(self.ledger, self.now())
+
+    def make_way_for_results(self) -> None:
+        """Whatever reads our stdout may print to this terminal too."""
+        if not stat.S_ISREG(os.fstat(1).st_mode):
+            self.stop_drawing()
+
+    def stop_drawing(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            progress, self._progress, self._may_draw = self._progress, None, False
+            if progress:
+                progress.close()
+
+    def summarize(self, on_a_new_line: bool) -> None:
+        if self._watched or self.verbosity > 0:
+            with contextlib.suppress(OSError):
+                print(end="\n" * on_a_new_line, file=sys.stderr)
+            self.say("\n".join(summary_lines(self.ledger)))
+
+
+def _is_in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(2) == os.getpgrp()
+    except OSError:  # It is not our controlling terminal.
+        return True

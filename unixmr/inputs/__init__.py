@@ -1,0 +1,1 @@
+"""Finding input, cutting it into pieces, and reading a piece back."""

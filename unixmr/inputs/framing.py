@@ -1,0 +1,156 @@
+"""Where records end, and so where input may be cut."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from unixmr.errors import UsageError
+from unixmr.records.lines import line_at
+from unixmr.sorting.scans import count_lines
+
+_POSIX_CLASSES = {
+    "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": r" \t", "digit": "0-9", "lower": "a-z",
+    "space": r"\s", "upper": "A-Z", "xdigit": "0-9a-fA-F", "punct": r"!-/:-@\[-`{-~",
+    "graph": "!-~", "print": " -~", "cntrl": r"\x00-\x1f\x7f",
+}  # fmt: skip
+
+
+class Framing(NamedTuple):
+    """How the mapper's input is made up. By default a record is a line."""
+
+    header: bool = False
+    skip_header: bool = False
+    csv: bool = False
+    record_start: str | None = None
+    record_lines: int = 1
+
+    @property
+    def has_header(self) -> bool:
+        return self.header or self.skip_header
+
+    @property
+    def can_seek(self) -> bool:
+        """Whether a record's end can be found without reading all that comes before it."""
+        return not self.csv and self.record_lines == 1
+
+    def rule(self) -> "Lines":
+        if self.csv:
+            return CsvRows()
+        if self.record_start is not None:
+            return StartingLines(self.record_start)
+        return LineGroups(self.record_lines) if self.record_lines > 1 else Lines()
+
+    def rule_options(self) -> list[str]:
+        words = ["--csv"] * self.csv
+        words += [] if self.record_start is None else ["--record-start", self.record_start]
+        return words + ["--record-lines", str(self.record_lines)] * (self.record_lines > 1)
+
+
+class Lines:
+    def cut(self, text: bytes, at: int) -> int | None:
+        """The first place from `at` on where a record ends, if `text` has one.
+
+        Calls walk through the input in order: the next text follows that place, or this text.
+        """
+        return text.find(b"\n", max(at - 1, 0)) + 1 or None
+
+
+class LineGroups(Lines):
+    def __init__(self, size: int) -> None:
+        self._size, self._seen = size, 0
+
+    def cut(self, text: bytes, at: int) -> int | None:
+        end = super().cut(text, at)
+        self._seen += count_lines(text[:end])
+        while end and self._seen % self._size:
+            end = text.find(b"\n", end) + 1
+            self._seen += bool(end)
+        return end or None
+
+
+class StartingLines(Lines):
+    def __init__(self, pattern: str) -> None:
+        source = re.sub(r"\[:(\w+):\]", lambda name: _POSIX_CLASSES.get(name[1], name[0]), pattern)
+        try:
+            self._pattern = re.compile(os.fsencode(source.replace(r"\A", "^")), re.MULTILINE)
+        except re.error as error:
+            raise UsageError(f"--record-start {pattern!r}: {error}") from None
+
+    def cut(self, text: bytes, at: int) -> int | None:
+        start = super().cut(text, at) if at > 0 else 0
+        while start is not None and (match := self._pattern.search(text, start)):
+            start = text.rfind(b"\n", 0, match.start()) + 1
+            end = text.find(b"\n", start)
+            if end < 0:
+                break
+            if self._pattern.search(line_at(text, start)):  # The first match may span lines.
+                return start
+            start = end + 1
+        return None
+
+
+class CsvRows(Lines):
+    """A quote opens a field only after a delimiter or at a row's start: 5" is just text."""
+
+    _OPENS = rb"(?:(?<![^,;\t|\n])|(?<=\A\xef\xbb\xbf))"
+    _REST_OF_FIELD = rb'[^"]*(?:""[^"]*)*"(?!")'
+
+    def __init__(self) -> None:
+        self._inside = False
+        self._rest_of_field = re.compile(self._REST_OF_FIELD)
+        quote = b'%s"%s|(?!%s)"' % (self._OPENS, self._REST_OF_FIELD, self._OPENS)
+        self._closed_fields = re.compile(b'[^"]*(?:(?:%s)[^"]*)*' % quote)
+
+    def cut(self, text: bytes, at: int) -> int | None:
+        position = 0
+        while position < len(text):
+            if self._inside:
+                closing = self._rest_of_field.match(text, position)
+                if not closing:
+                    return None
+                position, self._inside = closing.end(), False
+            end = super().cut(text, max(at, position + 1))
+            stop = end or len(text)
+            outside = self._closed_fields.match(text, position, stop)
+            assert outside
+            if outside.end() == stop:
+                return end
+            position, self._inside = outside.end() + 1, True
+        return None
+
+
+class Splitter:
+    """Cuts chunks of whole lines into splits, holding one chunk at a time."""
+
+    def __init__(self, chunks: Iterable[bytes], framing: Framing) -> None:
+        self._chunks, self._framing, self._rule = iter(chunks), framing, framing.rule()
+        self._held = b""
+
+    def has_more(self) -> bool:
+        self._held = self._held or next(self._chunks, b"")
+        return bool(self._held)
+
+    def take_header(self) -> bytes:
+        """The first line or CSV row, if the input has a header. Call it first."""
+        if not self._framing.has_header:
+            return b""
+        return b"".join(self._take(1, CsvRows() if self._framing.csv else Lines()))
+
+    def take(self, size: int) -> Iterator[bytes]:
+        """The next split: up to the first record end that makes it at least `size` bytes."""
+        return self._take(size, self._rule)
+
+    def rest(self) -> Iterator[bytes]:
+        yield from filter(None, [self._held])
+        yield from self._chunks
+
+    def _take(self, size: int, rule: Lines) -> Iterator[bytes]:
+        while self.has_more():
+            text, end = self._held, rule.cut(self._held, size)
+            self._held = b"" if end is None else text[end:]
+            if end != 0:
+                yield text[:end]
+            if end is not None:
+                return
+            size -= len(text)

@@ -1,0 +1,1 @@
+"""Drives a job: connects the scheduler to real hosts, input and output."""

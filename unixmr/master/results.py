@@ -1,0 +1,184 @@
+"""Keeps the results that the scheduler accepts, and offers it those of an earlier run."""
+
+import os
+from collections import Counter
+
+from unixmr.errors import DataError, Error
+from unixmr.history.journal import Fact
+from unixmr.history.recorder import Recorder
+from unixmr.inputs.manifest import StoredSplit
+from unixmr.master.dispatch import Dispatcher
+from unixmr.master.job import Job
+from unixmr.master.output import FolderOutput, Output
+from unixmr.master.planning import MapInput
+from unixmr.master.resume import Earlier
+from unixmr.scheduler import messages as m
+from unixmr.system.disk import remove
+from unixmr.text import from_json, printable
+from unixmr.wire.link import Message
+
+HOT_KEYS = 10
+KEYS_WATCHED = 5000
+
+
+class Results:
+    def __init__(
+        self, job: Job, recorder: Recorder, output: Output, dispatcher: Dispatcher, earlier: Earlier
+    ) -> None:
+        self._job, self._recorder, self._output = job, recorder, output
+        self._dispatcher, self._earlier = dispatcher, earlier
+        self.skipped: dict[int, list[Message]] = {}
+        self.splits: dict[int, list[StoredSplit]] = {}  # By part, when the output is a data set.
+        self.reused = self.mapped_size = 0
+        self._unchanged_maps = 0
+        self._key_bytes: Counter[str] = Counter()
+        self._sampled: set[int] = set()
+
+    def map_output(self, output: Message) -> m.MapOutput:
+        order, ranks = self._job.recipe.order, list(map(from_json, output["keys"]))
+        return m.MapOutput(
+            output["run"], output["digest"], output["size"], output["records"], output["bare"],
+            list(map(order.key.encode, ranks)) if order.keys else ranks,
+            output["stride"], output["part_sizes"],
+        )  # fmt: skip
+
+    def accept(self, kind: str, index: int, host: str, name: str, report: Message) -> None:
+        result = {
+            key: report[key]
+            for key in ("totals", "counters", "local", "output", "part")
+            if key in report
+        }
+        if "part" in result:
+            self._commit(index, name, result["part"])
+        if kind == "map":
+            task = self._dispatcher.maps[index]
+            result |= {"identity": task.identity(), "skipped": report["skipped"]}
+            if (
+                task.is_spooled
+                and "part" in result
+                and not (self._job.replicas or report["skipped"])
+            ):
+                remove(task.pieces[0].path)  # With its part at its place, it never runs again.
+        self._keep({**result, "kind": kind, "task": index, "host": host})
+
+    def _commit(self, index: int, name: str, part: Message) -> None:
+        if "splits" in part:
+            self.splits[index] = [StoredSplit(*split) for split in part.pop("splits")]
+        elif os.path.getsize(os.path.join(self._output.drafts, name)) == part["size"]:
+            self._output.commit(index, name)
+        else:
+            raise Error(f"part {index} does not have the size that its host wrote")
+
+    def _keep(self, result: Fact) -> None:
+        index = result["task"]
+        if result["kind"] == "map":
+            self.skipped.pop(index, None)
+            self.skipped.update({index: result["skipped"]} if result["skipped"] else {})
+        if "output" in result and index not in self._sampled:
+            self._sampled.add(index)
+            self._watch_keys(result["output"])
+        self._recorder.record(
+            "result", **{k: v for k, v in result.items() if k not in ("fact", "at")}
+        )
+        if sum(map(len, self.skipped.values())) > self._job.skip_bad:
+            raise TooManySkipped
+
+    def revoke(self, kind: str, index: int, for_good: bool) -> None:
+        self._recorder.record("revoke", kind=kind, task=index)
+        if kind == "map":
+            self.skipped.pop(index, None)
+        if kind == "reduce" or self._job.reducers == 0:
+            self.splits.pop(index, None)
+            self._output.revoke(index)
+            if for_good and not self._job.replicas:
+                self._output.commit(index, None)
+
+    def lost_parts(self, host: str) -> list[int]:
+        """Those of a data set that have lost a split's last copy with this host."""
+        for split in (split for splits in self.splits.values() for split in splits):
+            split.hosts[:] = [other for other in split.hosts if other != host]
+        return [
+            index
+            for index, splits in self.splits.items()
+            if not all(split.hosts for split in splits)
+        ]
+
+    def _watch_keys(self, output: Message) -> None:
+        self.mapped_size += output["size"]
+        for key, hits in Counter(output["keys"]).items():
+            # One hit says only that some line had to be there.
+            self._key_bytes[key[:200]] += (
+                hits if key[:200] in self._key_bytes else hits - 1
+            ) * output["stride"]
+        if len(self._key_bytes) > 2 * KEYS_WATCHED:
+            self._key_bytes = Counter(dict(self._key_bytes.most_common(KEYS_WATCHED)))
+
+    def hot_keys(self) -> list[Message]:
+        return [
+            {
+                "key": printable(from_json(key), 100),
+                "bytes": size,
+                "share": min(1, size / self.mapped_size),
+            }
+            for key, size in self._key_bytes.most_common(HOT_KEYS)
+            if size * 500 > self.mapped_size
+        ]
+
+    # Resuming
+
+    def _part_stands(self, result: Fact) -> bool:
+        output, part = self._output, result["part"]
+        if self._job.replicas or not isinstance(output, FolderOutput):
+            return False
+        if stands := output.still_has(result["task"], part["size"], part["crc32"]):
+            output.reuse(result["task"])
+        return stands
+
+    def offer_split(self, index: int, task: MapInput, verified: dict[str, set[str]]) -> m.Split:
+        split, result = (
+            m.Split(task.size, task.holders, task.reach),
+            self._earlier.results.get(("map", index)),
+        )
+        if not result or result["identity"] != task.identity():
+            return split
+        self._unchanged_maps += 1
+        if "part" in result:
+            if not self._part_stands(result):
+                return split
+            split = split._replace(earlier=m.MapOutput("", ""))
+        else:
+            # Even without its run it counts: its digest shows whether finished parts still hold.
+            host = (
+                result["host"]
+                if result["output"]["run"] in verified.get(result["host"], ())
+                else None
+            )
+            split = split._replace(earlier=self.map_output(result["output"]), earlier_host=host)
+        stands = "part" in result or bool(split.earlier_host)
+        self.reused += stands
+        self._keep(result | {"reused": stands})
+        return split
+
+    def offer_parts(self) -> m.InputEnded:
+        earlier, maps = self._earlier, len(self._dispatcher.maps)
+        if not earlier.plan or not earlier.maps == self._unchanged_maps == maps:
+            return m.InputEnded()
+        parts = [
+            r
+            for (kind, _), r in earlier.results.items()
+            if kind == "reduce" and self._part_stands(r)
+        ]
+        self.reused += len(parts)
+        return (
+            m.InputEnded(earlier.plan, [result["task"] for result in parts])
+            if parts
+            else m.InputEnded()
+        )
+
+    def keep_offered(self, parts: m.InputEnded) -> None:
+        for index in parts.committed:
+            self._keep(self._earlier.results["reduce", index] | {"reused": True})
+
+
+class TooManySkipped(DataError):
+    pass

@@ -1,0 +1,1 @@
+"""Lines, their order and hash parts, and blocks of sorted lines."""

@@ -1,0 +1,1 @@
+"""Which task runs where. Events in, instructions out; no clock, thread or I/O."""

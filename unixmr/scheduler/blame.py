@@ -1,0 +1,84 @@
+"""Whose fault a failure is, the task's or the host's, and so where to try again."""
+
+from collections.abc import Iterable
+
+from unixmr.scheduler.messages import SetAside
+from unixmr.scheduler.state import Emit, Host, Task
+
+STREAK = 3
+
+
+class Blame:
+    def __init__(self, hosts: dict[str, Host], attempts: int, emit: Emit) -> None:
+        self._hosts, self._attempts, self._emit = hosts, attempts, emit
+
+    def failed(self, task: Task, host: Host) -> None:
+        self.excuse(task, but=host)
+        task.failures += (host,)
+        task.tried += (host,)
+        host.last_ok = False
+        host.streak.append(task)
+        self._judge(host)
+
+    def succeeded(self, task: Task, host: Host) -> None:
+        host.streak, host.last_ok, host.convicted = [], True, False
+        for other in task.failures:
+            if task in other.streak:
+                other.convicted = True
+                self._judge(other)
+        task.failures = task.tried = ()
+
+    def excuse(self, task: Task, but: Host | None = None) -> None:
+        """The task fails elsewhere too, or will not run again: it says nothing about a host."""
+        for host in task.failures:
+            if host is not but:
+                host.streak = [other for other in host.streak if other is not task]
+
+    def _judge(self, host: Host) -> None:
+        if len(host.streak) >= STREAK and host.convicted and not host.set_aside:
+            host.set_aside = True
+            self._emit(SetAside(host.name))
+            self.pardon_if_needed()
+
+    def pardon_if_needed(self) -> None:
+        """A doubtful host is better than none."""
+        if not any(host.takes_any_task for host in self._hosts.values()):
+            for host in self._hosts.values():
+                if host.set_aside:
+                    self.forget(host)
+
+    @staticmethod
+    def forget(host: Host) -> None:
+        host.streak, host.last_ok, host.convicted, host.set_aside = [], None, False, False
+
+    @staticmethod
+    def takes_new_work(host: Host) -> bool:
+        return host.takes_any_task and len(host.streak) < STREAK
+
+    def attempts_left(self, task: Task) -> int:
+        pinned = task.reach == "pinned"
+        return self._attempts - sum(pinned or not host.set_aside for host in task.failures)
+
+    def _rank(self, task: Task, host: Host) -> int:
+        """Lower is better. The last attempt is kept for a host that is known to work."""
+        if host in task.tried:
+            return 3 + task.tried.count(host)
+        if host.last_ok is None:
+            return int(self.attempts_left(task) == 1)
+        return 0 if host.last_ok else 2
+
+    def suits(self, task: Task, host: Host) -> bool:
+        """Whether a task may run here, rather than wait for a better host."""
+        if task.reach == "pinned":
+            return host.name in task.holders
+        if not task.tried:
+            return self.takes_new_work(host)
+        if not host.takes_any_task:
+            return False
+        rank = self._rank(task, host)
+        better = (other for other in self._hosts.values() if other.takes_any_task)
+        return not rank or all(self._rank(task, other) >= rank for other in better)
+
+    def best_for(self, task: Task, hosts: Iterable[Host]) -> Host | None:
+        usable = (host for host in hosts if host.takes_any_task)
+        return min(usable, key=lambda host: (self._rank(task, host), -host.free), default=None)

@@ -1,0 +1,165 @@
+/* The built-in reducers' scan, for numbers of up to 36 digits. It returns None for a buffer
+ * that holds anything else; stages/folding.py then does that buffer, with the same result. */
+#include "native.h"
+
+enum { SUM, COUNT, MIN, MAX, MEAN };
+enum { MAX_DIGITS = 36, MEAN_PLACES = 16 };
+
+typedef __int128 Wide;
+typedef struct { Wide digits; int places; } Number;
+typedef struct { Span key; Number value; uint64_t count; } Tally;
+
+static const Wide LIMIT = (Wide)1000000000000000000 * 1000000000000000000;
+
+static Wide magnitude(Wide value) { return value < 0 ? -value : value; }
+
+static bool parse(Span text, Number *number) {
+    const byte *at = text.at, *end = at + text.size;
+    bool negative = at < end && *at == '-';
+    int digits = 0, places = -1;
+    Wide value = 0;
+    for (at += negative; at < end; at++) {
+        if (*at == '.' && places < 0) {
+            places = 0;
+        } else if (*at >= '0' && *at <= '9' && digits++ < MAX_DIGITS) {
+            value = value * 10 + (*at - '0');
+            places += places >= 0;
+        } else {
+            return false;
+        }
+    }
+    *number = (Number){negative ? -value : value, places < 0 ? 0 : places};
+    return digits;
+}
+
+static bool widen(Number *number, int places) {
+    for (; number->places < places; number->places++)
+        if (magnitude(number->digits *= 10) >= LIMIT) return false;
+    return true;
+}
+
+static void append_number(Bytes *out, Number number) {
+    byte text[2 * MAX_DIGITS + MEAN_PLACES], *end = text + sizeof text, *at = end;
+    unsigned __int128 left = (unsigned __int128)magnitude(number.digits);
+    for (int place = number.places; left || place >= 0; place--) {
+        /* 128-bit division is a library call; most numbers do not need it. */
+        unsigned __int128 rest = left >> 64 ? left / 10 : (uint64_t)left / 10;
+        byte digit = (byte)(left - rest * 10);
+        left = rest;
+        if (place == 0 && at < end) *--at = '.';
+        if (digit || at < end || place <= 0) *--at = (byte)('0' + digit);
+    }
+    if (number.digits < 0) *--at = '-';
+    append(out, at, (size_t)(end - at));
+}
+
+static void append_tally(Bytes *out, const Tally *tally, byte separator, bool with_count) {
+    append(out, tally->key.at, tally->key.size);
+    append_byte(out, separator);
+    append_number(out, tally->value);
+    if (with_count) {
+        append_byte(out, separator);
+        append_number(out, (Number){tally->count, 0});
+    }
+    append_byte(out, '\n');
+}
+
+static bool take_last_field(Span *line, byte separator, Number *number) {
+    size_t start = line->size;
+    while (start && line->at[start - 1] != separator) start--;
+    Span field = {line->at + start, line->size - start};
+    line->size = start - 1;
+    return start && parse(field, number);
+}
+
+static bool read_partial(Span line, int kind, byte separator, Tally *tally) {
+    Number count = {1, 0};
+    if (kind == MEAN && !take_last_field(&line, separator, &count)) return false;
+    if (count.places || count.digits < 1 || count.digits > INT64_MAX) return false;
+    if (!take_last_field(&line, separator, &tally->value)) return false;
+    tally->key = line, tally->count = (uint64_t)count.digits;
+    return true;
+}
+
+static bool read_record(Span line, uint64_t count, int kind, const Order *order, Tally *tally) {
+    static const Key first_field = {1, 1, 1, 0, 0, 0};
+    tally->key = key_text(order, order->sort_keys ? order->keys : &first_field, line);
+    tally->count = count;
+    if (kind == COUNT) return tally->value = (Number){count, 0}, true;
+    const byte *key_end = tally->key.at + tally->key.size, *end = line.at + line.size;
+    if (key_end == end || !parse((Span){key_end + 1, (size_t)(end - key_end - 1)}, &tally->value)) return false;
+    if (count < 2 || kind == MIN || kind == MAX) return true;
+    if (magnitude(tally->value.digits) >> 56 && magnitude(tally->value.digits) >= LIMIT / count) return false;
+    return magnitude(tally->value.digits *= count) < LIMIT;
+}
+
+static bool absorb(Tally *into, Tally next, int kind) {
+    if (!widen(&into->value, next.value.places) || !widen(&next.value, into->value.places)) return false;
+    Wide *held = &into->value.digits, other = next.value.digits;
+    if (kind == MIN) *held = other < *held ? other : *held;
+    else if (kind == MAX) *held = other > *held ? other : *held;
+    else *held += other;
+    into->count += next.count;
+    return magnitude(*held) < LIMIT;
+}
+
+static PyObject *finish(Bytes *out, bool ok) {
+    PyObject *result = ok ? to_python(out) : Py_NewRef(Py_None);
+    free(out->at);
+    return result;
+}
+
+PyObject *fold(PyObject *Py_UNUSED(module), PyObject *args) {
+    Order order;
+    const byte *at, *counts;
+    Py_ssize_t size, counts_size;
+    int kind, partials;
+    if (!PyArg_ParseTuple(args, "O&ipy#y#", order_from_python, &order, &kind, &partials, &at, &size,
+                          &counts, &counts_size))
+        return NULL;
+    byte separator = (byte)order.separator;
+    Bytes out = {0};
+    Tally held = {{NULL, 0}, {0, 0}, 0}, next;
+    for (const byte *end = at + size, *counts_end = counts + counts_size; at < end;) {
+        Span line = take_line(&at, end);
+        uint64_t count = take_count(&counts, counts_end);
+        if (!(partials ? read_partial(line, kind, separator, &next) : read_record(line, count, kind, &order, &next)))
+            return finish(&out, false);
+        for (; partials && count > 1; count--) {
+            Tally again;
+            if (!read_partial(line, kind, separator, &again) || !absorb(&next, again, kind)) return finish(&out, false);
+        }
+        if (held.key.at && same(held.key, next.key)) {
+            if (!absorb(&held, next, kind)) return finish(&out, false);
+            continue;
+        }
+        if (held.key.at) {
+            Span before = {held.key.at, held.key.size + 1}, after = {next.key.at, next.key.size + 1};
+            if (partials && !order.sort_keys && compare(before, after) > 0) return finish(&out, false);
+            append_tally(&out, &held, separator, kind == MEAN);
+        }
+        held = next;
+    }
+    if (held.key.at) append_tally(&out, &held, separator, kind == MEAN);
+    return finish(&out, true);
+}
+
+PyObject *divide(PyObject *Py_UNUSED(module), PyObject *args) {
+    const byte *at;
+    Py_ssize_t size;
+    byte separator;
+    if (!PyArg_ParseTuple(args, "y#b", &at, &size, &separator)) return NULL;
+    Bytes out = {0};
+    for (const byte *end = at + size; at < end;) {
+        Tally tally;
+        if (!read_partial(take_line(&at, end), MEAN, separator, &tally) ||
+            !widen(&tally.value, tally.value.places + MEAN_PLACES))
+            return finish(&out, false);
+        Wide total = magnitude(tally.value.digits), mean = total / tally.count;
+        Wide twice_rest = 2 * (total - mean * tally.count);
+        mean += twice_rest > tally.count || (twice_rest == tally.count && (mean & 1));
+        tally.value.digits = tally.value.digits < 0 ? -mean : mean;
+        append_tally(&out, &tally, separator, false);
+    }
+    return finish(&out, true);
+}

@@ -1,0 +1,153 @@
+/* What the sorter's source files share. All buffers hold whole lines, each ended by '\n';
+ * a Span of a line leaves that byte out. Nothing here reads past the end of a span. */
+#ifndef UNIXMR_NATIVE_H
+#define UNIXMR_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef unsigned char byte;
+typedef struct { const byte *at; size_t size; } Span;
+
+/* ---- Growing byte strings. A failed allocation sticks, so callers check once. ---- */
+
+typedef struct { byte *at; size_t size, room; bool failed; } Bytes;
+
+static inline bool reserve(Bytes *bytes, size_t more) {
+    if (bytes->size + more <= bytes->room && bytes->at) return true;
+    size_t room = bytes->size + more + bytes->size / 2 + 64;
+    byte *grown = realloc(bytes->at, room);
+    if (!grown) return !(bytes->failed = true);
+    bytes->at = grown;
+    bytes->room = room;
+    return true;
+}
+
+static inline void append(Bytes *bytes, const void *from, size_t size) {
+    if (!reserve(bytes, size)) return;
+    memcpy(bytes->at + bytes->size, from, size);
+    bytes->size += size;
+}
+
+static inline void append_byte(Bytes *bytes, byte value) { append(bytes, &value, 1); }
+
+static inline PyObject *to_python(const Bytes *bytes) {
+    if (bytes->failed) return PyErr_NoMemory();
+    return PyBytes_FromStringAndSize((const char *)bytes->at, (Py_ssize_t)bytes->size);
+}
+
+/* ---- Lines and their counts ---- */
+
+static inline Span take_line(const byte **at, const byte *end) {
+    const byte *stop = memchr(*at, '\n', (size_t)(end - *at));
+    Span line = {*at, (size_t)((stop ? stop : end) - *at)};
+    *at = stop ? stop + 1 : end;
+    return line;
+}
+
+/* Counts are LEB128. A block without counts holds each line once. */
+static inline uint64_t take_count(const byte **at, const byte *end) {
+    if (*at >= end) return 1;
+    uint64_t count = 0;
+    for (int shift = 0; *at < end && shift < 64; shift += 7) {
+        byte next = *(*at)++;
+        count |= (uint64_t)(next & 127) << shift;
+        if (next < 128) break;
+    }
+    return count;
+}
+
+static inline bool same(Span a, Span b) { return a.size == b.size && !memcmp(a.at, b.at, a.size); }
+
+static inline int compare(Span a, Span b) {
+    int order = memcmp(a.at, b.at, a.size < b.size ? a.size : b.size);
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+/* ---- Comparing seven bytes at a time ---- */
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || !defined(__SIZEOF_INT128__)
+#error "The native sorter needs a little-endian 64-bit machine; others use sort(1)."
+#endif
+
+static inline uint64_t load64(const byte *at) { uint64_t v; memcpy(&v, at, 8); return v; }
+static inline uint32_t load32(const byte *at) { uint32_t v; memcpy(&v, at, 4); return v; }
+
+/* Up to seven bytes, the first in the lowest place. */
+static inline uint64_t load_short(const byte *at, size_t size) {
+    if (size >= 4) return load32(at) | (uint64_t)load32(at + size - 4) << (8 * (size - 4));
+    if (!size) return 0;
+    return at[0] | (uint64_t)at[size / 2] << (8 * (size / 2))
+                 | (uint64_t)at[size - 1] << (8 * (size - 1));
+}
+
+enum { SYMBOL = 7 };
+
+/* Seven bytes, then how many of them are real: that tells a line's end from a NUL. */
+static inline uint64_t symbol(const byte *at, size_t left) {
+    if (left >= 8) return (__builtin_bswap64(load64(at)) & ~(uint64_t)255) | SYMBOL;
+    return __builtin_bswap64(load_short(at, left)) | left;
+}
+
+static inline size_t shared_prefix(const byte *a, const byte *b, size_t from, size_t limit) {
+    for (; from + 8 <= limit; from += 8) {
+        uint64_t differs = load64(a + from) ^ load64(b + from);
+        if (differs) return from + (size_t)__builtin_ctzll(differs) / 8;
+    }
+    while (from < limit && a[from] == b[from]) from++;
+    return from;
+}
+
+/* ---- keys.c: -k orders and hash parts. The layout is that of Order.packed(). ---- */
+
+enum { MAX_KEYS = 64, PART_BYTES = 4 };
+enum { NO_HASH, HASH_XXH64, HASH_BYTES_FROM_1, HASH_BYTES_FROM_0, HASH_UTF16 };
+
+typedef struct { int32_t first, first_char, last, last_char, numeric, reverse; } Key;
+typedef struct {
+    int32_t separator, scope_separator, scope_fields, hash, parts, sort_keys, hash_keys;
+    Key keys[MAX_KEYS]; /* the sort keys, then the hashed ones */
+} Order;
+
+int order_from_python(PyObject *packed, void *order);
+Span key_text(const Order *order, const Key *key, Span line);
+void append_sort_key(Bytes *out, const Order *order, Span line);
+uint32_t part_of(const Order *order, Span line);
+
+/* ---- radix.c ---- */
+
+typedef struct { uint64_t symbol; uint32_t offset, size; } Entry;
+void sort_entries(const byte *text, Entry *entries, Entry *spare, size_t count);
+
+/* ---- A block under construction: different lines, and how often each occurs ---- */
+
+typedef struct { Bytes text, counts; bool repeats; } Block;
+
+static inline void block_add_line(Block *block, Span line) {
+    if (!reserve(&block->text, line.size + 1)) return;
+    memcpy(block->text.at + block->text.size, line.at, line.size);
+    block->text.size += line.size;
+    block->text.at[block->text.size++] = '\n';
+}
+
+static inline void block_add_count(Block *block, uint64_t count) {
+    block->repeats |= count != 1;
+    for (; count >= 128; count >>= 7) append_byte(&block->counts, (byte)(count | 128));
+    append_byte(&block->counts, (byte)count);
+}
+
+PyObject *block_take(Block *block, uint32_t part);
+void free_object(PyObject *self);
+
+extern PyType_Spec buffer_spec, merger_spec;
+PyObject *count_lines(PyObject *, PyObject *), *measure(PyObject *, PyObject *),
+    *locate(PyObject *, PyObject *), *expand(PyObject *, PyObject *),
+    *first_disorder(PyObject *, PyObject *), *fold(PyObject *, PyObject *),
+    *divide(PyObject *, PyObject *);
+
+#endif

@@ -1,0 +1,191 @@
+"""The built-in reducers.
+
+Lines are first folded into partials, `key SEP state`, which can be folded again in any
+grouping with the same result. That is what lets the map side do most of the work. The native
+module folds what fits 36 digits; the code here defines the result and does the rest.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from unixmr.errors import DataError, UsageError
+from unixmr.records.blocks import Block
+from unixmr.records.lines import last_line_start, split_lines
+from unixmr.records.order import Order
+from unixmr.sorting.engine import HAS_NATIVE, native
+from unixmr.sorting.scans import lines_and_counts
+from unixmr.text import printable
+
+KINDS = ("@sum", "@count", "@min", "@max", "@mean")  # In the order of fold.c.
+NAMES = (*KINDS, "@distinct", "@uniq")
+MEAN_PLACES = 16
+MAX_DIGITS = 2000
+
+_NUMBER = rb"\s*([-+]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([-+]?[0-9]+))?\s*"
+
+Number = tuple[int, int]  # Its digits, and how many of them follow the point.
+Tally = tuple[Number, int]
+
+
+def is_built_in(command: str | None) -> bool:
+    return bool(command and command.startswith("@"))
+
+
+def check_built_in(name: str, order: Order) -> None:
+    if name not in NAMES:
+        raise UsageError(f"{printable(name)} is not a built-in; they are {', '.join(NAMES)}")
+    if order.separator in b"0123456789.-":
+        raise UsageError(f"{name} cannot work with a separator that numbers contain")
+    if not order.key.last and name not in ("@count", "@distinct", "@uniq"):
+        first = order.key.first
+        raise UsageError(f"-k{order.key} leaves no value for {name}; write -k{first},{first}")
+
+
+def _parse(text: bytes, limit: int = MAX_DIGITS) -> Number:
+    if text.isdigit() and len(text) <= limit:
+        return int(text), 0
+    match = re.fullmatch(_NUMBER, text) if len(text) <= 2 * limit else None
+    if len(text) <= 2 * limit and not match:
+        raise ValueError("is not a number")
+    if match:
+        sign, whole, fraction, exponent = match.groups(b"")
+        places = len(fraction) - int(exponent or 0)
+        if max(len(whole + fraction) - min(places, 0), places) <= limit:
+            digits = int(sign + whole + fraction)
+            return (digits, places) if places >= 0 else (digits * 10**-places, 0)
+    raise ValueError(f"has more than {MAX_DIGITS} digits, the limit")
+
+
+def _format(number: Number) -> bytes:
+    digits, places = number
+    if not places:
+        return b"%d" % digits
+    whole, fraction = divmod(abs(digits), 10**places)
+    return (b"%s%d.%0*d" % (b"-" * (digits < 0), whole, places, fraction)).rstrip(b"0").rstrip(b".")
+
+
+class BuiltIn:
+    def __init__(self, name: str, order: Order) -> None:
+        self._name, self._order = name, order
+        self._kind = "@count" if name == "@distinct" else name
+        self._separator = bytes([order.separator])
+        # Partials keep a run in order only if they are ordered as the lines are.
+        self._runs_hold_partials = name in KINDS and not order.keys
+
+    def for_run(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """The map side: sorted blocks made as small as the final result allows."""
+        if self._runs_hold_partials:
+            for part, group in groupby(blocks, itemgetter(2)):
+                yield from ((text, b"", part) for text in self._joined(self._lifted(group)))
+        elif self._name in KINDS:
+            yield from blocks
+        else:
+            yield from ((text, b"", part) for text, _, part in blocks)
+
+    def of_runs(self, blocks: Iterable[Block]) -> Iterator[bytes]:
+        """The result, from a merge of what `for_run` made."""
+        if not self._runs_hold_partials:
+            return self.of_lines(blocks)
+        return self._finished(self._fold(block, partials=True) for block in blocks)
+
+    def of_lines(self, blocks: Iterable[Block]) -> Iterator[bytes]:
+        if self._name == "@uniq":
+            return (text for text, _, _ in blocks)
+        return self._finished(self._lifted(blocks))
+
+    def _lifted(self, blocks: Iterable[Block]) -> Iterator[bytes]:
+        for text, counts, part in blocks:
+            block = (text, b"" if self._name == "@distinct" else counts, part)
+            yield self._fold(block, partials=False)
+
+    def _finished(self, partials: Iterable[bytes]) -> Iterator[bytes]:
+        joined = self._joined(partials)
+        return map(self._divide, joined) if self._kind == "@mean" else joined
+
+    def _joined(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """One partial a key, in order, from chunks in which a key may come again."""
+        held = b""
+        for chunk in chunks:
+            text = self._fold_natively((held + chunk, b"", 0), partials=True)
+            if text is None:
+                text, held = self._join_in_python(held + chunk)
+            else:
+                text, held = text[: last_line_start(text)], text[last_line_start(text) :]
+            if text:
+                yield text
+        if held:
+            yield held
+
+    def _join_in_python(self, text: bytes) -> tuple[bytes, bytes]:
+        # A key's lines can be apart: `a` sorts before `a\1`, and that before `a\t1`.
+        last_key = self._read_partial(text[last_line_start(text) : -1])[0]
+        partials = split_lines(self._fold_in_python((text, b"", 0), partials=True))
+        done: list[bytes] = []
+        held: list[bytes] = []
+        for partial in partials if self._order.keys else sorted(partials):
+            key = self._read_partial(partial)[0]
+            apart = (
+                not self._order.keys
+                and last_key.startswith(key)
+                and last_key < key + self._separator
+            )
+            (held if key == last_key or apart else done).append(partial + b"\n")
+        return b"".join(done), b"".join(held)
+
+    def _fold(self, block: Block, partials: bool) -> bytes:
+        return self._fold_natively(block, partials) or self._fold_in_python(block, partials)
+
+    def _fold_natively(self, block: Block, partials: bool) -> bytes | None:
+        if not HAS_NATIVE:
+            return None
+        return native.fold(self._order.packed(), KINDS.index(self._kind), partials, *block[:2])
+
+    def _fold_in_python(self, block: Block, partials: bool) -> bytes:
+        tallies: dict[bytes, Tally] = {}
+        key = b""
+        for line, repeats in zip(*lines_and_counts(block), strict=True):
+            key, ((digits, places), count) = (self._read_partial if partials else self._read_line)(
+                line
+            )
+            scale = 1 if self._kind in ("@min", "@max") else repeats
+            tally = (digits * scale, places), count * repeats
+            tallies[key] = self._absorb(tallies[key], tally) if key in tallies else tally
+        if key in tallies and not self._order.keys:
+            tallies[key] = tallies.pop(key)  # The last line's key says which keys may come again.
+        return b"".join(self._write_partial(*item) for item in tallies.items())
+
+    def _absorb(self, one: Tally, other: Tally) -> Tally:
+        places = max(one[0][1], other[0][1])
+        a, b = (digits * 10 ** (places - own) for (digits, own), _ in (one, other))
+        value = min(a, b) if self._kind == "@min" else max(a, b) if self._kind == "@max" else a + b
+        return (value, places), one[1] + other[1]
+
+    def _read_line(self, line: bytes) -> tuple[bytes, Tally]:
+        key, value = self._order.key_and_value(line)
+        try:
+            return key, ((1, 0) if self._kind == "@count" else _parse(value), 1)
+        except ValueError as error:
+            what = f"the value '{printable(value, 60)}' of the key '{printable(key, 60)}' {error}"
+            if key == line:
+                what = f"the line '{printable(line, 60)}' has no value after its key"
+            raise DataError(f"{self._name}: {what}") from None
+
+    def _read_partial(self, line: bytes) -> tuple[bytes, Tally]:
+        key, value, *count = line.rsplit(self._separator, 2 if self._kind == "@mean" else 1)
+        return key, (_parse(value, 3 * MAX_DIGITS), int(count[0]) if count else 1)
+
+    def _write_partial(self, key: bytes, tally: Tally) -> bytes:
+        count = [b"%d" % tally[1]] * (self._kind == "@mean")
+        return self._separator.join([key, _format(tally[0]), *count]) + b"\n"
+
+    def _divide(self, text: bytes) -> bytes:
+        if HAS_NATIVE and (means := native.divide(text, self._order.separator)) is not None:
+            return means
+        lines = []
+        for key, ((digits, places), count) in map(self._read_partial, split_lines(text)):
+            mean, rest = divmod(digits * 10**MEAN_PLACES, count)
+            mean += 2 * rest + mean % 2 > count  # Half to even.
+            lines.append(key + self._separator + _format((mean, places + MEAN_PLACES)) + b"\n")
+        return b"".join(lines)

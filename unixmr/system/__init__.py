@@ -1,0 +1,1 @@
+"""Files, pipes, the environment and the machine's resources."""

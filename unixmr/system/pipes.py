@@ -1,0 +1,64 @@
+"""Moving bytes through descriptors with as few copies and wake-ups as the system allows."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import select
+import sys
+from collections.abc import Iterator
+
+CHUNK = 256 << 10
+
+# Linux shrinks all of a user's new pipes once they hold 64 MiB together.
+LARGE_PIPE = (1 << 20) if (os.cpu_count() or 1) <= 8 else (256 << 10)
+
+
+def enlarge(pipe: int) -> bool:
+    with contextlib.suppress(OSError, AttributeError):
+        return fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, LARGE_PIPE) >= LARGE_PIPE
+    return False
+
+
+def wait_until(fd: int, event: int, seconds: float | None = None) -> bool:
+    poller = select.poll()
+    poller.register(fd, event)
+    return bool(poller.poll(None if seconds is None else seconds * 1000))
+
+
+def read_chunks(fd: int) -> Iterator[bytes]:
+    while True:
+        try:
+            chunk = os.read(fd, CHUNK)
+        except BlockingIOError:  # Another program left the descriptor non-blocking.
+            wait_until(fd, select.POLLIN)
+            continue
+        if not chunk:
+            return
+        yield chunk
+
+
+def write_all(fd: int, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        try:
+            left = left[os.write(fd, left) :]
+        except BlockingIOError:
+            wait_until(fd, select.POLLOUT)
+
+
+def copy_file(path: str, target: int) -> None:
+    with open(path, "rb", buffering=0) as source:
+        try:
+            while sys.platform == "linux" and os.sendfile(target, source.fileno(), None, 1 << 26):
+                pass
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EAGAIN):
+                raise
+        for chunk in read_chunks(source.fileno()):
+            write_all(target, chunk)
+
+
+def keep_heap_warm() -> None:
+    """Free one large block: glibc then reuses chunk-sized ones instead of mapping each anew."""
+    bytes(8 << 20)

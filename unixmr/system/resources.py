@@ -1,0 +1,63 @@
+"""How much of this machine a process may use."""
+
+import contextlib
+import math
+import os
+import resource
+from collections.abc import Iterator
+
+TASK_OVERHEAD = 40 << 20
+
+
+def _cgroup_limits(name: str) -> Iterator[list[str]]:
+    """The words of a cgroup v2 limit, for this process's group and each above it."""
+    with contextlib.suppress(OSError), open("/proc/self/cgroup") as groups:
+        path = next((line[3:].strip() for line in groups if line.startswith("0::")), "/")
+        steps = path.rstrip("/").split("/")
+        for depth in range(len(steps), 0, -1):
+            folder = "/sys/fs/cgroup" + "/".join(steps[:depth])
+            with contextlib.suppress(OSError), open(f"{folder}/{name}") as file:
+                words = file.read().split()
+                if words and words[0] != "max":
+                    yield words
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_limits("cpu.max")]
+    return min([cores or 1, *quotas])
+
+
+def usable_memory() -> int:
+    limits = [int(words[0]) for words in _cgroup_limits("memory.max")]
+    with contextlib.suppress(OSError), open("/proc/meminfo") as file:
+        limits += [int(line.split()[1]) << 10 for line in file if line.startswith("MemAvailable")]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def default_slots(sort_memory: int) -> int:
+    return max(1, min(usable_cores(), usable_memory() // (sort_memory + TASK_OVERHEAD)))
+
+
+def spare_descriptors() -> int:
+    """How many files a merge may hold open beside what every command needs."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(2, min(limit if limit > 0 else 1024, 1024) - 14)
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def lower_priority() -> None:
+    """Low CPU priority and, on Linux, the lowest best-effort I/O priority."""
+    os.nice(19)
+    ioprio_set = {"x86_64": 251, "aarch64": 30, "riscv64": 30}.get(os.uname().machine)
+    if ioprio_set and os.uname().sysname == "Linux":
+        import ctypes
+
+        this_process, best_effort_lowest = 1, 2 << 13 | 7
+        ctypes.CDLL(None).syscall(ioprio_set, this_process, 0, best_effort_lowest)

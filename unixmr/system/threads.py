@@ -1,0 +1,56 @@
+"""Threads that never keep a finished command from exiting."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+def start_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+class Background(Generic[T]):
+    """A call running in a thread of its own. `result` waits, and raises what the call raised."""
+
+    def __init__(self, work: Callable[..., T], *arguments: object) -> None:
+        self._error: BaseException | None = None
+        self._thread = start_thread(self._run, work, arguments)
+
+    def _run(self, work: Callable[..., T], arguments: tuple[object, ...]) -> None:
+        try:
+            self._value = work(*arguments)
+        except BaseException as error:
+            self._error = error
+
+    def wait(self, seconds: float | None = None) -> bool:
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def result(self) -> T:
+        self.wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+
+def read_ahead(items: Iterable[T], depth: int) -> Iterator[T]:
+    """The same items, made by another thread up to `depth` ahead."""
+    ready: queue.Queue[Any] = queue.Queue(depth)
+    end = object()
+
+    def produce() -> None:
+        try:
+            for item in items:
+                ready.put(item)
+        finally:
+            ready.put(end)
+
+    producer = Background(produce)
+    while (item := ready.get()) is not end:
+        yield item
+    producer.result()

@@ -1,0 +1,58 @@
+"""Chooses the way to a host. Each way is loaded only when it is used."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from unixmr.system.environment import given_environment
+from unixmr.transports.hosts import HostSpec
+
+if TYPE_CHECKING:
+    from unixmr.transports.shell import Shell
+
+
+class Access(NamedTuple):
+    ssh_config: str | None = None
+    rsh: list[str] | None = None
+    slurm: bool = False
+    listen: bool = True
+    timeout: float = 15.0
+    scratch: str | None = None
+
+    def start_worker(self, spec: HostSpec, opened: Callable[["Shell"], None]) -> "Shell":
+        """`opened` gets the shell first, so that another thread can close it to end a wait."""
+        from unixmr.transports import bootstrap, shell
+
+        python = spec.python
+        if spec.is_local:
+            python = sys.executable
+            opened(way := shell.CommandShell(["sh"], None, given_environment()))
+        elif self.slurm:
+            from unixmr.transports import slurm
+
+            opened(way := slurm.open_shell(spec))
+        elif self.rsh:
+            opened(way := shell.CommandShell(shell.rsh_command(self.rsh, spec), spec.host))
+        else:
+            from unixmr.transports.ssh import SshShell
+
+            opened(ssh := SshShell(spec, self.ssh_config))
+            ssh.connect()
+            bootstrap.start_worker(ssh, python)
+            return ssh
+        bootstrap.start_worker(way, python)
+        return way
+
+    def login_words(self, spec: HostSpec) -> list[str]:
+        """The start of a command that a person can run something on the host with."""
+        if self.rsh:
+            from unixmr.transports.shell import rsh_command
+
+            return rsh_command(self.rsh, spec)[:-1]
+        if self.slurm:
+            return ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={spec.host}"]
+        options = ["-F", self.ssh_config or ""] * bool(self.ssh_config) + [
+            "-p",
+            str(spec.port),
+        ] * bool(spec.port)
+        return ["ssh", *options, f"{spec.user}@" * bool(spec.user) + spec.host]

@@ -1,0 +1,1 @@
+"""How master and workers talk: framed links, tunnels through them, and TLS."""

@@ -1,0 +1,1 @@
+"""The process that runs a job's tasks on one host."""

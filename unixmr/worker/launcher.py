@@ -1,0 +1,162 @@
+"""A process without threads that forks the tasks, and outlives the worker just to kill them.
+
+Forking from the worker itself would copy locks that its threads hold.
+"""
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+
+_ORDER = struct.Struct("<cQ")
+_START, _START_LASTING, _KILL = b"S", b"L", b"K"
+_SET_CHILD_SUBREAPER = 36
+
+
+class Launcher:
+    def __init__(self, task: Callable[[socket.socket], None], close_in_child: list[int]) -> None:
+        self._orders, theirs = socket.socketpair()
+        self._lock = threading.Lock()
+        self._started = 0
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                self._orders.close()
+                for fd in close_in_child:
+                    os.close(fd)
+                _Forker(theirs, task).run()
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def start(self, lasting: bool = False) -> tuple[int, socket.socket]:
+        """A new task's number, and a line to it. A lasting task's children live until the end."""
+        ours, theirs = socket.socketpair()
+        with self._lock, theirs:
+            self._started += 1
+            order = _ORDER.pack(_START_LASTING if lasting else _START, self._started)
+            socket.send_fds(self._orders, [order], [theirs.fileno()])
+            return self._started, ours
+
+    def kill(self, number: int) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._orders.sendall(_ORDER.pack(_KILL, number))
+
+    def wait_for_end(self) -> None:
+        with contextlib.suppress(OSError):
+            self._orders.recv(1)
+
+    def close(self) -> None:
+        """Returns when every task and child has been killed."""
+        self._orders.shutdown(socket.SHUT_WR)
+        os.waitpid(self._pid, 0)
+
+
+def _kill_with_group(pid: int, itself: bool = True) -> None:
+    for kill in [os.killpg] + [os.kill] * itself:
+        with contextlib.suppress(OSError):
+            kill(pid, signal.SIGKILL)
+
+
+class _Forker:
+    def __init__(self, orders: socket.socket, task: Callable[[socket.socket], None]) -> None:
+        self._orders, self._task = orders, task
+        self._pids: dict[int, int] = {}
+        self._lasting: set[int] = set()
+        self._ended: set[int] = set()
+        self._woken, self._waker = os.pipe()
+
+    def run(self) -> None:
+        os.setpgid(0, 0)  # A signal to the worker's group must leave us to clean up.
+        os.set_blocking(self._waker, False)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        if sys.platform == "linux":
+            # Children that leave their task's process group then fall to us, not to init.
+            with contextlib.suppress(ImportError, OSError):
+                import ctypes
+
+                ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        gc.freeze()
+        try:
+            while self._obey():
+                self._reap()
+        finally:
+            self._kill_all()
+
+    def _obey(self) -> bool:
+        poller = select.poll()
+        poller.register(self._orders, select.POLLIN)
+        poller.register(self._woken, select.POLLIN)
+        if any(fd == self._woken for fd, _ in poller.poll()):
+            return set(os.read(self._woken, 4096)) == {signal.SIGCHLD}
+        order, fds, _, _ = socket.recv_fds(self._orders, _ORDER.size, 1)
+        if not order:
+            return False
+        verb, number = _ORDER.unpack(order)
+        if verb == _KILL:
+            for pid in [pid for pid, its_number in self._pids.items() if its_number == number]:
+                _kill_with_group(pid)
+        elif fds:
+            with socket.socket(fileno=fds[0]) as line, contextlib.suppress(OSError):
+                pid = self._fork(line)  # If it cannot, the worker sees the line close.
+                self._pids[pid] = number
+                self._lasting.update([pid] * (verb == _START_LASTING))
+        return True
+
+    def _fork(self, line: socket.socket) -> int:
+        if pid := os.fork():
+            return pid
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)
+            self._orders.close()
+            self._task(line)
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(0)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                if self._pids.pop(pid, None) and pid not in self._lasting:
+                    _kill_with_group(pid, itself=False)
+                    self._ended.add(pid)
+        sessions = {}
+        for child in self._children() if self._ended else ():
+            with contextlib.suppress(OSError):
+                sessions[child] = os.getsid(child)
+        self._ended &= set(sessions.values())
+        for child, session in sessions.items():
+            if session in self._ended:
+                _kill_with_group(child)
+
+    @staticmethod
+    def _children() -> list[int]:
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
+            return list(map(int, file.read().split()))
+        return []
+
+    def _kill_all(self) -> None:
+        for pid in self._lasting - self._pids.keys():
+            _kill_with_group(pid, itself=False)
+        for _ in range(100):  # Each round may hand us the children of those killed in the last.
+            for pid in {*self._pids, *self._children()}:
+                _kill_with_group(pid)
+            try:
+                while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                    self._pids.pop(pid, None)
+            except ChildProcessError:
+                return
+            if select.select([self._woken], [], [], 0.03)[0]:
+                os.read(self._woken, 4096)

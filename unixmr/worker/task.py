@@ -1,0 +1,228 @@
+"""One attempt, in a process of its own: it reads an order, runs a stage and reports."""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from unixmr.errors import Damaged, DataError, Error, describe
+from unixmr.inputs.pieces import Checksummed, Piece, decode, stored_bytes
+from unixmr.inputs.stamps import Changed
+from unixmr.records.blocks import Extent
+from unixmr.sorting.runs import Run, Selection, write_run
+from unixmr.sorting.sampling import Sampler
+from unixmr.sorting.sorter import merge
+from unixmr.sorting.sources import Source
+from unixmr.stages.culprits import Culprit, Search
+from unixmr.stages.dialect import Dialect
+from unixmr.stages.process import CommandFailed, run
+from unixmr.stages.recipe import Recipe
+from unixmr.stages.scripts import Command, Step
+from unixmr.stages.stage import Commands, Stage
+from unixmr.stages.stderr import StderrLog
+from unixmr.system.disk import TempFolder, write_file
+from unixmr.system.environment import parse_environment
+from unixmr.system.pipes import keep_heap_warm
+from unixmr.system.resources import lower_priority
+from unixmr.system.threads import start_thread
+from unixmr.text import from_json, to_json
+from unixmr.wire.link import Message
+
+REPORT_SECONDS = 0.5
+
+# What an interactive shell would have defined. A login shell has defined `module`.
+_PRELUDE = """PATH=$MR_PATH:$PATH; unset MR_PATH
+if [ -n "${BASH_VERSION-}" ] && ! declare -F conda > /dev/null; then
+  conda() { eval "$(command conda shell.bash hook)" && conda "$@"; }
+fi"""
+_PRINT_ENVIRONMENT = """import os, sys
+try: data = open("/proc/self/environ", "rb").read()
+except OSError: data = b"\\0".join(map(b"=".join, os.environb.items()))
+open(sys.argv[1], "wb").write(data)"""
+
+
+class Unwanted(DataError):
+    """More bad records than --skip-bad allows."""
+
+
+def selection_from_json(data: list[Any]) -> Selection:
+    part, *cuts = data
+    return Selection(part, *(None if cut is None else from_json(cut) for cut in cuts))
+
+
+def failure_of(error: BaseException) -> Message:
+    failure = {
+        "message": describe(error),
+        "fault": "fatal" if isinstance(error, DataError) else "task",
+    }
+    details: Message = {
+        "changed": isinstance(error, Changed),
+        "unwanted": isinstance(error, Unwanted),
+    }
+    if isinstance(error, Damaged):
+        details |= {"fault": "input", "damaged": error.path}
+    if isinstance(error, CommandFailed):
+        details |= {"program": error.program, "status": error.exit_status}
+    return failure | details
+
+
+def run_task(line: socket.socket) -> None:
+    with line.makefile("rb") as orders:
+        order = orders.readline()
+    if order.endswith(b"\n"):
+        _Task(line, json.loads(order)).run()
+
+
+def _dialect(recipe: Recipe) -> Dialect:
+    if recipe.hadoop is None:
+        return Dialect()
+    from unixmr.hadoop.dialect import HadoopDialect
+
+    return HadoopDialect(recipe.hadoop, recipe.order)
+
+
+class _Task:
+    def __init__(self, line: socket.socket, order: Message) -> None:
+        self._line, self._order, self._lock = line, order, threading.Lock()
+        self._recipe = recipe = Recipe.from_json(order["recipe"])
+        self._stderr = StderrLog()
+        self._skipped: list[Message] = []
+        self._piece = self._read = 0
+        dialect = _dialect(recipe)
+        variables = order["variables"] | dialect.variables(
+            order["kind"], order.get("task", 0), order.get("number", 1), order.get("maps", 0)
+        )
+        mapper, combiner, reducer = (c and Command.from_json(c) for c in order["commands"][:3])
+        self._stage = Stage(
+            Commands(mapper, combiner, reducer, recipe.per_key), recipe.order, recipe.memory,
+            recipe.context(order["folder"], variables, self._stderr),
+            TempFolder(order["temp"]), dialect,
+        )  # fmt: skip
+
+    def run(self) -> None:
+        keep_heap_warm()
+        if self._recipe.nice:
+            lower_priority()
+        start_thread(self._report_progress)
+        work = {"map": self._map, "reduce": self._reduce, "setup": self._setup}[self._order["kind"]]
+        try:
+            self._end(self._diagnose() if self._order.get("diagnose") else work())
+        except (Error, OSError, MemoryError) as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        details = {"piece": self._piece, "last": to_json(self._stderr.last_lines())}
+        self._end({"failure": failure_of(error) | details})
+
+    def _end(self, result: Message) -> None:
+        with self._lock:
+            result |= {
+                "end": True,
+                "stderr": to_json(self._stderr.take_rest()),
+                "skipped": self._skipped,
+            }
+            self._send(result | {"counters": self._stderr.counters, "totals": self._stage.totals})
+            os._exit(0)  # The launcher kills what is left, and the worker removes the files.
+
+    def _send(self, message: Message) -> None:
+        self._line.sendall(json.dumps(message).encode() + b"\n")
+
+    def _report_progress(self) -> None:
+        last, last_change = None, time.monotonic()
+        while True:
+            time.sleep(REPORT_SECONDS)
+            with self._lock:
+                totals, news = dict(self._stage.totals), self._stderr.take_news()
+                state = (totals, self._stderr.reports)
+                if state != last or news:
+                    read = self._read or totals.get("reduce input bytes", 0)
+                    self._send(
+                        {"read": read, "status": self._stderr.status, "stderr": to_json(news)}
+                    )
+            if state != last:
+                last, last_change = state, time.monotonic()
+            limit = self._recipe.idle_timeout
+            if limit and time.monotonic() - last_change > limit:
+                self._fail(Error(f"it neither read, wrote nor reported for {limit:g} s"))
+
+    def _pieces(self) -> Iterator[Piece]:
+        for self._piece, data in enumerate(self._order["pieces"]):
+            yield Piece.from_json(data)
+
+    def _watch_input(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._read += len(chunk)
+            yield chunk
+
+    def _map_piece(self, piece: Piece) -> Iterator[bytes]:
+        stage, framing, allowed = self._stage, self._recipe.framing, self._order.get("skip_bad", 0)
+        if not allowed:
+            return stage.map(decode(self._watch_input(stored_bytes(piece)), piece, framing), piece)
+        search = Search(stage, piece, framing)
+        culprits = list(
+            islice(search.culprits(confirm_first=True), allowed + 1 - len(self._skipped))
+        )
+        self._skipped += map(self._describe, culprits)
+        if len(self._skipped) > allowed:
+            raise Unwanted("more records make the mapper fail than --skip-bad allows")
+        return stage.map(self._watch_input(search.without(culprits)), piece)
+
+    def _describe(self, culprit: Culprit) -> Message:
+        return {"piece": self._piece, "line": culprit.line, "text": to_json(culprit.text)}
+
+    def _map(self) -> Message:
+        lines = chain.from_iterable(map(self._map_piece, self._pieces()))
+        if "part_path" in self._order:
+            return self._write_part(self._stage.dialect.to_part(lines, "map"))
+        sampler = Sampler(self._recipe.order, self._order["samples"], self._order["task"])
+        blocks = sampler.watch(self._stage.run_blocks(lines))
+        digest = write_run(self._order["run_path"], blocks, self._recipe.order)
+        output = {
+            "digest": digest,
+            "keys": list(map(to_json, sampler.keys)),
+            "stride": sampler.stride,
+        }
+        sizes = {"size": sampler.size, "records": sampler.records, "bare": sampler.bare}
+        return {"output": output | sizes | {"part_sizes": sampler.part_sizes}}
+
+    def _diagnose(self) -> Message:
+        search = Search(self._stage, next(self._pieces()), self._recipe.framing)
+        self._skipped += map(self._describe, islice(search.culprits(confirm_first=False), 1))
+        return {}
+
+    def _reduce(self) -> Message:
+        order, stage = self._order, self._stage
+        selection = selection_from_json(order["selection"])
+        sources = [Run(path).source(selection) for path in order["runs"]]
+        for path, start, end, widest in order["extents"]:
+            sources.append(Source(Extent(path, start, end).blocks, end - start, widest))
+        sources = [source for source in sources if source.size]
+        blocks = merge(sources, stage.order, stage.memory, stage.temp) if sources else iter(())
+        return self._write_part(stage.reduce(blocks, order["even_if_empty"]))
+
+    def _write_part(self, chunks: Iterable[bytes]) -> Message:
+        chunks = self._stage.dialect.pack(self._stage.counted(chunks, "output"))
+        checked = Checksummed(chunks)
+        size = write_file(self._order["part_path"], checked if self._order["checksum"] else chunks)
+        return {"part": {"size": size, "crc32": checked.checksum}}
+
+    def _setup(self) -> Message:
+        context, path = self._stage.context, self._stage.temp.new_path()
+        report = shlex.join([sys.executable, "-I", "-S", "-c", _PRINT_ENVIRONMENT, path])
+        script = f"{_PRELUDE}\n{{ {self._recipe.setup}\n}} >&2 || exit\nexec {report}"
+        shell = [shutil.which("bash") or "sh", *["-l"] * self._order["login"]]
+        context = context.with_variables({"MR_PATH": context.variables.get("PATH", os.defpath)})
+        command = Command("--setup", [Step([*shell, "-c", script], "--setup")], [])
+        with open(os.devnull, "wb") as nowhere:
+            list(run(command, [], context._replace(ok_statuses=()), nowhere.fileno()))
+        if not os.path.exists(path):
+            raise Error("--setup ended its shell, and so left no environment")
+        with open(path, "rb") as file:
+            return {"variables": parse_environment(file.read())}

@@ -1,0 +1,48 @@
+"""The folder that tasks run in, with the job's scripts and side files."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from unixmr.system.disk import read_file, write_file
+from unixmr.system.scratch import JobFolder
+from unixmr.wire.exchange import Exchange
+from unixmr.wire.network import MASTER, Network
+
+
+def _paths(folder: str, names: Iterable[str]) -> Iterable[str]:
+    for name in names:
+        path = os.path.join(folder, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        yield path
+
+
+def fill(job: JobFolder, files: list[Any], network: Network, on_master: bool) -> str:
+    """`files` are the name, the path on the master and the mode of each."""
+    folder = job.temp.new_path()
+    os.mkdir(folder)
+
+    def receive(exchange: Exchange) -> None:
+        exchange.send({"op": "files"})
+        for path, (_, _, mode) in zip(
+            _paths(folder, (file[0] for file in files)), files, strict=True
+        ):
+            write_file(path, exchange.receive_body(), mode=mode & 0o777 | 0o600)
+
+    if on_master:
+        for path, file in zip(_paths(folder, (file[0] for file in files)), files, strict=True):
+            os.symlink(file[1], path)
+    elif files:
+        network.call(MASTER, receive, size=0)
+    return folder
+
+
+def still_moved(moved: dict[str, str], folder: str) -> dict[str, str]:
+    """A script that is here at its own path runs there, beside whatever it needs."""
+
+    def is_here(word: str, name: str) -> bool:
+        if not (os.path.isabs(word) and os.path.isfile(word) and os.access(word, os.R_OK)):
+            return False
+        return b"".join(read_file(word)) == b"".join(read_file(os.path.join(folder, name)))
+
+    return {word: name for word, name in moved.items() if not is_here(word, name)}
