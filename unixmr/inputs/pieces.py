@@ -1,6 +1,5 @@
 """A piece is the part of one file that one run of the mapper reads."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from unixmr.inputs.framing import Framing, Splitter
 from unixmr.inputs.stamps import PlannedFile, Stamp
 from unixmr.records.lines import ended, regroup
 from unixmr.sorting.scans import count_lines
+from unixmr.system.checksums import crc32
 from unixmr.system.disk import opened, read_range
 from unixmr.text import quoted
 
@@ -60,7 +60,7 @@ class Checksummed:
 
     def __iter__(self) -> Iterator[bytes]:
         for chunk in self._chunks:
-            self.size, self.checksum = self.size + len(chunk), zlib.crc32(chunk, self.checksum)
+            self.size, self.checksum = self.size + len(chunk), crc32(chunk, self.checksum)
             yield chunk
 
 

@@ -7,13 +7,13 @@ A block is (text, counts, part): different lines, how often each occurs as LEB12
 import os
 import re
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.errors import Damaged
 from unixmr.records.lines import line_at
 from unixmr.records.order import Order
+from unixmr.system.checksums import crc32
 from unixmr.system.disk import opened
 
 Block = tuple[bytes, bytes, int]
@@ -63,14 +63,14 @@ def split_block(block: Block, order: Order, cut: bytes) -> tuple[Block, Block]:
 def header_for(block: Block, seed: int = 0) -> tuple[bytes, int]:
     """A block's header, and the checksum of its text, which can seed the next block's."""
     text, counts, _ = block
-    of_text = zlib.crc32(text, seed)
-    return HEADER.pack(len(text), len(counts), seed, zlib.crc32(counts, of_text)), of_text
+    of_text = crc32(text, seed)
+    return HEADER.pack(len(text), len(counts), seed, crc32(counts, of_text)), of_text
 
 
 def verified(header: bytes, text: bytes, counts: bytes, source: str) -> Block:
     text_size, counts_size, seed, checksum = HEADER.unpack(header)
     whole = text and (len(text), len(counts)) == (text_size, counts_size)
-    if not whole or zlib.crc32(counts, zlib.crc32(text, seed)) != checksum:
+    if not whole or crc32(counts, crc32(text, seed)) != checksum:
         raise Damaged(source, "a block fails its checksum")
     return text, counts, 0
 

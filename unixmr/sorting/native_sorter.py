@@ -21,6 +21,16 @@ MAX_FAN_IN = 1024
 
 Parts = dict[int, Source]
 
+# Memory that has been touched once is much cheaper than fresh memory.
+spare_buffers: list[tuple[Order, int, "native.Buffer"]] = []
+
+
+def _buffer_for(order: Order, size: int) -> "native.Buffer":
+    for index, spare in enumerate(spare_buffers):
+        if spare[:2] == (order, size):
+            return spare_buffers.pop(index)[2]
+    return native.Buffer(order.packed(), size)
+
 
 def _spill(blocks: Iterable[Block], path: str) -> Parts:
     parts = {}
@@ -99,7 +109,7 @@ class Sorter:
         if self._threads:
             self._room_to_hold = memory // 2
             self._buffer_size = min(THREAD_BUFFER, memory // 2 // (self._threads + 1))
-        self._buffer = native.Buffer(order.packed(), self._buffer_size)
+        self._buffer = _buffer_for(order, self._buffer_size)
         self._sorting: deque[tuple[native.Buffer, Background[Parts]]] = deque()
         self._sorted: list[Parts] = []
 
@@ -130,6 +140,7 @@ class Sorter:
         if not self._sorted and not self._sorting:
             self._buffer.sort()
             yield from iter(partial(self._buffer.read, BLOCK_SIZE), None)
+            spare_buffers.append((self._order, self._buffer_size, self._buffer))
             return
         self._sorted.append(self._empty(self._buffer, hold=bool(self._threads)))
         del self._buffer  # Its memory goes to the merge.

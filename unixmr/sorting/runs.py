@@ -3,7 +3,6 @@
 import json
 import os
 import struct
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from unixmr.records.lines import join_lines, line_at, split_lines
 from unixmr.records.order import Order
 from unixmr.sorting.scans import count_lines
 from unixmr.sorting.sources import Source
+from unixmr.system.checksums import crc32
 from unixmr.system.disk import FileWriter, opened
 from unixmr.text import quoted
 
@@ -36,11 +36,11 @@ def write_run(path: str, blocks: Iterable[Block], order: Order) -> str:
             heads.append(text[:HEAD_LIMIT].partition(b"\n")[0])
             header, of_text = header_for(block, of_text)
             file.write(header, text, counts)
-            of_counts = zlib.crc32(counts or b"\1" * count_lines(text), of_counts)
+            of_counts = crc32(counts or b"\1" * count_lines(text), of_counts)
             text_size, widest = text_size + len(text), max(widest, len(text))
         description = json.dumps({"order": order, "widest": widest}).encode()
         index = [b"".join(entries), join_lines(heads), description]
-        file.write(*index, FOOTER.pack(*map(len, index), zlib.crc32(b"".join(index))))
+        file.write(*index, FOOTER.pack(*map(len, index), crc32(b"".join(index))))
     return f"{of_text:08x}{of_counts:08x}-{text_size}"
 
 
@@ -106,7 +106,7 @@ class Run:
         entries_size, heads_size, description_size, checksum = FOOTER.unpack(footer)
         index_size = entries_size + heads_size + description_size
         index = os.pread(fd, index_size, index_end - index_size) if index_size < index_end else b""
-        if not index or zlib.crc32(index) != checksum:
+        if not index or crc32(index) != checksum:
             raise Damaged(self.path, "its index is cut short or fails its checksum")
         try:
             entries = list(ENTRY.iter_unpack(index[:entries_size]))

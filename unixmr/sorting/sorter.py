@@ -28,6 +28,12 @@ def sort(
         sorter.close()
 
 
+def free_spare_memory() -> None:
+    """A sort leaves its buffer for the next one. Call this before other work needs the room."""
+    if HAS_NATIVE:
+        _sorter.spare_buffers.clear()
+
+
 def merge(sources: list[Source], order: Order, memory: int, temp: TempFolder) -> Iterator[Block]:
     return _sorter.merge(sources, order, memory, temp)
 

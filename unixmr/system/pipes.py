@@ -5,7 +5,6 @@ import errno
 import fcntl
 import os
 import select
-import sys
 from collections.abc import Iterator
 
 CHUNK = 256 << 10
@@ -49,14 +48,29 @@ def write_all(fd: int, data: bytes) -> None:
 
 def copy_file(path: str, target: int) -> None:
     with open(path, "rb", buffering=0) as source:
-        try:
-            while sys.platform == "linux" and os.sendfile(target, source.fileno(), None, 1 << 26):
-                pass
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EAGAIN):
-                raise
+        if hasattr(os, "splice"):
+            _splice_file(source.fileno(), target)
         for chunk in read_chunks(source.fileno()):
             write_all(target, chunk)
+
+
+def _splice_file(source: int, target: int) -> None:
+    """As far as `target` allows. Through our own large pipe it is faster than sendfile."""
+    out_of, into = os.pipe()
+    enlarge(into)
+    copied = 0
+    try:
+        while left := os.splice(source, into, LARGE_PIPE, offset_src=copied):
+            while left:
+                moved = os.splice(out_of, target, left)
+                copied, left = copied + moved, left - moved
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EAGAIN, errno.EPERM):
+            raise
+    finally:
+        os.close(out_of)
+        os.close(into)
+    os.lseek(source, copied, os.SEEK_SET)
 
 
 def keep_heap_warm() -> None:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import resource
+import sys
 from collections.abc import Iterator
 
 TASK_OVERHEAD = 40 << 20
@@ -61,3 +62,15 @@ def lower_priority() -> None:
 
         this_process, best_effort_lowest = 1, 2 << 13 | 7
         ctypes.CDLL(None).syscall(ioprio_set, this_process, 0, best_effort_lowest)
+
+
+def adopt_orphans() -> bool:
+    """On Linux, descendants whose parent dies then become our children, not init's."""
+    if sys.platform != "linux":
+        return False
+    try:
+        import ctypes
+    except ImportError:
+        return False
+    set_child_subreaper = 36
+    return not ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)

@@ -1,7 +1,9 @@
 """The worker's side of an attempt: bring its input here, run the task, deliver its part."""
 
+import contextlib
 import json
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -19,7 +21,7 @@ from unixmr.wire.link import Message
 from unixmr.wire.network import MASTER, Network
 from unixmr.wire.replicas import fetch_split, spread_split
 from unixmr.worker.gatherer import Gatherer
-from unixmr.worker.launcher import Launcher
+from unixmr.worker.launcher import Launcher, Line
 from unixmr.worker.store import Store
 from unixmr.worker.task import failure_of
 
@@ -44,13 +46,15 @@ class Killed(Error):
 class Attempt:
     def __init__(self, shop: Workshop, order: Message) -> None:
         self._shop, self._order = shop, order
+        self._lock = threading.Lock()
         self._process = 0
         self._killed = False
         self._temp = ""
 
     def kill(self) -> None:
-        self._killed = True
-        self._shop.launcher.kill(self._process)
+        with self._lock:
+            self._killed = True
+            self._shop.launcher.kill(self._process)
 
     def _until_killed(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -84,18 +88,32 @@ class Attempt:
             task["run_path"] = os.path.join(shop.folder.runs, order["run"])
         if "deliver" in order:
             task["part_path"] = order["deliver"].get("path") or f"{self._temp}/part"
-        self._process, line = shop.launcher.start(lasting=order["kind"] == "setup")
-        with line, line.makefile("rb") as reports:
-            if self._killed:
-                raise Killed
-            line.sendall(json.dumps(task).encode() + b"\n")
-            for text in reports:
+        line = shop.launcher.start(lasting=order["kind"] == "setup")
+        result: Message = {}
+        try:
+            with self._lock:
+                self._process = line.number
+            if not self._killed:
+                result = self._converse(line, task)
+        finally:
+            with self._lock:  # From here on a late kill must not hit the process's next task.
+                self._process = 0
+                stays = result.get("stays") and not self._killed and order["kind"] != "setup"
+            shop.launcher.idle.append(line) if stays else line.close()
+        if not result:
+            raise Error("the task's process was killed; the host may have run out of memory")
+        return result
+
+    def _converse(self, line: Line, task: Message) -> Message:
+        with contextlib.suppress(ConnectionError):
+            line.socket.sendall(json.dumps(task).encode() + b"\n")
+            for text in line.reader:
                 report: Message = json.loads(text) if text.endswith(b"\n") else {}
                 if "end" in report:
                     return report
-                if report and "attempt" in order:
-                    shop.tell({"op": "progress", "attempt": order["attempt"], **report})
-        raise Error("the task's process was killed; the host may have run out of memory")
+                if report and "attempt" in task:
+                    self._shop.tell({"op": "progress", "attempt": task["attempt"], **report})
+        return {}
 
     def _map(self) -> Message:
         inputs = self._order["inputs"]

@@ -13,10 +13,24 @@ import struct
 import sys
 import threading
 from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
+
+from unixmr.system.resources import adopt_orphans
 
 _ORDER = struct.Struct("<cQ")
 _START, _START_LASTING, _KILL = b"S", b"L", b"K"
-_SET_CHILD_SUBREAPER = 36
+
+
+class Line(NamedTuple):
+    """The worker's end of a task process."""
+
+    number: int
+    socket: socket.socket
+    reader: BinaryIO
+
+    def close(self) -> None:
+        self.reader.close()
+        self.socket.close()
 
 
 class Launcher:
@@ -24,6 +38,7 @@ class Launcher:
         self._orders, theirs = socket.socketpair()
         self._lock = threading.Lock()
         self._started = 0
+        self.idle: list[Line] = []
         self._pid = os.fork()
         if not self._pid:
             try:
@@ -35,14 +50,17 @@ class Launcher:
                 os._exit(0)
         theirs.close()
 
-    def start(self, lasting: bool = False) -> tuple[int, socket.socket]:
-        """A new task's number, and a line to it. A lasting task's children live until the end."""
+    def start(self, lasting: bool = False) -> Line:
+        """A process that waits for an order. A lasting one's children live until the end."""
+        with self._lock:
+            if self.idle and not lasting:
+                return self.idle.pop()
         ours, theirs = socket.socketpair()
         with self._lock, theirs:
             self._started += 1
             order = _ORDER.pack(_START_LASTING if lasting else _START, self._started)
             socket.send_fds(self._orders, [order], [theirs.fileno()])
-            return self._started, ours
+            return Line(self._started, ours, ours.makefile("rb"))
 
     def kill(self, number: int) -> None:
         with self._lock, contextlib.suppress(OSError):
@@ -78,12 +96,7 @@ class _Forker:
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: None)
-        if sys.platform == "linux":
-            # Children that leave their task's process group then fall to us, not to init.
-            with contextlib.suppress(ImportError, OSError):
-                import ctypes
-
-                ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()  # To catch those that leave their task's process group.
         gc.freeze()
         try:
             while self._obey():

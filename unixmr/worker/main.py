@@ -33,7 +33,7 @@ from unixmr.worker.attempt import Attempt, Workshop
 from unixmr.worker.gatherer import Gatherer, Place, send_segment
 from unixmr.worker.launcher import Launcher
 from unixmr.worker.store import Store
-from unixmr.worker.task import run_task
+from unixmr.worker.task_process import TaskProcess
 
 
 def serve_on_stdio(temporary_bundle: str | None = None) -> NoReturn:
@@ -53,7 +53,7 @@ def serve_on_stdio(temporary_bundle: str | None = None) -> NoReturn:
 
 class Worker:
     def __init__(self, source: int, target: int) -> None:
-        self._launcher = Launcher(run_task, close_in_child=[source, target])
+        self._launcher = Launcher(lambda line: TaskProcess(line).serve(), close_in_child=[source, target])
         resources.raise_descriptor_limit()
         keep_heap_warm()
         self._link = Link(PipeChannel(source, target))

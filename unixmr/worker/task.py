@@ -1,13 +1,9 @@
-"""One attempt, in a process of its own: it reads an order, runs a stage and reports."""
+"""The work of one attempt, once its input is on this host."""
 
-import json
 import os
 import shlex
 import shutil
-import socket
 import sys
-import threading
-import time
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
@@ -18,7 +14,7 @@ from unixmr.inputs.stamps import Changed
 from unixmr.records.blocks import Extent
 from unixmr.sorting.runs import Run, Selection, write_run
 from unixmr.sorting.sampling import Sampler
-from unixmr.sorting.sorter import merge
+from unixmr.sorting.sorter import free_spare_memory, merge
 from unixmr.sorting.sources import Source
 from unixmr.stages.culprits import Culprit, Search
 from unixmr.stages.dialect import Dialect
@@ -29,13 +25,9 @@ from unixmr.stages.stage import Commands, Stage
 from unixmr.stages.stderr import StderrLog
 from unixmr.system.disk import TempFolder, write_file
 from unixmr.system.environment import parse_environment
-from unixmr.system.pipes import keep_heap_warm
 from unixmr.system.resources import lower_priority
-from unixmr.system.threads import start_thread
 from unixmr.text import from_json, to_json
 from unixmr.wire.link import Message
-
-REPORT_SECONDS = 0.5
 
 # What an interactive shell would have defined. A login shell has defined `module`.
 _PRELUDE = """PATH=$MR_PATH:$PATH; unset MR_PATH
@@ -73,13 +65,6 @@ def failure_of(error: BaseException) -> Message:
     return failure | details
 
 
-def run_task(line: socket.socket) -> None:
-    with line.makefile("rb") as orders:
-        order = orders.readline()
-    if order.endswith(b"\n"):
-        _Task(line, json.loads(order)).run()
-
-
 def _dialect(recipe: Recipe) -> Dialect:
     if recipe.hadoop is None:
         return Dialect()
@@ -88,10 +73,10 @@ def _dialect(recipe: Recipe) -> Dialect:
     return HadoopDialect(recipe.hadoop, recipe.order)
 
 
-class _Task:
-    def __init__(self, line: socket.socket, order: Message) -> None:
-        self._line, self._order, self._lock = line, order, threading.Lock()
-        self._recipe = recipe = Recipe.from_json(order["recipe"])
+class Task:
+    def __init__(self, order: Message) -> None:
+        self._order = order
+        self.recipe = recipe = Recipe.from_json(order["recipe"])
         self._stderr = StderrLog()
         self._skipped: list[Message] = []
         self._piece = self._read = 0
@@ -106,54 +91,34 @@ class _Task:
             TempFolder(order["temp"]), dialect,
         )  # fmt: skip
 
-    def run(self) -> None:
-        keep_heap_warm()
-        if self._recipe.nice:
+    def run(self) -> Message:
+        if self.recipe.nice:
             lower_priority()
-        start_thread(self._report_progress)
         work = {"map": self._map, "reduce": self._reduce, "setup": self._setup}[self._order["kind"]]
         try:
-            self._end(self._diagnose() if self._order.get("diagnose") else work())
+            return (self._diagnose() if self._order.get("diagnose") else work()) | self.outcome()
         except (Error, OSError, MemoryError) as error:
-            self._fail(error)
+            return self.outcome(error)
 
-    def _fail(self, error: BaseException) -> None:
-        details = {"piece": self._piece, "last": to_json(self._stderr.last_lines())}
-        self._end({"failure": failure_of(error) | details})
+    def outcome(self, error: BaseException | None = None) -> Message:
+        outcome: Message = {"stderr": to_json(self._stderr.take_rest()), "skipped": self._skipped}
+        if error:
+            details = {"piece": self._piece, "last": to_json(self._stderr.last_lines())}
+            outcome["failure"] = failure_of(error) | details
+        return outcome | {"counters": self._stderr.counters, "totals": dict(self._stage.totals)}
 
-    def _end(self, result: Message) -> None:
-        with self._lock:
-            result |= {
-                "end": True,
-                "stderr": to_json(self._stderr.take_rest()),
-                "skipped": self._skipped,
-            }
-            self._send(result | {"counters": self._stderr.counters, "totals": self._stage.totals})
-            os._exit(0)  # The launcher kills what is left, and the worker removes the files.
+    def activity(self) -> object:
+        """Changes whenever the task reads, writes or reports."""
+        return dict(self._stage.totals), self._stderr.reports
 
-    def _send(self, message: Message) -> None:
-        self._line.sendall(json.dumps(message).encode() + b"\n")
-
-    def _report_progress(self) -> None:
-        last, last_change = None, time.monotonic()
-        while True:
-            time.sleep(REPORT_SECONDS)
-            with self._lock:
-                totals, news = dict(self._stage.totals), self._stderr.take_news()
-                state = (totals, self._stderr.reports)
-                if state != last or news:
-                    read = self._read or totals.get("reduce input bytes", 0)
-                    self._send(
-                        {"read": read, "status": self._stderr.status, "stderr": to_json(news)}
-                    )
-            if state != last:
-                last, last_change = state, time.monotonic()
-            limit = self._recipe.idle_timeout
-            if limit and time.monotonic() - last_change > limit:
-                self._fail(Error(f"it neither read, wrote nor reported for {limit:g} s"))
+    def progress(self) -> Message:
+        read = self._read or self._stage.totals["reduce input bytes"]
+        news = to_json(self._stderr.take_news())
+        return {"read": read, "status": self._stderr.status, "stderr": news}
 
     def _pieces(self) -> Iterator[Piece]:
-        for self._piece, data in enumerate(self._order["pieces"]):
+        for number, data in enumerate(self._order["pieces"]):
+            self._piece = number
             yield Piece.from_json(data)
 
     def _watch_input(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -162,7 +127,7 @@ class _Task:
             yield chunk
 
     def _map_piece(self, piece: Piece) -> Iterator[bytes]:
-        stage, framing, allowed = self._stage, self._recipe.framing, self._order.get("skip_bad", 0)
+        stage, framing, allowed = self._stage, self.recipe.framing, self._order.get("skip_bad", 0)
         if not allowed:
             return stage.map(decode(self._watch_input(stored_bytes(piece)), piece, framing), piece)
         search = Search(stage, piece, framing)
@@ -181,9 +146,9 @@ class _Task:
         lines = chain.from_iterable(map(self._map_piece, self._pieces()))
         if "part_path" in self._order:
             return self._write_part(self._stage.dialect.to_part(lines, "map"))
-        sampler = Sampler(self._recipe.order, self._order["samples"], self._order["task"])
+        sampler = Sampler(self.recipe.order, self._order["samples"], self._order["task"])
         blocks = sampler.watch(self._stage.run_blocks(lines))
-        digest = write_run(self._order["run_path"], blocks, self._recipe.order)
+        digest = write_run(self._order["run_path"], blocks, self.recipe.order)
         output = {
             "digest": digest,
             "keys": list(map(to_json, sampler.keys)),
@@ -193,12 +158,13 @@ class _Task:
         return {"output": output | sizes | {"part_sizes": sampler.part_sizes}}
 
     def _diagnose(self) -> Message:
-        search = Search(self._stage, next(self._pieces()), self._recipe.framing)
+        search = Search(self._stage, next(self._pieces()), self.recipe.framing)
         self._skipped += map(self._describe, islice(search.culprits(confirm_first=False), 1))
         return {}
 
     def _reduce(self) -> Message:
         order, stage = self._order, self._stage
+        free_spare_memory()
         selection = selection_from_json(order["selection"])
         sources = [Run(path).source(selection) for path in order["runs"]]
         for path, start, end, widest in order["extents"]:
@@ -216,7 +182,7 @@ class _Task:
     def _setup(self) -> Message:
         context, path = self._stage.context, self._stage.temp.new_path()
         report = shlex.join([sys.executable, "-I", "-S", "-c", _PRINT_ENVIRONMENT, path])
-        script = f"{_PRELUDE}\n{{ {self._recipe.setup}\n}} >&2 || exit\nexec {report}"
+        script = f"{_PRELUDE}\n{{ {self.recipe.setup}\n}} >&2 || exit\nexec {report}"
         shell = [shutil.which("bash") or "sh", *["-l"] * self._order["login"]]
         context = context.with_variables({"MR_PATH": context.variables.get("PATH", os.defpath)})
         command = Command("--setup", [Step([*shell, "-c", script], "--setup")], [])
