@@ -45,6 +45,10 @@ def from_json(text: str) -> bytes:
     return text.encode("latin-1")
 
 
+def host_text(host: str) -> str:
+    return "this machine" if host == ":" else host
+
+
 def size_text(size: float) -> str:
     unit = ""
     for larger in UNITS:

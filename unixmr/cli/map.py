@@ -28,9 +28,13 @@ from unixmr.system.threads import Background
 @command("mr-map")
 @click.argument("mapper", metavar="CMD", callback=converted(shared.parse_command))
 @option(
-    "-j", "--jobs", type=click.IntRange(1), default=1, metavar="N",
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
     help="Run CMD on N splits at a time, and keep their order. Default: once, on all input.",
-)  # fmt: skip
+)
 @shared.inputs
 @shared.one_range
 @shared.split_size
@@ -38,9 +42,12 @@ from unixmr.system.threads import Background
 @option("-o", "--output", type=PATH, metavar="RUN", help="Write a sorted run instead of printing.")
 @shared.combiner
 @option(
-    "-R", "--reducers", type=click.IntRange(1, MAX_PARTS), metavar="N",
+    "-R",
+    "--reducers",
+    type=click.IntRange(1, MAX_PARTS),
+    metavar="N",
     help="Divide the run into N parts by the hash of the key.",
-)  # fmt: skip
+)
 @shared.order
 @shared.ok_status
 @shared.memory
@@ -53,10 +60,13 @@ def main(**options: Any) -> None:
         raise UsageError("built-ins are reducers; give a command to map with")
     order, framing = shared.order_from(options), shared.framing_from(options)
     recipe = Recipe(
-        options["mapper"], options["combiner"], framing=framing, memory=options["memory"],
+        options["mapper"],
+        options["combiner"],
+        framing=framing,
+        memory=options["memory"],
         order=order.hashed(options["reducers"]) if options["reducers"] else order,
         ok_statuses=options["ok_statuses"],
-    )  # fmt: skip
+    )
     with temp_from(options) as temp:
         stage = local_stage(recipe, temp, {"MR_TASK": "map-00000"})
         lines = _mapped(stage, find_all(options["inputs"], options["output"]), framing, options)

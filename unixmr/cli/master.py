@@ -20,10 +20,25 @@ from unixmr.system.environment import given_environment, locale_of
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
 
 NOT_ON_SPARK = (
-    "hosts", "slots", "setup", "nice", "newer_than", "allow_missing", "replicas", "host_timeout",
-    "task_timeout", "no_backup_tasks", "resume", "skip_bad", "ssh_config", "rsh", "slurm",
-    "no_listen", "check", "report",
-)  # fmt: skip
+    "hosts",
+    "slots",
+    "setup",
+    "nice",
+    "newer_than",
+    "allow_missing",
+    "replicas",
+    "host_timeout",
+    "task_timeout",
+    "no_backup_tasks",
+    "resume",
+    "skip_bad",
+    "ssh_config",
+    "rsh",
+    "slurm",
+    "no_listen",
+    "check",
+    "report",
+)
 
 
 def _parse_reducers(text: str) -> int | str:
@@ -37,53 +52,122 @@ def _parse_reducers(text: str) -> int | str:
 _command, _duration = converted(shared.parse_command), converted(parse_duration)
 
 
-# fmt: off
 @command("mr-master")
 @click.argument("hosts", required=False, type=PATH)
 @option("-m", "--mapper", metavar="CMD", callback=_command, help="Pass each split through CMD.")
-@option("-r", "--reducer", metavar="CMD", callback=_command,
-        help="Pass the sorted lines through CMD, or through @sum, @count, @min, @max, @mean,"
-        " @distinct or @uniq. Default: print them.")
+@option(
+    "-r",
+    "--reducer",
+    metavar="CMD",
+    callback=_command,
+    help="Pass the sorted lines through CMD, or through @sum, @count, @min, @max, @mean,"
+    " @distinct or @uniq. Default: print them.",
+)
 @shared.combiner
 @shared.per_key
 @shared.inputs
-@option("-o", "--output", type=PATH, metavar="DIR",
-        help="Write the parts into this new folder. Default: print them in order.")
+@option(
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="DIR",
+    help="Write the parts into this new folder. Default: print them in order.",
+)
 @shared.overwrite
 @shared.replicas
-@option("-R", "--reducers", metavar="N|auto", callback=converted(_parse_reducers),
-        help="How many reducers; 0 only maps. Default: 1 for a command, else auto.")
-@option("--partition", type=click.Choice(["range", "hash"], case_sensitive=False), default="range",
-        help="range: the parts, in order, are the sorted whole (default). hash: XXH64(key) mod N.")
+@option(
+    "-R",
+    "--reducers",
+    metavar="N|auto",
+    callback=converted(_parse_reducers),
+    help="How many reducers; 0 only maps. Default: 1 for a command, else auto.",
+)
+@option(
+    "--partition",
+    type=click.Choice(["range", "hash"], case_sensitive=False),
+    default="range",
+    help="range: the parts, in order, are the sorted whole (default). hash: XXH64(key) mod N.",
+)
 @shared.order
 @shared.split_size
 @shared.framing
-@option("--newer-than", metavar="AGE", callback=_duration,
-        help="Skip input files that have not changed for AGE, such as 2d.")
-@option("--file", "files", multiple=True, type=PATH, metavar="PATH",
-        help="Send this file or folder with the scripts. May be repeated.")
-@option("--env", "variables", multiple=True, metavar="NAME=VALUE",
-        callback=converted(shared.parse_variable), help="A variable for tasks. May be repeated.")
-@option("--setup", metavar="SHELL", callback=_command,
-        help="Run this once a host; tasks inherit the environment that it leaves.")
+@option(
+    "--newer-than",
+    metavar="AGE",
+    callback=_duration,
+    help="Skip input files that have not changed for AGE, such as 2d.",
+)
+@option(
+    "--file",
+    "files",
+    multiple=True,
+    type=PATH,
+    metavar="PATH",
+    help="Send this file or folder with the scripts. May be repeated.",
+)
+@option(
+    "--env",
+    "variables",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=converted(shared.parse_variable),
+    help="A variable for tasks. May be repeated.",
+)
+@option(
+    "--setup",
+    metavar="SHELL",
+    callback=_command,
+    help="Run this once a host; tasks inherit the environment that it leaves.",
+)
 @shared.ok_status
-@option("-j", "--slots", type=click.IntRange(1), metavar="N",
-        help="Tasks at a time on a host. Default: its usable cores, within its memory.")
+@option(
+    "-j",
+    "--slots",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Tasks at a time on a host. Default: its usable cores, within its memory.",
+)
 @shared.memory
 @shared.scratch
 @option("--nice", is_flag=True, help="Run tasks at low CPU and I/O priority.")
-@option("--attempts", type=click.IntRange(1), default=4, metavar="N",
-        help="Fail the job when a task has failed N times. Default: 4.")
-@option("--skip-bad", type=click.IntRange(0), default=0, metavar="N",
-        help="Set aside up to N input records that make the mapper fail.")
-@option("--task-timeout", metavar="TIME", callback=_duration,
-        help="Stop and retry a task that runs longer than this.")
-@option("--host-timeout", metavar="TIME", default="15", callback=_duration,
-        help="Count a host as lost after this much silence. Default: 15 seconds.")
+@option(
+    "--attempts",
+    type=click.IntRange(1),
+    default=4,
+    metavar="N",
+    help="Fail the job when a task has failed N times. Default: 4.",
+)
+@option(
+    "--skip-bad",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Set aside up to N input records that make the mapper fail.",
+)
+@option(
+    "--task-timeout",
+    metavar="TIME",
+    callback=_duration,
+    help="Stop and retry a task that runs longer than this.",
+)
+@option(
+    "--host-timeout",
+    metavar="TIME",
+    default="15",
+    callback=_duration,
+    help="Count a host as lost after this much silence. Default: 15 seconds.",
+)
 @option("--no-backup-tasks", is_flag=True, help="Never run a slow task a second time elsewhere.")
-@option("--allow-missing", type=click.IntRange(0), default=0, metavar="N",
-        help="Go on without the own files of up to N hosts that are down, and exit 3.")
-@option("--resume", is_flag=True, help="Reuse what this job's last run finished, if it was cut short.")
+@option(
+    "--allow-missing",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Go on without the own files of up to N hosts that are down, and exit 3.",
+)
+@option(
+    "--resume", is_flag=True, help="Reuse what this job's last run finished, if it was cut short."
+)
 @shared.access
 @option("--no-listen", is_flag=True, help="Open no ports: send all data through the logins.")
 @option("--slurm", is_flag=True, help="Run on the nodes of the current Slurm allocation.")
@@ -92,7 +176,6 @@ _command, _duration = converted(shared.parse_command), converted(parse_duration)
 @option("--report", type=PATH, metavar="FILE", help="Describe the job in a .json or .html file.")
 @option("-v", "--verbose", is_flag=True, help="Log each event and task command.")
 @option("-q", "--quiet", is_flag=True, help="Show no progress, summary or warnings.")
-# fmt: on
 def main(**options: Any) -> int:
     """Print what `cat INPUT | MAPPER | LC_ALL=C sort | REDUCER` prints, using all cores of this
     machine or of the hosts in the file HOSTS."""
@@ -109,7 +192,7 @@ def main(**options: Any) -> int:
     if "-" in job.inputs and os.isatty(0):
         raise UsageError("stdin is a terminal; name the input with -i, or pipe it in")
     if options["spark"]:
-        from unixmr.spark import run_on_spark
+        from unixmr.spark.driver import run_on_spark
 
         return run_on_spark(job, options["spark"])
     return run_job(job)
@@ -135,18 +218,27 @@ def _recipe(options: Options) -> Recipe:
     if options["per_key"] and (not options["reducer"] or is_built_in(options["reducer"])):
         raise UsageError("--per-key needs a command as the reducer")
     return Recipe(
-        options["mapper"], options["combiner"], options["reducer"], options["per_key"],
+        options["mapper"],
+        options["combiner"],
+        options["reducer"],
+        options["per_key"],
         order.hashed(options["reducers"]) if options["partition"] == "hash" else order,
-        shared.framing_from(options), options["memory"], options["ok_statuses"],
+        shared.framing_from(options),
+        options["memory"],
+        options["ok_statuses"],
         locale=tuple(sorted(locale_of(given_environment()).items())),
-        variables=options["variables"], setup=options["setup"], nice=options["nice"],
-    )  # fmt: skip
+        variables=options["variables"],
+        setup=options["setup"],
+        nice=options["nice"],
+    )
 
 
 def _hosts(options: Options) -> list[HostSpec]:
     if options["slurm"]:
         if other := shared.given_options("hosts", "rsh", "ssh_config"):
-            raise UsageError(f"--slurm takes its hosts from the allocation, and cannot use {other[0]}")
+            raise UsageError(
+                f"--slurm takes its hosts from the allocation, and cannot use {other[0]}"
+            )
         from unixmr.transports.slurm import allocation
 
         return [spec._replace(slots=options["slots"] or spec.slots) for spec in allocation()]
@@ -160,17 +252,32 @@ def _job(options: Options) -> Job:
         raise UsageError("-o needs a folder's name")
     reducers, hosts = _reducers(options), _hosts(options)
     access = access_from(options)._replace(
-        slurm=options["slurm"], listen=not options["no_listen"], timeout=options["host_timeout"],
+        slurm=options["slurm"],
+        listen=not options["no_listen"],
+        timeout=options["host_timeout"],
         scratch=options["scratch"],
-    )  # fmt: skip
+    )
     check_report_path(options["report"], options["output"])
     return Job(
-        _recipe(options), options["inputs"] or ("-",), options["output"], options["overwrite"],
-        hosts, options["hosts"], access, reducers, options["split_size"], options["slots"],
+        _recipe(options),
+        options["inputs"] or ("-",),
+        options["output"],
+        options["overwrite"],
+        hosts,
+        options["hosts"],
+        access,
+        reducers,
+        options["split_size"],
+        options["slots"],
         side_files=[(arrival_name(path), path) for path in options["files"]],
-        attempts=options["attempts"], backups=not options["no_backup_tasks"],
-        task_timeout=options["task_timeout"], allow_missing=options["allow_missing"],
-        max_age=options["newer_than"], resume=options["resume"], skip_bad=options["skip_bad"],
+        attempts=options["attempts"],
+        backups=not options["no_backup_tasks"],
+        task_timeout=options["task_timeout"],
+        allow_missing=options["allow_missing"],
+        max_age=options["newer_than"],
+        resume=options["resume"],
+        skip_bad=options["skip_bad"],
         replicas=options["replicas"] and copies_for(options["replicas"], hosts),
-        report=options["report"], verbosity=-1 if options["quiet"] else int(options["verbose"]),
-    )  # fmt: skip
+        report=options["report"],
+        verbosity=-1 if options["quiet"] else int(options["verbose"]),
+    )

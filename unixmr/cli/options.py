@@ -96,71 +96,120 @@ def group(*options: Callable[[F], F]) -> Callable[[F], F]:
 option = click.option
 
 inputs = option(
-    "-i", "--input", "inputs", multiple=True, type=PATH, metavar="INPUT",
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    type=PATH,
+    metavar="INPUT",
     help="A file, folder, glob, pipe or data set; for mr-master also HOSTGLOB:PATHGLOB."
     " May be repeated. Default: stdin.",
-)  # fmt: skip
+)
 split_size = option(
-    "-s", "--split-size", metavar="SIZE", callback=converted(parse_size),
+    "-s",
+    "--split-size",
+    metavar="SIZE",
+    callback=converted(parse_size),
     help="End a split at the first record end that makes it this large."
     " Default: up to 64M, less to keep all slots busy.",
-)  # fmt: skip
+)
 one_range = option(
-    "--range", "span", metavar="OFFSET:LENGTH", callback=converted(parse_range),
+    "--range",
+    "span",
+    metavar="OFFSET:LENGTH",
+    callback=converted(parse_range),
     help="Read just this split of the one input.",
-)  # fmt: skip
+)
 memory = option(
-    "-S", "--memory", default="256M", metavar="SIZE", callback=converted(parse_memory),
+    "-S",
+    "--memory",
+    default="256M",
+    metavar="SIZE",
+    callback=converted(parse_memory),
     help="Memory for one sort. Default: 256M.",
-)  # fmt: skip
+)
 scratch = option(
-    "-T", "--scratch", type=PATH, metavar="DIR",
+    "-T",
+    "--scratch",
+    type=PATH,
+    metavar="DIR",
     help="Where temporary files go, on each host. Default: $TMPDIR, else /var/tmp.",
-)  # fmt: skip
+)
 combiner = option(
-    "-c", "--combiner", metavar="CMD", callback=converted(parse_command),
+    "-c",
+    "--combiner",
+    metavar="CMD",
+    callback=converted(parse_command),
     help="Pass each map's sorted output through CMD, to make it smaller.",
-)  # fmt: skip
+)
 per_key = option(
-    "--per-key", is_flag=True,
+    "--per-key",
+    is_flag=True,
     help="Run the reducer once a key, with $MR_KEY set and the values on stdin.",
-)  # fmt: skip
+)
 ok_status = option(
-    "--ok-status", "ok_statuses", multiple=True, type=click.IntRange(0, 255), metavar="N",
+    "--ok-status",
+    "ok_statuses",
+    multiple=True,
+    type=click.IntRange(0, 255),
+    metavar="N",
     help="An exit status of your commands that is no failure. May be repeated.",
-)  # fmt: skip
+)
 overwrite = option(
-    "--overwrite", is_flag=True,
+    "--overwrite",
+    is_flag=True,
     help="On success, swap an earlier job's output folder for the new one.",
-)  # fmt: skip
+)
 replicas = option(
-    "--replicas", type=click.IntRange(1), metavar="N",
+    "--replicas",
+    type=click.IntRange(1),
+    metavar="N",
     help="Keep N copies of the output on the hosts, and only a manifest in the output folder.",
-)  # fmt: skip
+)
 order = group(
     option(
-        "-k", "--key", "keys", multiple=True, metavar="F[,G][n][r]", callback=converted(parse_key),
+        "-k",
+        "--key",
+        "keys",
+        multiple=True,
+        metavar="F[,G][n][r]",
+        callback=converted(parse_key),
         help="Order by fields F to G, as sort(1) does. May be repeated; the first is the key.",
     ),
     option(
-        "-t", "--separator", default="\t", metavar="SEP", callback=converted(parse_separator),
+        "-t",
+        "--separator",
+        default="\t",
+        metavar="SEP",
+        callback=converted(parse_separator),
         help="The byte between fields. Default: tab.",
     ),
-)  # fmt: skip
+)
 framing = group(
-    option("--header", is_flag=True, help="Give each file's first line to every one of its splits."),
+    option(
+        "--header", is_flag=True, help="Give each file's first line to every one of its splits."
+    ),
     option("--skip-header", is_flag=True, help="Drop each file's first line."),
     option("--csv", is_flag=True, help="Never cut inside a quoted field."),
     option("--record-start", metavar="REGEX", help="Cut only before a line that matches REGEX."),
-    option("--record-lines", type=click.IntRange(1), default=1, metavar="N", help="Cut only between groups of N lines."),
-)  # fmt: skip
-access = group(
-    option("-F", "--ssh-config", type=PATH, metavar="FILE", help="An ssh_config in place of your own."),
     option(
-        "--rsh", metavar="'CMD {host}'",
+        "--record-lines",
+        type=click.IntRange(1),
+        default=1,
+        metavar="N",
+        help="Cut only between groups of N lines.",
+    ),
+)
+access = group(
+    option(
+        "-F", "--ssh-config", type=PATH, metavar="FILE", help="An ssh_config in place of your own."
+    ),
+    option(
+        "--rsh",
+        metavar="'CMD {host}'",
         help="Reach hosts with this command, such as 'ssh {host}' or 'docker exec -i {host}'.",
     ),
-)  # fmt: skip
+)
 
 
 def order_from(options: Options) -> Order:

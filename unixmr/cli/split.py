@@ -43,9 +43,11 @@ from unixmr.text import quoted
 )
 @shared.overwrite
 @option(
-    "--scatter", type=PATH, metavar="HOSTS",
+    "--scatter",
+    type=PATH,
+    metavar="HOSTS",
     help="With -o: spread the splits over the hosts in this file, with 3 copies by default.",
-)  # fmt: skip
+)
 @shared.replicas
 @option(
     "--remove", type=PATH, metavar="DIR", help="Remove a data set, with its copies on the hosts."
@@ -108,7 +110,7 @@ def _write_folder(
     from unixmr.transports.hosts import read_hosts
 
     access, hosts = access_from(options), options["scatter"] and read_hosts(options["scatter"])
-    copies = hosts and datasets.copies_for(options["replicas"], hosts)
+    copies = datasets.copies_for(options["replicas"], hosts) if hosts else 0
     sizes: Iterator[int] = itertools.repeat(options["split_size"] or MAX_SPLIT)
     if hosts and not options["split_size"]:
         even = itertools.repeat(even_size(sum(file.size for file in files), 4 * len(hosts)))
@@ -130,13 +132,8 @@ def _write_folder(
                 for host, why in cluster.down.items():
                     warn(f"warning: {host} was left out: {why}")
         else:
-            output.start(lambda _: None)
-            pieces = itertools.chain.from_iterable(
-                splits(lambda: f"{output.drafts}/{unique_name()}")
-            )
-            for index, piece in enumerate(pieces):
-                output.commit(index, piece.path)
-            output.drain()
+            files_of_pieces = splits(lambda: f"{output.drafts}/{unique_name()}")
+            output.take_all(piece.path for pieces in files_of_pieces for piece in pieces)
             if not output.parts and output.holds_a_result():
                 raise DataError("the input is empty; the earlier result is kept")
         with undisturbed():

@@ -34,9 +34,17 @@ OPTIONS = {
     "report": ("FILE", "Describe the job in a .json or .html file."),
 }
 _UNSUPPORTED = (
-    "libjars", "conf", "inputreader", "lazyOutput", "mapdebug", "reducedebug", "background",
-    "tokenCacheFile", "additionalconfspec", "dfs",
-)  # fmt: skip
+    "libjars",
+    "conf",
+    "inputreader",
+    "lazyOutput",
+    "mapdebug",
+    "reducedebug",
+    "background",
+    "tokenCacheFile",
+    "additionalconfspec",
+    "dfs",
+)
 _REPEATABLE = (
     "input",
     "file",

@@ -27,7 +27,7 @@ _SUFFIXES = {
     "DefaultCodec": ".deflate",
     "DeflateCodec": ".deflate",
 }
-_WHOLE_KEY = (Key(),)
+_WHOLE_KEY: tuple[Key, ...] = (Key(),)
 
 
 def _class(value: str, what: str, supported: Collection[str]) -> str:
@@ -79,10 +79,11 @@ def _order(properties: Properties, partitioner: str, reducers: int) -> Order:
     if max(len(keys), len(hash_keys)) > MAX_KEYS:
         raise UsageError(f"more than {MAX_KEYS} -k options are not supported")
     order = Order(
-        keys, properties.separator("mapreduce.map.output.key.field.separator"),
+        keys,
+        properties.separator("mapreduce.map.output.key.field.separator"),
         scope_separator=properties.separator("stream.map.output.field.separator"),
         scope_fields=properties.number("stream.num.map.output.key.fields", 1, least=1),
-    )  # fmt: skip
+    )
     return order._replace(hash=hash, parts=reducers, hash_keys=hash_keys) if reducers > 1 else order
 
 
@@ -206,11 +207,20 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
     hosts_file, phases = given.get("hosts") or default_hosts, ("map", "reduce")
     attempts = [properties.number(f"mapreduce.{phase}.maxattempts", 0) for phase in phases]
     return Job(
-        recipe, inputs, output,
-        hosts=read_hosts(hosts_file) if hosts_file else [HostSpec(LOCAL)], hosts_file=hosts_file,
-        access=Access(given.get("F")), reducers=reducers, side_files=side_files,
+        recipe,
+        inputs,
+        output,
+        hosts=read_hosts(hosts_file) if hosts_file else [HostSpec(LOCAL)],
+        hosts_file=hosts_file,
+        access=Access(given.get("F")),
+        reducers=reducers,
+        side_files=side_files,
         attempts=max(attempts) or 4,
         backups=all(properties.flag(f"mapreduce.{phase}.speculative", True) for phase in phases),
-        report=given.get("report"), verbosity=int("verbose" in given), program="mr-streaming",
-        cutter=cutter, part_suffix=suffix, own_folder=True,
-    )  # fmt: skip
+        report=given.get("report"),
+        verbosity=int("verbose" in given),
+        program="mr-streaming",
+        cutter=cutter,
+        part_suffix=suffix,
+        own_folder=True,
+    )

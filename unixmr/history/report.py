@@ -13,7 +13,7 @@ from unixmr.history.journal import Fact
 from unixmr.history.ledger import Ledger
 from unixmr.history.summary import advice_lines
 from unixmr.system.disk import replacing
-from unixmr.text import counted, duration_text, printable, printable_lines, size_text
+from unixmr.text import counted, duration_text, host_text, printable, printable_lines, size_text
 
 WIDTH, MARGIN = 1000, 120
 MAX_BARS = 250
@@ -48,7 +48,8 @@ def _page(ledger: Ledger) -> Iterator[str]:
         style = file.read()
     yield '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">'
     yield '<meta name="viewport" content="width=device-width">'
-    yield """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    yield f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     yield f"<title>unixmr job {_text(job['id'])}</title>\n<style>\n{style}</style>"
     status = _text(job["status"])
     yield f'<h1>Job <span class="{status}">{status}</span> after {duration_text(job["seconds"])}</h1>'
@@ -81,9 +82,15 @@ def _page(ledger: Ledger) -> Iterator[str]:
     )
     yield "<h2>Hosts</h2>"
     hosts = [
-        (h["name"], ": ".join(filter(None, [h["state"], h.get("why")])), h.get("sorter", ""), h.get("slots", ""), h["attempts"])
+        (
+            h["name"],
+            ": ".join(filter(None, [h["state"], h.get("why")])),
+            h.get("sorter", ""),
+            h.get("slots", ""),
+            h["attempts"],
+        )
         for h in job["hosts"]
-    ]  # fmt: skip
+    ]
     yield _table(["host", "state", "sorter", "slots", "attempts"], hosts, 3)
     yield "</div>\n<div>\n<h2>Counters</h2>"
     counters = [
@@ -124,7 +131,7 @@ def _timeline(ledger: Ledger) -> Iterator[str]:
         yield f'<text x="{x}" y="{bottom + 15:.0f}" text-anchor="middle">{tick * step:g} s</text>'
     top = 0.0
     for host, own in lanes.items():
-        yield f'<text y="{top + heights[host] / 2 + 2:.0f}">{_text("this machine" if host == ":" else host, 16)}</text>'
+        yield f'<text y="{top + heights[host] / 2 + 2:.0f}">{_text(host_text(host), 16)}</text>'
         for number, lane in enumerate(own):
             # Troubles last, so that they show among thousands of narrow bars.
             for attempt in sorted(lane, key=lambda attempt: attempt["outcome"] != "done"):
@@ -144,7 +151,8 @@ def _bar(attempt: Fact, scale: float, top: float, height: float) -> str:
     )
     width = seconds * scale
     width = width - 1 if width > 4 else max(width, 0.3 if outcome == "done" else 2)
-    title = f"{attempt['kind']} {attempt['task']}: {attempt.get('message') or outcome}, {duration_text(seconds)}"
+    how = attempt.get("message") or outcome
+    title = f"{attempt['kind']} {attempt['task']}: {how}, {duration_text(seconds)}"
     return (
         f'<rect class="{style}" x="{MARGIN + attempt["began"] * scale:.1f}" y="{top:.1f}" width="{width:.1f}"'
         f' height="{height * 0.85:.1f}"><title>{_text(title)}</title></rect>'

@@ -1,36 +1,36 @@
 """A job's facts in words: the lines of -v, and the summary at its end."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from unixmr.history.journal import Fact
 from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
-from unixmr.text import counted, duration_text, listed, printable, size_text
+from unixmr.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
 
 
 def event_line(fact: Fact, ledger: Ledger) -> str | None:
+    host = host_text(fact.get("host") or fact.get("name") or "")
     match fact:
-        case {"fact": "host", "name": name, "state": "up", "slots": slots}:
-            return f"{name} is up: {counted(slots, 'slot')}, Python {fact['python']}, sorter {fact['sorter']}"
+        case {"fact": "host", "state": "up", "slots": slots, "python": python, "sorter": sorter}:
+            return f"{host} is up: {counted(slots, 'slot')}, Python {python}, sorter {sorter}"
         case {"fact": "split size", "size": size}:
             return f"splits of {size_text(size)}"
         case {"fact": "input ended"}:
             return f"the input has ended: {counted(len(ledger.sizes['map']), 'map')}"
         case {"fact": "plan", "parts": parts}:
             return f"the output will have {counted(parts, 'part')}"
-        case {"fact": "gathered", "part": part, "host": host}:
+        case {"fact": "gathered", "part": part}:
             return f"{host} has the input of reduce {part}"
-        case {"fact": "start", "kind": kind, "task": task, "host": host, "number": number}:
+        case {"fact": "start", "kind": kind, "task": task, "number": number}:
             backup = ", a backup" * fact["backup"]
             return f"{kind} {task} starts on {host} (attempt {number}{backup}): {fact.get('command', '')}"
         case {"fact": "end", "attempt": id, "outcome": outcome} if id in ledger.attempts:
             attempt = ledger.attempts[id]
             took, why = duration_text(fact["at"] - attempt["began"]), fact.get("message")
-            return (
-                f"{attempt['kind']} {attempt['task']} on {attempt['host']}: {outcome} after {took}"
-                + (f": {why}" if why else "")
-            )
+            task = f"{attempt['kind']} {attempt['task']} on {host_text(attempt['host'])}"
+            return f"{task}: {outcome} after {took}" + f": {why}" * bool(why)
         case {"fact": "run lost", "task": task, "message": message}:
             return f"the output of map {task} is lost: {message}"
         case {"fact": "revoke", "kind": kind, "task": task}:
@@ -40,7 +40,7 @@ def event_line(fact: Fact, ledger: Ledger) -> str | None:
 
 def summary_lines(ledger: Ledger) -> Iterator[str]:
     counters = ledger.counters()
-    own = counters.pop(BUILT_IN_GROUP)
+    own = Counter(counters.pop(BUILT_IN_GROUP))
     used = {attempt["host"] for attempt in ledger.attempts.values()}
     local = 100 * own["local maps"] // max(own["map tasks"], 1)
     words = [
@@ -51,7 +51,7 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
     words += [counted(own["backup attempts"], "backup")] * bool(own["backup attempts"])
     yield f"done in {duration_text(ledger.seconds)} on {counted(len(used), 'host')}: {', '.join(words)}"
     yield "  " + ", ".join(
-        f"{name} {counted(own.get(f'{stage} records', 0), 'line')} ({size_text(own.get(f'{stage} bytes', 0))})"
+        f"{name} {counted(own[f'{stage} records'], 'line')} ({size_text(own[f'{stage} bytes'])})"
         for name, stage in (("read", "map input"), ("mapped", "map output"), ("wrote", "output"))
     )
     rows = [

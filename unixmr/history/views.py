@@ -32,12 +32,16 @@ def overview(entry: Entry) -> dict[str, Any]:
 def job_table(jobs: list[dict[str, Any]]) -> str:
     rows = [
         [
-            job["id"], job["status"], time.strftime("%b %d %H:%M", time.localtime(job["began"])),
-            duration_text(job["seconds"]), "{}/{}".format(*job["maps"]), "{}/{}".format(*job["reduces"]),
+            job["id"],
+            job["status"],
+            time.strftime("%b %d %H:%M", time.localtime(job["began"])),
+            duration_text(job["seconds"]),
+            "{}/{}".format(*job["maps"]),
+            "{}/{}".format(*job["reduces"]),
             printable(job["command"] or "", 100),
         ]
         for job in jobs
-    ]  # fmt: skip
+    ]
     return (
         table([["job", "status", "began", "took", "maps", "reduces", "command"], *rows])
         if rows

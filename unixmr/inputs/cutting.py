@@ -56,20 +56,24 @@ def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
     return piece._replace(codec=codec_of(file.label), drop_header=framing.skip_header, host=host)
 
 
-def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
+def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
     """An archive is one piece, and an empty file none."""
+    if whole.codec or (whole.length <= size and not framing.has_header):
+        yield from [whole] * bool(whole.length)
+        return
+    start = header_end(read, 0, whole.length, framing, whole.source)
+    piece = whole._replace(header=start if framing.header else 0, drop_header=False)
+    if piece.header == whole.length > 0:
+        yield piece._replace(offset=start, length=0)
+    for offset, length in ranges(read, start, whole.length, size, framing, whole.source):
+        yield piece._replace(offset=offset, length=length)
+
+
+def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
     assert file.stamp
     whole = whole_piece(file, framing, host)
-    if whole.codec or (file.size <= size and not framing.has_header):
-        yield from [whole] * bool(file.size)
-        return
     with PlannedFile(file.path, file.stamp, whole.source) as planned:
-        start = header_end(planned.read, 0, file.size, framing, whole.source)
-        piece = whole._replace(header=start if framing.header else 0, drop_header=False)
-        if piece.header == file.size > 0:
-            yield piece._replace(offset=start, length=0)
-        for offset, length in ranges(planned.read, start, file.size, size, framing, whole.source):
-            yield piece._replace(offset=offset, length=length)
+        yield from cut_readable(whole, planned.read, size, framing)
 
 
 def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Piece:

@@ -70,9 +70,16 @@ class Manifest(NamedTuple):
             repeated = bool(split.header) and not split.first
             drop = not framing.header and (repeated or (split.first and framing.skip_header))
             piece = Piece(
-                split.name, os.path.join(path, part), os.path.join(label, part), header,
-                split.size - header, header, drop, checksum=split.crc32, dataset=self.id,
-            )  # fmt: skip
+                split.name,
+                os.path.join(path, part),
+                os.path.join(label, part),
+                header,
+                split.size - header,
+                header,
+                drop,
+                checksum=split.crc32,
+                dataset=self.id,
+            )
             yield piece, split.hosts
 
 

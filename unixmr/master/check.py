@@ -43,11 +43,15 @@ def _rows(cluster: Cluster, problems: list[str]) -> Iterator[list[str]]:
         problems += [f"{name}: {lacking} was not found"] * bool(lacking)
         problems += [f"{name}: {quoted(facts['scratch'])} is full"] * (not facts["space"])
         yield [
-            name, "ok", facts["python"], facts["sorter"], str(facts["cores"]),
+            name,
+            "ok",
+            facts["python"],
+            facts["sorter"],
+            str(facts["cores"]),
             f"{size_text(facts['space'])} in {printable(facts['scratch'])}",
             f"MISSING {lacking}" if lacking else " ".join(map(printable, facts["programs"])) or "-",
             "direct" if reached.get(name) else "through the master",
-        ]  # fmt: skip
+        ]
 
 
 def check(job: Job) -> None:

@@ -126,7 +126,10 @@ class Cluster:
         self.ask_to_stop(keep_runs)
         with self._changed:
             self._changed.wait_for(lambda: not self._by_number, STOP_SECONDS)
-            left = [*self._by_number.values(), *(shell for shell, _ in self._opening.values())]
+            left: list[Connection | Shell] = [
+                *self._by_number.values(),
+                *(shell for shell, _ in self._opening.values()),
+            ]
         for unfinished in left:
             unfinished.close()
 
@@ -210,11 +213,18 @@ class Cluster:
         spec, access = connection.spec, self._access
         try:
             facts = connection.facts = connection.ask(
-                "open", host=spec.name, number=connection.number, job=self._job,
+                "open",
+                host=spec.name,
+                number=connection.number,
+                job=self._job,
                 timeout=None if spec.is_local else access.timeout,
-                scratch=spec.scratch or access.scratch, store=spec.store, address=spec.addr,
-                resumable=self._crew.resumable, credentials=self._credentials, memory=self._crew.memory,
-            )  # fmt: skip
+                scratch=spec.scratch or access.scratch,
+                store=spec.store,
+                address=spec.addr,
+                resumable=self._crew.resumable,
+                credentials=self._credentials,
+                memory=self._crew.memory,
+            )
             self._crew.prepare(connection)
         except Unreachable as error:
             return None if connection.link.closed else connection.close(error)

@@ -23,7 +23,7 @@ class Connection:
     def ask(self, what: str, seconds: float | None = 600, **arguments: object) -> Any:
         """Waits for the answer, for the host's loss, or for `seconds`: a disk can hang."""
         id = next(self._ids)
-        self._questions[id] = answer = queue.SimpleQueue()
+        answer = self._questions.setdefault(id, queue.SimpleQueue())
         try:
             self.link.send({"op": "ask", "id": id, "what": what, "with": arguments})
             reply = None if self.link.closed else answer.get(timeout=seconds)

@@ -61,9 +61,13 @@ def seal(
             if len(keepers) < copies:
                 with contextlib.suppress(Error):
                     keepers += source.ask(
-                        "copy split", dataset=dataset, name=split.name, crc32=split.crc32,
-                        hosts=others, copies=copies - len(keepers),
-                    )  # fmt: skip
+                        "copy split",
+                        dataset=dataset,
+                        name=split.name,
+                        crc32=split.crc32,
+                        hosts=others,
+                        copies=copies - len(keepers),
+                    )
         sealed.append(split._replace(hosts=keepers))
 
     def names_on(host: str) -> list[str]:

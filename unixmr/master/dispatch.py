@@ -40,9 +40,14 @@ class Outfitter(Crew):
         files = [(name, path, info.st_mode) for name, (path, info) in self._files.items()]
         in_place = local and not (shipment.needs_folder or job.own_folder)
         connection.facts |= connection.ask(
-            "prepare", SETUP_SECONDS, recipe=job.recipe, files=None if in_place else files,
-            moved=shipment.moved, on_master=local, earlier_runs=self.earlier_runs.pop(connection.name, []),
-        )  # fmt: skip
+            "prepare",
+            SETUP_SECONDS,
+            recipe=job.recipe,
+            files=None if in_place else files,
+            moved=shipment.moved,
+            on_master=local,
+            earlier_runs=self.earlier_runs.pop(connection.name, []),
+        )
 
     def answer(self, request: Message, exchange: Exchange) -> None:
         if request["op"] != "files":
@@ -88,9 +93,14 @@ class Dispatcher(Outfitter):
         job, name = self._job, self.name_of(start.attempt)
         variables = {"MR_TASK": f"{start.kind}-{start.task:05}", "MR_ATTEMPT": str(start.number)}
         order: Message = {
-            "op": "start", "attempt": start.attempt, "kind": start.kind, "task": start.task,
-            "number": start.number, "maps": len(self.maps), "variables": variables,
-        }  # fmt: skip
+            "op": "start",
+            "attempt": start.attempt,
+            "kind": start.kind,
+            "task": start.task,
+            "number": start.number,
+            "maps": len(self.maps),
+            "variables": variables,
+        }
         if start.kind == "reduce":
             variables["MR_PARTITION"] = str(start.task)
             order["even_if_empty"] = start.even_if_empty and not job.recipe.hadoop

@@ -18,13 +18,13 @@ from unixmr.master.dispatch import Dispatcher
 from unixmr.master.job import Job
 from unixmr.master.output import FolderOutput, Output, StdoutOutput
 from unixmr.master.planning import MapInput, Planner, slots_of
-from unixmr.master.results import Results
+from unixmr.master.results import Results, map_output_of
 from unixmr.master.resume import Earlier
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.system.disk import remove
 from unixmr.system.threads import start_thread
-from unixmr.text import counted, listed, quoted, to_json
+from unixmr.text import counted, host_text, listed, quoted, to_json
 from unixmr.wire.link import Message
 
 TICK_SECONDS = 0.1
@@ -33,9 +33,15 @@ SPOOL_AHEAD = 128 << 20
 
 class Driver:
     def __init__(
-        self, job: Job, recorder: Recorder, cluster: Cluster, dispatcher: Dispatcher,
-        planner: Planner, output: Output, earlier: Earlier,
-    ) -> None:  # fmt: skip
+        self,
+        job: Job,
+        recorder: Recorder,
+        cluster: Cluster,
+        dispatcher: Dispatcher,
+        planner: Planner,
+        output: Output,
+        earlier: Earlier,
+    ) -> None:
         self.job, self.recorder, self.cluster, self.dispatcher = job, recorder, cluster, dispatcher
         self.planner, self._output, self._earlier = planner, output, earlier
         self.results = Results(job, recorder, output, dispatcher, earlier)
@@ -187,7 +193,7 @@ class Driver:
             "refused": "cannot be used",
             "unreachable": "is unreachable",
         }[state]
-        self.recorder.warn(f"{'this machine' if host == ':' else host} {verdict}: {why}")
+        self.recorder.warn(f"{host_text(host)} {verdict}: {why}")
         lost_parts = self.results.lost_parts(host)
         self._tell(m.HostLost(host, for_good))
         for part in lost_parts:
@@ -242,7 +248,12 @@ class Driver:
         if "output" in report:
             report["output"]["run"] = self.dispatcher.name_of(id)
         self._tell(
-            m.Done(id, self.results.map_output(report["output"]) if "output" in report else None)
+            m.Done(
+                id,
+                map_output_of(report["output"], self.job.recipe.order)
+                if "output" in report
+                else None,
+            )
         )
 
     # Instructions
@@ -267,27 +278,22 @@ class Driver:
                     self.results.revoke("map", instruction.map, for_good=True)
             case m.Planned(plan) if not self.recorder.ledger.done["reduce"]:
                 self._record("plan", parts=plan.parts, cuts=list(map(to_json, plan.cuts)))
-            case m.Gather(host, part, ticket):
-                self._send(
-                    host,
-                    {
-                        "op": "gather",
-                        "part": part,
-                        "ticket": ticket,
-                        "selection": self._selection(part),
-                    },
-                )
+            case m.Gather(host, part, ticket) if final := self.scheduler.shuffle.plan:
+                where = {
+                    "part": part,
+                    "selection": final.selection(part, self.scheduler.policy.hashed),
+                }
+                self._send(host, {"op": "gather", "ticket": ticket, **where})
             case m.Release(host, part):
                 self._send(host, {"op": "release", "part": part})
             case m.Revoke(part, for_good):
                 self.results.revoke("map" if self.job.reducers == 0 else "reduce", part, for_good)
             case m.SetAside(host):
                 self._record("host", name=host, state="set aside")
-                why = next(
-                    (f["message"] for f in reversed(self.failures.values()) if f["host"] == host),
-                    "",
+                there = [f["message"] for f in self.failures.values() if f["host"] == host]
+                self.recorder.warn(
+                    ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
-                self.recorder.warn(f"{host} is set aside, as its tasks succeed elsewhere: {why}")
             case m.Missing(host):
                 self.planner.missing[host] = self.cluster.down.get(host, "it was lost")
                 self._record("host", name=host, state="missing")
@@ -334,14 +340,6 @@ class Driver:
                 "host": host,
                 "attempt": id,
             }
-
-    def _selection(self, part: int) -> list[object]:
-        plan = self.scheduler.shuffle.plan
-        assert plan
-        if self.job.recipe.order.hash:
-            return [part, None, None]
-        bounds = [None, *map(to_json, plan.cuts), None]
-        return [0, *bounds[part : part + 2]] if part <= len(plan.cuts) else [0, None, ""]
 
 
 def _not_found(connections: list[Connection]) -> str:

@@ -11,8 +11,9 @@ from unixmr.inputs.pieces import Piece, lines_before
 from unixmr.master.driver import Driver
 from unixmr.master.replay import file_behind
 from unixmr.scheduler.messages import Fail
-from unixmr.text import counted, from_json, listed, printable, printable_lines, quoted
+from unixmr.text import counted, from_json, listed, printable, quoted
 from unixmr.wire.link import Message
+from unixmr.worker.task import stderr_lines
 
 SEARCH_SECONDS = 15
 COUNT_AT_MOST = 16 << 30  # Further into a file than this, a place is given in bytes.
@@ -77,10 +78,13 @@ def _culprit(driver: Driver, index: int, failure: Message) -> Message | None:
         return None
     task = driver.scheduler.maps[index]
     order = {
-        "kind": "map", "task": index, "diagnose": True, "number": task.started,
+        "kind": "map",
+        "task": index,
+        "diagnose": True,
+        "number": task.started,
         "inputs": [driver.dispatcher.inputs(index, connection, driver.planner)[failure["piece"]]],
         "variables": {"MR_TASK": f"map-{index:05}", "MR_ATTEMPT": str(task.started)},
-    }  # fmt: skip
+    }
     with contextlib.suppress(Error):
         for record in connection.ask("diagnose", SEARCH_SECONDS, order=order).get("skipped", []):
             return {**record, "piece": failure["piece"]}
@@ -140,10 +144,8 @@ def _task_failure(driver: Driver, fail: Fail) -> Iterator[str]:
             yield f"  at {places(driver, [(fail.task, found)])[0]}: {printable(record.rstrip(), 100)}"
         else:
             yield f"  in {driver.dispatcher.maps[fail.task].pieces[failure['piece']].source}"
-    last = from_json(failure.get("last", "")).decode(errors="surrogateescape")
-    yield from (
-        f"  | {line[:300]}" for line in printable_lines(last.replace("\r\n", "\n")).splitlines()
-    )
+    last = from_json(failure.get("last", "")).decode(errors="replace")
+    yield from stderr_lines(failure)
     yield from (f"  next: {step}" for step in _next_steps(failure, last, is_remote))
     if "status" in failure or fail.why == "attempts":
         yield f"  replay: {driver.replay_line(fail.kind, fail.task, failure.get('piece', 0), record)}"

@@ -18,12 +18,16 @@ from unixmr.system.disk import (
     sync_folder,
     try_lock,
     write_file,
-)  # fmt: skip
+)
 from unixmr.system.pipes import copy_file, enlarge
 from unixmr.system.threads import Background
 from unixmr.text import quoted
 
 _OURS = r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|\.DS_Store"
+
+
+def is_output_name(name: str) -> bool:
+    return bool(re.fullmatch(_OURS, name))
 
 
 class Output:
@@ -96,11 +100,12 @@ def work_folder(target: str) -> str:
 
 
 def remove_unless_locked(work: str) -> None:
+    if not work.endswith(".unixmr") or os.path.exists(f"{work}/replaced"):
+        return
     with contextlib.suppress(OSError):
-        if work.endswith(".unixmr") and not os.path.exists(f"{work}/replaced"):
-            if (lock := try_lock(f"{work}/lock")) is not None:
-                remove(work)
-                os.close(lock)
+        if (lock := try_lock(f"{work}/lock")) is not None:
+            remove(work)
+            os.close(lock)
 
 
 class FolderOutput(Output):
@@ -136,9 +141,10 @@ class FolderOutput(Output):
             raise UsageError(f"{self._label} exists; remove it, or replace it with --overwrite")
         names = os.listdir(self.target) if os.path.isdir(self.target) else None
         strangers = [
-            name for name in names or ()
-            if not re.fullmatch(_OURS, name) or os.path.isdir(os.path.join(self.target, name))
-        ]  # fmt: skip
+            name
+            for name in names or ()
+            if not is_output_name(name) or os.path.isdir(os.path.join(self.target, name))
+        ]
         if names is None or strangers or (names and "_SUCCESS" not in names):
             why = f"it holds {quoted(strangers[0])}" if strangers else "it is not a job's output"
             raise UsageError(f"--overwrite will not replace {self._label}: {why}")
@@ -180,6 +186,14 @@ class FolderOutput(Output):
     def clear_strays(self) -> None:
         for path in {entry.path for entry in os.scandir(self.staged)} - set(self.parts.values()):
             remove(path)
+
+    def take_all(self, drafts: Iterable[str]) -> None:
+        """For callers without a scheduler: these drafts, in order, are the parts."""
+        self.start(lambda _: None)
+        for index, draft in enumerate(drafts):
+            self.commit(index, draft)
+        self.drain()
+        self.clear_strays()
 
     def publish(self, notes: Iterable[tuple[str, bytes]] = ()) -> None:
         digits = len(str(len(self.parts) - 1))

@@ -257,21 +257,10 @@ class Planner:
         pack: MapInput | None = None
         for task in singles:
             piece = task.pieces[0] if task else NO_INPUT
-            small = bool(
-                piece.stamp
-                and piece.offset + piece.length == piece.stamp.size
-                and 2 * piece.length > piece.stamp.size
-            )
-            if (
-                pack
-                and task
-                and small
-                and task[1:] == pack[1:]
-                and len(pack.pieces) < self._files_a_task
-            ):
-                if sum(map(_weight, [*pack.pieces, piece])) <= self.split_size:
-                    pack.pieces.append(piece)
-                    continue
+            small = bool(piece.stamp and 2 * piece.length > piece.stamp.size)  # All of its file.
+            if pack and task and small and self._has_room(pack, task):
+                pack.pieces.append(piece)
+                continue
             if pack:
                 yield pack
             pack = task if small else None
@@ -279,3 +268,8 @@ class Planner:
                 yield task
         if pack:
             yield pack
+
+    def _has_room(self, pack: MapInput, task: MapInput) -> bool:
+        if task[1:] != pack[1:] or len(pack.pieces) >= self._files_a_task:
+            return False
+        return sum(map(_weight, pack.pieces + task.pieces)) <= self.split_size

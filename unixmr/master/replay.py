@@ -58,8 +58,12 @@ def _reader(job: Job, piece: Piece) -> str:
             return _line(*login, remote)
         return f"{_line('echo', remote)} | {_line(*login, 'sh')}"
     if piece.dataset:
-        return _line("mr-split", *["-F", job.access.ssh_config or ""] * bool(job.access.ssh_config),
-                     *_header_options(job), _file(os.path.dirname(piece.label)))  # fmt: skip
+        return _line(
+            "mr-split",
+            *["-F", job.access.ssh_config or ""] * bool(job.access.ssh_config),
+            *_header_options(job),
+            _file(os.path.dirname(piece.label)),
+        )
     if name and not piece.first_line:
         span = [] if piece.codec else ["--range", f"{piece.offset}:{piece.length}"]
         return _line("mr-split", *_header_options(job), *span, _file(name))
@@ -102,4 +106,5 @@ def reduce_command(job: Job) -> str:
     )
     if not recipe.reducer:
         return command
-    return f"{command} | {_command(job, 'mr-reduce', *['--per-key'] * recipe.per_key, *order, recipe.reducer)}"
+    options = ["--per-key"] * recipe.per_key + order
+    return f"{command} | {_command(job, 'mr-reduce', *options, recipe.reducer)}"

@@ -12,6 +12,7 @@ from unixmr.master.job import Job
 from unixmr.master.output import FolderOutput, Output
 from unixmr.master.planning import MapInput
 from unixmr.master.resume import Earlier
+from unixmr.records.order import Order
 from unixmr.scheduler import messages as m
 from unixmr.system.disk import remove
 from unixmr.text import from_json, printable
@@ -19,6 +20,16 @@ from unixmr.wire.link import Message
 
 HOT_KEYS = 10
 KEYS_WATCHED = 5000
+
+
+class TooManySkipped(DataError):
+    pass
+
+
+def map_output_of(output: Message, order: Order) -> m.MapOutput:
+    keys = list(map(from_json, output["keys"]))
+    ranks = list(map(order.key.encode, keys)) if order.keys else keys
+    return m.MapOutput(**{name: output.get(name, ranks) for name in m.MapOutput._fields})
 
 
 class Results:
@@ -34,16 +45,8 @@ class Results:
         self._key_bytes: Counter[str] = Counter()
         self._sampled: set[int] = set()
 
-    def map_output(self, output: Message) -> m.MapOutput:
-        order, ranks = self._job.recipe.order, list(map(from_json, output["keys"]))
-        return m.MapOutput(
-            output["run"], output["digest"], output["size"], output["records"], output["bare"],
-            list(map(order.key.encode, ranks)) if order.keys else ranks,
-            output["stride"], output["part_sizes"],
-        )  # fmt: skip
-
     def accept(self, kind: str, index: int, host: str, name: str, report: Message) -> None:
-        result = {
+        result: Fact = {
             key: report[key]
             for key in ("totals", "counters", "local", "output", "part")
             if key in report
@@ -105,7 +108,8 @@ class Results:
 
     def _watch_keys(self, output: Message) -> None:
         self.mapped_size += output["size"]
-        for key, hits in Counter(output["keys"]).items():
+        sampled: Counter[str] = Counter(output["keys"])
+        for key, hits in sampled.items():
             # One hit says only that some line had to be there.
             self._key_bytes[key[:200]] += (
                 hits if key[:200] in self._key_bytes else hits - 1
@@ -153,7 +157,9 @@ class Results:
                 if result["output"]["run"] in verified.get(result["host"], ())
                 else None
             )
-            split = split._replace(earlier=self.map_output(result["output"]), earlier_host=host)
+            split = split._replace(
+                earlier=map_output_of(result["output"], self._job.recipe.order), earlier_host=host
+            )
         stands = "part" in result or bool(split.earlier_host)
         self.reused += stands
         self._keep(result | {"reused": stands})
@@ -178,7 +184,3 @@ class Results:
     def keep_offered(self, parts: m.InputEnded) -> None:
         for index in parts.committed:
             self._keep(self._earlier.results["reduce", index] | {"reused": True})
-
-
-class TooManySkipped(DataError):
-    pass

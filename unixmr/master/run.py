@@ -80,12 +80,22 @@ class _Run:
         job, recorder, entry = self._job, self._recorder, self._recorder.journal.entry
         marks = fingerprint(job, self._shipment)
         recorder.record(
-            "job", version=journal.VERSION, id=entry.id, began=time.time(), pid=os.getpid(),
-            command=" ".join(map(quoted, [job.program, *job.arguments])), folder=os.getcwd(),
-            output=job.output, work=self._folder and self._folder.work, fingerprint=marks,
-            hosts={spec.name: spec.line() for spec in self._hosts}, access=job.access._asdict(),
-            scratch=self._scratch_root(), reducers=job.reducers, hadoop=bool(job.recipe.hadoop),
-        )  # fmt: skip
+            "job",
+            version=journal.VERSION,
+            id=entry.id,
+            began=time.time(),
+            pid=os.getpid(),
+            command=" ".join(map(quoted, [job.program, *job.arguments])),
+            folder=os.getcwd(),
+            output=job.output,
+            work=self._folder and self._folder.work,
+            fingerprint=marks,
+            hosts={spec.name: spec.line() for spec in self._hosts},
+            access=job.access._asdict(),
+            scratch=self._scratch_root(),
+            reducers=job.reducers,
+            hadoop=bool(job.recipe.hadoop),
+        )
         if job.resume and recorder.journal.trouble:
             recorder.warn(f"this run cannot be resumed: {describe(recorder.journal.trouble)}")
         earlier = Earlier(recorder.journal.earlier if job.resume else [], marks)

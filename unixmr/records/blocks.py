@@ -18,7 +18,7 @@ from unixmr.system.disk import opened
 
 Block = tuple[bytes, bytes, int]
 
-BLOCK_SIZE = 128 << 10
+BLOCK_SIZE = 256 << 10
 HEADER = struct.Struct("<IIII")  # text size, counts size, seed, checksum
 
 _COUNT = rb"[\x80-\xff]*[\x00-\x7f]"

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from unixmr.scheduler.messages import MapOutput, Plan, Policy
 
@@ -101,7 +101,7 @@ class KeySample:
         ends = [0, *accumulate(map(self._weights.__getitem__, ranks))]
         bounds = [0, *(ends[bisect_left(ranks, cut)] for cut in plan.cuts)]
         bounds += [ends[-1]] * (plan.parts + 1 - len(bounds))
-        return [high - low for low, high in zip(bounds, bounds[1:], strict=False)]
+        return [high - low for low, high in pairwise(bounds)]
 
     def is_safe(self, plan: Plan) -> bool:
         return all(self._safe(cut) == cut for cut in plan.cuts)

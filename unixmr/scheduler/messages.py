@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from unixmr.text import to_json
+
 Kind = Literal["map", "reduce"]
 
 # Where a map may run: anywhere, anywhere while a holder is up, or on its holder alone.
@@ -36,6 +38,17 @@ class MapOutput(NamedTuple):
 class Plan(NamedTuple):
     parts: int
     cuts: Sequence[bytes] = ()  # Fewer than parts - 1 leave the last parts empty.
+
+    def selection(self, part: int, hashed: bool) -> list[object]:
+        """A part's share of any run: a hash part, and the cuts around it."""
+        if hashed:
+            return [part, None, None]
+        if part > len(self.cuts):
+            return [0, None, ""]
+        low, high = (
+            to_json(self.cuts[n]) if 0 <= n < len(self.cuts) else None for n in (part - 1, part)
+        )
+        return [0, low, high]
 
 
 class Split(NamedTuple):

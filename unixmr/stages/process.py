@@ -17,7 +17,7 @@ from unixmr.system.threads import Background
 from unixmr.text import printable, quoted
 
 TRICKLE = 32 << 10
-NAP_SECONDS = 0.001
+NAP_SECONDS = 0.0005
 
 
 class CommandFailed(Error):
@@ -43,11 +43,23 @@ class Context(NamedTuple):
         return self._replace(variables={**self.variables, **variables})
 
 
+class Mirror(NamedTuple):
+    """A range of a file that holds the same bytes as the start of a command's input."""
+
+    fd: int
+    offset: int
+    end: int
+
+
 def run(
-    command: Command, chunks: Iterable[bytes], context: Context, stdout: int | None = None
+    command: Command,
+    chunks: Iterable[bytes],
+    context: Context,
+    stdout: int | None = None,
+    mirror: Mirror | None = None,
 ) -> Iterator[bytes]:
     """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
-    pipeline = _Pipeline(context)
+    pipeline = _Pipeline(context, mirror if hasattr(os, "splice") else None)
     try:
         pipeline.start(command.steps, stdout)
         yield from pipeline.pump(iter(chunks))
@@ -68,8 +80,8 @@ def _outlived_reader(process: "subprocess.Popen[bytes]", pipe: int) -> bool:
 
 
 class _Pipeline:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, mirror: Mirror | None) -> None:
+        self._context, self._mirror = context, mirror
         self._processes: list[subprocess.Popen[bytes]] = []
         self._left_early: list[Background[bool]] = []
         self._open: set[int] = set()
@@ -114,9 +126,13 @@ class _Pipeline:
         context = self._context
         try:
             process = subprocess.Popen(
-                step.argv, stdin=stdin, stdout=stdout, stderr=stderr,
-                cwd=context.folder, env=context.variables,
-            )  # fmt: skip
+                step.argv,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=context.folder,
+                env=context.variables,
+            )
         except (FileNotFoundError, PermissionError) as error:
             needs = (
                 ""
@@ -159,13 +175,28 @@ class _Pipeline:
     def _write(self, data: memoryview) -> int:
         try:
             if data:
-                return os.write(self._stdin, data)
+                return self._lend_pages(len(data)) or os.write(self._stdin, data)
         except BlockingIOError:
             return 0
         except BrokenPipeError:  # It has read all it wants.
             pass
         self._close(self._stdin)
         return 0
+
+    def _lend_pages(self, size: int) -> int:
+        """Puts the file's own pages into the pipe, which saves copying them."""
+        if not self._mirror:
+            return 0
+        fd, offset, end = self._mirror
+        try:
+            size = min(size, end - offset)
+            lent = os.splice(fd, self._stdin, size, offset, flags=os.SPLICE_F_NONBLOCK)
+        except BlockingIOError:
+            raise
+        except OSError:
+            lent = 0
+        self._mirror = Mirror(fd, offset + lent, end) if lent else None
+        return lent
 
     def _drain_stderr(self) -> None:
         """Until the stages have ended: a child that they left behind may hold stderr for ever."""

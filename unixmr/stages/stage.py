@@ -16,7 +16,7 @@ from unixmr.sorting.scans import count_lines, expand
 from unixmr.sorting.sorter import sort
 from unixmr.stages.dialect import Dialect
 from unixmr.stages.folding import BuiltIn, is_built_in
-from unixmr.stages.process import CommandFailed, Context, run
+from unixmr.stages.process import CommandFailed, Context, Mirror, run
 from unixmr.stages.scripts import Command
 from unixmr.system.disk import TempFolder
 from unixmr.text import printable
@@ -53,12 +53,16 @@ class Stage:
             self.totals[f"{name} records"] += count_lines(chunk)
             yield chunk
 
-    def map(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+    def map(
+        self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
+    ) -> Iterator[bytes]:
         """The mapper's output for one piece, as whole lines."""
         assert self.commands.mapper
         variables = {"MR_INPUT_FILE": piece.name, **self.dialect.piece_variables(piece)}
         chunks = self.counted(self.dialect.to_mapper(chunks, piece), "map input")
-        output = run(self.commands.mapper, chunks, self.context.with_variables(variables))
+        output = run(
+            self.commands.mapper, chunks, self.context.with_variables(variables), mirror=mirror
+        )
         lines = whole_lines(output, f"the mapper's output for {piece.source}")
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or piece.checksum is not None else ()

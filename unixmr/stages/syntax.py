@@ -16,9 +16,11 @@ _TOKEN = r"""(?sx)
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 _BEFORE_A_PROGRAM = {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}
 _KEYWORDS = _BEFORE_A_PROGRAM | {"for", "case", "esac", "fi", "done", "}", "[[", "function"}
-BUILT_INS = _KEYWORDS | set(
-    [".", ":", "[", "alias", "break", "cd", "command", "continue", "echo", "eval", "exec", "exit", "export", "getopts", "hash", "kill", "printf", "pwd", "read", "readonly", "return", "set", "shift", "source", "test", "time", "trap", "type", "ulimit", "umask", "unset", "wait"]
-)
+BUILT_INS = _KEYWORDS | {
+    ".", ":", "[", "alias", "break", "cd", "command", "continue", "echo", "eval", "exec", "exit",
+    "export", "getopts", "hash", "kill", "printf", "pwd", "read", "readonly", "return", "set",
+    "shift", "source", "test", "time", "trap", "type", "ulimit", "umask", "unset", "wait",
+}  # fmt: skip
 
 
 class Word(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 CHUNK = 256 << 10
 
-# Linux shrinks all of a user's new pipes once they hold 64 MiB together.
-LARGE_PIPE = (1 << 20) if (os.cpu_count() or 1) <= 8 else (256 << 10)
+# Larger ones overflow the cache, and Linux shrinks a user's new pipes past 64 MiB in all.
+LARGE_PIPE = (512 << 10) if (os.cpu_count() or 1) <= 32 else (128 << 10)
 
 
 def enlarge(pipe: int) -> bool:

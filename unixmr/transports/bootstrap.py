@@ -16,7 +16,7 @@ from unixmr.system.disk import unique_name
 from unixmr.text import to_json
 from unixmr.transports.shell import Refused, Shell, failure_from
 
-PACKAGES = ("system", "records", "sorting", "inputs", "stages", "wire", "worker", "hadoop")
+PACKAGES = ("system", "records", "sorting", "inputs", "stages", "wire", "worker", "hadoop", "spark")
 PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(20, 9, -1))]
 TOO_OLD = 97
 MAX_NOISE = 1 << 20

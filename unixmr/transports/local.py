@@ -10,7 +10,7 @@ from unixmr.worker.main import serve_on_stdio
 class ForkedWorker(SocketChannel):
     """Make it before any thread starts and before any lock is taken: the child inherits both."""
 
-    address = None
+    address: str | None = None
 
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()

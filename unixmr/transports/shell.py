@@ -64,9 +64,14 @@ class CommandShell(SocketChannel):
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    argv, 0, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=subprocess.PIPE,
-                    env=variables, start_new_session=True,
-                )  # fmt: skip
+                    argv,
+                    0,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=subprocess.PIPE,
+                    env=variables,
+                    start_new_session=True,
+                )
             except OSError as error:
                 raise Refused(f"cannot run {describe(error)}") from None
         assert self._process.stderr

@@ -17,9 +17,14 @@ from unixmr.transports.shell import Refused
 def openssh(*argv: str) -> "subprocess.CompletedProcess[str]":
     try:
         return subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-            errors="surrogateescape", timeout=30, start_new_session=True,
-        )  # fmt: skip
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=30,
+            start_new_session=True,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Refused(
             f"the master needs OpenSSH's client to read SSH settings: {describe(error)}"
@@ -74,11 +79,18 @@ class SshConfig:
     def _expand(self, text: str) -> str:
         account = pwd.getpwuid(os.getuid())
         tokens = {
-            "%": "%", "h": self.hostname, "p": str(self.port), "r": self.user, "n": self.alias,
-            "d": account.pw_dir, "u": account.pw_name, "i": str(account.pw_uid),
-            "l": socket.gethostname(), "L": socket.gethostname().partition(".")[0],
+            "%": "%",
+            "h": self.hostname,
+            "p": str(self.port),
+            "r": self.user,
+            "n": self.alias,
+            "d": account.pw_dir,
+            "u": account.pw_name,
+            "i": str(account.pw_uid),
+            "l": socket.gethostname(),
+            "L": socket.gethostname().partition(".")[0],
             "k": self.get("hostkeyalias") or self.alias,
-        }  # fmt: skip
+        }
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
     def paths(self, name: str) -> list[str]:

@@ -185,9 +185,14 @@ class Attempt:
                 shop.store.put(dataset, name, read(), chunks.checksum)
                 turn = (self._order["attempt"] + number) % max(len(others), 1)
                 keepers, _ = spread_split(
-                    shop.network, dataset, name, chunks.checksum, read,
-                    others[turn:] + others[:turn], target["copies"] - 1,
-                )  # fmt: skip
+                    shop.network,
+                    dataset,
+                    name,
+                    chunks.checksum,
+                    read,
+                    others[turn:] + others[:turn],
+                    target["copies"] - 1,
+                )
                 yield StoredSplit(
                     name, length, chunks.checksum, [shop.host, *keepers], first=not number
                 )

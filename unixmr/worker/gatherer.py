@@ -101,8 +101,8 @@ class Gatherer:
             if not share or not self._is_complete(share):
                 return None
             runs = [f"{self._folder.runs}/{run}" for run in share.in_place.values() if run]
-            extents = [[share.path, *fetched] for fetched in share.fetched.values()]
-            return {"selection": share.selection, "runs": runs, "extents": extents}
+            fetched = [[share.path, [one[:2]], one.widest] for one in share.fetched.values()]
+            return {"selection": share.selection, "runs": runs, "fetched": fetched}
 
     def found_damage(self, part: int, path: str, message: str) -> None:
         with self._changed:

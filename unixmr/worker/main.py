@@ -21,7 +21,6 @@ from unixmr.system.environment import given_environment, with_locale
 from unixmr.system.pipes import keep_heap_warm
 from unixmr.system.scratch import JobFolder, scratch_root
 from unixmr.system.threads import start_thread
-from unixmr.text import from_json, printable_lines
 from unixmr.wire.channels import PipeChannel
 from unixmr.wire.exchange import Exchange, write_body
 from unixmr.wire.link import Frame, Link, Message
@@ -33,6 +32,7 @@ from unixmr.worker.attempt import Attempt, Workshop
 from unixmr.worker.gatherer import Gatherer, Place, send_segment
 from unixmr.worker.launcher import Launcher
 from unixmr.worker.store import Store
+from unixmr.worker.task import stderr_lines
 from unixmr.worker.task_process import TaskProcess
 
 
@@ -53,7 +53,9 @@ def serve_on_stdio(temporary_bundle: str | None = None) -> NoReturn:
 
 class Worker:
     def __init__(self, source: int, target: int) -> None:
-        self._launcher = Launcher(lambda line: TaskProcess(line).serve(), close_in_child=[source, target])
+        self._launcher = Launcher(
+            lambda line: TaskProcess(line).serve(), close_in_child=[source, target]
+        )
         resources.raise_descriptor_limit()
         keep_heap_warm()
         self._link = Link(PipeChannel(source, target))
@@ -141,15 +143,23 @@ class Worker:
 
     def _reply(self, id: int, what: str, arguments: Message) -> None:
         questions: dict[str, Callable[..., object]] = {
-            "open": self._open, "prepare": self._prepare, "diagnose": self._run_now,
-            "find": survey.find_own, "cut": survey.cut_own, "lookalikes": survey.lookalikes,
-            "digests": survey.digests, "count lines": survey.count_lines, "codecs": survey.codecs,
-            "sign": survey.sign_beside, "reach": self._reach, "copy split": self._copy_split,
+            "open": self._open,
+            "prepare": self._prepare,
+            "diagnose": self._run_now,
+            "find": survey.find_own,
+            "cut": survey.cut_own,
+            "lookalikes": survey.lookalikes,
+            "digests": survey.digests,
+            "count lines": survey.count_lines,
+            "codecs": survey.codecs,
+            "sign": survey.sign_beside,
+            "reach": self._reach,
+            "copy split": self._copy_split,
             "held": lambda dataset: self._shop.store.held(dataset),
             "seal": lambda dataset, keep: self._shop.store.seal(dataset, keep),
             "remove": lambda dataset: self._shop.store.remove(dataset),
             "drop earlier": lambda: self._shop.folder.take_over([]),
-        }  # fmt: skip
+        }
         reply: Message = {"op": "reply", "id": id}
         try:
             reply["value"] = questions[what](**arguments)
@@ -158,10 +168,18 @@ class Worker:
         self._link.send(reply)
 
     def _open(
-        self, host: str, number: int, job: str, timeout: float | None, scratch: str | None,
-        store: str | None, resumable: bool, credentials: str | None,
-        address: str | None, memory: int,
-    ) -> Message:  # fmt: skip
+        self,
+        host: str,
+        number: int,
+        job: str,
+        timeout: float | None,
+        scratch: str | None,
+        store: str | None,
+        resumable: bool,
+        credentials: str | None,
+        address: str | None,
+        memory: int,
+    ) -> Message:
         self._timeout = timeout
         self._folder = folder = JobFolder(scratch_root(scratch), job, host, resumable)
         tls = Tls(credentials, folder.temp, timeout) if credentials else None
@@ -178,16 +196,26 @@ class Worker:
                 port = listener.getsockname()[1]
                 network.serve(listener)
         return {
-            "python": sys.version.split()[0], "sorter": SORTER_NAME, "port": port, "sshd": sshd,
-            "account": f"{os.getuid()}@{os.uname().nodename}", "cores": resources.usable_cores(),
-            "slots": resources.default_slots(memory), "runs": folder.runs,
-            "scratch": folder.root, "space": max(0, spare_space(folder.path)),
-        }  # fmt: skip
+            "python": sys.version.split()[0],
+            "sorter": SORTER_NAME,
+            "port": port,
+            "sshd": sshd,
+            "account": f"{os.getuid()}@{os.uname().nodename}",
+            "cores": resources.usable_cores(),
+            "slots": resources.default_slots(memory),
+            "runs": folder.runs,
+            "scratch": folder.root,
+            "space": max(0, spare_space(folder.path)),
+        }
 
     def _prepare(
-        self, recipe: list[Any], files: list[Any] | None, moved: dict[str, str], on_master: bool,
+        self,
+        recipe: list[Any],
+        files: list[Any] | None,
+        moved: dict[str, str],
+        on_master: bool,
         earlier_runs: list[str],
-    ) -> Message:  # fmt: skip
+    ) -> Message:
         shop, job = self._shop, Recipe.from_json(recipe)
         shop.folder.take_over(list(filter(is_plain_name, earlier_runs)))
         folder = (
@@ -203,10 +231,7 @@ class Worker:
         if job.setup:
             result = self._run_now({"kind": "setup", "login": not on_master})
             if failure := result.get("failure"):
-                last = printable_lines(from_json(failure.get("last", "")).decode(errors="replace"))
-                raise Error(
-                    failure["message"] + "".join(f"\n  | {line}" for line in last.splitlines())
-                )
+                raise Error("\n".join([failure["message"], *stderr_lines(failure)]))
             variables = shop.setting["variables"] = result["variables"]
         moved = task_folder.still_moved(moved, folder) if files is not None else {}
         commands = job.commands(Resolver(folder, variables, shop.folder.temp, moved))

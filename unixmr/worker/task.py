@@ -5,20 +5,21 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from unixmr.errors import Damaged, DataError, Error, describe
 from unixmr.inputs.pieces import Checksummed, Piece, decode, stored_bytes
-from unixmr.inputs.stamps import Changed
-from unixmr.records.blocks import Extent
+from unixmr.inputs.stamps import Changed, PlannedFile
+from unixmr.records.blocks import Block, Extent
 from unixmr.sorting.runs import Run, Selection, write_run
 from unixmr.sorting.sampling import Sampler
 from unixmr.sorting.sorter import free_spare_memory, merge
 from unixmr.sorting.sources import Source
 from unixmr.stages.culprits import Culprit, Search
 from unixmr.stages.dialect import Dialect
-from unixmr.stages.process import CommandFailed, run
+from unixmr.stages.process import CommandFailed, Mirror, run
 from unixmr.stages.recipe import Recipe
 from unixmr.stages.scripts import Command, Step
 from unixmr.stages.stage import Commands, Stage
@@ -26,7 +27,7 @@ from unixmr.stages.stderr import StderrLog
 from unixmr.system.disk import TempFolder, write_file
 from unixmr.system.environment import parse_environment
 from unixmr.system.resources import lower_priority
-from unixmr.text import from_json, to_json
+from unixmr.text import from_json, printable, to_json
 from unixmr.wire.link import Message
 
 # What an interactive shell would have defined. A login shell has defined `module`.
@@ -65,6 +66,17 @@ def failure_of(error: BaseException) -> Message:
     return failure | details
 
 
+def stderr_lines(failure: Message) -> list[str]:
+    """A failed command's last words, as part of a message."""
+    lines = from_json(failure.get("last", "")).splitlines()
+    return [f"  | {printable(line.expandtabs(), 300)}" for line in lines[-12:]]
+
+
+def _blocks_in(path: str, spans: list[list[int]]) -> Iterator[Block]:
+    for start, end in spans:
+        yield from Extent(path, start, end).blocks()
+
+
 def _dialect(recipe: Recipe) -> Dialect:
     if recipe.hadoop is None:
         return Dialect()
@@ -86,10 +98,13 @@ class Task:
         )
         mapper, combiner, reducer = (c and Command.from_json(c) for c in order["commands"][:3])
         self._stage = Stage(
-            Commands(mapper, combiner, reducer, recipe.per_key), recipe.order, recipe.memory,
+            Commands(mapper, combiner, reducer, recipe.per_key),
+            recipe.order,
+            recipe.memory,
             recipe.context(order["folder"], variables, self._stderr),
-            TempFolder(order["temp"]), dialect,
-        )  # fmt: skip
+            TempFolder(order["temp"]),
+            dialect,
+        )
 
     def run(self) -> Message:
         if self.recipe.nice:
@@ -129,7 +144,15 @@ class Task:
     def _map_piece(self, piece: Piece) -> Iterator[bytes]:
         stage, framing, allowed = self._stage, self.recipe.framing, self._order.get("skip_bad", 0)
         if not allowed:
-            return stage.map(decode(self._watch_input(stored_bytes(piece)), piece, framing), piece)
+            chunks = decode(self._watch_input(stored_bytes(piece)), piece, framing)
+            as_it_lies = not (
+                piece.codec or piece.header or piece.drop_header or self.recipe.hadoop
+            )
+            return (
+                self._map_in_place(chunks, piece)
+                if as_it_lies and piece.stamp
+                else stage.map(chunks, piece)
+            )
         search = Search(stage, piece, framing)
         culprits = list(
             islice(search.culprits(confirm_first=True), allowed + 1 - len(self._skipped))
@@ -138,6 +161,15 @@ class Task:
         if len(self._skipped) > allowed:
             raise Unwanted("more records make the mapper fail than --skip-bad allows")
         return stage.map(self._watch_input(search.without(culprits)), piece)
+
+    def _map_in_place(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        assert piece.stamp
+        with PlannedFile(piece.path, piece.stamp, piece.source) as file:
+            try:
+                mirror = Mirror(file.fd, piece.offset, piece.offset + piece.length)
+                yield from self._stage.map(chunks, piece, mirror)
+            finally:
+                file.check()  # The mapper has read the file's pages, later than we did.
 
     def _describe(self, culprit: Culprit) -> Message:
         return {"piece": self._piece, "line": culprit.line, "text": to_json(culprit.text)}
@@ -167,8 +199,9 @@ class Task:
         free_spare_memory()
         selection = selection_from_json(order["selection"])
         sources = [Run(path).source(selection) for path in order["runs"]]
-        for path, start, end, widest in order["extents"]:
-            sources.append(Source(Extent(path, start, end).blocks, end - start, widest))
+        for path, spans, widest in order["fetched"]:
+            size = sum(end - start for start, end in spans)
+            sources.append(Source(partial(_blocks_in, path, spans), size, widest))
         sources = [source for source in sources if source.size]
         blocks = merge(sources, stage.order, stage.memory, stage.temp) if sources else iter(())
         return self._write_part(stage.reduce(blocks, order["even_if_empty"]))

@@ -43,7 +43,9 @@ class TaskProcess:
                 return
             self._task = Task(json.loads(order))
             result = self._task.run()
-            self._end(result, sees_all_descendants and "failure" not in result and not _has_children())
+            self._end(
+                result, sees_all_descendants and "failure" not in result and not _has_children()
+            )
 
     def _end(self, result: Message, stays: bool) -> None:
         with self._lock:

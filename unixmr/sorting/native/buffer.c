@@ -7,7 +7,7 @@
 #include "native.h"
 #include <sys/mman.h>
 
-enum { BATCH = 32, WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20, AHEAD = 10 };
+enum { BATCH = 64, WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20, AHEAD = 24 };
 
 typedef struct { uint32_t hash, offset; } Slot;
 
@@ -51,12 +51,34 @@ static uint64_t fold_product(uint64_t a, uint64_t b) {
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-static uint32_t hash_line(Span line) {
-    const uint64_t odd = 0x9E3779B97F4A7C15;
-    if (line.size < 8) return (uint32_t)fold_product(load_short(line.at, line.size) ^ odd, odd + 2 * line.size);
+/* A short line with its end, as two words. No branch depends on its length, which is a coin toss. */
+typedef struct { uint64_t low, high; } Short;
+
+static Short load_masked(const byte *at, size_t size) {
+    static const byte masks[32] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
+    const byte *mask = masks + 15 - size;
+    return (Short){load64(at) & load64(mask), load64(at + 8) & load64(mask + 8)};
+}
+
+static Short load_line(Span line, const byte *end) {
+    if (end - line.at >= 16) return load_masked(line.at, line.size);
+    byte padded[16] = {0};
+    memcpy(padded, line.at, line.size);
+    padded[line.size] = '\n';
+    return load_masked(padded, line.size);
+}
+
+static uint32_t hash_line(Span line, const byte *end) {
+    const uint64_t odd = 0x9E3779B97F4A7C15, other = 0xC2B2AE3D27D4EB4F;
+    if (line.size < 16) {
+        Short words = load_line(line, end);
+        return (uint32_t)fold_product(words.low ^ other, words.high ^ odd);
+    }
     uint64_t hash = line.size;
-    for (size_t i = 0; i + 8 < line.size; i += 8) hash = fold_product(hash ^ load64(line.at + i), odd);
-    return (uint32_t)fold_product(hash ^ load64(line.at + line.size - 8), odd);
+    for (size_t i = 0; i + 16 < line.size; i += 16)
+        hash = fold_product(hash ^ load64(line.at + i) ^ other, load64(line.at + i + 8) ^ odd);
+    const byte *tail = line.at + line.size - 16;
+    return (uint32_t)fold_product(hash ^ load64(tail) ^ other, load64(tail + 8) ^ odd);
 }
 
 static void grow_table(Buffer *self) {
@@ -108,19 +130,18 @@ static uint32_t store(Buffer *self, Span line) {
     return offset;
 }
 
-static bool is_stored_at(const Buffer *self, uint32_t offset, Span line) {
+static bool is_stored_at(const Buffer *self, uint32_t offset, Span line, const byte *end) {
     const byte *at = self->arena + offset;
-    if (offset + line.size >= self->used || at[line.size] != '\n') return false;
-    if (line.size < 8) return load_short(at, line.size) == load_short(line.at, line.size);
-    if (line.size > 16) return !memcmp(at, line.at, line.size);
-    size_t tail = line.size - 8;
-    return !((load64(at) ^ load64(line.at)) | (load64(at + tail) ^ load64(line.at + tail)));
+    if (line.size >= 16)
+        return offset + line.size < self->used && at[line.size] == '\n' && !memcmp(at, line.at, line.size);
+    Short stored = load_masked(at, line.size), given = load_line(line, end); /* entries follow any record */
+    return !((stored.low ^ given.low) | (stored.high ^ given.high));
 }
 
-static bool count_or_store(Buffer *self, Span line, uint32_t hash) {
+static bool count_or_store(Buffer *self, Span line, const byte *end, uint32_t hash) {
     size_t mask = self->slot_count - 1, at = hash & mask;
     for (; self->slots[at].offset; at = (at + 1) & mask) {
-        if (self->slots[at].hash == hash && is_stored_at(self, self->slots[at].offset, line)) {
+        if (self->slots[at].hash == hash && is_stored_at(self, self->slots[at].offset, line, end)) {
             byte *count = self->arena + self->slots[at].offset - 4;
             store32(count, load32(count) + 1);
             self->window_hits++;
@@ -162,12 +183,12 @@ static const byte *add_lines(Buffer *self, const byte *at, const byte *end) {
         size_t count = 0, mask = self->slot_count - 1;
         for (; count < BATCH && at < end; count++) {
             lines[count] = take_line(&at, end);
-            hashes[count] = hash_line(lines[count]);
+            hashes[count] = hash_line(lines[count], end);
             __builtin_prefetch(self->slots + (hashes[count] & mask));
         }
         for (size_t i = 0; i < count; i++) __builtin_prefetch(self->arena + self->slots[hashes[i] & mask].offset);
         for (size_t i = 0; i < count; i++, self->records++)
-            if (!count_or_store(self, lines[i], hashes[i])) return lines[i].at;
+            if (!count_or_store(self, lines[i], end, hashes[i])) return lines[i].at;
         self->window_lines += count;
         judge_table(self);
     }
@@ -223,9 +244,9 @@ static uint32_t fill_block(Buffer *self, size_t limit) {
         do {
             if (end - entry > AHEAD) {
                 const byte *soon = self->arena + entry[AHEAD].offset;
-                __builtin_prefetch(soon - 4);
-                __builtin_prefetch(soon + entry[AHEAD].size / 2);
-                __builtin_prefetch(soon + entry[AHEAD].size);
+                __builtin_prefetch(soon - 4, 0, 2);
+                __builtin_prefetch(soon + entry[AHEAD].size / 2, 0, 2);
+                __builtin_prefetch(soon + entry[AHEAD].size, 0, 2);
             }
             count += load32(self->arena + entry++->offset - 4);
         } while (entry < end && entry->size == line.size &&

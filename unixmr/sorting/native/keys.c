@@ -21,7 +21,7 @@ int order_from_python(PyObject *packed, void *target) {
 /* The place after that many separators, or NULL. */
 static const byte *skip_fields(const byte *at, const byte *end, int separator, int fields) {
     for (; fields > 0; fields--) {
-        at = memchr(at, separator, (size_t)(end - at));
+        at = find_byte(at, end, (byte)separator);
         if (!at++) return NULL;
     }
     return at;

@@ -8,13 +8,18 @@
 typedef unsigned __int128 Code;
 #define EXHAUSTED (~(Code)0)
 
+enum { BATCH = 32 };
+
+typedef struct { Code code; Span line, rank; uint64_t count; } Item; /* rank: the bytes that are compared */
+
+/* Lines are coded a batch at a time, so that finding them does not hold up the matches. */
 typedef struct {
+    Item *item, *stop;
     PyObject *blocks, *block;
     const byte *at, *end, *counts, *counts_end;
-    Span line, rank; /* rank: the bytes that are compared */
-    uint64_t count;
-    Bytes ranks[2]; /* under -k, those of this line and the last */
+    Bytes ranks[2]; /* under -k, those of this batch and the last */
     int turn;
+    Item items[BATCH];
 } Source;
 
 typedef struct { Code code; size_t source; } Node;
@@ -53,33 +58,56 @@ static bool refill(Source *source) {
     return !PyErr_Occurred();
 }
 
-static void load_line(Merger *self, Source *source) {
-    source->rank = source->line = take_line(&source->at, source->end);
-    source->count = take_count(&source->counts, source->counts_end);
-    __builtin_prefetch(source->at + 192);
-    __builtin_prefetch(source->at + 256);
-    if (!self->order.sort_keys) return;
-    Bytes *rank = &source->ranks[source->turn ^= 1];
-    rank->size = 0;
-    append_sort_key(rank, &self->order, source->line);
-    append(rank, source->line.at, source->line.size);
-    if (rank->failed) self->block.text.failed = true;
-    else source->rank = (Span){rank->at, rank->size};
+static bool add_sort_keys(const Order *order, Source *source) {
+    Bytes *ranks = &source->ranks[source->turn ^= 1];
+    ranks->size = 0;
+    for (Item *item = source->items; item < source->stop; item++) {
+        size_t start = ranks->size;
+        append_sort_key(ranks, order, item->line);
+        append(ranks, item->line.at, item->line.size);
+        item->rank.size = ranks->size - start;
+    }
+    if (ranks->failed) return false;
+    const byte *at = ranks->at;
+    for (Item *item = source->items; item < source->stop; at += item++->rank.size) item->rank.at = at;
+    return true;
 }
 
-static Code step(Merger *self, Source *source) {
-    Span last = source->rank;
-    load_line(self, source);
-    size_t shared = shared_by(last, source->rank, 0);
-    return shared == source->rank.size && shared == last.size ? 0 : code_at(source->rank, shared);
+static bool load_batch(const Order *order, Source *source) {
+    Span last = source->stop ? source->stop[-1].rank : (Span){NULL, 0};
+    const byte *start = source->at, *at = start;
+    Item *item = source->item = source->items;
+    for (; item < source->items + BATCH && at < source->end; item++) {
+        item->rank = item->line = take_line(&at, source->end);
+        item->count = take_count(&source->counts, source->counts_end);
+    }
+    source->stop = item, source->at = at;
+    for (ptrdiff_t ahead = 0; ahead < at - start && ahead < source->end - at && ahead < 4096; ahead += 64)
+        __builtin_prefetch(at + ahead, 0, 2);
+    if (order->sort_keys && !add_sort_keys(order, source)) return false;
+    for (item = source->items; item < source->stop; last = item++->rank) {
+        size_t shared = shared_by(last, item->rank, 0);
+        bool repeats = last.at && shared == item->rank.size && shared == last.size;
+        item->code = repeats ? 0 : code_at(item->rank, shared);
+    }
+    return true;
 }
 
-static bool step_across_blocks(Merger *self, Source *source, Code *code) {
-    PyEval_RestoreThread(self->thread);
-    PyObject *spent = source->block; /* holds the last line, which the code is relative to */
+/* For a source whose batch is used up. Needs the interpreter's lock. */
+static bool load_block(const Order *order, Source *source) {
+    PyObject *spent = source->block; /* holds the last line, which the next code is relative to */
     bool ok = refill(source);
-    *code = ok && source->block ? step(self, source) : EXHAUSTED;
+    if (ok && source->block && !load_batch(order, source)) PyErr_NoMemory(), ok = false;
+    if (!source->block) (source->item = source->items)->code = EXHAUSTED;
     Py_XDECREF(spent);
+    return ok;
+}
+
+static bool load_more(Merger *self, Source *source) {
+    bool in_block = source->at < source->end;
+    if (in_block && load_batch(&self->order, source)) return true;
+    PyEval_RestoreThread(self->thread);
+    bool ok = in_block ? (PyErr_NoMemory(), false) : load_block(&self->order, source);
     self->thread = PyEval_SaveThread();
     return ok;
 }
@@ -87,7 +115,7 @@ static bool step_across_blocks(Merger *self, Source *source, Code *code) {
 /* For two lines with one code: says whether `a` wins, and gives the loser its code against the winner. */
 static bool settle(Merger *self, Node *a, Node *b) {
     if (a->code == 0 || a->code == EXHAUSTED) return true;
-    Span x = self->sources[a->source].rank, y = self->sources[b->source].rank;
+    Span x = self->sources[a->source].item->rank, y = self->sources[b->source].item->rank;
     size_t shared = shared_by(x, y, (UINT32_MAX - (size_t)(a->code >> 64)) * SYMBOL);
     if (shared == x.size || (shared < y.size && x.at[shared] < y.at[shared])) {
         b->code = shared == y.size ? 0 : code_at(y, shared);
@@ -117,17 +145,12 @@ static bool fill_block(Merger *self, size_t limit) {
     Node winner = self->tree[0];
     while (winner.code != EXHAUSTED && self->block.text.size < limit) {
         uint64_t count = 0;
-        block_add_line(&self->block, self->sources[winner.source].line);
+        block_add_line(&self->block, self->sources[winner.source].item->line);
         do {
             Source *source = self->sources + winner.source;
-            count += source->count;
-            if (source->at < source->end) {
-                winner.code = step(self, source);
-            } else {
-                Code code;
-                if (!step_across_blocks(self, source, &code)) return false;
-                winner.code = code;
-            }
+            count += source->item++->count;
+            if (source->item == source->stop && !load_more(self, source)) return false;
+            winner.code = source->item->code;
             for (size_t seat = (winner.source + self->count) / 2; seat; seat /= 2)
                 winner = play(self, winner, self->tree + seat);
         } while (winner.code == 0);
@@ -151,7 +174,7 @@ static PyObject *merger_read(Merger *self, PyObject *args) {
 static Node build(Merger *self, size_t seat) {
     if (seat >= self->count) {
         Source *source = self->sources + (seat - self->count);
-        return (Node){source->block ? code_at(source->rank, 0) : EXHAUSTED, seat - self->count};
+        return (Node){source->item->code, seat - self->count};
     }
     self->tree[seat] = build(self, 2 * seat);
     return play(self, build(self, 2 * seat + 1), self->tree + seat);
@@ -167,8 +190,7 @@ static int merger_init(Merger *self, PyObject *args, PyObject *Py_UNUSED(keyword
     for (size_t i = 0; i < count; i++) {
         Source *source = self->sources + i;
         source->blocks = PyObject_GetIter(PyList_GetItem(sources, (Py_ssize_t)i));
-        if (!source->blocks || !refill(source)) return -1;
-        if (source->block) load_line(self, source);
+        if (!source->blocks || !load_block(&self->order, source)) return -1;
     }
     if (!(self->tree = calloc(count, sizeof(Node)))) return PyErr_NoMemory(), -1;
     self->tree[0] = build(self, 1);

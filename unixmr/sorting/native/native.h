@@ -1,5 +1,5 @@
 /* What the sorter's source files share. All buffers hold whole lines, each ended by '\n';
- * a Span of a line leaves that byte out. Nothing here reads past the end of a span. */
+ * a Span of a line leaves that byte out. Nothing here reads past the end of a buffer. */
 #ifndef UNIXMR_NATIVE_H
 #define UNIXMR_NATIVE_H
 
@@ -7,9 +7,15 @@
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#if defined(__ARM_NEON)
+#include <arm_neon.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#endif
 
 typedef unsigned char byte;
 typedef struct { const byte *at; size_t size; } Span;
@@ -34,7 +40,9 @@ static inline void append(Bytes *bytes, const void *from, size_t size) {
     bytes->size += size;
 }
 
-static inline void append_byte(Bytes *bytes, byte value) { append(bytes, &value, 1); }
+static inline void append_byte(Bytes *bytes, byte value) {
+    if (reserve(bytes, 1)) bytes->at[bytes->size++] = value;
+}
 
 static inline PyObject *to_python(const Bytes *bytes) {
     if (bytes->failed) return PyErr_NoMemory();
@@ -43,8 +51,26 @@ static inline PyObject *to_python(const Bytes *bytes) {
 
 /* ---- Lines and their counts ---- */
 
+/* memchr, but inline: for most lines the call would cost more than the search. */
+static inline const byte *find_byte(const byte *at, const byte *end, byte wanted) {
+    for (int round = 0; round < 8 && end - at >= 16; round++, at += 16) {
+#if defined(__ARM_NEON)
+        uint16x8_t equal = vreinterpretq_u16_u8(vceqq_u8(vld1q_u8(at), vdupq_n_u8(wanted)));
+        uint64_t nibbles = vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16(equal, 4)), 0);
+        if (nibbles) return at + __builtin_ctzll(nibbles) / 4;
+#elif defined(__SSE2__)
+        __m128i bytes = _mm_loadu_si128((const __m128i *)at);
+        int bits = _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8((char)wanted)));
+        if (bits) return at + __builtin_ctz((unsigned)bits);
+#else
+        break;
+#endif
+    }
+    return memchr(at, wanted, (size_t)(end - at));
+}
+
 static inline Span take_line(const byte **at, const byte *end) {
-    const byte *stop = memchr(*at, '\n', (size_t)(end - *at));
+    const byte *stop = find_byte(*at, end, '\n');
     Span line = {*at, (size_t)((stop ? stop : end) - *at)};
     *at = stop ? stop + 1 : end;
     return line;

@@ -3,7 +3,7 @@
  * logarithmic on any input. */
 #include "native.h"
 
-enum { SMALL = 32, MAX_DIGIT_BITS = 11, AHEAD = 12 };
+enum { SMALL = 32, WARM = 512, MAX_DIGIT_BITS = 11, AHEAD = 12 };
 
 static void insertion_sort(Entry *entries, size_t count) {
     for (size_t i = 1; i < count; i++) {
@@ -46,7 +46,15 @@ static size_t reload(const byte *text, Entry *entries, size_t count, size_t dept
     return shared;
 }
 
-static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth) {
+/* A guess: whether the first entry's symbol, or the second's, occurs again. */
+static bool has_repeats(const Entry *entries, size_t count) {
+    size_t equal = 0;
+    for (size_t i = 2; i < count; i++)
+        equal += (entries[i].symbol == entries[0].symbol) | (entries[i].symbol == entries[1].symbol);
+    return equal;
+}
+
+static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth, bool warm) {
     while (count > 1) {
         uint64_t differs = 0;
         for (size_t i = 1; i < count; i++) differs |= entries[i].symbol ^ entries[0].symbol;
@@ -56,6 +64,11 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
             continue;
         }
         int shift = 0;
+        if (count <= WARM && !warm && has_repeats(entries, count)) {
+            /* Ties will need their text. Asked for all at once, the cache misses overlap. */
+            for (size_t i = 0; i < count; i++) __builtin_prefetch(text + entries[i].offset + depth + SYMBOL, 0, 2);
+            warm = true;
+        }
         if (count <= SMALL) {
             insertion_sort(entries, count);
         } else {
@@ -76,7 +89,7 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
                 largest = group, largest_count = size;
                 group = other, size = other_count;
             }
-            if (size > 1) sort_from(text, group, spare, size, depth);
+            if (size > 1) sort_from(text, group, spare, size, depth, warm);
         }
         entries = largest, count = largest_count;
     }
@@ -84,5 +97,5 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
 
 /* Each entry must hold the first symbol of its text. `spare` has room for `count` entries. */
 void sort_entries(const byte *text, Entry *entries, Entry *spare, size_t count) {
-    sort_from(text, entries, spare, count, 0);
+    sort_from(text, entries, spare, count, 0, false);
 }

@@ -27,7 +27,8 @@ PyObject *measure(PyObject *Py_UNUSED(module), PyObject *args) {
         uint64_t count = take_count(&counts, counts_end);
         records += count;
         size += count * (line.size + 1);
-        if (!memchr(line.at, separator, line.size)) bare += count;
+        const byte *first = find_byte(line.at, end - at > 16 ? at + 16 : end, (byte)separator);
+        if (!first || first >= at) bare += count;
     }
     return Py_BuildValue("KKK", records, size, bare);
 }

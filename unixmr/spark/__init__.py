@@ -1,0 +1,1 @@
+"""mr-master --spark: Spark schedules, shuffles and retries; our stages run in its tasks."""
