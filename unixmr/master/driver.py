@@ -116,7 +116,7 @@ class Driver:
         """A fast or endless pipe must not fill the disk ahead of slow maps or a slow reader."""
         output, ledger = self._output, self.recorder.ledger
         streams = self.job.reducers == 0 and isinstance(output, StdoutOutput)
-        while not self._outcome:
+        while self._outcome is None:
             slots = sum(host.slots for host in self.scheduler.hosts.values())
             ahead = sent - (output.printed if streams else ledger.done["map"])  # type: ignore[attr-defined]
             if ahead < max(2 * slots + 2, min(1000, SPOOL_AHEAD // max(size, 1))):

@@ -76,7 +76,7 @@ def _culprit(driver: Driver, index: int, failure: Message) -> Message | None:
     connection = driver.cluster.up.get(failure["host"])
     if not connection or failure.get("status") in (None, 126, 127):
         return None
-    task = driver.scheduler.maps[index]
+    task = driver.scheduler.maps.tasks[index]
     order = {
         "kind": "map",
         "task": index,

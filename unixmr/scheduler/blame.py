@@ -16,12 +16,13 @@ class Blame:
         self.excuse(task, but=host)
         task.failures += (host,)
         task.tried += (host,)
-        host.last_ok = False
+        host.last_failed = True
         host.streak.append(task)
         self._judge(host)
 
     def succeeded(self, task: Task, host: Host) -> None:
-        host.streak, host.last_ok, host.convicted = [], True, False
+        host.streak, host.has_succeeded = [], True
+        host.last_failed = host.convicted = False
         for other in task.failures:
             if task in other.streak:
                 other.convicted = True
@@ -47,9 +48,16 @@ class Blame:
                 if host.set_aside:
                     self.forget(host)
 
+    def end_stalemate(self) -> None:
+        """If every host waits for a verdict from another, none would ever come."""
+        if not any(map(self.takes_new_work, self._hosts.values())):
+            for host in self._hosts.values():
+                host.streak = []
+
     @staticmethod
     def forget(host: Host) -> None:
-        host.streak, host.last_ok, host.convicted, host.set_aside = [], None, False, False
+        host.streak = []
+        host.last_failed = host.convicted = host.set_aside = False
 
     @staticmethod
     def takes_new_work(host: Host) -> bool:
@@ -59,13 +67,11 @@ class Blame:
         pinned = task.reach == "pinned"
         return self._attempts - sum(pinned or not host.set_aside for host in task.failures)
 
-    def _rank(self, task: Task, host: Host) -> int:
-        """Lower is better. The last attempt is kept for a host that is known to work."""
-        if host in task.tried:
-            return 3 + task.tried.count(host)
-        if host.last_ok is None:
-            return int(self.attempts_left(task) == 1)
-        return 0 if host.last_ok else 2
+    def _rank(self, task: Task, host: Host) -> tuple[int, ...]:
+        """Lower is better. Hosts that are known to work get the repeats and the last attempt."""
+        tried = task.tried.count(host)
+        unproven = not host.has_succeeded and (tried or self.attempts_left(task) == 1)
+        return bool(unproven), tried, host.last_failed
 
     def suits(self, task: Task, host: Host) -> bool:
         """Whether a task may run here, rather than wait for a better host."""
@@ -77,7 +83,7 @@ class Blame:
             return False
         rank = self._rank(task, host)
         better = (other for other in self._hosts.values() if other.takes_any_task)
-        return not rank or all(self._rank(task, other) >= rank for other in better)
+        return not any(rank) or all(self._rank(task, other) >= rank for other in better)
 
     def best_for(self, task: Task, hosts: Iterable[Host]) -> Host | None:
         usable = (host for host in hosts if host.takes_any_task)

@@ -42,12 +42,21 @@ class Shuffle:
 
     def begin(self, plan: Plan, committed: Iterable[int], now: float) -> None:
         for part in self.unfinished:
+            self._blame.excuse(part)
             self.release(part)
         self.plan, self.parts = plan, [Task("reduce", index) for index in range(plan.parts)]
         for index in committed:
             self.parts[index].completed = True
         self.unfinished = {part: None for part in self.parts if not part.completed}
         self.find_homes(now)
+
+    def complete(self, part: Task) -> None:
+        part.completed = True
+        del self.unfinished[part]
+        self.release(part)
+
+    def reopen(self, part: Task) -> None:
+        part.completed, self.unfinished[part] = False, None
 
     def find_homes(self, now: float) -> None:
         """Gives each idle part a host where it may run, in turns by slots, fullest hosts first."""
@@ -108,14 +117,14 @@ class Shuffle:
             self.drop(site)
 
     def needs_maps(self) -> bool:
-        if self.plan is None or self._pending:
+        if self._pending:
             return True
         return any(not self._of_part[part] for part in self.unfinished)
 
     def next_for(self, host: Host) -> Task | None:
         for part, site in self._of_host[host].items():
             wanted = part.idle or (
-                part in self.overtake and all(a.host is not host for a in part.attempts)
+                part in self.overtake and not part.runs_on(host)
             )
             if site.ready and wanted and self._blame.suits(part, host):
                 self.overtake.discard(part)
@@ -125,7 +134,7 @@ class Shuffle:
     def _wants_another_site(self, part: Task, now: float) -> bool:
         sites = self._of_part[part].values()
         waited = now - max([self.maps_ended, *(site.asked for site in sites)])
-        others = [site for site in sites if all(a.host is not site.host for a in part.attempts)]
+        others = [site for site in sites if not part.runs_on(site.host)]
         if part.attempts and part not in self.overtake:
             return False
         if not others:
@@ -151,7 +160,7 @@ class Shuffle:
                 (h for h in spare if h not in sites and self._blame.suits(part, h)), None
             ):
                 unused = [
-                    s for s in sites.values() if all(a.host is not s.host for a in part.attempts)
+                    s for s in sites.values() if not part.runs_on(s.host)
                 ]
                 if len(sites) >= MAX_SITES and unused:
                     self.drop(unused[-1])

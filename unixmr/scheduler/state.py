@@ -49,6 +49,9 @@ class Task:
     def idle(self) -> bool:
         return not self.completed and not self.attempts
 
+    def runs_on(self, host: "Host") -> bool:
+        return any(attempt.host is host for attempt in self.attempts)
+
 
 class Host:
     def __init__(self, name: str) -> None:
@@ -61,7 +64,7 @@ class Host:
         self.running: dict[int, Attempt] = {}
         self.runs: dict[int, Task] = {}
         self.streak: list[Task] = []  # Failed here in a row, and not known to fail elsewhere.
-        self.last_ok: bool | None = None
+        self.has_succeeded = self.last_failed = False
         self.convicted = False  # One of the streak has succeeded elsewhere.
 
     @property
@@ -90,6 +93,10 @@ class Pace:
     def add(self, seconds: float, size: int) -> None:
         self._recent.append((seconds, max(size, 1)))
         self._median = None
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._recent)
 
     def median(self) -> float:
         if self._median is None:

@@ -1,0 +1,152 @@
+"""A folder and a shell in it, to drive the installed commands as a user does."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(sys.executable).parent
+
+MAP = """awk '{ for (i = 1; i <= NF; i++) print $i "\\t1" }'"""
+REDUCE = """#!/usr/bin/env python3
+import itertools, sys
+rows = (line.split(b"\\t") for line in sys.stdin.buffer)
+for key, group in itertools.groupby(rows, lambda row: row[0]):
+    sys.stdout.buffer.write(b"%s\\t%d\\n" % (key, sum(int(row[1]) for row in group)))
+"""
+COUNT = "-m map.sh -r reduce.py"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def files_in(folder):
+    return [Path(top, name) for top, _, names in os.walk(folder) for name in names]
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout.strip()
+    return bool(state) and not state.startswith(b"Z")
+
+
+def assert_same(got, expected):
+    if got != expected:
+        at = len(os.path.commonprefix([got, expected]))
+        near = slice(max(0, at - 50), at + 50)
+        raise AssertionError(f"{len(got)} bytes, not {len(expected)}: {got[near]} for {expected[near]}")
+
+
+class Desk:
+    def __init__(self, root):
+        self.root, self.dir, self.scratch = root, root / "desk", root / "scratch"
+        for folder in (self.dir, self.scratch, root / "home"):
+            folder.mkdir()
+        self.env = {"PATH": f"{BIN}:{os.environ['PATH']}", "HOME": str(root / "home"), "TMPDIR": str(self.scratch)}
+        self._started = []
+        self.script("map.sh", f"exec {MAP}")
+        self.write("reduce.py", REDUCE).chmod(0o755)
+
+    def __truediv__(self, name):
+        return self.dir / name
+
+    def write(self, name, data):
+        path = self.dir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return path
+
+    def script(self, name, body):
+        """$DESK is this folder, on every host."""
+        self.write(name, f"#!/bin/sh\nDESK={self.dir}\n{body}\n").chmod(0o755)
+
+    def gated(self, name, command="cat"):
+        """A script that notes its host in NAME.began, and waits for the file `go`."""
+        wait = 'until [ -e "$DESK/go" ]; do sleep 0.02; done'
+        self.script(name, f'echo "$MR_HOST" >> "$DESK/{name}.began"\n{wait}\nexec {command}')
+
+    def go(self):
+        (self / "go").touch()
+
+    def text(self, name, lines=20_000, seed=1):
+        rng = random.Random(seed)
+        words = [f"{n:x}{'z' * (n % 7)}" for n in range(5000)]
+        weights = [1 / n for n in range(1, 5001)]
+        drawn = iter(rng.choices(words, weights, k=8 * lines))
+        return self.write(name, "".join(" ".join(line) + "\n" for line in zip(*[drawn] * 8, strict=True)))
+
+    def records(self, name, lines=20_000, seed=1):
+        rng = random.Random(seed)
+        return self.write(name, "".join(f"{rng.randbytes(5).hex()}\t{rng.randbytes(44).hex()}\n" for _ in range(lines)))
+
+    def start(self, line):
+        """Begin the line with `exec` to signal the command itself."""
+        process = subprocess.Popen(
+            ["bash", "-o", "pipefail", "-c", line],
+            cwd=self.dir,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._started.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        out, err = process.communicate(timeout=200)
+        errors = err.decode(errors="replace")
+        assert process.returncode == status, f"status {process.returncode}: {errors[-3000:]}"
+        assert f'File "{ROOT}/unixmr' not in errors, errors
+        return subprocess.CompletedProcess(process.args, status, out, errors)
+
+    def run(self, line, status=0):
+        return self.finish(self.start(line), status)
+
+    def ok(self, line):
+        return self.run(line).stdout
+
+    def fails(self, line, status=1):
+        return self.run(line, status).stderr
+
+    def refuses(self, line):
+        return self.fails(line, 2)
+
+    def same(self, line, pipeline):
+        expected = self.ok(f"export LC_ALL=C; {pipeline}")
+        assert expected
+        assert_same(self.ok(line), expected)
+
+    def word_count(self, files):
+        return self.ok(f"cat {files} | ./map.sh | LC_ALL=C sort | ./reduce.py")
+
+    def report(self, name="r.json"):
+        return json.loads((self / name).read_text())
+
+    def last_job(self):
+        done = subprocess.run(["mr-status", "--json", "last"], env=self.env, capture_output=True)
+        return json.loads(done.stdout) if done.stdout else {"tasks": [], "hosts": []}
+
+    def completed(self, kind):
+        return [t for t in self.last_job()["tasks"] if (t["kind"], t["state"]) == (kind, "completed")]
+
+    def close(self):
+        for process in self._started:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()

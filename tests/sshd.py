@@ -1,0 +1,137 @@
+"""Hosts for tests: each a real sshd on loopback with its own keys, home and scratch folder.
+
+The listener is ours and each connection runs `sshd -i`, so no port is ever raced for, and a
+host can crash, freeze or come back without root.
+"""
+
+import contextlib
+import getpass
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+from harness import files_in
+
+SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+SSH = "mr-master -F ssh_config"
+
+
+def make_key(path, kind="ed25519", passphrase=""):
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
+    return path.with_name(path.name + ".pub").read_text()
+
+
+def descendants(pids):
+    table = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout
+    parents = dict(map(int, line.split()) for line in table.splitlines())
+    found = [pid for pid in pids if pid in parents]
+    for pid in found:
+        found += [child for child, parent in parents.items() if parent == pid]
+    return found
+
+
+class Host:
+    def __init__(self, name, root, authorized):
+        self.name, self.root = name, root / name
+        self.home, self.scratch = self.root / "home", self.root / "scratch"
+        self.home.mkdir(parents=True)
+        self.scratch.mkdir()
+        self.public_key = make_key(self.root / "key")
+        self.authorized = self.root / "authorized_keys"
+        self.authorized.write_text(authorized)
+        self.up, self.logins, self.sessions, self._frozen = True, 0, [], []
+        self.set_login()
+        (self.root / "config").write_text(
+            f"HostKey {self.root}/key\nAuthorizedKeysFile {self.authorized}\nStrictModes no\n"
+            "PasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitUserRC no\nUsePAM no\n"
+            f"SetEnv HOME={self.home} TMPDIR={self.scratch}\nForceCommand /bin/sh {self.root}/login\n"
+        )
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def set_login(self, before="", shell="/bin/sh"):
+        """`before` stands for the rc files."""
+        (self.root / "login").write_text(
+            f"cd {self.home}\nPATH={shlex.quote(os.path.dirname(os.path.realpath(sys.executable)))}:/usr/bin:/bin\n"
+            f'{before}\nexec {shell} -c "$SSH_ORIGINAL_COMMAND"\n'
+        )
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                with self._listener.accept()[0] as connection:
+                    if self.up:
+                        self.logins += 1
+                        command = [SSHD, "-i", "-f", self.root / "config", "-E", self.root / "log"]
+                        self.sessions.append(subprocess.Popen(command, stdin=connection, stdout=connection))
+
+    def processes(self):
+        return descendants([session.pid for session in self.sessions if session.poll() is None])
+
+    @staticmethod
+    def _signal(pids, number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def freeze(self):
+        self.up = False
+        while new := set(self.processes()) - set(self._frozen):
+            self._frozen += new
+            self._signal(new, signal.SIGSTOP)
+
+    def crash(self):
+        """Kills every process, and loses the scratch disk."""
+        self.freeze()
+        self._signal(self._frozen, signal.SIGKILL)
+        self._frozen = []
+        for session in self.sessions:
+            session.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir(exist_ok=True)
+
+    def kept(self):
+        return files_in(self.scratch)
+
+    def stored(self):
+        return files_in(self.home / ".local/share")
+
+    def close(self):
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.crash()
+
+
+class Cluster(list):
+    def __init__(self, desk):
+        self.desk, self.known_hosts, self.key = desk, desk.root / "known_hosts", desk.root / "id"
+
+    def start(self, count):
+        if os.geteuid() == 0:
+            os.makedirs("/run/sshd", exist_ok=True)  # As root, sshd insists on it.
+        authorized = make_key(self.key)
+        self.extend(Host(f"h{n}", self.desk.root, authorized) for n in range(1, count + 1))
+        self.known_hosts.write_text("".join(f"[127.0.0.1]:{h.port} {h.public_key}" for h in self))
+        self.desk.write("hosts.txt", "".join(f"1/{host.name}\n" for host in self))
+        self.configure()
+        return self
+
+    def configure(self, first="", identity=None):
+        hosts = "".join(f"Host {host.name}\n  Port {host.port}\n" for host in self)
+        self.desk.write(
+            "ssh_config",
+            f"{first}\n{hosts}Host *\n  HostName 127.0.0.1\n  User {getpass.getuser()}\n"
+            f"  IdentityFile {identity or self.key}\n  UserKnownHostsFile {self.known_hosts}\n"
+            "  GlobalKnownHostsFile /dev/null\n",
+        )
+
+    def close(self):
+        for host in self:
+            host.close()

@@ -1,0 +1,206 @@
+"""Both sorters against sort(1), in this process. CI also runs this file under AddressSanitizer."""
+
+import os
+import subprocess
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+import xxhash
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from unixmr.errors import Damaged, DataError
+from unixmr.records.hashing import part_function, portable_xxh64
+from unixmr.records.lines import join_lines, split_lines
+from unixmr.records.order import HASHES, Key, Order
+from unixmr.sorting import native_sorter, scans, sorter, system_sorter
+from unixmr.sorting.engine import HAS_NATIVE
+from unixmr.sorting.runs import Run, Selection, write_run
+from unixmr.sorting.sampling import Sampler
+from unixmr.sorting.sources import Source
+from unixmr.stages import folding
+from unixmr.system.disk import TempFolder
+
+seeded = settings(
+    derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+
+
+def made_of(*atoms, most=6):
+    return st.lists(st.sampled_from(atoms), max_size=most).map(b"".join)
+
+
+ANY_LINE = st.one_of(
+    st.binary(max_size=30).map(lambda line: line.replace(b"\n", b"")),
+    made_of(b"\0", b"\1", b"\t", b"\r", b"a", b"b", b"\xff", b"a" * 7, b"a" * 8),
+    made_of(b"\0", b"a", b"b", most=3).map(lambda end: b"shared prefix " * 25 + end),
+)
+FIELDS = made_of(b"\t", b"\t", b",", b"-", b".", b"0", b"1", b"9", b"10", b" ", b"a", b"\0", b"7" * 260, most=9)
+KEYS = st.builds(
+    lambda first, more, numeric, reverse: Key(first, 1, 0 if more is None else first + more, 0, numeric, reverse),
+    st.integers(1, 3),
+    st.none() | st.integers(0, 1),
+    st.booleans(),
+    st.booleans(),
+)
+ORDERS = st.builds(lambda keys, separator: Order(keys, separator), st.lists(KEYS, max_size=3).map(tuple), st.sampled_from(b"\t,"))
+MEMORY = st.sampled_from([300, 4000, 1 << 20])
+
+
+@st.composite
+def many(draw, line):
+    """Hundreds of lines from a few dozen, so that groups are large and lines repeat."""
+    pool, rng = draw(st.lists(line, min_size=1, max_size=30)), draw(st.randoms(use_true_random=True))
+    joined = lambda: b"".join(rng.choices(pool, k=rng.choice([1, 1, 2])))  # noqa: E731
+    return [joined() for _ in range(draw(st.sampled_from([0, 1, 5, 40, 600])))]
+
+
+@pytest.fixture(params=["native", "sort"])
+def engine(request, monkeypatch):
+    if request.param == "native" and not HAS_NATIVE:
+        pytest.skip("the C extension is not built")
+    for module in (scans, sorter, folding):
+        monkeypatch.setattr(module, "HAS_NATIVE", request.param == "native")
+    monkeypatch.setattr(sorter, "_sorter", native_sorter if request.param == "native" else system_sorter)
+    monkeypatch.setattr(native_sorter, "BLOCK_SIZE", 200)  # Many blocks from few lines.
+
+
+@pytest.fixture
+def temp(tmp_path):
+    with TempFolder(str(tmp_path)) as temp:
+        yield temp
+
+
+def by_sort(lines, order=Order()):  # noqa: B008
+    variables = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
+    command = ["sort", "-t", chr(order.separator), *(f"-k{key}" for key in order.keys)]
+    return subprocess.run(command, input=join_lines(lines), env=variables, capture_output=True, check=True).stdout
+
+
+def blocks(lines, order, temp, memory=1 << 20, threads=1):
+    chunks = [join_lines(lines[at : at + 50]) for at in range(0, len(lines), 50)]
+    return list(sorter.sort(chunks, order, memory, temp, threads))
+
+
+def text(blocks):
+    return b"".join(scans.expand(blocks))
+
+
+@seeded
+@given(many(ANY_LINE), MEMORY)
+def test_any_bytes_sort_as_sort_does(engine, temp, lines, memory):
+    assert text(blocks(lines, Order(), temp, memory)) == by_sort(lines)
+
+
+@seeded
+@given(many(FIELDS), ORDERS, MEMORY)
+def test_keys_sort_as_sort_does(engine, temp, lines, order, memory):
+    expected = by_sort(lines, order)
+    assert text(blocks(lines, order, temp, memory)) == expected
+    assert join_lines(sorted(lines, key=lambda line: (order.sort_key(line), line))) == expected
+
+
+@seeded
+@given(many(FIELDS | ANY_LINE), ORDERS, st.integers(1, 20), MEMORY)
+def test_merging_sorted_sources_gives_the_sorted_whole(engine, temp, lines, order, count, memory):
+    lines = [line.replace(b"\x80", b"") for line in lines]  # GNU sort 9.1 takes it for a digit grouping.
+    held = [blocks(lines[start::count], order, temp) for start in range(count)]
+    sources = [Source(own.__iter__, len(own), 100) for own in held]
+    assert text(sorter.merge(sources, order, memory, temp)) == by_sort(lines, order)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", ["random", "sorted", "reversed", "few", "staircase", "huge lines"])
+def test_large_inputs_of_every_shape(engine, temp, shape, threads):
+    numbers = [b"%d" % (n * 2654435761 % 2**32) for n in range(120_000)]
+    lines = {
+        "random": lambda: numbers + numbers[:5000],
+        "sorted": lambda: sorted(numbers),
+        "reversed": lambda: sorted(numbers, reverse=True),
+        "few": lambda: [number[:2] for number in numbers],
+        "staircase": lambda: [b"a" * (n * 7 % 3001) for n in range(3001)],
+        "huge lines": lambda: [b"x" * 9_000_000 + n for n in numbers[:3]] + numbers[:1000],
+    }[shape]()
+    assert text(blocks(lines, Order(), temp, 8 << 20, threads)) == by_sort(lines)
+
+
+@seeded
+@given(st.binary(max_size=200))
+def test_the_portable_hash_is_xxh64(data):
+    assert portable_xxh64(data) == xxhash.xxh64_intdigest(data)
+
+
+CHARACTER_KEYS = st.builds(
+    lambda key, first, last: key._replace(first_char=first, last_char=last if key.last else 0),
+    KEYS,
+    st.integers(1, 3),
+    st.integers(0, 3),
+)
+
+
+@seeded
+@given(
+    many(FIELDS | ANY_LINE | st.text(max_size=4).map(lambda t: t.replace("\n", "").encode())),
+    st.lists(CHARACTER_KEYS, max_size=2).map(tuple),
+    st.sampled_from(HASHES[1:]),
+    CHARACTER_KEYS,
+    st.integers(0, 2),
+    MEMORY,
+)
+def test_hash_parts_and_scoped_keys_agree_with_python(engine, temp, lines, keys, hash, hashed, scope, memory):
+    order = Order(keys, ord(","), hash, 5, (hashed,), scope_fields=scope)
+    part_of = part_function(order)
+    got = [(block[2], line) for block in blocks(lines, order, temp, memory) for line in split_lines(text([block]))]
+    ranked = sorted((part_of(line), order.sort_key(line), line) for line in lines)
+    assert got == [(part, line) for part, _, line in ranked]
+
+
+@seeded
+@given(many(FIELDS), ORDERS)
+def test_the_first_line_out_of_order_is_found(engine, lines, order):
+    lines = sorted(lines[3:], key=lambda line: (order.sort_key(line), line)) + lines[:3]
+    ranks = [(order.sort_key(line), line) for line in lines]
+    expected = next((n for n, (a, b) in enumerate(pairwise(ranks), 1) if a > b), -1)
+    assert scans.first_disorder(order, join_lines(lines)) == expected
+
+
+@seeded
+@given(many(FIELDS), ORDERS, st.lists(FIELDS, max_size=4))
+def test_cuts_divide_a_run_without_loss(engine, temp, lines, order, cut_lines):
+    write_run(path := temp.new_path(), blocks(lines + lines[:1] * 200, order, temp), order)
+    bounds = [None, *sorted(map(order.rank, cut_lines)), None]
+    parts = [text(Run(path).source(Selection(0, *cuts)).blocks()) for cuts in pairwise(bounds)]
+    assert b"".join(parts) == by_sort(lines + lines[:1] * 200, order)
+    for part, (low, high) in zip(parts, pairwise(bounds), strict=True):
+        ranks = list(map(order.rank, split_lines(part)))
+        assert all((low is None or low <= rank) and (high is None or rank < high) for rank in ranks)
+
+
+def test_a_digest_depends_on_the_lines_alone(engine, temp):
+    lines = [b"%d" % (n % 300) for n in range(1000)] + [b"x"] * 200
+    same = [(lines, 1 << 20), (lines[::-1], 500)]
+    digests = {write_run(temp.new_path(), blocks(own, Order(), temp, memory), Order()) for own, memory in same}
+    assert digests == {"b60b937f2d83c0a4-1092"}  # The same with either sorter, or a rerun would look random.
+    assert write_run(temp.new_path(), blocks([*lines, b"x"], Order(), temp), Order()) not in digests
+
+
+def test_damage_to_any_byte_of_a_run_is_noticed(engine, temp):
+    write_run(path := temp.new_path(), blocks([b"%d" % (n % 90) for n in range(130)], Order(), temp), Order())
+    with open(path, "rb") as file:
+        whole = file.read()
+    flipped = (whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :] for at in range(len(whole)))
+    for damaged in [*flipped, *(whole[:at] for at in range(len(whole)))]:
+        with open(path, "wb") as file:
+            file.write(damaged)
+        with pytest.raises((Damaged, DataError)):
+            Run(path).verify()
+
+
+def test_samples_stand_for_equal_shares_of_the_bytes(engine, temp):
+    lines = [b"hot\t1"] * 30_000 + [b"%03x\t1" % n for n in range(4000)] * 2 + [b"bare!"] * 2000
+    sampler = Sampler(Order(), 100, seed=3)
+    list(sampler.watch(blocks(lines, Order(), temp)))
+    assert (sampler.records, sampler.size, sampler.bare) == (40_000, 240_000, 2000)
+    assert 100 <= len(sampler.keys) <= 200
+    assert abs(Counter(sampler.keys)[b"hot"] * sampler.stride - 180_000) <= sampler.stride

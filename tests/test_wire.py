@@ -1,0 +1,71 @@
+import socket
+import threading
+
+import pytest
+
+from unixmr.system.disk import TempFolder
+from unixmr.wire.exchange import Exchange
+from unixmr.wire.link import Decoder, Frame, Garbled
+from unixmr.wire.network import Network, Peer
+from unixmr.wire.tls import Tls, listen, make_credentials
+from unixmr.wire.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
+
+FRAMES = [Frame(0, 0, 0, b"{}"), Frame(2, 7, 9, b""), Frame(2, 1, 3, bytes(range(256)))]
+STREAM = b"".join(frame.encode() for frame in FRAMES)
+
+
+@pytest.mark.parametrize("step", [1, 7, len(STREAM)])
+def test_frames_survive_any_chunking(step):
+    decoder = Decoder()
+    assert [f for at in range(0, len(STREAM), step) for f in decoder.feed(STREAM[at : at + step])] == FRAMES
+
+
+def test_any_changed_byte_is_noticed_without_waiting_for_more():
+    for at in range(len(STREAM)):
+        with pytest.raises(Garbled):
+            Decoder().feed(STREAM[:at] + bytes([STREAM[at] ^ 64]) + STREAM[at + 1 :])
+
+
+def test_a_tunnel_sends_no_more_than_its_window_and_ends_with_its_peer():
+    sent = []
+
+    def send(frame):
+        sent.append(frame)
+        if sum(len(frame.payload) for frame in sent if frame.kind == DATA) >= WINDOW:
+            threading.Thread(target=tunnels.drop, args=[5]).start()
+
+    tunnels = Tunnels(send, lambda tunnel: None)
+    with pytest.raises(ConnectionError):
+        tunnels.open(5).sendall(bytes(3 * WINDOW))
+    assert sum(len(frame.payload) for frame in sent) < WINDOW + FRAME_SIZE
+
+
+def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
+    served, credentials = [], make_credentials()
+
+    def answer(request, exchange):
+        served.append(request)
+        exchange.send({})
+
+    def network(number, credentials):
+        return Network(number, Tls(credentials, TempFolder(str(tmp_path)), 60), print, answer, print)
+
+    listener = listen("127.0.0.1")
+    network(1, credentials).serve(listener)
+    peer = Peer(1, ("127.0.0.1",), listener.getsockname()[1])
+    assert network(2, make_credentials()).connect(peer) is None
+    assert network(2, credentials).connect(peer._replace(number=3)) is None
+
+    import ssl
+
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+    with pytest.raises(Exception, match=r"(?i)certificate|closed|reset|pipe|EOF"):
+        stranger = Exchange(anonymous.wrap_socket(socket.create_connection(("127.0.0.1", peer.port))))
+        stranger.send({"to": 1, "call": 0})
+        stranger.receive()
+
+    member = network(2, credentials).connect(peer)
+    member.send({"op": "hello"})
+    member.receive()
+    assert served == [{"op": "hello"}]
