@@ -40,7 +40,9 @@ def files_in(folder):
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout.strip()
+    state = subprocess.run(
+        ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True
+    ).stdout.strip()
     return bool(state) and not state.startswith(b"Z")
 
 
@@ -48,7 +50,9 @@ def assert_same(got, expected):
     if got != expected:
         at = len(os.path.commonprefix([got, expected]))
         near = slice(max(0, at - 50), at + 50)
-        raise AssertionError(f"{len(got)} bytes, not {len(expected)}: {got[near]} for {expected[near]}")
+        raise AssertionError(
+            f"{len(got)} bytes, not {len(expected)}: {got[near]} for {expected[near]}"
+        )
 
 
 class Desk:
@@ -56,7 +60,11 @@ class Desk:
         self.root, self.dir, self.scratch = root, root / "desk", root / "scratch"
         for folder in (self.dir, self.scratch, root / "home"):
             folder.mkdir()
-        self.env = {"PATH": f"{BIN}:{os.environ['PATH']}", "HOME": str(root / "home"), "TMPDIR": str(self.scratch)}
+        self.env = {
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "HOME": str(root / "home"),
+            "TMPDIR": str(self.scratch),
+        }
         self._started = []
         self.script("map.sh", f"exec {MAP}")
         self.write("reduce.py", REDUCE).chmod(0o755)
@@ -87,11 +95,16 @@ class Desk:
         words = [f"{n:x}{'z' * (n % 7)}" for n in range(5000)]
         weights = [1 / n for n in range(1, 5001)]
         drawn = iter(rng.choices(words, weights, k=8 * lines))
-        return self.write(name, "".join(" ".join(line) + "\n" for line in zip(*[drawn] * 8, strict=True)))
+        return self.write(
+            name, "".join(" ".join(line) + "\n" for line in zip(*[drawn] * 8, strict=True))
+        )
 
     def records(self, name, lines=20_000, seed=1):
         rng = random.Random(seed)
-        return self.write(name, "".join(f"{rng.randbytes(5).hex()}\t{rng.randbytes(44).hex()}\n" for _ in range(lines)))
+        return self.write(
+            name,
+            "".join(f"{rng.randbytes(5).hex()}\t{rng.randbytes(44).hex()}\n" for _ in range(lines)),
+        )
 
     def start(self, line):
         """Begin the line with `exec` to signal the command itself."""
@@ -142,7 +155,9 @@ class Desk:
         return json.loads(done.stdout) if done.stdout else {"tasks": [], "hosts": []}
 
     def completed(self, kind):
-        return [t for t in self.last_job()["tasks"] if (t["kind"], t["state"]) == (kind, "completed")]
+        return [
+            t for t in self.last_job()["tasks"] if (t["kind"], t["state"]) == (kind, "completed")
+        ]
 
     def close(self):
         for process in self._started:

@@ -1,8 +1,8 @@
 """Drives the real scheduler through a made-up cluster with seeded faults.
 
-    python tests/simulation.py 100000      that many random schedules
-    python tests/simulation.py --seed 17   one schedule, with every event and instruction
-    python tests/simulation.py --paper     the paper's size, and its two experiments
+python tests/simulation.py 100000      that many random schedules
+python tests/simulation.py --seed 17   one schedule, with every event and instruction
+python tests/simulation.py --paper     the paper's size, and its two experiments
 """
 
 import heapq
@@ -53,7 +53,12 @@ class World:
     """The hosts, the network, and the part of the master that keeps the journal."""
 
     def __init__(self, scenario, seed, scheduler=Scheduler, log=None):
-        self.scenario, self.rng, self.make_scheduler, self.log = scenario, random.Random(seed), scheduler, log
+        self.scenario, self.rng, self.make_scheduler, self.log = (
+            scenario,
+            random.Random(seed),
+            scheduler,
+            log,
+        )
         self.workers = {f"h{n}": Worker() for n in range(scenario.hosts)}
         self.now, self.agenda, self.order = 0.0, [], itertools.count()
         self.epoch = self.events = 0
@@ -182,7 +187,11 @@ class World:
     # The workers
 
     def duration(self, host, kind):
-        return self.scenario.seconds[kind] * self.rng.uniform(0.85, 1.15) * self.scenario.slow.get(host, 1)
+        return (
+            self.scenario.seconds[kind]
+            * self.rng.uniform(0.85, 1.15)
+            * self.scenario.slow.get(host, 1)
+        )
 
     def on_gather(self, gather):
         site = self.workers[gather.host].sites.setdefault(gather.part, [0, None])
@@ -203,7 +212,11 @@ class World:
             return None
         if site[1] is None:
             return None if self.unplaced else range(len(self.places))
-        lacking = [n for n, (a, b) in enumerate(zip(site[1], self.current_versions(), strict=True)) if a != b]
+        lacking = [
+            n
+            for n, (a, b) in enumerate(zip(site[1], self.current_versions(), strict=True))
+            if a != b
+        ]
         return lacking if self.unplaced.isdisjoint(lacking) else None
 
     def try_to_gather(self, host, part):
@@ -241,7 +254,9 @@ class World:
         worker.attempts[start.attempt] = start
         seen = None if split or not worker.alive else worker.sites[start.task][1]
         assert split or not worker.alive or seen, "a reduce began without its input"
-        seconds = 0.05 if start.host in self.scenario.broken else self.duration(start.host, start.kind)
+        seconds = (
+            0.05 if start.host in self.scenario.broken else self.duration(start.host, start.kind)
+        )
         self.later(seconds, self.finished, start, seen, self.plan)
 
     def on_kill(self, kill):
@@ -252,7 +267,9 @@ class World:
         if not worker.alive or worker.attempts.get(start.attempt) is not start:
             return
         del worker.attempts[start.attempt]
-        if start.host in self.scenario.broken or (start.number == 1 and self.rng.random() < self.scenario.flaky):
+        if start.host in self.scenario.broken or (
+            start.number == 1 and self.rng.random() < self.scenario.flaky
+        ):
             return self.report(m.Failed(start.attempt))
         output = None
         if start.kind == "reduce":
@@ -270,12 +287,20 @@ class World:
 
     @staticmethod
     def lines(index, digest, count):
-        return [(b"%08x" % zlib.crc32(f"{index} {digest} {n}".encode()), (index, n)) for n in range(count)]
+        return [
+            (b"%08x" % zlib.crc32(f"{index} {digest} {n}".encode()), (index, n))
+            for n in range(count)
+        ]
 
     def reduce(self, part, seen, plan):
         if not self.scenario.records:
             return seen
-        lines = [line for n, digest in enumerate(seen) if digest for line in self.lines(n, digest, self.scenario.records)]
+        lines = [
+            line
+            for n, digest in enumerate(seen)
+            if digest
+            for line in self.lines(n, digest, self.scenario.records)
+        ]
         if self.scenario.policy.hashed:
             return [record for key, record in lines if int(key, 16) % plan.parts == part]
         return [record for key, record in lines if bisect_right(plan.cuts, key) == part]
@@ -330,19 +355,30 @@ class World:
             assert not task.host or task.host.up, "a run is placed on a lost host"
         for host in scheduler.hosts.values():
             assert len(host.running) <= host.slots * host.up
-        assert self.map_only or not scheduler.shuffle.parts or self.committed.keys() == {
-            part.index for part in scheduler.shuffle.parts if part.completed
-        }
+        assert (
+            self.map_only
+            or not scheduler.shuffle.parts
+            or self.committed.keys()
+            == {part.index for part in scheduler.shuffle.parts if part.completed}
+        )
 
     def check_result(self):
         splits = self.scenario.splits
-        assert sorted(self.committed) == list(range(len(splits) if self.map_only else self.plan.parts))
+        assert sorted(self.committed) == list(
+            range(len(splits) if self.map_only else self.plan.parts)
+        )
         if not self.scenario.records:
             assert all(seen is self.current_versions() for seen in self.committed.values())
             return
-        kept = [n for n, s in enumerate(splits) if s.reach != "pinned" or self.missing.isdisjoint(s.holders)]
+        kept = [
+            n
+            for n, s in enumerate(splits)
+            if s.reach != "pinned" or self.missing.isdisjoint(s.holders)
+        ]
         arrived = Counter(record for records in self.committed.values() for record in records)
-        assert arrived == Counter(itertools.product(kept, range(self.scenario.records))), "lost or doubled"
+        assert arrived == Counter(itertools.product(kept, range(self.scenario.records))), (
+            "lost or doubled"
+        )
         assert len(self.missing) <= self.scenario.policy.allow_missing
 
 
@@ -404,7 +440,9 @@ def run_schedule(seed, scheduler=Scheduler, log=None):
         }
         assert justified.get(why), f"the job failed without need: {outcome}"
     except Exception as error:
-        raise AssertionError(f"seed {seed}: {error!r}; see python tests/simulation.py --seed {seed}") from error
+        raise AssertionError(
+            f"seed {seed}: {error!r}; see python tests/simulation.py --seed {seed}"
+        ) from error
     return why
 
 
@@ -433,13 +471,22 @@ def paper():
         f" {world.starts['local'] / 200_000:.1%} local"
     )
     del world
-    variants = {"as usual": {}, "no backup tasks": {"backups": False}, "200 workers killed": {"killed": 200}}
+    variants = {
+        "as usual": {},
+        "no backup tasks": {"backups": False},
+        "200 workers killed": {"killed": 200},
+    }
     usual = None
     for name, changes in variants.items():
-        worlds = (World(large_scenario(1746, 15_000, 4000, seed, **changes), seed).run() for seed in range(3))
+        worlds = (
+            World(large_scenario(1746, 15_000, 4000, seed, **changes), seed).run()
+            for seed in range(3)
+        )
         seconds = statistics.median(world.now for world in worlds)
         usual = usual or seconds
-        print(f"sort on 1,746 hosts, {name}: {seconds:.0f} simulated seconds ({seconds / usual - 1:+.0%})")
+        print(
+            f"sort on 1,746 hosts, {name}: {seconds:.0f} simulated seconds ({seconds / usual - 1:+.0%})"
+        )
 
 
 if __name__ == "__main__":

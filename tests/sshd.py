@@ -69,7 +69,9 @@ class Host:
                     if self.up:
                         self.logins += 1
                         command = [SSHD, "-i", "-f", self.root / "config", "-E", self.root / "log"]
-                        self.sessions.append(subprocess.Popen(command, stdin=connection, stdout=connection))
+                        self.sessions.append(
+                            subprocess.Popen(command, stdin=connection, stdout=connection)
+                        )
 
     def processes(self):
         return descendants([session.pid for session in self.sessions if session.poll() is None])

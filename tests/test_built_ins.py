@@ -18,7 +18,9 @@ NUMBERS = st.one_of(
     st.integers(-99, 99).map(str),
     st.sampled_from([10**18, 10**35, 10**36 - 1, -(10**36) + 1, 2**64, 10**50]).map(str),
     st.decimals(allow_nan=False, allow_infinity=False, places=3).map(str),
-    st.sampled_from(["-0", "+5", ".5", "5.", "1e+06", "2.5E-7", " 7\r", "0." + "0" * 34 + "1", "007.100"]),
+    st.sampled_from(
+        ["-0", "+5", ".5", "5.", "1e+06", "2.5E-7", " 7\r", "0." + "0" * 34 + "1", "007.100"]
+    ),
 ).map(str.encode)
 NAMES = made_of(b"a", b"\1", b"b", b" ", most=2)
 ORDERS = st.sampled_from([Order(), Order((Key(last=1, reverse=True),))])
@@ -26,24 +28,32 @@ ORDERS = st.sampled_from([Order(), Order((Key(last=1, reverse=True),))])
 
 def reduced(name, lines, order, maps, temp):  # noqa: F811
     built_in = BuiltIn(name, order)
-    runs = [list(built_in.for_run(blocks(lines[start::maps], order, temp))) for start in range(maps)]
+    runs = [
+        list(built_in.for_run(blocks(lines[start::maps], order, temp))) for start in range(maps)
+    ]
     merged = sorter.merge([Source(run.__iter__, 1) for run in runs], order, 1 << 24, temp)
     result = b"".join(built_in.of_runs(merged))
-    assert result == b"".join(built_in.of_lines(blocks(lines, order, temp))), "it depends on the splits"
+    assert result == b"".join(built_in.of_lines(blocks(lines, order, temp))), (
+        "it depends on the splits"
+    )
     pairs = [line.split(b"\t") for line in split_lines(result)]
     assert len(dict(pairs)) == len(pairs), "a key came twice"
     return {key: Fraction(value.decode()) for key, value in pairs}
 
 
 @seeded
-@given(st.lists(st.tuples(NAMES, NUMBERS), max_size=60), st.integers(1, 4), st.integers(1, 3), ORDERS)
+@given(
+    st.lists(st.tuples(NAMES, NUMBERS), max_size=60), st.integers(1, 4), st.integers(1, 3), ORDERS
+)
 def test_numbers_are_exact(engine, temp, pairs, repeats, maps, order):  # noqa: F811
     values = defaultdict(list)
     for key, number in pairs * repeats:
         values[key].append(Fraction(number.decode()))
     lines = list(map(b"\t".join, pairs)) * repeats
     for name, function in {"@sum": sum, "@min": min, "@max": max}.items():
-        assert reduced(name, lines, order, maps, temp) == {k: function(v) for k, v in values.items()}
+        assert reduced(name, lines, order, maps, temp) == {
+            k: function(v) for k, v in values.items()
+        }
     for key, mean in reduced("@mean", lines, order, maps, temp).items():
         exact = sum(values[key]) / len(values[key])
         assert abs(mean - exact) <= min(Fraction(1, 10**16), abs(exact) / 10**12)
@@ -56,7 +66,9 @@ def test_keys_are_counted_once_even_where_their_lines_are_apart(engine, temp, li
     for line in lines:
         own[line.partition(b"\t")[0]].append(line)
     assert reduced("@count", lines, order, maps, temp) == {k: len(v) for k, v in own.items()}
-    assert reduced("@distinct", lines, order, maps, temp) == {k: len(set(v)) for k, v in own.items()}
+    assert reduced("@distinct", lines, order, maps, temp) == {
+        k: len(set(v)) for k, v in own.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -86,6 +98,9 @@ def test_keys_and_separators_apply(desk):
     assert desk.ok("mr-master -t , -m 'cut -d, -f2-' -r @max -i in") == b"a,2\nb,3\n"
 
 
-@pytest.mark.parametrize("line, named", [("k\\t1,5", "'1,5'"), ("k\\tnan", "'nan'"), ("k", "no value"), ("k\\t1e999999", "limit")])
+@pytest.mark.parametrize(
+    "line, named",
+    [("k\\t1,5", "'1,5'"), ("k\\tnan", "'nan'"), ("k", "no value"), ("k\\t1e999999", "limit")],
+)
 def test_what_is_no_number_is_named(desk, line, named):
     assert named in desk.fails(f"printf '{line}\\n' | mr-master -m cat -r @sum")

@@ -12,7 +12,9 @@ from unixmr.inputs.cutting import ranges
 from unixmr.inputs.framing import Framing, Splitter
 from unixmr.records.lines import whole_lines
 
-LINES = st.lists(st.sampled_from([b"\n", b">a\n", b"ab\r\n", b"a>" * 9 + b"\n", b">\n"]), max_size=40)
+LINES = st.lists(
+    st.sampled_from([b"\n", b">a\n", b"ab\r\n", b"a>" * 9 + b"\n", b">\n"]), max_size=40
+)
 SIZES = st.integers(1, 40)
 
 
@@ -24,9 +26,14 @@ def check(records, framing, size, chunk):
     data, expected = b"".join(records), list(filter(None, expected))
 
     def read(offset, length):
-        return (data[at : min(at + chunk, offset + length)] for at in range(offset, offset + length, chunk))
+        return (
+            data[at : min(at + chunk, offset + length)]
+            for at in range(offset, offset + length, chunk)
+        )
 
-    assert [data[at : at + n] for at, n in ranges(read, 0, len(data), size, framing, "in")] == expected
+    assert [
+        data[at : at + n] for at, n in ranges(read, 0, len(data), size, framing, "in")
+    ] == expected
     splitter = Splitter(whole_lines(read(0, len(data)), "in"), framing)
     assert list(iter(lambda: b"".join(splitter.take(size)), b"")) == expected
 
@@ -43,12 +50,19 @@ def test_groups_of_lines(lines, group, size, chunk):
 def test_records_that_start_with_a_match(lines, pattern, size, chunk):
     numbers = itertools.accumulate(line.startswith(b">") for line in lines)
     groups = itertools.groupby(zip(numbers, lines, strict=True), lambda pair: pair[0])
-    check([b"".join(line for _, line in group) for _, group in groups], Framing(record_start=pattern), size, chunk)
+    check(
+        [b"".join(line for _, line in group) for _, group in groups],
+        Framing(record_start=pattern),
+        size,
+        chunk,
+    )
 
 
 @seeded
 @given(
-    st.lists(st.lists(st.text('a,;"\n\r ', max_size=5), min_size=1, max_size=3) | st.none(), max_size=20),
+    st.lists(
+        st.lists(st.text('a,;"\n\r ', max_size=5), min_size=1, max_size=3) | st.none(), max_size=20
+    ),
     st.sampled_from(",;\t"),
     SIZES,
     SIZES,

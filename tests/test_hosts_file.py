@@ -16,7 +16,9 @@ def test_every_form_of_line(tmp_path):
     webs = [web._replace(host=f"web{n:02}") for n in (8, 9, 10)]
     hosts = read(tmp_path, content)
     assert hosts == [*webs, HostSpec(":"), HostSpec("::1", port=23), HostSpec("fe80::1")]
-    assert [spec.name for spec in parse_hosts([spec.line() for spec in hosts], "")] == [s.name for s in hosts]
+    assert [spec.name for spec in parse_hosts([spec.line() for spec in hosts], "")] == [
+        s.name for s in hosts
+    ]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,9 @@ def test_a_bad_line_is_named_by_number(tmp_path, line, cause):
         read(tmp_path, f"2/a\n{line}\n".encode())
 
 
-@pytest.mark.parametrize("content, cause", [("a\n".encode("utf-16"), "UTF-16"), (b"# none\n", "no host")])
+@pytest.mark.parametrize(
+    "content, cause", [("a\n".encode("utf-16"), "UTF-16"), (b"# none\n", "no host")]
+)
 def test_a_bad_file_gets_its_cause(tmp_path, content, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, content)

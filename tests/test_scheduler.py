@@ -27,7 +27,9 @@ class ForgetsLostRuns(Scheduler):
         self.maps.lose_run = lambda task: None
 
 
-@pytest.mark.parametrize("broken, sign", [(KeepsOutdatedParts, "lost or doubled"), (ForgetsLostRuns, "lost host|never")])
+@pytest.mark.parametrize(
+    "broken, sign", [(KeepsOutdatedParts, "lost or doubled"), (ForgetsLostRuns, "lost host|never")]
+)
 def test_the_simulation_catches_a_broken_scheduler(broken, sign):
     with pytest.raises(AssertionError, match=f"seed [0-9]+: .*({sign})"):
         for seed in range(2000):
@@ -49,7 +51,9 @@ def test_a_healthy_job_runs_each_task_once():
 
 
 def test_completed_maps_of_a_lost_host_run_again():
-    assert attempts(world(faults=[(5, "crash", "h1", 0)]), "map").count(2) == 3  # Two done, one running.
+    assert (
+        attempts(world(faults=[(5, "crash", "h1", 0)]), "map").count(2) == 3
+    )  # Two done, one running.
 
 
 def test_committed_reduces_of_a_lost_host_do_not_run_again():
@@ -103,7 +107,9 @@ def test_parts_are_gathered_while_maps_run():
 
 
 def test_a_large_cluster_with_killed_workers_finishes():
-    assert isinstance(World(large_scenario(200, 3000, 400, 1, killed=20), 1).run().outcome, m.Finish)
+    assert isinstance(
+        World(large_scenario(200, 3000, 400, 1, killed=20), 1).run().outcome, m.Finish
+    )
 
 
 def test_the_key_sample_stays_bounded_and_even():
@@ -116,7 +122,8 @@ def test_the_key_sample_stays_bounded_and_even():
 
 
 @pytest.mark.parametrize(
-    "bare, user_reducer, cut", [(0, True, b"b c\1d"), (2, True, b"b "), (1, False, b"b c"), (2, False, b"b c\1d")]
+    "bare, user_reducer, cut",
+    [(0, True, b"b c\1d"), (2, True, b"b "), (1, False, b"b c"), (2, False, b"b c\1d")],
 )
 def test_a_cut_separates_no_key(bare, user_reducer, cut):
     sample = KeySample(m.Policy(2, user_reducer=user_reducer))

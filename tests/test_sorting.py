@@ -23,7 +23,11 @@ from unixmr.stages import folding
 from unixmr.system.disk import TempFolder
 
 seeded = settings(
-    derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 
 
@@ -36,22 +40,33 @@ ANY_LINE = st.one_of(
     made_of(b"\0", b"\1", b"\t", b"\r", b"a", b"b", b"\xff", b"a" * 7, b"a" * 8),
     made_of(b"\0", b"a", b"b", most=3).map(lambda end: b"shared prefix " * 25 + end),
 )
-FIELDS = made_of(b"\t", b"\t", b",", b"-", b".", b"0", b"1", b"9", b"10", b" ", b"a", b"\0", b"7" * 260, most=9)
+FIELDS = made_of(
+    b"\t", b"\t", b",", b"-", b".", b"0", b"1", b"9", b"10", b" ", b"a", b"\0", b"7" * 260, most=9
+)
 KEYS = st.builds(
-    lambda first, more, numeric, reverse: Key(first, 1, 0 if more is None else first + more, 0, numeric, reverse),
+    lambda first, more, numeric, reverse: Key(
+        first, 1, 0 if more is None else first + more, 0, numeric, reverse
+    ),
     st.integers(1, 3),
     st.none() | st.integers(0, 1),
     st.booleans(),
     st.booleans(),
 )
-ORDERS = st.builds(lambda keys, separator: Order(keys, separator), st.lists(KEYS, max_size=3).map(tuple), st.sampled_from(b"\t,"))
+ORDERS = st.builds(
+    lambda keys, separator: Order(keys, separator),
+    st.lists(KEYS, max_size=3).map(tuple),
+    st.sampled_from(b"\t,"),
+)
 MEMORY = st.sampled_from([300, 4000, 1 << 20])
 
 
 @st.composite
 def many(draw, line):
     """Hundreds of lines from a few dozen, so that groups are large and lines repeat."""
-    pool, rng = draw(st.lists(line, min_size=1, max_size=30)), draw(st.randoms(use_true_random=True))
+    pool, rng = (
+        draw(st.lists(line, min_size=1, max_size=30)),
+        draw(st.randoms(use_true_random=True)),
+    )
     joined = lambda: b"".join(rng.choices(pool, k=rng.choice([1, 1, 2])))  # noqa: E731
     return [joined() for _ in range(draw(st.sampled_from([0, 1, 5, 40, 600])))]
 
@@ -62,7 +77,9 @@ def engine(request, monkeypatch):
         pytest.skip("the C extension is not built")
     for module in (scans, sorter, folding):
         monkeypatch.setattr(module, "HAS_NATIVE", request.param == "native")
-    monkeypatch.setattr(sorter, "_sorter", native_sorter if request.param == "native" else system_sorter)
+    monkeypatch.setattr(
+        sorter, "_sorter", native_sorter if request.param == "native" else system_sorter
+    )
     monkeypatch.setattr(native_sorter, "BLOCK_SIZE", 200)  # Many blocks from few lines.
 
 
@@ -75,7 +92,9 @@ def temp(tmp_path):
 def by_sort(lines, order=Order()):  # noqa: B008
     variables = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
     command = ["sort", "-t", chr(order.separator), *(f"-k{key}" for key in order.keys)]
-    return subprocess.run(command, input=join_lines(lines), env=variables, capture_output=True, check=True).stdout
+    return subprocess.run(
+        command, input=join_lines(lines), env=variables, capture_output=True, check=True
+    ).stdout
 
 
 def blocks(lines, order, temp, memory=1 << 20, threads=1):
@@ -104,14 +123,18 @@ def test_keys_sort_as_sort_does(engine, temp, lines, order, memory):
 @seeded
 @given(many(FIELDS | ANY_LINE), ORDERS, st.integers(1, 20), MEMORY)
 def test_merging_sorted_sources_gives_the_sorted_whole(engine, temp, lines, order, count, memory):
-    lines = [line.replace(b"\x80", b"") for line in lines]  # GNU sort 9.1 takes it for a digit grouping.
+    lines = [
+        line.replace(b"\x80", b"") for line in lines
+    ]  # GNU sort 9.1 takes it for a digit grouping.
     held = [blocks(lines[start::count], order, temp) for start in range(count)]
     sources = [Source(own.__iter__, len(own), 100) for own in held]
     assert text(sorter.merge(sources, order, memory, temp)) == by_sort(lines, order)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("shape", ["random", "sorted", "reversed", "few", "staircase", "huge lines"])
+@pytest.mark.parametrize(
+    "shape", ["random", "sorted", "reversed", "few", "staircase", "huge lines"]
+)
 def test_large_inputs_of_every_shape(engine, temp, shape, threads):
     numbers = [b"%d" % (n * 2654435761 % 2**32) for n in range(120_000)]
     lines = {
@@ -132,7 +155,9 @@ def test_the_portable_hash_is_xxh64(data):
 
 
 CHARACTER_KEYS = st.builds(
-    lambda key, first, last: key._replace(first_char=first, last_char=last if key.last else 0),
+    lambda key, first, last: key._replace(
+        strict=first == 2, first_char=first, last_char=last if key.last else 0
+    ),
     KEYS,
     st.integers(1, 3),
     st.integers(0, 3),
@@ -148,10 +173,16 @@ CHARACTER_KEYS = st.builds(
     st.integers(0, 2),
     MEMORY,
 )
-def test_hash_parts_and_scoped_keys_agree_with_python(engine, temp, lines, keys, hash, hashed, scope, memory):
+def test_hash_parts_and_scoped_keys_agree_with_python(
+    engine, temp, lines, keys, hash, hashed, scope, memory
+):
     order = Order(keys, ord(","), hash, 5, (hashed,), scope_fields=scope)
     part_of = part_function(order)
-    got = [(block[2], line) for block in blocks(lines, order, temp, memory) for line in split_lines(text([block]))]
+    got = [
+        (block[2], line)
+        for block in blocks(lines, order, temp, memory)
+        for line in split_lines(text([block]))
+    ]
     ranked = sorted((part_of(line), order.sort_key(line), line) for line in lines)
     assert got == [(part, line) for part, _, line in ranked]
 
@@ -180,13 +211,22 @@ def test_cuts_divide_a_run_without_loss(engine, temp, lines, order, cut_lines):
 def test_a_digest_depends_on_the_lines_alone(engine, temp):
     lines = [b"%d" % (n % 300) for n in range(1000)] + [b"x"] * 200
     same = [(lines, 1 << 20), (lines[::-1], 500)]
-    digests = {write_run(temp.new_path(), blocks(own, Order(), temp, memory), Order()) for own, memory in same}
-    assert digests == {"b60b937f2d83c0a4-1092"}  # The same with either sorter, or a rerun would look random.
+    digests = {
+        write_run(temp.new_path(), blocks(own, Order(), temp, memory), Order())
+        for own, memory in same
+    }
+    assert digests == {
+        "b60b937f2d83c0a4-1092"
+    }  # The same with either sorter, or a rerun would look random.
     assert write_run(temp.new_path(), blocks([*lines, b"x"], Order(), temp), Order()) not in digests
 
 
 def test_damage_to_any_byte_of_a_run_is_noticed(engine, temp):
-    write_run(path := temp.new_path(), blocks([b"%d" % (n % 90) for n in range(130)], Order(), temp), Order())
+    write_run(
+        path := temp.new_path(),
+        blocks([b"%d" % (n % 90) for n in range(130)], Order(), temp),
+        Order(),
+    )
     with open(path, "rb") as file:
         whole = file.read()
     flipped = (whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :] for at in range(len(whole)))

@@ -17,7 +17,9 @@ STREAM = b"".join(frame.encode() for frame in FRAMES)
 @pytest.mark.parametrize("step", [1, 7, len(STREAM)])
 def test_frames_survive_any_chunking(step):
     decoder = Decoder()
-    assert [f for at in range(0, len(STREAM), step) for f in decoder.feed(STREAM[at : at + step])] == FRAMES
+    assert [
+        f for at in range(0, len(STREAM), step) for f in decoder.feed(STREAM[at : at + step])
+    ] == FRAMES
 
 
 def test_any_changed_byte_is_noticed_without_waiting_for_more():
@@ -34,7 +36,7 @@ def test_a_tunnel_sends_no_more_than_its_window_and_ends_with_its_peer():
         if sum(len(frame.payload) for frame in sent if frame.kind == DATA) >= WINDOW:
             threading.Thread(target=tunnels.drop, args=[5]).start()
 
-    tunnels = Tunnels(send, lambda tunnel: None)
+    tunnels = Tunnels(send, lambda tunnel: None, 60)
     with pytest.raises(ConnectionError):
         tunnels.open(5).sendall(bytes(3 * WINDOW))
     assert sum(len(frame.payload) for frame in sent) < WINDOW + FRAME_SIZE
@@ -48,7 +50,9 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
         exchange.send({})
 
     def network(number, credentials):
-        return Network(number, Tls(credentials, TempFolder(str(tmp_path)), 60), print, answer, print)
+        return Network(
+            number, Tls(credentials, TempFolder(str(tmp_path)), 60), 60, print, answer, print
+        )
 
     listener = listen("127.0.0.1")
     network(1, credentials).serve(listener)
@@ -61,7 +65,9 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
     anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
     with pytest.raises(Exception, match=r"(?i)certificate|closed|reset|pipe|EOF"):
-        stranger = Exchange(anonymous.wrap_socket(socket.create_connection(("127.0.0.1", peer.port))))
+        stranger = Exchange(
+            anonymous.wrap_socket(socket.create_connection(("127.0.0.1", peer.port)))
+        )
         stranger.send({"to": 1, "call": 0})
         stranger.receive()
 

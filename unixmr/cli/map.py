@@ -1,6 +1,7 @@
 """mr-map"""
 
 import itertools
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,23 +11,29 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
-from unixmr.cli.reading import find_all, one_split, records_of, temp_from, without_header
+from unixmr.cli.reading import find_all, one_split, streams_of, temp_from, without_header
 from unixmr.cli.stage import local_stage
 from unixmr.errors import UsageError
 from unixmr.inputs.cutting import cut_file, even_size, growing_sizes, spool, whole_piece
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
-from unixmr.inputs.pieces import Piece, read_piece
+from unixmr.inputs.pieces import NO_INPUT, Piece, read_piece
 from unixmr.records.lines import regroup
-from unixmr.sorting.runs import write_run
+from unixmr.sorting.runs import is_run, write_run
 from unixmr.stages.recipe import Recipe
 from unixmr.stages.stage import Stage
 from unixmr.system.disk import read_file, remove, replacing, write_file
 from unixmr.system.threads import Background
+from unixmr.text import quoted
 
 
 @command("mr-map")
-@click.argument("mapper", metavar="CMD", callback=converted(shared.parse_command))
+@click.argument(
+    "mapper",
+    metavar="CMD",
+    shell_complete=shared.complete_command,
+    callback=converted(shared.parse_command),
+)
 @option(
     "-j",
     "--jobs",
@@ -58,6 +65,9 @@ def main(**options: Any) -> None:
     shared.refuse_without(options, "output", "-o RUN", "combiner", "reducers", "keys", "separator")
     if options["mapper"].startswith("@"):
         raise UsageError("built-ins are reducers; give a command to map with")
+    target = options["output"]
+    if target and os.path.isfile(target) and os.path.getsize(target) and not is_run(target):
+        raise UsageError(f"{quoted(target)} exists and is not a run; remove it first")
     order, framing = shared.order_from(options), shared.framing_from(options)
     recipe = Recipe(
         options["mapper"],
@@ -88,9 +98,14 @@ def _mapped(
             stage, _pieces(stage, files, framing, options), framing, options["jobs"]
         )
     else:
-        for file in files:
-            records = without_header(records_of(file, framing, options, stage.temp), file, framing)
-            yield from stage.map(records, whole_piece(file, framing))
+        for file, lines in streams_of(files, options, stage.temp):
+            yield from stage.map(without_header(lines, framing), _named(file, framing))
+
+
+def _named(file: InputFile, framing: Framing) -> Piece:
+    """For stdin the caller may say what MR_INPUT_FILE is, as a replay does."""
+    piece = whole_piece(file, framing)
+    return piece._replace(name=os.environ.get("MR_INPUT_FILE", "-")) if piece.name == "-" else piece
 
 
 def _pieces(
@@ -98,14 +113,14 @@ def _pieces(
 ) -> Iterator[Piece]:
     given, jobs = options["split_size"], options["jobs"]
     size = given or even_size(sum(file.size for file in files), jobs)
+    sizes = itertools.repeat(given) if given else growing_sizes(jobs)
     for file in files:
-        whole = whole_piece(file, framing)
+        whole = _named(file, framing)
         if file.stamp and not whole.codec:
             yield from cut_file(file, size, framing)
-        else:
-            records = records_of(file, Framing(), options, stage.temp)
-            sizes = itertools.repeat(given) if given else growing_sizes(jobs)
-            yield from spool(records, whole, sizes, framing, stage.temp.new_path)
+            continue
+        for _, lines in streams_of([file], options, stage.temp):
+            yield from spool(lines, whole, sizes, framing, stage.temp.new_path)
 
 
 def _in_parallel(
@@ -114,7 +129,7 @@ def _in_parallel(
     def map_to_file(piece: Piece) -> str:
         path = stage.temp.new_path()
         write_file(path, stage.map(read_piece(piece, framing), piece))
-        if not piece.stamp:
+        if piece.first_line:
             remove(piece.path)
         return path
 
@@ -124,7 +139,8 @@ def _in_parallel(
         remove(path)
 
     running: deque[Background[str]] = deque()
-    for piece in pieces:
+    pieces = iter(pieces)
+    for piece in itertools.chain([next(pieces, NO_INPUT)], pieces):
         if len(running) == jobs:
             running[0].wait()
         running.append(Background(map_to_file, piece))

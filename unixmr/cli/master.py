@@ -54,11 +54,19 @@ _command, _duration = converted(shared.parse_command), converted(parse_duration)
 
 @command("mr-master")
 @click.argument("hosts", required=False, type=PATH)
-@option("-m", "--mapper", metavar="CMD", callback=_command, help="Pass each split through CMD.")
+@option(
+    "-m",
+    "--mapper",
+    metavar="CMD",
+    shell_complete=shared.complete_command,
+    callback=_command,
+    help="Pass each split through CMD.",
+)
 @option(
     "-r",
     "--reducer",
     metavar="CMD",
+    shell_complete=shared.complete_command,
     callback=_command,
     help="Pass the sorted lines through CMD, or through @sum, @count, @min, @max, @mean,"
     " @distinct or @uniq. Default: print them.",
@@ -215,11 +223,16 @@ def _recipe(options: Options) -> Recipe:
         raise UsageError("built-ins are reducers; give a command to map with")
     for name in filter(is_built_in, [options["combiner"], options["reducer"]]):
         check_built_in(name, order)
+    combiner = options["combiner"]
+    if is_built_in(combiner) and combiner == options["reducer"]:
+        combiner = None  # It combines by itself, and in the right way.
+    if combiner in ("@mean", "@distinct"):
+        raise UsageError(f"{combiner} cannot be a combiner: the result would depend on the splits")
     if options["per_key"] and (not options["reducer"] or is_built_in(options["reducer"])):
         raise UsageError("--per-key needs a command as the reducer")
     return Recipe(
         options["mapper"],
-        options["combiner"],
+        combiner,
         options["reducer"],
         options["per_key"],
         order.hashed(options["reducers"]) if options["partition"] == "hash" else order,
@@ -257,6 +270,8 @@ def _job(options: Options) -> Job:
         timeout=options["host_timeout"],
         scratch=options["scratch"],
     )
+    if reducers != 0 and all(spec.reduce is False for spec in hosts):
+        raise UsageError("every host has reduce=no, so none could reduce; add one, such as `:`")
     check_report_path(options["report"], options["output"])
     return Job(
         _recipe(options),

@@ -84,6 +84,18 @@ def parse_command(text: str) -> str:
     return text.strip()
 
 
+def complete_command(_: click.Context, __: click.Parameter, begun: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
+    from unixmr.stages.folding import NAMES
+
+    return (
+        [name for name in NAMES if name.startswith(begun)]
+        if begun.startswith("@")
+        else [CompletionItem(begun, type="file")]
+    )
+
+
 def group(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for option in reversed(options):
@@ -139,6 +151,7 @@ combiner = option(
     "-c",
     "--combiner",
     metavar="CMD",
+    shell_complete=complete_command,
     callback=converted(parse_command),
     help="Pass each map's sorted output through CMD, to make it smaller.",
 )

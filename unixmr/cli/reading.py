@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from unixmr.cli.options import Options
 from unixmr.errors import DataError, UsageError
 from unixmr.inputs.cutting import cut_range, read_input
-from unixmr.inputs.discovery import InputFile, file_id, find
+from unixmr.inputs.discovery import InputFile, find
 from unixmr.inputs.framing import Framing, Splitter
 from unixmr.inputs.pieces import read_piece
 from unixmr.system.disk import TempFolder, default_scratch
@@ -38,24 +38,30 @@ def access_from(options: Options) -> "Access":
 
 
 def find_all(names: Iterable[str], output: str | None = None) -> list[InputFile]:
-    places: list[str | int] = [1, 2, *filter(None, [output])]
-    skip = [file_id(place) for place in places if os.path.exists(place)]
-    return [file for name in tuple(names) or ("-",) for file in find(name, skip)]
+    if output == "":
+        raise UsageError("-o needs a name")
+    return [file for name in tuple(names) or ("-",) for file in find(name, output)]
 
 
-def records_of(
-    file: InputFile, framing: Framing, options: Options, temp: TempFolder
-) -> Iterator[bytes]:
-    """All of one input as chunks of whole lines, header and all."""
-    if file.kind != "dataset":
-        return read_input(file)
-    from unixmr.master.datasets import read_dataset
+def streams_of(
+    files: Iterable[InputFile], options: Options, temp: TempFolder
+) -> Iterator[tuple[InputFile, Iterator[bytes]]]:
+    """Each file as chunks of whole lines. A data set gives the files that it was made from."""
+    for file in files:
+        if file.kind == "dataset":
+            from unixmr.master.datasets import read_dataset
 
-    return read_dataset(file, framing, access_from(options), temp)
+            yield from ((file, lines) for lines in read_dataset(file, access_from(options), temp))
+        else:
+            yield file, read_input(file)
 
 
-def without_header(chunks: Iterable[bytes], file: InputFile, framing: Framing) -> Iterable[bytes]:
-    if not framing.skip_header or file.kind == "dataset":
+def all_lines(files: Iterable[InputFile], options: Options, temp: TempFolder) -> Iterator[bytes]:
+    return (chunk for _, lines in streams_of(files, options, temp) for chunk in lines)
+
+
+def without_header(chunks: Iterable[bytes], framing: Framing) -> Iterable[bytes]:
+    if not framing.skip_header:
         return chunks
     splitter = Splitter(chunks, framing)
     splitter.take_header()

@@ -19,7 +19,12 @@ from unixmr.stages.recipe import Recipe
 
 
 @command("mr-reduce")
-@click.argument("reducer", metavar="CMD|@BUILTIN", callback=converted(shared.parse_command))
+@click.argument(
+    "reducer",
+    metavar="CMD|@BUILTIN",
+    shell_complete=shared.complete_command,
+    callback=converted(shared.parse_command),
+)
 @shared.per_key
 @shared.order
 @shared.ok_status

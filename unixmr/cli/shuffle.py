@@ -9,7 +9,7 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
-from unixmr.cli.reading import find_all, records_of, temp_from
+from unixmr.cli.reading import all_lines, find_all, temp_from
 from unixmr.errors import UsageError
 from unixmr.inputs.cutting import whole_piece
 from unixmr.inputs.discovery import InputFile
@@ -55,9 +55,7 @@ def main(**options: Any) -> None:
         if options["merge"]:
             blocks = _merged(files, runs, order, options, temp)
         else:
-            lines = (
-                chunk for file in files for chunk in records_of(file, Framing(), options, temp)
-            )
+            lines = all_lines(files, options, temp)
             blocks = sort(lines, order, options["memory"], temp, usable_cores())
         print_chunks(read_ahead(expand(blocks), 8))
 
@@ -74,7 +72,7 @@ def _merged(
         order = first.order.unhashed()
 
     def text_blocks(file: InputFile) -> Iterator[Block]:
-        lines = records_of(file, Framing(), options, temp)
+        lines = all_lines([file], options, temp)
         return (
             (text, b"", 0) for text in in_order(lines, order, whole_piece(file, Framing()).source)
         )

@@ -13,9 +13,10 @@ from unixmr.cli.command import command, print_chunks, say
 from unixmr.cli.options import PATH, Options, option
 from unixmr.cli.reading import (
     access_from,
+    all_lines,
     find_all,
     one_split,
-    records_of,
+    streams_of,
     temp_from,
     without_header,
 )
@@ -76,10 +77,8 @@ def main(**options: Any) -> None:
         elif options["lists"]:
             print_chunks(line for file in files for line in _listing(file, framing, options, temp))
         else:
-            for file in files:
-                print_chunks(
-                    without_header(records_of(file, framing, options, temp), file, framing)
-                )
+            for _, lines in streams_of(files, options, temp):
+                print_chunks(without_header(lines, framing))
 
 
 def _listing(
@@ -93,7 +92,7 @@ def _listing(
             b"%s\t%d\t%d\n" % (name, p.offset, p.length) for p in cut_file(file, size, framing)
         )
         return
-    splitter = Splitter(records_of(file, Framing(), options, temp), framing)
+    splitter = Splitter(all_lines([file], options, temp), framing)
     offset = len(splitter.take_header())
     while length := sum(map(len, splitter.take(size))):
         yield b"%s\t%d\t%d\n" % (name, offset, length)
@@ -106,7 +105,6 @@ def _write_folder(
     from unixmr.master import datasets
     from unixmr.master.cluster import Cluster
     from unixmr.master.output import FolderOutput
-    from unixmr.master.sources import refuse_to_replace_input
     from unixmr.transports.hosts import read_hosts
 
     access, hosts = access_from(options), options["scatter"] and read_hosts(options["scatter"])
@@ -117,11 +115,9 @@ def _write_folder(
         sizes = even if all(file.stamp for file in files) else growing_sizes(2 * len(hosts))
 
     def splits(new_path: Callable[[], str]) -> Iterator[Iterator[Piece]]:
-        for file in files:
-            records = records_of(file, Framing(), options, temp)
-            yield spool(records, whole_piece(file, framing), sizes, framing, new_path)
+        for file, lines in streams_of(files, options, temp):
+            yield spool(lines, whole_piece(file, framing), sizes, framing, new_path)
 
-    refuse_to_replace_input(options["output"], [*options["inputs"], *(file.path for file in files)])
     output = FolderOutput(options["output"], options["overwrite"])
     try:
         replaced, warn = datasets.earlier_manifest(output), partial(say, "mr-split")

@@ -14,12 +14,17 @@ from unixmr.cli.reading import access_from
 from unixmr.errors import Error, UsageError
 from unixmr.history import journal, views
 from unixmr.history.journal import Entry
-from unixmr.history.ledger import Ledger
 from unixmr.text import listed, printable
 
 
 @command("mr-status")
-@click.argument("job", required=False)
+@click.argument(
+    "job",
+    required=False,
+    shell_complete=lambda *asked: [
+        n for n in ["last", *(e.id for e in journal.entries())] if n.startswith(asked[2])
+    ],
+)
 @option(
     "--tasks", is_flag=True, help="List all of JOB's tasks, not only those running or troubled."
 )
@@ -51,8 +56,7 @@ def main(**options: Any) -> None:
         facts = _followed(chosen[0]) if options["follow"] else chosen[0].facts()
         lines = views.log_lines(facts) if options["logs"] else views.event_lines(facts)
     else:
-        state, ledger = views.unfinished_state(chosen[0]), Ledger(chosen[0].facts())
-        described = ledger.as_json(state)
+        described = views.ledger_of(chosen[0]).as_json()
         lines = (
             iter([json.dumps(described, indent=1)])
             if options["as_json"]

@@ -1,10 +1,12 @@
 """mr-streaming"""
 
 import os
+from typing import Any
 
 import click
 
 from unixmr.cli.command import command
+from unixmr.cli.options import complete_command
 from unixmr.hadoop.arguments import OPTIONS, parse_arguments
 from unixmr.hadoop.translation import job_from
 from unixmr.master.run import run_job
@@ -15,6 +17,8 @@ class _Verbatim(click.Command):
     """Hadoop's options are words after one dash, and some take several values: click cannot parse them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # For completion.
+            return super().parse_args(ctx, ["--", *args])
         asks_for_help = not args or args[0] in ("-help", "-info", "-h", "--help")
         own = ["--help"] if asks_for_help else args if args == ["--version"] else ["--", *args]
         return super().parse_args(ctx, own)
@@ -26,8 +30,13 @@ class _Verbatim(click.Command):
             )
 
 
+def _complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[Any]:
+    names = [f"-{name}" for name in OPTIONS if f"-{name}".startswith(begun)]
+    return names if begun.startswith("-") else complete_command(context, parameter, begun)
+
+
 @command("mr-streaming", cls=_Verbatim)
-@click.argument("arguments", nargs=-1, metavar="")
+@click.argument("arguments", nargs=-1, metavar="", shell_complete=_complete)
 def main(arguments: tuple[str, ...]) -> int:
     """Run a Hadoop Streaming job: put mr-streaming in place of `hadoop jar hadoop-streaming.jar`."""
     with TempFolder(default_scratch()) as temp:

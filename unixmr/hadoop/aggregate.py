@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import reduce
-from itertools import chain, groupby, islice, repeat
+from itertools import chain, groupby, islice, repeat, starmap
 from operator import add, itemgetter
 
 from unixmr.errors import DataError
@@ -47,9 +47,12 @@ def _long_sum(values: Values) -> bytes:
 
 
 def _double_sum(values: Values) -> bytes:
-    return java_double(
-        reduce(add, chain.from_iterable(repeat(_double(v), times) for v, times in values), 0.0)
-    )
+    """Rounded once. Hadoop's last digit depends on the order in which it happens to add."""
+    terms = [(_double(value), times) for value, times in values]
+    try:
+        return java_double(math.fsum(chain.from_iterable(starmap(repeat, terms))))
+    except (OverflowError, ValueError):  # Infinities.
+        return java_double(sum(number * times for number, times in terms))
 
 
 def _as_java_orders(value: tuple[bytes, int]) -> bytes:

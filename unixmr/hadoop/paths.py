@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 
 from unixmr.errors import UsageError, describe
+from unixmr.hadoop.properties import Properties
 from unixmr.inputs.cutting import ranges, whole_piece
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
@@ -19,7 +20,7 @@ from unixmr.system.disk import TempFolder
 from unixmr.text import quoted
 
 SLOP = 1.1
-_OTHER_CODECS = (".deflate", ".snappy", ".lz4", ".lzo")
+_OTHER_CODECS = (".snappy", ".lz4", ".lzo")
 
 
 def local_path(text: str) -> str:
@@ -39,7 +40,7 @@ def _without_braces(pattern: str) -> list[str]:
     return [plain for choice in choices for plain in _without_braces(choice)]
 
 
-def input_paths(values: Iterable[str]) -> Iterator[str]:
+def _matches(values: Iterable[str]) -> Iterator[str]:
     for value in values:
         texts = (
             [value]
@@ -61,6 +62,22 @@ def input_paths(values: Iterable[str]) -> Iterator[str]:
             if not visible:
                 raise UsageError(f"the input {quoted(path)} matches no file")
             yield from (os.path.join(".", p) if p == "-" else p for p in visible)
+
+
+def input_files(values: Iterable[str], properties: Properties) -> list[str]:
+    prefix, files = "mapreduce.input.fileinputformat.input.dir", []
+    for path in _matches(values):
+        if not os.path.isdir(path) or properties.flag(f"{prefix}.recursive", False):
+            files.append(path)
+            continue
+        for name in sorted(name for name in os.listdir(path) if not name.startswith(("_", "."))):
+            if not os.path.isdir(entry := os.path.join(path, name)):
+                files.append(entry)
+            elif not properties.flag(f"{prefix}.nonrecursive.ignore.subdirs", False):
+                raise UsageError(
+                    f"{quoted(entry)} is not a file; to read it, set {prefix}.recursive=true"
+                )
+    return files
 
 
 def cached(values: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -90,7 +107,7 @@ def unpacked(path: str, temp: TempFolder) -> str:
                 raise UsageError(
                     "unpacking a tar file safely needs Python 3.10.12, 3.11.4 or later"
                 )
-            shutil.unpack_archive(path, folder, "tar", filter="data")
+            shutil.unpack_archive(path, folder, "tar", filter="tar")
         else:
             return path
     except (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError) as error:
@@ -99,8 +116,10 @@ def unpacked(path: str, temp: TempFolder) -> str:
     return folder
 
 
-def split_size(total: int, maps: int, least: int, block: int) -> int:
-    return max(least, min(total // maps, block), 1)
+def split_size(properties: Properties) -> int:
+    """As in Hadoop's local mode, which ignores mapreduce.job.maps."""
+    least = properties.number("mapreduce.input.fileinputformat.split.minsize", 1)
+    return max(least, properties.number("fs.local.block.size", 32 << 20, least=1))
 
 
 def cut(files: list[InputFile], size: int) -> list[Piece]:
@@ -113,6 +132,7 @@ def cut(files: list[InputFile], size: int) -> list[Piece]:
             raise UsageError(f"the compression of {quoted(file.label)} is not supported")
         stamp = file.stamp or stamp_of(file.path)
         whole = whole_piece(file._replace(stamp=stamp), Framing())
+        whole = whole._replace(codec="gz") if file.label.endswith(".deflate") else whole
         start = offset = 0
         with PlannedFile(file.path, stamp, whole.source) as planned:
             while not whole.codec and (stamp.size - start) / size > SLOP:

@@ -1,12 +1,14 @@
 """Job properties: their old and new names, and which of them cannot be honoured."""
 
-import os
 import re
 from collections.abc import Iterable
 
 from unixmr.errors import UsageError
 from unixmr.records.order import Key
 from unixmr.text import quoted
+
+MAX_NESTING = 20
+MAX_VALUE = 1 << 20
 
 NEW_NAMES = {
     "mapred.reduce.tasks": "mapreduce.job.reduces",
@@ -26,6 +28,7 @@ NEW_NAMES = {
     "mapred.map.tasks.speculative.execution": "mapreduce.map.speculative",
     "mapred.reduce.tasks.speculative.execution": "mapreduce.reduce.speculative",
     "mapred.min.split.size": "mapreduce.input.fileinputformat.split.minsize",
+    "mapred.input.dir.recursive": "mapreduce.input.fileinputformat.input.dir.recursive",
     "fs.default.name": "fs.defaultFS",
 }
 
@@ -33,7 +36,7 @@ _HONOURED = r"""(?x)
     stream\.(map\.(input|output)|reduce\.(input|output))\.field\.separator
   | stream\.num\.(map|reduce)\.output\.key\.fields | stream\.non\.zero\.exit\.is\.failure
   | mapreduce\.job\.(output\.key\.comparator|partitioner)\.class
-  | stream\.(jobLog_|memory\.limit|tmpdir|joindelay\.milli|minRecWrittenToEnableSkip_)
+  | stream\.(jobconf\.truncate\.limit|jobLog_|memory\.limit|tmpdir|joindelay\.milli|minRecWrittenToEnableSkip_)
 """
 _CHANGES_THE_RESULT = r"""(?x)
     stream\..* | (mapred|mapreduce)\..*\.class | textinputformat\.record\.delimiter
@@ -49,6 +52,17 @@ _HARMLESS = {  # Values that say what happens anyway.
     r"stream\.stderr\.reporter\.prefix": "reporter:",
     r"textinputformat\.record\.delimiter": "",
 }
+
+
+def _key(spec: str, default_flags: str, name: str) -> Key:
+    position = r"([0-9]{1,6})(?:\.([0-9]{1,6}))?([nr]*)"
+    if match := re.fullmatch(f"-k{position}(?:,{position})?", spec):
+        flags = match[3] + (match[6] or "") or default_flags
+        place = int(match[1]), int(match[2] or 1), int(match[4] or 0), int(match[5] or 0)
+        key = Key(*place, numeric="n" in flags, reverse="r" in flags, strict="n" in flags)
+        if key.first and key.first_char and not 0 < key.last < key.first:
+            return key
+    raise UsageError(f"{name}: cannot use {quoted(spec)}; write -kF[.C][,G[.C]][n][r]")
 
 
 class Properties:
@@ -74,7 +88,15 @@ class Properties:
             self.values |= {name: value, new: value}
 
     def text(self, name: str, default: str = "") -> str:
-        return self.values.get(name, default)
+        """With ${NAME} filled in. As in Hadoop, an empty value is none."""
+        value = self.values.get(name) or default
+        for _ in range(MAX_NESTING):
+            value = re.sub(
+                r"\$\{([^}$ ]+)\}",
+                lambda other: self.values.get(other[1], other[0]),
+                value[:MAX_VALUE],
+            )
+        return value
 
     def number(self, name: str, default: int, least: int = 0) -> int:
         value = self.text(name, str(default)).strip()
@@ -88,38 +110,17 @@ class Properties:
             raise UsageError(f"{name} must be true or false, not {quoted(value)}")
         return value == "true"
 
-    def separator(self, name: str) -> int:
-        data = os.fsencode(self.text(name, "\t"))
-        if len(data) != 1 or data in b"\r\n":
-            raise UsageError(
-                f"{name} is supported only as one byte, not as {quoted(self.text(name))}"
-            )
-        return data[0]
+    def separator(self, name: str) -> str:
+        if set(value := self.text(name, "\t")) & set("\r\n"):
+            raise UsageError(f"{name} is not supported with a line end in it")
+        return value
 
     def keys(self, name: str) -> tuple[Key, ...]:
-        """From options such as `-k2,2nr -k1.3`, or `-n -r` for keys that have no flags of their own."""
-        keys, everywhere = [], ""
-        position = r"([0-9]{1,6})(?:\.([0-9]{1,6}))?([nr]*)"
-        for word in re.sub(r"-k\s+", "-k", self.text(name)).split():
-            if re.fullmatch("-[nr]+", word):
-                everywhere += word
-                continue
-            match = re.fullmatch(f"-k{position}(?:,{position})?", word)
-            first, first_char, flags, last, last_char, more = (
-                match.groups("") if match else [""] * 6
-            )
-            if not int(first or 0) or not int(first_char or 1) or 0 < int(last or 0) < int(first):
-                raise UsageError(f"{name}: cannot use {quoted(word)}; write -kF[.C][,G[.C]][n][r]")
-            keys.append(
-                (
-                    Key(int(first), int(first_char or 1), int(last or 0), int(last_char or 0)),
-                    flags + more,
-                )
-            )
-        return tuple(
-            key._replace(numeric="n" in (flags or everywhere), reverse="r" in (flags or everywhere))
-            for key, flags in keys or [(Key(), "")] * bool(everywhere)
-        )
+        """From options such as `-k2,2nr -k1.3`. Lone flags are for keys that have none."""
+        words = re.sub(r"-k\s+", "-k", self.text(name)).split()
+        everywhere = "".join(word for word in words if word in ("-n", "-r", "-nr"))
+        specs = [word for word in words if not re.fullmatch("-[nr]+", word)]  # Hadoop skips -rn.
+        return tuple(_key(spec, everywhere, name) for spec in specs or ["-k1"] * bool(everywhere))
 
     def variables(self) -> dict[str, str]:
-        return {re.sub("[^0-9A-Za-z]", "_", name): value for name, value in self.values.items()}
+        return {re.sub("[^0-9A-Za-z]", "_", name): self.text(name) for name in self.values}

@@ -5,13 +5,15 @@ import re
 import shlex
 import time
 from collections.abc import Collection
+from functools import partial
+from typing import Any
 
 from unixmr.errors import UsageError
 from unixmr.hadoop import paths
 from unixmr.hadoop.arguments import Arguments, command_words
+from unixmr.hadoop.dialect import division
 from unixmr.hadoop.properties import Properties
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.pieces import Piece
+from unixmr.hadoop.records import Division
 from unixmr.master.job import Job, check_report_path
 from unixmr.records.order import MAX_KEYS, Key, Order
 from unixmr.stages.recipe import Recipe
@@ -27,6 +29,7 @@ _SUFFIXES = {
     "DefaultCodec": ".deflate",
     "DeflateCodec": ".deflate",
 }
+_IDENTITY = "org.apache.hadoop.mapred.lib.IdentityReducer"
 _WHOLE_KEY: tuple[Key, ...] = (Key(),)
 
 
@@ -58,7 +61,7 @@ def _line(value: str | None, option: str, shipped: Collection[str]) -> str | Non
     )
 
 
-def _order(properties: Properties, partitioner: str, reducers: int) -> Order:
+def _order(properties: Properties, of_maps: Division, partitioner: str, reducers: int) -> Order:
     keys = _WHOLE_KEY
     if comparator := properties.text("mapreduce.job.output.key.comparator.class"):
         _class(comparator, "the comparator", ["KeyFieldBasedComparator"])
@@ -78,12 +81,11 @@ def _order(properties: Properties, partitioner: str, reducers: int) -> Order:
         hash, hash_keys = ("bytes-from-0", chosen) if chosen else ("utf-16", _WHOLE_KEY)
     if max(len(keys), len(hash_keys)) > MAX_KEYS:
         raise UsageError(f"more than {MAX_KEYS} -k options are not supported")
-    order = Order(
-        keys,
-        properties.separator("mapreduce.map.output.key.field.separator"),
-        scope_separator=properties.separator("stream.map.output.field.separator"),
-        scope_fields=properties.number("stream.num.map.output.key.fields", 1, least=1),
-    )
+    name = "mapreduce.map.output.key.field.separator"
+    if len(separator := os.fsencode(properties.separator(name))) > 1:
+        raise UsageError(f"{name} is supported only as one byte")
+    mark, fields = of_maps.inner
+    order = Order(keys, separator[0], scope_separator=mark[0], scope_fields=fields)
     return order._replace(hash=hash, parts=reducers, hash_keys=hash_keys) if reducers > 1 else order
 
 
@@ -134,6 +136,58 @@ def _variables(
     return tuple(variables.items())
 
 
+def _reducers(given: dict[str, str], properties: Properties) -> int:
+    reducers = properties.number("mapreduce.job.reduces", 1)
+    if number := given.get("numReduceTasks"):
+        reducers = Properties([f"-numReduceTasks={number}"]).number("-numReduceTasks", 1)
+    if reducers > 99_999:
+        raise UsageError("more than 99,999 reducers are not supported")
+    return 0 if given.get("reducer") == "NONE" else reducers
+
+
+def _recipe(
+    arguments: Arguments, given: dict[str, str], properties: Properties, shipped: list[str]
+) -> Recipe:
+    reducers, reducer, combiner = (
+        _reducers(given, properties),
+        given.get("reducer"),
+        given.get("combiner"),
+    )
+    aggregates = bool(re.fullmatch(r"(?i:aggregate)|.*\.ValueAggregatorReducer", reducer or ""))
+    if not reducers or aggregates:
+        reducer = combiner = None
+    settings: dict[str, Any] = {
+        phase: (
+            properties.separator(f"stream.{phase}.output.field.separator"),
+            properties.number(f"stream.num.{phase}.output.key.fields", 1, least=1),
+        )
+        for phase in ("map", "reduce")
+    }
+    settings |= {
+        "job": f"local{int(time.time())}_0001",
+        "aggregate": aggregates,
+        "suffix": _suffix(properties),
+        "reducer separator": properties.text("stream.reduce.input.field.separator", "\t"),
+        "output separator": properties.text("mapreduce.output.textoutputformat.separator", "\t"),
+    }
+    partitioner = properties.text("mapreduce.job.partitioner.class", "HashPartitioner")
+    strict = properties.flag("stream.non.zero.exit.is.failure", True)
+    return Recipe(
+        _line(given["mapper"], "-mapper", shipped),
+        _line(combiner, "-combiner", shipped),
+        _line(None if reducer == _IDENTITY else reducer, "-reducer", shipped),
+        order=_order(
+            properties, division(settings, "map"), given.get("partitioner", partitioner), reducers
+        ),
+        ok_statuses=() if strict else tuple(range(-64, 256)),
+        grep_may_miss=False,
+        locale=tuple(locale_of(given_environment()).items()),
+        variables=_variables(arguments, properties, reducers),
+        idle_timeout=properties.number("mapreduce.task.timeout", 0) / 1000,
+        hadoop=settings,
+    )
+
+
 def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) -> Job:
     given = {name: values[-1] for name, values in arguments.items() if values}
     properties = Properties(arguments["D"] + arguments["jobconf"])
@@ -141,86 +195,32 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
     for name in ("input", "output", "mapper"):
         if not given.get(name):
             raise UsageError(f"-{name} is missing")
-    output, inputs = paths.local_path(given["output"]), list(paths.input_paths(arguments["input"]))
+    output, inputs = (
+        paths.local_path(given["output"]),
+        paths.input_files(arguments["input"], properties),
+    )
     if os.path.lexists(output):
         raise UsageError(f"the output {quoted(output)} exists; remove it first")
     check_report_path(given.get("report"), output)
-
-    reducer = given.get("reducer")
-    reducers = properties.number("mapreduce.job.reduces", 1)
-    if "numReduceTasks" in given:
-        reducers = Properties([f"-numReduceTasks={given['numReduceTasks']}"]).number(
-            "-numReduceTasks", 1
-        )
-    if reducers > 99_999:
-        raise UsageError("more than 99,999 reducers are not supported")
-    reducers = 0 if reducer == "NONE" else reducers
-    aggregates = reducer == "aggregate" or bool(
-        reducer and reducer.endswith(".aggregate.ValueAggregatorReducer")
-    )
-    if not reducers or aggregates or reducer == "org.apache.hadoop.mapred.lib.IdentityReducer":
-        reducer = None
-
-    side_files, suffix = _side_files(arguments, temp), _suffix(properties)
-    shipped = [name for name, _ in side_files]
-    partitioner = given.get("partitioner") or properties.text(
-        "mapreduce.job.partitioner.class", "HashPartitioner"
-    )
-    strict = properties.flag("stream.non.zero.exit.is.failure", True)
-    recipe = Recipe(
-        _line(given["mapper"], "-mapper", shipped),
-        _line(given.get("combiner") if reducers else None, "-combiner", shipped),
-        _line(reducer, "-reducer", shipped),
-        order=_order(properties, partitioner, reducers),
-        ok_statuses=() if strict else tuple(range(-64, 256)),
-        grep_may_miss=False,
-        locale=tuple(locale_of(given_environment()).items()),
-        variables=_variables(arguments, properties, reducers),
-        idle_timeout=properties.number("mapreduce.task.timeout", 0) / 1000,
-        hadoop={
-            "job": f"local{int(time.time())}_0001",
-            "aggregate": aggregates,
-            "suffix": suffix,
-            "reducer input separator": properties.text("stream.reduce.input.field.separator", "\t"),
-            "reducer output separator": properties.separator(
-                "stream.reduce.output.field.separator"
-            ),
-            "reducer output key fields": properties.number(
-                "stream.num.reduce.output.key.fields", 1, least=1
-            ),
-            "output separator": properties.text(
-                "mapreduce.output.textoutputformat.separator", "\t"
-            ),
-        },
-    )
-    maps, block = (
-        properties.number("mapreduce.job.maps", 1) or 1,
-        properties.number("fs.local.block.size", 32 << 20),
-    )
-    least = properties.number("mapreduce.input.fileinputformat.split.minsize", 1)
-
-    def cutter(files: list[InputFile]) -> list[Piece]:
-        return paths.cut(
-            files, paths.split_size(sum(file.size for file in files), maps, least, block)
-        )
-
-    hosts_file, phases = given.get("hosts") or default_hosts, ("map", "reduce")
-    attempts = [properties.number(f"mapreduce.{phase}.maxattempts", 0) for phase in phases]
+    side_files, hosts_file = _side_files(arguments, temp), given.get("hosts") or default_hosts
     return Job(
-        recipe,
+        _recipe(arguments, given, properties, [name for name, _ in side_files]),
         inputs,
         output,
         hosts=read_hosts(hosts_file) if hosts_file else [HostSpec(LOCAL)],
         hosts_file=hosts_file,
         access=Access(given.get("F")),
-        reducers=reducers,
+        reducers=_reducers(given, properties),
         side_files=side_files,
-        attempts=max(attempts) or 4,
-        backups=all(properties.flag(f"mapreduce.{phase}.speculative", True) for phase in phases),
+        attempts=properties.number("mapreduce.map.maxattempts", 4, least=1),
+        reduce_attempts=properties.number("mapreduce.reduce.maxattempts", 4, least=1),
+        backups=all(
+            properties.flag(f"mapreduce.{kind}.speculative", True) for kind in ("map", "reduce")
+        ),
         report=given.get("report"),
         verbosity=int("verbose" in given),
         program="mr-streaming",
-        cutter=cutter,
-        part_suffix=suffix,
+        cutter=partial(paths.cut, size=paths.split_size(properties)),
+        part_suffix=_suffix(properties),
         own_folder=True,
     )

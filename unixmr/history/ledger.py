@@ -139,14 +139,13 @@ class Ledger:
             tasks[id] |= {"state": "completed", "host": result["host"], "totals": result["totals"]}
         return list(tasks.values())
 
-    def as_json(self, status: str | None = None) -> dict[str, Any]:
-        """`status` is for a job that has not said how it ended."""
+    def as_json(self) -> dict[str, Any]:
         job = {key: self.job.get(key) for key in ("id", "command", "folder", "output", "began")}
         used = Counter(attempt["host"] for attempt in self.attempts.values())
         return {
             "version": 1,
             **job,
-            "status": self.finish.get("status", status),
+            "status": self.finish.get("status", "running"),
             "exit_status": self.finish.get("exit_status"),
             "message": self.finish.get("message"),
             "seconds": self.seconds,

@@ -1,7 +1,8 @@
 """The live display of a running job. Only this module imports rich."""
 
+import sys
+
 from rich.console import Console, Group
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -11,17 +12,17 @@ from unixmr.text import duration_text, listed, printable, size_text
 
 
 class Progress:
+    """Unlike rich's Live, it rests the cursor above itself. What another program writes to the
+    terminal, such as zcat's error, then pushes the display down and is not erased with it."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
-        self._live = Live(
-            console=self._console,
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
         self._began: dict[str, float] = {}
-        self._live.start()
+
+    def _draw(self, text: str) -> None:
+        if not self._console.is_dumb_terminal:
+            below = f"\n{text}\x1b[{len(text.splitlines())}A\r" if text else ""
+            print(f"\r\x1b[J{below}", end="", file=sys.stderr, flush=True)
 
     def show(self, ledger: Ledger, now: float) -> None:
         table = Table.grid(padding=(0, 1))
@@ -35,7 +36,9 @@ class Progress:
                 name, ProgressBar(1, fraction, width), f"{int(fraction * 100)}%", Text(details)
             )
         lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in _host_lines(ledger)]
-        self._live.update(Group(table, *lines), refresh=True)
+        with self._console.capture() as drawn:
+            self._console.print(Group(table, *lines), width=self._console.width - 1)
+        self._draw(drawn.get().removesuffix("\n"))
 
     def _phases(self, ledger: Ledger, now: float) -> list[tuple[str, float, str]]:
         for attempt in ledger.running.values():
@@ -66,11 +69,8 @@ class Progress:
                 details.append(f"{duration_text(seconds * (1 - fraction) / fraction)} left")
         return kind, fraction, "  ".join(details)
 
-    def print(self, line: str) -> None:
-        self._console.print(Text(line), soft_wrap=True)
-
-    def close(self) -> None:
-        self._live.stop()
+    def erase(self) -> None:
+        self._draw("")
 
 
 def _host_lines(ledger: Ledger) -> list[str]:

@@ -52,9 +52,8 @@ class Recorder:
         line = printable_lines(f"{self._program}: {text}")
         with self._lock, contextlib.suppress(OSError):  # A job outlives its terminal.
             if self._progress:
-                self._progress.print(line)
-            else:
-                print(line, file=sys.stderr, flush=True)
+                self._progress.erase()
+            print(line, file=sys.stderr, flush=True)
 
     def warn(self, text: str) -> None:
         if self.verbosity >= 0:
@@ -72,20 +71,27 @@ class Recorder:
 
     def make_way_for_results(self) -> None:
         """Whatever reads our stdout may print to this terminal too."""
-        if not stat.S_ISREG(os.fstat(1).st_mode):
+        if os.isatty(1) or _stdout_has_a_reader():
             self.stop_drawing()
 
     def stop_drawing(self) -> None:
         with self._lock, contextlib.suppress(OSError):
             progress, self._progress, self._may_draw = self._progress, None, False
             if progress:
-                progress.close()
+                progress.erase()
 
     def summarize(self, on_a_new_line: bool) -> None:
-        if self._watched or self.verbosity > 0:
+        """Not after a pipe, whose reader may be a pager that has the screen by now."""
+        is_piped = not self.ledger.job["output"] and _stdout_has_a_reader()
+        if (self._watched and not is_piped) or self.verbosity > 0:
             with contextlib.suppress(OSError):
                 print(end="\n" * on_a_new_line, file=sys.stderr)
             self.say("\n".join(summary_lines(self.ledger)))
+
+
+def _stdout_has_a_reader() -> bool:
+    mode = os.fstat(1).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
 def _is_in_foreground() -> bool:

@@ -8,22 +8,26 @@ from typing import Any
 from unixmr.history.journal import Entry, Fact
 from unixmr.history.ledger import Ledger
 from unixmr.history.summary import event_line
-from unixmr.text import duration_text, from_json, printable, printable_lines, table
+from unixmr.text import duration_text, from_json, host_text, printable, printable_lines, table
 
 
-def unfinished_state(entry: Entry) -> str:
-    """Ask before reading the journal: the job may end in between."""
-    return "running" if entry.is_running() else "killed"
+def ledger_of(entry: Entry) -> Ledger:
+    """With an ending for a job that was killed, and the time so far for one that runs."""
+    is_running, ledger = entry.is_running(), Ledger(entry.facts())  # In this order: it may end.
+    if is_running and not ledger.finish:
+        ledger.seconds = time.time() - ledger.job.get("began", time.time())
+    elif not ledger.finish:
+        ledger.add({"fact": "finish", "at": ledger.seconds, "status": "killed"})
+    return ledger
 
 
 def overview(entry: Entry) -> dict[str, Any]:
-    state, ledger = unfinished_state(entry), Ledger(entry.facts())
-    status, began = ledger.finish.get("status", state), ledger.job.get("began", 0)
+    ledger = ledger_of(entry)
     return {
         "id": entry.id,
-        "status": status,
-        "began": began,
-        "seconds": time.time() - began if status == "running" else ledger.seconds,
+        "status": ledger.finish.get("status", "running"),
+        "began": ledger.job.get("began", 0),
+        "seconds": ledger.seconds,
         **{f"{kind}s": [ledger.done[kind], len(sizes)] for kind, sizes in ledger.sizes.items()},
         **{key: ledger.job.get(key) for key in ("output", "command")},
     }
@@ -51,9 +55,9 @@ def job_table(jobs: list[dict[str, Any]]) -> str:
 
 def _attempt_text(attempt: Fact) -> str:
     if attempt["outcome"] == "running":
-        return f"{attempt['host']}: {attempt.get('fraction', 0):.0%} {attempt.get('status', '')}"
+        return f"{host_text(attempt['host'])}: {attempt.get('fraction', 0):.0%} {attempt.get('status', '')}"
     took = duration_text(attempt["ended"] - attempt["began"])
-    return f"{attempt['host']}: {attempt.get('message') or attempt['outcome']} ({took})"
+    return f"{host_text(attempt['host'])}: {attempt.get('message') or attempt['outcome']} ({took})"
 
 
 def details(job: dict[str, Any], all_tasks: bool) -> Iterator[str]:

@@ -55,7 +55,7 @@ class _Inflater:
     """zlib's decompressor with the interface of the other three."""
 
     def __init__(self) -> None:
-        self._zlib = zlib.decompressobj(wbits=31)
+        self._zlib = zlib.decompressobj(wbits=47)  # gzip, or zlib as in Hadoop's .deflate
 
     def decompress(self, data: bytes, limit: int) -> bytes:
         text = self._zlib.decompress(data or self._zlib.unconsumed_tail, limit)
@@ -87,7 +87,7 @@ def _members(
                 member, data, any_ended = None, member.unused_data, True
             elif member.needs_input:
                 break
-    if member is not None:
+    if member is not None or not any_ended:
         raise DataError(f"{source} is a damaged archive: it is cut short")
 
 

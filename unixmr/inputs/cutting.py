@@ -59,7 +59,7 @@ def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
     """An archive is one piece, and an empty file none."""
     if whole.codec or (whole.length <= size and not framing.has_header):
-        yield from [whole] * bool(whole.length)
+        yield from [whole] * bool(whole.length or whole.codec)
         return
     start = header_end(read, 0, whole.length, framing, whole.source)
     piece = whole._replace(header=start if framing.header else 0, drop_header=False)

@@ -12,7 +12,7 @@ from unixmr.sorting.scans import count_lines
 _POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": r" \t", "digit": "0-9", "lower": "a-z",
     "space": r"\s", "upper": "A-Z", "xdigit": "0-9a-fA-F", "punct": r"!-/:-@\[-`{-~",
-    "graph": "!-~", "print": " -~", "cntrl": r"\x00-\x1f\x7f",
+    "word": r"\w", "graph": "!-~", "print": " -~", "cntrl": r"\x00-\x1f\x7f",
 }  # fmt: skip
 
 

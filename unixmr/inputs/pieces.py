@@ -28,14 +28,11 @@ class Piece(NamedTuple):
     checksum: int | None = None  # The CRC-32 of a file of our own.
     host: str = ""  # The host whose own file it is.
     dataset: str = ""
-    nominal: tuple[int, int] = (
-        0,
-        0,
-    )  # Its range before it was moved to line ends, if that is told.
+    nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
 
     @classmethod
     def from_json(cls, data: list[Any]) -> "Piece":
-        piece = cls(*data)
+        piece = cls(*data)._replace(nominal=tuple(data[-1]))
         return piece._replace(stamp=Stamp(*piece.stamp)) if piece.stamp else piece
 
     @property
@@ -49,6 +46,9 @@ class Piece(NamedTuple):
         """This piece, read from a file that holds just its stored bytes."""
         place = self._replace(path=path, offset=self.header, length=size - self.header)
         return place._replace(stamp=None, checksum=checksum)
+
+
+NO_INPUT = Piece("", "-", "-", 0, 0)  # As in the pipeline, a mapper runs on empty input too.
 
 
 class Checksummed:

@@ -57,6 +57,7 @@ class PlannedFile:
     def __init__(self, path: str, stamp: Stamp, source: str) -> None:
         self._stamp, self._source = stamp, source
         self._checked = (stamp.size, stamp.mtime)
+        self._ctime = stamp.ctime
         self.fd = self._open(path)
 
     def _open(self, path: str) -> int:
@@ -86,6 +87,13 @@ class PlannedFile:
     def check(self) -> None:
         info = os.fstat(self.fd)
         if (info.st_size, info.st_mtime_ns) == self._checked:
+            # A rename changes this time too, and so does a rewrite that puts the other back.
+            if (
+                info.st_ctime_ns != self._ctime
+                and _sample(self.fd, self._stamp.size) != self._stamp.samples
+            ):
+                raise self._changed("rewritten")
+            self._ctime = info.st_ctime_ns
             return
         if info.st_size == self._checked[0]:
             time.sleep(0.05)  # An append under way shows its time before its size.

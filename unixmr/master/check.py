@@ -8,6 +8,7 @@ from unixmr.master.connection import Connection
 from unixmr.master.dispatch import Outfitter
 from unixmr.master.holders import ask_all
 from unixmr.master.job import Job
+from unixmr.master.sources import find_sources
 from unixmr.stages.shipping import plan_shipment
 from unixmr.system.disk import TempFolder, default_scratch
 from unixmr.text import listed, printable, quoted, size_text, table
@@ -39,7 +40,10 @@ def _rows(cluster: Cluster, problems: list[str]) -> Iterator[list[str]]:
             yield [name, "FAILED", *"-" * (len(HEADS) - 2)]
             continue
         facts = connection.facts
-        lacking = listed([quoted(program) for program in facts["missing"]])
+        needed = facts["missing"]["map"] + facts["missing"]["reduce"] * (
+            connection.spec.reduce is not False
+        )
+        lacking = listed(list(map(quoted, needed)))
         problems += [f"{name}: {lacking} was not found"] * bool(lacking)
         problems += [f"{name}: {quoted(facts['scratch'])} is full"] * (not facts["space"])
         yield [
@@ -55,6 +59,7 @@ def _rows(cluster: Cluster, problems: list[str]) -> Iterator[list[str]]:
 
 
 def check(job: Job) -> None:
+    find_sources(job._replace(inputs=[text for text in job.inputs if text != "-"]))
     crew = Outfitter(job, plan_shipment(job.recipe.lines, job.side_files))
     problems: list[str] = []
     with (

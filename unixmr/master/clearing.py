@@ -19,7 +19,7 @@ def clear(entry: Entry, override: Access) -> list[str]:
         if (lock := lock_job(entry.key)) is None:
             return []  # A later run of the job has taken the data over.
         try:
-            if left := _clear_data(entry.key, job, override):
+            if left := _clear_data(entry, job, override):
                 return left
         finally:
             unlock_job(entry.key, lock)
@@ -27,7 +27,8 @@ def clear(entry: Entry, override: Access) -> list[str]:
     return []
 
 
-def _clear_data(key: str, job: Fact, override: Access) -> list[str]:
+def _clear_data(entry: Entry, job: Fact, override: Access) -> list[str]:
+    key, used = entry.key, {fact["name"] for fact in entry.facts() if fact.get("state") == "up"}
     remove_unless_locked(job["work"] or "")
     if os.path.isdir(job["scratch"]):
         own = JobFolder(job["scratch"], key, "master")
@@ -43,6 +44,7 @@ def _clear_data(key: str, job: Fact, override: Access) -> list[str]:
     hosts = [
         spec._replace(scratch=job["scratch"]) if spec.is_local else spec
         for spec in parse_hosts(job["hosts"].values(), "the journal")
+        if spec.name in used
     ]
     with TempFolder(default_scratch()) as temp, Cluster(hosts, access, temp, job=key) as cluster:
         cluster.settle(cluster.specs)

@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -77,7 +77,9 @@ class Cluster:
         has_remote = not all(spec.is_local for spec in specs)
         self._credentials = make_credentials() if has_remote and access.listen else None
         tls = Tls(self._credentials, temp, access.timeout) if self._credentials else None
-        self.network = Network(0, tls, partial(self._route, 0), self._crew.answer, lambda _: None)
+        self.network = Network(
+            0, tls, access.timeout, partial(self._route, 0), self._crew.answer, lambda _: None
+        )
 
     def start(self) -> "Cluster":
         for spec in self.specs.values():
@@ -102,6 +104,17 @@ class Cluster:
             self._changed.wait_for(lambda: is_decided() or self.down.keys() >= set(hosts))
             self._changed.wait_for(is_decided, seconds)
             return not self.up.keys().isdisjoint(hosts)
+
+    def first_names(self, hosts: Iterable[str]) -> dict[str, str]:
+        """For each host, the first of them that leads to the same account on the same sshd."""
+        seen: dict[tuple[str, ...], str] = {}
+        facts = {host: self.up[host].facts if host in self.up else {} for host in hosts}
+        return {
+            host: seen.setdefault(
+                (own["account"], *own["sshd"]) if own.get("sshd") else (host,), host
+            )
+            for host, own in facts.items()
+        }
 
     def publish(self, *item: object) -> None:
         """Adds to the one list of news that every worker follows, from its start."""
@@ -219,7 +232,7 @@ class Cluster:
                 job=self._job,
                 timeout=None if spec.is_local else access.timeout,
                 scratch=spec.scratch or access.scratch,
-                store=spec.store,
+                stores={"": spec.store, **dict(spec.stores)},
                 address=spec.addr,
                 resumable=self._crew.resumable,
                 credentials=self._credentials,

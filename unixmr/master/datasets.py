@@ -40,7 +40,8 @@ def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
 
 
 def keepers_up(cluster: Cluster, hosts: Iterable[HostSpec]) -> list[str]:
-    return [spec.name for spec in hosts if spec.name in cluster.up and spec.reduce is not False]
+    up = [spec.name for spec in hosts if spec.name in cluster.up and spec.reduce is not False]
+    return list(dict.fromkeys(cluster.first_names(up).values()))  # Two names are not two disks.
 
 
 def seal(
@@ -136,21 +137,25 @@ def remove_dataset(folder: str, access: Access, temp: TempFolder) -> None:
         os.rmdir(folder)
 
 
-def read_dataset(
-    folder: InputFile, framing: Framing, access: Access, temp: TempFolder
-) -> Iterator[bytes]:
-    """All its records, with each file's header once. Each split is verified before it is given."""
+def read_dataset(folder: InputFile, access: Access, temp: TempFolder) -> Iterator[Iterator[bytes]]:
+    """Each of the files that it was made from. A split is verified before any of it is given."""
     manifest = Manifest.load(folder.path)
-    plain = Framing(skip_header=framing.skip_header, csv=manifest.framing.csv)
+    plain = Framing(csv=manifest.framing.csv)
+
+    def lines_of(piece: Piece, hosts: list[str]) -> Iterator[bytes]:
+        if not cluster.wait_for_any(hosts, 0):
+            reasons = "; ".join(f"{host}: {cluster.down.get(host)}" for host in hosts)
+            raise Error(f"no host that keeps {piece.source} is up ({reasons})")
+        copy = fetch_split(cluster.network, piece, hosts, temp.new_path())
+        yield from regroup(read_piece(copy, plain))
+        remove(copy.path)
+
+    files = itertools.accumulate(split.first for split in manifest.splits)
+    numbered = zip(files, manifest.pieces(folder.path, folder.label, plain), strict=True)
     with Cluster(keepers_of(manifest), access, temp) as cluster:
         cluster.settle()
-        for piece, hosts in manifest.pieces(folder.path, folder.label, plain):
-            if not cluster.wait_for_any(hosts, 0):
-                reasons = "; ".join(f"{host}: {cluster.down.get(host)}" for host in hosts)
-                raise Error(f"no host that keeps {piece.source} is up ({reasons})")
-            copy = fetch_split(cluster.network, piece, hosts, temp.new_path())
-            yield from regroup(read_piece(copy, plain))
-            remove(copy.path)
+        for _, splits in itertools.groupby(numbered, lambda item: item[0]):
+            yield (chunk for _, split in splits for chunk in lines_of(*split))
 
 
 def scatter(

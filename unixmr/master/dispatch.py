@@ -37,7 +37,10 @@ class Outfitter(Crew):
         job, shipment, local = self._job, self._shipment, connection.spec.is_local
         if not slots_of(job, connection):
             return
-        files = [(name, path, info.st_mode) for name, (path, info) in self._files.items()]
+        files = [
+            (name, path, info.st_mode | 0o100 * job.own_folder)
+            for name, (path, info) in self._files.items()
+        ]
         in_place = local and not (shipment.needs_folder or job.own_folder)
         connection.facts |= connection.ask(
             "prepare",
@@ -72,7 +75,7 @@ class Dispatcher(Outfitter):
         shared = connection.spec.is_local
         if isinstance(self._output, FolderOutput):
             shared = shared or shares_folder(connection, self._output.drafts)
-            connection.facts["output"] = [self._output.target] * shared
+            connection.facts["output"] = self._output.target if shared else None
         connection.facts["shared"] = shared
 
     def joined(self, connection: Connection) -> None:
@@ -106,8 +109,10 @@ class Dispatcher(Outfitter):
             order["even_if_empty"] = start.even_if_empty and not job.recipe.hadoop
         else:
             order["inputs"] = self.inputs(start.task, connection, planner)
-            # Not at once: a failure that another attempt does not repeat is no record's fault.
-            order["skip_bad"] = job.skip_bad if start.failures or job.attempts == 1 else 0
+            # Not at once: a failure that another attempt or host does not repeat is no record's.
+            others = 0 if self.maps[start.task].reach == "pinned" else len(cluster.up) - 1
+            is_time = start.failures >= min(job.attempts - 1, max(1, others))
+            order["skip_bad"] = job.skip_bad * is_time
         if start.kind == "map" and job.reducers != 0:
             parts = 0 if job.recipe.order.hash else job.reducers or 4 * planner.slots
             return order | {

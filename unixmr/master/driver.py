@@ -132,21 +132,22 @@ class Driver:
         for host in self.planner.missing:
             self._record("host", name=host, state="missing")
         working = [c for c in self._joined.values() if slots_of(self.job, c)]
-        if working and all(connection.facts["missing"] for connection in working):
-            raise Error(_not_found(working))
+        for kind in ("map", "reduce"):
+            if working and all(connection.facts["missing"][kind] for connection in working):
+                raise Error(_not_found(working, kind))
 
     def _add(self, tasks: list[MapInput], last: bool = False) -> None:
         maps = self.dispatcher.maps
         first = len(maps)
         maps += tasks
-        is_empty_stdin = last and "-" in self.job.inputs and not any(task.size for task in maps)
+        is_empty_pipe = last and self.planner.reads_a_pipe and not any(task.size for task in maps)
         if (
-            is_empty_stdin
+            is_empty_pipe
             and isinstance(self._output, FolderOutput)
             and self._output.holds_a_result()
         ):
             raise DataError(
-                f"stdin is empty, so the result in {quoted(self.job.output or '')} is kept"
+                f"the input is empty, so the result in {quoted(self.job.output or '')} is kept"
             )
         self._record("splits", sizes=[task.size for task in tasks])
         verified = {name: set(c.facts.get("verified", ())) for name, c in self._joined.items()}
@@ -182,7 +183,8 @@ class Driver:
             python=facts["python"],
             sorter=facts["sorter"],
         )
-        self._tell(m.HostUp(name, slots, general=connection.spec.reduce is not False))
+        lacks = frozenset(kind for kind, programs in facts.get("missing", {}).items() if programs)
+        self._tell(m.HostUp(name, slots, connection.spec.reduce is not False, lacks))
 
     def _leave(self, host: str, why: str, for_good: bool, was_up: bool) -> None:
         self._joined.pop(host, None)
@@ -247,14 +249,8 @@ class Driver:
         self._report = report | {"host": connection.name}
         if "output" in report:
             report["output"]["run"] = self.dispatcher.name_of(id)
-        self._tell(
-            m.Done(
-                id,
-                map_output_of(report["output"], self.job.recipe.order)
-                if "output" in report
-                else None,
-            )
-        )
+        output = report.get("output") and map_output_of(report["output"], self.job.recipe.order)
+        self._tell(m.Done(id, output, by_skipping=bool(report["skipped"])))
 
     # Instructions
 
@@ -312,7 +308,7 @@ class Driver:
 
     def _start(self, start: m.Start) -> None:
         command = {}
-        if self.job.verbosity > 0:
+        if self.job.verbosity > 0 and not self.job.recipe.hadoop:
             command["command"] = self.replay_line(start.kind, start.task)
         self._record("start", **{key: getattr(start, key) for key in start._fields[:6]}, **command)
         self._send(
@@ -322,7 +318,9 @@ class Driver:
 
     def replay_line(self, kind: str, task: int, piece: int = 0, record: bytes | None = None) -> str:
         if kind == "reduce":
-            return replay.reduce_command(self.job)
+            return replay.reduce_command(
+                self.job, [task.pieces[0] for task in self.dispatcher.maps]
+            )
         return replay.map_command(self.job, self.dispatcher.maps[task].pieces[piece], record)
 
     def _kill(self, id: int, host: str) -> None:
@@ -342,8 +340,8 @@ class Driver:
             }
 
 
-def _not_found(connections: list[Connection]) -> str:
-    program = quoted(connections[0].facts["missing"][0])
+def _not_found(connections: list[Connection], kind: str) -> str:
+    program = quoted(connections[0].facts["missing"][kind][0])
     if all(connection.spec.is_local for connection in connections):
         return f"{program} was not found, neither in this folder nor on the PATH"
     return (

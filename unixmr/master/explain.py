@@ -147,7 +147,7 @@ def _task_failure(driver: Driver, fail: Fail) -> Iterator[str]:
     last = from_json(failure.get("last", "")).decode(errors="replace")
     yield from stderr_lines(failure)
     yield from (f"  next: {step}" for step in _next_steps(failure, last, is_remote))
-    if "status" in failure or fail.why == "attempts":
+    if ("status" in failure or fail.why == "attempts") and not driver.job.recipe.hadoop:
         yield f"  replay: {driver.replay_line(fail.kind, fail.task, failure.get('piece', 0), record)}"
     if last and not driver.recorder.journal.trouble:
         yield f"  all stderr: mr-status {driver.recorder.journal.entry.id} --logs"
@@ -161,7 +161,7 @@ def explain(driver: Driver, fail: Fail) -> str:
     )
     match fail.why:
         case "no hosts":
-            return f"no host is left to run the job: {hosts}"
+            return f"no host is left to run the job: {hosts or 'all others have reduce=no'}"
         case "crashes":
             return f"each host that ran {task} was lost, so it is not tried again: {hosts}"
         case "losses":

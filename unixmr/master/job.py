@@ -29,6 +29,7 @@ class Job(NamedTuple):
     slots: int | None = None
     side_files: Sequence[tuple[str, str]] = ()  # The name for tasks, and the path here.
     attempts: int = 4
+    reduce_attempts: int | None = None
     backups: bool = True
     task_timeout: float | None = None
     allow_missing: int = 0
@@ -43,7 +44,9 @@ class Job(NamedTuple):
     # For front ends with ways of their own:
     cutter: Callable[[list[InputFile]], Iterable[Piece]] | None = None  # A task a piece.
     part_suffix: str = ""
-    own_folder: bool = False  # Tasks on this machine, too, get a folder with the side files.
+    own_folder: bool = (
+        False  # Tasks on this machine, too, get a folder with the side files, runnable.
+    )
 
     def policy(self) -> Policy:
         order, reducer = self.recipe.order, self.recipe.reducer
@@ -53,6 +56,7 @@ class Job(NamedTuple):
             separator=None if order.keys else order.separator,
             user_reducer=bool(reducer) and not is_built_in(reducer) and not self.recipe.per_key,
             attempts=self.attempts,
+            reduce_attempts=self.reduce_attempts,
             backups=self.backups,
             task_timeout=self.task_timeout,
             patience=max(2 * self.access.timeout, 10),

@@ -4,16 +4,19 @@ import contextlib
 import os
 import queue
 import re
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from unixmr.errors import Error, UsageError, describe
+from unixmr.errors import Damaged, Error, UsageError, describe
 from unixmr.inputs.discovery import MANIFEST
-from unixmr.inputs.pieces import read_checked
+from unixmr.inputs.pieces import Checksummed, read_checked
 from unixmr.system.disk import (
     TempFolder,
     exchange,
     opened,
+    read_range,
     remove,
     sync_folder,
     try_lock,
@@ -30,6 +33,13 @@ def is_output_name(name: str) -> bool:
     return bool(re.fullmatch(_OURS, name))
 
 
+def _state_of(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(FileNotFoundError):
+        info = os.stat(path)
+        return info.st_size, info.st_mtime_ns
+    return None
+
+
 class Output:
     """Tasks write drafts. A thread takes committed parts on from there."""
 
@@ -38,6 +48,9 @@ class Output:
     def __init__(self) -> None:
         self._committed: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self.parts: dict[int, str] = {}
+        self._states: dict[str, tuple[int, int] | None] = {}
+        self._checksums: dict[int, int | None] = {}
+        self._moving = threading.Lock()
 
     def start(self, on_error: Callable[[BaseException], None]) -> None:
         def work() -> None:
@@ -50,14 +63,26 @@ class Output:
 
         self._thread = Background(work)
 
-    def commit(self, index: int, draft: str | None) -> None:
+    def commit(self, index: int, draft: str | None, checksum: int | None = None) -> None:
         """No draft: the part is empty."""
-        self.parts[index] = self._place(index, draft and os.path.join(self.drafts, draft))
+        with self._moving:
+            self._keep(
+                index, self._place(index, draft and os.path.join(self.drafts, draft)), checksum
+            )
+
+    def _keep(self, index: int, path: str, checksum: int | None = None) -> None:
+        self._states[path], self._checksums[index] = _state_of(path), checksum
+        self.parts[index] = path
         self._committed.put(index)
 
     def revoke(self, index: int) -> None:
-        if path := self.parts.pop(index, None):
-            remove(path)
+        with self._moving:
+            if path := self.parts.pop(index, None):
+                remove(path)
+
+    def _check_untouched(self, path: str) -> None:
+        if _state_of(path) != self._states.pop(path, None):
+            raise Damaged(path, "it was changed or removed after its commit")
 
     def drain(self) -> None:
         self._committed.put(None)
@@ -81,6 +106,7 @@ class StdoutOutput(Output):
 
     def _pass_on(self, index: int) -> None:
         while (path := self.parts.get(self.printed)) is not None:
+            self._check_untouched(path)
             if path and (size := os.path.getsize(path)):
                 self._before_writing()
                 try:
@@ -168,7 +194,18 @@ class FolderOutput(Output):
         return self._path(index)
 
     def _pass_on(self, index: int) -> None:
-        with contextlib.suppress(FileNotFoundError), opened(self._path(index)) as fd:  # Or revoked.
+        with contextlib.ExitStack() as stack:
+            with self._moving:
+                if index not in self.parts:
+                    return  # Revoked.
+                fd, checksum = (
+                    stack.enter_context(opened(self._path(index))),
+                    self._checksums[index],
+                )
+            if checksum is not None:
+                deque(read := Checksummed(read_range(fd, 0, sys.maxsize)), 0)
+                if read.checksum != checksum:
+                    raise Damaged(self._path(index), "it is not what its task wrote")
             os.fsync(fd)
 
     def still_has(self, index: int, size: int, checksum: int) -> bool:
@@ -180,8 +217,7 @@ class FolderOutput(Output):
             return False
 
     def reuse(self, index: int) -> None:
-        self.parts[index] = self._path(index)
-        self._committed.put(index)
+        self._keep(index, self._path(index))
 
     def clear_strays(self) -> None:
         for path in {entry.path for entry in os.scandir(self.staged)} - set(self.parts.values()):
@@ -196,6 +232,8 @@ class FolderOutput(Output):
         self.clear_strays()
 
     def publish(self, notes: Iterable[tuple[str, bytes]] = ()) -> None:
+        for path in self.parts.values():
+            self._check_untouched(path)
         digits = len(str(len(self.parts) - 1))
         for index in self.parts if digits > 5 else ():  # So that the names sort as the parts do.
             os.rename(self._path(index), self._path(index, digits))

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -12,7 +12,7 @@ from unixmr.errors import DataError, Error, describe
 from unixmr.inputs.archives import codec_of
 from unixmr.inputs.cutting import cut_file, even_size, growing_sizes, read_input, spool, whole_piece
 from unixmr.inputs.discovery import InputFile, NoMatch
-from unixmr.inputs.pieces import Piece
+from unixmr.inputs.pieces import NO_INPUT, Piece
 from unixmr.inputs.stamps import Stamp
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import Connection
@@ -28,7 +28,8 @@ from unixmr.wire.exchange import Unreachable
 
 PACKED_RATIO = 4  # A guess at how much an archive grows.
 MAX_FILES_A_TASK = 64
-NO_INPUT = Piece("", "-", "-", 0, 0)
+
+Place = tuple[int, str]  # The number of a source, and a host.
 
 
 class MapInput(NamedTuple):
@@ -73,16 +74,12 @@ class Planner:
         temp: TempFolder,
         warn: Callable[[str], None],
     ) -> None:
-        self._job, self._sources, self._cluster, self._temp, self._warn = (
-            job,
-            sources,
-            cluster,
-            temp,
-            warn,
-        )
+        self._job, self._sources, self._cluster = job, sources, cluster
+        self._temp, self._warn = temp, warn
         self._files = [source for source in sources if isinstance(source, InputFile)]
-        self._own: dict[tuple[int, str], list[InputFile]] = {}  # By source and host.
-        self._own_pieces: dict[tuple[int, str], list[Piece]] = {}
+        self.reads_a_pipe = any(file.label == "-" or not file.stamp for file in self._files)
+        self._own: dict[Place, list[InputFile]] = {}  # By source and host.
+        self._own_pieces: dict[Place, list[Piece]] = {}
         self._to_spool: set[InputFile] = set()
         self.missing: dict[str, str] = {}
         self.holders: dict[str, dict[str, Stamp]] = {}
@@ -101,7 +98,7 @@ class Planner:
         for host in sorted(owners - cluster.up.keys()):
             self._lose(host, cluster.down.get(host, "it is down"))
         names = [spec.name for spec in job.hosts]
-        if not cluster.wait_for_any(names, job.access.timeout):
+        if not cluster.wait_for_any(names, job.policy().patience):
             raise Error(f"no host is left to run the job: {listed(names)}")
         self._find_own_files()
         able = [
@@ -134,13 +131,13 @@ class Planner:
             )
 
     def _on_owners(
-        self, what: str, questions: dict[tuple[int, str], dict[str, object]], **shared: object
-    ) -> list[tuple[tuple[int, str], list[list[object]]]]:
-        def ask(place: tuple[int, str]) -> list[list[object]]:
+        self, what: str, questions: dict[Place, dict[str, object]], **shared: object
+    ) -> list[tuple[Place, Any]]:
+        def ask(place: Place) -> Any:
             if not (connection := self._cluster.up.get(place[1])):
                 raise Unreachable(self._cluster.down.get(place[1], "it is down"))
             seconds = 600 + sum(file.size for file in self._own.get(place, ())) / SLOWEST_DISK
-            return list(connection.ask(what, seconds, **shared, **questions[place]))
+            return connection.ask(what, seconds, **shared, **questions[place])
 
         asked = {
             place: Background(ask, place) for place in questions if place[1] not in self.missing
@@ -156,37 +153,35 @@ class Planner:
         return [answer for answer in answers if answer[0][1] not in self.missing]
 
     def _find_own_files(self) -> None:
-        patterns = {
-            n: source for n, source in enumerate(self._sources) if isinstance(source, OwnFiles)
-        }
-        questions: dict[tuple[int, str], dict[str, object]] = {
-            (number, host): {"pattern": source.pattern, "skip": self._output_seen_by(host)}
+        patterns = {n: s for n, s in enumerate(self._sources) if isinstance(s, OwnFiles)}
+        questions: dict[Place, dict[str, object]] = {
+            (number, host): {"pattern": source.pattern, "output": self._output_seen_by(host)}
             for number, source in patterns.items()
             for host in self._without_aliases(source.hosts)
         }
-        for place, files in self._on_owners("find", questions, max_age=self._job.max_age):
-            self._own[place] = list(map(InputFile.from_json, files))
+        answers = dict(self._on_owners("find", questions, max_age=self._job.max_age))
+        self._own = {place: list(map(InputFile.from_json, f)) for place, f in answers.items() if f}
         for number, source in patterns.items():
-            without = [host for host in source.hosts if self._own.get((number, host)) == []]
-            if not any(self._own.get((number, host)) for host in source.hosts):
+            asked = [host for host in source.hosts if (number, host) in answers]
+            without = [host for host in asked if answers[number, host] is None]
+            if without == asked:
                 raise NoMatch(f"the input {quoted(source.text)} matches no file on any host")
             if without:
                 self._warn(f"{quoted(source.pattern)} matches no file on {listed(without, 50)}")
+        others = [source for source in self._sources if not isinstance(source, OwnFiles)]
+        if self._job.max_age is not None and not self._own and not others:
+            raise NoMatch("no input file is as new as --newer-than asks")
 
-    def _output_seen_by(self, host: str) -> list[str]:
+    def _output_seen_by(self, host: str) -> str | None:
         connection = self._cluster.up.get(host)
-        return list(connection.facts.get("output", [])) if connection else []
+        return connection.facts.get("output") if connection else None
 
     def _without_aliases(self, hosts: list[str]) -> Iterator[str]:
-        """Two names that lead to one account on one sshd would count its files twice."""
-        seen: dict[tuple[str, ...], str] = {}
-        for host in hosts:
-            facts = self._cluster.up[host].facts if host in self._cluster.up else {}
-            account = (facts["account"], *facts["sshd"]) if facts.get("sshd") else (host,)
-            if seen.setdefault(account, host) == host:
+        for host, same in self._cluster.first_names(hosts).items():
+            if same == host:
                 yield host
             else:
-                self._warn(f"{host} is the same host as {seen[account]}; its files are read once")
+                self._warn(f"{host} is the same host as {same}; its files are read once")
 
     def _choose_archives_to_spool(self, remote: list[Connection]) -> None:
         archives = [file for file in self._files if file.stamp and codec_of(file.label)]
@@ -214,7 +209,7 @@ class Planner:
         for task in singles:
             any_task |= task is not None
             yield task
-        if not any_task:  # As in the pipeline, the mapper runs on an empty input too.
+        if not any_task:
             yield MapInput([NO_INPUT])
 
     def _held(self, piece: Piece) -> MapInput:

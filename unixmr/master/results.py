@@ -68,7 +68,7 @@ class Results:
         if "splits" in part:
             self.splits[index] = [StoredSplit(*split) for split in part.pop("splits")]
         elif os.path.getsize(os.path.join(self._output.drafts, name)) == part["size"]:
-            self._output.commit(index, name)
+            self._output.commit(index, name, part["crc32"])
         else:
             raise Error(f"part {index} does not have the size that its host wrote")
 

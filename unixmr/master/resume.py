@@ -1,15 +1,21 @@
 """What makes two runs the same job, and what the later one can take from the earlier."""
 
+import glob
 import json
 import os
+import re
+import shutil
 from collections import defaultdict
+from collections.abc import Iterator
 
 import xxhash
 
 from unixmr.history.journal import Entry, Fact, jobs_folder
+from unixmr.inputs.discovery import absolute
 from unixmr.master.job import Job
 from unixmr.scheduler.messages import Plan
-from unixmr.stages.shipping import Shipment
+from unixmr.stages.scripts import ending, is_script
+from unixmr.stages.shipping import Shipment, mentioned_files
 from unixmr.system.scratch import KEEP_SECONDS
 from unixmr.text import from_json
 
@@ -36,10 +42,24 @@ def _state_of(path: str) -> object:
         return None
 
 
+def _files_in_use(job: Job, shipment: Shipment) -> Iterator[str]:
+    """What travels, what the lines name or run on this machine, and what a script may import."""
+    used = set(shipment.files.values())
+    for line in job.recipe.lines + [job.recipe.setup or ""]:
+        used.update(mentioned_files(line))
+        used.update(filter(None, map(shutil.which, re.findall(r"[\w.+-]+", line))))
+        used.update(glob.glob("*.py") if re.search(r"python.* -\w*[cm] ", line) else ())
+    scripts = {os.path.realpath(path) for path in used if is_script(path)}
+    for folder, suffix in {(os.path.dirname(path), ending(path)) for path in scripts}:
+        used.update(glob.glob(f"{glob.escape(folder)}/*{suffix}") if suffix else ())
+    return (
+        path for path in sorted(used) if not job.report or absolute(path) != absolute(job.report)
+    )
+
+
 def fingerprint(job: Job, shipment: Shipment) -> str:
     """Covers all but the input that can change a task's result."""
-    ours = {os.path.realpath(path) for path in filter(None, [job.report])}
-    paths = [*shipment.files.values(), *(path for path in shipment.siblings() if path not in ours)]
+    paths = list(_files_in_use(job, shipment))
     options = [
         job.recipe._replace(nice=False),
         job.reducers,
@@ -85,13 +105,20 @@ class Earlier:
                 case {"fact": "plan", "parts": parts, "cuts": cuts}:
                     self.plan = Plan(parts, list(map(from_json, cuts)))
                 case {"fact": "result", "kind": kind, "task": task}:
-                    self.results[kind, task] = fact
+                    self._keep(kind, task, fact)
                 case {"fact": "revoke", "kind": kind, "task": task}:
                     self.results.pop((kind, task), None)
                 case {"fact": "finish", "exit_status": 0 | 3}:
                     self.results, self.split_size = {}, None
                     return True
         return self.split_size is not None
+
+    def _keep(self, kind: str, task: int, result: Fact) -> None:
+        before = self.results.get((kind, task), result)
+        if "output" in result and before["output"]["digest"] != result["output"]["digest"]:
+            # The master may have died before it could say that the parts are void.
+            self.results = {id: kept for id, kept in self.results.items() if id[0] == "map"}
+        self.results[kind, task] = result
 
     def runs_by_host(self) -> dict[str, list[str]]:
         runs = defaultdict(list)

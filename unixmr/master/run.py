@@ -3,11 +3,13 @@
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 
 from unixmr.errors import Error, Interrupted, describe
 from unixmr.history import journal
+from unixmr.history.ledger import Ledger
 from unixmr.history.recorder import Recorder
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
@@ -34,7 +36,27 @@ INCOMPLETE = 3
 
 def run_job(job: Job) -> int:
     """Returns the exit status of a job that has a result, and raises for one that has none."""
-    return _Run(job).to_the_end()
+    try:
+        run = _Run(job)
+    except (Error, OSError) as error:  # The last run's report must not pass for this one's.
+        ending = {
+            "status": "failed",
+            "exit_status": getattr(error, "status", 1),
+            "message": describe(error),
+        }
+        _report(job, Ledger([{"fact": "finish", "at": 0, **ending}]))
+        raise
+    return run.to_the_end()
+
+
+def _report(job: Job, ledger: Ledger) -> None:
+    if job.report:
+        from unixmr.history.report import write_report
+
+        try:
+            write_report(job.report, ledger)
+        except OSError as error:
+            print(f"{job.program}: cannot write the report: {describe(error)}", file=sys.stderr)
 
 
 def expire_kept_output() -> None:
@@ -214,10 +236,4 @@ class _Run:
         recorder.journal.close(left_data=keep or out_of_reach)
         expire_kept_output()
         journal.trim_history()
-        if self._job.report:
-            from unixmr.history.report import write_report
-
-            try:
-                write_report(self._job.report, recorder.ledger)
-            except OSError as error:
-                recorder.say(f"cannot write the report: {describe(error)}")
+        _report(self._job, recorder.ledger)

@@ -1,16 +1,16 @@
 """Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
 
-import os
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from unixmr.errors import UsageError
-from unixmr.inputs.discovery import InputFile, NoMatch, file_id, find
+from unixmr.inputs.discovery import InputFile, NoMatch, find
 from unixmr.inputs.manifest import Manifest
 from unixmr.master.job import Job
 from unixmr.text import quoted
-from unixmr.transports.hosts import HostSpec, merged, parse_hosts
+from unixmr.transports.hosts import HostSpec, parse_hosts
+
+_ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
 
 
 class OwnFiles(NamedTuple):
@@ -27,62 +27,42 @@ class Dataset(NamedTuple):
 Source = InputFile | OwnFiles | Dataset
 
 
-def is_within(path: str, folder: str) -> bool:
-    return (os.path.realpath(path) + "/").startswith(os.path.realpath(folder).rstrip("/") + "/")
-
-
-def own_output(job: Job) -> list[tuple[int, int]]:
-    places: list[str | int] = [1, 2, *filter(None, [job.output, job.report])]
-    return [file_id(place) for place in places if os.path.exists(place)]
-
-
 def find_sources(job: Job) -> list[Source]:
     sources: list[Source] = []
     for text in job.inputs:
         try:
-            files = find(text, own_output(job), job.max_age)
+            files = [f for f in find(text, job.output, job.report) if f.is_newer_than(job.max_age)]
         except NoMatch:
-            split = re.fullmatch(r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(.+)", text)
-            if not split or split[2].startswith("//"):
+            if not (split := re.fullmatch(_ON_HOSTS, text)):
                 raise
-            hosts = [spec.name for spec in job.hosts if spec.matches(split[1])]
-            if not hosts:
-                raise UsageError(
-                    f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host"
-                ) from None
-            sources.append(OwnFiles(text, hosts, split[2]))
-            continue
-        sources += [Dataset(f, Manifest.load(f.path)) if f.kind == "dataset" else f for f in files]
-    if not sources and job.max_age is not None:
-        raise NoMatch("no input file is as new as --newer-than asks")
-    if job.output:
-        paths = [
-            s.pattern
-            if isinstance(s, OwnFiles)
-            else s.folder.path
-            if isinstance(s, Dataset)
-            else s.path
-            for s in sources
-        ]
-        refuse_to_replace_input(job.output, [*job.inputs, *paths])
+            sources.append(OwnFiles(text, _hosts_matching(job, split[1], text), split[2]))
+        else:
+            sources += [
+                Dataset(f, Manifest.load(f.path)) if f.kind == "dataset" else f for f in files
+            ]
     return sources
 
 
-def refuse_to_replace_input(output: str, inputs: Iterable[str]) -> None:
-    if os.path.isdir(output) and any(path != "-" and is_within(path, output) for path in inputs):
-        raise UsageError(f"{quoted(output)} holds this job's input, and cannot be its output too")
+def _hosts_matching(job: Job, glob: str, text: str) -> list[str]:
+    if hosts := [spec.name for spec in job.hosts if spec.matches(glob)]:
+        return hosts
+    raise UsageError(
+        f"the input {quoted(text)} is no file here, and {quoted(glob)} matches no host"
+    )
 
 
 def keepers_of(manifest: Manifest) -> list[HostSpec]:
-    return parse_hosts(manifest.hosts, "_MANIFEST")
+    return [
+        spec._replace(stores=((manifest.id, spec.store),))
+        for spec in parse_hosts(manifest.hosts, "_MANIFEST")
+    ]
 
 
 def all_hosts(job: Job, sources: list[Source]) -> list[HostSpec]:
     """The job's hosts, and those that only keep a data set that it reads."""
     hosts = {spec.name: spec for spec in job.hosts}
     for source in sources:
-        for spec in keepers_of(source.manifest) if isinstance(source, Dataset) else ():
-            hosts[spec.name] = merged(
-                hosts.get(spec.name, spec), HostSpec(spec.host, store=spec.store)
-            )
+        for keeper in keepers_of(source.manifest) if isinstance(source, Dataset) else ():
+            spec = hosts.get(keeper.name, keeper)
+            hosts[spec.name] = spec._replace(stores=spec.stores + keeper.stores)
     return list(hosts.values())

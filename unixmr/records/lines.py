@@ -8,7 +8,9 @@ MAX_LINE = 256 << 20
 
 
 def too_long(source: str, offset: int) -> DataError:
-    return DataError(f"{source}: the line at byte {offset} is longer than 256 MiB, the limit")
+    return DataError(
+        f"{source}: the line that holds byte {offset} is longer than 256 MiB, the limit"
+    )
 
 
 def regroup(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ MAX_KEYS = 32
 HASHES = ("", "xxh64", "bytes-from-1", "bytes-from-0", "utf-16")
 
 _INVERTED = bytes(range(255, -1, -1))
-_NUMBER = rb"[ \t]*(-?)0*([0-9]*)(?:\.([0-9]*))?"
+_NUMBER = rb"(-?)0*([0-9]*)(?:\.([0-9]*))?"
 
 
 class Key(NamedTuple):
@@ -22,6 +22,7 @@ class Key(NamedTuple):
     last_char: int = 0
     numeric: bool = False
     reverse: bool = False
+    strict: bool = False  # As in Hadoop: no blanks before a number, and an empty key sorts first.
 
     def __str__(self) -> str:
         span = f"{self.first},{self.last}" if self.last else str(self.first)
@@ -29,15 +30,23 @@ class Key(NamedTuple):
 
     def encode(self, text: bytes) -> bytes:
         """Bytes that compare as this key's texts do, and are no prefix of each other."""
-        encoded = _number(text) if self.numeric else text.replace(b"\0", b"\0\xff") + b"\0\0"
+        encoded = (
+            _number(text, self.strict) if self.numeric else text.replace(b"\0", b"\0\xff") + b"\0\0"
+        )
         return encoded.translate(_INVERTED) if self.reverse else encoded
+
+    def identity(self, text: bytes) -> bytes:
+        """Equal for texts that this key does not tell apart."""
+        return _number(text, self.strict) if self.numeric else text
 
 
 FIRST_FIELD = Key(last=1)
 
 
-def _number(text: bytes) -> bytes:
-    match = re.match(_NUMBER, text)
+def _number(text: bytes, strict: bool) -> bytes:
+    if strict and not text:
+        return b"\0"
+    match = re.match(_NUMBER, text if strict else text.lstrip(b" \t"))
     assert match
     whole, fraction = match[2], (match[3] or b"").rstrip(b"0")
     if not whole and not fraction:

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 
-from unixmr.scheduler.messages import SetAside
+from unixmr.scheduler.messages import Policy, SetAside
 from unixmr.scheduler.state import Emit, Host, Task
 
 STREAK = 3
 
 
 class Blame:
-    def __init__(self, hosts: dict[str, Host], attempts: int, emit: Emit) -> None:
-        self._hosts, self._attempts, self._emit = hosts, attempts, emit
+    def __init__(self, hosts: dict[str, Host], policy: Policy, emit: Emit) -> None:
+        self._hosts, self._emit = hosts, emit
+        self._attempts = {
+            "map": policy.attempts,
+            "reduce": policy.reduce_attempts or policy.attempts,
+        }
 
     def failed(self, task: Task, host: Host) -> None:
         self.excuse(task, but=host)
@@ -50,7 +54,8 @@ class Blame:
 
     def end_stalemate(self) -> None:
         """If every host waits for a verdict from another, none would ever come."""
-        if not any(map(self.takes_new_work, self._hosts.values())):
+        hosts = self._hosts.values()
+        if not all(any(self.takes_new_work(kind, h) for h in hosts) for kind in self._attempts):
             for host in self._hosts.values():
                 host.streak = []
 
@@ -59,13 +64,21 @@ class Blame:
         host.streak = []
         host.last_failed = host.convicted = host.set_aside = False
 
-    @staticmethod
-    def takes_new_work(host: Host) -> bool:
-        return host.takes_any_task and len(host.streak) < STREAK
+    def can_run(self, kind: str, host: Host) -> bool:
+        """A host that lacks a program gets the task only if all do, and then says what is missing."""
+        others = (other for other in self._hosts.values() if other.takes_any_task)
+        return host.takes_any_task and (
+            kind not in host.lacks or all(kind in o.lacks for o in others)
+        )
+
+    def takes_new_work(self, kind: str, host: Host) -> bool:
+        return len(host.streak) < STREAK and self.can_run(kind, host)
 
     def attempts_left(self, task: Task) -> int:
         pinned = task.reach == "pinned"
-        return self._attempts - sum(pinned or not host.set_aside for host in task.failures)
+        return self._attempts[task.kind] - sum(
+            pinned or not host.set_aside for host in task.failures
+        )
 
     def _rank(self, task: Task, host: Host) -> tuple[int, ...]:
         """Lower is better. Hosts that are known to work get the repeats and the last attempt."""
@@ -78,13 +91,13 @@ class Blame:
         if task.reach == "pinned":
             return host.name in task.holders
         if not task.tried:
-            return self.takes_new_work(host)
-        if not host.takes_any_task:
+            return self.takes_new_work(task.kind, host)
+        if not self.can_run(task.kind, host):
             return False
         rank = self._rank(task, host)
-        better = (other for other in self._hosts.values() if other.takes_any_task)
+        better = (other for other in self._hosts.values() if self.can_run(task.kind, other))
         return not any(rank) or all(self._rank(task, other) >= rank for other in better)
 
     def best_for(self, task: Task, hosts: Iterable[Host]) -> Host | None:
-        usable = (host for host in hosts if host.takes_any_task)
+        usable = (host for host in hosts if self.can_run(task.kind, host))
         return min(usable, key=lambda host: (self._rank(task, host), -host.free), default=None)

@@ -23,7 +23,7 @@ class Scheduler:
         self.hosts = {name: Host(name) for name in hosts}
         self._out: list[m.Instruction] = []
         self._emit = self._out.append
-        self._blame = Blame(self.hosts, policy.attempts, self._emit)
+        self._blame = Blame(self.hosts, policy, self._emit)
         self._slots = Slots(self._emit)
         self.running = self._slots.running
         self.maps = Maps(self.hosts, self._blame, self._emit)
@@ -52,7 +52,9 @@ class Scheduler:
         """Returns the hosts that may now have something to start."""
         tasks = self.maps.tasks
         match event:
-            case m.Done(id, output) if id in self.running:
+            case m.Done(id, output, by_skipping) if id in self.running:
+                if by_skipping:
+                    self._blame.excuse(self.running[id].task)
                 return self._done(self.running[id], output)
             case m.Gathered(ticket) if site := self.shuffle.answered(ticket):
                 self.shuffle.mark_ready(site, self._now)
@@ -69,8 +71,8 @@ class Scheduler:
                 self._count_loss(tasks[index])
             case m.PartLost(index):
                 self._revoke((tasks if self.policy.reducers == 0 else self.shuffle.parts)[index])
-            case m.HostUp(name, slots, general) if not (host := self.hosts[name]).up:
-                host.up, host.slots, host.general = True, slots, general
+            case m.HostUp(name, slots, general, lacks) if not (host := self.hosts[name]).up:
+                host.up, host.slots, host.general, host.lacks = True, slots, general, lacks
                 self._blame.forget(host)
                 self._slots.free[host] = None
                 return [host]
@@ -208,7 +210,9 @@ class Scheduler:
         able = any(host.takes_any_task for host in self.hosts.values())
         if able or self.running or self.maps.wait_for_owners_only():
             self._had_hosts_at = self._now
-        elif self._now - self._had_hosts_at >= self.policy.patience or all(map(self._is_given_up, down)):
+        elif self._now - self._had_hosts_at >= self.policy.patience or all(
+            map(self._is_given_up, down)
+        ):
             self._fail(m.Fail("no hosts", hosts=[host.name for host in down]))
         for host in filter(self._is_given_up, down):
             for task in list(self.maps.bound_to(host)):
@@ -305,7 +309,9 @@ class Scheduler:
                 self.shuffle.overtake.add(task)
             elif task.reach != "pinned" and self.maps.can_read(task):
                 spare = (h for h in free if not task.runs_on(h) and self._blame.suits(task, h))
-                best = max(spare, key=lambda h: (h.name in task.holders, h.has_succeeded), default=None)
+                best = max(
+                    spare, key=lambda h: (h.name in task.holders, h.has_succeeded), default=None
+                )
                 if best:
                     self._slots.start(task, best, self._now)
         if self._plan_is_final:

@@ -34,7 +34,12 @@ class Maps:
     def place(self, task: Task, host: Host | None, output: MapOutput) -> None:
         self.mapped_size += task.size * (task.digest is None)
         self.records += output.records - task.records
-        task.host, task.run, task.digest, task.records = host, output.run, output.digest, output.records
+        task.host, task.run, task.digest, task.records = (
+            host,
+            output.run,
+            output.digest,
+            output.records,
+        )
         if host:
             host.runs[task.index] = task
         elif output.digest:
@@ -86,7 +91,7 @@ class Maps:
         if not self._queue:
             return None
         task = self._queue.take_own(host)
-        if task or not self._blame.takes_new_work(host):
+        if task or not self._blame.takes_new_work("map", host):
             return task
         if task := self._queue.take_held(host) or self._queue.take_unheld():
             host.waiting_since = None

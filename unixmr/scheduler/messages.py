@@ -17,6 +17,7 @@ class Policy(NamedTuple):
     separator: int | None = 9  # None under -k, where any cut keeps a key whole.
     user_reducer: bool = True
     attempts: int = 4
+    reduce_attempts: int | None = None  # If they differ from the maps'.
     backups: bool = True
     task_timeout: float | None = None
     patience: float = 30  # How long to wait for a host that the job cannot do without.
@@ -63,6 +64,7 @@ class HostUp(NamedTuple):
     host: str
     slots: int
     general: bool = True  # False keeps it to its own files.
+    lacks: frozenset[str] = frozenset()  # Kinds of task whose programs it does not have.
 
 
 class HostLost(NamedTuple):
@@ -82,6 +84,7 @@ class InputEnded(NamedTuple):
 class Done(NamedTuple):
     attempt: int
     output: MapOutput | None = None
+    by_skipping: bool = False  # Then its earlier failures were no host's fault.
 
 
 class Failed(NamedTuple):

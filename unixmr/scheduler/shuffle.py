@@ -74,8 +74,11 @@ class Shuffle:
                     self.drop(site)
                 self.gather(part, host, now)
 
+    def _takes_new_part(self, host: Host) -> bool:
+        return self._blame.takes_new_work("reduce", host)
+
     def _slots_in_turn(self) -> list[Host]:
-        hosts = list(filter(self._blame.takes_new_work, self._hosts.values()))
+        hosts = list(filter(self._takes_new_part, self._hosts.values()))
         hosts.sort(key=lambda host: (len(self._of_host[host]) / host.slots, -len(host.runs)))
         most = max((host.slots for host in hosts), default=0)
         return [host for slot in range(most) for host in hosts if slot < host.slots]
@@ -123,9 +126,7 @@ class Shuffle:
 
     def next_for(self, host: Host) -> Task | None:
         for part, site in self._of_host[host].items():
-            wanted = part.idle or (
-                part in self.overtake and not part.runs_on(host)
-            )
+            wanted = part.idle or (part in self.overtake and not part.runs_on(host))
             if site.ready and wanted and self._blame.suits(part, host):
                 self.overtake.discard(part)
                 return part
@@ -146,7 +147,7 @@ class Shuffle:
     def use_spare_hosts(self, hosts: Iterable[Host], now: float) -> None:
         """Idle hosts also gather parts that straggle, queue or come slowly. The first ready runs it."""
         spare = {}
-        for host in filter(self._blame.takes_new_work, hosts):
+        for host in filter(self._takes_new_part, hosts):
             mine = self._of_host[host]
             if (room := host.free - sum(part.idle or part in self.overtake for part in mine)) > 0:
                 spare[host] = room
@@ -159,9 +160,7 @@ class Shuffle:
             if taker := next(
                 (h for h in spare if h not in sites and self._blame.suits(part, h)), None
             ):
-                unused = [
-                    s for s in sites.values() if not part.runs_on(s.host)
-                ]
+                unused = [s for s in sites.values() if not part.runs_on(s.host)]
                 if len(sites) >= MAX_SITES and unused:
                     self.drop(unused[-1])
                 self.gather(part, taker, now)

@@ -29,6 +29,8 @@ class Slots:
         if attempt.host.up:
             self.free[attempt.host] = None
 
-    def kill(self, attempt: Attempt, why: Literal["overtaken", "timeout", "outdated", "lost"]) -> None:
+    def kill(
+        self, attempt: Attempt, why: Literal["overtaken", "timeout", "outdated", "lost"]
+    ) -> None:
         self.end(attempt)
         self._emit(Kill(attempt.id, attempt.host.name, why))

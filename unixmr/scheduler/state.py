@@ -58,6 +58,7 @@ class Host:
         self.name = name
         self.up = self.gone_for_good = self.set_aside = False
         self.general = True
+        self.lacks: frozenset[str] = frozenset()
         self.slots = 0
         self.down_since = 0.0
         self.waiting_since: float | None = None  # For a map whose input it holds.

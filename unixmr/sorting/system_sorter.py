@@ -44,7 +44,7 @@ class _Sort:
         self._tagged = bool(
             order.hash
             or (order.keys and (order.scope_fields or order.separator == 0))
-            or any(key.first_char > 1 or key.last_char for key in order.keys)
+            or any(key.first_char > 1 or key.last_char or key.strict for key in order.keys)
         )
         self._command = ["sort", "-S", f"{max(memory >> 10, 1)}K"]
         self._command += ["-T", os.path.dirname(temp.new_path())]

@@ -24,12 +24,10 @@ from unixmr.inputs.cutting import (
     whole_piece,
 )
 from unixmr.inputs.discovery import InputFile, find
-from unixmr.inputs.pieces import Checksummed, Piece
+from unixmr.inputs.pieces import NO_INPUT, Checksummed, Piece
 from unixmr.master.job import Job
 from unixmr.master.output import FolderOutput, is_output_name
-from unixmr.master.planning import NO_INPUT
 from unixmr.master.results import map_output_of
-from unixmr.master.sources import own_output, refuse_to_replace_input
 from unixmr.scheduler.cuts import KeySample
 from unixmr.spark.tasks import FAILURE_MARK, hash_of
 from unixmr.spark.urls import UrlFiles, is_url
@@ -141,7 +139,7 @@ def _pieces(job: Job, context: Any, urls: UrlFiles, temp: TempFolder) -> Iterato
     framing, slots = job.recipe.framing, context.defaultParallelism
     found: list[InputFile | tuple[str, int]] = []
     for text in job.inputs:
-        found += urls.find(text) if is_url(text) else find(text, own_output(job))
+        found += urls.find(text) if is_url(text) else find(text, job.output)
     size = job.split_size or even_size(
         sum(f.size if isinstance(f, InputFile) else f[1] for f in found), slots
     )
@@ -282,7 +280,6 @@ def run_on_spark(job: Job, master: str) -> int:
         temp = stack.enter_context(TempFolder(scratch_root(job.access.scratch)))
         output: FolderOutput | _UrlOutput | None = None
         if job.output and not is_url(job.output):
-            refuse_to_replace_input(job.output, job.inputs)
             stack.callback((output := FolderOutput(job.output, job.overwrite)).close)
         context = stack.enter_context(_context(job, master, temp))
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())

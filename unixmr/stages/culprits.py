@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from unixmr.inputs.cutting import header_end, ranges
@@ -15,7 +15,7 @@ from unixmr.stages.stage import Stage
 from unixmr.stages.stderr import StderrLog
 from unixmr.system.disk import opened, read_range, remove, write_file
 
-LONGEST_SHOWN = 64 << 10
+LONGEST_SHOWN = 1 << 20
 
 
 class Culprit(NamedTuple):
@@ -77,11 +77,23 @@ class Search:
         if not left_fails or self._fails(middle, end):
             yield from self._within(middle, end)
 
+    def _can_succeed(self) -> bool:
+        """Some mappers need a record to succeed on, so a few are tried after the empty input."""
+        if not self._fails(self._start, self._start):
+            return True
+        for start in dict.fromkeys([self._start, self._middle(self._start, self._size)]):
+            first = ranges(self._read, start, self._size, 1, self._framing, self._piece.source)
+            if not all(self._fails(offset, offset + length) for offset, length in islice(first, 1)):
+                return True
+        return False
+
     def culprits(self, confirm_first: bool) -> Iterator[Culprit]:
-        """In order, each record that fails alone. None if the mapper fails on no records at all."""
-        if self._start == self._size or self._fails(self._start, self._start):
+        """In order, each record that fails alone. None if the mapper fails on anything."""
+        if self._start == self._size or (
+            confirm_first and not self._fails(self._start, self._size)
+        ):
             return
-        if confirm_first and not self._fails(self._start, self._size):
+        if not self._can_succeed():
             return
         at, lines = self._piece.header, 0
         for start, end in self._within(self._start, self._size):

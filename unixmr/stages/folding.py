@@ -122,6 +122,7 @@ class BuiltIn:
         # A key's lines can be apart: `a` sorts before `a\1`, and that before `a\t1`.
         last_key = self._read_partial(text[last_line_start(text) : -1])[0]
         partials = split_lines(self._fold_in_python((text, b"", 0), partials=True))
+        identity = self._order.key.identity
         done: list[bytes] = []
         held: list[bytes] = []
         for partial in partials if self._order.keys else sorted(partials):
@@ -131,7 +132,7 @@ class BuiltIn:
                 and last_key.startswith(key)
                 and last_key < key + self._separator
             )
-            (held if key == last_key or apart else done).append(partial + b"\n")
+            (held if identity(key) == identity(last_key) or apart else done).append(partial + b"\n")
         return b"".join(done), b"".join(held)
 
     def _fold(self, block: Block, partials: bool) -> bytes:
@@ -144,11 +145,13 @@ class BuiltIn:
 
     def _fold_in_python(self, block: Block, partials: bool) -> bytes:
         tallies: dict[bytes, Tally] = {}
+        spellings: dict[bytes, bytes] = {}
         key = b""
         for line, repeats in zip(*lines_and_counts(block), strict=True):
             key, ((digits, places), count) = (self._read_partial if partials else self._read_line)(
                 line
             )
+            key = spellings.setdefault(self._order.key.identity(key), key)
             scale = 1 if self._kind in ("@min", "@max") else repeats
             tally = (digits * scale, places), count * repeats
             tallies[key] = self._absorb(tallies[key], tally) if key in tallies else tally

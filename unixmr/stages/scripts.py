@@ -10,18 +10,16 @@ from typing import Any, NamedTuple
 
 from unixmr.errors import UsageError
 from unixmr.stages import syntax
-from unixmr.system.disk import TempFolder, write_file
+from unixmr.stages.clean_copies import BOM, clean_copy
+from unixmr.system.disk import TempFolder
 from unixmr.text import quoted
 
-BOM = b"\xef\xbb\xbf"
 INTERPRETERS = {
     ".sh": ["sh"], ".bash": ["bash"], ".zsh": ["zsh"], ".py": ["python3"], ".pl": ["perl"],
     ".awk": ["awk", "-f"], ".sed": ["sed", "-f"], ".rb": ["ruby"], ".r": ["Rscript"],
     ".js": ["node"], ".php": ["php"], ".lua": ["lua"], ".jq": ["jq", "-r", "-f"],
 }  # fmt: skip
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
-SHELLS = {"sh", "bash", "dash", "ksh"}
-LARGEST_SCRIPT = 16 << 20
 
 
 class Step(NamedTuple):
@@ -81,28 +79,23 @@ class Resolver:
         self._search_path = variables.get("PATH", os.defpath)
 
     def command(self, line: str) -> Command:
-        line = line.strip()
-        steps, missing = [], []
+        line, steps = line.strip(), []
+        missing: list[str] = []
         for stage in syntax.parse(line):
             replacements = [self._words_for(word) for word in stage.words]
-            programs = [
-                (word.text, words)
-                for word, words in zip(stage.words, replacements, strict=True)
-                if word.role == "program" and word.text not in syntax.BUILT_INS
-            ]
-            name = (not stage.compound and programs and programs[0][0]) or line[
-                stage.start : stage.end
-            ]
             roles = {word.role for word in stage.words}
-            is_grep = os.path.basename(name) in GREPS and not roles & {"input", "output"}
-            direct = not stage.compound and roles <= {"program", "argument"} and all(replacements)
-            if direct and stage.words[0].text not in syntax.BUILT_INS:
-                argv = [word for words in replacements for word in words]
-            else:
+            program = next((word.text for word in stage.words if word.role == "program"), None)
+            needs_shell = stage.compound or roles & {"assignment", "input", "output"}
+            if needs_shell or program in syntax.BUILT_INS or not all(replacements):
                 argv = ["/bin/sh", "-c", self._rewritten(line, stage, replacements)]
-            if not stage.compound and "assignment" not in roles:
-                missing += [name for _, words in programs for name in self._lacking(words)]
-            steps.append(Step(argv, name.strip(), is_grep))
+            else:
+                argv = [word for words in replacements for word in words]
+            if stage.compound or not program or program in syntax.BUILT_INS:
+                program = line[stage.start : stage.end].strip()
+            elif "PATH=" not in line:
+                missing += filter(None, map(self._lacking, stage.words, replacements))
+            is_grep = os.path.basename(program) in GREPS and not roles & {"input", "output"}
+            steps.append(Step(argv, program, is_grep))
         return Command(line, steps, missing)
 
     @staticmethod
@@ -121,15 +114,12 @@ class Resolver:
             return [word.text]
         name = self._moved.get(word.text, word.text)
         path = os.path.join(self._folder, name)
-        if word.role == "program":
-            own = names_own_file(name, self._folder, self._search_path)
-            return (
-                self._launcher(name if "/" in name else f"./{name}")
-                if own
-                else [self._python(name)]
-            )
-        if ending(name) in INTERPRETERS.keys() - {".py"} and is_script(path):
-            return [self._clean_copy(path) or name]
+        if word.role in ("program", "wrapped"):
+            if names_own_file(name, self._folder, self._search_path):
+                return self._launcher(name if "/" in name else f"./{name}")
+            return [self._python(name)]
+        if word.role == "script" and ending(name) != ".py" and os.path.isfile(path):
+            return [clean_copy(path, self._temp) or name]
         return [name]
 
     def _launcher(self, name: str) -> list[str]:
@@ -153,9 +143,7 @@ class Resolver:
         program = os.path.basename(interpreter[0])
         interpreter = [self._python(interpreter[0]), *interpreter[1:]]
         # Python reads CRLF and a BOM itself, and must find its modules beside the original.
-        copy = None if program.startswith("python") else self._clean_copy(path)
-        if copy and program in SHELLS:
-            return [*interpreter, "-c", f". {shlex.quote(copy)}", name]  # Keeps $0.
+        copy = None if program.startswith("python") else clean_copy(path, self._temp)
         return [*interpreter, copy or name]
 
     def _python(self, program: str) -> str:
@@ -163,25 +151,14 @@ class Resolver:
         lacking = program == "python3" and not shutil.which(program, path=self._search_path)
         return sys.executable if lacking else program
 
-    def _clean_copy(self, path: str) -> str | None:
-        with open(path, "rb") as file:
-            saved = file.read(LARGEST_SCRIPT)
-        # A script with LF ends keeps any CR: it may stand in a string.
-        crlf = saved.count(b"\r\n") * 2 > saved.count(b"\n") or saved.partition(b"\n")[0].endswith(
-            b"\r"
-        )
-        if len(saved) == LARGEST_SCRIPT or not (crlf or saved.startswith(BOM)):
+    def _lacking(self, word: syntax.Word, words: list[str]) -> str | None:
+        is_script = word.role == "script" and ending(word.text or "") in INTERPRETERS
+        if not words or not (is_script or word.role == "program"):
             return None
-        folder = self._temp.new_path()
-        os.mkdir(folder)
-        copy = os.path.join(folder, os.path.basename(path))
-        clean = saved.removeprefix(BOM)
-        write_file(copy, [re.sub(rb"\r(\n|\Z)", b"\n", clean) if crlf else clean], mode=0o777)
-        return copy
-
-    def _lacking(self, words: list[str]) -> list[str]:
-        if not words:
-            return []
-        if "/" in words[0]:
-            return [] if os.path.exists(os.path.join(self._folder, words[0])) else words[:1]
-        return [] if shutil.which(words[0], path=self._search_path) else words[:1]
+        if os.path.exists(os.path.join(self._folder, words[0])) and (is_script or "/" in words[0]):
+            return None
+        return (
+            None
+            if "/" not in words[0] and shutil.which(words[0], path=self._search_path)
+            else words[0]
+        )

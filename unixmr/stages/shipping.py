@@ -1,13 +1,15 @@
 """Which of the user's files travel with a job, and under what names."""
 
+import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.errors import UsageError
 from unixmr.inputs.discovery import absolute
 from unixmr.stages import syntax
-from unixmr.stages.scripts import ending, is_script, names_own_file
+from unixmr.stages.scripts import is_script, names_own_file
 from unixmr.text import quoted
 
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/lib", "/usr/share/", "/nix/")
@@ -18,17 +20,6 @@ class Shipment(NamedTuple):
     moved: dict[str, str]  # Word in a command line -> name in the task's folder.
     scripts: list[str]
     needs_folder: bool  # Whether the master's own folder lacks a name that tasks expect.
-
-    def siblings(self) -> Iterator[str]:
-        """Files that a script may import: those beside it with the same ending."""
-        for folder, suffix in sorted(
-            {(os.path.dirname(path), ending(path)) for path in self.scripts}
-        ):
-            if suffix and os.access(folder, os.R_OK):
-                paths = (os.path.join(folder, name) for name in sorted(os.listdir(folder)))
-                yield from (
-                    path for path in paths if ending(path) == suffix and os.path.isfile(path)
-                )
 
 
 def _is_inside(name: str) -> bool:
@@ -48,32 +39,45 @@ def _tree(name: str, path: str, parents: tuple[str, ...] = ()) -> Iterator[tuple
             yield from _tree(os.path.join(name, entry), os.path.join(path, entry), (*parents, real))
 
 
+def mentioned_files(line: str) -> Iterator[str]:
+    """Whatever in a line looks like a file's name and is one: in quotes and $(...) too."""
+    read = re.sub(r">\s*\S+", "", line)
+    for name in [word for word in re.findall(r"[\w.+@*?/-]+", read) if re.search("[./]", word)]:
+        for pattern in {name, re.sub(r"^-\w", "", name)}:  # -fsum.awk
+            if re.search(
+                r"^[^*?]*$|\w/[^/]*$", pattern
+            ):  # A glob only in a folder: *.gz may be a pattern.
+                yield from filter(os.path.isfile, glob.glob(pattern))
+
+
 def _named_files(line: str) -> Iterator[str]:
-    for word in (word for stage in syntax.parse(line) for word in stage.words):
-        if not word.text or word.role == "output" or "\0" in word.text:
+    words = [word for stage in syntax.parse(line) for word in stage.words]
+    for word in words:
+        runs = word.role in ("program", "wrapped")
+        if not word.text or word.role == "output":
             continue
         if os.path.isabs(word.text):
-            if not word.text.startswith(SYSTEM_FOLDERS) and is_script(word.text):
-                yield word.text
-        elif word.role == "program":
-            if names_own_file(word.text, ".", None):
-                yield word.text
+            # Elsewhere an absolute path means the host's file, or is a pattern to look for.
+            is_own = not word.text.startswith(SYSTEM_FOLDERS) and is_script(word.text)
+            yield from [word.text] * (is_own and (runs or word.role == "script"))
+        elif runs:
+            yield from [word.text] * names_own_file(word.text, ".", None)
         elif os.path.isfile(word.text):
             yield word.text
-        else:  # --table=side.tsv, or -fsum.awk
-            attached = word.text[2:] if word.text[0] == "-" and "=" not in word.text else ""
-            name = word.text.partition("=")[2] or attached
-            if _is_inside(name) and os.path.isfile(name):
-                yield name
+        elif _is_inside(value := word.text.partition("=")[2]) and os.path.isfile(value):
+            yield value
+    yield from filter(_is_inside, mentioned_files(line))
 
 
 def plan_shipment(lines: Iterable[str], side_files: Iterable[tuple[str, str]]) -> Shipment:
     """`side_files` are pairs of a name for tasks and a file or folder on the master."""
     files: dict[str, str] = {}
+    moved: dict[str, str] = {}
     needs_folder = False
     for arrival, given in side_files:
         if not os.path.isfile(given) and not os.path.isdir(given):
             raise UsageError(f"the side file {quoted(given)} does not exist, or is no plain file")
+        moved |= {} if _is_inside(given) else {given: f"./{arrival}"}
         needs_folder |= not (os.path.exists(arrival) and os.path.samefile(arrival, given))
         for name, path in _tree(arrival, absolute(given)):
             if not os.path.samefile(files.setdefault(name, path), path):
@@ -83,7 +87,6 @@ def plan_shipment(lines: Iterable[str], side_files: Iterable[tuple[str, str]]) -
     words = [word for line in lines for word in _named_files(line)]
     for word in filter(_is_inside, words):
         files.setdefault(os.path.normpath(word), absolute(word))
-    moved = {}
     for number, word in enumerate(word for word in words if not _is_inside(word)):
         name, path = arrival_name(word), absolute(word)
         taken = any(other.startswith(name + "/") for other in files)

@@ -1,27 +1,22 @@
 """The map and reduce stages, as mr-map, mr-reduce and every kind of task run them."""
 
-import os
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice
-from operator import itemgetter
+from itertools import chain, islice
 from typing import NamedTuple
 
-from unixmr.errors import DataError
 from unixmr.inputs.pieces import Piece
 from unixmr.records.blocks import Block
-from unixmr.records.lines import join_lines, split_lines, whole_lines
+from unixmr.records.lines import whole_lines
 from unixmr.records.order import Order
-from unixmr.sorting.scans import count_lines, expand
+from unixmr.sorting.scans import count_lines, expand, measure
 from unixmr.sorting.sorter import sort
 from unixmr.stages.dialect import Dialect
 from unixmr.stages.folding import BuiltIn, is_built_in
+from unixmr.stages.per_key import by_key
 from unixmr.stages.process import CommandFailed, Context, Mirror, run
 from unixmr.stages.scripts import Command
 from unixmr.system.disk import TempFolder
-from unixmr.text import printable
-
-MAX_KEY_VARIABLE = 100_000  # Linux takes 128 KiB in one variable.
 
 
 class Commands(NamedTuple):
@@ -96,14 +91,15 @@ class Stage:
             lines = self.dialect.to_reducer(self.counted(expand(blocks), "reduce input"))
             output = self.through(reducer, lines, even_if_empty, self.commands.per_key)
         else:
-            output = self.dialect.own_reducer(blocks) or self.counted(
+            output = self.dialect.own_reducer(self._tallied(blocks)) or self.counted(
                 expand(blocks), "reduce input"
             )
         return self.dialect.to_part(output, "reducer" if reducer else "merge")
 
     def _tallied(self, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
-            deque(self.counted(block[:1], "reduce input"), 0)
+            records, size, _ = measure(block, self.order.separator)
+            self.totals.update({"reduce input records": records, "reduce input bytes": size})
             yield block
 
     def _apply(self, combiner: Command, blocks: Iterable[Block]) -> Iterator[bytes]:
@@ -120,7 +116,7 @@ class Stage:
         stdout: int | None = None,
     ) -> Iterator[bytes]:
         if per_key:
-            for key, values in self._by_key(lines):
+            for key, values in by_key(lines, self.order):
                 context = self.context.with_variables({"MR_KEY": key})
                 yield from run(command, values, context, stdout)
             return
@@ -128,16 +124,3 @@ class Stage:
         first = list(islice(lines, 1))
         if first or even_if_empty:
             yield from run(command, chain(first, lines), self.context, stdout)
-
-    def _by_key(self, chunks: Iterable[bytes]) -> Iterator[tuple[str, Iterator[bytes]]]:
-        records = map(self.order.key_and_value, chain.from_iterable(map(split_lines, chunks)))
-        for key, group in groupby(records, itemgetter(0)):
-            if b"\0" in key or len(key) > MAX_KEY_VARIABLE:
-                why = "holds a NUL byte" if b"\0" in key else "is over 100,000 bytes long"
-                raise DataError(f"the key '{printable(key, 60)}' {why}, and cannot be $MR_KEY")
-            yield os.fsdecode(key), _in_batches(map(itemgetter(1), group))
-
-
-def _in_batches(values: Iterator[bytes]) -> Iterator[bytes]:
-    while batch := list(islice(values, 1024)):
-        yield join_lines(batch)

@@ -28,7 +28,7 @@ class StderrLog:
         end = data.rfind(b"\n") + 1 or (len(data) if len(data) > KEPT else 0)
         text, self._unfinished = data[:end], data[end:]
         if b"reporter:" in text:
-            text = re.sub(rb"(?m)^reporter:(counter|status):(.*?)\r?\n", self._report, text)
+            text = re.sub(rb"(?<![^\r\n])reporter:(counter|status):(.*?)\r?\n", self._report, text)
         self._head += text[: KEPT - len(self._head)]
         self._tail = (self._tail + text)[-KEPT:]
         self._size += len(text)
@@ -43,7 +43,7 @@ class StderrLog:
         if line[1] == b"status":
             self.status = text
             return b""
-        match = re.fullmatch(r"([^,]*),([^,]*),([-+]?[0-9]{1,40})", text.rstrip())
+        match = re.fullmatch(r"([^,]*),([^,]*),([-+]?[0-9]{1,40})", text.strip())
         if not match:
             return line[0]
         group, name, amount = match.groups()

@@ -23,11 +23,16 @@ BUILT_INS = _KEYWORDS | {
 }  # fmt: skip
 
 
+# These run the program that follows their options, and the script that does.
+_WRAPPER = r"env|nice|ionice|nohup|timeout|stdbuf|setsid|taskset|time|command"
+_INTERPRETER = r"\.|source|(ba|da|k|z)?sh|(python|pypy|perl|ruby|php|lua)[0-9.]*|Rscript|node"
+
+
 class Word(NamedTuple):
     start: int
     end: int
     text: str | None  # Without its quotes. None if the shell would expand it.
-    role: str  # "program", "argument", "assignment", "input" or "output"
+    role: str  # "program", "wrapped", "script", "argument", "assignment", "input" or "output"
 
 
 class Stage(NamedTuple):
@@ -51,6 +56,24 @@ def _substitutes(source: str) -> bool:
     return bool(re.search(r"`|\$\(|\$\{(?!\w+\})", live))
 
 
+def _role_of_operand(text: str, before: list[Word]) -> str:
+    """Whether a word after a program is another program, its script, or just an argument."""
+    last = max(n for n, word in enumerate(before) if word.role in ("program", "wrapped"))
+    program = (before[last].text or "").rpartition("/")[2]
+    between = [
+        word.text or "" for word in before[last + 1 :] if word.role in ("argument", "script")
+    ]
+    if between[-1:] == ["-f"] and re.fullmatch(r"[gmn]?awk|g?sed|jq", program):
+        return "script"
+    setting = r"-.*|\w+=.*|[0-9.]+[smhd]?|[A-Z]+"
+    if re.fullmatch(setting, text) or not all(re.fullmatch(setting, word) for word in between):
+        return "argument"
+    if re.fullmatch(_WRAPPER, program):
+        return "wrapped"
+    has_code = any(re.fullmatch(r"-\w*[cem]", word) for word in between)
+    return "script" if re.fullmatch(_INTERPRETER, program) and not has_code else "argument"
+
+
 def parse(line: str) -> list[Stage]:
     """The stages of a plain `a | b | c`, or else one compound stage."""
     stages: list[Stage] = []
@@ -64,6 +87,8 @@ def parse(line: str) -> list[Stage]:
                 compound = True
                 break
             redirect = "input" if source.endswith("<") else "output"
+        elif token["control"] == "\n" and stages and not words:
+            start = at  # A pipeline may go on after a bar at the end of a line.
         elif token["control"]:
             compound |= source != "|" or not words
             stages.append(Stage(start, token.start(), words))
@@ -75,6 +100,8 @@ def parse(line: str) -> list[Stage]:
             elif role == "program":
                 compound |= source in _KEYWORDS
                 wants_program = source in _BEFORE_A_PROGRAM or source == "exec"
+            elif role == "argument":
+                role = _role_of_operand(_literal(source) or "$", words)
             compound |= _substitutes(source)
             words.append(Word(token.start(), at, _literal(source), role))
             redirect = ""

@@ -13,7 +13,7 @@ import xxhash
 import unixmr
 from unixmr.errors import Error
 from unixmr.system.disk import unique_name
-from unixmr.text import to_json
+from unixmr.text import printable, to_json
 from unixmr.transports.shell import Refused, Shell, failure_from
 
 PACKAGES = ("system", "records", "sorting", "inputs", "stages", "wire", "worker", "hadoop", "spark")
@@ -86,13 +86,14 @@ def _script(python: str | None, marker: str) -> bytes:
     )
 
 
-def _next(shell: Shell, size: int) -> bytes:
+def _next(shell: Shell, size: int, noise: bytes = b"") -> bytes:
     try:
         if data := shell.recv(size):
             return data
     except OSError:
         pass
-    raise failure_from(shell.complaint(), "its shell ended before Python started")
+    said = "".join(f": {printable(line, 200)}" for line in noise.strip().splitlines()[-1:])
+    raise failure_from(shell.complaint(), f"its shell ended before Python started{said}")
 
 
 def start_worker(shell: Shell, python: str | None) -> None:
@@ -100,9 +101,11 @@ def start_worker(shell: Shell, python: str | None) -> None:
     shell.sendall(_script(python, marker))
     noise = b""  # From rc files.
     while not (answer := noise.partition(marker.encode())[2][:1]):
-        noise += _next(shell, 1 << 16)
+        noise += _next(shell, 1 << 16, noise)
         if len(noise) > MAX_NOISE:
             raise Refused("its login prints without end")
+    if answer not in (b"+", b"-"):
+        raise Refused("its shell echoes what it is sent; the command must not allocate a terminal")
     if answer == b"-":
         wanted = python or "python3 or python3.N"
         raise Refused(

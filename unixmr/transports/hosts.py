@@ -34,6 +34,7 @@ class HostSpec(NamedTuple):
     addr: str | None = None
     store: str | None = None
     reduce: bool | None = None
+    stores: tuple[tuple[str, str | None], ...] = ()  # Where it keeps data sets that exist.
 
     @property
     def is_local(self) -> bool:
@@ -101,7 +102,7 @@ def _options(words: list[str]) -> dict[str, Any]:
     return options
 
 
-def merged(one: HostSpec, other: HostSpec) -> HostSpec:
+def _merged(one: HostSpec, other: HostSpec) -> HostSpec:
     for field, a, b in zip(one._fields[1:], one[1:], other[1:], strict=True):
         if a is not None and b is not None and a != b:
             raise UsageError(f"{one.name} is given two values for {field}: {a} and {b}")
@@ -126,7 +127,7 @@ def _parse_line(line: str) -> Iterator[HostSpec]:
         host = match["host"] or match["ipv6"] or match["name"]
         port = _number(match["port"], "the port", 65535) if match["port"] else None
         slots = _number(match["slots"], "slots", 10_000) if match["slots"] else None
-        yield merged(HostSpec(host, match["user"], port, slots), HostSpec(host, **options))
+        yield _merged(HostSpec(host, match["user"], port, slots), HostSpec(host, **options))
 
 
 def parse_hosts(lines: Iterable[str], source: str) -> list[HostSpec]:
@@ -134,7 +135,7 @@ def parse_hosts(lines: Iterable[str], source: str) -> list[HostSpec]:
     for number, line in enumerate(lines, 1):
         try:
             for seen, spec in enumerate(_parse_line(line)):
-                hosts[spec.name] = merged(hosts.get(spec.name, spec), spec)
+                hosts[spec.name] = _merged(hosts.get(spec.name, spec), spec)
                 if max(seen, len(hosts)) > MAX_HOSTS:
                     raise UsageError(f"that is more than {MAX_HOSTS:,} hosts, the limit")
         except UsageError as error:

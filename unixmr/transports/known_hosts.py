@@ -1,7 +1,9 @@
 """Checks a host's key. ssh-keygen does the look-up: it knows hashed names, wildcards and markers."""
 
+import contextlib
 import os
 import shlex
+import tempfile
 import threading
 
 import paramiko
@@ -43,14 +45,10 @@ class KnownHosts:
 
     def check(self, key: paramiko.PKey) -> None:
         config, entries = self._config, self._entries
-        if not entries and self._name.startswith(
-            "["
-        ):  # ssh also accepts an entry without the port.
-            entries = [
-                entry for entry in self._look_up(config.hostname) if entry[2] == key.get_base64()
-            ]
+        if not entries and self._name.startswith("["):  # ssh also takes an entry without the port.
+            entries = [e for e in self._look_up(config.hostname) if e[2] == key.get_base64()]
         markers = {marker for marker, _, text, _ in entries if text == key.get_base64()}
-        if "@revoked" in markers:
+        if "@revoked" in markers or self._is_listed_as_revoked(key):
             raise Refused(f"its host key {key.fingerprint} is marked as revoked")
         if "" in markers:
             return
@@ -69,6 +67,21 @@ class KnownHosts:
             f" {config.login_command()} true"
         )
 
+    def _is_listed_as_revoked(self, key: paramiko.PKey) -> bool:
+        """RevokedHostKeys names a key revocation list, or a plain list of keys."""
+        for path in self._config.paths("revokedhostkeys"):
+            try:
+                with open(path, "rb") as file:
+                    listed = file.read()
+            except OSError as error:
+                raise Refused(f"cannot read RevokedHostKeys: {describe(error)}") from None
+            if not listed.startswith(b"SSHKRL"):
+                return key.get_base64().encode() in listed.split()
+            with tempfile.NamedTemporaryFile("w") as public:
+                print(key.get_name(), key.get_base64(), file=public, flush=True)
+                return bool(openssh("ssh-keygen", "-Q", "-f", path, public.name).returncode)
+        return False
+
     def _remember(self, key: paramiko.PKey) -> None:
         name = (
             paramiko.HostKeys.hash_host(self._name)
@@ -76,11 +89,9 @@ class KnownHosts:
             else self._name
         )
         for path in self._config.paths("userknownhostsfile")[:1]:
-            try:
+            with contextlib.suppress(OSError):  # ssh, too, goes on without saving it.
                 os.makedirs(os.path.dirname(path) or ".", 0o700, exist_ok=True)
                 with _appending, open(path, "a+b") as file:
                     file.seek(max(0, file.tell() - 1))
                     start = "" if file.read(1) in (b"", b"\n") else "\n"
                     file.write(f"{start}{name} {key.get_name()} {key.get_base64()}\n".encode())
-            except OSError as error:
-                raise Refused(f"its new host key cannot be saved: {describe(error)}") from None

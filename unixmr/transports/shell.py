@@ -1,6 +1,7 @@
 """A two-way pipe to `sh` on a host, by any command that gives one."""
 
 import contextlib
+import getpass
 import os
 import shlex
 import signal
@@ -110,7 +111,11 @@ def rsh_command(words: list[str], spec: HostSpec) -> list[str]:
     if spec.port and not has["port"]:
         raise Refused("the hosts file gives it a port, and --rsh has no {port}")
     host = f"{spec.user}@{spec.host}" if spec.user and not has["user"] else spec.host
-    values = {"{host}": host, "{user}": spec.user or "", "{port}": str(spec.port or 22)}
+    values = {
+        "{host}": host,
+        "{user}": spec.user or getpass.getuser(),
+        "{port}": str(spec.port or 22),
+    }
     for field, value in values.items():
         words = [word.replace(field, value) for word in words]
     return [*words, "sh"]

@@ -92,6 +92,9 @@ class SshShell:
             complaint = self._proxy.complaint() if self._proxy else ""
             if time.monotonic() - began < 5 and (not complaint or "kex_exchange" in complaint):
                 raise _Dropped(complaint or "it closed the connection before any login") from None
+            if complaint and self._config.get("proxyjump"):
+                jump = f"its jump host {self._config.get('proxyjump')}"
+                complaint = f"{jump} failed: {complaint}; try: {self._config.login_command()} true"
             raise failure_from(complaint, "no SSH server answers there") from None
         return transport
 

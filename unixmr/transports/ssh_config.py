@@ -97,17 +97,22 @@ class SshConfig:
         # ssh -G joins several files with spaces, which a path may have too.
         files = [file for value in self._values[name] for file in re.split(r" (?=[/~])", value)]
         files = [re.sub("^~(?=/)", "%d", file) for file in files if file != "none"]
-        return [os.path.expanduser(os.path.expandvars(self._expand(file))) for file in files]
+        files = [os.path.expanduser(os.path.expandvars(self._expand(file))) for file in files]
+        several = {file for file in files if any(map(os.path.isfile, file.split()))}
+        return [path for file in files for path in (file.split() if file in several else [file])]
 
     def login_command(self) -> str:
         return shlex.join(["ssh", *self._options, self.alias])
 
     def proxy(self) -> list[str] | None:
         if jumps := self.get("proxyjump"):
-            before, _, last = jumps.rpartition(",")
-            options = [*self._file_options, "-o", "BatchMode=yes", *["-J", before] * bool(before)]
-            last = last if last.startswith("ssh://") or ":" not in last else f"ssh://{last}"
-            return ["ssh", *options, "-W", f"[{self.hostname}]:{self.port}", "--", last]
+            before, _, last = self._expand(jumps).rpartition(",")
+            hop = re.fullmatch(r"(?:ssh://)?(?:(.*)@)?\[?(.*?)\]?(?::([0-9]+))?", last)
+            assert hop
+            given = {"-J": before, "-l": hop[1], "-p": hop[3], "-o": "BatchMode=yes"}
+            options = [word for name, value in given.items() if value for word in (name, value)]
+            target = f"[{self.hostname}]:{self.port}"
+            return ["ssh", *self._file_options, *options, "-W", target, "--", hop[2]]
         if command := self.get("proxycommand"):
             return ["/bin/sh", "-c", "exec " + self._expand(command)]
         return None

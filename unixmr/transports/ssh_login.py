@@ -1,6 +1,7 @@
 """Logging in with the keys that ssh would offer, and never a prompt."""
 
 import contextlib
+import io
 import os
 import socket
 import threading
@@ -8,12 +9,14 @@ from collections.abc import Iterator
 from functools import cache
 
 import paramiko
+from cryptography.hazmat.primitives import serialization
 from paramiko.agent import AgentSSH
+from paramiko.pkey import PublicBlob
 
 from unixmr.errors import Error
 from unixmr.text import quoted
 from unixmr.transports.shell import Refused
-from unixmr.transports.ssh_config import SshConfig
+from unixmr.transports.ssh_config import SshConfig, openssh
 
 _loading = threading.Lock()
 
@@ -26,11 +29,31 @@ class _Agent(AgentSSH):
         self._connect(connection)  # type: ignore[attr-defined]
 
 
+def _read_key(path: str) -> paramiko.PKey:
+    """By way of OpenSSH's format, as paramiko misreads some keys in PKCS8."""
+    with open(path, "rb") as file:
+        data = file.read()
+    if b"BEGIN PRIVATE KEY" not in data:
+        return paramiko.PKey.from_path(path)
+    key = serialization.load_pem_private_key(data, None)
+    text = key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.OpenSSH,
+        serialization.NoEncryption(),
+    )
+    kinds: dict[str, type[paramiko.PKey]] = {
+        "RS": paramiko.RSAKey,
+        "EC": paramiko.ECDSAKey,
+        "Ed": paramiko.Ed25519Key,
+    }
+    return kinds[type(key).__name__[:2]].from_private_key(io.StringIO(text.decode()))
+
+
 @cache
 def _load(path: str, certificate: str | None) -> paramiko.PKey | None:
     """None for a key that needs a passphrase, or is of a kind that paramiko lacks."""
     try:
-        key = paramiko.PKey.from_path(path)
+        key = _read_key(path)
         key.public_blob = None
         if certificate:
             key.load_certificate(certificate)
@@ -39,13 +62,17 @@ def _load(path: str, certificate: str | None) -> paramiko.PKey | None:
     return key
 
 
-def _public_part(path: str) -> str:
-    with (
-        contextlib.suppress(OSError, IndexError),
-        open(path.removesuffix(".pub") + ".pub", "rb") as file,
-    ):
-        return file.read().split()[1].decode(errors="replace")
-    return ""
+@cache
+def _fingerprint(path: str) -> str:
+    """ssh-keygen can read it from a private key without the passphrase."""
+    return "".join(openssh("ssh-keygen", "-l", "-f", path).stdout.split()[1:2])
+
+
+def _with_certificate(key: paramiko.AgentKey) -> paramiko.PKey:
+    """paramiko would offer an agent's RSA certificate as the bare key."""
+    if "-cert-" in key.name:
+        key.public_blob = PublicBlob(key.name, key.blob)
+    return key
 
 
 def _agent_keys(config: SshConfig, cleanup: contextlib.ExitStack) -> list[paramiko.PKey] | None:
@@ -57,7 +84,7 @@ def _agent_keys(config: SshConfig, cleanup: contextlib.ExitStack) -> list[parami
             connection = cleanup.enter_context(socket.socket(socket.AF_UNIX))
             connection.settimeout(30)
             connection.connect(path)
-            return list(_Agent(connection).get_keys())
+            return list(map(_with_certificate, _Agent(connection).get_keys()))
     return None
 
 
@@ -66,8 +93,9 @@ def _candidates(
 ) -> Iterator[paramiko.PKey]:
     """Configured keys first: sshd allows only a few tries."""
     files = config.paths("identityfile")
-    configured = set(map(_public_part, files))
-    yield from (key for key in in_agent if key.get_base64() in configured)
+    present = [path for file in files for path in (file, f"{file}.pub") if os.path.isfile(path)]
+    configured = set(map(_fingerprint, present if in_agent else ()))
+    yield from (key for key in in_agent if key.fingerprint in configured)
     for path in filter(os.path.isfile, files):
         certificates = filter(
             os.path.isfile, [*config.paths("certificatefile"), f"{path}-cert.pub"]
@@ -81,6 +109,8 @@ def _candidates(
 
 
 def log_in(transport: paramiko.Transport, config: SshConfig) -> None:
+    if not transport.is_active():
+        raise Error("the connection closed before the login")
     locked: list[str] = []
     offered = set()
     with contextlib.ExitStack() as cleanup:
@@ -90,11 +120,8 @@ def log_in(transport: paramiko.Transport, config: SshConfig) -> None:
             if identity in offered or not transport.is_active():
                 continue
             offered.add(identity)
-            try:
+            with contextlib.suppress(paramiko.SSHException, OSError, EOFError):
                 transport.auth_publickey(config.user, key)
-            except (paramiko.SSHException, OSError, EOFError):
-                if not transport.is_active() and len(offered) == 1:
-                    raise Error("the connection closed during login") from None
             if transport.is_authenticated():
                 return
     hints = []
@@ -108,4 +135,5 @@ def log_in(transport: paramiko.Transport, config: SshConfig) -> None:
     refusal = (
         f"it refused the login as {config.user}" if offered else "there is no key to log in with"
     )
-    raise Refused("; ".join([refusal, *hints, f"try: {config.login_command()} true"]))
+    hints.append(f"if `{config.login_command()} true` works, run with --rsh 'ssh {{host}}'")
+    raise Refused("; ".join([refusal, *hints]))

@@ -40,12 +40,15 @@ class Network:
         self,
         number: int,
         tls: Tls | None,
+        host_timeout: float | None,
         send_frame: Send,
         answer: Callable[[Message, Exchange], None],
         tell_master: Callable[[Message], None],
     ) -> None:
         self._number, self._tls, self._answer, self._tell_master = number, tls, answer, tell_master
-        self.tunnels = Tunnels(send_frame, lambda tunnel: Exchange(tunnel).serve(answer))
+        # Long, as tunnels queue for one link. It is for a host that lives while its disk hangs.
+        stalled = 6 * (host_timeout or 15)
+        self.tunnels = Tunnels(send_frame, lambda tunnel: Exchange(tunnel).serve(answer), stalled)
         self.peers: dict[str, Peer] = {}
         self._lock = threading.Lock()
         self._idle: dict[int, list[Exchange]] = defaultdict(list)

@@ -39,20 +39,23 @@ class Tunnel:
             self._ended |= kind == CLOSE
             self._changed.notify_all()
 
+    def _wait(self, is_ready: Callable[[], bool]) -> None:
+        if not self._changed.wait_for(lambda: is_ready() or self._ended, self._owner.timeout):
+            raise TimeoutError("the other end has stalled")
+
     def sendall(self, data: bytes) -> None:
         for at in range(0, len(data), FRAME_SIZE):
             piece = data[at : at + FRAME_SIZE]
             with self._changed:
-                self._changed.wait_for(lambda: self._credit > 0 or self._ended)
+                self._wait(lambda: self._credit > 0)
                 if self._ended:
                     raise ConnectionError("the other end has gone")
                 self._credit -= len(piece)
             self.post(DATA, piece)
 
     def recv(self, size: int) -> bytes:
-        # No timeout: heartbeats watch both links, and the loss of either ends the tunnel.
         with self._changed:
-            self._changed.wait_for(lambda: self._received or self._ended)
+            self._wait(lambda: bool(self._received))
             data = self._received.popleft() if self._received else b""
             if len(data) > size:
                 self._received.appendleft(data[size:])
@@ -69,8 +72,8 @@ class Tunnel:
 
 
 class Tunnels:
-    def __init__(self, send: Send, serve: Callable[[Tunnel], None]) -> None:
-        self.send, self._serve = send, serve
+    def __init__(self, send: Send, serve: Callable[[Tunnel], None], timeout: float) -> None:
+        self.send, self._serve, self.timeout = send, serve, timeout
         self.open_tunnels: dict[tuple[int, int], Tunnel] = {}
         self._numbers = itertools.count(0, 2)
 

@@ -87,7 +87,7 @@ class _Forker:
         self._orders, self._task = orders, task
         self._pids: dict[int, int] = {}
         self._lasting: set[int] = set()
-        self._ended: set[int] = set()
+        self._spared: set[int] = set()
         self._woken, self._waker = os.pipe()
 
     def run(self) -> None:
@@ -142,17 +142,17 @@ class _Forker:
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                if self._pids.pop(pid, None) and pid not in self._lasting:
+                if not self._pids.pop(pid, None):
+                    continue
+                if pid in self._lasting:
+                    self._spared.update(self._children())
+                else:
                     _kill_with_group(pid, itself=False)
-                    self._ended.add(pid)
-        sessions = {}
-        for child in self._children() if self._ended else ():
-            with contextlib.suppress(OSError):
-                sessions[child] = os.getsid(child)
-        self._ended &= set(sessions.values())
-        for child, session in sessions.items():
-            if session in self._ended:
-                _kill_with_group(child)
+        if not self._lasting.isdisjoint(self._pids):
+            return
+        # A live task adopts its own orphans, so any others have outlived theirs.
+        for child in set(self._children()) - self._pids.keys() - self._spared:
+            _kill_with_group(child)
 
     @staticmethod
     def _children() -> list[int]:

@@ -174,7 +174,7 @@ class Worker:
         job: str,
         timeout: float | None,
         scratch: str | None,
-        store: str | None,
+        stores: dict[str, str | None],
         resumable: bool,
         credentials: str | None,
         address: str | None,
@@ -183,10 +183,19 @@ class Worker:
         self._timeout = timeout
         self._folder = folder = JobFolder(scratch_root(scratch), job, host, resumable)
         tls = Tls(credentials, folder.temp, timeout) if credentials else None
-        network = Network(number, tls, self._link.send_frame, self._answer, self._link.send)
+        network = Network(
+            number, tls, timeout, self._link.send_frame, self._answer, self._link.send
+        )
         gatherer = Gatherer(host, folder, network, self._link.send)
         self._shop = Workshop(
-            host, folder, self._launcher, network, gatherer, Store(store, host), self._link.send, {}
+            host,
+            folder,
+            self._launcher,
+            network,
+            gatherer,
+            Store(stores, host),
+            self._link.send,
+            {},
         )
         sshd = self._ssh_ends[2:] if host != ":" else []
         port = 0
@@ -241,7 +250,10 @@ class Worker:
             "programs": sorted(
                 {os.path.basename(step.argv[0]) for c in prepared for step in c.steps}
             ),
-            "missing": [program for command in prepared for program in command.missing],
+            "missing": {
+                kind: [program for command in filter(None, own) for program in command.missing]
+                for kind, own in (("map", commands[:2]), ("reduce", commands[2:3]))
+            },
             "verified": list(filter(self._verifies, earlier_runs)),
         }
 

@@ -17,16 +17,20 @@ UNSEALED = ".unsealed"
 class Store:
     """A data set is written under another name, and sealed when its manifest is about to exist."""
 
-    def __init__(self, root: str | None, host: str) -> None:
-        root = os.path.expanduser(root) if root else home_folder("XDG_DATA_HOME", "~/.local/share")
+    def __init__(self, roots: dict[str, str | None], host: str) -> None:
+        """`roots` are by data set; the one for "" is for new ones."""
+        default = home_folder("XDG_DATA_HOME", "~/.local/share")
+        self._roots = {
+            id: os.path.abspath(os.path.expanduser(root or default)) for id, root in roots.items()
+        }
         # Hosts that share a home must not take each other's copies for their own.
-        self._root, self._host = os.path.abspath(root), short_hash(host)
+        self._root, self._host = self._roots[""], short_hash(host)
         self._written: set[str] = set()
 
     def _folder(self, dataset: str) -> str:
         if not is_plain_name(dataset):
             raise Error("that is not a data set's name")
-        return os.path.join(self._root, f"{dataset}-{self._host}")
+        return os.path.join(self._roots.get(dataset, self._root), f"{dataset}-{self._host}")
 
     def path(self, dataset: str, name: str) -> str:
         if not is_plain_name(name):

@@ -7,7 +7,7 @@ from typing import Any
 from unixmr.errors import DataError
 from unixmr.inputs.archives import CODECS, can_unpack
 from unixmr.inputs.cutting import cut_file
-from unixmr.inputs.discovery import InputFile, NoMatch, file_id, find
+from unixmr.inputs.discovery import InputFile, NoMatch, find
 from unixmr.inputs.framing import Framing
 from unixmr.inputs.pieces import Piece, lines_before
 from unixmr.inputs.stamps import Stamp, digest_of, stamp_of
@@ -15,15 +15,18 @@ from unixmr.system.disk import unique_name, write_file
 from unixmr.text import quoted
 
 
-def find_own(pattern: str, skip: list[str], max_age: float | None) -> list[InputFile]:
+def find_own(pattern: str, output: str | None, max_age: float | None) -> list[InputFile] | None:
+    """None if nothing matches, however old."""
     try:
-        files = find(pattern, [file_id(path) for path in skip if os.path.exists(path)], max_age)
+        files = find(pattern, output)
     except NoMatch:
-        return []
+        return None
     for file in files:
-        if file.kind == "dataset" or (file.kind == "stream" and not os.path.isfile(file.path)):
-            raise DataError(f"{quoted(file.label)} is not a plain file or folder")
-    return [file._replace(kind="file", stamp=file.stamp or stamp_of(file.path)) for file in files]
+        if file.kind != "file":
+            raise DataError(
+                f"{quoted(file.label)} is not a plain file of known size; copy it to one"
+            )
+    return [file for file in files if file.is_newer_than(max_age)] if files else None
 
 
 def cut_own(files: list[Any], size: int, framing: list[Any], host: str) -> list[Piece]:

@@ -1,10 +1,13 @@
 """The folder that tasks run in, with the job's scripts and side files."""
 
+import filecmp
 import os
+import shutil
 from collections.abc import Iterable
 from typing import Any
 
-from unixmr.system.disk import read_file, write_file
+from unixmr.stages.scripts import is_script
+from unixmr.system.disk import write_file
 from unixmr.system.scratch import JobFolder
 from unixmr.wire.exchange import Exchange
 from unixmr.wire.network import MASTER, Network
@@ -31,7 +34,10 @@ def fill(job: JobFolder, files: list[Any], network: Network, on_master: bool) ->
 
     if on_master:
         for path, file in zip(_paths(folder, (file[0] for file in files)), files, strict=True):
-            os.symlink(file[1], path)
+            if file[2] == os.stat(file[1]).st_mode or not is_script(file[1]):
+                os.symlink(file[1], path)
+            else:
+                os.chmod(shutil.copyfile(file[1], path), file[2] & 0o777)
     elif files:
         network.call(MASTER, receive, size=0)
     return folder
@@ -43,6 +49,6 @@ def still_moved(moved: dict[str, str], folder: str) -> dict[str, str]:
     def is_here(word: str, name: str) -> bool:
         if not (os.path.isabs(word) and os.path.isfile(word) and os.access(word, os.R_OK)):
             return False
-        return b"".join(read_file(word)) == b"".join(read_file(os.path.join(folder, name)))
+        return filecmp.cmp(word, os.path.join(folder, name), shallow=False)
 
     return {word: name for word, name in moved.items() if not is_here(word, name)}

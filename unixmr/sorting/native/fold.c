@@ -82,7 +82,7 @@ static bool read_partial(Span line, int kind, byte separator, Tally *tally) {
 }
 
 static bool read_record(Span line, uint64_t count, int kind, const Order *order, Tally *tally) {
-    static const Key first_field = {1, 1, 1, 0, 0, 0};
+    static const Key first_field = {.first = 1, .first_char = 1, .last = 1};
     tally->key = key_text(order, order->sort_keys ? order->keys : &first_field, line);
     tally->count = count;
     if (kind == COUNT) return tally->value = (Number){count, 0}, true;
@@ -101,6 +101,19 @@ static bool absorb(Tally *into, Tally next, int kind) {
     else *held += other;
     into->count += next.count;
     return magnitude(*held) < LIMIT;
+}
+
+/* Under -kFn, 1 and 01 are one key. `out` lends the room to find that out. */
+static bool is_same_key(const Order *order, Span a, Span b, Bytes *out) {
+    if (same(a, b)) return true;
+    if (!order->sort_keys || !order->keys[0].numeric) return false;
+    size_t start = out->size;
+    append_key(out, order->keys, a);
+    size_t middle = out->size;
+    append_key(out, order->keys, b);
+    bool equal = !out->failed && same((Span){out->at + start, middle - start}, (Span){out->at + middle, out->size - middle});
+    out->size = start;
+    return equal;
 }
 
 static PyObject *finish(Bytes *out, bool ok) {
@@ -129,7 +142,7 @@ PyObject *fold(PyObject *Py_UNUSED(module), PyObject *args) {
             Tally again;
             if (!read_partial(line, kind, separator, &again) || !absorb(&next, again, kind)) return finish(&out, false);
         }
-        if (held.key.at && same(held.key, next.key)) {
+        if (held.key.at && is_same_key(&order, held.key, next.key, &out)) {
             if (!absorb(&held, next, kind)) return finish(&out, false);
             continue;
         }

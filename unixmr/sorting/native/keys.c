@@ -76,9 +76,10 @@ static Span take_digits(const byte **at, const byte *end) {
 }
 
 /* Sign, number of whole digits, digits, end mark. */
-static void append_number(Bytes *out, Span text) {
+static void append_number(Bytes *out, Span text, bool strict) {
+    if (strict && !text.size) return append_byte(out, 0);
     const byte *at = text.at, *end = at + text.size;
-    while (at < end && (*at == ' ' || *at == '\t')) at++;
+    while (!strict && at < end && (*at == ' ' || *at == '\t')) at++;
     bool negative = at < end && *at == '-';
     at += negative;
     while (at < end && *at == '0') at++;
@@ -96,12 +97,16 @@ static void append_number(Bytes *out, Span text) {
     if (negative) invert(out, start);
 }
 
+void append_key(Bytes *out, const Key *key, Span text) {
+    size_t start = out->size;
+    if (key->numeric) append_number(out, text, key->strict);
+    else append_text(out, text);
+    if (key->reverse) invert(out, start);
+}
+
 void append_sort_key(Bytes *out, const Order *order, Span line) {
-    for (const Key *key = order->keys; key < order->keys + order->sort_keys; key++) {
-        size_t start = out->size;
-        (key->numeric ? append_number : append_text)(out, key_text(order, key, line));
-        if (key->reverse) invert(out, start);
-    }
+    for (const Key *key = order->keys; key < order->keys + order->sort_keys; key++)
+        append_key(out, key, key_text(order, key, line));
 }
 
 /* XXH64, seed 0. It is here because this module loads in every Python and xxhash's wheel in one. */

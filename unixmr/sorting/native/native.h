@@ -134,7 +134,7 @@ static inline size_t shared_prefix(const byte *a, const byte *b, size_t from, si
 enum { MAX_KEYS = 64, PART_BYTES = 4 };
 enum { NO_HASH, HASH_XXH64, HASH_BYTES_FROM_1, HASH_BYTES_FROM_0, HASH_UTF16 };
 
-typedef struct { int32_t first, first_char, last, last_char, numeric, reverse; } Key;
+typedef struct { int32_t first, first_char, last, last_char, numeric, reverse, strict; } Key;
 typedef struct {
     int32_t separator, scope_separator, scope_fields, hash, parts, sort_keys, hash_keys;
     Key keys[MAX_KEYS]; /* the sort keys, then the hashed ones */
@@ -142,6 +142,7 @@ typedef struct {
 
 int order_from_python(PyObject *packed, void *order);
 Span key_text(const Order *order, const Key *key, Span line);
+void append_key(Bytes *out, const Key *key, Span text);
 void append_sort_key(Bytes *out, const Order *order, Span line);
 uint32_t part_of(const Order *order, Span line);
 
