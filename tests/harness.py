@@ -48,7 +48,7 @@ def is_alive(pid):
 
 def assert_same(got, expected):
     if got != expected:
-        at = len(os.path.commonprefix([got, expected]))
+        at = next((n for n, (a, b) in enumerate(zip(got, expected, strict=False)) if a != b), 0)
         near = slice(max(0, at - 50), at + 50)
         raise AssertionError(
             f"{len(got)} bytes, not {len(expected)}: {got[near]} for {expected[near]}"

@@ -57,10 +57,9 @@ class Host:
 
     def set_login(self, before="", shell="/bin/sh"):
         """`before` stands for the rc files."""
-        (self.root / "login").write_text(
-            f"cd {self.home}\nPATH={shlex.quote(os.path.dirname(os.path.realpath(sys.executable)))}:/usr/bin:/bin\n"
-            f'{before}\nexec {shell} -c "$SSH_ORIGINAL_COMMAND"\n'
-        )
+        path = shlex.quote(os.path.dirname(os.path.realpath(sys.executable))) + ":/usr/bin:/bin"
+        command = f'exec {shell} -c "$SSH_ORIGINAL_COMMAND"'
+        (self.root / "login").write_text(f"cd {self.home}\nPATH={path}\n{before}\n{command}\n")
 
     def _accept(self):
         with contextlib.suppress(OSError):

@@ -11,7 +11,8 @@ def read(tmp_path, content):
 
 
 def test_every_form_of_line(tmp_path):
-    content = b"4/ann@web[08-10]:2222 python=/opt/py scratch='/my disk' addr=10.0.0.1 reduce=no\n:\n[::1]:23\nfe80::1"
+    content = b"4/ann@web[08-10]:2222 python=/opt/py scratch='/my disk' addr=10.0.0.1 reduce=no"
+    content += b"\n:\n[::1]:23\nfe80::1"
     web = HostSpec("web08", "ann", 2222, 4, "/opt/py", "/my disk", "10.0.0.1", reduce=False)
     webs = [web._replace(host=f"web{n:02}") for n in (8, 9, 10)]
     hosts = read(tmp_path, content)

@@ -23,6 +23,11 @@ class _Verbatim(click.Command):
         own = ["--help"] if asks_for_help else args if args == ["--version"] else ["--", *args]
         return super().parse_args(ctx, own)
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(f"-{name}") for name in OPTIONS if f"-{name}".startswith(incomplete)]
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Options"):
             formatter.write_dl(
@@ -30,13 +35,8 @@ class _Verbatim(click.Command):
             )
 
 
-def _complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[Any]:
-    names = [f"-{name}" for name in OPTIONS if f"-{name}".startswith(begun)]
-    return names if begun.startswith("-") else complete_command(context, parameter, begun)
-
-
 @command("mr-streaming", cls=_Verbatim)
-@click.argument("arguments", nargs=-1, metavar="", shell_complete=_complete)
+@click.argument("arguments", nargs=-1, metavar="", shell_complete=complete_command)
 def main(arguments: tuple[str, ...]) -> int:
     """Run a Hadoop Streaming job: put mr-streaming in place of `hadoop jar hadoop-streaming.jar`."""
     with TempFolder(default_scratch()) as temp:

@@ -36,7 +36,8 @@ _HONOURED = r"""(?x)
     stream\.(map\.(input|output)|reduce\.(input|output))\.field\.separator
   | stream\.num\.(map|reduce)\.output\.key\.fields | stream\.non\.zero\.exit\.is\.failure
   | mapreduce\.job\.(output\.key\.comparator|partitioner)\.class
-  | stream\.(jobconf\.truncate\.limit|jobLog_|memory\.limit|tmpdir|joindelay\.milli|minRecWrittenToEnableSkip_)
+  | stream\.(jobconf\.truncate\.limit|jobLog_)
+  | stream\.(memory\.limit|tmpdir|joindelay\.milli|minRecWrittenToEnableSkip_)
 """
 _CHANGES_THE_RESULT = r"""(?x)
     stream\..* | (mapred|mapreduce)\..*\.class | textinputformat\.record\.delimiter

@@ -98,7 +98,7 @@ def _next_steps(failure: Message, last: str, is_remote: bool) -> Iterator[str]:
         name = (module[1] or module[2]).split(".")[0]
         beside = (os.path.join(os.path.dirname(program), name + end) for end in (".py", ".pm", ""))
         if own := next(filter(os.path.exists, beside), None):
-            yield f"send the module with --file {quoted(own)}"
+            yield f"send the module with --file {quoted(os.path.normpath(own))}"
         else:
             yield f"if {name} is yours, send it with --file; if it is installed, make it visible with --setup"
     elif status == 127 or (status and re.search(r"(?m): (command )?not found$", last)):

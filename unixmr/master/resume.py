@@ -45,7 +45,7 @@ def _state_of(path: str) -> object:
 def _files_in_use(job: Job, shipment: Shipment) -> Iterator[str]:
     """What travels, what the lines name or run on this machine, and what a script may import."""
     used = set(shipment.files.values())
-    for line in job.recipe.lines + [job.recipe.setup or ""]:
+    for line in [*job.recipe.lines, job.recipe.setup or ""]:
         used.update(mentioned_files(line))
         used.update(filter(None, map(shutil.which, re.findall(r"[\w.+-]+", line))))
         used.update(glob.glob("*.py") if re.search(r"python.* -\w*[cm] ", line) else ())

@@ -1,14 +1,17 @@
 """Logging in with the keys that ssh would offer, and never a prompt."""
 
 import contextlib
+import hashlib
 import io
 import os
 import socket
 import threading
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from functools import cache
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
@@ -68,10 +71,24 @@ def _fingerprint(path: str) -> str:
     return "".join(openssh("ssh-keygen", "-l", "-f", path).stdout.split()[1:2])
 
 
+def _bare_fingerprint(key: paramiko.PKey) -> str:
+    """That of the key itself, also where the agent has it in a certificate."""
+    blob = key.public_blob.key_blob if key.public_blob else key.asbytes()
+    with contextlib.suppress(ValueError, UnsupportedAlgorithm):
+        public = serialization.load_ssh_public_key(
+            b"%s %s" % (key.get_name().encode(), b64encode(blob))
+        )
+        line = public.public_bytes(
+            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+        )
+        blob = b64decode(line.split()[1])
+    return "SHA256:" + b64encode(hashlib.sha256(blob).digest()).decode().rstrip("=")
+
+
 def _with_certificate(key: paramiko.AgentKey) -> paramiko.PKey:
     """paramiko would offer an agent's RSA certificate as the bare key."""
     if "-cert-" in key.name:
-        key.public_blob = PublicBlob(key.name, key.blob)
+        key.public_blob = PublicBlob(key.name, key.blob)  # type: ignore[assignment]
     return key
 
 
@@ -95,7 +112,7 @@ def _candidates(
     files = config.paths("identityfile")
     present = [path for file in files for path in (file, f"{file}.pub") if os.path.isfile(path)]
     configured = set(map(_fingerprint, present if in_agent else ()))
-    yield from (key for key in in_agent if key.fingerprint in configured)
+    yield from (key for key in in_agent if _bare_fingerprint(key) in configured)
     for path in filter(os.path.isfile, files):
         certificates = filter(
             os.path.isfile, [*config.paths("certificatefile"), f"{path}-cert.pub"]

@@ -6,9 +6,11 @@ the clearing of fresh memory for each sort.
 
 import json
 import os
+import signal
 import socket
 import threading
 import time
+from typing import BinaryIO
 
 from unixmr.errors import Error
 from unixmr.system.pipes import keep_heap_warm
@@ -18,6 +20,13 @@ from unixmr.wire.link import Message
 from unixmr.worker.task import Task
 
 REPORT_SECONDS = 0.5
+
+
+def _next_line(orders: BinaryIO) -> bytes:
+    try:
+        return orders.readline()
+    except ConnectionError:
+        return b""
 
 
 def _has_children() -> bool:
@@ -38,9 +47,8 @@ class TaskProcess:
         keep_heap_warm()
         sees_all_descendants = adopt_orphans()
         start_thread(self._report_progress)
-        for order in self._line.makefile("rb"):
-            if not order.endswith(b"\n"):
-                return
+        orders = self._line.makefile("rb")
+        while (order := _next_line(orders)).endswith(b"\n"):
             self._task = Task(json.loads(order))
             result = self._task.run()
             self._end(
@@ -55,7 +63,10 @@ class TaskProcess:
                 os._exit(0)  # The launcher kills what is left, and the worker removes the files.
 
     def _send(self, message: Message) -> None:
-        self._line.sendall(json.dumps(message).encode() + b"\n")
+        try:
+            self._line.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:  # The worker has gone, and perhaps the launcher that would end us too.
+            os.killpg(0, signal.SIGKILL)
 
     def _report_progress(self) -> None:
         last, last_change = None, time.monotonic()
@@ -65,8 +76,7 @@ class TaskProcess:
                 if not (task := self._task):
                     continue
                 state, progress = (id(task), task.activity()), task.progress()
-                if state != last or progress["stderr"]:
-                    self._send(progress)
+                self._send(progress if state != last or progress["stderr"] else {})
             if state != last:
                 last, last_change = state, time.monotonic()
             limit = task.recipe.idle_timeout

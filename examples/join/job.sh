@@ -1,0 +1,2 @@
+#!/bin/sh
+mr-master -m tag.awk -r join.awk -R auto --skip-header -i input "$@"

@@ -1,0 +1,2 @@
+#!/bin/sh
+mr-master -m url.awk -r @sum -i input.txt "$@"

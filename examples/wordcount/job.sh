@@ -1,0 +1,2 @@
+#!/bin/sh
+mr-master -m map.sh -r reduce.py -i input.txt "$@"

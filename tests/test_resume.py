@@ -1,0 +1,129 @@
+"""--resume, and the data that is kept for it."""
+
+import os
+import re
+
+import pytest
+from harness import files_in, lines_of, wait_for
+from sshd import SSH
+
+LINE = "mr-master -j 1 -s 20 -R 3 -m m.sh -r ./r -i in -o out --resume"
+
+
+def reused(done):
+    return int(re.search(r"reused (\d+) task", done.stderr)[1])
+
+
+def journals(desk):
+    return sorted(path for path in files_in(desk.root / "home") if path.suffix == ".journal")
+
+
+@pytest.fixture
+def failed(desk):
+    """Five maps and two of three reduces are done."""
+    desk.ok("seq 1001 1020 > in")
+    desk.write("lib.sh", "")
+    desk.script("m.sh", 'echo >> "$DESK/ran"; cat')
+    desk.script("r", '[ $MR_PARTITION != 2 ] || [ -e "$DESK/go" ] || exit 5; cat')
+    desk.fails(LINE.removesuffix(" --resume"))
+    desk.go()
+
+
+def test_with_nothing_to_resume_it_just_runs(desk):
+    assert desk.run("echo a | mr-master -m cat --resume").stderr == ""
+
+
+def test_finished_maps_and_parts_are_reused(desk, failed):
+    assert reused(desk.run(LINE)) == 7
+    desk.same("cat out/part-*", "cat in")
+    assert len(lines_of(desk / "ran")) == 5
+    assert not files_in(desk.scratch) and not (desk / ".out.unixmr").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "cp -p in ref; echo 9 1<> in; touch -r ref in",
+        "echo 'echo more' >> m.sh",
+        "echo '# a module' >> lib.sh",
+        "export TZ=Asia/Tokyo",
+    ],
+)
+def test_nothing_is_reused_after_a_change(desk, failed, change):
+    assert reused(desk.run(f"{change}; {LINE}")) == 0
+
+
+@pytest.mark.parametrize("mapper", ["sed -f $PWD/../program", "program"])
+def test_files_that_do_not_travel_count_too(desk, mapper):
+    desk.env["PATH"] += f":{desk.root}"
+    line = f"mr-master --resume -m \"{mapper}\" -r 'cat; [ -e go ]' -i in"
+    desk.write("in", "a\n")
+    program = desk.write("../program", "#!/bin/sed -f\ns/a/old/\n")
+    program.chmod(0o755)
+    desk.fails(line)
+    program.write_text("#!/bin/sed -f\ns/a/new/\n")
+    assert desk.ok(f"touch go; {line}") == b"new\n"
+
+
+def test_damaged_data_and_a_torn_journal_are_not_trusted(desk, failed):
+    run = next(path for path in files_in(desk.scratch) if path.parent.name == "runs")
+    run.write_bytes(run.read_bytes().replace(b"10", b"99", 1))
+    desk.write(".out.unixmr/parts/part-00000", "forged\n")
+    journals(desk)[0].write_bytes(journals(desk)[0].read_bytes()[:-9])
+    assert reused(desk.run(LINE)) == 5
+    desk.same("cat out/part-*", "cat in")
+
+
+def test_parts_are_void_once_a_map_has_changed_even_if_the_journal_ends_there(
+    desk, failed, monkeypatch
+):
+    from unixmr.history import journal
+    from unixmr.master.resume import Earlier
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(desk.root / "home/.local/state"))
+    facts = list(journal.entries()[0].facts())[:-1]
+    again = next(fact for fact in facts if "output" in fact and fact["fact"] == "result")
+    copy = journal.Journal("other")
+    for fact in [*facts, {**again, "output": {**again["output"], "digest": "different"}}]:
+        copy.write(fact)
+    assert {kind for kind, _ in Earlier([copy.entry], facts[0]["fingerprint"]).results} == {"map"}
+
+
+def test_kept_data_is_dropped_by_the_next_run(desk, failed):
+    assert files_in(desk.scratch)
+    desk.ok(LINE.removesuffix(" --resume"))
+    assert len(lines_of(desk / "ran")) == 10 and not files_in(desk.scratch)
+
+
+def test_kept_data_expires(desk, failed):
+    desk.ok("echo a | mr-master -m cat")
+    assert files_in(desk.scratch)
+    for path in [*desk.scratch.iterdir(), *journals(desk)]:
+        os.utime(path, (1e9, 1e9))
+    desk.ok("echo a | mr-master -m cat")
+    assert not files_in(desk.scratch) and not (desk / ".out.unixmr").exists()
+
+
+@pytest.mark.parametrize("source", ["-i in", "< <(cat in)"])
+def test_a_killed_master_resumes_on_its_hosts(desk, cluster, source):
+    desk.records("in", 1200)
+    desk.script(
+        "m", '[ $MR_TASK != map-00011 ] || until [ -e "$DESK/go" ]; do sleep 0.02; done; cat'
+    )
+    line = f"exec {SSH} --resume --no-backup-tasks -s 10000 -m ./m hosts.txt {source}"
+    job = desk.start(line)
+    wait_for(lambda: len(desk.completed("map")) == 11)
+    job.kill()
+    desk.finish(job, status=-9)
+    assert b"killed" in desk.ok("touch go; mr-status")
+    done = desk.run(line)
+    assert reused(done) == 11 and done.stdout == desk.ok("LC_ALL=C sort in")
+    wait_for(lambda: not any(host.kept() for host in cluster))
+
+
+def test_status_clears_what_a_failed_job_left_on_hosts(desk, cluster):
+    desk.records("in")
+    desk.fails(f"{SSH} -s 200K -m cat -r false -i in hosts.txt")
+    assert any(host.kept() for host in cluster)
+    assert desk.ok("cd /; mr-status --clear; mr-status") == b"no jobs\n"
+    wait_for(lambda: not any(host.kept() for host in cluster))

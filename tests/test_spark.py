@@ -1,0 +1,70 @@
+"""--spark on a real standalone cluster of two workers, bound to loopback."""
+
+import gzip
+import importlib.util
+import shutil
+import sys
+
+import pytest
+from harness import COUNT, assert_same
+
+SPARK = "mr-master --spark 'local-cluster[2,1,1024]'"
+
+needs_spark = pytest.mark.skipif(
+    not importlib.util.find_spec("pyspark") or not shutil.which("java"),
+    reason="needs Java 17 and the spark extra",
+)
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(desk):
+    desk.env |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+    desk.write("conf/spark-defaults.conf", "spark.ui.enabled false\n")
+    desk.env["SPARK_CONF_DIR"] = str(desk / "conf")
+
+
+@needs_spark
+def test_any_bytes_from_a_pipe_to_stdout(desk):
+    path = desk.text("in")
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes() + b"caf\xe9 lone\rreturn dos\r\n\0")
+    done = desk.run(f"cat in | {SPARK} {COUNT} -c reduce.py -R 3 -s 200K")
+    assert_same(done.stdout, desk.word_count("in"))
+    assert done.stderr == ""
+
+
+@needs_spark
+def test_urls_are_read_and_written_through_hadoops_file_systems(desk):
+    desk.records("in/a", 3000)
+    desk.write("in/b.gz", gzip.compress(b"packed\rline\n"))
+    desk.write("out/_SUCCESS", "")
+    with open(desk / "conf/spark-defaults.conf", "a") as conf:
+        print(f"spark.hadoop.fs.viewfs.mounttable.disk.link./data file://{desk.dir}", file=conf)
+    desk.ok(
+        f"{SPARK} -m cat -R 2 -s 99K -i viewfs://disk/data/in -o viewfs://disk/data/out --overwrite"
+    )
+    desk.same("cat out/part-0000[01] out/_SUCCESS", "gzip -dc in/b.gz | sort - in/a")
+
+
+@needs_spark
+def test_a_failing_script_fails_the_job_in_its_own_words(desk):
+    desk.script("r", "echo no such table >&2; exit 3")
+    desk.write("in", "a\n")
+    message = desk.fails(f"{SPARK} --attempts 2 -m cat -r ./r -i in -o out")
+    assert "./r exited with status 3\n  | no such table" in message and len(message) < 200
+    assert not list(desk.dir.glob("*out*"))
+
+
+@needs_spark
+def test_map_only_into_a_shared_folder(desk):
+    desk.records("in", 3000)
+    desk.same(
+        "mr-master --spark local -R 0 -s 99K -m 'cut -c1-9' -i in -o out; cat out/part-*",
+        "cut -c1-9 in",
+    )
+
+
+def test_without_the_extra_it_says_how_to_install_it(desk):
+    hidden = "import sys; sys.modules['pyspark'] = None; from unixmr.cli.master import main; main()"
+    assert "unixmr[spark]" in desk.refuses(
+        f'{sys.executable} -c "{hidden}" --spark local -m cat -i map.sh'
+    )
