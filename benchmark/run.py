@@ -1,0 +1,130 @@
+"""The benchmark. It prints the tables of docs/performance.md.
+
+usage: python benchmark/run.py [jobs] [sorter] [overhead] [streaming] [growth] [cluster]
+
+With no arguments it runs the first four. They need Linux, mawk and GNU parallel, and 4 GB of
+disk. growth needs 45 GB; cluster needs root, sshd and iproute2.
+"""
+
+import os
+import shlex
+import sys
+import sysconfig
+
+from chart import draw
+from cluster import cluster
+from measure import WORK, cpu_seconds, data, in_turns, made, peak_memory, row, shell, table
+
+WORDS, SUM, VISITS = "mawk -f words.awk", "mawk -f sum.awk", "mawk -f visits.awk"
+
+# input, mapper, reducer, and mr-master's options under each name
+JOBS = [
+    (
+        ("text", 200),
+        WORDS,
+        SUM,
+        {
+            "word count, `-R auto`": f"-r '{SUM}' -R auto",
+            "word count, one reducer": f"-r '{SUM}'",
+            "word count, `-r @sum`": "-r @sum",
+        },
+    ),
+    (("records", 1000), "cat", "cat", {"sort": "-r cat -R auto"}),
+    (("log", 400), VISITS, "./journeys.py", {"journeys": "-r journeys.py -R auto"}),
+    (("records", 1000), "grep xyz", "cat", {"grep": "-r cat"}),
+]
+
+
+def jobs() -> None:
+    speedups = {}
+    table(
+        "job", "pipeline", "GNU parallel", "unixmr", "ratio", "with sort(1)", "ratio", "scripts",
+        "MiB: pipeline", "parallel", "unixmr", "with sort(1)",
+    )  # fmt: skip
+    for source, mapper, reducer, variants in JOBS:
+        path, task = data(*source), shlex.quote(f"{mapper} | sort -S1G --parallel=1 > ~/parts/{{#}}")
+        peers = {
+            "pipeline": f"{mapper} < {path} | sort | {reducer}",
+            "parallel": f"parallel --will-cite --pipepart -a {path} --block 32M {task}"
+            f" && sort -m --batch-size=64 ~/parts/* | {reducer}",
+        }
+        ours = {name: f"mr-master -m '{mapper}' {options} -i {path}" for name, options in variants.items()}
+        lines = peers | ours | {f"{name} by sort": f"MR_SORTER=sort {line}" for name, line in ours.items()}
+        seconds, memory = in_turns(lines), {name: peak_memory(line)[0] for name, line in lines.items()}
+        shell(f"mr-master -m '{mapper}' -i {path} > ~/sorted")
+        mapping, reducing = (cpu_seconds(f"{c} > /dev/null") for c in (f"{mapper} < {path}", f"{reducer} < ~/sorted"))
+        best = min(seconds[name] for name in peers)
+        for name in ours:
+            own = [name, f"{name} by sort"]
+            floor = (mapping + reducing * ("@" not in name)) / (os.cpu_count() or 1)
+            timed = [cell for n in own for cell in (seconds[n], f"{best / seconds[n]:.1f}x")]
+            row(name, *(seconds[n] for n in peers), *timed, floor, *(memory[n] for n in [*peers, *own]))
+            speedups[name.replace("`", "")] = best / seconds[name]
+    (WORK / "speed.svg").write_text(draw(speedups))
+
+
+def sorter() -> None:
+    text, records, log = data("text", 200), data("records", 1000), data("log", 400)
+    some, source = made("some", f"head -n 3000000 {records}"), sysconfig.get_path("stdlib")
+    visits = made("visits", f"{VISITS} {log}")
+    shapes = {
+        "random records": (some, ""),
+        "words": (made("words", f"head -c 50000000 {text} | {WORDS}"), ""),
+        "client, time and path": (visits, ""),
+        "sorted": (made("ascending", f"sort {some}"), ""),
+        "reversed": (made("descending", f"sort -r {some}"), ""),
+        "a shared prefix of 200 bytes": (made("prefixed", f"sed 's/^/{'p' * 200}/; 1000000q' {records}"), ""),
+        "ten different lines": (made("few", "seq 30000000 | mawk '{ print substr($0, length($0)) }'"), ""),
+        "Python's source": (made("source", f"find {source} -name '*.py' -exec mawk 1 {{}} +"), ""),
+        "`-k3,3 -k2,2r`": (visits, "-k3,3 -k2,2r"),
+        "`-t ' ' -k10,10n`": (log, "-t ' ' -k10,10n"),
+    }
+    table("lines", "MB", "sort", "mr-shuffle", "ratio")
+    for name, (path, keys) in shapes.items():
+        tab = "" if "-t" in keys else "-t $'\\t'"
+        theirs, ours = in_turns({"": f"sort {tab} {keys} {path}", "ours": f"mr-shuffle {keys} {path}"}).values()
+        row(name, path.stat().st_size // 10**6, theirs, ours, f"{theirs / ours:.1f}x")
+
+
+def overhead() -> None:
+    lines = {"click": "python3 -c 'import click'", "ours": "echo a | mr-master -m cat -r cat"}
+    click, ours = in_turns(lines, rounds=21, compare=False).values()
+    table("`python -c 'import click'`", "a one-line job", "ratio")
+    row(f"{click:.3f}", f"{ours:.3f}", f"{ours / click:.1f}x")
+
+
+def streaming() -> None:
+    table("job", "mr-master", "mr-streaming", "ratio")
+    for name, path, mapper, reducer in (
+        ("word count", data("text", 200), WORDS, SUM),
+        ("sort", data("records", 1000), "cat", "cat"),
+    ):
+        lines = {
+            "master": f"mr-master -m '{mapper}' -r '{reducer}' -i {path} -o ~/parts/out",
+            "streaming": f"mr-streaming -files words.awk,sum.awk -mapper '{mapper}' -reducer '{reducer}'"
+            f" -input {path} -output ~/parts/out",
+        }
+        master, theirs = in_turns(lines).values()
+        row(name, master, theirs, f"{theirs / master:.2f}x")
+
+
+def growth() -> None:
+    records = data("records", 1000)
+    inputs = {
+        100: made("tenth", f"head -n 1000000 {records}"),
+        1000: records,
+        10_000: made("tenfold", f"for n in 0 1 2 3 4 5 6 7 8 9; do sed \"s/^\\(....\\)./\\1$n/\" {records}; done"),
+    }
+    table("MB", "seconds", "MiB: largest process", "master")
+    for megabytes, path in inputs.items():
+        line = f"exec mr-master -m cat -r cksum -R auto -i {path}"
+        shell(f"cat {path} > /dev/null")
+        row(megabytes, *in_turns({"": line}).values(), *peak_memory(line)[1:])
+
+
+if __name__ == "__main__":
+    sections = {own.__name__: own for own in (jobs, sorter, overhead, streaming, growth, cluster)}
+    if not sections.keys() >= set(sys.argv[1:]):
+        sys.exit(__doc__)
+    for section in sys.argv[1:] or list(sections)[:4]:
+        sections[section]()
