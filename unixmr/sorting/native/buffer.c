@@ -206,22 +206,33 @@ static PyObject *buffer_add(Buffer *self, PyObject *args) {
     return self->failed ? PyErr_NoMemory() : PyLong_FromSsize_t(stop - text);
 }
 
-/* Orders each stretch of equal keys by its lines. Leaves the part in each entry's symbol. */
+static Span line_of(const Buffer *self, const Entry *entry) {
+    const byte *at = self->arena + entry->offset;
+    return is_keyed(self) ? (Span){at + entry->size + 8, load32(at + entry->size)} : (Span){at, entry->size};
+}
+
+static uint32_t part_in(const Buffer *self, const Entry *entry) {
+    return self->order.hash ? __builtin_bswap32(load32(self->arena + entry->offset)) : 0;
+}
+
+/* Orders each stretch of equal keys by its lines. Equal keys end the sort with equal symbols,
+ * so the arena is not touched for the others. */
 static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
     const byte *text = self->arena;
-    for (size_t start = 0, stop; start < self->count; start = stop) {
-        Span key = {text + entries[start].offset, entries[start].size};
-        uint32_t part = self->order.hash ? __builtin_bswap32(load32(key.at)) : 0;
-        uint64_t last_symbol = entries[start].symbol;
-        for (stop = start; stop < self->count; stop++) {
-            Entry *entry = entries + stop;
-            if (stop + AHEAD < self->count) __builtin_prefetch(text + entry[AHEAD].offset);
-            if (entry->symbol != last_symbol || !same(key, (Span){text + entry->offset, entry->size})) break;
-            uint32_t offset = entry->offset + entry->size + 8, size = load32(text + offset - 8);
-            *entry = (Entry){symbol(text + offset, size), offset, size};
+    for (Entry *start = entries, *stop, *end = entries + self->count; start < end; start = stop) {
+        Span key = {text + start->offset, start->size};
+        for (stop = start + 1; stop < end && stop->symbol == start->symbol; stop++) {
+            if (end - stop > AHEAD) __builtin_prefetch(text + stop[AHEAD].offset);
+            if (!same(key, (Span){text + stop->offset, stop->size})) break;
         }
-        sort_entries(text, entries + start, spare, stop - start);
-        for (size_t i = start; i < stop; i++) entries[i].symbol = part;
+        if (stop - start == 1) continue;
+        for (Entry *entry = start; entry < stop; entry++) {
+            Span line = line_of(self, entry);
+            *entry = (Entry){symbol(line.at, line.size), (uint32_t)(line.at - text), (uint32_t)line.size};
+        }
+        sort_entries(text, start, spare, (size_t)(stop - start));
+        for (Entry *entry = start; entry < stop; entry++)
+            *entry = (Entry){0, (uint32_t)(entry->offset - 8 - key.size), (uint32_t)key.size};
     }
 }
 
@@ -237,25 +248,26 @@ static PyObject *buffer_sort(Buffer *self, PyObject *Py_UNUSED(none)) {
 
 static uint32_t fill_block(Buffer *self, size_t limit) {
     const Entry *entry = entries_of(self) + self->next, *end = entries_of(self) + self->count;
-    uint64_t part = self->order.hash ? entry->symbol : 0;
-    while (entry < end && self->block.text.size < limit && (!self->order.hash || entry->symbol == part)) {
-        Span line = {self->arena + entry->offset, entry->size};
+    uint32_t part = part_in(self, entry);
+    while (entry < end && self->block.text.size < limit && part_in(self, entry) == part) {
+        Span line = line_of(self, entry), next = line;
         uint64_t count = 0;
         do {
-            if (end - entry > AHEAD) {
+            if (end - entry > AHEAD) { /* guessing that its record is as long as this one */
                 const byte *soon = self->arena + entry[AHEAD].offset;
+                size_t size = is_keyed(self) ? entry[AHEAD].size + 8 + line.size : entry[AHEAD].size;
                 __builtin_prefetch(soon - 4, 0, 2);
-                __builtin_prefetch(soon + entry[AHEAD].size / 2, 0, 2);
-                __builtin_prefetch(soon + entry[AHEAD].size, 0, 2);
+                __builtin_prefetch(soon + size / 2, 0, 2);
+                __builtin_prefetch(soon + size, 0, 2);
             }
-            count += load32(self->arena + entry++->offset - 4);
-        } while (entry < end && entry->size == line.size &&
-                 shared_prefix(line.at, self->arena + entry->offset, 0, line.size) == line.size);
+            count += load32(next.at - 4);
+        } while (++entry < end && (next = line_of(self, entry)).size == line.size &&
+                 shared_prefix(line.at, next.at, 0, line.size) == line.size);
         block_add_line(&self->block, line);
         block_add_count(&self->block, count);
     }
     self->next = (size_t)(entry - entries_of(self));
-    return (uint32_t)part;
+    return part;
 }
 
 static void empty(Buffer *self) {

@@ -59,7 +59,7 @@ static void invert(Bytes *out, size_t from) {
 
 static void append_text(Bytes *out, Span text) {
     const byte *nul;
-    while ((nul = memchr(text.at, 0, text.size))) {
+    while ((nul = find_byte(text.at, text.at + text.size, 0))) {
         size_t size = (size_t)(nul - text.at) + 1;
         append(out, text.at, size);
         append_byte(out, 255);
