@@ -24,4 +24,6 @@ def draw(speedups: dict[str, float]) -> str:
     ]
     size = f'width="{LEFT + WIDTH + 60}" height="{bottom + 22}"'
     style = 'font-family="sans-serif" font-size="14" fill="#1c2430"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>', *shapes, "</svg>\n"])
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>', *shapes, "</svg>\n"]
+    )

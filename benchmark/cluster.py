@@ -32,8 +32,15 @@ def hosts(count: int, throttled: bool = False) -> Iterator[list[str]]:
                 ip -n {SPACE} link set to{number} master net up
                 ip -n {own} addr add {name}/24 dev net; ip -n {own} link set net up""")
             if throttled:
-                shell(f"tc -n {own} qdisc add dev net {shape}; tc -n {SPACE} qdisc add dev to{number} {shape}")
-            settings = [f"HostKey {KEYS}/key", f"AuthorizedKeysFile {KEYS}/key.pub", "StrictModes no", "PidFile none"]
+                shell(
+                    f"tc -n {own} qdisc add dev net {shape}; tc -n {SPACE} qdisc add dev to{number} {shape}"
+                )
+            settings = [
+                f"HostKey {KEYS}/key",
+                f"AuthorizedKeysFile {KEYS}/key.pub",
+                "StrictModes no",
+                "PidFile none",
+            ]
             settings.append(f"SetEnv HOME={KEYS}/{name} TMPDIR={KEYS}/{name}")
             command = ["ip", "netns", "exec", own, "/usr/sbin/sshd", "-D", "-f", os.devnull]
             daemons.append(subprocess.Popen([*command, *(f"-o{setting}" for setting in settings)]))
@@ -43,7 +50,9 @@ def hosts(count: int, throttled: bool = False) -> Iterator[list[str]]:
         for daemon in daemons:
             daemon.send_signal(signal.SIGTERM)
             daemon.wait()
-        shell(f"for space in $(ip netns list | cut -d' ' -f1 | grep ^{SPACE}); do ip netns delete $space; done")
+        shell(
+            f"for space in $(ip netns list | cut -d' ' -f1 | grep ^{SPACE}); do ip netns delete $space; done"
+        )
 
 
 def _received(count: int) -> int:
@@ -67,7 +76,10 @@ def _links() -> None:
                 samples.append((time.monotonic(), _received(4)))
                 time.sleep(0.1)
         total = samples[-1][1] - samples[0][1]
-        began, ended = (next(s for s in samples if s[1] - samples[0][1] > part * total) for part in (0.005, 0.995))
+        began, ended = (
+            next(s for s in samples if s[1] - samples[0][1] > part * total)
+            for part in (0.005, 0.995)
+        )
         used = 8 * (ended[1] - began[1]) / (ended[0] - began[0]) / (4 * RATE)
         row("links' use while 1 GB is shuffled among 4 hosts at 200 Mbit/s", f"{used:.0%}")
 
@@ -75,17 +87,25 @@ def _links() -> None:
         before, count = _received(4), "-m 'mawk -f words.awk' -r 'mawk -f sum.awk' -R auto"
         shell(f"{JOB} {count} -i '*:~/text' --report ~/r.json {KEYS}/hosts > /dev/null")
         mapped = json.loads((WORK / "r.json").read_text())["counters"]["unixmr"]["map output bytes"]
-        row("share of map output that a word count without a combiner moves", f"{(_received(4) - before) / mapped:.1%}")
+        row(
+            "share of map output that a word count without a combiner moves",
+            f"{(_received(4) - before) / mapped:.1%}",
+        )
 
 
 def cluster() -> None:
     table("measure", "result")
     _links()
     with hosts(32) as names:
-        waiting = "seq 100 195 | " + JOB + " -j 1 -s 1 -m 'sleep 0.75; cat' <(head -n {} ~/cluster/hosts)"
+        waiting = (
+            "seq 100 195 | " + JOB + " -j 1 -s 1 -m 'sleep 0.75; cat' <(head -n {} ~/cluster/hosts)"
+        )
         logins = f"for h in {' '.join(names)}; do {MASTER} ssh -F {KEYS}/config $h python3 -c pass & done; wait"
         lines = {"ssh": logins, "ours": f"echo a | {JOB} -m cat {KEYS}/hosts"}
         ssh, ours = in_turns(lines, rounds=5, compare=False).values()
-        row("a tiny job on 32 hosts, against `ssh HOST python3 -c pass` on all", f"{ours:.2f} s / {ssh:.2f} s")
+        row(
+            "a tiny job on 32 hosts, against `ssh HOST python3 -c pass` on all",
+            f"{ours:.2f} s / {ssh:.2f} s",
+        )
         one, eight = in_turns({str(n): waiting.format(n) for n in (1, 8)}, rounds=1).values()
         row("8 hosts against one, 96 maps that wait 0.75 s", f"{one / eight:.1f}x")

@@ -71,7 +71,9 @@ def peak_memory(line: str) -> tuple[int, int, int]:
     _reset()
     marker = f"{os.getpid()}-{time.time()}"
     together = largest = first = 0
-    with subprocess.Popen(["bash", "-c", f"{line} > {OUT}"], cwd=HERE, env={**CLEAN, "RUN": marker}) as job:
+    with subprocess.Popen(
+        ["bash", "-c", f"{line} > {OUT}"], cwd=HERE, env={**CLEAN, "RUN": marker}
+    ) as job:
         while job.poll() is None:
             sizes = {}
             for process in Path("/proc").glob("[0-9]*"):
@@ -86,7 +88,12 @@ def peak_memory(line: str) -> tuple[int, int, int]:
 
 
 def row(*cells: object) -> None:
-    print("|", " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
+    print(
+        "|",
+        " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
 
 
 def table(*heads: str) -> None:

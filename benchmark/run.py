@@ -42,23 +42,44 @@ def jobs() -> None:
         "MiB: pipeline", "parallel", "unixmr", "with sort(1)",
     )  # fmt: skip
     for source, mapper, reducer, variants in JOBS:
-        path, task = data(*source), shlex.quote(f"{mapper} | sort -S1G --parallel=1 > ~/parts/{{#}}")
+        path, task = (
+            data(*source),
+            shlex.quote(f"{mapper} | sort -S1G --parallel=1 > ~/parts/{{#}}"),
+        )
         peers = {
             "pipeline": f"{mapper} < {path} | sort | {reducer}",
             "parallel": f"parallel --will-cite --pipepart -a {path} --block 32M {task}"
             f" && sort -m --batch-size=64 ~/parts/* | {reducer}",
         }
-        ours = {name: f"mr-master -m '{mapper}' {options} -i {path}" for name, options in variants.items()}
-        lines = peers | ours | {f"{name} by sort": f"MR_SORTER=sort {line}" for name, line in ours.items()}
-        seconds, memory = in_turns(lines), {name: peak_memory(line)[0] for name, line in lines.items()}
+        ours = {
+            name: f"mr-master -m '{mapper}' {options} -i {path}"
+            for name, options in variants.items()
+        }
+        lines = (
+            peers
+            | ours
+            | {f"{name} by sort": f"MR_SORTER=sort {line}" for name, line in ours.items()}
+        )
+        seconds, memory = (
+            in_turns(lines),
+            {name: peak_memory(line)[0] for name, line in lines.items()},
+        )
         shell(f"mr-master -m '{mapper}' -i {path} > ~/sorted")
-        mapping, reducing = (cpu_seconds(f"{c} > /dev/null") for c in (f"{mapper} < {path}", f"{reducer} < ~/sorted"))
+        mapping, reducing = (
+            cpu_seconds(f"{c} > ~/out") for c in (f"{mapper} < {path}", f"{reducer} < ~/sorted")
+        )
         best = min(seconds[name] for name in peers)
         for name in ours:
             own = [name, f"{name} by sort"]
             floor = (mapping + reducing * ("@" not in name)) / (os.cpu_count() or 1)
             timed = [cell for n in own for cell in (seconds[n], f"{best / seconds[n]:.1f}x")]
-            row(name, *(seconds[n] for n in peers), *timed, floor, *(memory[n] for n in [*peers, *own]))
+            row(
+                name,
+                *(seconds[n] for n in peers),
+                *timed,
+                floor,
+                *(memory[n] for n in [*peers, *own]),
+            )
             speedups[name.replace("`", "")] = best / seconds[name]
     (WORK / "speed.svg").write_text(draw(speedups))
 
@@ -73,8 +94,14 @@ def sorter() -> None:
         "client, time and path": (visits, ""),
         "sorted": (made("ascending", f"sort {some}"), ""),
         "reversed": (made("descending", f"sort -r {some}"), ""),
-        "a shared prefix of 200 bytes": (made("prefixed", f"sed 's/^/{'p' * 200}/; 1000000q' {records}"), ""),
-        "ten different lines": (made("few", "seq 30000000 | mawk '{ print substr($0, length($0)) }'"), ""),
+        "a shared prefix of 200 bytes": (
+            made("prefixed", f"sed 's/^/{'p' * 200}/; 1000000q' {records}"),
+            "",
+        ),
+        "ten different lines": (
+            made("few", "seq 30000000 | mawk '{ print substr($0, length($0)) }'"),
+            "",
+        ),
         "Python's source": (made("source", f"find {source} -name '*.py' -exec mawk 1 {{}} +"), ""),
         "`-k3,3 -k2,2r`": (visits, "-k3,3 -k2,2r"),
         "`-t ' ' -k10,10n`": (log, "-t ' ' -k10,10n"),
@@ -82,7 +109,9 @@ def sorter() -> None:
     table("lines", "MB", "sort", "mr-shuffle", "ratio")
     for name, (path, keys) in shapes.items():
         tab = "" if "-t" in keys else "-t $'\\t'"
-        theirs, ours = in_turns({"": f"sort {tab} {keys} {path}", "ours": f"mr-shuffle {keys} {path}"}).values()
+        theirs, ours = in_turns(
+            {"": f"sort {tab} {keys} {path}", "ours": f"mr-shuffle {keys} {path}"}
+        ).values()
         row(name, path.stat().st_size // 10**6, theirs, ours, f"{theirs / ours:.1f}x")
 
 
@@ -113,7 +142,10 @@ def growth() -> None:
     inputs = {
         100: made("tenth", f"head -n 1000000 {records}"),
         1000: records,
-        10_000: made("tenfold", f"for n in 0 1 2 3 4 5 6 7 8 9; do sed \"s/^\\(....\\)./\\1$n/\" {records}; done"),
+        10_000: made(
+            "tenfold",
+            f'for n in 0 1 2 3 4 5 6 7 8 9; do sed "s/^\\(....\\)./\\1$n/" {records}; done',
+        ),
     }
     table("MB", "seconds", "MiB: largest process", "master")
     for megabytes, path in inputs.items():

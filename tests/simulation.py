@@ -187,11 +187,9 @@ class World:
     # The workers
 
     def duration(self, host, kind):
-        return (
-            self.scenario.seconds[kind]
-            * self.rng.uniform(0.85, 1.15)
-            * self.scenario.slow.get(host, 1)
-        )
+        is_slowed = kind != "gather" or self.scenario.noisy
+        factor = self.scenario.slow.get(host, 1) if is_slowed else 1
+        return self.scenario.seconds[kind] * self.rng.uniform(0.85, 1.15) * factor
 
     def on_gather(self, gather):
         site = self.workers[gather.host].sites.setdefault(gather.part, [0, None])
@@ -447,7 +445,7 @@ def run_schedule(seed, scheduler=Scheduler, log=None):
 
 
 def large_scenario(hosts, maps, reducers, seed, backups=True, killed=0):
-    """Two slots a host, three copies of each split, and one host in 200 five times slower."""
+    """Two slots a host, three copies of each split, and one host in 200 five times slower at tasks."""
     rng = random.Random(seed)
     names = [f"h{n}" for n in range(hosts)]
     return Scenario(

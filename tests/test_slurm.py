@@ -55,7 +55,9 @@ class Slurm:
 
     def start(self):
         (self.root / "slurm.conf").write_text(CONFIG.format(root=self.root))
-        (self.root / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # Unused, and not probed.
+        (self.root / "cgroup.conf").write_text(
+            "CgroupPlugin=cgroup/v1\n"
+        )  # Unused, and not probed.
         (self.root / "key").write_bytes(os.urandom(128))
         (self.root / "key").chmod(0o600)
         for name in ("head", *NODES):

@@ -39,14 +39,20 @@ def run_job(job: Job) -> int:
     try:
         run = _Run(job)
     except (Error, OSError) as error:  # The last run's report must not pass for this one's.
+        start = {"fact": "job", "at": 0, "id": "-", "hosts": {}, **_described(job)}
         ending = {
             "status": "failed",
             "exit_status": getattr(error, "status", 1),
             "message": describe(error),
         }
-        _report(job, Ledger([{"fact": "finish", "at": 0, **ending}]))
+        _report(job, Ledger([start, {"fact": "finish", "at": 0, **ending}]))
         raise
     return run.to_the_end()
+
+
+def _described(job: Job) -> dict[str, object]:
+    command = " ".join(map(quoted, [job.program, *job.arguments]))
+    return {"command": command, "folder": os.getcwd(), "output": job.output}
 
 
 def _report(job: Job, ledger: Ledger) -> None:
@@ -107,9 +113,7 @@ class _Run:
             id=entry.id,
             began=time.time(),
             pid=os.getpid(),
-            command=" ".join(map(quoted, [job.program, *job.arguments])),
-            folder=os.getcwd(),
-            output=job.output,
+            **_described(job),
             work=self._folder and self._folder.work,
             fingerprint=marks,
             hosts={spec.name: spec.line() for spec in self._hosts},

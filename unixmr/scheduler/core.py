@@ -14,6 +14,7 @@ from unixmr.scheduler.state import Attempt, Host, Pace, Task
 MAX_AT_ONCE = 3
 MAX_CRASHES = 4
 LOSSES_AN_ATTEMPT = 4
+RECHECK_HOMES = 10.0  # seconds; it takes a look at every part
 EARLY_CUTS_AFTER = 0.2  # of the input
 
 
@@ -32,12 +33,14 @@ class Scheduler:
         self._pace = {"map": self.maps.pace, "reduce": Pace()}
         self._input_ended = self._plan_is_final = self.over = False
         self._missing = 0
-        self._now = self._had_hosts_at = 0.0
+        self._now = self._had_hosts_at = self._homes_checked = 0.0
+        self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
 
     def handle(self, event: m.Event, now: float) -> list[m.Instruction]:
         if self.over:
             return []
         self._now = now
+        self._unsettled |= not isinstance(event, (m.Tick, m.Done, m.Gathered))
         offered = self._apply(event)
         if not self.over:
             self._advance()
@@ -117,6 +120,7 @@ class Scheduler:
         for other in task.attempts:
             self._slots.kill(other, "overtaken")
         self._pace[task.kind].add(self._now - attempt.began, task.size)
+        self._unsettled |= bool(task.failures or attempt.host.streak)
         self._blame.succeeded(task, attempt.host)
         self._emit(m.Accept(attempt.id, task.kind, task.index))
         if task.kind == "map":
@@ -153,6 +157,7 @@ class Scheduler:
     def _revoke(self, task: Task) -> None:
         if task.completed:
             self._emit(m.Revoke(task.index))
+            self._unsettled = True
             (self.maps if task.kind == "map" else self.shuffle).reopen(task)
 
     # Failures
@@ -220,7 +225,9 @@ class Scheduler:
                     self._stranded(task)
         if not self.running:
             self._blame.end_stalemate()
-        self.shuffle.find_homes(self._now)
+        if self._unsettled or self._now >= self._homes_checked + RECHECK_HOMES:
+            self._unsettled, self._homes_checked = False, self._now
+            self.shuffle.find_homes(self._now)
 
     def _is_given_up(self, host: Host) -> bool:
         waited = self._now - host.down_since
@@ -307,7 +314,7 @@ class Scheduler:
                 continue
             if task.kind == "reduce":
                 self.shuffle.overtake.add(task)
-            elif task.reach != "pinned" and self.maps.can_read(task):
+            elif self.maps.can_back_up(task):
                 spare = (h for h in free if not task.runs_on(h) and self._blame.suits(task, h))
                 best = max(
                     spare, key=lambda h: (h.name in task.holders, h.has_succeeded), default=None

@@ -75,6 +75,10 @@ class Maps:
     def can_read(self, task: Task) -> bool:
         return task.reach == "anywhere" or any(self._hosts[name].up for name in task.holders)
 
+    def can_back_up(self, task: Task) -> bool:
+        """Only at the phase's end: a slot that waits for a holder is not spare."""
+        return task.reach != "pinned" and self.can_read(task) and not self._queue.has_unpinned()
+
     def wait_for_owners_only(self) -> bool:
         return bool(self.left) and not self._queue.has_unpinned() and not self._retries
 

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+EXTRAS ?= test
+
+.PHONY: demo test lint man benchmark
+
+# Counts the words of the manual, and checks the result against the pipeline.
+demo: .venv/ready
+	cat docs/*.md | .venv/bin/mr-master -m examples/wordcount/map.sh -r examples/wordcount/reduce.py > .venv/counts
+	cat docs/*.md | examples/wordcount/map.sh | LC_ALL=C sort | examples/wordcount/reduce.py | cmp - .venv/counts
+	.venv/bin/mr-shuffle -k2,2nr .venv/counts | head -n 5
+
+test: .venv/ready
+	.venv/bin/pytest -n 3 --dist worksteal
+
+lint: .venv/ready
+	.venv/bin/pip install --quiet --editable '.[lint]'
+	.venv/bin/ruff check . bin/*
+	.venv/bin/ruff format --check . bin/*
+	.venv/bin/mypy
+
+man: .venv/ready
+	.venv/bin/python man/update.py
+
+benchmark: .venv/ready
+	.venv/bin/python benchmark/run.py
+
+.venv/ready: setup.cfg setup.py $(wildcard unixmr/sorting/native/*)
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@

@@ -1,0 +1,39 @@
+"""What released versions stored must open for ever. Add to tests/stored; never change it."""
+
+import json
+import shutil
+import zlib
+
+from harness import ROOT
+
+STORED = ROOT / "tests/stored/1"
+
+
+def test_a_run(desk, sorter):
+    line = f"mr-shuffle --merge {STORED}/run"
+    assert desk.ok(line) == b"c\t10\n" + b"a\t2\n" * 200 + b"b\t1\n"
+    assert desk.ok(f"for n in 0 1; do {line} --part $n | wc -l; done").split() == [b"1", b"201"]
+
+
+def test_a_data_set(desk):
+    shutil.copytree(STORED / "store", desk.root / "home/.local/share/unixmr")
+    assert desk.ok(f"mr-split {STORED}/set") == b"id\n1\n2\n"
+    assert desk.ok(f"mr-master --header -R 0 -m 'paste -s -' -i {STORED}/set") == b"id\t1\nid\t2\n"
+
+
+def test_a_journal(desk):
+    shutil.copytree(STORED / "jobs", desk.root / "home/.local/state/unixmr/jobs")
+    job = desk.last_job()
+    assert (job["status"], job["counters"]["g"], len(job["tasks"])) == ("failed", {"n": 1}, 2)
+    assert b"no luck" in desk.ok("mr-status last --logs")
+
+
+def test_later_versions_are_refused_by_name(desk):
+    desk.write("run", (STORED / "run").read_bytes().replace(b"run 1", b"run 2"))
+    desk.write("set/_MANIFEST", json.dumps({"version": 2}))
+    fact = b'{"fact":"job","version":2}\n'
+    desk.write(
+        "../home/.local/state/unixmr/jobs/1.a.journal", b"%08x %s" % (zlib.crc32(fact), fact)
+    )
+    for line in ("mr-shuffle --merge run", "mr-split set", "mr-status last"):
+        assert "later unixmr" in desk.fails(line)
