@@ -12,6 +12,7 @@ GUARDED = '#!/bin/bash\nmain() { tr a-z A-Z; }\nif [ "${BASH_SOURCE[0]}" = "$0" 
     "name, text, command",
     [
         ("m.sh", "tr a-z A-Z\n", "m.sh"),
+        ("my (1).sh", "#!/bin/sh\rtr a-z A-Z\r", "my (1).sh"),
         ("M.SH", BOM + "#!/bin/sh -\r\ntr a-z A-Z\r\n", "cat | M.SH"),
         ("m", GUARDED.replace("\n", "\r\n"), "m"),
         ("m", "#!/bin/sh\r\ntr a-z A-Z\r\n", "true && sh m"),
@@ -26,6 +27,11 @@ def test_a_script_runs_as_it_was_saved(desk, name, text, command):
     script = desk.write(name, text)
     assert desk.ok(f"echo a | mr-master -m '{command}'") == b"A\n"
     assert script.read_bytes() == text.encode()
+
+
+def test_an_empty_script_is_refused(desk):
+    desk.write("m.sh", "")
+    assert "m.sh is empty" in desk.fails("echo a | mr-master -m m.sh")
 
 
 def test_a_file_does_not_stand_in_for_a_program(desk):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -81,7 +82,8 @@ def parse_variable(text: str) -> tuple[str, str]:
 def parse_command(text: str) -> str:
     if not text.strip():
         raise UsageError("the command is empty")
-    return text.strip()
+    # -m "$script", for a script with a space in its path.
+    return shlex.quote(text) if os.path.isfile(text) else text.strip()
 
 
 def complete_command(_: click.Context, __: click.Parameter, begun: str) -> list[Any]:

@@ -15,13 +15,12 @@ def _cleaned(path: str) -> bytes | None:
     """None if there is nothing to clean. A script with LF ends keeps any CR: it may be in a string."""
     with open(path, "rb") as file:
         saved = file.read(LARGEST_SCRIPT)
-    first_line = saved.partition(b"\n")[0]
-    crlf = first_line.endswith(b"\r") or saved.count(b"\r\n") * 2 > saved.count(b"\n")
-    if len(saved) == LARGEST_SCRIPT or not (crlf or saved.startswith(BOM)):
-        return None
-    return (
-        re.sub(rb"\r(\n|\Z)", b"\n", saved.removeprefix(BOM)) if crlf else saved.removeprefix(BOM)
-    )
+    clean = saved.removeprefix(BOM)
+    if b"\n" not in clean:
+        clean = clean.replace(b"\r", b"\n")
+    elif clean.partition(b"\n")[0].endswith(b"\r") or clean.count(b"\r\n") * 2 > clean.count(b"\n"):
+        clean = re.sub(rb"\r(\n|\Z)", b"\n", clean)
+    return None if clean == saved or len(saved) == LARGEST_SCRIPT else clean
 
 
 def _mirror(folder: str, copy: str, clean_ending: str | None) -> None:

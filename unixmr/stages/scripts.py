@@ -48,7 +48,7 @@ def ending(path: str) -> str:
 
 def first_line(path: str) -> bytes:
     with open(path, "rb") as file:
-        return file.readline(4096).removeprefix(BOM).rstrip()
+        return file.readline(4096).removeprefix(BOM).partition(b"\r")[0].rstrip()
 
 
 def is_script(path: str) -> bool:
@@ -125,6 +125,8 @@ class Resolver:
     def _launcher(self, name: str) -> list[str]:
         path = os.path.join(self._folder, name)
         head = first_line(path) if os.access(path, os.R_OK) else b"\0"
+        if not os.path.getsize(path):
+            raise UsageError(f"the script {quoted(name)} is empty")
         if head.startswith(b"#!"):
             program, *argument = os.fsdecode(head[2:]).strip().split(None, 1) or ["sh"]
             interpreter = [program, *argument]
