@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
+PYTHON = shlex.quote(sys.executable)
 
 MAP = """awk '{ for (i = 1; i <= NF; i++) print $i "\\t1" }'"""
 REDUCE = """#!/usr/bin/env python3

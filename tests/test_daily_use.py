@@ -198,7 +198,7 @@ def test_check_has_a_row_a_host_and_runs_nothing(desk, cluster):
 
 
 def test_cron_hears_nothing_even_with_nowhere_to_keep_a_journal(desk):
-    line = f"env -i XDG_STATE_HOME=/dev/null TMPDIR=$TMPDIR {BIN}/mr-master -m map.sh -i map.sh -o out <&-"
+    line = f"env -i XDG_STATE_HOME=/dev/null TMPDIR=$TMPDIR '{BIN}'/mr-master -m map.sh -i map.sh -o out <&-"
     done = desk.run(line)
     assert (done.stdout, done.stderr) == (b"", "") and (desk / "out/_SUCCESS").exists()
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import xxhash
-from harness import assert_same, files_in
+from harness import PYTHON, assert_same, files_in
 
 
 def test_the_commands_compose(desk, sorter):
@@ -56,7 +56,7 @@ def test_a_large_sort_keeps_to_its_memory_and_cleans_up(desk, sorter):
         "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=open('out', 'w'))"
     )
     peak += "; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    used = int(desk.ok(f'ulimit -n 24; {sys.executable} -c "{peak}" mr-shuffle -S 4M in'))
+    used = int(desk.ok(f'ulimit -n 24; {PYTHON} -c "{peak}" mr-shuffle -S 4M in'))
     assert used * (1 if sys.platform == "darwin" else 1024) < 60e6
     desk.same("cksum < out", "sort in | cksum")
     assert not files_in(desk.scratch)
@@ -94,7 +94,7 @@ def test_a_reader_that_leaves_ends_a_command_quietly(desk):
 
 def test_the_filters_load_neither_paramiko_nor_the_master(desk):
     modules = "import sys, unixmr.cli.split, unixmr.cli.map, unixmr.cli.shuffle, unixmr.cli.reduce; print(*sys.modules)"
-    loaded = desk.ok(f"{sys.executable} -c '{modules}'").decode().split()
+    loaded = desk.ok(f"{PYTHON} -c '{modules}'").decode().split()
     assert not {"paramiko", "rich", "unixmr.master"} & set(loaded)
 
 

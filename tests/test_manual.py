@@ -17,7 +17,7 @@ def test_every_command_has_a_launcher_and_a_page(desk):
         == sorted(path.name for path in ROOT.glob("bin/mr-*"))
     )
     for command in commands:
-        assert desk.ok(f"{ROOT}/bin/{command} --version").split()[0].decode() == command
+        assert desk.ok(f"'{ROOT}'/bin/{command} --version").split()[0].decode() == command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

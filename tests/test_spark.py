@@ -3,10 +3,9 @@
 import gzip
 import importlib.util
 import shutil
-import sys
 
 import pytest
-from harness import COUNT, assert_same
+from harness import COUNT, PYTHON, assert_same
 
 SPARK = "mr-master --spark 'local-cluster[2,1,1024]'"
 
@@ -65,6 +64,4 @@ def test_map_only_into_a_shared_folder(desk):
 
 def test_without_the_extra_it_says_how_to_install_it(desk):
     hidden = "import sys; sys.modules['pyspark'] = None; from unixmr.cli.master import main; main()"
-    assert "unixmr[spark]" in desk.refuses(
-        f'{sys.executable} -c "{hidden}" --spark local -m cat -i map.sh'
-    )
+    assert "unixmr[spark]" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')

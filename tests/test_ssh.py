@@ -3,10 +3,9 @@
 import getpass
 import shutil
 import subprocess
-import sys
 
 import pytest
-from harness import COUNT, assert_same, files_in, lines_of, wait_for
+from harness import COUNT, PYTHON, assert_same, files_in, lines_of, wait_for
 from sshd import SSH, make_key
 
 from unixmr.stages.shipping import plan_shipment
@@ -44,9 +43,7 @@ def test_a_port_that_cannot_be_reached_is_bypassed(desk, cluster):
     cluster[0].set_login("PATH=$PWD:$PATH")
     no_ports = "import socket, sys; socket.create_server = lambda *a, **k: socket.socket(99)"
     wrapper = cluster[0].home / "python3"
-    wrapper.write_text(
-        f'#!/bin/sh\nexec {sys.executable} "$1" "$2" "$3" "$4" -c "{no_ports}; $6"\n'
-    )
+    wrapper.write_text(f'#!/bin/sh\nexec {PYTHON} "$1" "$2" "$3" "$4" -c "{no_ports}; $6"\n')
     wrapper.chmod(0o755)
     desk.records("in", 40_000)
     meeting(desk, "cat")

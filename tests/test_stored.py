@@ -10,15 +10,17 @@ STORED = ROOT / "tests/stored/1"
 
 
 def test_a_run(desk, sorter):
-    line = f"mr-shuffle --merge {STORED}/run"
+    line = f"mr-shuffle --merge '{STORED}'/run"
     assert desk.ok(line) == b"c\t10\n" + b"a\t2\n" * 200 + b"b\t1\n"
     assert desk.ok(f"for n in 0 1; do {line} --part $n | wc -l; done").split() == [b"1", b"201"]
 
 
 def test_a_data_set(desk):
     shutil.copytree(STORED / "store", desk.root / "home/.local/share/unixmr")
-    assert desk.ok(f"mr-split {STORED}/set") == b"id\n1\n2\n"
-    assert desk.ok(f"mr-master --header -R 0 -m 'paste -s -' -i {STORED}/set") == b"id\t1\nid\t2\n"
+    assert desk.ok(f"mr-split '{STORED}'/set") == b"id\n1\n2\n"
+    assert (
+        desk.ok(f"mr-master --header -R 0 -m 'paste -s -' -i '{STORED}'/set") == b"id\t1\nid\t2\n"
+    )
 
 
 def test_a_journal(desk):

@@ -3,8 +3,7 @@
 import glob
 import os
 import re
-import shutil
-import tarfile
+import subprocess
 import urllib.parse
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -103,14 +102,16 @@ def unpacked(path: str, temp: TempFolder) -> str:
                     made = archive.extract(member, folder)
                     os.chmod(made, os.stat(made).st_mode | member.external_attr >> 16 & 0o111)
         elif name.endswith((".tar", ".tar.gz", ".tgz")):
-            if not hasattr(tarfile, "data_filter"):
-                raise UsageError(
-                    "unpacking a tar file safely needs Python 3.10.12, 3.11.4 or later"
-                )
-            shutil.unpack_archive(path, folder, "tar", filter="tar")
+            # tar keeps members inside the folder, which tarfile does only in later Pythons.
+            os.mkdir(folder)
+            command = ["tar", "-xof", os.path.abspath(path), "-C", folder]
+            if (
+                done := subprocess.run(command, capture_output=True, text=True, errors="replace")
+            ).returncode:
+                raise OSError(done.stderr.strip().partition("\n")[0])
         else:
             return path
-    except (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError) as error:
+    except (OSError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"cannot unpack {quoted(path)}: {describe(error)}") from None
     os.makedirs(folder, exist_ok=True)
     return folder
