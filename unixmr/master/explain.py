@@ -11,7 +11,7 @@ from unixmr.inputs.pieces import Piece, lines_before
 from unixmr.master.driver import Driver
 from unixmr.master.replay import file_behind
 from unixmr.scheduler.messages import Fail
-from unixmr.text import counted, from_json, listed, printable, quoted
+from unixmr.text import counted, from_json, host_text, listed, printable, quoted
 from unixmr.wire.link import Message
 from unixmr.worker.task import stderr_lines
 
@@ -128,8 +128,8 @@ def _task_failure(driver: Driver, fail: Fail) -> Iterator[str]:
     if failure.get("unwanted"):
         yield too_many_skipped(driver, [(fail.task, record) for record in failure["skipped"]])
         return
-    hosts = list(dict.fromkeys(fail.hosts))
-    is_remote = hosts != [":"]
+    hosts = list(map(host_text, dict.fromkeys(fail.hosts)))
+    is_remote = set(fail.hosts) != {":"}
     where = (
         f" on {counted(len(hosts), 'host')} ({listed(hosts)})"
         if len(hosts) > 1
