@@ -29,7 +29,16 @@ class TooManySkipped(DataError):
 def map_output_of(output: Message, order: Order) -> m.MapOutput:
     keys = list(map(from_json, output["keys"]))
     ranks = list(map(order.key.encode, keys)) if order.keys else keys
-    return m.MapOutput(**{name: output.get(name, ranks) for name in m.MapOutput._fields})
+    return m.MapOutput(
+        run=output["run"],
+        digest=output["digest"],
+        size=output["size"],
+        records=output["records"],
+        bare=output["bare"],
+        ranks=ranks,
+        stride=output["stride"],
+        part_sizes=output["part_sizes"],
+    )
 
 
 class Results:
