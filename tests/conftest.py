@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from harness import Desk
-from sshd import SSHD, Cluster
+from sshd import SSHD, Cluster, unshare
 
 
 @pytest.fixture
@@ -24,6 +24,14 @@ def cluster(desk):
         yield cluster.start(3)
     finally:
         cluster.close()
+
+
+@pytest.fixture
+def apart(cluster):
+    """The cluster, for tests that prove nothing where hosts see the master's files."""
+    if not unshare():
+        pytest.skip("needs mount namespaces")
+    return cluster
 
 
 @pytest.fixture(params=["native", "sort"])

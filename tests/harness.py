@@ -62,6 +62,9 @@ class Desk:
         self.root, self.dir, self.scratch = root, root / "desk", root / "scratch"
         for folder in (self.dir, self.scratch, root / "home"):
             folder.mkdir()
+        self.door = root / "door/desk"  # Hosts do not see the desk at its own path.
+        self.door.parent.mkdir()
+        self.door.symlink_to(self.dir)
         self.env = {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "HOME": str(root / "home"),
@@ -82,7 +85,7 @@ class Desk:
 
     def script(self, name, body):
         """$DESK is this folder, on every host."""
-        self.write(name, f"#!/bin/sh\nDESK={self.dir}\n{body}\n").chmod(0o755)
+        self.write(name, f"#!/bin/sh\nDESK={self.door}\n{body}\n").chmod(0o755)
 
     def gated(self, name, command="cat"):
         """A script that notes its host in NAME.began, and waits for the file `go`."""

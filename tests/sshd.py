@@ -1,7 +1,8 @@
 """Hosts for tests: each a real sshd on loopback with its own keys, home and scratch folder.
 
 The listener is ours and each connection runs `sshd -i`, so no port is ever raced for, and a
-host can crash, freeze or come back without root.
+host can crash, freeze or come back without root. A mount namespace hides from each host the
+files of the master and of the other hosts.
 """
 
 import contextlib
@@ -14,11 +15,22 @@ import socket
 import subprocess
 import sys
 import threading
+from functools import cache
 
 from harness import files_in
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
 SSH = "mr-master -F ssh_config"
+
+
+@cache
+def unshare():
+    """The words that give a command mounts of its own. None where this system has no such thing."""
+    as_user = ["--user", "--map-current-user", "--keep-caps"] if os.geteuid() else []
+    words = ["unshare", *as_user, "--mount"]
+    trial = [*words, "mount", "--bind", "/etc", "/etc"]
+    works = shutil.which("unshare") and not subprocess.run(trial, capture_output=True).returncode
+    return words if works else None
 
 
 def make_key(path, kind="ed25519", passphrase=""):
@@ -36,11 +48,13 @@ def descendants(pids):
 
 
 class Host:
-    def __init__(self, name, root, authorized):
-        self.name, self.root = name, root / name
+    def __init__(self, name, desk, authorized):
+        self.name, self.root, self._desk = name, desk.root / name, desk
         self.home, self.scratch = self.root / "home", self.root / "scratch"
-        self.home.mkdir(parents=True)
-        self.scratch.mkdir()
+        self.dir = self.root / "desk"  # What it has at the path of the master's desk.
+        for folder in (self.home, self.scratch, self.dir):
+            folder.mkdir(parents=True)
+        self.shares_the_desk = False
         self.public_key = make_key(self.root / "key")
         self.authorized = self.root / "authorized_keys"
         self.authorized.write_text(authorized)
@@ -61,6 +75,20 @@ class Host:
         command = f'exec {shell} -c "$SSH_ORIGINAL_COMMAND"'
         (self.root / "login").write_text(f"cd {self.home}\nPATH={path}\n{before}\n{command}\n")
 
+    def _on_its_own_disks(self):
+        if not unshare():
+            return []
+        desk = self._desk
+        others = [folder for folder in desk.root.glob("h[0-9]") if folder != self.root]
+        steps = [
+            f"mount -t tmpfs none {folder}"
+            for folder in (desk.door.parent, desk.scratch, desk.root / "home", *others)
+        ]
+        steps += [f"mkdir {desk.door}", f"mount --bind {desk.dir} {desk.door}"]
+        if not self.shares_the_desk:
+            steps.append(f"mount --bind {self.dir} {desk.dir}")
+        return [*unshare(), "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "sh"]
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -68,6 +96,7 @@ class Host:
                     if self.up:
                         self.logins += 1
                         command = [SSHD, "-i", "-f", self.root / "config", "-E", self.root / "log"]
+                        command = self._on_its_own_disks() + command
                         self.sessions.append(
                             subprocess.Popen(command, stdin=connection, stdout=connection)
                         )
@@ -118,11 +147,16 @@ class Cluster(list):
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)  # As root, sshd insists on it.
         authorized = make_key(self.key)
-        self.extend(Host(f"h{n}", self.desk.root, authorized) for n in range(1, count + 1))
+        self.extend(Host(f"h{n}", self.desk, authorized) for n in range(1, count + 1))
         self.known_hosts.write_text("".join(f"[127.0.0.1]:{h.port} {h.public_key}" for h in self))
         self.desk.write("hosts.txt", "".join(f"1/{host.name}\n" for host in self))
         self.configure()
         return self
+
+    def share_the_desk(self):
+        """As on a shared file system."""
+        for host in self:
+            host.shares_the_desk = True
 
     def configure(self, first="", identity=None):
         hosts = "".join(f"Host {host.name}\n  Port {host.port}\n" for host in self)

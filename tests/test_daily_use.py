@@ -41,8 +41,8 @@ def test_a_failure_names_its_line_and_replays(desk, numbers, source, place):
 
 
 def test_a_failure_in_a_hosts_own_file_replays_through_ssh(desk, cluster, numbers):
-    message = desk.fails(f"{SSH} -s 200 -m m.py -i h2:{desk / 'in'} hosts.txt")
-    assert f"at h2:{desk / 'in'}:77" in message and "replay: ssh -F ssh_config h2" in message
+    message = desk.fails(f"{SSH} -s 200 -m m.py -i h2:{desk.door / 'in'} hosts.txt")
+    assert f"at h2:{desk.door / 'in'}:77" in message and "replay: ssh -F ssh_config h2" in message
     assert "'oops" in replayed(desk, message)
 
 
@@ -99,7 +99,8 @@ def test_no_line_is_skipped_for_a_broken_script_or_host(desk, cluster):
     desk.fails("seq 3 | mr-master --skip-bad 9 -m 'exit 1'")
     desk.script("m", 'awk \'$0 == 2 && ENVIRON["MR_HOST"] != "h3" { exit 1 } 1\'')
     desk.write("in", "1\n2\n3\n")
-    all_up = " ".join(f"-i {host.name}:{desk.write('empty', '')}" for host in cluster)
+    desk.write("empty", "")
+    all_up = " ".join(f"-i {host.name}:{desk.door / 'empty'}" for host in cluster)
     assert desk.ok(f"{SSH} --skip-bad 9 -m ./m -i in {all_up} hosts.txt") == b"1\n2\n3\n"
 
 

@@ -109,10 +109,10 @@ def test_a_failing_host_is_set_aside(desk, cluster, records):
 
 def test_hosts_that_lack_a_program_get_none_of_its_tasks(desk, cluster):
     desk.script("bin/tool", "cat")
-    cluster[2].set_login(f"PATH=$PATH:{desk / 'bin'}")
+    cluster[2].set_login(f"PATH=$PATH:{desk.door / 'bin'}")
     desk.write("in", "a\n")
     assert (
-        desk.ok(f"{SSH} --attempts 1 -m tool -r tool -i in -i h3:{desk / 'in'} hosts.txt")
+        desk.ok(f"{SSH} --attempts 1 -m tool -r tool -i in -i h3:{desk.door / 'in'} hosts.txt")
         == b"a\na\n"
     )
 

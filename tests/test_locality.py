@@ -5,13 +5,8 @@ import os
 import shutil
 
 import pytest
-from harness import COUNT, assert_same, lines_of, wait_for
+from harness import COUNT, assert_same, files_in, lines_of, wait_for
 from sshd import SSH
-
-from unixmr.inputs.discovery import find
-from unixmr.inputs.stamps import stamp_of
-from unixmr.master.holders import find_holders, shares_folder
-from unixmr.worker import survey
 
 SPLIT = "mr-split -F ssh_config"
 
@@ -72,44 +67,31 @@ def test_a_host_lost_midway_is_left_out_whole(desk, cluster, logs):
     assert desk.ok("cat out/part-*") == b"h1\n" * 3 + b"h3\n" * 3
 
 
-class Elsewhere:
-    """A host that has the master's paths under another folder. Loopback hosts share all files."""
-
-    def __init__(self, root):
-        self.name, self.root = root.name, root
-
-    def ask(self, what, seconds, files=(), path=""):
-        if what == "sign":
-            return survey.sign_beside(f"{self.root}{path}")
-        found = getattr(survey, what)([(f"{self.root}{path}", *rest) for path, *rest in files])
-        return {path.removeprefix(str(self.root)): answer for path, answer in found.items()}
-
-
-def test_only_a_proven_copy_makes_a_holder(desk):
-    original = desk.records("in")
-    hosts = {name: Elsewhere(desk.root / name) for name in ("exact", "touched", "forged", "empty")}
-    for name in ("exact", "touched", "forged"):
-        copy = hosts[name].root / original.relative_to("/")
-        copy.parent.mkdir(parents=True)
-        (shutil.copy2 if name == "exact" else shutil.copy)(original, copy)
-    with open(copy, "r+b") as forged:
-        forged.seek(10_000)
-        forged.write(b"#")
-    assert stamp_of(copy).samples == stamp_of(original).samples
-    assert set(find_holders(find(str(original)), list(hosts.values()))[str(original)]) == {
-        "exact",
-        "touched",
-    }
+@pytest.mark.parametrize("copy, holds", [("exact", True), ("touched", True), ("forged", False)])
+def test_only_a_proven_copy_makes_a_holder(desk, apart, copy, holds):
+    (shutil.copy2 if copy == "exact" else shutil.copy)(desk.records("in"), apart[0].dir)
+    if copy == "forged":
+        with open(apart[0].dir / "in", "r+b") as forged:
+            forged.seek(10_000)
+            forged.write(b"#")
+    desk.write("hosts.txt", "h1\n")
+    desk.same(f"{SSH} -m cat -i in --report r.json hosts.txt", "sort in")
+    assert bool(desk.report()["counters"]["unixmr"]["local maps"]) == holds
 
 
-def test_a_folder_is_shared_only_if_both_ends_see_each_others_writes(desk):
-    (desk.root / "other" / desk.dir.relative_to("/")).mkdir(parents=True)
-    assert not shares_folder(Elsewhere(desk.root / "other"), str(desk.dir))
-    (desk.root / "same").symlink_to("/")
-    assert shares_folder(Elsewhere(desk.root / "same"), str(desk.dir))
+@pytest.mark.parametrize("route", ["", "--no-listen"])
+@pytest.mark.parametrize("reducers", [0, 3])
+def test_parts_are_uploaded_from_hosts_without_a_shared_disk(desk, apart, route, reducers):
+    desk.records("in")
+    for host in apart:  # A folder of the same name is not the same folder.
+        (host.dir / ".out.unixmr/drafts").mkdir(parents=True)
+    desk.ok(f"{SSH} {route} -m cat -R {reducers} -s 500K -i in -o out hosts.txt")
+    desk.same("cat out/part-*", "sort in" if reducers else "cat in")
+    assert not any(files_in(host.dir) for host in apart)
 
 
 def test_shared_input_and_output_never_pass_the_master(desk, cluster):
+    cluster.share_the_desk()
     desk.records("in")
     desk.write("hosts.txt", "h1\n")
     desk.ok(f"{SSH} --no-listen -m cat -s 500K -i in -o out --report r.json hosts.txt")
