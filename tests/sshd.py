@@ -104,6 +104,11 @@ class Host:
     def processes(self):
         return descendants([session.pid for session in self.sessions if session.poll() is None])
 
+    def workers(self):
+        pids = ",".join(map(str, self.processes())) or "1"
+        lines = subprocess.run(["ps", "-ww", "-o", "args=", "-p", pids], capture_output=True).stdout
+        return [line for line in lines.splitlines() if b"unixmr-worker" in line]
+
     @staticmethod
     def _signal(pids, number):
         for pid in pids:

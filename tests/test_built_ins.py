@@ -92,6 +92,24 @@ def test_a_mean_is_rounded_after_sixteen_more_places(desk):
     assert desk.ok(r"printf 'a\t0\na\t1\na\t1\n' | mr-reduce @mean") == b"a\t0.6666666666666667\n"
 
 
+def test_equal_numbers_are_one_key_in_hash_parts(desk, sorter):
+    spellings = ["{}", "0{}", "{}.0", " {}", "{}.00x", "-{}.50", "-0{}.5"]
+    desk.write("in", "".join(f"{form.format(n)}\t1\n" for n in range(9) for form in spellings))
+    counts = desk.ok("mr-master -m cat -r @sum -k1,1n -R 8 --partition hash -i in | cut -f2")
+    assert sorted(counts.split()) == [b"2"] * 9 + [b"5"] * 9
+    plain = "seq -9 0.25 9 | sed 's/\\.\\?0*$//' | mr-map -R 5 {} -o run cat"
+    parts = "for n in 0 1 2 3 4; do mr-shuffle -m --part $n run | sort | cksum; done"
+    desk.same(f"{plain.format('-k1,1n')}; {parts}", f"{plain.format('')}; {parts}")
+
+
+@pytest.mark.parametrize("reducer", ["@distinct", "@count", "@uniq", "'echo $MR_KEY' --per-key"])
+@pytest.mark.parametrize("keyed", ["", "New York,1\nSan,2\n"])
+def test_the_order_does_not_depend_on_the_parts(desk, reducer, keyed):
+    desk.write("in", "New\nNew York\nNew York City\nSan\nSan Jose\nSan Jose East\n" * 99 + keyed)
+    job = f"mr-master -m cat -s 999 -t , -r {reducer} -i in"
+    desk.same(f"{job} -R 3; {job} -R 7", f"{job} -R 1; {job} -R 1")
+
+
 def test_keys_and_separators_apply(desk):
     desk.write("in", "x,b,1\ny,a,2\nz,b,3\n")
     assert desk.ok("mr-master -t , -k2,2 -m cat -r @sum -i in") == b"a,2\nb,4\n"

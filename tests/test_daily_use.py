@@ -15,6 +15,7 @@ from sshd import SSH
 from unixmr.history import journal
 from unixmr.history.ledger import Ledger
 from unixmr.history.report import write_report
+from unixmr.master.clearing import tidy_history
 
 PARSE = "import sys\nfor line in sys.stdin:\n    print(int(line) % 2, 1, sep='\\t')\n"
 
@@ -181,8 +182,9 @@ def test_status_shows_a_live_job_and_a_second_run_is_refused(desk):
 def test_history_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     for n in range(journal.MAX_JOBS + 20):
-        journal.Journal(f"key{n}").close(left_data=n == 0)
-    journal.trim_history()
+        run = journal.Journal(f"key{n}")
+        run.close(cleared=[run.entry] if n else [])
+    tidy_history()
     keys = [entry.key for entry in journal.entries()]
     assert len(keys) == journal.MAX_JOBS and keys[:2] == ["key0", "key21"]
 

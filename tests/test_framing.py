@@ -74,3 +74,27 @@ def test_csv_rows(rows, delimiter, size, chunk):
         return text.getvalue().encode()
 
     check([written(row) if row else b'a 5" pipe\n' for row in rows], Framing(csv=True), size, chunk)
+
+
+@seeded
+@given(
+    st.lists(st.lists(st.text('a,"\\\n', max_size=5), min_size=1, max_size=3), max_size=20),
+    st.booleans(),
+    SIZES,
+    SIZES,
+)
+def test_no_cut_is_inside_a_field_however_its_quotes_are_written(rows, escapes, size, chunk):
+    def quoted(field):
+        if escapes:
+            return '"' + field.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        return '"' + field.replace('"', '""') + '"'
+
+    records = [(",".join(map(quoted, row)) + "\n").encode() for row in rows]
+    data = b"".join(records)
+    chunks = (data[at : at + chunk] for at in range(0, len(data), chunk))
+    splitter = Splitter(whole_lines(chunks, "in"), Framing(csv=True))
+    splits = list(iter(lambda: b"".join(splitter.take(size)), b""))
+    assert b"".join(splits) == data
+    assert set(itertools.accumulate(map(len, splits))) <= set(
+        itertools.accumulate(map(len, records))
+    )

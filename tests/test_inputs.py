@@ -54,7 +54,7 @@ def test_a_folder_that_cannot_be_read_is_not_taken_for_no_match(tmp_path, monkey
 
     monkeypatch.setattr(os, "listdir", denied)  # Modes would not stop root.
     with pytest.raises(PermissionError):
-        discovery.find(f"{tmp_path}/logs/*.log")
+        discovery.find_all([f"{tmp_path}/logs/*.log"])
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/sys/kernel/ostype"), reason="needs /proc")

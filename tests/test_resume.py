@@ -121,6 +121,15 @@ def test_a_killed_master_resumes_on_its_hosts(desk, cluster, source):
     wait_for(lambda: not any(host.kept() for host in cluster))
 
 
+def test_a_resumed_job_cuts_its_parts_evenly(desk):
+    desk.records("in")
+    desk.script("m", '[ $MR_TASK != map-00009 ] || [ -e "$DESK/go" ] || exit 1; cat')
+    line = "mr-master --resume -j 1 -s 200000 -R 4 -m ./m -i sorted -o out"
+    desk.fails(f"sort in > sorted; {line}")
+    assert reused(desk.run(f"touch go; {line}")) == 9
+    assert max(path.stat().st_size for path in desk.dir.glob("out/part-*")) < 550_000
+
+
 def test_status_clears_what_a_failed_job_left_on_hosts(desk, cluster):
     desk.records("in")
     desk.fails(f"{SSH} -s 200K -m cat -r false -i in hosts.txt")

@@ -234,7 +234,7 @@ def test_damage_to_any_byte_of_a_run_is_noticed(engine, temp):
         with open(path, "wb") as file:
             file.write(damaged)
         with pytest.raises((Damaged, DataError)):
-            Run(path).verify()
+            list(Run(path).blocks())
 
 
 def test_samples_stand_for_equal_shares_of_the_bytes(engine, temp):

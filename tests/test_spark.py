@@ -62,6 +62,26 @@ def test_map_only_into_a_shared_folder(desk):
     )
 
 
+@needs_spark
+@pytest.mark.parametrize(
+    "options, status, cause",
+    [
+        ("-i empty -o out", 1, "is kept"),
+        ("-i file://$PWD/out -o out", 2, "this job's input"),
+        ("-o file://$PWD/out < out/part-00000", 2, "this job's input"),
+        ("-i file://$PWD/hidden -o out", 1, "_2025"),
+        ("-i file://$PWD/packed -o out", 1, "tar archive inside a gzip"),
+    ],
+)
+def test_a_result_is_not_replaced_by_that_of_unfit_input(desk, options, status, cause):
+    desk.write("hidden/_2025", "a\n")
+    desk.ok("mkdir empty; tar -czf packed hidden; seq 3 | mr-master -m cat -o out")
+    assert cause in desk.fails(
+        f"mr-master --spark local -m 'head -n 1' --overwrite {options}", status
+    )
+    assert desk.ok("cat out/*") == b"1\n2\n3\n"
+
+
 def test_without_the_extra_it_says_how_to_install_it(desk):
     hidden = "import sys; sys.modules['pyspark'] = None; from unixmr.cli.master import main; main()"
     assert "unixmr[spark]" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')

@@ -43,7 +43,9 @@ def test_a_port_that_cannot_be_reached_is_bypassed(desk, cluster):
     cluster[0].set_login("PATH=$PWD:$PATH")
     no_ports = "import socket, sys; socket.create_server = lambda *a, **k: socket.socket(99)"
     wrapper = cluster[0].home / "python3"
-    wrapper.write_text(f'#!/bin/sh\nexec {PYTHON} "$1" "$2" "$3" "$4" -c "{no_ports}; $6"\n')
+    wrapper.write_text(
+        f'#!/bin/sh\nexec {PYTHON} "$1" "$2" "$3" "$4" -c "{no_ports}; $6" "$7" "$8"\n'
+    )
     wrapper.chmod(0o755)
     desk.records("in", 40_000)
     meeting(desk, "cat")

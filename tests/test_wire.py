@@ -1,12 +1,13 @@
 import socket
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from unixmr.system.disk import TempFolder
 from unixmr.wire.exchange import Exchange
 from unixmr.wire.link import Decoder, Frame, Garbled
-from unixmr.wire.network import Network, Peer
+from unixmr.wire.network import Detours, Network, Peer
 from unixmr.wire.tls import Tls, listen, make_credentials
 from unixmr.wire.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
 
@@ -40,6 +41,37 @@ def test_a_tunnel_sends_no_more_than_its_window_and_ends_with_its_peer():
     with pytest.raises(ConnectionError):
         tunnels.open(5).sendall(bytes(3 * WINDOW))
     assert sum(len(frame.payload) for frame in sent) < WINDOW + FRAME_SIZE
+
+
+def test_one_broken_transfer_does_not_close_the_direct_route(tmp_path):
+    credentials, routes, networks = make_credentials(), [], {}
+
+    def answer(request, exchange):
+        routes.append("direct" if isinstance(exchange.channel, socket.socket) else "tunnel")
+        exchange.channel.close() if len(routes) == 1 else exchange.send({})
+
+    for number in (1, 2):
+
+        def pass_on(frame, sender=number):
+            networks[frame.peer].tunnels.receive(frame._replace(peer=sender))
+
+        tls = Tls(credentials, TempFolder(str(tmp_path)), 60)
+        networks[number] = Network(number, tls, 60, pass_on, answer, print)
+    networks[1].serve(listener := listen("127.0.0.1"))
+    peer = Peer(1, ("127.0.0.1",), listener.getsockname()[1])
+    for _ in range(2):
+        networks[2].call(peer, lambda exchange: (exchange.send({}), exchange.receive()))
+    assert routes == ["direct", "tunnel", "direct"]
+
+
+def test_a_closed_port_is_tried_again_ever_more_rarely(monkeypatch):
+    now, detours, tries = [0], Detours(), []
+    monkeypatch.setattr("unixmr.wire.network.time", SimpleNamespace(monotonic=lambda: now[0]))
+    for now[0] in range(100):
+        if 1 not in detours:
+            tries.append(now[0])
+        detours.could_not_connect(1)
+    assert tries == [0, 10, 30, 70]
 
 
 def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):

@@ -1,6 +1,7 @@
 """Failures that reach the user as a message rather than a traceback."""
 
 import os
+import resource
 
 from unixmr.text import quoted
 
@@ -34,11 +35,31 @@ class Interrupted(BaseException):
         self.number = number
 
 
+def address_limit() -> str:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return "" if limit == resource.RLIM_INFINITY else f" under ulimit -v {limit >> 10}"
+
+
+def unexpected(error: BaseException) -> Error:
+    """Any exception as a message. One that we did not foresee is named, with its place."""
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, (OSError, MemoryError)):
+        return Error(describe(error))
+    if isinstance(error, ImportError) and address_limit():
+        return Error(f"out of memory{address_limit()}: {error}")
+    trace, place = error.__traceback__, ""
+    while trace:
+        place = f" at {os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}"
+        trace = trace.tb_next
+    return Error(f"an error in unixmr itself{place}: {type(error).__name__}: {error}")
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         name = error.filename
         place = f"{quoted(os.fsdecode(name))}: " if isinstance(name, (str, bytes)) else ""
         return place + error.strerror
     if isinstance(error, MemoryError):
-        return "out of memory; try a smaller -S or fewer slots"
+        return f"out of memory{address_limit()}; try a smaller -S or fewer slots"
     return str(error) or type(error).__name__

@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 import click
 
 from unixmr import __version__
-from unixmr.errors import Error, Interrupted, describe
+from unixmr.errors import Interrupted, unexpected
 from unixmr.system.pipes import enlarge, keep_heap_warm, write_all
-from unixmr.system.signals import raise_on_signals
+from unixmr.system.resources import fit_into_address_limit
+from unixmr.system.signals import raise_on_signals, see_children_end
 from unixmr.text import printable_lines
 
 
@@ -38,8 +39,10 @@ def run_and_exit(program: str, work: Callable[[], int | None]) -> NoReturn:
         os.set_inheritable(fd, True)
     os.close(fd)
     raise_on_signals()
-    keep_heap_warm()
+    see_children_end()
     try:
+        fit_into_address_limit()
+        keep_heap_warm()
         status = work() or 0
         if sys.stdout:
             sys.stdout.flush()
@@ -47,9 +50,10 @@ def run_and_exit(program: str, work: Callable[[], int | None]) -> NoReturn:
         status = 128 + interruption.number
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
-    except (Error, OSError, MemoryError) as error:
-        say(program, describe(error))
-        status = getattr(error, "status", 1)
+    except Exception as error:
+        failure = unexpected(error)
+        say(program, str(failure))
+        status = failure.status
     os._exit(status)  # All is written and removed; threads may still hang on dead hosts.
 
 

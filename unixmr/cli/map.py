@@ -11,13 +11,14 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
-from unixmr.cli.reading import find_all, one_split, streams_of, temp_from, without_header
+from unixmr.cli.reading import files_from, one_split, streams_of, temp_from, without_header
 from unixmr.cli.stage import local_stage
 from unixmr.errors import UsageError
 from unixmr.inputs.cutting import cut_file, even_size, growing_sizes, spool, whole_piece
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
-from unixmr.inputs.pieces import NO_INPUT, Piece, read_piece
+from unixmr.inputs.pieces import NO_INPUT, Piece, decode
+from unixmr.inputs.readings import PieceReader, Reading, verify_disturbed
 from unixmr.records.lines import regroup
 from unixmr.sorting.runs import is_run, write_run
 from unixmr.stages.recipe import Recipe
@@ -77,9 +78,9 @@ def main(**options: Any) -> None:
         order=order.hashed(options["reducers"]) if options["reducers"] else order,
         ok_statuses=options["ok_statuses"],
     )
-    with temp_from(options) as temp:
-        stage = local_stage(recipe, temp, {"MR_TASK": "map-00000"})
-        lines = _mapped(stage, find_all(options["inputs"], options["output"]), framing, options)
+    with temp_from(options) as temp, local_stage(recipe, temp, {"MR_TASK": "map-00000"}) as stage:
+        stage.passes_archives = not options["output"]
+        lines = _mapped(stage, files_from(options["inputs"], options["output"]), framing, options)
         if not options["output"]:
             return print_chunks(lines)
         with replacing(options["output"]) as draft:
@@ -99,7 +100,8 @@ def _mapped(
         )
     else:
         for file, lines in streams_of(files, options, stage.temp):
-            yield from stage.map(without_header(lines, framing), _named(file, framing))
+            piece = _named(file, framing)
+            yield from stage.map(without_header(lines, framing, piece.source), piece)
 
 
 def _named(file: InputFile, framing: Framing) -> Piece:
@@ -126,16 +128,20 @@ def _pieces(
 def _in_parallel(
     stage: Stage, pieces: Iterable[Piece], framing: Framing, jobs: int
 ) -> Iterator[bytes]:
+    readings: list[tuple[Piece, Reading]] = []
+
     def map_to_file(piece: Piece) -> str:
         path = stage.temp.new_path()
-        write_file(path, stage.map(read_piece(piece, framing), piece))
+        with PieceReader(piece) as reader:
+            write_file(path, stage.map(decode(reader, piece, framing), piece))
+            readings.append((piece, reader.reading()))
         if piece.first_line:
             remove(piece.path)
         return path
 
     def oldest_output() -> Iterator[bytes]:
         path = running.popleft().result()
-        yield from regroup(read_file(path))
+        yield from read_file(path) if stage.passes_archives else regroup(read_file(path))
         remove(path)
 
     running: deque[Background[str]] = deque()
@@ -148,3 +154,4 @@ def _in_parallel(
             yield from oldest_output()
     while running:
         yield from oldest_output()
+    verify_disturbed(readings)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from unixmr.cli.options import Options
 from unixmr.errors import DataError, UsageError
-from unixmr.inputs.cutting import cut_range, read_input
-from unixmr.inputs.discovery import InputFile, find
+from unixmr.inputs.cutting import cut_range, read_input, read_verified
+from unixmr.inputs.discovery import InputFile, find_all
 from unixmr.inputs.framing import Framing, Splitter
-from unixmr.inputs.pieces import read_piece
+from unixmr.inputs.pieces import decode
 from unixmr.system.disk import TempFolder, default_scratch
 from unixmr.text import quoted
 
@@ -37,10 +37,10 @@ def access_from(options: Options) -> "Access":
     return Access(config, None if rsh is None else parse_rsh(rsh))
 
 
-def find_all(names: Iterable[str], output: str | None = None) -> list[InputFile]:
+def files_from(names: Iterable[str], output: str | None = None) -> list[InputFile]:
     if output == "":
         raise UsageError("-o needs a name")
-    return [file for name in tuple(names) or ("-",) for file in find(name, output)]
+    return find_all(tuple(names) or ("-",), output)
 
 
 def streams_of(
@@ -60,11 +60,11 @@ def all_lines(files: Iterable[InputFile], options: Options, temp: TempFolder) ->
     return (chunk for _, lines in streams_of(files, options, temp) for chunk in lines)
 
 
-def without_header(chunks: Iterable[bytes], framing: Framing) -> Iterable[bytes]:
+def without_header(chunks: Iterable[bytes], framing: Framing, source: str) -> Iterable[bytes]:
     if not framing.skip_header:
         return chunks
     splitter = Splitter(chunks, framing)
-    splitter.take_header()
+    splitter.take_header(source)
     return splitter.rest()
 
 
@@ -73,4 +73,5 @@ def one_split(files: list[InputFile], span: tuple[int, int], framing: Framing) -
         raise UsageError("--range needs one plain file")
     if sum(span) > files[0].size:
         raise DataError(f"--range ends past the {files[0].size} bytes of {quoted(files[0].label)}")
-    return read_piece(cut_range(files[0], *span, framing), framing)
+    piece = cut_range(files[0], *span, framing)
+    return decode(read_verified(piece), piece, framing)

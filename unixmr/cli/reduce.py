@@ -35,9 +35,9 @@ def main(**options: Any) -> None:
     name, order = options["reducer"], shared.order_from(options)
     if options["per_key"] and is_built_in(name):
         raise UsageError("--per-key needs a command; a built-in works by key already")
-    with temp_from(options) as temp:
-        recipe = Recipe(reducer=name, order=order, ok_statuses=options["ok_statuses"])
-        stage = local_stage(recipe, temp, {"MR_TASK": "reduce-00000", "MR_PARTITION": "0"})
+    recipe = Recipe(reducer=name, order=order, ok_statuses=options["ok_statuses"])
+    variables = {"MR_TASK": "reduce-00000", "MR_PARTITION": "0"}
+    with temp_from(options) as temp, local_stage(recipe, temp, variables) as stage:
         lines = in_order(read_input(standard_input()), order, "stdin")
         assert stage.commands.reducer
         if is_built_in(name):

@@ -9,7 +9,7 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
-from unixmr.cli.reading import all_lines, find_all, temp_from
+from unixmr.cli.reading import all_lines, files_from, temp_from
 from unixmr.errors import UsageError
 from unixmr.inputs.cutting import whole_piece
 from unixmr.inputs.discovery import InputFile
@@ -43,7 +43,7 @@ from unixmr.text import quoted
 def main(**options: Any) -> None:
     """Sort lines as LC_ALL=C sort does, on all cores and within a bound on memory."""
     shared.refuse_without(options, "merge", "--merge", "part")
-    files, order = find_all(options["inputs"]), shared.order_from(options)
+    files, order = files_from(options["inputs"]), shared.order_from(options)
     runs = {
         file: Run(file.path if file.label == "-" else file.label)
         for file in files

@@ -14,13 +14,13 @@ from unixmr.cli.options import PATH, Options, option
 from unixmr.cli.reading import (
     access_from,
     all_lines,
-    find_all,
+    files_from,
     one_split,
     streams_of,
     temp_from,
     without_header,
 )
-from unixmr.errors import DataError, UsageError
+from unixmr.errors import UsageError
 from unixmr.inputs.cutting import MAX_SPLIT, cut_file, even_size, growing_sizes, spool, whole_piece
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing, Splitter
@@ -69,7 +69,7 @@ def main(**options: Any) -> None:
             from unixmr.master.datasets import remove_dataset
 
             return remove_dataset(options["remove"], access_from(options), temp)
-        files = find_all(options["inputs"], options["output"])
+        files = files_from(options["inputs"], options["output"])
         if options["output"]:
             _write_folder(files, framing, options, temp)
         elif options["span"]:
@@ -77,8 +77,8 @@ def main(**options: Any) -> None:
         elif options["lists"]:
             print_chunks(line for file in files for line in _listing(file, framing, options, temp))
         else:
-            for _, lines in streams_of(files, options, temp):
-                print_chunks(without_header(lines, framing))
+            for file, lines in streams_of(files, options, temp):
+                print_chunks(without_header(lines, framing, whole_piece(file, framing).source))
 
 
 def _listing(
@@ -93,7 +93,7 @@ def _listing(
         )
         return
     splitter = Splitter(all_lines([file], options, temp), framing)
-    offset = len(splitter.take_header())
+    offset = len(splitter.take_header(whole_piece(file, framing).source))
     while length := sum(map(len, splitter.take(size))):
         yield b"%s\t%d\t%d\n" % (name, offset, length)
         offset += length
@@ -104,7 +104,7 @@ def _write_folder(
 ) -> None:
     from unixmr.master import datasets
     from unixmr.master.cluster import Cluster
-    from unixmr.master.output import FolderOutput
+    from unixmr.master.output import FolderOutput, empty_input
     from unixmr.transports.hosts import read_hosts
 
     access, hosts = access_from(options), options["scatter"] and read_hosts(options["scatter"])
@@ -118,22 +118,26 @@ def _write_folder(
         for file, lines in streams_of(files, options, temp):
             yield spool(lines, whole_piece(file, framing), sizes, framing, new_path)
 
-    output = FolderOutput(options["output"], options["overwrite"])
+    output = FolderOutput(options["output"], options["overwrite"], access)
+    dataset, warn = unique_name(), partial(say, "mr-split")
+    cluster = Cluster(hosts, access, temp).start() if hosts else None
     try:
-        replaced, warn = datasets.earlier_manifest(output), partial(say, "mr-split")
         output.clear_strays()
-        if hosts:
-            with Cluster(hosts, access, temp) as cluster:
-                datasets.scatter(splits(temp.new_path), framing, output, cluster, copies)
-                for host, why in cluster.down.items():
-                    warn(f"warning: {host} was left out: {why}")
+        if cluster:
+            datasets.scatter(splits(temp.new_path), framing, output, cluster, copies, dataset)
+            for host, why in cluster.down.items():
+                warn(f"warning: {host} was left out: {why}")
         else:
             files_of_pieces = splits(lambda: f"{output.drafts}/{unique_name()}")
             output.take_all(piece.path for pieces in files_of_pieces for piece in pieces)
             if not output.parts and output.holds_a_result():
-                raise DataError("the input is empty; the earlier result is kept")
+                raise empty_input(options["output"])
         with undisturbed():
             output.publish()
-            datasets.remove_replaced(replaced, access, temp, warn)
+        datasets.remove_replaced(output, dataset, temp, warn)
     finally:
-        output.close()
+        with undisturbed():
+            if cluster:
+                datasets.end(output, cluster, dataset)
+                cluster.stop()
+            output.close()

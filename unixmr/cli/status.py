@@ -86,14 +86,17 @@ def _followed(entry: Entry) -> Iterator[journal.Fact]:
 
 
 def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
-    from unixmr.master.clearing import clear
+    from unixmr.master.clearing import clear, clear_leftovers
 
     if options["job"] and entries[0].is_running():
         raise UsageError(f"{entries[0].id} is still running")
-    left = {
-        entry.id: clear(entry, access_from(options)) for entry in entries if not entry.is_running()
-    }
-    if problems := [f"{id}: {listed(hosts)}" for id, hosts in left.items() if hosts]:
+    work = (next(entries[0].facts(), {}).get("work") or "") if options["job"] else None
+    access = access_from(options)
+    left = {entry.path: clear(entry, access) for entry in entries if not entry.is_running()}
+    left |= clear_leftovers(access, only=work)
+    if problems := [f"{listed(hosts)}, noted in {path}" for path, hosts in left.items() if hosts]:
         raise Error(
-            "\n  ".join(["some hosts could not be cleared, and those jobs stay listed", *problems])
+            "\n  ".join(
+                ["some hosts could not be cleared; run this again when they are up", *problems]
+            )
         )

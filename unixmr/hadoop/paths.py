@@ -13,6 +13,7 @@ from unixmr.hadoop.properties import Properties
 from unixmr.inputs.cutting import ranges, whole_piece
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
+from unixmr.inputs.listing import all_passed_over, holds_data
 from unixmr.inputs.pieces import Piece
 from unixmr.inputs.stamps import PlannedFile, stamp_of
 from unixmr.system.disk import TempFolder
@@ -69,7 +70,11 @@ def input_files(values: Iterable[str], properties: Properties) -> list[str]:
         if not os.path.isdir(path) or properties.flag(f"{prefix}.recursive", False):
             files.append(path)
             continue
-        for name in sorted(name for name in os.listdir(path) if not name.startswith(("_", "."))):
+        names = sorted(os.listdir(path))
+        if all(name.startswith(("_", ".")) for name in names):
+            for hidden in filter(holds_data, (os.path.join(path, name) for name in names)):
+                raise all_passed_over(path, hidden)
+        for name in (name for name in names if not name.startswith(("_", "."))):
             if not os.path.isdir(entry := os.path.join(path, name)):
                 files.append(entry)
             elif not properties.flag(f"{prefix}.nonrecursive.ignore.subdirs", False):

@@ -6,7 +6,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from unixmr.errors import DataError
@@ -90,19 +90,22 @@ def entries() -> list[Entry]:
     return []
 
 
-def trim_history() -> None:
-    """Runs that can still be resumed go last."""
+def surplus() -> list[Entry]:
+    """What to forget to get within the limits: never the last run, and resumable ones last."""
+    found = []
     with contextlib.suppress(OSError):
-        sizes = {entry: os.path.getsize(entry.path) for entry in entries()}
+        # No one journal, however large, may push all others out.
+        sizes = {entry: min(os.path.getsize(entry.path), MAX_BYTES // 2) for entry in entries()}
         count, total = len(sizes), sum(sizes.values())
         if count <= MAX_JOBS and total <= MAX_BYTES:
-            return
+            return []
         for entry in sorted(
-            sizes, key=lambda e: os.path.exists(e.marker) and e.age() < KEEP_SECONDS
+            list(sizes)[:-1], key=lambda e: os.path.exists(e.marker) and e.age() < KEEP_SECONDS
         ):
             if (count > MAX_JOBS or total > MAX_BYTES) and not entry.is_running():
-                entry.forget()
+                found.append(entry)
                 count, total = count - 1, total - sizes[entry]
+    return found
 
 
 class Journal:
@@ -140,8 +143,9 @@ class Journal:
             except OSError as error:
                 self.trouble = error
 
-    def close(self, left_data: bool) -> None:
-        for entry in [] if left_data else [self.entry, *self.earlier]:
+    def close(self, cleared: Iterable[Entry]) -> None:
+        """`cleared` are the runs of the job, this one among them, of which nothing is left."""
+        for entry in cleared:
             remove(entry.marker)
         if self._lock is not None:
             unlock_job(self.entry.key, self._lock)

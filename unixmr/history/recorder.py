@@ -8,7 +8,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from unixmr.history.journal import Journal
+from unixmr.history.journal import Fact, Journal
 from unixmr.history.ledger import Ledger
 from unixmr.history.summary import event_line, summary_lines
 from unixmr.text import printable_lines
@@ -29,6 +29,7 @@ class Recorder:
         self._may_draw = self._watched
         self._progress: Progress | None = None
         self._stderr_left = STDERR_BUDGET
+        self._progress_kept: dict[int, float] = {}
 
     def now(self) -> float:
         return time.monotonic() - self._began
@@ -37,9 +38,19 @@ class Recorder:
         with self._lock:
             fact = {"fact": name, "at": round(self.now(), 3), **details}
             self.ledger.add(fact)
-            self.journal.write(fact)
+            if name != "progress" or self._is_worth_keeping(fact):
+                self.journal.write(fact)
             if self.verbosity > 0 and (line := event_line(fact, self.ledger)):
                 self.say(f"[{self.now():.2f}] {line}")
+
+    def _is_worth_keeping(self, progress: Fact) -> bool:
+        """Ever more rarely as an attempt ages: a task may report for days."""
+        attempt, now = progress["attempt"], progress["at"]
+        age = now - self.ledger.attempts[attempt]["began"]
+        if now - self._progress_kept.get(attempt, 0) < age / 20:
+            return False
+        self._progress_kept[attempt] = now
+        return True
 
     def record_stderr(self, attempt: int, text: str, failed: bool = False) -> None:
         """Past the job's budget, only the last words of failed attempts are kept."""

@@ -1,7 +1,6 @@
-"""Compressed input, known by its ending."""
+"""Unpacking gzip, bzip2, xz and zstd."""
 
 import importlib
-import os
 import shutil
 import subprocess
 import sys
@@ -13,14 +12,9 @@ from unixmr.errors import DataError, Error
 from unixmr.system.pipes import CHUNK, read_chunks, write_all
 from unixmr.system.threads import Background
 
-CODECS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MODULES = {"gz": "zlib", "bz2": "bz2", "xz": "lzma", "zst": _ZSTD_MODULE}
 _PROGRAMS = {"gz": "gzip", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
-
-
-def codec_of(path: str) -> str:
-    return CODECS.get(os.path.splitext(path)[1].lower(), "")
 
 
 def _module(codec: str) -> Any:

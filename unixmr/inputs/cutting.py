@@ -5,10 +5,10 @@ from contextlib import nullcontext
 from itertools import chain
 
 from unixmr.errors import UsageError
-from unixmr.inputs.archives import codec_of, unpack
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing, Splitter
-from unixmr.inputs.pieces import Checksummed, Piece
+from unixmr.inputs.pieces import Checksummed, Piece, unpacked
+from unixmr.inputs.readings import PieceReader, verify_disturbed
 from unixmr.inputs.stamps import PlannedFile
 from unixmr.records.lines import whole_lines
 from unixmr.sorting.scans import count_lines
@@ -30,7 +30,7 @@ def _growing(read: Reader, start: int, end: int) -> Iterator[bytes]:
 
 def header_end(read: Reader, start: int, end: int, framing: Framing, source: str) -> int:
     lines = whole_lines(_growing(read, start, end), source, start)
-    return min(end, start + len(Splitter(lines, framing).take_header()))
+    return min(end, start + len(Splitter(lines, framing).take_header(source)))
 
 
 def ranges(
@@ -52,8 +52,9 @@ def ranges(
 
 
 def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
+    file.require_lines(host)
     piece = Piece(file.path, file.name, file.label, 0, file.size, stamp=file.stamp)
-    return piece._replace(codec=codec_of(file.label), drop_header=framing.skip_header, host=host)
+    return piece._replace(codec=file.format, drop_header=framing.skip_header, host=host)
 
 
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
@@ -94,17 +95,18 @@ def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Pi
 def read_input(file: InputFile) -> Iterator[bytes]:
     """All of a file or stream, unpacked, as chunks of whole lines."""
     whole = whole_piece(file, Framing())
-    chunks = _read_stored(file, whole.source)
-    if whole.codec:
-        chunks = unpack(chunks, whole.codec, whole.source)
-    return whole_lines(chunks, whole.source)
+    chunks = read_verified(whole) if file.stamp else _read_stream(file)
+    return whole_lines(unpacked(chunks, whole), whole.source)
 
 
-def _read_stored(file: InputFile, source: str) -> Iterator[bytes]:
-    if file.stamp:
-        with PlannedFile(file.path, file.stamp, source) as planned:
-            yield from planned.read(0, file.size)
-        return
+def read_verified(piece: Piece) -> Iterator[bytes]:
+    """Its stored bytes. A change of the file meanwhile is raised after the last chunk."""
+    with PieceReader(piece) as reader:
+        yield from reader
+        verify_disturbed([(piece, reader.reading())])
+
+
+def _read_stream(file: InputFile) -> Iterator[bytes]:
     with opened(file.path) if file.fd is None else nullcontext(file.fd) as fd:
         enlarge(fd)
         yield from read_chunks(fd)
@@ -120,7 +122,7 @@ def spool(
 ) -> Iterator[Piece]:
     """Writes each split of the lines to a file of its own, as soon as it has come."""
     splitter = Splitter(chunks, framing)
-    header = splitter.take_header()
+    header = splitter.take_header(like.source)
     lines = count_lines(header)
     header = header if framing.header else b""
     like = like._replace(header=len(header), codec="", drop_header=False)

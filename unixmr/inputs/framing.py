@@ -3,11 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from unixmr.errors import UsageError
-from unixmr.records.lines import line_at
+from unixmr.errors import DataError, UsageError
+from unixmr.inputs.csv_rows import CsvRows, first_row_end
+from unixmr.records.lines import CR_ADVICE, line_at
 from unixmr.sorting.scans import count_lines
+
+MAX_HEADER = 16 << 20
 
 _POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": r" \t", "digit": "0-9", "lower": "a-z",
@@ -34,7 +37,7 @@ class Framing(NamedTuple):
         """Whether a record's end can be found without reading all that comes before it."""
         return not self.csv and self.record_lines == 1
 
-    def rule(self) -> "Lines":
+    def rule(self) -> "Rule":
         if self.csv:
             return CsvRows()
         if self.record_start is not None:
@@ -47,12 +50,16 @@ class Framing(NamedTuple):
         return words + ["--record-lines", str(self.record_lines)] * (self.record_lines > 1)
 
 
-class Lines:
+class Rule(Protocol):
     def cut(self, text: bytes, at: int) -> int | None:
         """The first place from `at` on where a record ends, if `text` has one.
 
         Calls walk through the input in order: the next text follows that place, or this text.
         """
+
+
+class Lines:
+    def cut(self, text: bytes, at: int) -> int | None:
         return text.find(b"\n", max(at - 1, 0)) + 1 or None
 
 
@@ -90,36 +97,6 @@ class StartingLines(Lines):
         return None
 
 
-class CsvRows(Lines):
-    """A quote opens a field only after a delimiter or at a row's start: 5" is just text."""
-
-    _OPENS = rb"(?:(?<![^,;\t|\n])|(?<=\A\xef\xbb\xbf))"
-    _REST_OF_FIELD = rb'[^"]*(?:""[^"]*)*"(?!")'
-
-    def __init__(self) -> None:
-        self._inside = False
-        self._rest_of_field = re.compile(self._REST_OF_FIELD)
-        quote = b'%s"%s|(?!%s)"' % (self._OPENS, self._REST_OF_FIELD, self._OPENS)
-        self._closed_fields = re.compile(b'[^"]*(?:(?:%s)[^"]*)*' % quote)
-
-    def cut(self, text: bytes, at: int) -> int | None:
-        position = 0
-        while position < len(text):
-            if self._inside:
-                closing = self._rest_of_field.match(text, position)
-                if not closing:
-                    return None
-                position, self._inside = closing.end(), False
-            end = super().cut(text, max(at, position + 1))
-            stop = end or len(text)
-            outside = self._closed_fields.match(text, position, stop)
-            assert outside
-            if outside.end() == stop:
-                return end
-            position, self._inside = outside.end() + 1, True
-        return None
-
-
 class Splitter:
     """Cuts chunks of whole lines into splits, holding one chunk at a time."""
 
@@ -131,23 +108,40 @@ class Splitter:
         self._held = self._held or next(self._chunks, b"")
         return bool(self._held)
 
-    def take_header(self) -> bytes:
+    def take_header(self, source: str) -> bytes:
         """The first line or CSV row, if the input has a header. Call it first."""
-        if not self._framing.has_header:
+        if not self._framing.has_header or not self.has_more():
             return b""
-        return b"".join(self._take(1, CsvRows() if self._framing.csv else Lines()))
+        end = self._first_row_end() if self._framing.csv else self._held.index(b"\n") + 1
+        if not end:
+            raise DataError(f"{source}:1: a quote in the header is not closed where its field ends")
+        header, self._held = self._held[:end], self._held[end:]
+        unquoted = re.sub(b'"[^"]*"', b"", header) if self._framing.csv else header
+        # A header that is the whole file reaches the mapper once, and so loses nothing.
+        if re.search(rb"\r[^\r\n]", unquoted) and (self._framing.skip_header or self.has_more()):
+            raise DataError(f"{source}:1: the header would swallow other lines: {CR_ADVICE}")
+        if end > MAX_HEADER:
+            raise DataError(f"{source}:1: the header is longer than 16 MiB, the limit")
+        return header
 
-    def take(self, size: int) -> Iterator[bytes]:
-        """The next split: up to the first record end that makes it at least `size` bytes."""
-        return self._take(size, self._rule)
+    def _first_row_end(self) -> int | None:
+        rule, texts, size = CsvRows(), [self._held], len(self._held)
+        while (
+            size <= MAX_HEADER and not rule.cut(texts[-1], 1) and (text := next(self._chunks, b""))
+        ):
+            texts.append(text)
+            size += len(text)
+        self._held = b"".join(texts)
+        return first_row_end(self._held)
 
     def rest(self) -> Iterator[bytes]:
         yield from filter(None, [self._held])
         yield from self._chunks
 
-    def _take(self, size: int, rule: Lines) -> Iterator[bytes]:
+    def take(self, size: int) -> Iterator[bytes]:
+        """The next split: up to the first record end that makes it at least `size` bytes."""
         while self.has_more():
-            text, end = self._held, rule.cut(self._held, size)
+            text, end = self._held, self._rule.cut(self._held, size)
             self._held = b"" if end is None else text[end:]
             if end != 0:
                 yield text[:end]

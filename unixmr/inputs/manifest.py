@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from unixmr.errors import DataError, UsageError
-from unixmr.inputs.discovery import MANIFEST
 from unixmr.inputs.framing import Framing
+from unixmr.inputs.listing import MANIFEST
 from unixmr.inputs.pieces import Piece
-from unixmr.system.disk import write_file
+from unixmr.system.disk import replacing, write_file
 from unixmr.text import quoted
 
 VERSION = 1
@@ -36,7 +36,8 @@ class Manifest(NamedTuple):
         content["splits"] = [split._asdict() for split in self.splits]
         content["framing"] = self.framing._asdict()
         text = json.dumps(content, indent=1) + "\n"
-        write_file(os.path.join(folder, MANIFEST), [text.encode()], sync=True)
+        with replacing(os.path.join(folder, MANIFEST)) as draft:
+            write_file(draft, [text.encode()])
 
     @classmethod
     def load(cls, folder: str) -> "Manifest":

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from unixmr.errors import Damaged
+from unixmr.inputs.formats import CODECS, not_lines, peek
 from unixmr.inputs.framing import Framing, Splitter
 from unixmr.inputs.stamps import PlannedFile, Stamp
 from unixmr.records.lines import ended, regroup
@@ -76,6 +77,10 @@ def read_checked(path: str, size: int, checksum: int | None) -> Iterator[bytes]:
         raise Damaged(path, "it fails its checksum")
 
 
+def planned_bytes(file: PlannedFile, piece: Piece) -> Iterator[bytes]:
+    return chain(file.read(0, piece.header), file.read(piece.offset, piece.length))
+
+
 def stored_bytes(piece: Piece) -> Iterator[bytes]:
     """The piece as it lies in its file, header first, still packed."""
     if not piece.length and not piece.header:
@@ -84,20 +89,31 @@ def stored_bytes(piece: Piece) -> Iterator[bytes]:
         yield from read_checked(piece.path, piece.offset + piece.length, piece.checksum)
         return
     with PlannedFile(piece.path, piece.stamp, piece.source) as file:
-        yield from chain(file.read(0, piece.header), file.read(piece.offset, piece.length))
+        yield from planned_bytes(file, piece)
+
+
+def unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
+    codec = piece.codec
+    if piece.dataset:  # Its manifest does not say whether the reducer packed its part.
+        format, chunks = peek(chunks)
+        codec = format if format in CODECS else ""
+    if not codec:
+        return chunks
+    from unixmr.inputs.archives import unpack
+
+    inside, chunks = peek(unpack(chunks, codec, piece.source))
+    if inside:
+        raise not_lines(piece.label, piece.host, codec, inside)
+    return chunks
 
 
 def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
     """What the mapper reads, from the piece's stored bytes."""
-    if piece.codec:
-        from unixmr.inputs.archives import unpack
-
-        chunks = unpack(chunks, piece.codec, piece.source)
-    chunks = ended(chunks, piece.source, piece.offset - piece.header)
+    chunks = ended(unpacked(chunks, piece), piece.source, piece.offset - piece.header)
     if not piece.drop_header:
         return chunks
     splitter = Splitter(regroup(chunks), Framing(skip_header=True, csv=framing.csv))
-    splitter.take_header()
+    splitter.take_header(piece.source)
     return splitter.rest()
 
 

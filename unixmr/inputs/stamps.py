@@ -34,11 +34,15 @@ def _sample(fd: int, size: int) -> int:
     return zlib.crc32(b"".join(os.pread(fd, SAMPLE_SIZE, offset) for offset in offsets))
 
 
+def stamp_of_open(fd: int) -> Stamp:
+    info = os.fstat(fd)
+    samples = _sample(fd, info.st_size)
+    return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, samples, info.st_ctime_ns)
+
+
 def stamp_of(path: str) -> Stamp:
     with opened(path) as fd:
-        info = os.fstat(fd)
-        samples = _sample(fd, info.st_size)
-    return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, samples, info.st_ctime_ns)
+        return stamp_of_open(fd)
 
 
 def digest_of(path: str, size: int) -> str:
@@ -52,7 +56,10 @@ def digest_of(path: str, size: int) -> str:
 
 
 class PlannedFile:
-    """An open file that gives its planned bytes, or says that it changed. Appending is no change."""
+    """An open file that gives its planned bytes, or says that it changed. Appending is no change.
+
+    Its checks are quick, and miss a small edit in a file that has also grown. See readings.py.
+    """
 
     def __init__(self, path: str, stamp: Stamp, source: str) -> None:
         self._stamp, self._source = stamp, source
@@ -72,7 +79,7 @@ class PlannedFile:
                 ):
                     return fd
                 os.close(fd)
-        raise self._changed("removed or replaced")
+        raise self.changed("removed or replaced")
 
     def _places(self, path: str) -> Iterator[str]:
         yield path
@@ -81,8 +88,13 @@ class PlannedFile:
             renamed = [entry.path for entry in entries if entry.inode() == self._stamp.inode]
             yield from renamed
 
-    def _changed(self, how: str) -> Changed:
+    def changed(self, how: str) -> Changed:
         return Changed(f"{self._source} changed while the job ran: it was {how}")
+
+    def is_untouched(self) -> bool:
+        info, stamp = os.fstat(self.fd), self._stamp
+        now = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        return now == (stamp.size, stamp.mtime, stamp.ctime)
 
     def check(self) -> None:
         info = os.fstat(self.fd)
@@ -92,19 +104,19 @@ class PlannedFile:
                 info.st_ctime_ns != self._ctime
                 and _sample(self.fd, self._stamp.size) != self._stamp.samples
             ):
-                raise self._changed("rewritten")
+                raise self.changed("rewritten")
             self._ctime = info.st_ctime_ns
             return
         if info.st_size == self._checked[0]:
             time.sleep(0.05)  # An append under way shows its time before its size.
             info = os.fstat(self.fd)
         if info.st_size < self._checked[0]:
-            raise self._changed("truncated")
+            raise self.changed("truncated")
         if (
             info.st_size == self._checked[0]
             or _sample(self.fd, self._stamp.size) != self._stamp.samples
         ):
-            raise self._changed("rewritten")
+            raise self.changed("rewritten")
         self._checked = (info.st_size, info.st_mtime_ns)
 
     def read(self, offset: int, length: int) -> Iterator[bytes]:
@@ -113,10 +125,13 @@ class PlannedFile:
             length -= len(chunk)
             yield chunk
         if length:
-            raise self._changed("truncated")
+            raise self.changed("truncated")
+
+    def close(self) -> None:
+        os.close(self.fd)
 
     def __enter__(self) -> "PlannedFile":
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self.fd)
+        self.close()

@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from unixmr.errors import Error, describe
+from unixmr.errors import Error, unexpected
 from unixmr.master.connection import Connection
 from unixmr.stages.recipe import SORT_MEMORY
+from unixmr.system.clock import AwakeClock
 from unixmr.system.disk import TempFolder, unique_name
 from unixmr.system.threads import start_thread
 from unixmr.transports.access import Access
@@ -41,7 +42,7 @@ class Crew:
     def joined(self, connection: Connection) -> None:
         pass
 
-    def left(self, host: str, why: str, for_good: bool, was_up: bool) -> None:
+    def left(self, host: str, why: str, for_good: bool, was_up: bool, by_pause: bool) -> None:
         pass
 
     def hear(self, connection: Connection, message: Message) -> None:
@@ -64,6 +65,10 @@ class Cluster:
         self.specs = {spec.name: spec for spec in specs}
         self.up: dict[str, Connection] = {}
         self.down: dict[str, str] = {}  # With the reason. A host in neither is being tried.
+        self.boots: dict[str, str] = {}  # For each host that has had a worker: its kernel's id.
+        self.stopped: set[str] = set()  # Those whose last worker was seen to end when asked.
+        self._period = min(access.timeout / 5, 0.5)
+        self.clock = AwakeClock(self._period + access.timeout / 3)
         self._access, self._crew, self._job = access, crew or Crew(), job or unique_name()
         self._forked = forked
         self._refused: set[str] = set()
@@ -105,16 +110,32 @@ class Cluster:
             self._changed.wait_for(is_decided, seconds)
             return not self.up.keys().isdisjoint(hosts)
 
-    def first_names(self, hosts: Iterable[str]) -> dict[str, str]:
-        """For each host, the first of them that leads to the same account on the same sshd."""
-        seen: dict[tuple[str, ...], str] = {}
-        facts = {host: self.up[host].facts if host in self.up else {} for host in hosts}
-        return {
-            host: seen.setdefault(
-                (own["account"], *own["sshd"]) if own.get("sshd") else (host,), host
-            )
-            for host, own in facts.items()
-        }
+    def has_just_woken(self) -> bool:
+        """Workers end when the master is stopped for long, and that is no fault of their hosts."""
+        return self.clock.since_pause() < 2 * self._access.timeout
+
+    def ask_patiently(
+        self, host: str, patience: float, what: str, seconds: float, /, **arguments: object
+    ) -> Any:
+        """Asks again if the host is lost and comes back within `patience`."""
+        deadline = self.clock.now() + patience
+        while True:
+            try:
+                if not (connection := self.up.get(host)):
+                    raise Unreachable(self.down.get(host, "it is down"))
+                return connection.ask(what, seconds, **arguments)
+            except Unreachable:
+                if self.clock.now() >= deadline and not self.has_just_woken():
+                    raise
+                time.sleep(0.1)
+
+    def one_for_each_disk(self, hosts: Iterable[str]) -> list[str]:
+        """Of those that are up, without any that leads to an earlier one's kernel and home."""
+        first: dict[object, str] = {}
+        for connection in filter(None, map(self.up.get, hosts)):
+            boot, home = connection.facts["boot"], connection.facts["home"]
+            first.setdefault((boot, *home) if boot and home else connection.name, connection.name)
+        return list(first.values())
 
     def publish(self, *item: object) -> None:
         """Adds to the one list of news that every worker follows, from its start."""
@@ -139,12 +160,11 @@ class Cluster:
         self.ask_to_stop(keep_runs)
         with self._changed:
             self._changed.wait_for(lambda: not self._by_number, STOP_SECONDS)
-            left: list[Connection | Shell] = [
-                *self._by_number.values(),
-                *(shell for shell, _ in self._opening.values()),
-            ]
-        for unfinished in left:
-            unfinished.close()
+            connections, logins = list(self._by_number.values()), list(self._opening.values())
+        for connection in connections:
+            connection.close(Error("it did not stop in time"))
+        for shell, _ in logins:
+            shell.close()
 
     def __enter__(self) -> "Cluster":
         return self.start()
@@ -163,22 +183,24 @@ class Cluster:
             for_good = isinstance(trouble, Refused)
             with self._changed:
                 was_up, is_news = self.up.pop(spec.name, None), spec.name not in self.down
-                self.down[spec.name] = why = describe(trouble)
+                self.down[spec.name] = why = str(unexpected(trouble))
                 self._refused.update([spec.name] * for_good)
                 if was_up:
                     self.network.forget(spec.name)
                     self.publish("lost", spec.name)
                     self.send_news()
                 if (is_news or for_good) and not self._stopping.is_set():
-                    self._crew.left(spec.name, why, for_good, bool(was_up))
+                    by_pause = bool(was_up) and not spec.is_local and self.has_just_woken()
+                    self._crew.left(spec.name, why, for_good, bool(was_up), by_pause)
                 self._changed.notify_all()
             if for_good:
                 return
-            pause = 0.25 if time.monotonic() - began > 60 else min(1.5 * pause, LONGEST_PAUSE)
+            is_fresh = time.monotonic() - began > 60 or (was_up and self.has_just_woken())
+            pause = 0.25 if is_fresh else min(1.5 * pause, LONGEST_PAUSE)
             self._stopping.wait(pause)
 
     def _open(self, spec: HostSpec) -> "Shell":
-        deadline = time.monotonic() + max(2 * self._access.timeout, 30)
+        deadline = self.clock.now() + max(2 * self._access.timeout, 30)
 
         def opened(shell: "Shell") -> None:
             with self._changed:
@@ -190,7 +212,7 @@ class Cluster:
             if spec.name in self._opening:
                 self._opening[spec.name][0].close()
             raise (
-                Error("its login did not finish in time") if time.monotonic() > deadline else error
+                Error("its login did not finish in time") if self.clock.now() > deadline else error
             ) from None
         finally:
             with self._changed:
@@ -216,6 +238,8 @@ class Cluster:
             connection.close()
             with self._changed:
                 del self._by_number[connection.number]
+                if self._stopping.is_set() and not connection.trouble and spec.name in self.up:
+                    self.stopped.add(spec.name)
                 self._changed.notify_all()
             self.network.tunnels.drop(connection.number)
         if connection.trouble or self._stopping.is_set():
@@ -242,7 +266,7 @@ class Cluster:
         except Unreachable as error:
             return None if connection.link.closed else connection.close(error)
         except Exception as error:
-            connection.trouble = Refused(describe(error))
+            connection.trouble = Refused(str(unexpected(error)))
             return connection.link.send({"op": "stop", "keep": False})
         seen_at = [spec.addr] if spec.addr else [address, *facts["sshd"][:1]]
         peer = Peer(connection.number, tuple(dict.fromkeys(filter(None, seen_at))), facts["port"])
@@ -254,6 +278,7 @@ class Cluster:
                 self.publish("peer", spec.name, peer)
                 self.up[spec.name], self._last_join = connection, time.monotonic()
                 self.down.pop(spec.name, None)
+                self.boots[spec.name] = facts["boot"]
                 self._crew.joined(connection)
                 self._changed.notify_all()
 
@@ -282,19 +307,14 @@ class Cluster:
             connection.link.send_frame(refusal(frame))
 
     def _watch(self) -> None:
-        timeout, awake_since = self._access.timeout, time.monotonic()
-        period, last = min(timeout / 5, 0.5), time.monotonic()
-        while not self._stopping.wait(period):
-            now = time.monotonic()
-            if now - last > period + timeout / 3:  # We were stopped ourselves, and heard nobody.
-                awake_since = now
-            last = now
+        timeout = self._access.timeout
+        while not self._stopping.wait(self._period):
+            now = self.clock.now()
             for connection in list(self._by_number.values()):
                 connection.link.send({"op": "alive"})
-                if (
-                    not connection.spec.is_local
-                    and now - max(connection.link.heard, awake_since) > timeout
-                ):
+                # While we were stopped ourselves, we heard nobody.
+                silence = min(time.monotonic() - connection.link.heard, self.clock.since_pause())
+                if silence > timeout and not connection.spec.is_local:
                     connection.close(Error(f"no heartbeat for {timeout:g} s"))
             for shell, deadline in list(self._opening.values()):
                 if now > deadline:

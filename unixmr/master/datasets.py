@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from unixmr.errors import Error, UsageError
-from unixmr.inputs.discovery import MANIFEST, InputFile
+from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
+from unixmr.inputs.listing import MANIFEST
 from unixmr.inputs.manifest import Manifest, StoredSplit
 from unixmr.inputs.pieces import Piece, read_piece
 from unixmr.master.cluster import Cluster
 from unixmr.master.holders import ask_all
-from unixmr.master.output import FolderOutput
+from unixmr.master.leftovers import log_in_and_remove, remove_copies
+from unixmr.master.output import FolderOutput, empty_input
 from unixmr.master.sources import keepers_of
 from unixmr.records.lines import regroup
-from unixmr.system.disk import TempFolder, read_file, remove, unique_name
+from unixmr.system.disk import TempFolder, read_file, remove
 from unixmr.system.threads import Background
 from unixmr.text import counted, listed, quoted
 from unixmr.transports.access import Access
@@ -28,6 +30,7 @@ Warn = Callable[[str], None]
 
 DEFAULT_COPIES = 3
 MAX_UPLOADS = 8
+REMOVE_SECONDS = 5  # A job that fails must end soon. What is left is noted for later.
 
 
 def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
@@ -41,7 +44,7 @@ def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
 
 def keepers_up(cluster: Cluster, hosts: Iterable[HostSpec]) -> list[str]:
     up = [spec.name for spec in hosts if spec.name in cluster.up and spec.reduce is not False]
-    return list(dict.fromkeys(cluster.first_names(up).values()))  # Two names are not two disks.
+    return cluster.one_for_each_disk(up)
 
 
 def seal(
@@ -80,9 +83,27 @@ def seal(
     )
     fewest = min((len(done.keys() & split.hosts) for split in sealed), default=copies)
     if fewest < copies:
-        ask_all(list(cluster.up.values()), lambda c: c.ask("remove", dataset=dataset))
         raise Error(f"the hosts that are left cannot keep {copies} copies; a split has {fewest}")
-    return sealed
+    return [s._replace(hosts=[host for host in s.hosts if host in done]) for s in sealed]
+
+
+def begin(output: FolderOutput, hosts: Iterable[HostSpec], dataset: str) -> None:
+    """Before the first copy is made, so that none is ever without a manifest that leads to it."""
+    Manifest(dataset, [spec.line() for spec in hosts], []).save(output.staged)
+    output.leftovers.note()
+
+
+def end(output: FolderOutput, cluster: Cluster, dataset: str) -> None:
+    """Removes the set's copies unless it was published. The cluster must still be up."""
+    leftovers = output.leftovers
+    leftovers.collect()
+    if dataset in leftovers.sets:
+        used = set(cluster.boots)
+        leftovers.keep_only(dataset, used - remove_copies(cluster, dataset, used, REMOVE_SECONDS))
+    elif published := output.published:
+        keepers = {spec.name for spec in keepers_of(published)}
+        if lost := cluster.boots.keys() - cluster.up.keys() - keepers:
+            leftovers.sets[dataset] = [cluster.specs[host].line() for host in sorted(lost)]
 
 
 def save_manifest(
@@ -98,36 +119,20 @@ def save_manifest(
     Manifest(dataset, lines, splits, framing).save(output.staged)
 
 
-def earlier_manifest(output: FolderOutput) -> Manifest | None:
-    has_one = os.path.isfile(os.path.join(output.target, MANIFEST))
-    return Manifest.load(output.target) if has_one else None
-
-
-def remove_copies(manifest: Manifest, access: Access, temp: TempFolder) -> list[str]:
-    """Returns the hosts that may still have some."""
-    with Cluster(keepers_of(manifest), access._replace(listen=False), temp) as cluster:
-        cluster.settle(cluster.specs)
-        done = ask_all(list(cluster.up.values()), lambda c: c.ask("remove", dataset=manifest.id))
-        return [
-            f"{host} ({cluster.down.get(host, 'it could not')})"
-            for host in cluster.specs
-            if host not in done
-        ]
-
-
-def remove_replaced(
-    manifest: Manifest | None, access: Access, temp: TempFolder, warn: Warn
-) -> None:
-    if manifest and (left := remove_copies(manifest, access, temp)):
+def remove_replaced(output: FolderOutput, dataset: str, temp: TempFolder, warn: Warn) -> None:
+    """After a publish: the copies of the replaced set, and those that earlier runs left."""
+    output.leftovers.collect()
+    if left := output.leftovers.remove(temp, but=dataset):
         warn(
-            f"the replaced data set's copies remain on {listed(left)}, in folders named {manifest.id}-*"
+            f"copies of an earlier data set remain on {listed(left)}; mr-status --clear removes them"
         )
 
 
 def remove_dataset(folder: str, access: Access, temp: TempFolder) -> None:
     if not os.path.isfile(os.path.join(folder, MANIFEST)):
         raise UsageError(f"{quoted(folder)} is not a data set: it has no {MANIFEST}")
-    if left := remove_copies(Manifest.load(folder), access, temp):
+    if reasons := log_in_and_remove(Manifest.load(folder), access, temp):
+        left = [f"{host} ({why})" for host, why in reasons.items()]
         raise Error(
             f"copies remain on {listed(left)}; {quoted(folder)} is kept, so that you can try again"
         )
@@ -164,15 +169,17 @@ def scatter(
     output: FolderOutput,
     cluster: Cluster,
     copies: int,
+    dataset: str,
 ) -> None:
     """`files` gives each input's splits as files of our own, which are removed once sent."""
-    dataset, hosts = unique_name(), list(cluster.specs.values())
+    hosts = list(cluster.specs.values())
     cluster.settle(cluster.specs)
     if len(up := keepers_up(cluster, hosts)) < copies:
         reasons = "; ".join(f"{host}: {why}" for host, why in cluster.down.items())
         raise Error(
             f"{copies} copies need as many hosts, but {counted(len(up), 'host')} can be used ({reasons})"
         )
+    begin(output, hosts, dataset)
     load: Counter[str] = Counter()
     uploads: deque[Background[StoredSplit]] = deque()
     splits, numbers = [], itertools.count()
@@ -202,6 +209,6 @@ def scatter(
                 splits.append(uploads.popleft().result())
     splits += [waiting.result() for waiting in uploads]
     if not splits and output.holds_a_result():
-        raise Error("the input is empty; the earlier result is kept")
+        raise empty_input(output.target)
     stored = framing._replace(skip_header=False)
     save_manifest(output, cluster, dataset, seal(cluster, hosts, dataset, splits, copies), stored)

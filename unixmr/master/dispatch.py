@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from unixmr.errors import Damaged, Error
 from unixmr.inputs.manifest import is_plain_name
-from unixmr.inputs.pieces import Checksummed, stored_bytes
+from unixmr.inputs.pieces import Checksummed
+from unixmr.inputs.readings import PieceReader
 from unixmr.master.cluster import Cluster, Crew
 from unixmr.master.connection import Connection
 from unixmr.master.datasets import keepers_up
@@ -14,13 +15,13 @@ from unixmr.master.job import Job
 from unixmr.master.output import FolderOutput, Output
 from unixmr.master.planning import MapInput, Planner, slots_of
 from unixmr.scheduler.messages import Start
+from unixmr.sorting.sampling import SAMPLES
 from unixmr.stages.shipping import Shipment
 from unixmr.system.disk import read_file, remove, unique_name, write_file
 from unixmr.text import quoted
 from unixmr.wire.exchange import Exchange, write_body
 from unixmr.wire.link import Message
 
-SAMPLES = 64
 SETUP_SECONDS = 3600
 
 
@@ -31,6 +32,7 @@ class Outfitter(Crew):
         self._job, self._shipment = job, shipment
         self.memory = job.recipe.memory
         self.earlier_runs: dict[str, list[str]] = {}
+        self.own_runs: dict[str, list[str]] = {}
         self._files = {name: (path, os.stat(path)) for name, path in shipment.files.items()}
 
     def prepare(self, connection: Connection) -> None:
@@ -50,6 +52,7 @@ class Outfitter(Crew):
             moved=shipment.moved,
             on_master=local,
             earlier_runs=self.earlier_runs.pop(connection.name, []),
+            own_runs=list(self.own_runs.get(connection.name, [])),
         )
 
     def answer(self, request: Message, exchange: Exchange) -> None:
@@ -81,8 +84,8 @@ class Dispatcher(Outfitter):
     def joined(self, connection: Connection) -> None:
         self.listener("joined", connection)
 
-    def left(self, host: str, why: str, for_good: bool, was_up: bool) -> None:
-        self.listener("left", host, why, for_good, was_up)
+    def left(self, host: str, why: str, for_good: bool, was_up: bool, by_pause: bool) -> None:
+        self.listener("left", host, why, for_good, was_up, by_pause)
 
     def hear(self, connection: Connection, message: Message) -> None:
         self.listener("heard", connection, message)
@@ -155,7 +158,9 @@ class Dispatcher(Outfitter):
                 piece = self.maps[index].pieces[number]
                 if piece.host or piece.dataset:  # Its path means something else here.
                     raise Error("the master does not have that piece")
-                exchange.send_body(stored_bytes(piece))
+                with PieceReader(piece) as reader:
+                    exchange.send_body(reader)
+                    exchange.send({"reading": reader.reading()})
             case {"op": "part", "name": name} if is_plain_name(name):
                 write_body(exchange, lambda body: self._take_part(Checksummed(body), name, request))
                 exchange.send({})

@@ -7,19 +7,21 @@ import os
 import queue
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from unixmr.errors import DataError, Error
+from unixmr.errors import Error
 from unixmr.history.recorder import Recorder
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import Connection
 from unixmr.master.dispatch import Dispatcher
 from unixmr.master.job import Job
-from unixmr.master.output import FolderOutput, Output, StdoutOutput
+from unixmr.master.output import Output, StdoutOutput
 from unixmr.master.planning import MapInput, Planner, slots_of
 from unixmr.master.results import Results, map_output_of
 from unixmr.master.resume import Earlier
+from unixmr.master.verifier import Verifier
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.system.disk import remove
@@ -44,7 +46,10 @@ class Driver:
     ) -> None:
         self.job, self.recorder, self.cluster, self.dispatcher = job, recorder, cluster, dispatcher
         self.planner, self._output, self._earlier = planner, output, earlier
-        self.results = Results(job, recorder, output, dispatcher, earlier)
+        self.verifier = Verifier(
+            cluster, job.access.patience, planner.missing, partial(self._post, self._raise)
+        )
+        self.results = Results(job, recorder, output, dispatcher, earlier, self.verifier)
         self.scheduler = Scheduler(job.policy(), cluster.specs)
         self.failures: dict[tuple[str, int], Message] = {}  # Each task's last.
         self._record = recorder.record
@@ -140,17 +145,9 @@ class Driver:
         maps = self.dispatcher.maps
         first = len(maps)
         maps += tasks
-        is_empty_pipe = last and self.planner.reads_a_pipe and not any(task.size for task in maps)
-        if (
-            is_empty_pipe
-            and isinstance(self._output, FolderOutput)
-            and self._output.holds_a_result()
-        ):
-            raise DataError(
-                f"the input is empty, so the result in {quoted(self.job.output or '')} is kept"
-            )
+        self.verifier.expect(piece for task in tasks for piece in task.pieces)
         self._record("splits", sizes=[task.size for task in tasks])
-        verified = {name: set(c.facts.get("verified", ())) for name, c in self._joined.items()}
+        verified = {name: c.facts.get("verified", {}) for name, c in self._joined.items()}
         splits = [
             self.results.offer_split(n, task, verified) for n, task in enumerate(tasks, first)
         ]
@@ -184,9 +181,10 @@ class Driver:
             sorter=facts["sorter"],
         )
         lacks = frozenset(kind for kind, programs in facts.get("missing", {}).items() if programs)
-        self._tell(m.HostUp(name, slots, connection.spec.reduce is not False, lacks))
+        kept = frozenset(facts.get("kept", ()))
+        self._tell(m.HostUp(name, slots, connection.spec.reduce is not False, lacks, kept))
 
-    def _leave(self, host: str, why: str, for_good: bool, was_up: bool) -> None:
+    def _leave(self, host: str, why: str, for_good: bool, was_up: bool, by_pause: bool) -> None:
         self._joined.pop(host, None)
         state = "lost" if was_up else "refused" if for_good else "unreachable"
         self._record("host", name=host, state=state, why=why)
@@ -195,9 +193,10 @@ class Driver:
             "refused": "cannot be used",
             "unreachable": "is unreachable",
         }[state]
-        self.recorder.warn(f"{host_text(host)} {verdict}: {why}")
+        if not by_pause:
+            self.recorder.warn(f"{host_text(host)} {verdict}: {why}")
         lost_parts = self.results.lost_parts(host)
-        self._tell(m.HostLost(host, for_good))
+        self._tell(m.HostLost(host, for_good, by_pause))
         for part in lost_parts:
             self._tell(m.PartLost(part))
 
@@ -224,6 +223,12 @@ class Driver:
                     "host": connection.name,
                 }
                 self._tell(m.GatherFailed(ticket))
+            case {"op": "run lost", "map": index} if self.cluster.clock.since_pause() < 1:
+                # Its holder has most likely ended because we were stopped, and will be back.
+                task = self.scheduler.maps.tasks[index]
+                self.cluster.publish(
+                    "map", index, task.host and task.host.name, task.run, task.digest
+                )
             case {"op": "run lost", "map": index, "run": run}:
                 self.failures["map", index] = {
                     "message": message["message"],
@@ -255,7 +260,7 @@ class Driver:
     # Instructions
 
     def _tell(self, event: m.Event) -> None:
-        for instruction in self.scheduler.handle(event, self.recorder.now()):
+        for instruction in self.scheduler.handle(event, self.cluster.clock.now()):
             self._carry_out(instruction)
 
     def _carry_out(self, instruction: m.Instruction) -> None:

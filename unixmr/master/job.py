@@ -55,11 +55,12 @@ class Job(NamedTuple):
             hashed=bool(order.hash),
             separator=None if order.keys else order.separator,
             user_reducer=bool(reducer) and not is_built_in(reducer) and not self.recipe.per_key,
+            gathers_keys=self.recipe.per_key or reducer == "@distinct",
             attempts=self.attempts,
             reduce_attempts=self.reduce_attempts,
             backups=self.backups,
             task_timeout=self.task_timeout,
-            patience=max(2 * self.access.timeout, 10),
+            patience=self.access.patience,
             allow_missing=self.allow_missing,
             streaming=self.output is None,
         )

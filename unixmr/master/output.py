@@ -4,14 +4,17 @@ import contextlib
 import os
 import queue
 import re
+import stat
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from unixmr.errors import Damaged, Error, UsageError, describe
-from unixmr.inputs.discovery import MANIFEST
+from unixmr.errors import Damaged, DataError, Error, UsageError, describe
+from unixmr.inputs.listing import MANIFEST
+from unixmr.inputs.manifest import Manifest
 from unixmr.inputs.pieces import Checksummed, read_checked
+from unixmr.master.leftovers import Leftovers
 from unixmr.system.disk import (
     TempFolder,
     exchange,
@@ -22,9 +25,10 @@ from unixmr.system.disk import (
     try_lock,
     write_file,
 )
-from unixmr.system.pipes import copy_file, enlarge
+from unixmr.system.pipes import CHUNK, enlarge, splice_to_file, write_all
 from unixmr.system.threads import Background
 from unixmr.text import quoted
+from unixmr.transports.access import Access
 
 _OURS = r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|\.DS_Store"
 
@@ -33,11 +37,50 @@ def is_output_name(name: str) -> bool:
     return bool(re.fullmatch(_OURS, name))
 
 
-def _state_of(path: str) -> tuple[int, int] | None:
+State = tuple[int, int, int]
+
+
+def _state_of(place: str | int) -> State | None:
     with contextlib.suppress(FileNotFoundError):
-        info = os.stat(path)
-        return info.st_size, info.st_mtime_ns
+        info = os.stat(place)
+        return info.st_size, info.st_mtime_ns, info.st_ctime_ns
     return None
+
+
+def _is_in(fd: int, state: State | None) -> bool:
+    """A failed job removes its files while the last part is printed, and that changes one time."""
+    now = _state_of(fd)
+    return now == state or bool(
+        now and state and now[:2] == state[:2] and not os.fstat(fd).st_nlink
+    )
+
+
+def _changed(path: str) -> Damaged:
+    return Damaged(path, "it was changed or removed after its commit")
+
+
+def empty_input(output: str) -> DataError:
+    return DataError(f"the input is empty, so the result in {quoted(output)} is kept")
+
+
+def print_part(path: str, state: State | None = None) -> bool:
+    """Raises if the file leaves `state` meanwhile. Returns whether its last line is ended."""
+    with opened(path) as fd:
+        state, size = state or _state_of(fd), os.fstat(fd).st_size
+        try:
+            # Not to a pipe, which would hold the file's own pages until its reader came.
+            at = splice_to_file(fd, 1) if stat.S_ISREG(os.fstat(1).st_mode) else 0
+            while (chunk := os.pread(fd, CHUNK, at)) and _is_in(fd, state):
+                is_last = at + len(chunk) == size
+                end = len(chunk) if is_last else chunk.rfind(b"\n") + 1 or len(chunk)
+                write_all(1, memoryview(chunk)[:end])
+                at += end
+        except OSError as error:
+            error.filename = "stdout"
+            raise
+        if not _is_in(fd, state):
+            raise _changed(path)
+        return not size or os.pread(fd, 1, size - 1) == b"\n"
 
 
 class Output:
@@ -48,7 +91,7 @@ class Output:
     def __init__(self) -> None:
         self._committed: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self.parts: dict[int, str] = {}
-        self._states: dict[str, tuple[int, int] | None] = {}
+        self._states: dict[str, State | None] = {}
         self._checksums: dict[int, int | None] = {}
         self._moving = threading.Lock()
 
@@ -80,10 +123,6 @@ class Output:
             if path := self.parts.pop(index, None):
                 remove(path)
 
-    def _check_untouched(self, path: str) -> None:
-        if _state_of(path) != self._states.pop(path, None):
-            raise Damaged(path, "it was changed or removed after its commit")
-
     def drain(self) -> None:
         self._committed.put(None)
         self._thread.result()
@@ -101,23 +140,32 @@ class StdoutOutput(Output):
         self.drafts, self._before_writing = temp.new_path(), before_writing
         os.mkdir(self.drafts)
         self.printed = 0
-        self.ends_in_a_line = False
+        self.ends_in_a_line = self._stopped = False
+        self._printing = threading.Lock()
         enlarge(1)
 
     def _pass_on(self, index: int) -> None:
         while (path := self.parts.get(self.printed)) is not None:
-            self._check_untouched(path)
-            if path and (size := os.path.getsize(path)):
+            state = self._states.pop(path, None)
+            if _state_of(path) != state:
+                raise _changed(path)
+            if state and state[0]:
                 self._before_writing()
-                try:
-                    copy_file(path, 1)
-                except OSError as error:
-                    error.filename = "stdout"
-                    raise
-                with opened(path) as fd:
-                    self.ends_in_a_line = os.pread(fd, 1, size - 1) != b"\n"
+                with self._printing:
+                    if self._stopped:
+                        return
+                    self.ends_in_a_line = not print_part(path, state)
             remove(path)
             self.printed += 1
+
+    def stop(self) -> None:
+        """No further part is begun."""
+        self._stopped = True
+
+    def finish_part(self) -> None:
+        """Waits until the reader has taken the rest of the part that is being printed."""
+        with self._printing:
+            pass
 
 
 def work_folder(target: str) -> str:
@@ -125,25 +173,36 @@ def work_folder(target: str) -> str:
     return os.path.join(parent, f".{name[:200]}.unixmr")
 
 
-def remove_unless_locked(work: str) -> None:
-    if not work.endswith(".unixmr") or os.path.exists(f"{work}/replaced"):
-        return
-    with contextlib.suppress(OSError):
-        if (lock := try_lock(f"{work}/lock")) is not None:
+@contextlib.contextmanager
+def abandoned(work: str) -> Iterator[bool]:
+    """Says whether a work folder is there and no job's. It is then locked, and removed at the end."""
+    parent, name = os.path.split(work)
+    target = os.path.join(parent, name[1:].removesuffix(".unixmr"))
+    holds_the_result = os.path.exists(f"{work}/replaced") and not os.path.lexists(target)
+    lock = None
+    if work.endswith(".unixmr") and not holds_the_result:
+        with contextlib.suppress(OSError):
+            lock = try_lock(f"{work}/lock")
+    try:
+        yield lock is not None
+        if lock is not None:
             remove(work)
+    finally:
+        if lock is not None:
             os.close(lock)
 
 
 class FolderOutput(Output):
     """Builds the folder beside its place, under a lock that dies with the process."""
 
-    def __init__(self, target: str, overwrite: bool, suffix: str = "") -> None:
+    def __init__(self, target: str, overwrite: bool, access: Access, suffix: str = "") -> None:
         super().__init__()
         self._label, self.target = quoted(target), os.path.realpath(target)
         self._overwrite, self._suffix = overwrite, suffix
         self.work = work_folder(target)
         self.drafts, self.staged = f"{self.work}/drafts", f"{self.work}/parts"
         self._replaced = f"{self.work}/replaced"
+        self.published: Manifest | None = None
         self._check_target()
         try:
             os.makedirs(self.work, exist_ok=True)
@@ -155,6 +214,8 @@ class FolderOutput(Output):
             raise Error(f"another job is writing {self._label}; mr-status shows it")
         if os.path.isdir(self._replaced) and not os.path.lexists(self.target):
             os.rename(self._replaced, self.target)  # A run died between the two renames of a swap.
+        self.leftovers = Leftovers(self.work, access)
+        self.leftovers.collect()
         remove(self._replaced)
         remove(self.drafts)
         for folder in (self.drafts, self.staged):
@@ -216,11 +277,20 @@ class FolderOutput(Output):
         except (Error, OSError):
             return False
 
-    def reuse(self, index: int) -> None:
-        self._keep(index, self._path(index))
+    def _is_untouched(self, index: int) -> bool:
+        """A backup or a scanner can change a file's times. Then its checksum decides."""
+        path, checksum = self.parts[index], self._checksums[index]
+        state, now = self._states[path], _state_of(path)
+        if checksum is None or not state or not now:
+            return bool(state and now and state[:2] == now[:2])
+        return state == now or self.still_has(index, state[0], checksum)
+
+    def reuse(self, index: int, checksum: int) -> None:
+        self._keep(index, self._path(index), checksum)
 
     def clear_strays(self) -> None:
-        for path in {entry.path for entry in os.scandir(self.staged)} - set(self.parts.values()):
+        wanted = {*self.parts.values(), os.path.join(self.staged, MANIFEST)}
+        for path in {entry.path for entry in os.scandir(self.staged)} - wanted:
             remove(path)
 
     def take_all(self, drafts: Iterable[str]) -> None:
@@ -232,15 +302,20 @@ class FolderOutput(Output):
         self.clear_strays()
 
     def publish(self, notes: Iterable[tuple[str, bytes]] = ()) -> None:
-        for path in self.parts.values():
-            self._check_untouched(path)
+        for index, path in self.parts.items():
+            if not self._is_untouched(index):
+                raise _changed(path)
         digits = len(str(len(self.parts) - 1))
         for index in self.parts if digits > 5 else ():  # So that the names sort as the parts do.
             os.rename(self._path(index), self._path(index, digits))
         for name, content in [*notes, ("_SUCCESS", b"")]:
             write_file(f"{self.staged}/{name}", [content], sync=True)
         sync_folder(self.staged)
+        has_manifest = os.path.isfile(os.path.join(self.staged, MANIFEST))
+        manifest = Manifest.load(self.staged) if has_manifest else None
         self._check_target()
+        if os.path.isfile(os.path.join(self.target, MANIFEST)):
+            self.leftovers.note()
         if not os.path.lexists(self.target):
             os.rename(self.staged, self.target)
         elif not exchange(self.staged, self.target):
@@ -250,9 +325,11 @@ class FolderOutput(Output):
             finally:
                 if not os.path.lexists(self.target):
                     os.rename(self._replaced, self.target)
-        self.parts = {}
+        self.parts, self.published = {}, manifest
         sync_folder(os.path.dirname(self.target))
 
     def close(self, keep_parts: bool = False) -> None:
+        self.leftovers.collect()
+        self.leftovers.close()
         keep = keep_parts and os.path.isdir(self.staged) and os.listdir(self.staged)
         remove(self.drafts if keep else self.work)

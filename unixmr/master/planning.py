@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import xxhash
 
 from unixmr.errors import DataError, Error, describe
-from unixmr.inputs.archives import codec_of
 from unixmr.inputs.cutting import cut_file, even_size, growing_sizes, read_input, spool, whole_piece
-from unixmr.inputs.discovery import InputFile, NoMatch
+from unixmr.inputs.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.inputs.pieces import NO_INPUT, Piece
 from unixmr.inputs.stamps import Stamp
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import Connection
 from unixmr.master.holders import SLOWEST_DISK, ask_all, find_holders
 from unixmr.master.job import Job
-from unixmr.master.sources import Dataset, OwnFiles, Source
+from unixmr.master.same_files import without_twins
+from unixmr.master.sources import TOO_OLD, Dataset, OwnFiles, Source
 from unixmr.scheduler.messages import Reach
 from unixmr.system.disk import TempFolder
 from unixmr.system.threads import Background
-from unixmr.text import listed, quoted
+from unixmr.text import host_text, listed, quoted
 from unixmr.transports.hosts import LOCAL
 from unixmr.wire.exchange import Unreachable
 
@@ -56,7 +56,7 @@ def _weight(piece: Piece) -> int:
 
 
 def _file_weight(file: InputFile) -> int:
-    return file.size * (PACKED_RATIO if codec_of(file.label) else 1)
+    return file.size * (PACKED_RATIO if file.format else 1)
 
 
 def slots_of(job: Job, connection: Connection) -> int:
@@ -77,7 +77,6 @@ class Planner:
         self._job, self._sources, self._cluster = job, sources, cluster
         self._temp, self._warn = temp, warn
         self._files = [source for source in sources if isinstance(source, InputFile)]
-        self.reads_a_pipe = any(file.label == "-" or not file.stamp for file in self._files)
         self._own: dict[Place, list[InputFile]] = {}  # By source and host.
         self._own_pieces: dict[Place, list[Piece]] = {}
         self._to_spool: set[InputFile] = set()
@@ -134,10 +133,10 @@ class Planner:
         self, what: str, questions: dict[Place, dict[str, object]], **shared: object
     ) -> list[tuple[Place, Any]]:
         def ask(place: Place) -> Any:
-            if not (connection := self._cluster.up.get(place[1])):
-                raise Unreachable(self._cluster.down.get(place[1], "it is down"))
             seconds = 600 + sum(file.size for file in self._own.get(place, ())) / SLOWEST_DISK
-            return connection.ask(what, seconds, **shared, **questions[place])
+            return self._cluster.ask_patiently(
+                place[1], 0, what, seconds, **shared, **questions[place]
+            )
 
         asked = {
             place: Background(ask, place) for place in questions if place[1] not in self.missing
@@ -154,37 +153,63 @@ class Planner:
 
     def _find_own_files(self) -> None:
         patterns = {n: s for n, s in enumerate(self._sources) if isinstance(s, OwnFiles)}
-        questions: dict[Place, dict[str, object]] = {
-            (number, host): {"pattern": source.pattern, "output": self._output_seen_by(host)}
-            for number, source in patterns.items()
-            for host in self._without_aliases(source.hosts)
-        }
-        answers = dict(self._on_owners("find", questions, max_age=self._job.max_age))
-        self._own = {place: list(map(InputFile.from_json, f)) for place, f in answers.items() if f}
+        numbers: dict[str, list[int]] = {}
         for number, source in patterns.items():
-            asked = [host for host in source.hosts if (number, host) in answers]
-            without = [host for host in asked if answers[number, host] is None]
-            if without == asked:
-                raise NoMatch(f"the input {quoted(source.text)} matches no file on any host")
-            if without:
-                self._warn(f"{quoted(source.pattern)} matches no file on {listed(without, 50)}")
-        others = [source for source in self._sources if not isinstance(source, OwnFiles)]
-        if self._job.max_age is not None and not self._own and not others:
-            raise NoMatch("no input file is as new as --newer-than asks")
+            for host in source.hosts:
+                numbers.setdefault(host, []).append(number)
+        # One question a host, so that all its patterns are listed at one moment.
+        questions: dict[Place, dict[str, object]] = {
+            (0, host): {
+                "patterns": [patterns[number].pattern for number in own],
+                "output": self._output_seen_by(host),
+            }
+            for host, own in numbers.items()
+        }
+        answers = {
+            (number, host): None if files is None else list(map(InputFile.from_json, files))
+            for (_, host), listings in self._on_owners("find", questions, max_age=self._job.max_age)
+            for number, files in zip(numbers[host], listings, strict=True)
+        }
+        for number, source in patterns.items():
+            found = {h: answers[number, h] for h in source.hosts if (number, h) in answers}
+            self._own |= {(number, h): files for h, files in self._checked(source, found).items()}
+        has_others = len(patterns) < len(self._sources) or self.missing
+        if self._job.max_age is not None and not self._own and not has_others:
+            raise DataError(f"there is no input file{TOO_OLD}")
+
+    def _checked(
+        self, source: OwnFiles, found: dict[str, list[InputFile] | None]
+    ) -> dict[str, list[InputFile]]:
+        """The files to read on each host that has any. `found` is without hosts that are down."""
+        without = [host for host, files in found.items() if files is None]
+        if without == source.hosts:
+            raise NoMatch(source.text, " on any host")
+        too_old = [host for host, files in found.items() if files == []]
+        for hosts, how in ((without, ""), (too_old, TOO_OLD)):
+            if hosts:
+                self._warn(f"{quoted(source.pattern)} matches no file{how} on {listed(hosts, 50)}")
+        owned = {host: files for host, files in found.items() if files}
+        for host, files in owned.items():
+            for file in files:
+                file.require_lines(host)
+            if self._job.output:
+                refuse_parts_of(self._job.output, files)
+        own, twins = without_twins(owned, self._cluster.boots, self._holds)
+        for host, first in twins.items():
+            self._warn(
+                f"{host_text(host)} has the very files that {host_text(first)} has; each is read once"
+            )
+        return {host: files for host, files in own.items() if files}
+
+    def _holds(self, host: str, file: InputFile) -> bool:
+        return bool(self._cluster.ask_patiently(host, 0, "holds", 600, file=file))
 
     def _output_seen_by(self, host: str) -> str | None:
         connection = self._cluster.up.get(host)
         return connection.facts.get("output") if connection else None
 
-    def _without_aliases(self, hosts: list[str]) -> Iterator[str]:
-        for host, same in self._cluster.first_names(hosts).items():
-            if same == host:
-                yield host
-            else:
-                self._warn(f"{host} is the same host as {same}; its files are read once")
-
     def _choose_archives_to_spool(self, remote: list[Connection]) -> None:
-        archives = [file for file in self._files if file.stamp and codec_of(file.label)]
+        archives = [file for file in self._files if file.stamp and file.format]
         if not archives:
             return
         large = [file for file in archives if _file_weight(file) > self.split_size]
@@ -192,7 +217,7 @@ class Planner:
             self._to_spool.update(large)
         known = ask_all(remote, lambda connection: connection.ask("codecs")).values()
         self._to_spool.update(
-            f for f in archives if not all(codec_of(f.label) in codecs for codecs in known)
+            f for f in archives if not all(f.format in codecs for codecs in known)
         )
 
     def tasks(self) -> Iterator[MapInput | None]:

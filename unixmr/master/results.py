@@ -7,13 +7,16 @@ from unixmr.errors import DataError, Error
 from unixmr.history.journal import Fact
 from unixmr.history.recorder import Recorder
 from unixmr.inputs.manifest import StoredSplit
+from unixmr.inputs.readings import Reading
 from unixmr.master.dispatch import Dispatcher
 from unixmr.master.job import Job
 from unixmr.master.output import FolderOutput, Output
 from unixmr.master.planning import MapInput
 from unixmr.master.resume import Earlier
+from unixmr.master.verifier import Verifier
 from unixmr.records.order import Order
 from unixmr.scheduler import messages as m
+from unixmr.stages.stderr import MAX_COUNTERS, OVERFLOW, CounterNames
 from unixmr.system.disk import remove
 from unixmr.text import from_json, printable
 from unixmr.wire.link import Message
@@ -43,8 +46,15 @@ def map_output_of(output: Message, order: Order) -> m.MapOutput:
 
 class Results:
     def __init__(
-        self, job: Job, recorder: Recorder, output: Output, dispatcher: Dispatcher, earlier: Earlier
+        self,
+        job: Job,
+        recorder: Recorder,
+        output: Output,
+        dispatcher: Dispatcher,
+        earlier: Earlier,
+        verifier: Verifier,
     ) -> None:
+        self._verifier = verifier
         self._job, self._recorder, self._output = job, recorder, output
         self._dispatcher, self._earlier = dispatcher, earlier
         self.skipped: dict[int, list[Message]] = {}
@@ -53,11 +63,13 @@ class Results:
         self._unchanged_maps = 0
         self._key_bytes: Counter[str] = Counter()
         self._sampled: set[int] = set()
+        self._counter_names = CounterNames()
+        self._has_lost_counters = False
 
     def accept(self, kind: str, index: int, host: str, name: str, report: Message) -> None:
         result: Fact = {
             key: report[key]
-            for key in ("totals", "counters", "local", "output", "part")
+            for key in ("totals", "counters", "local", "output", "part", "readings")
             if key in report
         }
         if "part" in result:
@@ -86,9 +98,21 @@ class Results:
         if result["kind"] == "map":
             self.skipped.pop(index, None)
             self.skipped.update({index: result["skipped"]} if result["skipped"] else {})
-        if "output" in result and index not in self._sampled:
-            self._sampled.add(index)
-            self._watch_keys(result["output"])
+            pieces = self._dispatcher.maps[index].pieces
+            self._verifier.add(pieces, [Reading(*reading) for reading in result["readings"]])
+        if output := result.get("output"):
+            self._dispatcher.own_runs.setdefault(result["host"], []).append(output["run"])
+            if "keys" in output and index not in self._sampled:
+                self._sampled.add(index)
+                self._watch_keys(output)
+            # A resume samples the run anew, as it has to read it anyway.
+            result["output"] = {key: output[key] for key in ("run", "digest", "records")}
+        result["counters"] = self._counter_names.capped(result["counters"])
+        if OVERFLOW[1] in result["counters"].get(OVERFLOW[0], ()) and not self._has_lost_counters:
+            self._has_lost_counters = True
+            self._recorder.warn(
+                f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
+            )
         self._recorder.record(
             "result", **{k: v for k, v in result.items() if k not in ("fact", "at")}
         )
@@ -144,15 +168,15 @@ class Results:
         if self._job.replicas or not isinstance(output, FolderOutput):
             return False
         if stands := output.still_has(result["task"], part["size"], part["crc32"]):
-            output.reuse(result["task"])
+            output.reuse(result["task"], part["crc32"])
         return stands
 
-    def offer_split(self, index: int, task: MapInput, verified: dict[str, set[str]]) -> m.Split:
+    def offer_split(self, index: int, task: MapInput, verified: dict[str, Message]) -> m.Split:
         split, result = (
             m.Split(task.size, task.holders, task.reach),
             self._earlier.results.get(("map", index)),
         )
-        if not result or result["identity"] != task.identity():
+        if not result or result["identity"] != task.identity() or "readings" not in result:
             return split
         self._unchanged_maps += 1
         if "part" in result:
@@ -161,14 +185,14 @@ class Results:
             split = split._replace(earlier=m.MapOutput("", ""))
         else:
             # Even without its run it counts: its digest shows whether finished parts still hold.
-            host = (
-                result["host"]
-                if result["output"]["run"] in verified.get(result["host"], ())
-                else None
-            )
-            split = split._replace(
-                earlier=map_output_of(result["output"], self._job.recipe.order), earlier_host=host
-            )
+            output = result["output"]
+            if sample := verified.get(result["host"], {}).get(output["run"]):
+                result = result | {"output": output | sample}
+                earlier = map_output_of(result["output"], self._job.recipe.order)
+                split = split._replace(earlier=earlier, earlier_host=result["host"])
+            else:
+                gone = m.MapOutput(output["run"], output["digest"], records=output["records"])
+                split = split._replace(earlier=gone)
         stands = "part" in result or bool(split.earlier_host)
         self.reused += stands
         self._keep(result | {"reused": stands})

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import xxhash
 
 from unixmr.history.journal import Entry, Fact, jobs_folder
-from unixmr.inputs.discovery import absolute
+from unixmr.inputs.listing import absolute
 from unixmr.master.job import Job
 from unixmr.scheduler.messages import Plan
 from unixmr.stages.scripts import ending, is_script

@@ -7,18 +7,19 @@ import sys
 import time
 from collections.abc import Iterator
 
-from unixmr.errors import Error, Interrupted, describe
+from unixmr.errors import Error, Interrupted, describe, unexpected
 from unixmr.history import journal
-from unixmr.history.ledger import Ledger
+from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
 from unixmr.history.recorder import Recorder
 from unixmr.inputs.discovery import InputFile
 from unixmr.inputs.framing import Framing
 from unixmr.master import datasets
+from unixmr.master.clearing import hosts_used, tidy_history
 from unixmr.master.cluster import Cluster
 from unixmr.master.dispatch import Dispatcher
 from unixmr.master.driver import Driver
 from unixmr.master.job import Job
-from unixmr.master.output import FolderOutput, Output, StdoutOutput, remove_unless_locked
+from unixmr.master.output import FolderOutput, Output, StdoutOutput, empty_input
 from unixmr.master.planning import Planner
 from unixmr.master.results import TooManySkipped
 from unixmr.master.resume import Earlier, fingerprint, job_key
@@ -26,7 +27,7 @@ from unixmr.master.sources import all_hosts, find_sources
 from unixmr.scheduler.messages import Fail
 from unixmr.stages.shipping import plan_shipment
 from unixmr.system.resources import raise_descriptor_limit
-from unixmr.system.scratch import KEEP_SECONDS, JobFolder, scratch_root
+from unixmr.system.scratch import JobFolder, scratch_root
 from unixmr.system.signals import undisturbed
 from unixmr.text import printable, quoted
 from unixmr.transports.local import ForkedWorker
@@ -65,23 +66,18 @@ def _report(job: Job, ledger: Ledger) -> None:
             print(f"{job.program}: cannot write the report: {describe(error)}", file=sys.stderr)
 
 
-def expire_kept_output() -> None:
-    for entry in journal.entries():
-        with contextlib.suppress(OSError, Error):
-            if os.path.exists(entry.marker) and entry.age() > KEEP_SECONDS:
-                remove_unless_locked(next(entry.facts(), {}).get("work") or "")
-
-
 class _Run:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._sources = find_sources(job)
+        self._sources, self._warnings = find_sources(job)
         self._shipment = plan_shipment(job.recipe.lines, job.side_files)
         self._hosts = all_hosts(job, self._sources)
         self._forked = ForkedWorker() if any(spec.is_local for spec in self._hosts) else None
         raise_descriptor_limit()
         self._folder = (
-            FolderOutput(job.output, job.overwrite, job.part_suffix) if job.output else None
+            FolderOutput(job.output, job.overwrite, job.access, job.part_suffix)
+            if job.output
+            else None
         )
         self._recorder = Recorder(job.program, job.verbosity, journal.Journal(job_key(job)))
         self._scratch: JobFolder | None = None
@@ -97,6 +93,8 @@ class _Run:
         except BaseException as error:
             with undisturbed():
                 self._end_badly(error)
+            if isinstance(self._output, StdoutOutput) and not isinstance(error, Interrupted):
+                self._output.finish_part()
             raise
         with undisturbed():
             self._end("incomplete" if status else "succeeded", status, None, keep=False)
@@ -122,14 +120,14 @@ class _Run:
             reducers=job.reducers,
             hadoop=bool(job.recipe.hadoop),
         )
+        for warning in self._warnings:
+            recorder.warn(warning)
         if job.resume and recorder.journal.trouble:
             recorder.warn(f"this run cannot be resumed: {describe(recorder.journal.trouble)}")
         earlier = Earlier(recorder.journal.earlier if job.resume else [], marks)
         self._scratch = scratch = JobFolder(self._scratch_root(), entry.key, "master")
         scratch.take_over([])
-        output = self._output = self._folder or StdoutOutput(
-            scratch.temp, recorder.make_way_for_results
-        )
+        output = self._output = self._folder or StdoutOutput(scratch.temp, self._before_printing)
         dispatcher = Dispatcher(job, self._shipment, output)
         dispatcher.earlier_runs, dispatcher.resumable = earlier.runs_by_host(), self._resumable
         cluster = Cluster(
@@ -137,8 +135,15 @@ class _Run:
         )
         planner = Planner(job, self._sources, cluster, scratch.temp, recorder.warn)
         self._driver = Driver(job, recorder, cluster, dispatcher, planner, output, earlier)
+        if self._folder and job.replicas:
+            datasets.begin(self._folder, job.hosts, dispatcher.token)
         cluster.start()
         return self._driver
+
+    def _before_printing(self) -> None:
+        assert self._driver
+        self._driver.verifier.wait()
+        self._recorder.make_way_for_results()
 
     def _scratch_root(self) -> str:
         """-T names a folder on the hosts. A master that is not one of them need not have it."""
@@ -162,6 +167,7 @@ class _Run:
             driver.cluster.specs.keys() - driver.cluster.up.keys() - driver.cluster.down.keys()
         ):
             self._recorder.warn(f"{name} had not answered by the end of the job")
+        driver.verifier.wait()
         self._publish(driver, list(self._notes(driver)))
         return INCOMPLETE if driver.planner.missing else 0
 
@@ -195,7 +201,9 @@ class _Run:
             return self._output.drain()
         folder.drain()
         folder.clear_strays()
-        replaced = datasets.earlier_manifest(folder)
+        totals = self._recorder.ledger.counters()[BUILT_IN_GROUP]
+        if not totals.get("map input bytes") and folder.holds_a_result():
+            raise empty_input(job.output or "")
         if job.replicas:
             splits = [split for _, own in sorted(driver.results.splits.items()) for split in own]
             splits = datasets.seal(
@@ -204,9 +212,13 @@ class _Run:
             datasets.save_manifest(folder, cluster, driver.dispatcher.token, splits, Framing())
         with undisturbed():
             folder.publish(notes)
-            datasets.remove_replaced(replaced, job.access, self._scratch.temp, self._recorder.warn)
+            datasets.remove_replaced(
+                folder, driver.dispatcher.token, self._scratch.temp, self._recorder.warn
+            )
 
     def _end_badly(self, error: BaseException) -> None:
+        if isinstance(self._output, StdoutOutput):
+            self._output.stop()
         number = error.number if isinstance(error, Interrupted) else 0
         number = signal.SIGPIPE if isinstance(error, BrokenPipeError) else number
         # Ctrl-C and a reader that leaves mean "never mind"; a reboot sends SIGTERM.
@@ -219,12 +231,15 @@ class _Run:
                 self._resumable and not unwanted,
             )
         else:
-            self._end("failed", getattr(error, "status", 1), describe(error), self._resumable)
+            failure = unexpected(error)
+            self._end("failed", failure.status, str(failure), self._resumable)
 
     def _end(self, status: str, exit_status: int, message: str | None, keep: bool) -> None:
         recorder, driver = self._recorder, self._driver
         recorder.stop_drawing()
         if driver:
+            if self._folder and self._job.replicas:
+                datasets.end(self._folder, driver.cluster, driver.dispatcher.token)
             driver.cluster.stop(keep_runs=keep)
         if self._folder:
             self._folder.close(keep_parts=keep)
@@ -234,10 +249,23 @@ class _Run:
         recorder.record(
             "finish", status=status, exit_status=exit_status, message=message, hot_keys=hot_keys
         )
-        out_of_reach = any(
-            host["state"] in ("lost", "missing") for host in recorder.ledger.hosts.values()
-        )
-        recorder.journal.close(left_data=keep or out_of_reach)
-        expire_kept_output()
-        journal.trim_history()
+        runs = [] if keep or not driver else [*recorder.journal.earlier, recorder.journal.entry]
+        recorder.journal.close(filter(self._is_cleared, runs))
+        tidy_history()
         _report(self._job, recorder.ledger)
+
+    def _is_cleared(self, run: journal.Entry) -> bool:
+        """Whether this run's workers have been wherever that run of the job may have left data."""
+        assert self._driver
+        cluster, now = self._driver.cluster, self._recorder.ledger.job
+        if run == self._recorder.journal.entry:
+            return cluster.boots.keys() <= cluster.stopped
+        with contextlib.suppress(Error):
+            if not os.path.exists(run.marker) or not (then := next(run.facts(), None)):
+                return True
+            same_scratch = then["access"]["scratch"] == now["access"]["scratch"]
+            return same_scratch and all(
+                host in cluster.stopped and then["hosts"][host] == now["hosts"][host]
+                for host in hosts_used(run)
+            )
+        return False

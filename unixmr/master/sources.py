@@ -4,13 +4,16 @@ import re
 from typing import NamedTuple
 
 from unixmr.errors import UsageError
-from unixmr.inputs.discovery import InputFile, NoMatch, find
+from unixmr.inputs.discovery import InputFile, NoMatch, find_each
 from unixmr.inputs.manifest import Manifest
 from unixmr.master.job import Job
 from unixmr.text import quoted
 from unixmr.transports.hosts import HostSpec, parse_hosts
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
+
+
+TOO_OLD = " as new as --newer-than asks"
 
 
 class OwnFiles(NamedTuple):
@@ -27,20 +30,25 @@ class Dataset(NamedTuple):
 Source = InputFile | OwnFiles | Dataset
 
 
-def find_sources(job: Job) -> list[Source]:
+def find_sources(job: Job) -> tuple[list[Source], list[str]]:
+    """The sources, and a warning for each input that gives no file."""
     sources: list[Source] = []
-    for text in job.inputs:
-        try:
-            files = [f for f in find(text, job.output, job.report) if f.is_newer_than(job.max_age)]
-        except NoMatch:
+    warnings = []
+    for text, found in zip(job.inputs, find_each(job.inputs, job.output, job.report), strict=True):
+        if found is None:
             if not (split := re.fullmatch(_ON_HOSTS, text)):
-                raise
+                raise NoMatch(text)
             sources.append(OwnFiles(text, _hosts_matching(job, split[1], text), split[2]))
-        else:
-            sources += [
-                Dataset(f, Manifest.load(f.path)) if f.kind == "dataset" else f for f in files
-            ]
-    return sources
+            continue
+        files = [file for file in found if file.is_newer_than(job.max_age)]
+        if not files:
+            warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
+        for file in files:
+            file.require_lines()
+            sources.append(
+                Dataset(file, Manifest.load(file.path)) if file.kind == "dataset" else file
+            )
+    return sources, warnings
 
 
 def _hosts_matching(job: Job, glob: str, text: str) -> list[str]:

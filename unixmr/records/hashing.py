@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable
 
-from unixmr.records.order import Order
+from unixmr.records.order import Order, plain_number
 
 _P1, _P2, _P3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 _P4, _P5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
@@ -57,7 +57,10 @@ def part_function(order: Order) -> Callable[[bytes], int]:
             from xxhash import xxh64_intdigest as xxh64
         except ImportError:
             xxh64 = portable_xxh64
-        return lambda line: xxh64(order.text(order.hash_keys[0], line)) % order.parts
+        key = order.hash_keys[0]
+        if key.numeric:
+            return lambda line: xxh64(plain_number(order.text(key, line))) % order.parts
+        return lambda line: xxh64(order.text(key, line)) % order.parts
 
     def part_of(line: bytes) -> int:
         text = b"".join(order.text(key, line) for key in order.hash_keys)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from unixmr.errors import DataError
 
 MAX_LINE = 256 << 20
+CR_ADVICE = r"its lines end in carriage returns (CR); pass it through tr '\r' '\n' first"
 
 
-def too_long(source: str, offset: int) -> DataError:
-    return DataError(
-        f"{source}: the line that holds byte {offset} is longer than 256 MiB, the limit"
-    )
+def too_long(source: str, offset: int, sample: bytes) -> DataError:
+    message = f"{source}: the line that holds byte {offset} is longer than 256 MiB, the limit"
+    return DataError(f"{message}; {CR_ADVICE}" if b"\r" in sample else message)
 
 
 def regroup(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -39,7 +39,7 @@ def ended(chunks: Iterable[bytes], source: str, offset: int = 0) -> Iterator[byt
         if offset + len(chunk) - line_start > MAX_LINE:
             first_end = chunk.find(b"\n")
             if offset + (len(chunk) if first_end < 0 else first_end) - line_start > MAX_LINE:
-                raise too_long(source, line_start)
+                raise too_long(source, line_start, chunk.partition(b"\n")[0])
         if end := chunk.rfind(b"\n") + 1:
             line_start = offset + end
         offset += len(chunk)

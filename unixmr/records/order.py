@@ -41,6 +41,16 @@ class Key(NamedTuple):
 
 
 FIRST_FIELD = Key(last=1)
+HASHED_DIGITS = 256
+
+
+def plain_number(text: bytes) -> bytes:
+    """What is hashed of a numeric key: equal numbers must land in one part."""
+    match = re.match(_NUMBER, text.lstrip(b" \t"))
+    assert match
+    whole, fraction = match[2][:HASHED_DIGITS], (match[3] or b"").rstrip(b"0")[:HASHED_DIGITS]
+    sign = match[1] if whole or fraction else b""
+    return sign + (whole or b"0") + (b"." + fraction if fraction else b"")
 
 
 def _number(text: bytes, strict: bool) -> bytes:

@@ -74,13 +74,15 @@ class Scheduler:
                 self._count_loss(tasks[index])
             case m.PartLost(index):
                 self._revoke((tasks if self.policy.reducers == 0 else self.shuffle.parts)[index])
-            case m.HostUp(name, slots, general, lacks) if not (host := self.hosts[name]).up:
+            case m.HostUp(name, slots, general, lacks, runs) if not (host := self.hosts[name]).up:
                 host.up, host.slots, host.general, host.lacks = True, slots, general, lacks
                 self._blame.forget(host)
                 self._slots.free[host] = None
-                return [host]
-            case m.HostLost(name, for_good):
-                self._host_lost(self.hosts[name], for_good)
+                self.maps.find_runs(host, runs)
+                if not self.maps.lost:
+                    return [host]
+            case m.HostLost(name, for_good, by_pause):
+                self._host_lost(self.hosts[name], for_good, by_pause)
             case m.SplitsAdded(splits):
                 for split in splits:
                     self._add(split)
@@ -96,7 +98,8 @@ class Scheduler:
         if self.maps.lost and (not self._plan_is_final or self.shuffle.needs_maps()):
             # Until the input has ended, a resumed job cannot know which it still needs.
             for task in [task for task in self.maps.lost if self._input_ended or task.started]:
-                self.maps.reopen(task)
+                if task not in self.maps.awaited:
+                    self.maps.reopen(task)
         return self._slots.free
 
     def _fail(self, failure: m.Fail) -> None:
@@ -136,10 +139,12 @@ class Scheduler:
         assert output
         earlier = task.digest
         self.maps.place(task, host, output)
-        if earlier != output.digest:
+        has_changed = earlier not in (None, output.digest)
+        if host and (has_changed or not task.sampled):  # A run that is gone has no sample.
+            task.sampled = True
             self._sample.add(output)
-            if earlier is not None:
-                self._redo_reduces(task)
+        if has_changed:
+            self._redo_reduces(task)
 
     def _redo_reduces(self, changed: Task) -> None:
         """Lines may have moved between parts, so no part made from the old version can stand."""
@@ -184,7 +189,7 @@ class Scheduler:
         if task.losses > LOSSES_AN_ATTEMPT * max(self.policy.attempts, 2):
             self._give_up("losses", task)
 
-    def _host_lost(self, host: Host, for_good: bool) -> None:
+    def _host_lost(self, host: Host, for_good: bool, by_pause: bool) -> None:
         host.gone_for_good = for_good
         if not host.up:
             return
@@ -193,14 +198,17 @@ class Scheduler:
         for attempt in list(host.running.values()):
             task = attempt.task
             self._slots.kill(attempt, "lost")
-            task.crashes += 1
-            task.tried += (host,) * (task.crashes > 1)  # Once is chance.
+            if not by_pause:
+                task.crashes += 1
+                task.tried += (host,) * (task.crashes > 1)  # Once is chance.
             if task.crashes >= max(self.policy.attempts, MAX_CRASHES):
                 self._give_up("crashes", task)
             if task.kind == "map":
                 self.maps.requeue(task)
         for task in list(host.runs.values()):
             self.maps.lose_run(task)
+            if by_pause:
+                self.maps.awaited[task] = host
         self.shuffle.forget(host)
         self._blame.pardon_if_needed()
 
@@ -220,6 +228,7 @@ class Scheduler:
         ):
             self._fail(m.Fail("no hosts", hosts=[host.name for host in down]))
         for host in filter(self._is_given_up, down):
+            self.maps.stop_awaiting(host)
             for task in list(self.maps.bound_to(host)):
                 if all(self._is_given_up(self.hosts[name]) for name in task.holders):
                     self._stranded(task)

@@ -68,7 +68,8 @@ class KeySample:
         if keep_tabless and self._policy.user_reducer and (end := re.search(rb"[ ,;|]", cut)):
             cut = cut[: end.end()]
         # Between `a` and `a\t1` lie the lines that go on with a smaller byte than the tab.
-        if self._bare < self._records and (end := re.search(rb"[\0-\x%02x]" % separator, cut)):
+        spans_them = self._bare < self._records or self._policy.gathers_keys
+        if spans_them and (end := re.search(rb"[\0-\x%02x]" % separator, cut)):
             cut = cut[: end.start()]
         return cut
 

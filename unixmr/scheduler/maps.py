@@ -17,6 +17,7 @@ class Maps:
         self.pace = Pace()
         self.left = self.input_size = self.mapped_size = self.records = 0
         self.lost: dict[Task, None] = {}  # Completed, but their runs are gone.
+        self.awaited: dict[Task, Host] = {}  # Lost, but their hosts should soon bring them back.
         self._queue = MapQueue(hosts)
         self._retries: dict[Task, None] = {}  # Idle, with a host to avoid.
 
@@ -51,6 +52,16 @@ class Maps:
         del task.host.runs[task.index]
         task.host, self.lost[task] = None, None
         self._emit(Announce(task.index, None, task.run, task.digest))
+
+    def find_runs(self, host: Host, runs: frozenset[str]) -> None:
+        for task in [task for task in self.lost if task.run in runs]:
+            del self.lost[task]
+            self.place(task, host, MapOutput(task.run, task.digest or "", records=task.records))
+        self.stop_awaiting(host)
+
+    def stop_awaiting(self, host: Host) -> None:
+        if self.awaited:
+            self.awaited = {task: own for task, own in self.awaited.items() if own is not host}
 
     def reopen(self, task: Task) -> None:
         self.lost.pop(task, None)

@@ -23,6 +23,7 @@ class Policy(NamedTuple):
     patience: float = 30  # How long to wait for a host that the job cannot do without.
     allow_missing: int = 0
     streaming: bool = False  # Committed parts leave in order, and cannot be called back.
+    gathers_keys: bool = False  # The reducer takes a bare `a` in the place of `a\t`.
 
 
 class MapOutput(NamedTuple):
@@ -65,11 +66,13 @@ class HostUp(NamedTuple):
     slots: int
     general: bool = True  # False keeps it to its own files.
     lacks: frozenset[str] = frozenset()  # Kinds of task whose programs it does not have.
+    runs: frozenset[str] = frozenset()  # Those that it still has from before it was lost.
 
 
 class HostLost(NamedTuple):
     host: str
     for_good: bool = False
+    by_pause: bool = False  # Its worker gave up because the master itself was stopped.
 
 
 class SplitsAdded(NamedTuple):

@@ -17,7 +17,7 @@ class Task:
 
     __slots__ = (
         "attempts", "completed", "crashes", "digest", "failures", "holders", "host", "index",
-        "kind", "losses", "reach", "records", "run", "size", "started", "tried",
+        "kind", "losses", "reach", "records", "run", "sampled", "size", "started", "tried",
     )  # fmt: skip
 
     def __init__(
@@ -35,7 +35,7 @@ class Task:
             holders,
             reach,
         )
-        self.completed = False
+        self.completed = self.sampled = False
         # Tuples, because most stay empty and there may be 200,000 tasks.
         self.attempts: tuple[Attempt, ...] = ()
         self.failures: tuple[Host, ...] = ()

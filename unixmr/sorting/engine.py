@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-INTERFACE = 1
+INTERFACE = 2
 
 
 def _installed_here() -> Any:

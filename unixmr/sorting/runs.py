@@ -164,6 +164,10 @@ class Run:
     def sources(self) -> list[Source]:
         return [self.source(Selection(part)) for part in sorted(set(self._parts))]
 
-    def verify(self) -> None:
-        for _ in self._extent(0, len(self._parts)).blocks():
-            pass
+    def blocks(self) -> Iterator[Block]:
+        """All of them, each verified."""
+        stored = self._extent(0, len(self._parts)).blocks()
+        return (
+            (text, counts, part)
+            for (text, counts, _), part in zip(stored, self._parts, strict=True)
+        )

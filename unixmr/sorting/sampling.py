@@ -9,6 +9,7 @@ from unixmr.records.order import Order
 from unixmr.sorting.scans import locate, measure
 
 KEY_LIMIT = 4096
+SAMPLES = 64  # Of a map, at least.
 
 
 class Sampler:

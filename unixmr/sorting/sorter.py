@@ -8,6 +8,7 @@ from unixmr.records.order import Order
 from unixmr.sorting.engine import HAS_NATIVE
 from unixmr.sorting.sources import Source
 from unixmr.system.disk import TempFolder
+from unixmr.system.resources import within_address_limit
 
 if HAS_NATIVE:
     from unixmr.sorting import native_sorter as _sorter
@@ -19,7 +20,7 @@ def sort(
     chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int = 1
 ) -> Iterator[Block]:
     """Blocks in order, part by part, from chunks of whole lines. No line is in two blocks."""
-    sorter = _sorter.Sorter(order, memory, temp, threads)
+    sorter = _sorter.Sorter(order, within_address_limit(memory), temp, threads)
     try:
         for chunk in chunks:
             sorter.add(chunk)
@@ -35,7 +36,7 @@ def free_spare_memory() -> None:
 
 
 def merge(sources: list[Source], order: Order, memory: int, temp: TempFolder) -> Iterator[Block]:
-    return _sorter.merge(sources, order, memory, temp)
+    return _sorter.merge(sources, order, within_address_limit(memory), temp)
 
 
 def blocks_of(chunks: Iterable[bytes], order: Order, temp: TempFolder) -> Iterator[Block]:

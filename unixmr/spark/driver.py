@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from unixmr.errors import DataError, Error, UsageError
-from unixmr.inputs.archives import codec_of
+from unixmr.errors import Error, UsageError
 from unixmr.inputs.cutting import (
     cut_file,
     cut_readable,
@@ -23,17 +22,19 @@ from unixmr.inputs.cutting import (
     spool,
     whole_piece,
 )
-from unixmr.inputs.discovery import InputFile, find
+from unixmr.inputs.discovery import InputFile, find_all, holds_own_input
+from unixmr.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.inputs.pieces import NO_INPUT, Checksummed, Piece
+from unixmr.inputs.readings import Reading, verify_disturbed
+from unixmr.master.datasets import remove_replaced
 from unixmr.master.job import Job
-from unixmr.master.output import FolderOutput, is_output_name
+from unixmr.master.output import FolderOutput, empty_input, is_output_name, print_part
 from unixmr.master.results import map_output_of
 from unixmr.scheduler.cuts import KeySample
 from unixmr.spark.tasks import FAILURE_MARK, hash_of
 from unixmr.spark.urls import UrlFiles, is_url
 from unixmr.stages.shipping import Shipment, plan_shipment
 from unixmr.system.disk import TempFolder, read_file, unique_name, write_file
-from unixmr.system.pipes import copy_file
 from unixmr.system.scratch import scratch_root
 from unixmr.text import printable, quoted
 from unixmr.transports.bootstrap import bundled_source
@@ -138,17 +139,30 @@ def _remotely(function: str, job: Message) -> Any:
 def _pieces(job: Job, context: Any, urls: UrlFiles, temp: TempFolder) -> Iterator[Piece]:
     framing, slots = job.recipe.framing, context.defaultParallelism
     found: list[InputFile | tuple[str, int]] = []
-    for text in job.inputs:
-        found += urls.find(text) if is_url(text) else find(text, job.output)
+    replaced = job.output
+    if replaced and is_url(replaced):
+        system, path = urls.at(replaced)
+        replaced = urls.resolved(replaced) if system.exists(path) else None
+    for has_urls, texts in itertools.groupby(job.inputs, is_url):
+        if has_urls:
+            found += [file for text in texts for file in urls.find(text)]
+        else:
+            found += find_all(list(texts), replaced)
+    if replaced:
+        inside = (replaced if is_url(replaced) else os.path.realpath(replaced)).rstrip("/") + "/"
+        if any(
+            urls.resolved(f[0]).startswith(inside) for f in found if not isinstance(f, InputFile)
+        ):
+            raise holds_own_input(job.output or "")
     size = job.split_size or even_size(
         sum(f.size if isinstance(f, InputFile) else f[1] for f in found), slots
     )
     for file in found:
         if not isinstance(file, InputFile):
             url, length = file
-            whole = Piece(
-                url, url, url, 0, length, drop_header=framing.skip_header, codec=codec_of(url)
-            )
+            head = b"".join(urls.read(url, temp, 0, min(length, HEAD_SIZE)))
+            remote = InputFile("file", url, url, format=format_of(head) or codec_by_ending(url))
+            whole = whole_piece(remote, framing)._replace(length=length)
             yield from cut_readable(whole, partial(urls.read, url, temp), size, framing)
         elif file.kind == "dataset":
             raise UsageError(
@@ -176,11 +190,16 @@ def _reports(records: Any) -> list[Message]:
 
 
 def _compute(
-    job: Job, context: Any, shared: Message, pieces: list[Piece]
+    job: Job, context: Any, shared: Message, pieces: list[Piece], has_result: bool
 ) -> tuple[Any, list[Message]]:
     splits = context.parallelize([json.loads(json.dumps(piece)) for piece in pieces], len(pieces))
     mapped = splits.mapPartitionsWithIndex(_remotely("map_task", shared))
     maps = _reports(mapped)
+    verify_disturbed(
+        (piece, Reading(*report["readings"][0])) for piece, report in zip(pieces, maps, strict=True)
+    )
+    if has_result and not any(report["read"] for report in maps):
+        raise empty_input(job.output or "")
     if job.reducers == 0:
         return mapped, maps
     sample = KeySample(job.policy())
@@ -220,7 +239,7 @@ def _print(records: Any, parts: list[Message], temp: TempFolder) -> None:
         write_file(path, chunks := Checksummed(portion for _, portion in group))
         if (chunks.size, chunks.checksum) != (parts[index]["size"], parts[index]["crc32"]):
             raise Error(f"part {index} was made again and came out differently")
-        copy_file(path, 1)
+        print_part(path)
 
 
 class _UrlOutput:
@@ -244,9 +263,6 @@ class _UrlOutput:
 
     def holds_a_result(self) -> bool:
         return bool(self._exists and self._system.getContentSummary(self._target).getLength())
-
-    def contains(self, url: str) -> bool:
-        return url.startswith(self._system.makeQualified(self._target).toString() + "/")
 
     def _move(self, source: str, target: str) -> None:
         if not self._system.rename(self._urls.at(source)[1], self._urls.at(target)[1]):
@@ -280,16 +296,12 @@ def run_on_spark(job: Job, master: str) -> int:
         temp = stack.enter_context(TempFolder(scratch_root(job.access.scratch)))
         output: FolderOutput | _UrlOutput | None = None
         if job.output and not is_url(job.output):
-            stack.callback((output := FolderOutput(job.output, job.overwrite)).close)
+            stack.callback((output := FolderOutput(job.output, job.overwrite, job.access)).close)
         context = stack.enter_context(_context(job, master, temp))
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
         if job.output and not output:
             stack.callback((output := _UrlOutput(urls, job.output, job.overwrite)).close)
         pieces = list(_pieces(job, context, urls, temp))
-        if isinstance(output, _UrlOutput) and any(output.contains(piece.path) for piece in pieces):
-            raise UsageError("the output holds this job's input")
-        if not pieces and "-" in job.inputs and output and output.holds_a_result():
-            raise DataError("stdin is empty, so the earlier result is kept")
         context.addArchive(bundle := _bundle(shipment, temp))
         shared: Message = {
             "bundle": os.path.basename(bundle),
@@ -302,12 +314,14 @@ def run_on_spark(job: Job, master: str) -> int:
             "hadoop settings": any(map(is_url, [*job.inputs, job.output or ""]))
             and urls.settings(),
         }
-        records, parts = _compute(job, context, shared, pieces or [NO_INPUT])
+        has_result = bool(output and output.holds_a_result())
+        records, parts = _compute(job, context, shared, pieces or [NO_INPUT], has_result)
         if isinstance(output, _UrlOutput):
             output.publish([part["name"] for part in parts])
         elif output:
             output.take_all(part["name"] for part in parts)
             output.publish()
+            remove_replaced(output, "", temp, lambda text: print(text, file=sys.stderr))
         else:
             _print(records, parts, temp)
     return 0

@@ -76,6 +76,11 @@ def _portions(path: str) -> Iterator[bytes]:
         yield from iter(lambda: file.read(PORTION), b"")
 
 
+def _input_of(result: Message) -> Message:
+    readings = list(map(list, result.get("readings", [])))
+    return {"readings": readings, "read": result["totals"].get("map input bytes", 0)}
+
+
 def _write_part(
     job: Message, kind: str, index: int, temp: TempFolder, order: Message
 ) -> Iterator[Any]:
@@ -85,7 +90,10 @@ def _write_part(
     result = _run(job, kind, index, temp, order | {"part_path": path, "checksum": True})
     if job["drafts are a url"]:
         _urls(job).put(path, f"{drafts}/{name}")
-    yield index, result["part"] | {"name": name, "digests": order.get("digests")}
+    yield (
+        index,
+        result["part"] | _input_of(result) | {"name": name, "digests": order.get("digests")},
+    )
     yield from ((index, portion) for portion in ([] if drafts else _portions(path)))
 
 
@@ -97,10 +105,8 @@ def map_task(job: Message, index: int, pieces: Iterable[list[Any]]) -> Iterator[
             yield from _write_part(job, "map", index, temp, order)
             return
         path = temp.new_path()
-        yield (
-            index,
-            _run(job, "map", index, temp, order | {"run_path": path, "samples": 256})["output"],
-        )
+        result = _run(job, "map", index, temp, order | {"run_path": path, "samples": 256})
+        yield index, result["output"] | _input_of(result)
         yield from ((index, portion) for portion in _portions(path))
 
 

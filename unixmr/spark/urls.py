@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from unixmr.errors import DataError
+from unixmr.inputs.listing import HIDDEN, all_passed_over
 from unixmr.system.disk import TempFolder, read_file, remove
 from unixmr.text import quoted
 
@@ -36,16 +37,27 @@ class UrlFiles:
         system, path = self.at(pattern)
         if not (matches := system.globStatus(path)):
             raise DataError(f"the input {quoted(pattern)} matches no file")
-        waiting = list(matches)
+        waiting, passed_over, is_empty = list(matches), "", True
         while waiting:
             entry = waiting.pop(0)
             if not entry.isDirectory():
+                is_empty = False
                 yield entry.getPath().toString(), entry.getLen()
                 continue
             named = {
                 child.getPath().getName(): child for child in system.listStatus(entry.getPath())
             }
-            waiting[:0] = [named[name] for name in sorted(named) if not name.startswith(("_", "."))]
+            waiting[:0] = [named[name] for name in sorted(named) if not name.startswith(HIDDEN)]
+            hidden = (name for name in named if name.startswith(HIDDEN) and named[name].getLen())
+            passed_over = passed_over or next(hidden, "")
+        if is_empty and passed_over:
+            raise all_passed_over(pattern, passed_over)
+
+    def resolved(self, url: str) -> str:
+        """Of a file that exists, with mounts and links followed. A local one gives its path."""
+        system, path = self.at(url)
+        uri = system.resolvePath(path).toUri()
+        return os.path.realpath(uri.getPath()) if uri.getScheme() == "file" else str(uri.toString())
 
     def read(self, url: str, temp: TempFolder, offset: int, length: int) -> Iterator[bytes]:
         (system, path), copy = self.at(url), temp.new_path()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import select
-import signal
 import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,7 +11,9 @@ from typing import NamedTuple
 from unixmr.errors import Error
 from unixmr.stages.scripts import Command, Step
 from unixmr.stages.stderr import StderrLog
+from unixmr.system.children import Children
 from unixmr.system.pipes import CHUNK, enlarge, wait_until
+from unixmr.system.signals import signal_name
 from unixmr.system.threads import Background
 from unixmr.text import printable, quoted
 
@@ -23,8 +24,7 @@ NAP_SECONDS = 0.0005
 class CommandFailed(Error):
     def __init__(self, program: str, exit_status: int, how: str = "") -> None:
         if exit_status < 0:
-            names = {number.value: number.name for number in signal.Signals}
-            how = f"was killed by {names.get(-exit_status, f'signal {-exit_status}')}"
+            how = f"was killed by {signal_name(-exit_status)}"
         how = how or f"exited with status {exit_status}"
         super().__init__(f"{printable(program, 100)} {how}")
         self.program, self.exit_status = program, exit_status
@@ -38,6 +38,7 @@ class Context(NamedTuple):
     ok_statuses: Collection[int] = ()
     grep_may_miss: bool = True
     stderr: StderrLog | None = None  # None leaves it on ours.
+    children: Children = Children()
 
     def with_variables(self, variables: Mapping[str, str]) -> "Context":
         return self._replace(variables={**self.variables, **variables})
@@ -125,13 +126,8 @@ class _Pipeline:
     def _spawn(self, step: Step, stdin: int, stdout: int, stderr: int | None) -> None:
         context = self._context
         try:
-            process = subprocess.Popen(
-                step.argv,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=context.folder,
-                env=context.variables,
+            process = context.children.start(
+                step.argv, (stdin, stdout, stderr), context.folder, context.variables
             )
         except (FileNotFoundError, PermissionError) as error:
             needs = (
@@ -222,7 +218,7 @@ class _Pipeline:
 
     def close(self) -> None:
         for process in self._processes:
-            process.kill()  # First, or it would take the closed pipe for the end of its input.
-            process.wait()
+            # First, or it would take the closed pipe for the end of its input.
+            self._context.children.kill(process)
         for fd in list(self._open):
             self._close(fd)

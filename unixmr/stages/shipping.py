@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.errors import UsageError
-from unixmr.inputs.discovery import absolute
+from unixmr.inputs.listing import absolute
 from unixmr.stages import syntax
 from unixmr.stages.scripts import is_script, names_own_file
 from unixmr.text import quoted

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
+from unixmr.inputs.formats import peek
 from unixmr.inputs.pieces import Piece
 from unixmr.records.blocks import Block
 from unixmr.records.lines import whole_lines
@@ -41,6 +42,7 @@ class Stage:
         self.commands, self.order, self.memory = commands, order, memory
         self.context, self.temp, self.dialect = context, temp, dialect or Dialect()
         self.totals: Counter[str] = Counter()
+        self.passes_archives = False  # Whether map output is the result, and so may be packed.
 
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         for chunk in chunks:
@@ -58,7 +60,7 @@ class Stage:
         output = run(
             self.commands.mapper, chunks, self.context.with_variables(variables), mirror=mirror
         )
-        lines = whole_lines(output, f"the mapper's output for {piece.source}")
+        lines = self._as_lines(output, f"the mapper's output for {piece.source}")
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or piece.checksum is not None else ()
         try:
@@ -67,6 +69,12 @@ class Stage:
             deque(unread, 0)
             raise
         deque(unread, 0)
+
+    def _as_lines(self, output: Iterable[bytes], source: str) -> Iterator[bytes]:
+        format = ""
+        if self.passes_archives:
+            format, output = peek(output, up_to_a_line=True)
+        yield from output if format else whole_lines(output, source)
 
     def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
         """Map output as a run holds it: sorted, combined, and folded for a built-in reducer."""

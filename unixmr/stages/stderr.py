@@ -4,6 +4,7 @@ import re
 
 KEPT = 32 << 10
 MAX_COUNTERS = 1000
+OVERFLOW = ("unixmr", "reports to counters past the limit")
 
 Counters = dict[str, dict[str, int]]
 
@@ -15,12 +16,35 @@ def add_counters(total: Counters, more: Counters) -> None:
             sums[name] = sums.get(name, 0) + value
 
 
+class CounterNames:
+    """The first MAX_COUNTERS names that come. All later ones are counted together."""
+
+    def __init__(self) -> None:
+        self._names = {OVERFLOW}
+
+    def admits(self, group: str, name: str) -> bool:
+        if len(self._names) <= MAX_COUNTERS:
+            self._names.add((group, name))
+        return (group, name) in self._names
+
+    def capped(self, counters: Counters) -> Counters:
+        kept: Counters = {}
+        for group, values in counters.items():
+            for name, value in values.items():
+                if self.admits(group, name):
+                    add_counters(kept, {group: {name: value}})
+                else:
+                    add_counters(kept, {OVERFLOW[0]: {OVERFLOW[1]: 1}})
+        return kept
+
+
 class StderrLog:
     def __init__(self) -> None:
         self.counters: Counters = {}
         self.status = ""
         self.reports = 0
-        self._counter_count = self._size = self._head_taken = 0
+        self._names = CounterNames()
+        self._size = self._head_taken = 0
         self._head = self._tail = self._unfinished = b""
 
     def feed(self, data: bytes) -> None:
@@ -47,13 +71,7 @@ class StderrLog:
         if not match:
             return line[0]
         group, name, amount = match.groups()
-        if name not in self.counters.get(group, ()):
-            self._counter_count += 1
-            if self._counter_count > MAX_COUNTERS:
-                group, name = "unixmr", "reports to counters past the limit"
-                amount = "1"
-        values = self.counters.setdefault(group, {})
-        values[name] = values.get(name, 0) + int(amount)
+        add_counters(self.counters, self._names.capped({group: {name: int(amount)}}))
         return b""
 
     def take_news(self) -> bytes:

@@ -37,7 +37,7 @@ def read_chunks(fd: int) -> Iterator[bytes]:
         yield chunk
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | memoryview) -> None:
     left = memoryview(data)
     while left:
         try:
@@ -46,16 +46,10 @@ def write_all(fd: int, data: bytes) -> None:
             wait_until(fd, select.POLLOUT)
 
 
-def copy_file(path: str, target: int) -> None:
-    with open(path, "rb", buffering=0) as source:
-        if hasattr(os, "splice"):
-            _splice_file(source.fileno(), target)
-        for chunk in read_chunks(source.fileno()):
-            write_all(target, chunk)
-
-
-def _splice_file(source: int, target: int) -> None:
-    """As far as `target` allows. Through our own large pipe it is faster than sendfile."""
+def splice_to_file(source: int, target: int) -> int:
+    """Copies as far as the system allows, and returns how far. It is faster than sendfile."""
+    if not hasattr(os, "splice"):
+        return 0
     out_of, into = os.pipe()
     enlarge(into)
     copied = 0
@@ -70,7 +64,7 @@ def _splice_file(source: int, target: int) -> None:
     finally:
         os.close(out_of)
         os.close(into)
-    os.lseek(source, copied, os.SEEK_SET)
+    return copied
 
 
 def keep_heap_warm() -> None:

@@ -36,6 +36,32 @@ def usable_memory() -> int:
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
+def within_address_limit(sort_memory: int) -> int:
+    """A sort may reserve twice its memory in addresses, and Python needs some too."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return sort_memory if limit == resource.RLIM_INFINITY else min(sort_memory, limit // 8)
+
+
+def fit_into_address_limit() -> None:
+    """glibc reserves 64 MiB of addresses for each thread's heap, unless it is told to share one."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        with contextlib.suppress(ImportError, AttributeError):
+            import ctypes
+
+            most_heaps = -8
+            ctypes.CDLL(None).mallopt(most_heaps, 1)
+
+
+def boot_id() -> str:
+    """Names this run of the kernel. Empty where that cannot be had."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    if sys.platform == "darwin":
+        with os.popen("/usr/sbin/sysctl -n kern.bootsessionuuid") as output:
+            return output.read().strip()
+    return ""
+
+
 def default_slots(sort_memory: int) -> int:
     return max(1, min(usable_cores(), usable_memory() // (sort_memory + TASK_OVERHEAD)))
 

@@ -67,7 +67,7 @@ class JobFolder:
             os.rename(f"{self.path}/locking", f"{self.path}/lock")  # No sweep sees it unlocked.
             os.mkdir(self.runs)
             if resumable:
-                open(f"{self.path}/resumable", "xb").close()
+                self.make_resumable()
         except OSError as error:
             remove(self.path)
             error.filename = root
@@ -75,6 +75,10 @@ class JobFolder:
                 f"cannot use the scratch folder {describe(error)}; choose one with -T"
             ) from None
         self.temp = TempFolder(self.path)
+
+    def make_resumable(self) -> None:
+        open(f"{self.path}/resumable", "wb").close()
+        self._resumable = True
 
     def take_over(self, runs: list[str]) -> None:
         """Moves in these runs of the job's last life on this host, and drops all else of it."""

@@ -18,6 +18,17 @@ def _interrupt(number: int, _: object) -> None:
         raise Interrupted(number)
 
 
+def see_children_end() -> None:
+    """With SIGCHLD ignored, as some daemons leave it, every child would seem to exit with 0."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+
+
+def signal_name(number: int) -> str:
+    names = {known.value: known.name for known in signal.Signals}
+    return names.get(number, f"signal {number}")
+
+
 def raise_on_signals() -> None:
     for number in ENDING:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.

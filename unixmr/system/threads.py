@@ -5,12 +5,22 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from unixmr.errors import Error, address_limit
+
 T = TypeVar("T")
+
+STACK_SIZE = 1 << 20  # The usual 8 MiB each would soon use up a ulimit -v.
 
 
 def start_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
+    threading.stack_size(STACK_SIZE)
+    try:
+        thread.start()
+    except RuntimeError:
+        raise Error(
+            f"out of memory or of processes{address_limit()}: no thread can start"
+        ) from None
     return thread
 
 

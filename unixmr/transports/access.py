@@ -1,5 +1,6 @@
 """Chooses the way to a host. Each way is loaded only when it is used."""
 
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,13 +20,26 @@ class Access(NamedTuple):
     timeout: float = 15.0
     scratch: str | None = None
 
+    @property
+    def patience(self) -> float:
+        """How long to wait for a host that the job cannot do without."""
+        return max(2 * self.timeout, 10)
+
+    def from_any_folder(self, folder: str = ".") -> "Access":
+        """The same, for a process that does not start in `folder`."""
+        config, rsh = self.ssh_config, self.rsh
+        if config and config != "none":
+            config = os.path.abspath(os.path.join(folder, config))
+        if rsh and "/" in rsh[0]:
+            rsh = [os.path.abspath(os.path.join(folder, rsh[0])), *rsh[1:]]
+        return self._replace(ssh_config=config, rsh=rsh)
+
     def start_worker(self, spec: HostSpec, opened: Callable[["Shell"], None]) -> "Shell":
         """`opened` gets the shell first, so that another thread can close it to end a wait."""
         from unixmr.transports import bootstrap, shell
 
-        python = spec.python
+        login = bootstrap.Login(sys.executable if spec.is_local else spec.python, self.patience)
         if spec.is_local:
-            python = sys.executable
             opened(way := shell.CommandShell(["sh"], None, given_environment()))
         elif self.slurm:
             from unixmr.transports import slurm
@@ -37,10 +51,10 @@ class Access(NamedTuple):
             from unixmr.transports.ssh import SshShell
 
             opened(ssh := SshShell(spec, self.ssh_config))
-            ssh.connect()
-            bootstrap.start_worker(ssh, python)
+            ssh.connect(login.as_command())
+            login.finish(ssh)
             return ssh
-        bootstrap.start_worker(way, python)
+        login.finish(way)
         return way
 
     def login_words(self, spec: HostSpec) -> list[str]:

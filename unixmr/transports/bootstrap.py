@@ -1,7 +1,9 @@
 """Turns a shell on a host into a worker, with nothing installed there."""
 
 import json
+import math
 import os
+import re
 import shlex
 import threading
 import zlib
@@ -55,35 +57,17 @@ def _packed() -> bytes:
 
 
 @cache
-def _boot_line() -> bytes:
+def _boot_line(patience: int) -> bytes:
     name, files = _bundle()
     checksums = {path: zlib.crc32(content) for path, content in files.items()}
-    source = files["unixmr/worker/boot.py"].decode() + f"\nboot({name!r}, {checksums!r})\n"
+    source = files["unixmr/worker/boot.py"].decode()
+    source += f"\nboot({name!r}, {checksums!r}, {patience})\n"
     return source.encode().hex().encode() + b"\n"
 
 
 def bundled_source() -> Bundle:
     with _making:
         return _bundle()
-
-
-def _script(python: str | None, marker: str) -> bytes:
-    """For sh, whatever the login shell is. It is one command, so sh has read it all before it
-    runs it, and nothing more is sent until Python has answered."""
-    code = (
-        f"import os,sys;sys.version_info<(3,10) and sys.exit({TOO_OLD});"
-        f"os.write(1,b'{marker}'+b'+');exec(bytes.fromhex(sys.stdin.buffer.readline().decode()))"
-    )
-    names = " ".join(PYTHONS)
-    if python:
-        names = (
-            '"$HOME"' + shlex.quote(python[1:]) if python.startswith("~/") else shlex.quote(python)
-        )
-    return os.fsencode(
-        f'{{ for p in {names}; do command -v "$p" >/dev/null || continue;'
-        f' "$p" -I -S -X utf8 -c {shlex.quote(code)} unixmr-worker;'
-        f" case $? in {TOO_OLD}|126|127) ;; *) exit ;; esac; done; printf %s- {marker}; exit; }}\n"
-    )
 
 
 def _next(shell: Shell, size: int, noise: bytes = b"") -> bytes:
@@ -96,28 +80,66 @@ def _next(shell: Shell, size: int, noise: bytes = b"") -> bytes:
     raise failure_from(shell.complaint(), f"its shell ended before Python started{said}")
 
 
-def start_worker(shell: Shell, python: str | None) -> None:
-    marker = unique_name()
-    shell.sendall(_script(python, marker))
-    noise = b""  # From rc files.
-    while not (answer := noise.partition(marker.encode())[2][:1]):
-        noise += _next(shell, 1 << 16, noise)
-        if len(noise) > MAX_NOISE:
-            raise Refused("its login prints without end")
-    if answer not in (b"+", b"-"):
-        raise Refused("its shell echoes what it is sent; the command must not allocate a terminal")
-    if answer == b"-":
-        wanted = python or "python3 or python3.N"
-        raise Refused(
-            f"it has no Python 3.10 or later as {wanted}; name one with python=PATH in the hosts file"
+class Login:
+    """Whatever it starts on the host gives up once the master has been silent for `patience`."""
+
+    def __init__(self, python: str | None, patience: float) -> None:
+        self._python, self._patience = python, math.ceil(min(patience, 1e6))
+        self._marker = unique_name()
+        self._script_is_sent = False
+
+    def _script(self) -> str:
+        """For sh. It is one command, so sh has read it all before it runs it, and nothing more
+        is sent until Python has answered."""
+        code = (
+            f"import os,signal,sys;sys.version_info<(3,10) and sys.exit({TOO_OLD});"
+            f"signal.signal(14,signal.SIG_DFL);signal.alarm({self._patience});"
+            "os.write(1,sys.argv[2].encode()+bytes([43]));"
+            "exec(bytes.fromhex(sys.stdin.buffer.readline().decode()))"
         )
-    with _making:
-        line = _boot_line()
-    shell.sendall(line)
-    if (answer := _next(shell, 1)) == b"?":
+        names, python = " ".join(PYTHONS), self._python
+        if python:
+            is_in_home = python.startswith("~/")
+            names = '"$HOME"' + shlex.quote(python[1:]) if is_in_home else shlex.quote(python)
+        return (
+            f'{{ for p in {names}; do command -v "$p" >/dev/null || continue;'
+            f' "$p" -I -S -X utf8 -c "{code}" unixmr-worker {self._marker};'
+            f" case $? in {TOO_OLD}|126|127) ;; *) exit ;; esac; done;"
+            f" printf %s- {self._marker}; exit; }}"
+        )
+
+    def as_command(self) -> str:
+        """For any login shell. A bare sh would wait for ever for a script that is cut off."""
+        if re.search(r"[^ -~]|['!\\]", self._script()):  # Shells differ in how they quote these.
+            return "sh"
+        self._script_is_sent = True
+        return f"sh -c '{self._script()}'"
+
+    def finish(self, shell: Shell) -> None:
+        if not self._script_is_sent:
+            shell.sendall(os.fsencode(self._script() + "\n"))
+        noise = b""  # From rc files.
+        while not (found := re.search(self._marker.encode() + b"(?s:.)", noise)):
+            noise += _next(shell, 1 << 16, noise)
+            if len(noise) > MAX_NOISE:
+                raise Refused("its login prints without end")
+        answer = found[0][-1:]
+        if answer not in (b"+", b"-"):
+            raise Refused(
+                "its shell echoes what it is sent; the command must not allocate a terminal"
+            )
+        if answer == b"-":
+            wanted = self._python or "python3 or python3.N"
+            raise Refused(
+                f"it has no Python 3.10 or later as {wanted}; name one with python=PATH in the hosts file"
+            )
         with _making:
-            packed = _packed()
-        shell.sendall(b"%d\n%s" % (len(packed), packed))
-        answer = _next(shell, 1)
-    if answer != b"!":
-        raise Error("its reply was garbled")
+            line = _boot_line(self._patience)
+        shell.sendall(line)
+        if (answer := _next(shell, 1)) == b"?":
+            with _making:
+                packed = _packed()
+            shell.sendall(b"%d\n%s" % (len(packed), packed))
+            answer = _next(shell, 1)
+        if answer != b"!":
+            raise Error("its reply was garbled")

@@ -20,7 +20,7 @@ class ForkedWorker(SocketChannel):
             os.dup2(theirs.fileno(), 0)
             os.dup2(theirs.fileno(), 1)
             theirs.close()
-            serve_on_stdio()
+            serve_on_stdio(patience=None)
         theirs.close()
         super().__init__(ours)
 

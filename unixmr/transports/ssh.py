@@ -38,7 +38,7 @@ class SshShell:
         self._transport: paramiko.Transport | None = None
         self._stderr: StderrTail | None = None
 
-    def connect(self) -> None:
+    def connect(self, command: str) -> None:
         known = KnownHosts(self._config)
         for pause in DROPPED_PAUSES:
             try:
@@ -53,7 +53,7 @@ class SshShell:
             known.check(transport.get_remote_server_key())
             log_in(transport, self._config)
             self._channel = transport.open_session(window_size=WINDOW)
-            self._channel.exec_command("sh")
+            self._channel.exec_command(command)
         except (paramiko.SSHException, EOFError) as error:
             raise Error(describe(error)) from None
         self._stderr = StderrTail(self._channel.recv_stderr)

@@ -8,6 +8,7 @@ import itertools
 import queue
 import socket
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -35,6 +36,34 @@ class Peer(NamedTuple):
 MASTER = Peer(0)
 
 
+class Detours:
+    """The peers to reach through the links for now. Each new failure doubles that time."""
+
+    SHORTEST, LONGEST = 10.0, 600.0
+
+    def __init__(self) -> None:
+        self._seconds: dict[int, float] = {}
+        self._until: dict[int, float] = {}
+
+    def __contains__(self, peer: int) -> bool:
+        return time.monotonic() < self._until.get(peer, 0)
+
+    def could_not_connect(self, peer: int) -> None:
+        if peer not in self:
+            doubled = max(2 * self._seconds.get(peer, 0), self.SHORTEST)
+            self._seconds[peer] = min(doubled, self.LONGEST)
+            self._until[peer] = time.monotonic() + self._seconds[peer]
+
+    def broke(self, peer: int) -> None:
+        """One broken transfer says little. Two in a row count as a port that is closed."""
+        if peer in self._seconds:
+            self.could_not_connect(peer)
+        self._seconds.setdefault(peer, 0)
+
+    def worked(self, peer: int) -> None:
+        self._seconds.pop(peer, None)
+
+
 class Network:
     def __init__(
         self,
@@ -54,7 +83,7 @@ class Network:
         self._idle: dict[int, list[Exchange]] = defaultdict(list)
         self._sockets: dict[Exchange, int] = {}
         self._tried: set[int] = set()
-        self._blocked: set[int] = set()
+        self._detours = Detours()
         self._relayed: set[int] = set()
         self._gone: set[int] = set()
         self._calls: dict[int, queue.SimpleQueue[Exchange | None]] = {}
@@ -84,7 +113,8 @@ class Network:
                 if exchange := route(peer):
                     with contextlib.suppress(Unreachable):
                         return self._use(exchange, peer, work)
-            self._blocked.add(peer.number)
+            if exchange:
+                self._detours.broke(peer.number)
         if peer.number in self._gone:
             raise Unreachable("the host is down")
         with contextlib.closing(self.tunnels.open(peer.number)) as tunnel:
@@ -107,6 +137,7 @@ class Network:
             raise
         finally:
             del self._sockets[exchange]
+        self._detours.worked(peer.number)
         self._keep(peer, exchange)
         return result
 
@@ -119,7 +150,7 @@ class Network:
 
     def connect(self, peer: Peer, call: int = 0) -> Exchange | None:
         """A direct stream, if there can be one."""
-        if not self._tls or peer.number in self._blocked or peer.number in self._gone:
+        if not self._tls or peer.number in self._detours or peer.number in self._gone:
             return None
         if peer.number == MASTER.number:
             return self._be_called() if self._listening else None
@@ -133,7 +164,7 @@ class Network:
         except (OSError, Error):
             if exchange:
                 exchange.channel.close()
-        self._blocked.add(peer.number)
+        self._detours.could_not_connect(peer.number)
         # One closed port suggests more: find them together, not two seconds at a time.
         for other in list(self.peers.values()):
             if other.number not in self._tried and other.number not in (0, self._number):
@@ -168,7 +199,7 @@ class Network:
         while True:
             try:
                 start_thread(self._greet, listener.accept()[0])
-            except (OSError, RuntimeError):  # Out of descriptors or threads: callers will tunnel.
+            except (OSError, Error):  # Out of descriptors or threads: callers will tunnel.
                 threading.Event().wait(0.1)
 
     def _greet(self, plain: socket.socket) -> None:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from unixmr.errors import Error
 from unixmr.inputs.cutting import MAX_SPLIT, ranges
+from unixmr.inputs.formats import HEAD_SIZE, format_of
 from unixmr.inputs.framing import Framing
 from unixmr.inputs.manifest import StoredSplit
 from unixmr.inputs.pieces import Checksummed, Piece, read_checked
+from unixmr.inputs.readings import Reading
 from unixmr.system.disk import opened, read_range, remove, unique_name, write_file
 from unixmr.system.scratch import JobFolder
 from unixmr.wire.exchange import Exchange, Unreachable
@@ -50,6 +52,7 @@ class Attempt:
         self._process = 0
         self._killed = False
         self._temp = ""
+        self._read_by_master: dict[int, Reading] = {}
 
     def kill(self) -> None:
         with self._lock:
@@ -71,7 +74,7 @@ class Attempt:
             result = work() if work else self._launch({})
             if "part" in result:
                 result["part"] |= self._deliver(result["part"])
-        except (Error, OSError) as error:
+        except Exception as error:
             result["failure"] = failure_of(error) | (
                 {"fault": "input"} if isinstance(error, Unreachable) else {}
             )
@@ -101,14 +104,19 @@ class Attempt:
                 stays = result.get("stays") and not self._killed and order["kind"] != "setup"
             shop.launcher.idle.append(line) if stays else line.close()
         if not result:
-            raise Error("the task's process was killed; the host may have run out of memory")
+            raise Error("the task's process ended without a word")
         return result
 
     def _converse(self, line: Line, task: Message) -> Message:
         with contextlib.suppress(ConnectionError):
             line.socket.sendall(json.dumps(task).encode() + b"\n")
             for text in line.reader:
-                report: Message = json.loads(text) if text.endswith(b"\n") else {}
+                try:
+                    report: Message = json.loads(text)
+                except ValueError:  # It died in mid-sentence.
+                    continue
+                if "died" in report:
+                    raise Error(f"the task's process {report['died']}")
                 if "end" in report:
                     return report
                 if report and "attempt" in task:
@@ -124,6 +132,11 @@ class Attempt:
             # A data set's split is a task of its own, so no good copy is passed over here.
             pieces = [self._bring(entry, entry["here"] == "original") for entry in inputs]
             result, local = self._launch({"pieces": pieces}), False
+        if "readings" in result:
+            result["readings"] = [
+                self._read_by_master.get(entry["index"], reading)
+                for entry, reading in zip(inputs, result["readings"], strict=False)
+            ]
         return result | {"local": local}
 
     def _bring(self, entry: Message, use_ours: object) -> Piece:
@@ -144,6 +157,7 @@ class Attempt:
             exchange.send({"op": "piece", "map": self._order["task"], "index": entry["index"]})
             body = Checksummed(self._until_killed(exchange.receive_body()))
             write_file(path, body)
+            self._read_by_master[entry["index"]] = Reading(*exchange.receive()["reading"])
             return piece.copied_to(path, body.size, body.checksum)
 
         return shop.network.call(MASTER, receive, piece.length)
@@ -179,7 +193,8 @@ class Attempt:
         others = [host for host in target["hosts"] if host != shop.host]
         with opened(path) as fd:
             cuts = ranges(partial(read_range, fd), 0, size, MAX_SPLIT, Framing(), "the output")
-            for number, (offset, length) in enumerate(cuts):
+            is_packed = format_of(os.pread(fd, HEAD_SIZE, 0))
+            for number, (offset, length) in enumerate([(0, size)] if is_packed else cuts):
                 name, read = f"{target['name']}-{number}", partial(read_range, fd, offset, length)
                 deque(chunks := Checksummed(read()), 0)
                 shop.store.put(dataset, name, read(), chunks.checksum)

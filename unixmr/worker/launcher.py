@@ -5,17 +5,20 @@ Forking from the worker itself would copy locks that its threads hold.
 
 import contextlib
 import gc
+import json
 import os
 import select
 import signal
 import socket
 import struct
-import sys
 import threading
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
+from unixmr.errors import describe, unexpected
+from unixmr.system.children import children_of
 from unixmr.system.resources import adopt_orphans
+from unixmr.system.signals import signal_name
 
 _ORDER = struct.Struct("<cQ")
 _START, _START_LASTING, _KILL = b"S", b"L", b"K"
@@ -82,10 +85,26 @@ def _kill_with_group(pid: int, itself: bool = True) -> None:
             kill(pid, signal.SIGKILL)
 
 
+def _say_last_word(line: socket.socket, what_happened: str) -> None:
+    """The worker reads this only if the process has not reported an ending of its own."""
+    with line, contextlib.suppress(OSError):
+        line.send(b"\n%s\n" % json.dumps({"died": what_happened}).encode(), socket.MSG_DONTWAIT)
+
+
+def _how_it_ended(status: int) -> str:
+    if not os.WIFSIGNALED(status):
+        return f"exited with status {os.WEXITSTATUS(status)}"
+    how = f"was killed by {signal_name(os.WTERMSIG(status))}"
+    if os.WTERMSIG(status) == signal.SIGKILL:
+        how += "; the host may have run out of memory"
+    return how
+
+
 class _Forker:
     def __init__(self, orders: socket.socket, task: Callable[[socket.socket], None]) -> None:
         self._orders, self._task = orders, task
         self._pids: dict[int, int] = {}
+        self._lines: dict[int, socket.socket] = {}
         self._lasting: set[int] = set()
         self._spared: set[int] = set()
         self._woken, self._waker = os.pipe()
@@ -118,10 +137,15 @@ class _Forker:
             for pid in [pid for pid, its_number in self._pids.items() if its_number == number]:
                 _kill_with_group(pid)
         elif fds:
-            with socket.socket(fileno=fds[0]) as line, contextlib.suppress(OSError):
-                pid = self._fork(line)  # If it cannot, the worker sees the line close.
-                self._pids[pid] = number
-                self._lasting.update([pid] * (verb == _START_LASTING))
+            line = socket.socket(fileno=fds[0])
+            try:
+                pid = self._fork(line)
+            except OSError as error:
+                _say_last_word(line, f"could not start: {describe(error)}")
+            else:
+                self._pids[pid], self._lines[pid] = number, line
+                if verb == _START_LASTING:
+                    self._lasting.add(pid)
         return True
 
     def _fork(self, line: socket.socket) -> int:
@@ -132,18 +156,21 @@ class _Forker:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
-            self._orders.close()
+            for other in (self._orders, *self._lines.values()):
+                other.close()
             self._task(line)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
+        except BaseException as error:
+            _say_last_word(line, f"failed: {unexpected(error)}")
         finally:
             os._exit(0)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
                 if not self._pids.pop(pid, None):
                     continue
+                _say_last_word(self._lines.pop(pid), _how_it_ended(status))
                 if pid in self._lasting:
                     self._spared.update(self._children())
                 else:
@@ -156,9 +183,7 @@ class _Forker:
 
     @staticmethod
     def _children() -> list[int]:
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
-            return list(map(int, file.read().split()))
-        return []
+        return children_of(os.getpid())
 
     def _kill_all(self) -> None:
         for pid in self._lasting - self._pids.keys():

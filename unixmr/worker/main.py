@@ -6,13 +6,16 @@ import queue
 import signal
 import sys
 import time
+import zlib
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from unixmr.errors import Damaged, DataError, Error, describe
+from unixmr.errors import Damaged, DataError, Error, unexpected
 from unixmr.inputs.manifest import is_plain_name
 from unixmr.sorting.engine import SORTER_NAME
 from unixmr.sorting.runs import Run
+from unixmr.sorting.sampling import SAMPLES, Sampler
 from unixmr.stages.recipe import Recipe
 from unixmr.stages.scripts import Resolver
 from unixmr.system import resources
@@ -20,6 +23,7 @@ from unixmr.system.disk import read_file, remove, spare_space
 from unixmr.system.environment import given_environment, with_locale
 from unixmr.system.pipes import keep_heap_warm
 from unixmr.system.scratch import JobFolder, scratch_root
+from unixmr.system.signals import see_children_end
 from unixmr.system.threads import start_thread
 from unixmr.wire.channels import PipeChannel
 from unixmr.wire.exchange import Exchange, write_body
@@ -32,27 +36,37 @@ from unixmr.worker.attempt import Attempt, Workshop
 from unixmr.worker.gatherer import Gatherer, Place, send_segment
 from unixmr.worker.launcher import Launcher
 from unixmr.worker.store import Store
-from unixmr.worker.task import stderr_lines
+from unixmr.worker.task import sample_of, stderr_lines
 from unixmr.worker.task_process import TaskProcess
 
 
-def serve_on_stdio(temporary_bundle: str | None = None) -> NoReturn:
+def serve_on_stdio(patience: float | None, temporary_bundle: str | None = None) -> NoReturn:
+    """`patience` is how long to wait for the master's first word."""
     source, target = os.dup(0), os.dup(1)
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
     try:
-        Worker(source, target).run()
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
+        see_children_end()
+        resources.fit_into_address_limit()
+        Worker(source, target, patience).run()
+    except BaseException as error:
+        print(f"unixmr's worker: {unexpected(error)}", file=sys.stderr, flush=True)
     finally:
         if temporary_bundle:
             remove(temporary_bundle)
         os._exit(0)
 
 
+def _home_id() -> list[int]:
+    with contextlib.suppress(OSError):
+        info = os.stat(os.path.expanduser("~"))
+        return [info.st_dev, info.st_ino]
+    return []
+
+
 class Worker:
-    def __init__(self, source: int, target: int) -> None:
+    def __init__(self, source: int, target: int, patience: float | None) -> None:
         self._launcher = Launcher(
             lambda line: TaskProcess(line).serve(), close_in_child=[source, target]
         )
@@ -60,7 +74,7 @@ class Worker:
         keep_heap_warm()
         self._link = Link(PipeChannel(source, target))
         self._ending: queue.SimpleQueue[bool] = queue.SimpleQueue()  # Whether to keep the runs.
-        self._timeout: float | None = 120
+        self._timeout = patience
         self._attempts: dict[int, Attempt] = {}
         self._folder: JobFolder | None = None
         self._shop: Workshop
@@ -72,6 +86,7 @@ class Worker:
         start_thread(self._end_after, lambda: self._link.read(self._obey, self._take_frame))
         start_thread(self._end_after, self._launcher.wait_for_end)
         keep_runs = self._beat()
+        self._link.close()  # Or the tasks that we kill would be reported as failed.
         self._launcher.close()
         if self._folder:
             self._folder.close(keep_runs)
@@ -81,6 +96,8 @@ class Worker:
     def _end_after(self, wait: Callable[[], object]) -> None:
         try:
             wait()
+        except Exception as error:
+            print(f"unixmr's worker: {unexpected(error)}", file=sys.stderr, flush=True)
         finally:
             self._ending.put(True)
 
@@ -89,6 +106,9 @@ class Worker:
             with contextlib.suppress(queue.Empty):
                 return self._ending.get(timeout=min((self._timeout or 5) / 5, 0.5))
             self._link.send({"op": "alive"})
+        if self._folder:  # The master may only be stopped, and send a new worker for the runs.
+            with contextlib.suppress(OSError):
+                self._folder.make_resumable()
         return True
 
     def _take_frame(self, frame: Frame) -> None:
@@ -147,6 +167,8 @@ class Worker:
             "prepare": self._prepare,
             "diagnose": self._run_now,
             "find": survey.find_own,
+            "holds": survey.holds,
+            "verify": survey.verify,
             "cut": survey.cut_own,
             "lookalikes": survey.lookalikes,
             "digests": survey.digests,
@@ -164,7 +186,7 @@ class Worker:
         try:
             reply["value"] = questions[what](**arguments)
         except Exception as error:
-            reply |= {"error": describe(error), "fatal": isinstance(error, DataError)}
+            reply |= {"error": str(unexpected(error)), "fatal": isinstance(error, DataError)}
         self._link.send(reply)
 
     def _open(
@@ -209,7 +231,8 @@ class Worker:
             "sorter": SORTER_NAME,
             "port": port,
             "sshd": sshd,
-            "account": f"{os.getuid()}@{os.uname().nodename}",
+            "boot": resources.boot_id(),
+            "home": _home_id(),
             "cores": resources.usable_cores(),
             "slots": resources.default_slots(memory),
             "runs": folder.runs,
@@ -224,9 +247,11 @@ class Worker:
         moved: dict[str, str],
         on_master: bool,
         earlier_runs: list[str],
+        own_runs: list[str],
     ) -> Message:
+        """`earlier_runs` are those of the job's last run, and `own_runs` of this one's last worker."""
         shop, job = self._shop, Recipe.from_json(recipe)
-        shop.folder.take_over(list(filter(is_plain_name, earlier_runs)))
+        shop.folder.take_over(list(filter(is_plain_name, earlier_runs + own_runs)))
         folder = (
             os.getcwd()
             if files is None
@@ -254,16 +279,20 @@ class Worker:
                 kind: [program for command in filter(None, own) for program in command.missing]
                 for kind, own in (("map", commands[:2]), ("reduce", commands[2:3]))
             },
-            "verified": list(filter(self._verifies, earlier_runs)),
+            "verified": {run: sample for run in earlier_runs if (sample := self._sampled(run))},
+            "kept": os.listdir(shop.folder.runs),
         }
 
-    def _verifies(self, run: str) -> bool:
+    def _sampled(self, name: str) -> Message | None:
+        """None unless the whole run verifies."""
         try:
-            Run(self._run_path(run)).verify()
+            run = Run(self._run_path(name))
+            sampler = Sampler(run.order, 2 * SAMPLES, seed=zlib.crc32(name.encode()))
+            deque(sampler.watch(run.blocks()), 0)
         except (Error, OSError):
-            remove(self._run_path(run))
-            return False
-        return True
+            remove(self._run_path(name))
+            return None
+        return sample_of(sampler)
 
     def _run_now(self, order: Message) -> Message:
         result: Message = {}

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Iterable
 
@@ -26,6 +27,7 @@ class Store:
         # Hosts that share a home must not take each other's copies for their own.
         self._root, self._host = self._roots[""], short_hash(host)
         self._written: set[str] = set()
+        self._renaming = threading.Lock()
 
     def _folder(self, dataset: str) -> str:
         if not is_plain_name(dataset):
@@ -66,13 +68,15 @@ class Store:
             with opened(self.path(dataset, name)) as fd:
                 os.fsync(fd)
         sync_folder(folder + UNSEALED)
-        os.rename(folder + UNSEALED, folder)
+        with self._renaming:
+            os.rename(folder + UNSEALED, folder)
         self._written.discard(dataset)
         sync_folder(self._root)
 
     def remove(self, dataset: str) -> None:
-        for folder in (self._folder(dataset), self._folder(dataset) + UNSEALED):
-            remove(folder)
+        for folder in (self._folder(dataset) + UNSEALED, self._folder(dataset)):  # As a seal goes.
+            with self._renaming:
+                remove(folder)
             if os.path.exists(folder):
                 raise Error(f"cannot remove {folder}")
 

@@ -5,28 +5,43 @@ import os
 from typing import Any
 
 from unixmr.errors import DataError
-from unixmr.inputs.archives import CODECS, can_unpack
+from unixmr.inputs import readings as checks
+from unixmr.inputs.archives import can_unpack
 from unixmr.inputs.cutting import cut_file
-from unixmr.inputs.discovery import InputFile, NoMatch, find
+from unixmr.inputs.discovery import InputFile, find_each
+from unixmr.inputs.formats import CODECS
 from unixmr.inputs.framing import Framing
 from unixmr.inputs.pieces import Piece, lines_before
-from unixmr.inputs.stamps import Stamp, digest_of, stamp_of
+from unixmr.inputs.stamps import Changed, PlannedFile, Stamp, digest_of, stamp_of
 from unixmr.system.disk import unique_name, write_file
 from unixmr.text import quoted
 
 
-def find_own(pattern: str, output: str | None, max_age: float | None) -> list[InputFile] | None:
-    """None if nothing matches, however old."""
-    try:
-        files = find(pattern, output)
-    except NoMatch:
-        return None
-    for file in files:
+def find_own(
+    patterns: list[str], output: str | None, max_age: float | None
+) -> list[list[InputFile] | None]:
+    """For each pattern its files, or None if nothing matches, however old."""
+    found = find_each(patterns, output)
+    for file in (file for files in found for file in files or ()):
         if file.kind != "file":
             raise DataError(
                 f"{quoted(file.label)} is not a plain file of known size; copy it to one"
             )
-    return [file for file in files if file.is_newer_than(max_age)] if files else None
+    return [[f for f in files if f.is_newer_than(max_age)] if files else None for files in found]
+
+
+def holds(file: list[Any]) -> bool:
+    """Whether the file here starts with the bytes that its stamp describes."""
+    other = InputFile.from_json(file)
+    assert other.stamp
+    with contextlib.suppress(Changed), PlannedFile(other.path, other.stamp, "") as planned:
+        planned.check()
+        return True
+    return False
+
+
+def verify(readings: list[Any]) -> None:
+    checks.verify((Piece.from_json(piece), checks.Reading(*read)) for piece, read in readings)
 
 
 def cut_own(files: list[Any], size: int, framing: list[Any], host: str) -> list[Piece]:
@@ -62,7 +77,7 @@ def count_lines(path: str, stamp: list[int], offsets: list[int]) -> list[int]:
 
 
 def codecs() -> list[str]:
-    return list(filter(can_unpack, CODECS.values()))
+    return list(filter(can_unpack, CODECS))
 
 
 def sign_beside(path: str) -> str | None:

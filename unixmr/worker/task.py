@@ -6,18 +6,19 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
-from unixmr.errors import Damaged, DataError, Error, describe
+from unixmr.errors import Damaged, DataError, Error, unexpected
 from unixmr.inputs.pieces import Checksummed, Piece, decode, stored_bytes
-from unixmr.inputs.stamps import Changed, PlannedFile
+from unixmr.inputs.readings import PieceReader, Reading
+from unixmr.inputs.stamps import Changed
 from unixmr.records.blocks import Block, Extent
 from unixmr.sorting.runs import Run, Selection, write_run
 from unixmr.sorting.sampling import Sampler
 from unixmr.sorting.sorter import free_spare_memory, merge
 from unixmr.sorting.sources import Source
-from unixmr.stages.culprits import Culprit, Search
+from unixmr.stages.culprits import ROUNDS_TO_NAME, ROUNDS_TO_SKIP, Culprit, Search
 from unixmr.stages.dialect import Dialect
 from unixmr.stages.process import CommandFailed, Mirror, run
 from unixmr.stages.recipe import Recipe
@@ -30,10 +31,25 @@ from unixmr.system.resources import lower_priority
 from unixmr.text import from_json, printable, to_json
 from unixmr.wire.link import Message
 
-# What an interactive shell would have defined. A login shell has defined `module`.
-_PRELUDE = """PATH=$MR_PATH:$PATH; unset MR_PATH
+# A profile may replace the PATH. What sshd gave comes after the profile's, as in a login; what
+# Slurm or a container gave was chosen by the user, and stays first.
+# `conda` is a function of interactive shells, and often not on the PATH of others.
+_PRELUDE = """if [ -n "${SSH_CONNECTION-}" ]; then PATH=$PATH:$MR_PATH; else PATH=$MR_PATH:$PATH; fi
+unset MR_PATH
 if [ -n "${BASH_VERSION-}" ] && ! declare -F conda > /dev/null; then
-  conda() { eval "$(command conda shell.bash hook)" && conda "$@"; }
+  conda() {
+    unset -f conda
+    local program hook
+    for program in "${CONDA_EXE-}" "$(command -v conda)" \\
+        ~/{miniconda3,miniforge3,anaconda3,mambaforge}/bin/conda /opt/conda/bin/conda; do
+      if [ -x "$program" ]; then
+        hook=$("$program" shell.bash hook) && eval "$hook" && conda "$@"
+        return
+      fi
+    done
+    echo "conda was not found; begin --setup with: . /PATH/TO/etc/profile.d/conda.sh &&" >&2
+    return 127
+  }
 fi"""
 _PRINT_ENVIRONMENT = """import os, sys
 try: data = open("/proc/self/environ", "rb").read()
@@ -52,7 +68,7 @@ def selection_from_json(data: list[Any]) -> Selection:
 
 def failure_of(error: BaseException) -> Message:
     failure = {
-        "message": describe(error),
+        "message": str(unexpected(error)),
         "fault": "fatal" if isinstance(error, DataError) else "task",
     }
     details: Message = {
@@ -64,6 +80,12 @@ def failure_of(error: BaseException) -> Message:
     if isinstance(error, CommandFailed):
         details |= {"program": error.program, "status": error.exit_status}
     return failure | details
+
+
+def sample_of(sampler: Sampler) -> Message:
+    sizes = {"size": sampler.size, "records": sampler.records, "bare": sampler.bare}
+    keys = list(map(to_json, sampler.keys))
+    return sizes | {"keys": keys, "stride": sampler.stride, "part_sizes": sampler.part_sizes}
 
 
 def stderr_lines(failure: Message) -> list[str]:
@@ -91,6 +113,7 @@ class Task:
         self.recipe = recipe = Recipe.from_json(order["recipe"])
         self._stderr = StderrLog()
         self._skipped: list[Message] = []
+        self._readings: list[Reading] = []
         self._piece = self._read = 0
         dialect = _dialect(recipe)
         variables = order["variables"] | dialect.variables(
@@ -112,7 +135,7 @@ class Task:
         work = {"map": self._map, "reduce": self._reduce, "setup": self._setup}[self._order["kind"]]
         try:
             return (self._diagnose() if self._order.get("diagnose") else work()) | self.outcome()
-        except (Error, OSError, MemoryError) as error:
+        except Exception as error:
             return self.outcome(error)
 
     def outcome(self, error: BaseException | None = None) -> Message:
@@ -142,34 +165,38 @@ class Task:
             yield chunk
 
     def _map_piece(self, piece: Piece) -> Iterator[bytes]:
-        stage, framing, allowed = self._stage, self.recipe.framing, self._order.get("skip_bad", 0)
-        if not allowed:
-            chunks = decode(self._watch_input(stored_bytes(piece)), piece, framing)
-            as_it_lies = not (
-                piece.codec or piece.header or piece.drop_header or self.recipe.hadoop
-            )
-            return (
-                self._map_in_place(chunks, piece)
-                if as_it_lies and piece.stamp
-                else stage.map(chunks, piece)
-            )
-        search = Search(stage, piece, framing)
-        culprits = list(
-            islice(search.culprits(confirm_first=True), allowed + 1 - len(self._skipped))
-        )
-        self._skipped += map(self._describe, culprits)
-        if len(self._skipped) > allowed:
-            raise Unwanted("more records make the mapper fail than --skip-bad allows")
-        return stage.map(self._watch_input(search.without(culprits)), piece)
+        with PieceReader(piece) as reader:
+            if self._order.get("skip_bad"):
+                yield from self._map_skipping(reader, piece)
+            else:
+                yield from self._map_all(reader, piece)
+            self._readings.append(reader.reading())
 
-    def _map_in_place(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
-        assert piece.stamp
-        with PlannedFile(piece.path, piece.stamp, piece.source) as file:
-            try:
-                mirror = Mirror(file.fd, piece.offset, piece.offset + piece.length)
-                yield from self._stage.map(chunks, piece, mirror)
-            finally:
-                file.check()  # The mapper has read the file's pages, later than we did.
+    def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
+        chunks = decode(self._watch_input(reader), piece, self.recipe.framing)
+        if (
+            not reader.file
+            or piece.codec
+            or piece.header
+            or piece.drop_header
+            or self.recipe.hadoop
+        ):
+            yield from self._stage.map(chunks, piece)
+            return
+        try:
+            mirror = Mirror(reader.file.fd, piece.offset, piece.offset + piece.length)
+            yield from self._stage.map(chunks, piece, mirror)
+        finally:
+            reader.file.check()  # The mapper has read the file's pages, later than we did.
+
+    def _map_skipping(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
+        allowed = self._order["skip_bad"] - len(self._skipped)
+        search = Search(self._stage, piece, reader, self.recipe.framing)
+        culprits = search.culprits(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
+        self._skipped += map(self._describe, culprits)
+        if len(culprits) > allowed:
+            raise Unwanted("more records make the mapper fail than --skip-bad allows")
+        return self._stage.map(self._watch_input(search.without(culprits)), piece)
 
     def _describe(self, culprit: Culprit) -> Message:
         return {"piece": self._piece, "line": culprit.line, "text": to_json(culprit.text)}
@@ -177,21 +204,18 @@ class Task:
     def _map(self) -> Message:
         lines = chain.from_iterable(map(self._map_piece, self._pieces()))
         if "part_path" in self._order:
-            return self._write_part(self._stage.dialect.to_part(lines, "map"))
+            self._stage.passes_archives = not self.recipe.hadoop
+            part = self._write_part(self._stage.dialect.to_part(lines, "map"))
+            return part | {"readings": self._readings}
         sampler = Sampler(self.recipe.order, self._order["samples"], self._order["task"])
         blocks = sampler.watch(self._stage.run_blocks(lines))
         digest = write_run(self._order["run_path"], blocks, self.recipe.order)
-        output = {
-            "digest": digest,
-            "keys": list(map(to_json, sampler.keys)),
-            "stride": sampler.stride,
-        }
-        sizes = {"size": sampler.size, "records": sampler.records, "bare": sampler.bare}
-        return {"output": output | sizes | {"part_sizes": sampler.part_sizes}}
+        return {"output": {"digest": digest, **sample_of(sampler)}, "readings": self._readings}
 
     def _diagnose(self) -> Message:
-        search = Search(self._stage, next(self._pieces()), self.recipe.framing)
-        self._skipped += map(self._describe, islice(search.culprits(confirm_first=False), 1))
+        piece = next(self._pieces())
+        search = Search(self._stage, piece, stored_bytes(piece), self.recipe.framing)
+        self._skipped += map(self._describe, search.culprits(1, ROUNDS_TO_NAME))
         return {}
 
     def _reduce(self) -> Message:

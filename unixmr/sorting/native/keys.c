@@ -75,9 +75,10 @@ static Span take_digits(const byte **at, const byte *end) {
     return (Span){start, (size_t)(*at - start)};
 }
 
-/* Sign, number of whole digits, digits, end mark. */
-static void append_number(Bytes *out, Span text, bool strict) {
-    if (strict && !text.size) return append_byte(out, 0);
+/* Without leading and trailing zeros. Zero has no digits. */
+typedef struct { bool negative; Span whole, fraction; } Digits;
+
+static inline Digits digits_of(Span text, bool strict) {
     const byte *at = text.at, *end = at + text.size;
     while (!strict && at < end && (*at == ' ' || *at == '\t')) at++;
     bool negative = at < end && *at == '-';
@@ -86,6 +87,15 @@ static void append_number(Bytes *out, Span text, bool strict) {
     Span whole = take_digits(&at, end), fraction = {at, 0};
     if (at < end && *at++ == '.') fraction = take_digits(&at, end);
     while (fraction.size && fraction.at[fraction.size - 1] == '0') fraction.size--;
+    return (Digits){negative && (whole.size || fraction.size), whole, fraction};
+}
+
+/* Sign, number of whole digits, digits, end mark. */
+static void append_number(Bytes *out, Span text, bool strict) {
+    if (strict && !text.size) return append_byte(out, 0);
+    Digits digits = digits_of(text, strict);
+    bool negative = digits.negative;
+    Span whole = digits.whole, fraction = digits.fraction;
     if (!whole.size && !fraction.size) return append_byte(out, 2);
     append_byte(out, negative ? 1 : 3);
     size_t start = out->size;
@@ -135,6 +145,24 @@ static uint64_t xxh64(Span text) {
     return hash ^ hash >> 32;
 }
 
+enum { HASHED_DIGITS = 256 };
+
+static byte *put_digits(byte *out, Span digits) {
+    size_t size = digits.size < HASHED_DIGITS ? digits.size : HASHED_DIGITS;
+    return (byte *)memcpy(out, digits.at, size) + size;
+}
+
+/* Equal numbers must land in one part, so their plainest spelling is hashed. */
+static uint64_t hash_number(Span text) {
+    Digits digits = digits_of(text, false);
+    byte plain[2 * HASHED_DIGITS + 2], *end = plain;
+    if (digits.negative) *end++ = '-';
+    end = put_digits(end, digits.whole.size ? digits.whole : (Span){(const byte *)"0", 1});
+    if (digits.fraction.size) *end++ = '.';
+    end = put_digits(end, digits.fraction);
+    return xxh64((Span){plain, (size_t)(end - plain)});
+}
+
 /* One character of UTF-8; the longest start of a broken one reads as U+FFFD. */
 static uint32_t take_character(const byte **at, const byte *end) {
     uint32_t lead = *(*at)++;
@@ -153,8 +181,10 @@ static uint32_t take_character(const byte **at, const byte *end) {
 
 uint32_t part_of(const Order *order, Span line) {
     const Key *key = order->keys + order->sort_keys;
-    if (order->hash == HASH_XXH64)
-        return (uint32_t)(xxh64(key_text(order, key, line)) % (uint64_t)order->parts);
+    if (order->hash == HASH_XXH64) {
+        Span text = key_text(order, key, line);
+        return (uint32_t)((key->numeric ? hash_number(text) : xxh64(text)) % (uint64_t)order->parts);
+    }
     uint32_t hash = order->hash == HASH_BYTES_FROM_1;
     for (int left = order->hash_keys; left; left--, key++) {
         Span text = key_text(order, key, line);

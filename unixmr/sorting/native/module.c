@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* Raise with any change of behaviour: a host may use its own build only if the numbers agree. */
-enum { INTERFACE = 1 };
+enum { INTERFACE = 2 };
 
 PyObject *block_take(Block *block, uint32_t part) {
     if (!block->repeats) block->counts.size = 0;

@@ -17,6 +17,11 @@
 #include <emmintrin.h>
 #endif
 
+/* From 3.12 on, Python's own macro takes no reference, even under the limited API. Built with
+ * that, the module would free None under 3.10 and 3.11. */
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return (Py_IncRef(Py_None), Py_None)
+
 typedef unsigned char byte;
 typedef struct { const byte *at; size_t size; } Span;
 

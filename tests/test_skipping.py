@@ -1,0 +1,38 @@
+"""--skip-bad sets aside the records that are to blame, and no others."""
+
+import pytest
+from harness import lines_of
+
+COUNT_RUNS = 'echo >> "$DESK/runs"; n=$(($(wc -l < "$DESK/runs")))'
+
+
+@pytest.mark.parametrize(
+    "fails",
+    [
+        "[ $(($(echo $n | cksum | cut -d' ' -f1) % 3)) = 0 ]",
+        "[ $(($(echo $n | cksum | cut -d' ' -f1) % 5)) -lt 3 ]",
+        '[ $n -le 60 ] && [ -n "$text" ]',
+    ],
+    ids=["now and then", "mostly", "an outage"],
+)
+def test_no_good_record_is_lost_to_a_mapper_that_fails_now_and_then(desk, fails):
+    desk.script("m", f'{COUNT_RUNS}; text=$(cat); if {fails}; then exit 1; fi; echo "$text"')
+    desk.same("seq 20 | mr-master -j 1 -R 0 --attempts 99 --skip-bad 50 -s 12 -m ./m", "seq 20")
+
+
+def test_a_bad_record_is_still_found_by_such_a_mapper(desk):
+    flaky = "[ $(($(echo $n | cksum | cut -d' ' -f1) % 4)) != 0 ] || exit 1"
+    desk.script("m", f"{COUNT_RUNS}; {flaky}; awk '$0 == 7 {{ exit 1 }} 1'")
+    desk.ok("seq 20 | mr-master -R 0 --attempts 99 --skip-bad 9 -m ./m -o out")
+    assert lines_of(desk / "out/_SKIPPED") == ["stdin:7\t7"]
+
+
+def test_a_split_of_nothing_but_bad_records(desk):
+    line = "printf '1\\nx\\n2\\n' | mr-master -s 1 --skip-bad 1 -m \"awk '/x/ { exit 1 } 1'\""
+    assert desk.ok(line) == b"1\n2\n"
+
+
+def test_only_the_bad_row_goes_where_fields_end_in_backslashes(desk):
+    desk.write("in", "".join(f'"C:\\{n}\\",{n}\n' for n in range(6)))
+    desk.ok("mr-master --csv --skip-bad 1 -m \"awk '/3/ { exit 1 } 1'\" -i in -o out")
+    desk.same("cat out/part-*", "grep -v 3 in")

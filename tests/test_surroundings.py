@@ -1,0 +1,149 @@
+"""What shells, daemons and limits do to a command before and while it runs."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sysconfig
+
+import pytest
+from harness import BIN, PYTHON, ROOT, files_in, is_alive, lines_of, wait_for
+from sshd import SSH
+
+CONDA = """[ "$1" = shell.bash ] && echo 'conda() { export ACTIVE=$2; }'"""
+
+
+def test_setup_says_that_conda_is_missing(desk):
+    if os.path.exists("/opt/conda"):
+        pytest.skip("this machine has a conda")
+    line = f"echo | PATH=/usr/bin:/bin '{BIN}'/mr-master --setup 'conda activate x' -m cat"
+    assert "conda was not found" in desk.fails(line)
+
+
+@pytest.mark.parametrize("hook, status", [(CONDA, 0), ("exit 0", 1), ("exit 1", 1)])
+def test_setup_finds_a_conda_that_is_off_the_path(desk, cluster, hook, status):
+    desk.script("../h1/home/miniconda3/bin/conda", hook)
+    desk.write("hosts.txt", "h1\n")
+    done = desk.run(
+        f"echo | {SSH} --setup 'conda activate bio' -m 'echo $ACTIVE' hosts.txt", status
+    )
+    assert done.stdout == (b"" if status else b"bio\n")
+
+
+def test_setup_puts_the_profiles_path_first(desk, cluster):
+    desk.script("../h1/home/bin/cut", "echo mine")
+    desk.write("../h1/home/.profile", "PATH=$HOME/bin:$PATH\n")
+    desk.write("hosts.txt", "h1\n")
+    assert desk.ok(f"echo | {SSH} --setup true -m 'cut -f1' hosts.txt") == b"mine\n"
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_sorter_keeps_none_alive_when_built_with_later_headers(desk):
+    desk.write(
+        "include/Python.h",
+        "#include_next <Python.h>\n#undef Py_RETURN_NONE\n#define Py_RETURN_NONE return Py_None\n",
+    )
+    includes = ["-I", desk / "include", "-I", sysconfig.get_path("include")]
+    sources = ROOT.glob("unixmr/**/native/*.c")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", *includes, *sources, "-o", desk / "_native.so"], check=True
+    )
+    desk.write(
+        "try.py",
+        "import _native as n\nfrom unixmr.records.order import Order\n"
+        "b, m = n.Buffer(Order().packed(), 999), n.Merger(Order().packed(), [])\n"
+        "for _ in range(100_000): b.add(b'a\\n', 0), b.sort(), b.read(9), b.read(9), b.sort(), m.read(9)\n"
+        "print('alive')",
+    )
+    assert desk.ok(f"{PYTHON} try.py") == b"alive\n"
+
+
+def test_an_error_of_our_own_in_a_task_is_named(desk):
+    broken = "import unixmr.stages.stage as s; s.Stage.run_blocks = lambda *_: {}['oops']"
+    line = f'echo a | {PYTHON} -c "{broken}; from unixmr.cli.master import main; main()" -m cat'
+    message = desk.fails(line)
+    assert "KeyError: 'oops'" in message and "memory" not in message and "Traceback" not in message
+
+
+@pytest.mark.parametrize("name, is_memory", [("SEGV", False), ("TERM", False), ("KILL", True)])
+def test_a_task_process_that_is_killed_is_told_by_its_signal(desk, name, is_memory):
+    message = desk.fails(f"ulimit -c 0; echo a | mr-master -m 'kill -{name} $PPID; sleep 600'")
+    assert f"killed by SIG{name}" in message and ("memory" in message) == is_memory
+
+
+@pytest.mark.parametrize("command", ["mr-master -m", "mr-map", "mr-reduce"])
+@pytest.mark.parametrize(
+    "change", ["signal(s.SIGCHLD, s.SIG_IGN)", "pthread_sigmask(s.SIG_BLOCK, [s.SIGCHLD])"]
+)
+def test_sigchld_as_daemons_leave_it(desk, command, change):
+    run = f"{PYTHON} -c 'import os, signal as s, sys; s.{change}; os.execvp(sys.argv[1], sys.argv[1:])'"
+    done = desk.run(f"echo a | {run} {command} cat")
+    assert (done.stdout, done.stderr) == (b"a\n", "")
+    assert "status 3" in desk.fails(f"echo a | {run} {command} 'cat; exit 3'")
+
+
+@pytest.mark.parametrize(
+    "command", ["mr-master -m cat -i", "mr-shuffle", f"{SSH} hosts.txt -m cat -i"]
+)
+def test_a_limit_on_addresses_gives_the_result_or_one_message(desk, cluster, command):
+    desk.records("in")
+    expected = desk.ok("LC_ALL=C sort in")
+    for megabytes in (50, 60, 70, 85, 100, 130, 300):
+        job = desk.start(f"ulimit -v {megabytes << 10}; {command} in")
+        out, err = job.communicate(timeout=200)
+        assert b"Traceback" not in err, err
+        assert out == expected if job.returncode == 0 else b"memory" in err and megabytes < 300, err
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda pyc: pyc[:40], lambda pyc: pyc.replace(b"alive", b"alivE")]
+)
+def test_damaged_bytecode_in_a_hosts_cache_is_made_again(desk, cluster, damage):
+    desk.write("hosts.txt", "h1\n")
+    line = f"echo a | {SSH} -m cat hosts.txt"
+    desk.ok(line)
+    compiled = {p: p.read_bytes() for p in files_in(cluster[0].home) if p.suffix == ".pyc"}
+    damaged = [path for path, data in compiled.items() if damage(data) != data]
+    for path in damaged:
+        path.write_bytes(damage(compiled[path]))
+    assert damaged and desk.ok(line) == b"a\n"
+    assert all(path.read_bytes() != damage(compiled[path]) for path in damaged)
+
+
+@pytest.mark.parametrize("source", ["-i in", "< <(cat in)"])
+def test_a_master_that_is_stopped_again_and_again_keeps_its_maps(desk, cluster, source):
+    desk.write("hosts.txt", "1/h1\n1/h2\n")
+    desk.ok("seq 10 19 > in")
+    desk.gated("last")
+    desk.script(
+        "m", 'echo $MR_TASK >> "$DESK/ran"; [ $MR_TASK != map-00009 ] || exec "$DESK/last"; cat'
+    )
+    job = desk.start(
+        f"exec {SSH} --host-timeout 2 --no-backup-tasks -s 3 -m ./m {source} hosts.txt"
+    )
+    for pause in range(1, 5):
+        wait_for(lambda: len(lines_of(desk / "last.began")) >= pause)  # noqa: B023
+        wait_for(lambda: len(desk.completed("map")) == 9)
+        wait_for(lambda: all(host["state"] == "up" for host in desk.last_job()["hosts"]))
+        job.send_signal(signal.SIGSTOP)
+        wait_for(lambda: not any(host.workers() for host in cluster))
+        job.send_signal(signal.SIGCONT)
+    desk.go()
+    assert desk.finish(job).stdout == desk.ok("cat in")
+    assert len([task for task in lines_of(desk / "ran") if task != "map-00009"]) == 9
+    wait_for(lambda: not any(host.kept() for host in cluster))
+
+
+@pytest.mark.parametrize("ending", ["fails", "reader leaves", "SIGTERM"])
+def test_mr_map_takes_all_its_mappers_with_it(desk, ending):
+    desk.script("slow", 'sleep 600 & echo $$ $! > "$DESK/p"; mv "$DESK/p" "$DESK/pids"; wait')
+    first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $PPID"}[ending]
+    desk.script(
+        "m", f"[ $(cat) = 1 ] || exec ./slow; until [ -e pids ]; do sleep 0.02; done; {first}"
+    )
+    desk.ok("seq 2 > in")
+    job = desk.start("exec mr-map -j 2 -s 2 ./m < in 2> /dev/null")
+    job.stdout.close()
+    assert job.wait() == {"fails": 1, "reader leaves": 141, "SIGTERM": 143}[ending]
+    wait_for(lambda: not any(map(is_alive, (desk / "pids").read_text().split())))
+    job.stdout = None
