@@ -17,6 +17,7 @@ lint: .venv/ready
 	.venv/bin/ruff check . bin/*
 	.venv/bin/ruff format --check . bin/*
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 
 man: .venv/ready
 	.venv/bin/python man/update.py
@@ -24,7 +25,7 @@ man: .venv/ready
 benchmark: .venv/ready
 	.venv/bin/python benchmark/run.py
 
-.venv/ready: setup.cfg setup.py $(wildcard unixmr/sorting/native/*)
+.venv/ready: setup.cfg setup.py $(wildcard unixmr/host/sorting/native/*)
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@

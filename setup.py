@@ -5,9 +5,9 @@ from glob import glob
 from setuptools import Extension, setup
 
 native = Extension(
-    "unixmr.sorting._native",
-    sources=sorted(glob("unixmr/sorting/native/*.c")),
-    depends=["unixmr/sorting/native/native.h"],
+    "unixmr.host.sorting._native",
+    sources=sorted(glob("unixmr/host/sorting/native/*.c")),
+    depends=["unixmr/host/sorting/native/native.h"],
     extra_compile_args=["-O3", "-std=gnu11", "-g0", "-fvisibility=hidden"],
     py_limited_api=True,
     optional=True,  # Without a compiler, sort(1) does the sorting.

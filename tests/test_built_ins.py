@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_sorting import blocks, engine, made_of, many, seeded, temp  # noqa: F401
 
-from unixmr.records.lines import split_lines
-from unixmr.records.order import Key, Order
-from unixmr.sorting import sorter
-from unixmr.sorting.sources import Source
-from unixmr.stages.folding import BuiltIn
+from unixmr.host.commands.folding import BuiltIn
+from unixmr.host.records.lines import split_lines
+from unixmr.host.records.order import Key, Order
+from unixmr.host.sorting import sorter
+from unixmr.host.sorting.sources import MergeSource
 
 NUMBERS = st.one_of(
     st.integers(-99, 99).map(str),
@@ -31,7 +31,7 @@ def reduced(name, lines, order, maps, temp):  # noqa: F811
     runs = [
         list(built_in.for_run(blocks(lines[start::maps], order, temp))) for start in range(maps)
     ]
-    merged = sorter.merge([Source(run.__iter__, 1) for run in runs], order, 1 << 24, temp)
+    merged = sorter.merge([MergeSource(run.__iter__, 1) for run in runs], order, 1 << 24, temp)
     result = b"".join(built_in.of_runs(merged))
     assert result == b"".join(built_in.of_lines(blocks(lines, order, temp))), (
         "it depends on the splits"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from unixmr.stages.syntax import parse
+from unixmr.host.commands.syntax import parse
 
 BOM = "\ufeff"
 GUARDED = '#!/bin/bash\nmain() { tr a-z A-Z; }\nif [ "${BASH_SOURCE[0]}" = "$0" ]; then main; fi\n'

@@ -12,6 +12,7 @@ import pytest
 from harness import BIN, lines_of, wait_for
 from sshd import SSH
 
+from unixmr.history import facts as f
 from unixmr.history import journal
 from unixmr.history.ledger import Ledger
 from unixmr.history.report import write_report
@@ -146,17 +147,17 @@ def test_users_text_stays_text_on_the_page(desk):
     assert "&lt;script&gt;hot" in page and not {"script", "img", "b", "i"} & set(Tags(page).seen)
 
 
+def job_on(*hosts):
+    return f.JobBegan("id", "mr-master", "/", None, {host: host for host in hosts})
+
+
 def test_a_page_of_ten_thousand_tasks_stays_small(tmp_path):
-    facts = [{"fact": "job", "at": 0, "hosts": [f"h{n}" for n in range(20)]}]
-    facts.append({"fact": "splits", "at": 0, "sizes": [1] * 10_000})
+    facts = [(0, job_on(*(f"h{n}" for n in range(20)))), (0, f.SplitsListed([1] * 10_000))]
     for n in range(10_000):
-        place = {"attempt": n, "at": n // 80, "kind": "map", "task": n, "host": f"h{n % 20}"}
-        facts.append({"fact": "start", **place, "number": 1, "backup": False})
-        facts.append({"fact": "end", **place, "at": n // 80 + 1, "outcome": "done"})
-    write_report(
-        str(tmp_path / "r.html"),
-        Ledger([*facts, {"fact": "finish", "at": 126, "status": "succeeded"}]),
-    )
+        facts.append((n // 80, f.AttemptBegan(n, f"h{n % 20}", "map", n, 1, False)))
+        facts.append((n // 80 + 1, f.AttemptOver(n, "done")))
+    facts.append((126, f.JobEnded("succeeded")))
+    write_report(str(tmp_path / "r.html"), Ledger(map(f.Timed._make, facts)))
     page = (tmp_path / "r.html").read_text()
     assert Tags(page).seen.count("rect") == 10_000 and len(page) < 2e6
     assert int(re.search(r'viewBox="0 0 1000 (\d+)"', page)[1]) < 900
@@ -247,12 +248,11 @@ def test_quiet_and_a_terminal_as_input(desk):
 def test_a_slow_lone_reducer_earns_advice():
     from unixmr.history.summary import advice_lines
 
-    attempt = {"attempt": 1, "kind": "reduce", "task": 0, "host": ":", "number": 1, "backup": False}
     facts = [
-        {"fact": "job", "at": 0, "hosts": [":"], "reducers": 1},
-        {"fact": "host", "at": 0, "name": ":", "slots": 8},
-        {"fact": "start", "at": 2, **attempt},
-        {"fact": "end", "at": 9, "attempt": 1, "outcome": "done"},
+        f.Timed(0, job_on(":")),
+        f.Timed(0, f.HostChanged(":", "up", slots=8)),
+        f.Timed(2, f.AttemptBegan(1, ":", "reduce", 0, 1, False)),
+        f.Timed(9, f.AttemptOver(1, "done")),
     ]
     assert "-R auto" in next(advice_lines(Ledger(facts)))
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_sorting import seeded
 
-from unixmr.inputs.cutting import ranges
-from unixmr.inputs.framing import Framing, Splitter
-from unixmr.records.lines import whole_lines
+from unixmr.host.inputs.cutting import ranges
+from unixmr.host.inputs.framing import Framing, RecordCutter
+from unixmr.host.records.lines import whole_lines
 
 LINES = st.lists(
     st.sampled_from([b"\n", b">a\n", b"ab\r\n", b"a>" * 9 + b"\n", b">\n"]), max_size=40
@@ -34,7 +34,7 @@ def check(records, framing, size, chunk):
     assert [
         data[at : at + n] for at, n in ranges(read, 0, len(data), size, framing, "in")
     ] == expected
-    splitter = Splitter(whole_lines(read(0, len(data)), "in"), framing)
+    splitter = RecordCutter(whole_lines(read(0, len(data)), "in"), framing)
     assert list(iter(lambda: b"".join(splitter.take(size)), b"")) == expected
 
 
@@ -92,7 +92,7 @@ def test_no_cut_is_inside_a_field_however_its_quotes_are_written(rows, escapes, 
     records = [(",".join(map(quoted, row)) + "\n").encode() for row in rows]
     data = b"".join(records)
     chunks = (data[at : at + chunk] for at in range(0, len(data), chunk))
-    splitter = Splitter(whole_lines(chunks, "in"), Framing(csv=True))
+    splitter = RecordCutter(whole_lines(chunks, "in"), Framing(csv=True))
     splits = list(iter(lambda: b"".join(splitter.take(size)), b""))
     assert b"".join(splits) == data
     assert set(itertools.accumulate(map(len, splits))) <= set(

@@ -6,10 +6,10 @@ import pytest
 from harness import wait_for
 from sshd import SSH
 
-from unixmr.inputs import discovery, listing
-from unixmr.inputs.stamps import Stamp
-from unixmr.master.same_files import without_twins
-from unixmr.worker import survey
+from unixmr.host.inputs import discovery, listing
+from unixmr.host.inputs.stamps import Stamp
+from unixmr.host.worker.questions import StartsWith
+from unixmr.master.same_files import SameFiles
 
 
 @pytest.mark.parametrize("patterns", [["log*"], ["."], ["log", "log.*"]])
@@ -102,6 +102,7 @@ def test_this_machine_and_a_login_to_it_count_once(desk, cluster):
     desk.write("log", "a\n")
     done = desk.run(f"{SSH} -m cat -i '*:{desk.door}/log' hosts.txt")
     assert done.stdout == b"a\n" and "read once" in done.stderr
+    assert desk.ok(f"{SSH} -m cat -i ::log -i h1:{desk.door}/log hosts.txt") == b"a\n"
 
 
 def test_one_file_that_grows_between_two_hosts_looks_is_one(desk):
@@ -110,11 +111,16 @@ def test_one_file_that_grows_between_two_hosts_looks_is_one(desk):
     clone = later._replace(stamp=Stamp(later.stamp.inode, 9, 1, 1, 1))
 
     def counted(other, boot="same"):
-        found, boots = {"a": [first], "b": [other]}, {"a": "same", "b": boot}
-        own, _ = without_twins(found, boots, lambda _, file: survey.holds(list(file)))
-        return sum(map(len, own.values()))
+        same = SameFiles({"a": "same", "b": boot}, lambda _, *file: StartsWith(*file).answer(None))
+        return len({same.first_host_of("a", first), same.first_host_of("b", other)})
 
-    assert [counted(later), counted(clone), counted(first, boot="other")] == [1, 2, 2]
+    renamed = first._replace(stamp=first.stamp._replace(ctime=1))
+    assert [counted(later), counted(renamed), counted(clone), counted(first, "other")] == [
+        1,
+        1,
+        2,
+        2,
+    ]
 
 
 def test_a_missing_host_with_an_input_of_its_own(desk, cluster):

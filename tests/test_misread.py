@@ -7,9 +7,9 @@ import shutil
 import pytest
 from sshd import SSH
 
-from unixmr.inputs.formats import format_of
+from unixmr.host.inputs.formats import format_of
 
-ZSTD = "python3 -c 'import sys; from unixmr.inputs.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
+ZSTD = "python3 -c 'import sys; from unixmr.host.inputs.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,7 @@ def test_a_pipe_stays_as_it_is(desk):
         ("tar -cJf {} a", "a tar archive inside an xz"),
         ("python3 -m zipfile -c {} a", "a zip archive"),
         ("lz4 -q < a > {}", "an lz4 archive"),
+        ("xz --format=lzma < a > {}", "an lzma archive"),
         ("iconv -t UTF-16 a > {}", "UTF-16"),
         ("iconv -t UTF-16 a | gzip > {}", "UTF-16 text inside"),
         ("iconv -t UTF-32 a > {}", "UTF-32"),
@@ -86,7 +87,8 @@ def test_what_is_too_old_need_not_be_lines(desk):
     [
         ("k,v\ra,1\ra,3\r", "--skip-header", "carriage returns"),
         ('"k","v"\r"a",1\r', "--skip-header --csv", "carriage returns"),
-        ("k,v\ra,1\na,3\n", "--header", "carriage returns"),
+        ("k,v\ra,1\ra,3\r", "--header", "carriage returns"),
+        ('size 5",b\r1,2\r3,4"\r', "--skip-header --csv", "carriage returns"),
         ('k,"v\na,1\na,3\n', "--skip-header --csv", "quote"),
         ('k,"v\na,1\n"b",3\n', "--header --csv", "quote"),
     ],
@@ -111,16 +113,26 @@ def test_a_header_is_not_held_without_limit(desk):
     assert "16 MiB" in desk.fails("head -c 20000000 /dev/zero | mr-split --skip-header")
 
 
+def test_one_field_that_ends_in_a_backslash_does_not_stop_all_cuts(desk):
+    desk.write("in", '"C:\\",1\n' + "a,2\n" * 6_000_000)
+    assert len(desk.ok("mr-split --csv -s 1M --list in").splitlines()) > 5
+
+
 def test_fields_with_escaped_quotes_are_not_cut(desk):
     desk.write("in", '1,"say \\"hi\\"\nand \\"5\\",\nmore"\n' * 50)
     assert desk.ok("mr-master --csv -R 0 -s 1 -m 'wc -l' -i in").split() == [b"3"] * 50
 
 
-@pytest.mark.parametrize("name", ["_2025.csv", ".2025.csv", "sub/_a", "_sub/a"])
+def test_a_placeholder_is_not_data(desk):
+    desk.write("in/.gitkeep", "\n")
+    assert "in has no file" in desk.run("mr-master -m cat -i in").stderr
+
+
+@pytest.mark.parametrize("name", ["_2025.csv", "sub/_a", "_sub/a"])
 def test_a_folder_whose_files_are_all_passed_over(desk, name):
-    desk.write(f"in/{name}", "a\n")
+    desk.write(f"in/{name}", "a\n"), desk.write("in/empty", "")
     for line in ("mr-master -m cat -i in", "mr-split in", "mr-master -m cat -i ::in"):
-        assert "start with _ or a dot" in desk.fails(line)
+        assert "start with _" in desk.fails(line)
 
 
 def test_mr_streaming_names_them_too(desk):

@@ -51,6 +51,13 @@ def test_no_input_is_refused(desk, command, make):
     assert "is kept" in desk.fails(f"{make}; {command} in -o out --overwrite") and is_kept(desk)
 
 
+@pytest.mark.parametrize("option", ["--header", "--skip-header"])
+def test_a_header_alone_is_no_input(desk, option):
+    assert "is kept" in desk.fails(
+        f"echo id > in; mr-master {option} -m cat -i in -o out --overwrite"
+    )
+
+
 def test_no_input_on_hosts_is_refused(desk, cluster):
     (cluster[0].home / "log").touch()
     cluster[1].authorized.write_text("")

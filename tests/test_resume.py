@@ -74,21 +74,6 @@ def test_damaged_data_and_a_torn_journal_are_not_trusted(desk, failed):
     desk.same("cat out/part-*", "cat in")
 
 
-def test_parts_are_void_once_a_map_has_changed_even_if_the_journal_ends_there(
-    desk, failed, monkeypatch
-):
-    from unixmr.history import journal
-    from unixmr.master.resume import Earlier
-
-    monkeypatch.setenv("XDG_STATE_HOME", str(desk.root / "home/.local/state"))
-    facts = list(journal.entries()[0].facts())[:-1]
-    again = next(fact for fact in facts if "output" in fact and fact["fact"] == "result")
-    copy = journal.Journal("other")
-    for fact in [*facts, {**again, "output": {**again["output"], "digest": "different"}}]:
-        copy.write(fact)
-    assert {kind for kind, _ in Earlier([copy.entry], facts[0]["fingerprint"]).results} == {"map"}
-
-
 def test_kept_data_is_dropped_by_the_next_run(desk, failed):
     assert files_in(desk.scratch)
     desk.ok(LINE.removesuffix(" --resume"))

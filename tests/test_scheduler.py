@@ -1,10 +1,16 @@
 """The paper's rules by name, and the seeded simulation."""
 
+import re
 from collections import Counter
 
 import pytest
-from simulation import Scenario, World, large_scenario, run_schedule
+from simulated_world import Scenario, World
+from simulation import large_scenario, run_schedule
 
+from unixmr.host.records.order import Order
+from unixmr.host.specs import RunInfo, Shuffle, TaskId, TaskResult
+from unixmr.host.worker.gatherer import Gatherer
+from unixmr.master.resume import Earlier
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.scheduler.cuts import KeySample
@@ -17,29 +23,50 @@ def test_every_record_arrives_once_whatever_fails(first):
 
 
 class KeepsOutdatedParts(Scheduler):
-    def _redo_reduces(self, changed):
+    def _redo_all_after(self, changed):
         pass
 
 
 class ForgetsLostRuns(Scheduler):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.maps.lose_run = lambda task: None
+        for outputs in self.outputs:
+            outputs.lose = lambda task: None
+
+
+class KeepsOutdatedFetches(Gatherer):
+    def _place(self, placed):
+        self._places[placed.task.stage].pop(placed.task.place, None)
+        super()._place(placed)
+
+
+class ForgetsDigests(Earlier):
+    def offer(self, task, stock, identity=""):
+        offer = super().offer(task, stock, identity)
+        if offer and offer.reused.run and not offer.reused.host:
+            return offer._replace(reused=m.Reused(RunInfo("", "")))
+        return offer
 
 
 @pytest.mark.parametrize(
-    "broken, sign", [(KeepsOutdatedParts, "lost or doubled"), (ForgetsLostRuns, "lost host|never")]
+    "broken, sign",
+    [
+        ({"scheduler": KeepsOutdatedParts}, "lost or doubled"),
+        ({"scheduler": ForgetsLostRuns}, "lost host|never"),
+        ({"gatherer": KeepsOutdatedFetches}, "lost or doubled"),
+        ({"earlier": ForgetsDigests}, "lost or doubled"),
+    ],
 )
-def test_the_simulation_catches_a_broken_scheduler(broken, sign):
+def test_the_simulation_catches_what_is_broken_on_purpose(broken, sign):
     with pytest.raises(AssertionError, match=f"seed [0-9]+: .*({sign})"):
-        for seed in range(2000):
-            run_schedule(seed, broken)
+        for seed in range(5000):
+            run_schedule(seed, **broken)
 
 
-def world(maps=12, reducers=3, **changes):
-    policy = m.Policy(reducers, **changes.pop("policy", {}))
+def world(maps=12, reducers=(3,), **changes):
+    policy = m.Policy([Shuffle(parts=parts) for parts in reducers], **changes.pop("policy", {}))
     splits = changes.pop("splits", [m.Split(100)] * maps)
-    return World(Scenario(policy, 3, splits, records=4, **changes), seed=1).run()
+    return World(Scenario(policy, 3, splits, **changes), seed=1).run()
 
 
 def attempts(world, kind):
@@ -57,17 +84,37 @@ def test_completed_maps_of_a_lost_host_run_again():
 
 
 def test_committed_reduces_of_a_lost_host_do_not_run_again():
-    healthy = world(reducers=9)
-    crashed = world(reducers=9, faults=[(healthy.now - 1.5, "crash", "h1", 0)])
+    healthy = world(reducers=[9])
+    crashed = world(reducers=[9], faults=[(healthy.now - 1.5, "crash", "h1", 0)])
     assert attempts(crashed, "reduce") == [1] * 8 + [2]
+
+
+def test_a_lost_run_is_made_again_from_as_far_back_as_needed():
+    healthy = world(maps=3, reducers=[3, 3, 3])
+    crashed = world(maps=3, reducers=[3, 3, 3], faults=[(healthy.now - 1, "crash", "h1", 0)])
+    for kind in ("map", "reduce", "reduce2", "reduce3"):
+        assert attempts(crashed, kind) == [1, 1, 2], kind
+
+
+def test_a_stopped_master_costs_only_the_running_attempts():
+    paused = world(faults=[(5, "pause", "h1", 0)])
+    assert attempts(paused, "map") == [1] * 9 + [2] * 3
+
+
+def test_a_restarted_master_takes_over_every_stage():
+    restart = [(world(reducers=[3, 3]).now - 1, "restart", "h1", 0)]
+    resumed = world(reducers=[3, 3], faults=restart)
+    assert resumed.reused >= 3 and set(attempts(resumed, "map") + attempts(resumed, "reduce")) == {
+        1
+    }
 
 
 def test_a_second_report_is_ignored():
     scheduler = Scheduler(m.Policy(), ["h"])
     scheduler.handle(m.HostUp("h", 1), 0)
     [start] = scheduler.handle(m.SplitsAdded([m.Split(1)]), 0)
-    done = m.Done(start.attempt, m.MapOutput("run", "digest"))
-    assert m.Accept(start.attempt, "map", 0) in scheduler.handle(done, 1)
+    done = m.Done(start.attempt, TaskResult(RunInfo("run", "digest")))
+    assert m.Accept(start.attempt, "h", TaskId(0, 0), done.result) in scheduler.handle(done, 1)
     assert scheduler.handle(done, 2) == scheduler.handle(m.Failed(start.attempt), 2) == []
 
 
@@ -101,9 +148,10 @@ def test_an_idle_host_takes_maps_from_a_busy_holder():
 
 def test_parts_are_gathered_while_maps_run():
     lines = []
-    World(Scenario(m.Policy(3, hashed=True), 3, [m.Split(1)] * 12), 1, log=lines.append).run()
+    policy = m.Policy([Shuffle(Order().hashed(3), 3)])
+    World(Scenario(policy, 3, [m.Split(1)] * 12), 1, log=lines.append).run()
     gathering = next(n for n, line in enumerate(lines) if "Gather(" in line)
-    assert any("Start(" in line and "kind='map'" in line for line in lines[gathering + 1 :])
+    assert any(re.search(r"Start\([^(]*\(stage=0", line) for line in lines[gathering + 1 :])
 
 
 def test_a_large_cluster_with_killed_workers_finishes():
@@ -113,12 +161,12 @@ def test_a_large_cluster_with_killed_workers_finishes():
 
 
 def test_the_key_sample_stays_bounded_and_even():
-    sample = KeySample(m.Policy(8))
+    sample = KeySample(Shuffle(parts=8))
     for index in range(2000):
         keys = [b"%09d" % (index * 100 + n) for n in range(100)]
-        sample.add(m.MapOutput("", "", 100, 100, 0, keys))
+        sample.add(RunInfo("", "", 100, 100, 0, keys))
     assert len(sample._weights) < 100_000
-    assert [round(int(cut) / 25_000, 2) for cut in sample.plan(8).cuts] == [1, 2, 3, 4, 5, 6, 7]
+    assert [round(int(cut) / 25_000, 2) for cut in sample.cuts(8).ranks] == [1, 2, 3, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize(
@@ -126,6 +174,6 @@ def test_the_key_sample_stays_bounded_and_even():
     [(0, True, b"b c\1d"), (2, True, b"b "), (1, False, b"b c"), (2, False, b"b c\1d")],
 )
 def test_a_cut_separates_no_key(bare, user_reducer, cut):
-    sample = KeySample(m.Policy(2, user_reducer=user_reducer))
-    sample.add(m.MapOutput("", "", 2, 2, bare, [b"a", b"b c\1d"]))
-    assert sample.plan(2).cuts == [cut]
+    sample = KeySample(Shuffle(parts=2, reducer="cat" if user_reducer else None))
+    sample.add(RunInfo("", "", 2, 2, bare, (b"a", b"b c\1d")))
+    assert sample.cuts(2).ranks == (cut,)

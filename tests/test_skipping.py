@@ -27,6 +27,18 @@ def test_a_bad_record_is_still_found_by_such_a_mapper(desk):
     assert lines_of(desk / "out/_SKIPPED") == ["stdin:7\t7"]
 
 
+def test_an_outage_in_which_every_record_fails_is_waited_out(desk):
+    down = '[ $n -gt 20 ] || [ -z "$text" ] || exit 1'
+    desk.script("m", f'{COUNT_RUNS}; text=$(cat); {down}; echo "$text"')
+    desk.same("seq 3 | mr-master --skip-bad 9 -m ./m", "seq 3")
+
+
+def test_a_search_may_take_longer_than_a_task(desk):
+    desk.script("m", "sleep 0.1; awk '$0 == 2 { exit 1 } 1'")
+    line = "seq 3 | mr-master --skip-bad 1 --task-timeout 3 --attempts 1 -m ./m"
+    assert desk.ok(line) == b"1\n3\n"
+
+
 def test_a_split_of_nothing_but_bad_records(desk):
     line = "printf '1\\nx\\n2\\n' | mr-master -s 1 --skip-bad 1 -m \"awk '/x/ { exit 1 } 1'\""
     assert desk.ok(line) == b"1\n2\n"

@@ -10,17 +10,16 @@ import xxhash
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from unixmr.errors import Damaged, DataError
-from unixmr.records.hashing import part_function, portable_xxh64
-from unixmr.records.lines import join_lines, split_lines
-from unixmr.records.order import HASHES, Key, Order
-from unixmr.sorting import native_sorter, scans, sorter, system_sorter
-from unixmr.sorting.engine import HAS_NATIVE
-from unixmr.sorting.runs import Run, Selection, write_run
-from unixmr.sorting.sampling import Sampler
-from unixmr.sorting.sources import Source
-from unixmr.stages import folding
-from unixmr.system.disk import TempFolder
+from unixmr.host.errors import Damaged, DataError
+from unixmr.host.records.hashing import part_function, portable_xxh64
+from unixmr.host.records.lines import join_lines, split_lines
+from unixmr.host.records.order import HASHES, Key, Order
+from unixmr.host.sorting import engine as engines
+from unixmr.host.sorting import loading, native_engine, portable_engine, sorter
+from unixmr.host.sorting.runs import Run, Selection, write_run
+from unixmr.host.sorting.sampling import Sampler
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.system.disk import TempFolder
 
 seeded = settings(
     derandomize=True,
@@ -73,14 +72,11 @@ def many(draw, line):
 
 @pytest.fixture(params=["native", "sort"])
 def engine(request, monkeypatch):
-    if request.param == "native" and not HAS_NATIVE:
+    if request.param == "native" and not loading.native:
         pytest.skip("the C extension is not built")
-    for module in (scans, sorter, folding):
-        monkeypatch.setattr(module, "HAS_NATIVE", request.param == "native")
-    monkeypatch.setattr(
-        sorter, "_sorter", native_sorter if request.param == "native" else system_sorter
-    )
-    monkeypatch.setattr(native_sorter, "BLOCK_SIZE", 200)  # Many blocks from few lines.
+    chosen = native_engine if request.param == "native" else portable_engine
+    monkeypatch.setattr(engines, "active", chosen)
+    monkeypatch.setattr(native_engine, "BLOCK_SIZE", 200)  # Many blocks from few lines.
 
 
 @pytest.fixture
@@ -103,7 +99,7 @@ def blocks(lines, order, temp, memory=1 << 20, threads=1):
 
 
 def text(blocks):
-    return b"".join(scans.expand(blocks))
+    return b"".join(sorter.expand(blocks))
 
 
 @seeded
@@ -127,7 +123,7 @@ def test_merging_sorted_sources_gives_the_sorted_whole(engine, temp, lines, orde
         line.replace(b"\x80", b"") for line in lines
     ]  # GNU sort 9.1 takes it for a digit grouping.
     held = [blocks(lines[start::count], order, temp) for start in range(count)]
-    sources = [Source(own.__iter__, len(own), 100) for own in held]
+    sources = [MergeSource(own.__iter__, len(own), 100) for own in held]
     assert text(sorter.merge(sources, order, memory, temp)) == by_sort(lines, order)
 
 
@@ -193,7 +189,7 @@ def test_the_first_line_out_of_order_is_found(engine, lines, order):
     lines = sorted(lines[3:], key=lambda line: (order.sort_key(line), line)) + lines[:3]
     ranks = [(order.sort_key(line), line) for line in lines]
     expected = next((n for n, (a, b) in enumerate(pairwise(ranks), 1) if a > b), -1)
-    assert scans.first_disorder(order, join_lines(lines)) == expected
+    assert engines.active.first_disorder(order, join_lines(lines)) == expected
 
 
 @seeded

@@ -8,7 +8,7 @@ import pytest
 from harness import COUNT, PYTHON, assert_same, files_in, lines_of, wait_for
 from sshd import SSH, make_key
 
-from unixmr.stages.shipping import plan_shipment
+from unixmr.plan.shipping import plan_shipment
 
 WHERE = f"echo | {SSH} -m 'echo $MR_HOST' one.txt"
 

@@ -6,8 +6,8 @@ import tarfile
 import pytest
 from harness import assert_same
 
-from unixmr.hadoop.aggregate import java_double
 from unixmr.hadoop.arguments import command_words
+from unixmr.host.hadoop.aggregate import java_double
 
 FIELDS = "-partitioner org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"
 COMPARE = (

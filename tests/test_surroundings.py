@@ -50,7 +50,7 @@ def test_the_sorter_keeps_none_alive_when_built_with_later_headers(desk):
     )
     desk.write(
         "try.py",
-        "import _native as n\nfrom unixmr.records.order import Order\n"
+        "import _native as n\nfrom unixmr.host.records.order import Order\n"
         "b, m = n.Buffer(Order().packed(), 999), n.Merger(Order().packed(), [])\n"
         "for _ in range(100_000): b.add(b'a\\n', 0), b.sort(), b.read(9), b.read(9), b.sort(), m.read(9)\n"
         "print('alive')",
@@ -59,7 +59,7 @@ def test_the_sorter_keeps_none_alive_when_built_with_later_headers(desk):
 
 
 def test_an_error_of_our_own_in_a_task_is_named(desk):
-    broken = "import unixmr.stages.stage as s; s.Stage.run_blocks = lambda *_: {}['oops']"
+    broken = "import unixmr.host.commands.runner as r; r.Runner.run_blocks = lambda *_: {}['oops']"
     line = f'echo a | {PYTHON} -c "{broken}; from unixmr.cli.master import main; main()" -m cat'
     message = desk.fails(line)
     assert "KeyError: 'oops'" in message and "memory" not in message and "Traceback" not in message
@@ -96,7 +96,7 @@ def test_a_limit_on_addresses_gives_the_result_or_one_message(desk, cluster, com
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda pyc: pyc[:40], lambda pyc: pyc.replace(b"alive", b"alivE")]
+    "damage", [lambda pyc: pyc[:40], lambda pyc: pyc.replace(b"sendall", b"sendalL")]
 )
 def test_damaged_bytecode_in_a_hosts_cache_is_made_again(desk, cluster, damage):
     desk.write("hosts.txt", "h1\n")
@@ -125,18 +125,47 @@ def test_a_master_that_is_stopped_again_and_again_keeps_its_maps(desk, cluster, 
         wait_for(lambda: len(lines_of(desk / "last.began")) >= pause)  # noqa: B023
         wait_for(lambda: len(desk.completed("map")) == 9)
         wait_for(lambda: all(host["state"] == "up" for host in desk.last_job()["hosts"]))
-        job.send_signal(signal.SIGSTOP)
-        wait_for(lambda: not any(host.workers() for host in cluster))
-        job.send_signal(signal.SIGCONT)
+        stop_until_the_workers_have_gone(job, cluster)
     desk.go()
     assert desk.finish(job).stdout == desk.ok("cat in")
     assert len([task for task in lines_of(desk / "ran") if task != "map-00009"]) == 9
     wait_for(lambda: not any(host.kept() for host in cluster))
 
 
+def stop_until_the_workers_have_gone(job, cluster):
+    job.send_signal(signal.SIGSTOP)
+    wait_for(lambda: not any(host.workers() for host in cluster))
+    job.send_signal(signal.SIGCONT)
+
+
+def test_a_master_that_is_stopped_while_hosts_get_ready_loses_none(desk, cluster):
+    (cluster[0].home / "log").write_text("a\n")
+    desk.write("hosts.txt", "h1\n")
+    desk.gated("ready", "true")
+    job = desk.start(
+        f"exec {SSH} --host-timeout 2 --setup {desk.door}/ready -m cat -i h1:log hosts.txt"
+    )
+    wait_for((desk / "ready.began").exists)
+    stop_until_the_workers_have_gone(job, cluster)
+    desk.go()
+    assert desk.finish(job).stdout == b"a\n"
+
+
+def test_a_scatter_that_is_stopped_goes_on(desk, cluster):
+    desk.gated("rest", "echo b")
+    job = desk.start(
+        "exec mr-split -F ssh_config -s 1 --scatter hosts.txt -o set <(echo a; ./rest)"
+    )
+    wait_for(lambda: all(host.stored() for host in cluster))
+    stop_until_the_workers_have_gone(job, cluster)
+    desk.go()
+    desk.finish(job)
+    assert desk.ok("mr-split -F ssh_config set") == b"a\nb\n"
+
+
 @pytest.mark.parametrize("ending", ["fails", "reader leaves", "SIGTERM"])
 def test_mr_map_takes_all_its_mappers_with_it(desk, ending):
-    desk.script("slow", 'sleep 600 & echo $$ $! > "$DESK/p"; mv "$DESK/p" "$DESK/pids"; wait')
+    desk.script("slow", "(sleep 600 & echo $$ $! > p); mv p pids; sleep 600")
     first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $PPID"}[ending]
     desk.script(
         "m", f"[ $(cat) = 1 ] || exec ./slow; until [ -e pids ]; do sleep 0.02; done; {first}"

@@ -4,12 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from unixmr.system.disk import TempFolder
-from unixmr.wire.exchange import Exchange
-from unixmr.wire.link import Decoder, Frame, Garbled
-from unixmr.wire.network import Detours, Network, Peer
-from unixmr.wire.tls import Tls, listen, make_credentials
-from unixmr.wire.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
+from unixmr.host.errors import Garbled
+from unixmr.host.protocol import GetFiles, Hello, Okay, Peer
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.wire.exchange import Exchange
+from unixmr.host.wire.link import Decoder, Frame
+from unixmr.host.wire.network import Detours, Network
+from unixmr.host.wire.tls import Tls, listen
+from unixmr.host.wire.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
+from unixmr.master.credentials import make_credentials
 
 FRAMES = [Frame(0, 0, 0, b"{}"), Frame(2, 7, 9, b""), Frame(2, 1, 3, bytes(range(256)))]
 STREAM = b"".join(frame.encode() for frame in FRAMES)
@@ -48,7 +51,7 @@ def test_one_broken_transfer_does_not_close_the_direct_route(tmp_path):
 
     def answer(request, exchange):
         routes.append("direct" if isinstance(exchange.channel, socket.socket) else "tunnel")
-        exchange.channel.close() if len(routes) == 1 else exchange.send({})
+        exchange.channel.close() if len(routes) == 1 else exchange.send(Okay())
 
     for number in (1, 2):
 
@@ -60,13 +63,13 @@ def test_one_broken_transfer_does_not_close_the_direct_route(tmp_path):
     networks[1].serve(listener := listen("127.0.0.1"))
     peer = Peer(1, ("127.0.0.1",), listener.getsockname()[1])
     for _ in range(2):
-        networks[2].call(peer, lambda exchange: (exchange.send({}), exchange.receive()))
+        networks[2].call(peer, lambda exchange: (exchange.send(Okay()), exchange.receive(Okay)))
     assert routes == ["direct", "tunnel", "direct"]
 
 
 def test_a_closed_port_is_tried_again_ever_more_rarely(monkeypatch):
     now, detours, tries = [0], Detours(), []
-    monkeypatch.setattr("unixmr.wire.network.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("unixmr.host.wire.network.time", SimpleNamespace(monotonic=lambda: now[0]))
     for now[0] in range(100):
         if 1 not in detours:
             tries.append(now[0])
@@ -79,7 +82,7 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
 
     def answer(request, exchange):
         served.append(request)
-        exchange.send({})
+        exchange.send(Okay())
 
     def network(number, credentials):
         return Network(
@@ -100,10 +103,10 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
         stranger = Exchange(
             anonymous.wrap_socket(socket.create_connection(("127.0.0.1", peer.port)))
         )
-        stranger.send({"to": 1, "call": 0})
-        stranger.receive()
+        stranger.send(Hello(1, 0))
+        stranger.receive(Okay)
 
     member = network(2, credentials).connect(peer)
-    member.send({"op": "hello"})
-    member.receive()
-    assert served == [{"op": "hello"}]
+    member.send(GetFiles())
+    member.receive(Okay)
+    assert list(map(type, served)) == [GetFiles]

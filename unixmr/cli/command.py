@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 import click
 
 from unixmr import __version__
-from unixmr.errors import Interrupted, unexpected
-from unixmr.system.pipes import enlarge, keep_heap_warm, write_all
-from unixmr.system.resources import fit_into_address_limit
-from unixmr.system.signals import raise_on_signals, see_children_end
-from unixmr.text import printable_lines
+from unixmr.host.errors import Interrupted, unexpected
+from unixmr.host.system.pipes import enlarge, keep_heap_warm, write_all
+from unixmr.host.system.resources import fit_into_address_limit
+from unixmr.host.system.signals import raise_on_signals, see_children_end
+from unixmr.host.text import printable_lines
 
 
 def say(program: str, text: str) -> None:

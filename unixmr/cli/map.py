@@ -4,28 +4,31 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any
 
 import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
+from unixmr.cli.here import Here, running_here
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
-from unixmr.cli.reading import files_from, one_split, streams_of, temp_from, without_header
-from unixmr.cli.stage import local_stage
-from unixmr.errors import UsageError
-from unixmr.inputs.cutting import cut_file, even_size, growing_sizes, spool, whole_piece
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.framing import Framing
-from unixmr.inputs.pieces import NO_INPUT, Piece, decode
-from unixmr.inputs.readings import PieceReader, Reading, verify_disturbed
-from unixmr.records.lines import regroup
-from unixmr.sorting.runs import is_run, write_run
-from unixmr.stages.recipe import Recipe
-from unixmr.stages.stage import Stage
-from unixmr.system.disk import read_file, remove, replacing, write_file
-from unixmr.system.threads import Background
-from unixmr.text import quoted
+from unixmr.cli.reading import files_from, one_split, records_of, streams_of, temp_from
+from unixmr.host.errors import UsageError
+from unixmr.host.execute import execute
+from unixmr.host.inputs.cutting import whole_piece
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled
+from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
+from unixmr.host.records.lines import whole_lines
+from unixmr.host.sorting.runs import is_run, write_run
+from unixmr.host.specs import Failure, FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
+from unixmr.host.system.disk import read_file, remove, replacing, unique_name
+from unixmr.host.system.threads import in_background
+from unixmr.host.text import quoted
+from unixmr.plan.splitting import Readers, Splitter, split_size
+from unixmr.sinks.stdout import StdoutSink
 
 
 @command("mr-map")
@@ -69,89 +72,98 @@ def main(**options: Any) -> None:
     target = options["output"]
     if target and os.path.isfile(target) and os.path.getsize(target) and not is_run(target):
         raise UsageError(f"{quoted(target)} exists and is not a run; remove it first")
-    order, framing = shared.order_from(options), shared.framing_from(options)
-    recipe = Recipe(
-        options["mapper"],
-        options["combiner"],
-        framing=framing,
-        memory=options["memory"],
-        order=order.hashed(options["reducers"]) if options["reducers"] else order,
-        ok_statuses=options["ok_statuses"],
-    )
-    with temp_from(options) as temp, local_stage(recipe, temp, {"MR_TASK": "map-00000"}) as stage:
-        stage.passes_archives = not options["output"]
-        lines = _mapped(stage, files_from(options["inputs"], options["output"]), framing, options)
-        if not options["output"]:
+    plan = _plan(options)
+    with temp_from(options) as temp, running_here(plan, 0, temp) as here:
+        files = files_from(options["inputs"], target)
+        if options["span"] or (options["jobs"] == 1 and not plan.split_size):
+            lines = _mapped_whole(here, files, options)
+        elif target:
+            lines = _lines_of(_mapped_in_splits(here, files, options, temp.new_folder()))
+        else:
+            sink = StdoutSink(temp)
+            for index, path in enumerate(_mapped_in_splits(here, files, options, sink.drafts)):
+                sink.commit(index, path)
+                sink.wait_until_printed(index + 1)
+            return
+        if not target:
             return print_chunks(lines)
-        with replacing(options["output"]) as draft:
-            write_run(draft, stage.run_blocks(lines, options["jobs"]), recipe.order)
+        with replacing(target) as draft:
+            write_run(draft, here.runner.run_blocks(lines, options["jobs"]), plan.shuffles[0].order)
 
 
-def _mapped(
-    stage: Stage, files: list[InputFile], framing: Framing, options: Options
-) -> Iterator[bytes]:
-    if options["span"]:
-        yield from stage.map(
-            one_split(files, options["span"], framing), whole_piece(files[0], framing)
-        )
-    elif options["jobs"] > 1 or options["split_size"]:
-        yield from _in_parallel(
-            stage, _pieces(stage, files, framing, options), framing, options["jobs"]
-        )
-    else:
-        for file, lines in streams_of(files, options, stage.temp):
-            piece = _named(file, framing)
-            yield from stage.map(without_header(lines, framing, piece.source), piece)
+def _plan(options: Options) -> Plan:
+    stages, order = [Stage(mapper=options["mapper"])], shared.order_from(options)
+    if options["output"]:
+        order = order.hashed(options["reducers"]) if options["reducers"] else order
+        stages.append(Stage(Shuffle(order, combiner=options["combiner"])))
+    return shared.spec_from(
+        Plan, options, stages=tuple(stages), framing=shared.framing_from(options)
+    )
 
 
-def _named(file: InputFile, framing: Framing) -> Piece:
+def _named(piece: Piece) -> Piece:
     """For stdin the caller may say what MR_INPUT_FILE is, as a replay does."""
-    piece = whole_piece(file, framing)
     return piece._replace(name=os.environ.get("MR_INPUT_FILE", "-")) if piece.name == "-" else piece
 
 
-def _pieces(
-    stage: Stage, files: list[InputFile], framing: Framing, options: Options
-) -> Iterator[Piece]:
-    given, jobs = options["split_size"], options["jobs"]
-    size = given or even_size(sum(file.size for file in files), jobs)
-    sizes = itertools.repeat(given) if given else growing_sizes(jobs)
+def _mapped_whole(here: Here, files: list[InputFile], options: Options) -> Iterator[bytes]:
+    """The mapper runs once for each input, and its lines flow as they come."""
+    framing, runner = here.setting.plan.framing, here.runner
+    if options["span"]:
+        yield from runner.map(
+            one_split(files, options["span"], framing), whole_piece(files[0], framing)
+        )
+        return
+    for file, lines in streams_of(files, options, runner.temp):
+        yield from runner.map(records_of(file, lines, framing), _named(whole_piece(file, framing)))
+
+
+def _pieces(here: Here, files: list[InputFile], options: Options) -> Iterator[Piece]:
+    plan, jobs, temp = here.setting.plan, options["jobs"], here.runner.temp
+    splitter = Splitter(plan, files, split_size(plan, files, jobs), Readers(jobs, codecs=()), temp)
     for file in files:
-        whole = _named(file, framing)
-        if file.stamp and not whole.codec:
-            yield from cut_file(file, size, framing)
-            continue
-        for _, lines in streams_of([file], options, stage.temp):
-            yield from spool(lines, whole, sizes, framing, stage.temp.new_path)
+        if file.kind != "dataset":
+            yield from splitter.pieces(file)
+        else:
+            for _, lines in streams_of([file], options, temp):
+                yield from splitter.spool(file, lines)
 
 
-def _in_parallel(
-    stage: Stage, pieces: Iterable[Piece], framing: Framing, jobs: int
-) -> Iterator[bytes]:
-    readings: list[tuple[Piece, Reading]] = []
+def _mapped_in_splits(
+    here: Here, files: list[InputFile], options: Options, folder: str
+) -> Iterator[str]:
+    """The path of each split's output, in order."""
+    readings: list[ReadPiece] = []
+    setting = here.setting._replace(
+        plan=here.setting.plan._replace(stages=here.setting.plan.stages[:1])
+    )
 
     def map_to_file(piece: Piece) -> str:
-        path = stage.temp.new_path()
-        with PieceReader(piece) as reader:
-            write_file(path, stage.map(decode(reader, piece, framing), piece))
-            readings.append((piece, reader.reading()))
-        if piece.first_line:
-            remove(piece.path)
-        return path
+        output, temp = ToFile(os.path.join(folder, unique_name()), False), here.runner.temp.path
+        result = execute(
+            TaskSpec(setting, TaskId(0, 0), 1, 0, FromPieces([piece]), output, temp), here.children
+        )
+        if isinstance(result.outcome, Failure):
+            raise result.outcome.as_error()
+        readings.append(ReadPiece(piece, result.readings[0]))
+        if isinstance(piece.content, Spooled):
+            remove(piece.content.path)
+        return output.path
 
-    def oldest_output() -> Iterator[bytes]:
-        path = running.popleft().result()
-        yield from read_file(path) if stage.passes_archives else regroup(read_file(path))
-        remove(path)
-
-    running: deque[Background[str]] = deque()
-    pieces = iter(pieces)
+    running: deque[Future[str]] = deque()
+    pieces = map(_named, _pieces(here, files, options))
     for piece in itertools.chain([next(pieces, NO_INPUT)], pieces):
-        if len(running) == jobs:
-            running[0].wait()
-        running.append(Background(map_to_file, piece))
-        if len(running) > jobs:
-            yield from oldest_output()
+        if len(running) == options["jobs"]:
+            wait([running[0]])
+        running.append(in_background(partial(map_to_file, piece)))
+        if len(running) > options["jobs"]:
+            yield running.popleft().result()
     while running:
-        yield from oldest_output()
+        yield running.popleft().result()
     verify_disturbed(readings)
+
+
+def _lines_of(paths: Iterable[str]) -> Iterator[bytes]:
+    for path in paths:
+        yield from whole_lines(read_file(path), "the mapper's output")
+        remove(path)

@@ -7,38 +7,17 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command
+from unixmr.cli.here import check_built_ins
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option, parse_duration
 from unixmr.cli.reading import access_from
-from unixmr.errors import UsageError
+from unixmr.host.errors import UsageError
+from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
+from unixmr.host.system.environment import given_environment, locale_of
 from unixmr.master.datasets import copies_for
-from unixmr.master.job import Job, check_report_path
 from unixmr.master.run import run_job
-from unixmr.stages.folding import check_built_in, is_built_in
-from unixmr.stages.recipe import Recipe
-from unixmr.stages.shipping import arrival_name
-from unixmr.system.environment import given_environment, locale_of
+from unixmr.plan.job import NOT_ON_SPARK, Common, Job, Rules, Supervision, check_report_path
+from unixmr.plan.shipping import arrival_name
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
-
-NOT_ON_SPARK = (
-    "hosts",
-    "slots",
-    "setup",
-    "nice",
-    "newer_than",
-    "allow_missing",
-    "replicas",
-    "host_timeout",
-    "task_timeout",
-    "no_backup_tasks",
-    "resume",
-    "skip_bad",
-    "ssh_config",
-    "rsh",
-    "slurm",
-    "no_listen",
-    "check",
-    "report",
-)
 
 
 def _parse_reducers(text: str) -> int | str:
@@ -53,7 +32,7 @@ _command, _duration = converted(shared.parse_command), converted(parse_duration)
 
 
 @command("mr-master")
-@click.argument("hosts", required=False, type=PATH)
+@click.argument("hosts_file", metavar="[HOSTS]", required=False, type=PATH)
 @option(
     "-m",
     "--mapper",
@@ -187,7 +166,7 @@ _command, _duration = converted(shared.parse_command), converted(parse_duration)
 def main(**options: Any) -> int:
     """Print what `cat INPUT | MAPPER | LC_ALL=C sort | REDUCER` prints, using all cores of this
     machine or of the hosts in the file HOSTS."""
-    if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK)):
+    if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):
         raise UsageError(f"{refused[0]} means nothing with --spark")
     job = _job(options)
     if options["check"]:
@@ -195,9 +174,9 @@ def main(**options: Any) -> int:
 
         check(job)
         return 0
-    if not job.recipe.mapper:
+    if not options["mapper"]:
         raise UsageError("give a mapper with -m; `-m cat` passes the input on as it is")
-    if "-" in job.inputs and os.isatty(0):
+    if "-" in job.common.inputs and os.isatty(0):
         raise UsageError("stdin is a terminal; name the input with -i, or pipe it in")
     if options["spark"]:
         from unixmr.spark.driver import run_on_spark
@@ -206,93 +185,75 @@ def main(**options: Any) -> int:
     return run_job(job)
 
 
-def _reducers(options: Options) -> int | None:
-    reducers, reducer = options["reducers"], options["reducer"]
-    if options["partition"] == "hash" and reducers in (None, "auto", 0):
-        raise UsageError("--partition hash needs a number of reducers, as in -R 8")
-    if reducers == 0 and (unused := shared.given_options("reducer", "combiner", "keys")):
-        raise UsageError(f"-R 0 only maps, and would leave {unused[0]} unused")
-    if reducers is None and reducer and not is_built_in(reducer) and not options["per_key"]:
-        return 1  # Only then are `wc -l` and a top ten right.
-    return None if reducers in (None, "auto") else int(reducers)
-
-
-def _recipe(options: Options) -> Recipe:
-    order = shared.order_from(options)
-    if is_built_in(options["mapper"]):
-        raise UsageError("built-ins are reducers; give a command to map with")
-    for name in filter(is_built_in, [options["combiner"], options["reducer"]]):
-        check_built_in(name, order)
-    combiner = options["combiner"]
-    if is_built_in(combiner) and combiner == options["reducer"]:
+def _shuffle(options: Options) -> Shuffle | None:
+    parts, reducer, combiner = options["reducers"], options["reducer"], options["combiner"]
+    order, has_command = shared.order_from(options), reducer and not is_built_in(reducer)
+    if options["partition"] == "hash":
+        if parts in (None, "auto", 0):
+            raise UsageError("--partition hash needs a number of reducers, as in -R 8")
+        order = order.hashed(parts)
+    if options["per_key"] and not has_command:
+        raise UsageError("--per-key needs a command as the reducer")
+    if parts == 0:
+        if unused := shared.given_options("reducer", "combiner", "keys"):
+            raise UsageError(f"-R 0 only maps, and would leave {unused[0]} unused")
+        return None
+    if parts is None and has_command and not options["per_key"]:
+        parts = 1  # Only then are `wc -l` and a top ten right.
+    if is_built_in(combiner) and combiner == reducer:
         combiner = None  # It combines by itself, and in the right way.
     if combiner in ("@mean", "@distinct"):
         raise UsageError(f"{combiner} cannot be a combiner: the result would depend on the splits")
-    if options["per_key"] and (not options["reducer"] or is_built_in(options["reducer"])):
-        raise UsageError("--per-key needs a command as the reducer")
-    return Recipe(
-        options["mapper"],
-        combiner,
-        options["reducer"],
-        options["per_key"],
-        order.hashed(options["reducers"]) if options["partition"] == "hash" else order,
-        shared.framing_from(options),
-        options["memory"],
-        options["ok_statuses"],
-        locale=tuple(sorted(locale_of(given_environment()).items())),
-        variables=options["variables"],
-        setup=options["setup"],
-        nice=options["nice"],
+    return Shuffle(order, None if parts == "auto" else parts, combiner, reducer, options["per_key"])
+
+
+def _plan(options: Options) -> Plan:
+    if is_built_in(options["mapper"]):
+        raise UsageError("built-ins are reducers; give a command to map with")
+    stages = [Stage(mapper=options["mapper"])]
+    if shuffle := _shuffle(options):
+        stages.append(Stage(shuffle))
+    plan = shared.spec_from(
+        Plan,
+        options,
+        stages=tuple(stages),
+        framing=shared.framing_from(options),
+        locale=locale_of(given_environment()),
+        variables=dict(options["variables"]),
     )
+    check_built_ins(plan)
+    return plan
 
 
 def _hosts(options: Options) -> list[HostSpec]:
     if options["slurm"]:
-        if other := shared.given_options("hosts", "rsh", "ssh_config"):
+        if other := shared.given_options("hosts_file", "rsh", "ssh_config"):
             raise UsageError(
                 f"--slurm takes its hosts from the allocation, and cannot use {other[0]}"
             )
         from unixmr.transports.slurm import allocation
 
         return [spec._replace(slots=options["slots"] or spec.slots) for spec in allocation()]
-    shared.refuse_without(options, "hosts", "a hosts file", "replicas")
-    return read_hosts(options["hosts"]) if options["hosts"] else [HostSpec(LOCAL)]
+    shared.refuse_without(options, "hosts_file", "a hosts file", "replicas")
+    return read_hosts(options["hosts_file"]) if options["hosts_file"] else [HostSpec(LOCAL)]
 
 
 def _job(options: Options) -> Job:
     shared.refuse_without(options, "output", "-o DIR", "replicas")
     if options["output"] == "":
         raise UsageError("-o needs a folder's name")
-    reducers, hosts = _reducers(options), _hosts(options)
-    access = access_from(options)._replace(
-        slurm=options["slurm"],
-        listen=not options["no_listen"],
-        timeout=options["host_timeout"],
-        scratch=options["scratch"],
-    )
-    if reducers != 0 and all(spec.reduce is False for spec in hosts):
+    plan, hosts = _plan(options), _hosts(options)
+    if plan.shuffles and all(spec.reduce is False for spec in hosts):
         raise UsageError("every host has reduce=no, so none could reduce; add one, such as `:`")
+    if options["replicas"]:
+        copies_for(options["replicas"], hosts)
     check_report_path(options["report"], options["output"])
-    return Job(
-        _recipe(options),
-        options["inputs"] or ("-",),
-        options["output"],
-        options["overwrite"],
-        hosts,
-        options["hosts"],
-        access,
-        reducers,
-        options["split_size"],
-        options["slots"],
+    common = shared.spec_from(
+        Common,
+        options,
+        inputs=options["inputs"] or ("-",),
         side_files=[(arrival_name(path), path) for path in options["files"]],
-        attempts=options["attempts"],
-        backups=not options["no_backup_tasks"],
-        task_timeout=options["task_timeout"],
-        allow_missing=options["allow_missing"],
-        max_age=options["newer_than"],
-        resume=options["resume"],
-        skip_bad=options["skip_bad"],
-        replicas=options["replicas"] and copies_for(options["replicas"], hosts),
-        report=options["report"],
         verbosity=-1 if options["quiet"] else int(options["verbose"]),
     )
+    supervision = shared.spec_from(Supervision, options, hosts=hosts, rsh=access_from(options).rsh)
+    return Job(plan, common, shared.spec_from(Rules, options), supervision)

@@ -1,5 +1,6 @@
 """Options that several commands share, and the types of their values."""
 
+import inspect
 import os
 import re
 import shlex
@@ -8,12 +9,13 @@ from typing import Any, TypeVar
 
 import click
 
-from unixmr.errors import UsageError
-from unixmr.inputs.framing import Framing
-from unixmr.records.order import MAX_KEYS, Key, Order, parse_key
-from unixmr.text import UNITS
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.records.order import MAX_KEYS, Key, Order, parse_key
+from unixmr.host.text import UNITS
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Options = dict[str, Any]
 
 MAX_PARTS = 99_999
@@ -89,7 +91,7 @@ def parse_command(text: str) -> str:
 def complete_command(_: click.Context, __: click.Parameter, begun: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from unixmr.stages.folding import NAMES
+    from unixmr.host.commands.folding import NAMES
 
     return (
         [name for name in NAMES if name.startswith(begun)]
@@ -227,6 +229,12 @@ access = group(
 )
 
 
+def spec_from(spec: Callable[..., T], options: Options, **given: Any) -> T:
+    """Fills each field of a spec from the option of the same name, unless it is `given`."""
+    fields = inspect.signature(spec).parameters
+    return spec(**{name: value for name, value in options.items() if name in fields} | given)
+
+
 def order_from(options: Options) -> Order:
     keys: tuple[Key, ...] = options["keys"]
     if len(keys) > MAX_KEYS:
@@ -235,7 +243,7 @@ def order_from(options: Options) -> Order:
 
 
 def framing_from(options: Options) -> Framing:
-    chosen = Framing(*(options[name] for name in Framing._fields))
+    chosen = spec_from(Framing, options)
     if chosen.header and chosen.skip_header:
         raise UsageError("give either --header or --skip-header")
     if chosen.csv + (chosen.record_start is not None) + (chosen.record_lines > 1) > 1:
@@ -255,7 +263,9 @@ def given_options(*names: str) -> list[str]:
     """Which of these the user gave, as they are written."""
     context = click.get_current_context()
     return [
-        parameter.opts[-1] if isinstance(parameter, click.Option) else parameter.human_readable_name
+        parameter.opts[-1]
+        if isinstance(parameter, click.Option)
+        else parameter.human_readable_name.strip("[]")
         for parameter in context.command.params
         if parameter.name in names
         and context.get_parameter_source(parameter.name) == click.core.ParameterSource.COMMANDLINE

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from unixmr.cli.options import Options
-from unixmr.errors import DataError, UsageError
-from unixmr.inputs.cutting import cut_range, read_input, read_verified
-from unixmr.inputs.discovery import InputFile, find_all
-from unixmr.inputs.framing import Framing, Splitter
-from unixmr.inputs.pieces import decode
-from unixmr.system.disk import TempFolder, default_scratch
-from unixmr.text import quoted
+from unixmr.host.errors import DataError, UsageError
+from unixmr.host.inputs.cutting import cut_range, read_input
+from unixmr.host.inputs.discovery import InputFile, find_all
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import decode, without_header
+from unixmr.host.inputs.readings import read_verified
+from unixmr.host.system.disk import TempFolder, default_scratch
+from unixmr.host.text import quoted
 
 if TYPE_CHECKING:
     from unixmr.transports.access import Access
@@ -60,12 +61,8 @@ def all_lines(files: Iterable[InputFile], options: Options, temp: TempFolder) ->
     return (chunk for _, lines in streams_of(files, options, temp) for chunk in lines)
 
 
-def without_header(chunks: Iterable[bytes], framing: Framing, source: str) -> Iterable[bytes]:
-    if not framing.skip_header:
-        return chunks
-    splitter = Splitter(chunks, framing)
-    splitter.take_header(source)
-    return splitter.rest()
+def records_of(file: InputFile, lines: Iterable[bytes], framing: Framing) -> Iterable[bytes]:
+    return without_header(lines, framing.csv, file.source) if framing.skip_header else lines
 
 
 def one_split(files: list[InputFile], span: tuple[int, int], framing: Framing) -> Iterator[bytes]:

@@ -6,16 +6,16 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
+from unixmr.cli.here import running_here
 from unixmr.cli.options import converted
 from unixmr.cli.reading import temp_from
-from unixmr.cli.stage import local_stage
-from unixmr.errors import UsageError
-from unixmr.inputs.cutting import read_input
-from unixmr.inputs.discovery import standard_input
-from unixmr.sorting.scans import in_order
-from unixmr.sorting.sorter import blocks_of
-from unixmr.stages.folding import BuiltIn, is_built_in
-from unixmr.stages.recipe import Recipe
+from unixmr.host.commands.folding import BuiltIn
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.cutting import read_input
+from unixmr.host.inputs.discovery import standard_input
+from unixmr.host.sorting import engine
+from unixmr.host.sorting.sorter import in_order
+from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
 
 
 @command("mr-reduce")
@@ -35,14 +35,11 @@ def main(**options: Any) -> None:
     name, order = options["reducer"], shared.order_from(options)
     if options["per_key"] and is_built_in(name):
         raise UsageError("--per-key needs a command; a built-in works by key already")
-    recipe = Recipe(reducer=name, order=order, ok_statuses=options["ok_statuses"])
-    variables = {"MR_TASK": "reduce-00000", "MR_PARTITION": "0"}
-    with temp_from(options) as temp, local_stage(recipe, temp, variables) as stage:
+    shuffle = Shuffle(order, reducer=name, per_key=options["per_key"])
+    plan = shared.spec_from(Plan, options, stages=(Stage(), Stage(shuffle)))
+    with temp_from(options) as temp, running_here(plan, 1, temp) as here:
         lines = in_order(read_input(standard_input()), order, "stdin")
-        assert stage.commands.reducer
         if is_built_in(name):
-            print_chunks(BuiltIn(name, order).of_lines(blocks_of(lines, order, temp)))
+            print_chunks(BuiltIn(name, order).of_lines(engine.active.blocks_of(lines, order)))
         else:
-            print_chunks(
-                stage.through(stage.commands.reducer, lines, True, options["per_key"], stdout=1)
-            )
+            print_chunks(here.runner.through(shuffle, lines, even_if_empty=True, stdout=1))

@@ -10,21 +10,18 @@ from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
 from unixmr.cli.reading import all_lines, files_from, temp_from
-from unixmr.errors import UsageError
-from unixmr.inputs.cutting import whole_piece
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.framing import Framing
-from unixmr.records.blocks import Block
-from unixmr.records.order import Order
-from unixmr.sorting.runs import Run, Selection, is_run
-from unixmr.sorting.scans import expand, in_order
-from unixmr.sorting.sorter import merge, sort
-from unixmr.sorting.sources import Source
-from unixmr.system.disk import TempFolder
-from unixmr.system.pipes import CHUNK
-from unixmr.system.resources import usable_cores
-from unixmr.system.threads import read_ahead
-from unixmr.text import quoted
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.records.blocks import Block
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.runs import Run, Selection, is_run
+from unixmr.host.sorting.sorter import expand, in_order, merge, sort
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.pipes import CHUNK
+from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.threads import read_ahead
+from unixmr.host.text import quoted
 
 
 @command("mr-shuffle")
@@ -73,9 +70,7 @@ def _merged(
 
     def text_blocks(file: InputFile) -> Iterator[Block]:
         lines = all_lines([file], options, temp)
-        return (
-            (text, b"", 0) for text in in_order(lines, order, whole_piece(file, Framing()).source)
-        )
+        return ((text, b"", 0) for text in in_order(lines, order, file.source))
 
     sources = []
     for file in files:
@@ -87,7 +82,7 @@ def _merged(
             sources += (
                 run.sources()
                 if run
-                else [Source(partial(text_blocks, file), file.size, 3 * CHUNK, True)]
+                else [MergeSource(partial(text_blocks, file), file.size, 3 * CHUNK, True)]
             )
         elif not run or not first:
             raise UsageError(f"--part needs runs, and {name} is not one")
@@ -100,4 +95,4 @@ def _merged(
             raise UsageError(f"{name} was written with -R {run.order.parts}: {wanted}")
         else:
             sources.append(run.source(Selection(part)))
-    return merge(sources, order, options["memory"], temp) if sources else iter(())
+    return merge(sources, order, options["memory"], temp)

@@ -1,5 +1,6 @@
 """mr-split"""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -16,18 +17,19 @@ from unixmr.cli.reading import (
     all_lines,
     files_from,
     one_split,
+    records_of,
     streams_of,
     temp_from,
-    without_header,
 )
-from unixmr.errors import UsageError
-from unixmr.inputs.cutting import MAX_SPLIT, cut_file, even_size, growing_sizes, spool, whole_piece
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.framing import Framing, Splitter
-from unixmr.inputs.pieces import Piece
-from unixmr.system.disk import TempFolder, unique_name
-from unixmr.system.signals import undisturbed
-from unixmr.text import quoted
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, spool
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing, RecordCutter
+from unixmr.host.inputs.pieces import Piece, Spooled
+from unixmr.host.system.disk import TempFolder, unique_name
+from unixmr.host.system.signals import undisturbed
+from unixmr.host.text import quoted
+from unixmr.plan.splitting import even_size, growing_sizes
 
 
 @command("mr-split")
@@ -78,7 +80,7 @@ def main(**options: Any) -> None:
             print_chunks(line for file in files for line in _listing(file, framing, options, temp))
         else:
             for file, lines in streams_of(files, options, temp):
-                print_chunks(without_header(lines, framing, whole_piece(file, framing).source))
+                print_chunks(records_of(file, lines, framing))
 
 
 def _listing(
@@ -88,13 +90,12 @@ def _listing(
     is_plain = file.label.isprintable() or not (os.isatty(1) or set(file.label) & set("\t\n"))
     name = os.fsencode(file.label if is_plain else quoted(file.label))
     if file.stamp:
-        yield from (
-            b"%s\t%d\t%d\n" % (name, p.offset, p.length) for p in cut_file(file, size, framing)
-        )
+        for piece in cut_file(file, size, framing):
+            yield b"%s\t%d\t%d\n" % (name, piece.offset, piece.size - piece.header)
         return
-    splitter = Splitter(all_lines([file], options, temp), framing)
-    offset = len(splitter.take_header(whole_piece(file, framing).source))
-    while length := sum(map(len, splitter.take(size))):
+    cutter = RecordCutter(all_lines([file], options, temp), framing)
+    offset = len(cutter.take_header(file.source))
+    while length := sum(map(len, cutter.take(size))):
         yield b"%s\t%d\t%d\n" % (name, offset, length)
         offset += length
 
@@ -104,7 +105,7 @@ def _write_folder(
 ) -> None:
     from unixmr.master import datasets
     from unixmr.master.cluster import Cluster
-    from unixmr.master.output import FolderOutput, empty_input
+    from unixmr.sinks.folder import FolderSink
     from unixmr.transports.hosts import read_hosts
 
     access, hosts = access_from(options), options["scatter"] and read_hosts(options["scatter"])
@@ -116,28 +117,29 @@ def _write_folder(
 
     def splits(new_path: Callable[[], str]) -> Iterator[Iterator[Piece]]:
         for file, lines in streams_of(files, options, temp):
-            yield spool(lines, whole_piece(file, framing), sizes, framing, new_path)
+            yield spool(lines, file, sizes, framing, new_path)
 
-    output = FolderOutput(options["output"], options["overwrite"], access)
-    dataset, warn = unique_name(), partial(say, "mr-split")
-    cluster = Cluster(hosts, access, temp).start() if hosts else None
-    try:
-        output.clear_strays()
-        if cluster:
-            datasets.scatter(splits(temp.new_path), framing, output, cluster, copies, dataset)
-            for host, why in cluster.down.items():
+    warn = partial(say, "mr-split")
+    with contextlib.ExitStack() as cleanup:
+        folder = FolderSink(options["output"], options["overwrite"], access)
+        cleanup.callback(undisturbed()(folder.close))
+        if hosts:
+            cluster = Cluster(hosts, access, temp).start()
+            cleanup.callback(undisturbed()(cluster.stop))
+            sink = datasets.DatasetSink(folder, cluster, unique_name(), hosts, copies)
+            cleanup.callback(undisturbed()(sink.close))
+            has_input = sink.scatter(splits(temp.new_path), framing)
+            for host, why in cluster.down().items():
                 warn(f"warning: {host} was left out: {why}")
+            sink.publish(has_input)
         else:
-            files_of_pieces = splits(lambda: f"{output.drafts}/{unique_name()}")
-            output.take_all(piece.path for pieces in files_of_pieces for piece in pieces)
-            if not output.parts and output.holds_a_result():
-                raise empty_input(options["output"])
-        with undisturbed():
-            output.publish()
-        datasets.remove_replaced(output, dataset, temp, warn)
-    finally:
-        with undisturbed():
-            if cluster:
-                datasets.end(output, cluster, dataset)
-                cluster.stop()
-            output.close()
+            pieces = itertools.chain.from_iterable(
+                splits(lambda: f"{folder.drafts}/{unique_name()}")
+            )
+            has_input = False
+            for index, piece in enumerate(pieces):
+                assert isinstance(piece.content, Spooled)
+                folder.commit(index, piece.content.path)
+                has_input = True
+            folder.publish(has_input)
+        datasets.remove_replaced(folder, temp, warn)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -11,10 +11,12 @@ from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import option
 from unixmr.cli.reading import access_from
-from unixmr.errors import Error, UsageError
 from unixmr.history import journal, views
+from unixmr.history.facts import Timed
 from unixmr.history.journal import Entry
-from unixmr.text import listed, printable
+from unixmr.history.json_report import overview_of, report_of
+from unixmr.host.errors import Error, UsageError
+from unixmr.host.text import listed, printable
 
 
 @command("mr-status")
@@ -48,21 +50,23 @@ def main(**options: Any) -> None:
     chosen = [_find(options["job"])] if options["job"] else journal.entries()
     if options["clear"]:
         return _clear(chosen, options)
-    lines: Iterator[str]
+    lines: Iterable[str]
     if not options["job"]:
-        rows = [views.overview(entry) for entry in reversed(chosen)]
-        lines = iter([json.dumps(rows, indent=1) if options["as_json"] else views.job_table(rows)])
+        lines = [_overviews(chosen[::-1]) if options["as_json"] else views.job_table(chosen[::-1])]
     elif options["logs"] or options["follow"]:
         facts = _followed(chosen[0]) if options["follow"] else chosen[0].facts()
         lines = views.log_lines(facts) if options["logs"] else views.event_lines(facts)
+    elif options["as_json"]:
+        lines = [json.dumps(report_of(views.ledger_of(chosen[0])), indent=1)]
     else:
-        described = views.ledger_of(chosen[0]).as_json()
-        lines = (
-            iter([json.dumps(described, indent=1)])
-            if options["as_json"]
-            else views.details(described, options["tasks"])
-        )
+        lines = views.details(views.ledger_of(chosen[0]), options["tasks"])
     print_chunks(f"{line}\n".encode() for line in lines)
+
+
+def _overviews(entries: list[Entry]) -> str:
+    return json.dumps(
+        [overview_of(entry.id, views.ledger_of(entry)) for entry in entries], indent=1
+    )
 
 
 def _find(name: str) -> Entry:
@@ -77,7 +81,7 @@ def _find(name: str) -> Entry:
     return found[0]
 
 
-def _followed(entry: Entry) -> Iterator[journal.Fact]:
+def _followed(entry: Entry) -> Iterator[Timed]:
     with open(entry.path, "rb") as file:
         while entry.is_running():
             yield from journal.read_facts(file)
@@ -90,10 +94,9 @@ def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
 
     if options["job"] and entries[0].is_running():
         raise UsageError(f"{entries[0].id} is still running")
-    work = (next(entries[0].facts(), {}).get("work") or "") if options["job"] else None
     access = access_from(options)
-    left = {entry.path: clear(entry, access) for entry in entries if not entry.is_running()}
-    left |= clear_leftovers(access, only=work)
+    left = clear_leftovers(access, only=entries[0] if options["job"] else None)
+    left |= {entry.path: clear(entry, access) for entry in entries if not entry.is_running()}
     if problems := [f"{listed(hosts)}, noted in {path}" for path, hosts in left.items() if hosts]:
         raise Error(
             "\n  ".join(

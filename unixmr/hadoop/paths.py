@@ -1,4 +1,4 @@
-"""Hadoop's ways with paths: URLs, lists, globs, the distributed cache, and splits."""
+"""Hadoop's ways with paths: URLs, lists, globs and the distributed cache."""
 
 import glob
 import os
@@ -8,19 +8,11 @@ import urllib.parse
 import zipfile
 from collections.abc import Iterable, Iterator
 
-from unixmr.errors import UsageError, describe
 from unixmr.hadoop.properties import Properties
-from unixmr.inputs.cutting import ranges, whole_piece
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.framing import Framing
-from unixmr.inputs.listing import all_passed_over, holds_data
-from unixmr.inputs.pieces import Piece
-from unixmr.inputs.stamps import PlannedFile, stamp_of
-from unixmr.system.disk import TempFolder
-from unixmr.text import quoted
-
-SLOP = 1.1
-_OTHER_CODECS = (".snappy", ".lz4", ".lzo")
+from unixmr.host.errors import UsageError, describe
+from unixmr.host.inputs.listing import all_passed_over, holds_data
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.text import quoted
 
 
 def local_path(text: str) -> str:
@@ -72,7 +64,7 @@ def input_files(values: Iterable[str], properties: Properties) -> list[str]:
             continue
         names = sorted(os.listdir(path))
         if all(name.startswith(("_", ".")) for name in names):
-            for hidden in filter(holds_data, (os.path.join(path, name) for name in names)):
+            for hidden in filter(holds_data, (os.path.join(path, n) for n in names if n[0] == "_")):
                 raise all_passed_over(path, hidden)
         for name in (name for name in names if not name.startswith(("_", "."))):
             if not os.path.isdir(entry := os.path.join(path, name)):
@@ -126,31 +118,3 @@ def split_size(properties: Properties) -> int:
     """As in Hadoop's local mode, which ignores mapreduce.job.maps."""
     least = properties.number("mapreduce.input.fileinputformat.split.minsize", 1)
     return max(least, properties.number("fs.local.block.size", 32 << 20, least=1))
-
-
-def cut(files: list[InputFile], size: int) -> list[Piece]:
-    """Hadoop's splits, largest first. A split has the lines that start after its start, up to its end."""
-    splits = []
-    for file in files:
-        if file.kind == "dataset" or not os.path.isfile(file.path):
-            raise UsageError(f"{quoted(file.label)} is not a plain file")
-        if file.label.endswith(_OTHER_CODECS):
-            raise UsageError(f"the compression of {quoted(file.label)} is not supported")
-        stamp = file.stamp or stamp_of(file.path)
-        whole = whole_piece(file._replace(stamp=stamp), Framing())
-        whole = whole._replace(codec="gz") if file.label.endswith(".deflate") else whole
-        start = offset = 0
-        with PlannedFile(file.path, stamp, whole.source) as planned:
-            while not whole.codec and (stamp.size - start) / size > SLOP:
-                start += size
-                end = sum(next(ranges(planned.read, start, stamp.size, 1, Framing(), whole.source)))
-                splits.append(
-                    whole._replace(offset=offset, length=end - offset, nominal=(start - size, size))
-                )
-                offset = end
-        splits.append(
-            whole._replace(
-                offset=offset, length=stamp.size - offset, nominal=(start, stamp.size - start)
-            )
-        )
-    return sorted(splits, key=lambda piece: -piece.nominal[1])

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from unixmr.errors import UsageError
-from unixmr.records.order import Key
-from unixmr.text import quoted
+from unixmr.host.errors import UsageError
+from unixmr.host.records.order import Key
+from unixmr.host.text import quoted
 
 MAX_NESTING = 20
 MAX_VALUE = 1 << 20
@@ -121,7 +121,9 @@ class Properties:
         words = re.sub(r"-k\s+", "-k", self.text(name)).split()
         everywhere = "".join(word for word in words if word in ("-n", "-r", "-nr"))
         specs = [word for word in words if not re.fullmatch("-[nr]+", word)]  # Hadoop skips -rn.
-        return tuple(_key(spec, everywhere, name) for spec in specs or ["-k1"] * bool(everywhere))
+        if everywhere and not specs:
+            specs = ["-k1"]
+        return tuple(_key(spec, everywhere, name) for spec in specs)
 
     def variables(self) -> dict[str, str]:
         return {re.sub("[^0-9A-Za-z]", "_", name): self.text(name) for name in self.values}

@@ -5,22 +5,18 @@ import re
 import shlex
 import time
 from collections.abc import Collection
-from functools import partial
-from typing import Any
 
-from unixmr.errors import UsageError
 from unixmr.hadoop import paths
 from unixmr.hadoop.arguments import Arguments, command_words
-from unixmr.hadoop.dialect import division
 from unixmr.hadoop.properties import Properties
-from unixmr.hadoop.records import Division
-from unixmr.master.job import Job, check_report_path
-from unixmr.records.order import MAX_KEYS, Key, Order
-from unixmr.stages.recipe import Recipe
-from unixmr.system.disk import TempFolder
-from unixmr.system.environment import given_environment, locale_of
-from unixmr.text import quoted
-from unixmr.transports.access import Access
+from unixmr.host.errors import UsageError
+from unixmr.host.hadoop.records import Division
+from unixmr.host.records.order import MAX_KEYS, Key, Order
+from unixmr.host.specs import HadoopRules, KeyFields, Plan, Shuffle, Stage
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.environment import given_environment, locale_of
+from unixmr.host.text import quoted
+from unixmr.plan.job import Common, Job, Supervision, check_report_path
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
 
 _SUFFIXES = {
@@ -120,9 +116,7 @@ def _side_files(arguments: Arguments, temp: TempFolder) -> list[tuple[str, str]]
     return files + [(name, paths.unpacked(path, temp)) for name, path in archives]
 
 
-def _variables(
-    arguments: Arguments, properties: Properties, reducers: int
-) -> tuple[tuple[str, str], ...]:
+def _variables(arguments: Arguments, properties: Properties, reducers: int) -> dict[str, str]:
     variables = {
         "mapreduce_job_name": "streamjob",
         **properties.variables(),
@@ -133,7 +127,7 @@ def _variables(
         if not name or not equals:
             raise UsageError(f"-cmdenv {quoted(setting)} is not NAME=VALUE")
         variables[name] = value
-    return tuple(variables.items())
+    return variables
 
 
 def _reducers(given: dict[str, str], properties: Properties) -> int:
@@ -145,46 +139,56 @@ def _reducers(given: dict[str, str], properties: Properties) -> int:
     return 0 if given.get("reducer") == "NONE" else reducers
 
 
-def _recipe(
+def _rules(properties: Properties, aggregates: bool) -> HadoopRules:
+    of_maps, of_reducers = (
+        KeyFields(
+            os.fsencode(properties.separator(f"stream.{phase}.output.field.separator")),
+            properties.number(f"stream.num.{phase}.output.key.fields", 1, least=1),
+        )
+        for phase in ("map", "reduce")
+    )
+    return HadoopRules(
+        f"local{int(time.time())}_0001",
+        of_maps,
+        of_reducers,
+        os.fsencode(properties.text("stream.reduce.input.field.separator", "\t")),
+        os.fsencode(properties.text("mapreduce.output.textoutputformat.separator", "\t")),
+        aggregates,
+        _suffix(properties),
+        paths.split_size(properties),
+    )
+
+
+def _plan(
     arguments: Arguments, given: dict[str, str], properties: Properties, shipped: list[str]
-) -> Recipe:
+) -> Plan:
     reducers, reducer, combiner = (
         _reducers(given, properties),
         given.get("reducer"),
         given.get("combiner"),
     )
     aggregates = bool(re.fullmatch(r"(?i:aggregate)|.*\.ValueAggregatorReducer", reducer or ""))
-    if not reducers or aggregates:
+    if aggregates:
         reducer = combiner = None
-    settings: dict[str, Any] = {
-        phase: (
-            properties.separator(f"stream.{phase}.output.field.separator"),
-            properties.number(f"stream.num.{phase}.output.key.fields", 1, least=1),
+    rules = _rules(properties, aggregates)
+    partitioner = given.get("partitioner") or properties.text(
+        "mapreduce.job.partitioner.class", "HashPartitioner"
+    )
+    order = _order(properties, Division(*rules.of_maps), partitioner, reducers)
+    stages = [Stage(mapper=_line(given["mapper"], "-mapper", shipped))]
+    if reducers:
+        reducer = _line(None if reducer == _IDENTITY else reducer, "-reducer", shipped)
+        stages.append(
+            Stage(Shuffle(order, reducers, _line(combiner, "-combiner", shipped), reducer))
         )
-        for phase in ("map", "reduce")
-    }
-    settings |= {
-        "job": f"local{int(time.time())}_0001",
-        "aggregate": aggregates,
-        "suffix": _suffix(properties),
-        "reducer separator": properties.text("stream.reduce.input.field.separator", "\t"),
-        "output separator": properties.text("mapreduce.output.textoutputformat.separator", "\t"),
-    }
-    partitioner = properties.text("mapreduce.job.partitioner.class", "HashPartitioner")
     strict = properties.flag("stream.non.zero.exit.is.failure", True)
-    return Recipe(
-        _line(given["mapper"], "-mapper", shipped),
-        _line(combiner, "-combiner", shipped),
-        _line(None if reducer == _IDENTITY else reducer, "-reducer", shipped),
-        order=_order(
-            properties, division(settings, "map"), given.get("partitioner", partitioner), reducers
-        ),
+    return Plan(
+        tuple(stages),
         ok_statuses=() if strict else tuple(range(-64, 256)),
-        grep_may_miss=False,
-        locale=tuple(locale_of(given_environment()).items()),
+        locale=locale_of(given_environment()),
         variables=_variables(arguments, properties, reducers),
         idle_timeout=properties.number("mapreduce.task.timeout", 0) / 1000,
-        hadoop=settings,
+        hadoop=rules,
     )
 
 
@@ -203,24 +207,19 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
         raise UsageError(f"the output {quoted(output)} exists; remove it first")
     check_report_path(given.get("report"), output)
     side_files, hosts_file = _side_files(arguments, temp), given.get("hosts") or default_hosts
-    return Job(
-        _recipe(arguments, given, properties, [name for name, _ in side_files]),
-        inputs,
-        output,
-        hosts=read_hosts(hosts_file) if hosts_file else [HostSpec(LOCAL)],
-        hosts_file=hosts_file,
-        access=Access(given.get("F")),
-        reducers=_reducers(given, properties),
-        side_files=side_files,
-        attempts=properties.number("mapreduce.map.maxattempts", 4, least=1),
+    attempts = properties.number("mapreduce.map.maxattempts", 4, least=1)
+    common = Common(
+        inputs, output, side_files=side_files, attempts=attempts, verbosity=int("verbose" in given)
+    )
+    supervision = Supervision(
+        read_hosts(hosts_file) if hosts_file else [HostSpec(LOCAL)],
+        hosts_file,
+        ssh_config=given.get("F"),
         reduce_attempts=properties.number("mapreduce.reduce.maxattempts", 4, least=1),
-        backups=all(
+        no_backup_tasks=not all(
             properties.flag(f"mapreduce.{kind}.speculative", True) for kind in ("map", "reduce")
         ),
         report=given.get("report"),
-        verbosity=int("verbose" in given),
-        program="mr-streaming",
-        cutter=partial(paths.cut, size=paths.split_size(properties)),
-        part_suffix=_suffix(properties),
-        own_folder=True,
     )
+    plan = _plan(arguments, given, properties, [name for name, _ in side_files])
+    return Job(plan, common, supervision=supervision, program="mr-streaming")

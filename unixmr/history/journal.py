@@ -7,17 +7,19 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from unixmr.errors import DataError
-from unixmr.system.disk import home_folder, remove, try_lock, unique_name
-from unixmr.system.pipes import write_all
-from unixmr.system.scratch import KEEP_SECONDS
-from unixmr.text import quoted
+from unixmr.history.facts import STORED_NAMES, VERSION, Fact, JobBegan, Timed
+from unixmr.host.codec import Codec
+from unixmr.host.errors import Garbled
+from unixmr.host.system.disk import home_folder, remove, try_lock, unique_name
+from unixmr.host.system.pipes import write_all
+from unixmr.host.system.scratch import KEEP_SECONDS
+from unixmr.host.text import quoted
+from unixmr.plan.stored import from_a_later_version
 
-Fact = dict[str, Any]
+_CODECS: dict[str, Codec[Fact]] = {name: Codec(kind) for kind, name in STORED_NAMES.items()}
 
-VERSION = 1
 MAX_JOBS = 100
 MAX_BYTES = 512 << 20
 
@@ -61,7 +63,10 @@ class Entry(NamedTuple):
             return isinstance(error, BlockingIOError)
         return False
 
-    def facts(self) -> Iterator[Fact]:
+    def beginning(self) -> JobBegan | None:
+        return next((fact for _, fact in self.facts() if isinstance(fact, JobBegan)), None)
+
+    def facts(self) -> Iterator[Timed]:
         with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
             yield from read_facts(file)
 
@@ -70,16 +75,18 @@ class Entry(NamedTuple):
         remove(self.path)
 
 
-def read_facts(file: Any) -> Iterator[Fact]:
+def read_facts(file: BinaryIO) -> Iterator[Timed]:
     """Up to a torn or damaged line, and leaves the file there."""
     for line in iter(file.readline, b""):
         if line[:9] != b"%08x " % zlib.crc32(line[9:]) or not line.endswith(b"\n"):
             file.seek(-len(line), os.SEEK_CUR)
             return
-        fact: Fact = json.loads(line[9:])
-        if fact.get("version", 0) > VERSION:
-            raise DataError(f"{quoted(file.name)} is from a later unixmr; upgrade to read it")
-        yield fact
+        data = json.loads(line[9:])
+        if data.get("version", 0) > VERSION:
+            raise from_a_later_version(file.name)
+        if data.get("fact") not in _CODECS:
+            raise Garbled(f"{quoted(file.name)} has a fact of an unknown kind")
+        yield Timed(data["at"], _CODECS[data["fact"]].from_json(data))
 
 
 def entries() -> list[Entry]:
@@ -134,10 +141,12 @@ class Journal:
     def can_be_resumed(self) -> bool:
         return self._lock is not None and not self.trouble
 
-    def write(self, fact: Fact) -> None:
+    def write(self, timed: Timed) -> None:
         # Not synced: a resume verifies whatever the journal names, and redoes what it misses.
         if self._fd is not None and not self.trouble:
-            line = json.dumps(fact, separators=(",", ":")).encode() + b"\n"
+            name = STORED_NAMES[type(timed.fact)]
+            data = {"fact": name, "at": timed.at, **_CODECS[name].to_json(timed.fact)}
+            line = json.dumps(data, separators=(",", ":")).encode() + b"\n"
             try:
                 write_all(self._fd, b"%08x %s" % (zlib.crc32(line), line))
             except OSError as error:

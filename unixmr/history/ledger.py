@@ -1,159 +1,164 @@
 """What a job's facts add up to. The progress display, reports and mr-status all read this."""
 
-from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
-from unixmr.history.journal import Fact
-from unixmr.stages.stderr import Counters, add_counters
+from unixmr.history import facts as f
+from unixmr.host.commands.stderr import add_counters
+from unixmr.host.specs import Counters, stage_name
 
 BUILT_IN_GROUP = "unixmr"
 
-TaskId = tuple[str, int]
+
+@dataclass
+class AttemptRecord:
+    start: f.AttemptBegan
+    began: float
+    ended: float | None = None
+    outcome: str = "running"
+    message: str | None = None
+    fraction: float = 0
+    status: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended or self.began) - self.began
+
+
+class StageRecord:
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.sizes: list[int] = []  # Of each task's input. All parts count as 1.
+        self.results: dict[int, f.ResultAccepted] = {}
+        self.gathered: set[int] = set()
+        self.size = self.done_size = 0
+
+    def withdraw(self, task: int) -> None:
+        if self.results.pop(task, None):
+            self.done_size -= self.sizes[task]
+
+    def total(self, name: str) -> int:
+        return sum(result.totals.get(name, 0) for result in self.results.values())
 
 
 class Ledger:
-    def __init__(self, facts: Iterable[Fact] = ()) -> None:
-        self.job: Fact = {}
-        self.finish: Fact = {}
-        self.hosts: dict[str, Fact] = {}
-        self.attempts: dict[int, Fact] = {}
-        self.running: dict[int, Fact] = {}
-        self.results: dict[TaskId, Fact] = {}
-        self.sizes: dict[str, list[int]] = {"map": [], "reduce": []}
-        self.total_size: Counter[str] = Counter()
-        self.done: Counter[str] = Counter()
-        self.done_size: Counter[str] = Counter()
-        self.gathered: set[int] = set()
+    def __init__(self, facts: Iterable[f.Timed] = ()) -> None:
+        self.job = f.JobBegan("", "", "", None)
+        self.ending: f.JobEnded | None = None
+        self.hosts: dict[str, f.HostChanged] = {}
+        self.attempts: dict[int, AttemptRecord] = {}
+        self.running: dict[int, AttemptRecord] = {}
+        self.stages = {kind: StageRecord(kind) for kind in ("map", "reduce")}
         self.input_ended = self.relayed = False
         self.seconds = 0.0
-        for fact in facts:
-            self.add(fact)
+        for timed in facts:
+            self.add(timed)
 
-    def add(self, fact: Fact) -> None:
-        self.seconds = fact["at"]
-        match fact["fact"]:
-            case "job":
+    def add(self, timed: f.Timed) -> None:
+        self.seconds, fact = timed
+        match fact:
+            case f.JobBegan():
                 self.job = fact
-                self.hosts = {name: {"state": "connecting"} for name in fact["hosts"]}
-            case "host":
-                self.hosts[fact["name"]] |= {
-                    k: v for k, v in fact.items() if k not in ("fact", "at", "name")
-                }
-            case "splits":
-                self.sizes["map"] += fact["sizes"]
-                self.total_size["map"] += sum(fact["sizes"])
-            case "input ended":
+                self.hosts = {name: f.HostChanged(name, "connecting") for name in fact.hosts}
+                for kind in map(stage_name, range(2, 2 + fact.later_stages)):
+                    self.stages[kind] = StageRecord(kind)
+            case f.HostChanged(name, state, why):
+                known = self.hosts[name]
+                self.hosts[name] = (
+                    fact if state == "up" else known._replace(state=state, why=why or known.why)
+                )
+            case f.SplitsListed(sizes):
+                self.stages["map"].sizes += sizes
+                self.stages["map"].size += sum(sizes)
+            case f.InputComplete():
                 self.input_ended = True
-            case "plan":
-                self.sizes["reduce"], self.gathered = [1] * fact["parts"], set()
-                self.total_size["reduce"] = fact["parts"]
-            case "gathered":
-                self.gathered.add(fact["part"])
-            case "relayed":
+            case f.PartsCut(parts, _, kind):
+                stage = self.stages[kind] = StageRecord(kind)
+                stage.sizes, stage.size = [1] * parts, parts
+            case f.InputGathered(part, _, kind):
+                self.stages[kind].gathered.add(part)
+            case f.Relayed():
                 self.relayed = True
-            case "start":
-                attempt = {key: fact[key] for key in ("kind", "task", "host", "number", "backup")}
-                self.attempts[fact["attempt"]] = self.running[fact["attempt"]] = attempt
-                attempt |= {"began": fact["at"], "ended": None, "outcome": "running"}
-                self._withdraw((fact["kind"], fact["task"]))
-            case "progress" if attempt := self.running.get(fact["attempt"], {}):
-                attempt |= {"fraction": fact["fraction"], "status": fact["status"]}
-            case "end" if attempt := self.running.pop(fact["attempt"], {}):
-                attempt |= {
-                    "ended": fact["at"],
-                    "outcome": fact["outcome"],
-                    "message": fact.get("message"),
-                }
-                attempt.pop("fraction", None)
-            case "result":
-                task = (fact["kind"], fact["task"])
-                self._withdraw(task)
-                self.results[task] = {
-                    k: v for k, v in fact.items() if k not in ("output", "identity")
-                }
-                self._count(task, 1)
-            case "revoke":
-                self._withdraw((fact["kind"], fact["task"]))
-            case "finish":
-                self.finish = fact
+            case f.AttemptBegan():
+                self.attempts[fact.attempt] = self.running[fact.attempt] = AttemptRecord(
+                    fact, timed.at
+                )
+                self.stages[fact.kind].withdraw(fact.task)
+            case f.AttemptProgress(id, fraction, status) if attempt := self.running.get(id):
+                attempt.fraction, attempt.status = fraction, status
+            case f.AttemptOver(id, outcome, message) if attempt := self.running.pop(id, None):
+                attempt.ended, attempt.outcome, attempt.message = timed.at, outcome, message
+            case f.ResultAccepted(kind, task):
+                stage = self.stages[kind]
+                stage.withdraw(task)
+                stage.results[task] = fact
+                stage.done_size += stage.sizes[task]
+            case f.ResultRevoked(kind, task):
+                self.stages[kind].withdraw(task)
+            case f.JobEnded():
+                self.ending = fact
                 for attempt in self.running.values():
-                    attempt |= {"ended": fact["at"], "outcome": "stopped"}
+                    attempt.ended, attempt.outcome = timed.at, "stopped"
                 self.running = {}
 
-    def _count(self, task: TaskId, sign: int) -> None:
-        self.done[task[0]] += sign
-        self.done_size[task[0]] += sign * self.sizes[task[0]][task[1]]
-
-    def _withdraw(self, task: TaskId) -> None:
-        if self.results.pop(task, None) is not None:
-            self._count(task, -1)
+    @property
+    def status(self) -> str:
+        return self.ending.status if self.ending else "running"
 
     @property
-    def reduce_size(self) -> int:
-        maps = (result for (kind, _), result in self.results.items() if kind == "map")
-        return sum(result["totals"].get("map output bytes", 0) for result in maps)
+    def results(self) -> list[f.ResultAccepted]:
+        return [result for stage in self.stages.values() for result in stage.results.values()]
 
-    def fraction(self, kind: str) -> float:
-        """Of a phase, counting what its running tasks have read."""
-        if not self.total_size[kind]:
-            return self.done[kind] / max(len(self.sizes[kind]), 1)
+    def fraction(self, stage: StageRecord) -> float:
+        """Counting what its running tasks have read."""
+        if not stage.size:
+            return len(stage.results) / max(len(stage.sizes), 1)
         under_way: dict[int, float] = {}
-        for attempt in (attempt for attempt in self.running.values() if attempt["kind"] == kind):
-            part = min(attempt.get("fraction", 0), 0.95) * self.sizes[kind][attempt["task"]]
-            under_way[attempt["task"]] = max(part, under_way.get(attempt["task"], 0))
-        return min(1, (self.done_size[kind] + sum(under_way.values())) / self.total_size[kind])
+        for attempt in self.running.values():
+            if attempt.start.kind == stage.kind:
+                task = attempt.start.task
+                part = min(attempt.fraction, 0.95) * stage.sizes[task]
+                under_way[task] = max(part, under_way.get(task, 0))
+        return min(1, (stage.done_size + sum(under_way.values())) / stage.size)
 
     def counters(self) -> Counters:
         """From each task's one accepted attempt."""
         counters: Counters = {}
-        for result in self.results.values():
-            add_counters(counters, {BUILT_IN_GROUP: result["totals"]})
-            add_counters(counters, result["counters"])
-        maps = [result for (kind, _), result in self.results.items() if kind == "map"]
+        results, (maps, *later) = self.results, self.stages.values()
+        for result in results:
+            add_counters(counters, {BUILT_IN_GROUP: result.totals})
+            add_counters(counters, result.counters)
+        starts = [attempt.start for attempt in self.attempts.values()]
         tasks = {
-            "map tasks": len(self.sizes["map"]),
-            "reduce tasks": len(self.sizes["reduce"]),
-            "local maps": sum(bool(result.get("local")) for result in maps),
-            "retries": sum(a["number"] > 1 and not a["backup"] for a in self.attempts.values()),
-            "backup attempts": sum(attempt["backup"] for attempt in self.attempts.values()),
-            "reused tasks": sum(bool(result.get("reused")) for result in self.results.values()),
-            "skipped records": sum(len(result["skipped"]) for result in maps),
+            "map tasks": len(maps.sizes),
+            "reduce tasks": sum(len(stage.sizes) for stage in later),
+            "local maps": sum(result.local for result in maps.results.values()),
+            "retries": sum(start.number > 1 and not start.backup for start in starts),
+            "backup attempts": sum(start.backup for start in starts),
+            "reused tasks": sum(result.reused for result in results),
+            "skipped records": sum(len(result.skipped) for result in results),
         }
         add_counters(counters, {BUILT_IN_GROUP: tasks})
         return counters
 
-    def tasks(self) -> list[dict[str, Any]]:
-        tasks: dict[TaskId, dict[str, Any]] = {
-            (kind, index): {"kind": kind, "index": index, "state": "idle", "attempts": []}
-            for kind, sizes in self.sizes.items()
-            for index in range(len(sizes))
+    def attempts_by_task(self) -> dict[tuple[str, int], list[AttemptRecord]]:
+        """Every task, in order, by the name of its stage and its place."""
+        tasks: dict[tuple[str, int], list[AttemptRecord]] = {
+            (kind, index): []
+            for kind, stage in self.stages.items()
+            for index in range(len(stage.sizes))
         }
         for attempt in self.attempts.values():
-            if task := tasks.get((attempt["kind"], attempt["task"])):
-                task["attempts"].append(
-                    {k: v for k, v in attempt.items() if k not in ("kind", "task")}
-                )
-                task["state"] = "in progress" if attempt["outcome"] == "running" else task["state"]
-        for id, result in self.results.items():
-            tasks[id] |= {"state": "completed", "host": result["host"], "totals": result["totals"]}
-        return list(tasks.values())
+            tasks.get((attempt.start.kind, attempt.start.task), []).append(attempt)
+        return tasks
 
-    def as_json(self) -> dict[str, Any]:
-        job = {key: self.job.get(key) for key in ("id", "command", "folder", "output", "began")}
-        used = Counter(attempt["host"] for attempt in self.attempts.values())
-        return {
-            "version": 1,
-            **job,
-            "status": self.finish.get("status", "running"),
-            "exit_status": self.finish.get("exit_status"),
-            "message": self.finish.get("message"),
-            "seconds": self.seconds,
-            "relayed": self.relayed,
-            "counters": self.counters(),
-            "hosts": [
-                {"name": name, **host, "attempts": used[name]} for name, host in self.hosts.items()
-            ],
-            "tasks": self.tasks(),
-            "hot_keys": self.finish.get("hot_keys", []),
-        }
+    def state_of(self, kind: str, index: int, attempts: list[AttemptRecord]) -> str:
+        if index in self.stages[kind].results:
+            return "completed"
+        return "in progress" if any(a.outcome == "running" for a in attempts) else "idle"
+
+    def attempts_by_host(self) -> dict[str, list[AttemptRecord]]:
+        hosts: dict[str, list[AttemptRecord]] = {name: [] for name in self.hosts}
+        for attempt in self.attempts.values():
+            hosts[attempt.start.host].append(attempt)
+        return hosts

@@ -7,8 +7,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from unixmr.history.ledger import Ledger
-from unixmr.text import duration_text, listed, printable, size_text
+from unixmr.history.ledger import Ledger, StageRecord
+from unixmr.host.text import duration_text, listed, printable, size_text
 
 
 class Progress:
@@ -42,29 +42,29 @@ class Progress:
 
     def _phases(self, ledger: Ledger, now: float) -> list[tuple[str, float, str]]:
         for attempt in ledger.running.values():
-            self._began.setdefault(attempt["kind"], attempt["began"])
-        maps, parts = len(ledger.sizes["map"]), len(ledger.sizes["reduce"])
-        count = f"{ledger.done['map']}/{maps}" + "+" * (not ledger.input_ended)
-        phases = [self._phase(ledger, "map", count, ledger.total_size["map"], now)]
-        if ledger.job["reducers"] != 0:
-            ready = len(
-                ledger.gathered | {task for kind, task in ledger.results if kind == "reduce"}
-            )
+            self._began.setdefault(attempt.start.kind, attempt.began)
+        maps, *later = ledger.stages.values()
+        count = f"{len(maps.results)}/{len(maps.sizes)}{'' if ledger.input_ended else '+'}"
+        phases, size = (
+            [self._phase(ledger, maps, count, maps.size, now)],
+            maps.total("map output bytes"),
+        )
+        for stage in later if ledger.job.reducers != 0 else ():
+            parts, ready = len(stage.sizes), len(stage.gathered | stage.results.keys())
             phases.append(("shuffle", ready / max(parts, 1), f"{ready}/{parts}" if parts else ""))
-            count = f"{ledger.done['reduce']}/{parts}" if parts else ""
-            phases.append(self._phase(ledger, "reduce", count, ledger.reduce_size, now))
+            count = f"{len(stage.results)}/{parts}" if parts else ""
+            phases.append(self._phase(ledger, stage, count, size, now))
+            size = 0  # That of a later stage's input is not known.
         return phases
 
     def _phase(
-        self, ledger: Ledger, kind: str, count: str, size: int, now: float
+        self, ledger: Ledger, stage: StageRecord, count: str, size: int, now: float
     ) -> tuple[str, float, str]:
-        fraction, seconds, details = (
-            ledger.fraction(kind),
-            now - self._began.get(kind, now),
-            [count],
-        )
+        kind, fraction, details = stage.kind, ledger.fraction(stage), [count]
+        seconds = now - self._began.get(kind, now)
         if fraction > 0 and seconds > 0 and (fraction < 1 or not ledger.input_ended):
-            details.append(f"{size_text(fraction * size / seconds)}/s")
+            if size:
+                details.append(f"{size_text(fraction * size / seconds)}/s")
             if ledger.input_ended:
                 details.append(f"{duration_text(seconds * (1 - fraction) / fraction)} left")
         return kind, fraction, "  ".join(details)
@@ -74,13 +74,13 @@ class Progress:
 
 
 def _host_lines(ledger: Ledger) -> list[str]:
-    busy = {attempt["host"] for attempt in ledger.running.values()}
+    busy = {attempt.start.host for attempt in ledger.running.values()}
     words = [f"{len(busy)} of {len(ledger.hosts)} busy"]
     for state in ("connecting", "unreachable", "refused", "lost", "set aside", "missing"):
-        if names := [name for name, host in ledger.hosts.items() if host["state"] == state]:
+        if names := [name for name, host in ledger.hosts.items() if host.state == state]:
             words.append(f"{state}: {listed(names, 3)}")
-    said = [attempt for attempt in ledger.running.values() if attempt.get("status")][-1:]
+    said = [attempt for attempt in ledger.running.values() if attempt.status][-1:]
     return [f"hosts   {'; '.join(words)}"] + [
-        f"status  {attempt['kind']} {attempt['task']}: {printable(attempt['status'], 200)}"
+        f"status  {attempt.start.kind} {attempt.start.task}: {printable(attempt.status, 200)}"
         for attempt in said
     ]

@@ -8,10 +8,11 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from unixmr.history.journal import Fact, Journal
+from unixmr.history.facts import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
+from unixmr.history.journal import Journal
 from unixmr.history.ledger import Ledger
 from unixmr.history.summary import event_line, summary_lines
-from unixmr.text import printable_lines
+from unixmr.host.text import printable_lines
 
 if TYPE_CHECKING:
     from unixmr.history.progress import Progress
@@ -22,7 +23,7 @@ STDERR_BUDGET = 32 << 20
 
 class Recorder:
     def __init__(self, program: str, verbosity: int, journal: Journal) -> None:
-        self._program, self.verbosity, self.journal = program, verbosity, journal
+        self._program, self._verbosity, self._journal = program, verbosity, journal
         self.ledger = Ledger()
         self._began, self._lock = time.monotonic(), threading.RLock()
         self._watched = verbosity >= 0 and os.isatty(2)
@@ -34,30 +35,32 @@ class Recorder:
     def now(self) -> float:
         return time.monotonic() - self._began
 
-    def record(self, name: str, /, **details: object) -> None:
+    def record(self, fact: Fact) -> None:
         with self._lock:
-            fact = {"fact": name, "at": round(self.now(), 3), **details}
-            self.ledger.add(fact)
-            if name != "progress" or self._is_worth_keeping(fact):
-                self.journal.write(fact)
-            if self.verbosity > 0 and (line := event_line(fact, self.ledger)):
-                self.say(f"[{self.now():.2f}] {line}")
+            timed = Timed(round(self.now(), 3), fact)
+            if self._is_worth_keeping(timed):
+                self._journal.write(timed)
+            self.ledger.add(timed)
+            if self._verbosity > 0 and (line := event_line(fact, self.ledger)):
+                self.say(f"[{timed.at:.2f}] {line}")
 
-    def _is_worth_keeping(self, progress: Fact) -> bool:
-        """Ever more rarely as an attempt ages: a task may report for days."""
-        attempt, now = progress["attempt"], progress["at"]
-        age = now - self.ledger.attempts[attempt]["began"]
-        if now - self._progress_kept.get(attempt, 0) < age / 20:
+    def _is_worth_keeping(self, timed: Timed) -> bool:
+        """Progress is kept ever more rarely as an attempt ages: a task may report for days."""
+        now, fact = timed
+        if not isinstance(fact, AttemptProgress):
+            return not (isinstance(fact, Relayed) and self.ledger.relayed)
+        age = now - self.ledger.attempts[fact.attempt].began
+        if now - self._progress_kept.get(fact.attempt, 0) < age / 20:
             return False
-        self._progress_kept[attempt] = now
+        self._progress_kept[fact.attempt] = now
         return True
 
-    def record_stderr(self, attempt: int, text: str, failed: bool = False) -> None:
+    def record_stderr(self, attempt: int, text: bytes, failed: bool = False) -> None:
         """Past the job's budget, only the last words of failed attempts are kept."""
         if text and (self._stderr_left > 0 or failed):
             text = text if self._stderr_left > 0 else text[-4000:]
             self._stderr_left -= len(text)
-            self.record("stderr", attempt=attempt, text=text)
+            self.record(AttemptStderr(attempt, text))
 
     def say(self, text: str) -> None:
         line = printable_lines(f"{self._program}: {text}")
@@ -67,7 +70,7 @@ class Recorder:
             print(line, file=sys.stderr, flush=True)
 
     def warn(self, text: str) -> None:
-        if self.verbosity >= 0:
+        if self._verbosity >= 0:
             self.say(f"warning: {text}")
 
     def refresh(self) -> None:
@@ -93,10 +96,11 @@ class Recorder:
 
     def summarize(self, on_a_new_line: bool) -> None:
         """Not after a pipe, whose reader may be a pager that has the screen by now."""
-        is_piped = not self.ledger.job["output"] and _stdout_has_a_reader()
-        if (self._watched and not is_piped) or self.verbosity > 0:
-            with contextlib.suppress(OSError):
-                print(end="\n" * on_a_new_line, file=sys.stderr)
+        is_piped = not self.ledger.job.output and _stdout_has_a_reader()
+        if (self._watched and not is_piped) or self._verbosity > 0:
+            if on_a_new_line:
+                with contextlib.suppress(OSError):
+                    print(file=sys.stderr)
             self.say("\n".join(summary_lines(self.ledger)))
 
 

@@ -5,15 +5,21 @@ import html
 import json
 import math
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-from unixmr.history.journal import Fact
-from unixmr.history.ledger import Ledger
+from unixmr.history.facts import JobEnded
+from unixmr.history.json_report import report_of
+from unixmr.history.ledger import AttemptRecord, Ledger
 from unixmr.history.summary import advice_lines
-from unixmr.system.disk import replacing
-from unixmr.text import counted, duration_text, host_text, printable, printable_lines, size_text
+from unixmr.host.system.disk import replacing
+from unixmr.host.text import (
+    counted,
+    duration_text,
+    host_text,
+    printable,
+    printable_lines,
+    size_text,
+)
 
 WIDTH, MARGIN = 1000, 120
 MAX_BARS = 250
@@ -21,7 +27,7 @@ MAX_BARS = 250
 
 def write_report(path: str, ledger: Ledger) -> None:
     is_json = path.lower().endswith(".json")
-    text = json.dumps(ledger.as_json(), indent=1) if is_json else "\n".join(_page(ledger))
+    text = json.dumps(report_of(ledger), indent=1) if is_json else "\n".join(_page(ledger))
     with replacing(path) as draft, open(draft, "w", encoding="utf-8") as file:
         print(text, file=file)
 
@@ -43,20 +49,20 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[object]], numbers_from:
 
 
 def _page(ledger: Ledger) -> Iterator[str]:
-    job = ledger.as_json()
+    job, ending = ledger.job, ledger.ending or JobEnded("running")
     with open(os.path.join(os.path.dirname(__file__), "report.css")) as file:
         style = file.read()
     yield '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">'
     yield '<meta name="viewport" content="width=device-width">'
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     yield f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-    yield f"<title>unixmr job {_text(job['id'])}</title>\n<style>\n{style}</style>"
-    status = _text(job["status"])
-    yield f'<h1>Job <span class="{status}">{status}</span> after {duration_text(job["seconds"])}</h1>'
-    yield f'<p class="faint">{_text(job["id"])} in {_text(job["folder"])}</p>'
-    yield f"<pre>{_text(job['command'], 2000)}</pre>"
-    if job["message"]:
-        yield f'<pre class="problem">{html.escape(printable_lines(job["message"]))}</pre>'
+    yield f"<title>unixmr job {_text(job.id)}</title>\n<style>\n{style}</style>"
+    status = _text(ending.status)
+    yield f'<h1>Job <span class="{status}">{status}</span> after {duration_text(ledger.seconds)}</h1>'
+    yield f'<p class="faint">{_text(job.id)} in {_text(job.folder)}</p>'
+    yield f"<pre>{_text(job.command, 2000)}</pre>"
+    if ending.message:
+        yield f'<pre class="problem">{html.escape(printable_lines(ending.message))}</pre>'
     yield from (f"<p>{_text(line, 400)}</p>" for line in advice_lines(ledger))
     yield f"<h2>Attempts by host ({len(ledger.attempts):,})</h2>"
     legend = {
@@ -74,50 +80,48 @@ def _page(ledger: Ledger) -> Iterator[str]:
     yield '<div class="columns">\n<div>\n<h2>Part sizes</h2>'
     yield from _part_sizes(ledger)
     yield "<h2>Hottest keys</h2>"
-    keys = [(key["key"], size_text(key["bytes"]), f"{key['share']:.1%}") for key in job["hot_keys"]]
+    keys = [(key, size_text(size), f"{share:.1%}") for key, size, share in ending.hot_keys]
     yield (
         _table(["key", "bytes, from a sample", "share"], keys, 1)
         if keys
         else "<p>No key stands out.</p>"
     )
     yield "<h2>Hosts</h2>"
+    used = ledger.attempts_by_host()
     hosts = [
         (
-            h["name"],
-            ": ".join(filter(None, [h["state"], h.get("why")])),
-            h.get("sorter", ""),
-            h.get("slots", ""),
-            h["attempts"],
+            name,
+            ": ".join(filter(None, [h.state, h.why])),
+            h.sorter or "",
+            h.slots or "",
+            len(used[name]),
         )
-        for h in job["hosts"]
+        for name, h in ledger.hosts.items()
     ]
     yield _table(["host", "state", "sorter", "slots", "attempts"], hosts, 3)
     yield "</div>\n<div>\n<h2>Counters</h2>"
     counters = [
-        (g, name, f"{n:,}") for g, values in job["counters"].items() for name, n in values.items()
+        (g, name, f"{n:,}") for g, values in ledger.counters().items() for name, n in values.items()
     ]
     yield _table(["group", "name", "value"], counters, 2)
     yield "</div>\n</div>\n</html>"
 
 
-def _lanes(attempts: list[Fact]) -> list[list[Fact]]:
+def _lanes(attempts: list[AttemptRecord]) -> list[list[AttemptRecord]]:
     """Attempts that overlap in time go on different lanes."""
-    lanes: list[list[Fact]] = []
+    lanes: list[list[AttemptRecord]] = []
     free: list[tuple[float, int]] = []
     for attempt in attempts:
-        if not free or free[0][0] > attempt["began"]:
+        if not free or free[0][0] > attempt.began:
             heapq.heappush(free, (-1, len(lanes)))
             lanes.append([])
         lanes[free[0][1]].append(attempt)
-        heapq.heapreplace(free, (attempt["ended"], free[0][1]))
+        heapq.heapreplace(free, (attempt.ended or attempt.began, free[0][1]))
     return lanes or [[]]
 
 
 def _timeline(ledger: Ledger) -> Iterator[str]:
-    by_host = defaultdict(list)
-    for attempt in ledger.attempts.values():
-        by_host[attempt["host"]].append(attempt)
-    lanes = {host: _lanes(by_host[host]) for host in ledger.hosts}
+    lanes = {host: _lanes(attempts) for host, attempts in ledger.attempts_by_host().items()}
     lane_height = max(2.0, min(18.0, 600 / max(1, sum(map(len, lanes.values())))))
     heights = {host: max(16, len(own) * lane_height + 6) for host, own in lanes.items()}
     bottom, seconds = sum(heights.values()), max(ledger.seconds, 0.001)
@@ -134,35 +138,28 @@ def _timeline(ledger: Ledger) -> Iterator[str]:
         yield f'<text y="{top + heights[host] / 2 + 2:.0f}">{_text(host_text(host), 16)}</text>'
         for number, lane in enumerate(own):
             # Troubles last, so that they show among thousands of narrow bars.
-            for attempt in sorted(lane, key=lambda attempt: attempt["outcome"] != "done"):
+            for attempt in sorted(lane, key=lambda attempt: attempt.outcome != "done"):
                 yield _bar(attempt, scale, top + number * lane_height, lane_height)
         top += heights[host]
     yield "</svg>"
 
 
-def _bar(attempt: Fact, scale: float, top: float, height: float) -> str:
-    outcome, seconds = attempt["outcome"], attempt["ended"] - attempt["began"]
-    style = (
-        attempt["kind"]
-        if outcome == "done"
-        else "bad"
-        if outcome in ("failed", "lost", "timeout")
-        else "stopped"
-    )
+def _bar(attempt: AttemptRecord, scale: float, top: float, height: float) -> str:
+    start, outcome, seconds = attempt.start, attempt.outcome, attempt.seconds
+    style = "bad" if outcome in ("failed", "lost", "timeout") else "stopped"
+    if outcome == "done":
+        style = "map" if start.kind == "map" else "reduce"
     width = seconds * scale
     width = width - 1 if width > 4 else max(width, 0.3 if outcome == "done" else 2)
-    how = attempt.get("message") or outcome
-    title = f"{attempt['kind']} {attempt['task']}: {how}, {duration_text(seconds)}"
+    title = f"{start.kind} {start.task}: {attempt.message or outcome}, {duration_text(seconds)}"
     return (
-        f'<rect class="{style}" x="{MARGIN + attempt["began"] * scale:.1f}" y="{top:.1f}" width="{width:.1f}"'
+        f'<rect class="{style}" x="{MARGIN + attempt.began * scale:.1f}" y="{top:.1f}" width="{width:.1f}"'
         f' height="{height * 0.85:.1f}"><title>{_text(title)}</title></rect>'
     )
 
 
 def _part_sizes(ledger: Ledger) -> Iterator[str]:
-    results: list[tuple[int, Any]] = sorted(
-        (task, r["part"]["size"]) for (_, task), r in ledger.results.items() if "part" in r
-    )
+    results = sorted((result.task, result.part.size) for result in ledger.results if result.part)
     if not results:
         yield "<p>No part was committed.</p>"
         return

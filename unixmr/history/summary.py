@@ -3,37 +3,35 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from unixmr.history.journal import Fact
+from unixmr.history import facts as f
 from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
-from unixmr.text import counted, duration_text, host_text, listed, printable, size_text
+from unixmr.host.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
 
 
-def event_line(fact: Fact, ledger: Ledger) -> str | None:
-    host = host_text(fact.get("host") or fact.get("name") or "")
+def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
     match fact:
-        case {"fact": "host", "state": "up", "slots": slots, "python": python, "sorter": sorter}:
-            return f"{host} is up: {counted(slots, 'slot')}, Python {python}, sorter {sorter}"
-        case {"fact": "split size", "size": size}:
+        case f.HostChanged(name, "up", _, slots, python, sorter):
+            return f"{host_text(name)} is up: {counted(slots or 0, 'slot')}, Python {python}, sorter {sorter}"
+        case f.SplitSize(size):
             return f"splits of {size_text(size)}"
-        case {"fact": "input ended"}:
-            return f"the input has ended: {counted(len(ledger.sizes['map']), 'map')}"
-        case {"fact": "plan", "parts": parts}:
+        case f.InputComplete():
+            return f"the input has ended: {counted(len(ledger.stages['map'].sizes), 'map')}"
+        case f.PartsCut(parts):
             return f"the output will have {counted(parts, 'part')}"
-        case {"fact": "gathered", "part": part}:
-            return f"{host} has the input of reduce {part}"
-        case {"fact": "start", "kind": kind, "task": task, "number": number}:
-            backup = ", a backup" * fact["backup"]
-            return f"{kind} {task} starts on {host} (attempt {number}{backup}): {fact.get('command', '')}"
-        case {"fact": "end", "attempt": id, "outcome": outcome} if id in ledger.attempts:
-            attempt = ledger.attempts[id]
-            took, why = duration_text(fact["at"] - attempt["began"]), fact.get("message")
-            task = f"{attempt['kind']} {attempt['task']} on {host_text(attempt['host'])}"
-            return f"{task}: {outcome} after {took}" + f": {why}" * bool(why)
-        case {"fact": "run lost", "task": task, "message": message}:
-            return f"the output of map {task} is lost: {message}"
-        case {"fact": "revoke", "kind": kind, "task": task}:
+        case f.InputGathered(part, host, kind):
+            return f"{host_text(host)} has the input of {kind} {part}"
+        case f.AttemptBegan(_, host, kind, task, number, backup, command):
+            which = f"attempt {number}, a backup" if backup else f"attempt {number}"
+            return f"{kind} {task} starts on {host_text(host)} ({which}): {command}"
+        case f.AttemptOver(id, outcome, message) if attempt := ledger.attempts.get(id):
+            start, took = attempt.start, duration_text(attempt.seconds)
+            line = f"{start.kind} {start.task} on {host_text(start.host)}: {outcome} after {took}"
+            return f"{line}: {message}" if message else line
+        case f.RunMissed(task, message, kind):
+            return f"the output of {kind} {task} is lost: {message}"
+        case f.ResultRevoked(kind, task):
             return f"the result of {kind} {task} is void"
     return None
 
@@ -41,14 +39,15 @@ def event_line(fact: Fact, ledger: Ledger) -> str | None:
 def summary_lines(ledger: Ledger) -> Iterator[str]:
     counters = ledger.counters()
     own = Counter(counters.pop(BUILT_IN_GROUP))
-    used = {attempt["host"] for attempt in ledger.attempts.values()}
+    used = {attempt.start.host for attempt in ledger.attempts.values()}
     local = 100 * own["local maps"] // max(own["map tasks"], 1)
     words = [
         f"{counted(own['map tasks'], 'map')} ({local}% local)",
         counted(own["reduce tasks"], "reduce"),
     ]
     words += ["1 retry" if own["retries"] == 1 else f"{own['retries']} retries"]
-    words += [counted(own["backup attempts"], "backup")] * bool(own["backup attempts"])
+    if own["backup attempts"]:
+        words.append(counted(own["backup attempts"], "backup"))
     yield f"done in {duration_text(ledger.seconds)} on {counted(len(used), 'host')}: {', '.join(words)}"
     yield "  " + ", ".join(
         f"{name} {counted(own[f'{stage} records'], 'line')} ({size_text(own[f'{stage} bytes'])})"
@@ -62,23 +61,21 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
     for group, name, value in rows[:MAX_COUNTERS_SHOWN]:
         yield f"  {printable(group, 40)} / {printable(name, 60)}: {value:,}"
     if len(rows) > MAX_COUNTERS_SHOWN:
-        yield f"  and {len(rows) - MAX_COUNTERS_SHOWN} more counters: mr-status {ledger.job['id']}"
+        yield f"  and {len(rows) - MAX_COUNTERS_SHOWN} more counters: mr-status {ledger.job.id}"
     yield from (f"  {advice}" for advice in advice_lines(ledger))
 
 
 def advice_lines(ledger: Ledger) -> Iterator[str]:
-    if slow := [
-        host_text(name) for name, host in ledger.hosts.items() if host.get("sorter") == "sort"
-    ]:
+    if slow := [host_text(name) for name, host in ledger.hosts.items() if host.sorter == "sort"]:
         yield f"The native sorter does not load on {listed(slow)}; the slower sort(1) was used."
     if ledger.relayed:
         yield "Some data went through the SSH connections, which is slower than from port to port."
     reduces = [
-        a for a in ledger.attempts.values() if a["kind"] == "reduce" and a["outcome"] == "done"
+        a for a in ledger.attempts.values() if a.start.kind == "reduce" and a.outcome == "done"
     ]
-    slots = sum(host.get("slots", 0) for host in ledger.hosts.values())
-    if ledger.job.get("reducers") == 1 and not ledger.job.get("hadoop") and reduces and slots > 1:
-        seconds = reduces[-1]["ended"] - reduces[-1]["began"]
+    slots = sum(host.slots or 0 for host in ledger.hosts.values())
+    if ledger.job.reducers == 1 and not ledger.job.hadoop and reduces and slots > 1:
+        seconds = reduces[-1].seconds
         if seconds > max(1, ledger.seconds / 2):
             yield (
                 f"The one reducer took {duration_text(seconds)}. If it treats each key on its own,"

@@ -3,124 +3,105 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from unixmr.history.journal import Entry, Fact
-from unixmr.history.ledger import Ledger
+from unixmr.history import facts as f
+from unixmr.history.journal import Entry
+from unixmr.history.ledger import AttemptRecord, Ledger, StageRecord
 from unixmr.history.summary import event_line
-from unixmr.text import duration_text, from_json, host_text, printable, printable_lines, table
+from unixmr.host.text import duration_text, host_text, printable, printable_lines, table
 
 
 def ledger_of(entry: Entry) -> Ledger:
     """With an ending for a job that was killed, and the time so far for one that runs."""
     is_running, ledger = entry.is_running(), Ledger(entry.facts())  # In this order: it may end.
-    if is_running and not ledger.finish:
-        ledger.seconds = time.time() - ledger.job.get("began", time.time())
-    elif not ledger.finish:
-        ledger.add({"fact": "finish", "at": ledger.seconds, "status": "killed"})
+    if is_running and not ledger.ending:
+        ledger.seconds = time.time() - (ledger.job.began or time.time())
+    elif not ledger.ending:
+        ledger.add(f.Timed(ledger.seconds, f.JobEnded("killed")))
     return ledger
 
 
-def overview(entry: Entry) -> dict[str, Any]:
-    ledger = ledger_of(entry)
-    return {
-        "id": entry.id,
-        "status": ledger.finish.get("status", "running"),
-        "began": ledger.job.get("began", 0),
-        "seconds": ledger.seconds,
-        **{f"{kind}s": [ledger.done[kind], len(sizes)] for kind, sizes in ledger.sizes.items()},
-        **{key: ledger.job.get(key) for key in ("output", "command")},
-    }
+def _done_of(stages: list[StageRecord]) -> str:
+    return f"{sum(len(s.results) for s in stages)}/{sum(len(s.sizes) for s in stages)}"
 
 
-def job_table(jobs: list[dict[str, Any]]) -> str:
-    rows = [
-        [
-            job["id"],
-            job["status"],
-            time.strftime("%b %d %H:%M", time.localtime(job["began"])),
-            duration_text(job["seconds"]),
-            "{}/{}".format(*job["maps"]),
-            "{}/{}".format(*job["reduces"]),
-            printable(job["command"] or "", 100),
-        ]
-        for job in jobs
-    ]
-    return (
-        table([["job", "status", "began", "took", "maps", "reduces", "command"], *rows])
-        if rows
-        else "no jobs"
-    )
+def job_table(entries: Iterable[Entry]) -> str:
+    rows = []
+    for entry in entries:
+        ledger = ledger_of(entry)
+        maps, *later = ledger.stages.values()
+        began = time.strftime("%b %d %H:%M", time.localtime(ledger.job.began or 0))
+        progress = [duration_text(ledger.seconds), _done_of([maps]), _done_of(later)]
+        rows.append([entry.id, ledger.status, began, *progress, printable(ledger.job.command, 100)])
+    heads = ["job", "status", "began", "took", "maps", "reduces", "command"]
+    return table([heads, *rows]) if rows else "no jobs"
 
 
-def _attempt_text(attempt: Fact) -> str:
-    if attempt["outcome"] == "running":
-        return f"{host_text(attempt['host'])}: {attempt.get('fraction', 0):.0%} {attempt.get('status', '')}"
-    took = duration_text(attempt["ended"] - attempt["began"])
-    return f"{host_text(attempt['host'])}: {attempt.get('message') or attempt['outcome']} ({took})"
+def _attempt_text(attempt: AttemptRecord) -> str:
+    host = host_text(attempt.start.host)
+    if attempt.outcome == "running":
+        return f"{host}: {attempt.fraction:.0%} {attempt.status}"
+    return f"{host}: {attempt.message or attempt.outcome} ({duration_text(attempt.seconds)})"
 
 
-def details(job: dict[str, Any], all_tasks: bool) -> Iterator[str]:
-    yield f"job {job['id']}: {job['status']}, {duration_text(job['seconds'])}"
-    yield printable(f"in {job['folder']}: {job['command']}")
-    yield from [printable_lines(job["message"])] if job["message"] else []
+def details(ledger: Ledger, all_tasks: bool) -> Iterator[str]:
+    yield f"job {ledger.job.id}: {ledger.status}, {duration_text(ledger.seconds)}"
+    yield printable(f"in {ledger.job.folder}: {ledger.job.command}")
+    if ledger.ending and ledger.ending.message:
+        yield printable_lines(ledger.ending.message)
+    used = ledger.attempts_by_host()
     hosts = [
         [
-            h["name"],
-            h["state"],
-            str(h.get("slots", "-")),
-            str(h["attempts"]),
-            printable(h.get("why") or ""),
+            name,
+            h.state,
+            "-" if h.slots is None else str(h.slots),
+            str(len(used[name])),
+            printable(h.why or ""),
         ]
-        for h in job["hosts"]
+        for name, h in ledger.hosts.items()
     ]
     yield "\n" + table([["host", "state", "slots", "attempts", ""], *hosts]) + "\n"
-    for kind in ("map", "reduce"):
-        states = Counter(task["state"] for task in job["tasks"] if task["kind"] == kind)
+    states: dict[str, Counter[str]] = {kind: Counter() for kind in ledger.stages}
+    tasks = []
+    for (kind, index), attempts in ledger.attempts_by_task().items():
+        state = ledger.state_of(kind, index, attempts)
+        states[kind][state] += 1
+        if all_tasks or any(attempt.outcome != "done" for attempt in attempts):
+            tasks.append(
+                [f"{kind} {index}", state, printable("; ".join(map(_attempt_text, attempts)))]
+            )
+    for kind, counts in states.items():
         yield f"{kind}s: " + (
-            ", ".join(f"{n} {state}" for state, n in sorted(states.items())) or "none"
+            ", ".join(f"{n} {state}" for state, n in sorted(counts.items())) or "none"
         )
-    tasks = [
-        [
-            f"{task['kind']} {task['index']}",
-            task["state"],
-            printable("; ".join(map(_attempt_text, task["attempts"]))),
-        ]
-        for task in job["tasks"]
-        if all_tasks or any(attempt["outcome"] != "done" for attempt in task["attempts"])
-    ]
-    yield from ["\n" + table([["task", "state", "attempts"], *tasks])] if tasks else []
+    if tasks:
+        yield "\n" + table([["task", "state", "attempts"], *tasks])
     counters = [
         [printable(group), printable(name), f"{value:,}"]
-        for group, values in job["counters"].items()
+        for group, values in ledger.counters().items()
         for name, value in values.items()
     ]
     yield "\n" + table([["group", "counter", "value"], *counters])
 
 
-def log_lines(facts: Iterable[Fact]) -> Iterator[str]:
+def log_lines(facts: Iterable[f.Timed]) -> Iterator[str]:
     titles, shown = {}, None
-    for fact in facts:
-        if fact["fact"] == "start":
-            titles[fact["attempt"]] = "==> {kind} {task}, attempt {number}, on {host} <==".format(
-                **fact
-            )
-        elif fact["fact"] == "stderr":
-            if shown != fact["attempt"]:
-                yield titles[shown := fact["attempt"]]
-            yield printable_lines(
-                from_json(fact["text"]).decode(errors="surrogateescape").removesuffix("\n")
-            )
+    for _, fact in facts:
+        match fact:
+            case f.AttemptBegan(id, host, kind, task, number):
+                titles[id] = f"==> {kind} {task}, attempt {number}, on {host} <=="
+            case f.AttemptStderr(id, text):
+                if shown != id:
+                    yield titles[shown := id]
+                yield printable_lines(text.decode(errors="surrogateescape").removesuffix("\n"))
 
 
-def event_lines(facts: Iterable[Fact]) -> Iterator[str]:
+def event_lines(facts: Iterable[f.Timed]) -> Iterator[str]:
     ledger = Ledger()
-    for fact in facts:
-        ledger.add(fact)
+    for timed in facts:
+        ledger.add(timed)
         line = (
-            f"the job is over: {fact['status']}"
-            if fact["fact"] == "finish"
-            else event_line(fact, ledger)
+            f"the job is over: {ledger.status}" if ledger.ending else event_line(timed.fact, ledger)
         )
         if line:
-            yield printable(f"[{fact['at']:.2f}] {line.removesuffix(': ')}")
+            yield printable(f"[{timed.at:.2f}] {line.removesuffix(': ')}")

@@ -1,72 +1,74 @@
 """--check: what each host would bring to the job, without running it."""
 
-from collections.abc import Iterator
-
-from unixmr.errors import Error
-from unixmr.master.cluster import Cluster
-from unixmr.master.connection import Connection
-from unixmr.master.dispatch import Outfitter
-from unixmr.master.holders import ask_all
-from unixmr.master.job import Job
-from unixmr.master.sources import find_sources
-from unixmr.stages.shipping import plan_shipment
-from unixmr.system.disk import TempFolder, default_scratch
-from unixmr.text import listed, printable, quoted, size_text, table
+from unixmr.host.errors import Error
+from unixmr.host.system.disk import TempFolder, default_scratch, unique_name
+from unixmr.host.text import listed, printable, quoted, size_text, table
+from unixmr.host.worker.questions import CanReach
+from unixmr.master.cluster import Cluster, Purpose
+from unixmr.master.connection import Connection, Member, ask_all
+from unixmr.master.preparing import Preparer, Server
+from unixmr.plan.job import Job
+from unixmr.plan.shipping import plan_shipment
+from unixmr.plan.sources import find_sources
 
 HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "programs", "peers"]
 
 
-def _reached(cluster: Cluster) -> dict[str, bool]:
+def _reached(cluster: Cluster, up: list[Member]) -> dict[str, bool]:
     """Each host is tried from the one before it, or from the master if it is alone."""
     cluster.send_news()
-    up = list(cluster.up.values())
-    callers = {connection.name: up[number - 1] for number, connection in enumerate(up)}
+    callers = {member.name: up[number - 1].connection for number, member in enumerate(up)}
 
     def reach(connection: Connection) -> bool:
         if len(up) > 1:
-            return bool(callers[connection.name].ask("reach", 60, host=connection.name))
-        return connection.spec.is_local or bool(
-            cluster.network.connect(cluster.network.peer(connection.name))
-        )
+            return callers[connection.name].ask(CanReach(connection.name), 60)
+        network = cluster.network
+        return connection.spec.is_local or bool(network.connect(network.peer(connection.name)))
 
     return ask_all(up, reach)
 
 
-def _rows(cluster: Cluster, problems: list[str]) -> Iterator[list[str]]:
-    reached = _reached(cluster)
-    for name in cluster.specs:
-        if not (connection := cluster.up.get(name)):
-            problems.append(f"{name}: {cluster.down.get(name)}")
-            yield [name, "FAILED", *"-" * (len(HEADS) - 2)]
-            continue
-        facts = connection.facts
-        needed = facts["missing"]["map"] + facts["missing"]["reduce"] * (
-            connection.spec.reduce is not False
-        )
-        lacking = listed(list(map(quoted, needed)))
-        problems += [f"{name}: {lacking} was not found"] * bool(lacking)
-        problems += [f"{name}: {quoted(facts['scratch'])} is full"] * (not facts["space"])
-        yield [
-            name,
-            "ok",
-            facts["python"],
-            facts["sorter"],
-            str(facts["cores"]),
-            f"{size_text(facts['space'])} in {printable(facts['scratch'])}",
-            f"MISSING {lacking}" if lacking else " ".join(map(printable, facts["programs"])) or "-",
-            "direct" if reached.get(name) else "through the master",
-        ]
+def _lacking(member: Member) -> str:
+    by_stage = member.readiness.prepared.missing
+    needed = by_stage[:1] if member.spec.reduce is False else by_stage
+    return listed([quoted(program) for programs in needed for program in programs])
+
+
+def _row(member: Member, is_reached: bool) -> list[str]:
+    info, lacking = member.info, _lacking(member)
+    programs = " ".join(map(printable, member.readiness.prepared.programs)) or "-"
+    return [
+        *(member.name, "ok", info.python, info.sorter, str(info.cores)),
+        f"{size_text(info.space)} in {printable(info.scratch)}",
+        f"MISSING {lacking}" if lacking else programs,
+        "direct" if is_reached else "through the master",
+    ]
 
 
 def check(job: Job) -> None:
-    find_sources(job._replace(inputs=[text for text in job.inputs if text != "-"]))
-    crew = Outfitter(job, plan_shipment(job.recipe.lines, job.side_files))
-    problems: list[str] = []
+    inputs = [text for text in job.common.inputs if text != "-"]
+    find_sources(job._replace(common=job.common._replace(inputs=inputs)))
+    shipment = plan_shipment(job.plan.lines, job.common.side_files)
+    prepare, serve = Preparer(job, shipment, unique_name()).prepare, Server(shipment).serve
+    purpose = Purpose(memory=job.plan.memory, prepare=prepare, serve=serve)
+    rows, problems = [HEADS], []
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(job.hosts, job.access, temp, crew) as cluster,
+        Cluster(job.supervision.hosts, job.access, temp, purpose) as cluster,
     ):
         cluster.settle(cluster.specs)
-        print(table([HEADS, *_rows(cluster, problems)]), flush=True)
+        up = cluster.up()
+        reached = _reached(cluster, list(up.values()))
+        for name in cluster.specs:
+            if not (member := up.get(name)):
+                problems.append(f"{name}: {cluster.down().get(name)}")
+                rows.append([name, "FAILED", *"-" * (len(HEADS) - 2)])
+                continue
+            rows.append(_row(member, reached.get(name, False)))
+            if lacking := _lacking(member):
+                problems.append(f"{name}: {lacking} was not found")
+            if not member.info.space:
+                problems.append(f"{name}: {quoted(member.info.scratch)} is full")
+        print(table(rows), flush=True)
     if problems:
         raise Error("\n  ".join(["not every host can run the job", *problems]))

@@ -3,25 +3,38 @@
 import contextlib
 import os
 
-from unixmr.errors import Error
 from unixmr.history import journal
-from unixmr.history.journal import Entry, Fact, lock_job, unlock_job
-from unixmr.master.cluster import Cluster
-from unixmr.master.holders import ask_all
-from unixmr.master.leftovers import Leftovers
-from unixmr.master.output import abandoned
-from unixmr.system.disk import TempFolder, default_scratch
-from unixmr.system.scratch import KEEP_SECONDS, JobFolder
+from unixmr.history.facts import HostChanged, JobBegan
+from unixmr.history.journal import Entry, Journal, lock_job, unlock_job
+from unixmr.host.errors import Error
+from unixmr.host.system.disk import TempFolder, default_scratch
+from unixmr.host.system.scratch import KEEP_SECONDS, JobFolder
+from unixmr.host.worker.questions import DropEarlier
+from unixmr.master.cluster import Cluster, Purpose
+from unixmr.master.connection import ask_all
+from unixmr.master.datasets import remove_leftovers
+from unixmr.sinks.folder import abandoned
+from unixmr.sinks.leftovers import Leftovers
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import parse_hosts
 
 
-def hosts_used(entry: Entry) -> set[str]:
-    return {fact["name"] for fact in entry.facts() if fact.get("state") == "up"}
+def _hosts_used(entry: Entry) -> set[str]:
+    return {f.name for _, f in entry.facts() if isinstance(f, HostChanged) and f.state == "up"}
 
 
-def _access_of(job: Fact) -> Access:
-    return Access(**job["access"]).from_any_folder(job["folder"])
+def cleared_runs(current: Journal, now: JobBegan, cluster: Cluster) -> list[Entry]:
+    """The job's runs of which nothing is left: this run's workers have been wherever they were."""
+    cleared, cleaned = [] if cluster.unclean() else [current.entry], cluster.cleaned()
+    for run in current.earlier:
+        with contextlib.suppress(Error):
+            then = run.beginning() if os.path.exists(run.marker) else None
+            if not then or (
+                then.access.scratch == now.access.scratch
+                and all(h in cleaned and then.hosts[h] == now.hosts[h] for h in _hosts_used(run))
+            ):
+                cleared.append(run)
+    return cleared
 
 
 def _overridden(access: Access, override: Access) -> Access:
@@ -29,47 +42,45 @@ def _overridden(access: Access, override: Access) -> Access:
     return access._replace(ssh_config=config, rsh=rsh, listen=False)
 
 
-def _remove_work_folder(job: Fact) -> None:
-    with abandoned(job["work"] or "") as is_abandoned:
-        if is_abandoned:
-            Leftovers(job["work"], _access_of(job)).collect()
+def _remove_work_folder(job: JobBegan) -> None:
+    with abandoned(job.work or "") as is_abandoned:
+        if job.work and is_abandoned:
+            Leftovers(job.work, job.access.from_any_folder(job.folder)).collect()
 
 
-def _clear_here(entry: Entry, job: Fact) -> None:
+def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
     _remove_work_folder(job)
-    if os.path.isdir(job["scratch"]):
-        own = JobFolder(job["scratch"], entry.key, "master")
-        own.take_over([])
+    if os.path.isdir(job.scratch):
+        own = JobFolder(job.scratch, entry.key, "master")
+        own.take_over()
         own.close()
-
-
-def _clear_hosts(entry: Entry, job: Fact, override: Access) -> list[str]:
-    access, used = _overridden(_access_of(job), override), hosts_used(entry)
+    access, used = _overridden(job.access.from_any_folder(job.folder), override), _hosts_used(entry)
     if access.slurm:  # The allocation is over. The nodes' next job sweeps what has expired.
         return []
     hosts = [
-        spec._replace(scratch=job["scratch"]) if spec.is_local else spec
-        for spec in parse_hosts(job["hosts"].values(), "the journal")
+        spec._replace(scratch=job.scratch) if spec.is_local else spec
+        for spec in parse_hosts(job.hosts.values(), "the journal")
         if spec.name in used
     ]
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(hosts, access, temp, job=entry.key) as cluster,
+        Cluster(hosts, access, temp, Purpose(entry.key)) as cluster,
     ):
         cluster.settle(cluster.specs)
-        done = ask_all(list(cluster.up.values()), lambda connection: connection.ask("drop earlier"))
-        return [f"{host} ({cluster.down.get(host)})" for host in cluster.specs if host not in done]
+        done = ask_all(cluster.up().values(), lambda connection: connection.ask(DropEarlier()))
+        return [
+            f"{host} ({cluster.down().get(host)})" for host in cluster.specs if host not in done
+        ]
 
 
 def clear(entry: Entry, override: Access) -> list[str]:
     """Forgets the run, unless data may remain: then returns where, and why."""
-    job = next(entry.facts(), None)
+    job = entry.beginning()
     if job and os.path.exists(entry.marker):
         if (lock := lock_job(entry.key)) is None:
             return []  # A later run of the job has taken the data over.
         try:
-            _clear_here(entry, job)
-            if left := _clear_hosts(entry, job, override):
+            if left := _clear_data(entry, job, override):
                 return left
         finally:
             unlock_job(entry.key, lock)
@@ -77,11 +88,11 @@ def clear(entry: Entry, override: Access) -> list[str]:
     return []
 
 
-def clear_leftovers(override: Access, only: str | None) -> dict[str, list[str]]:
-    """Of all work folders, or `only` one. Returns for each note the hosts that are not clear."""
-    problems = {}
+def clear_leftovers(override: Access, only: Entry | None) -> dict[str, list[str]]:
+    """Of all outputs, or `only` of one job's. Returns for each note the hosts that are not clear."""
+    problems, job = {}, only.beginning() if only else None
     for noted in Leftovers.all():
-        if only not in (None, noted.work):
+        if only and not (job and job.work == noted.work):
             continue
         leftovers = Leftovers(noted.work, _overridden(noted.access, override))
         with abandoned(noted.work) as is_abandoned, TempFolder(default_scratch()) as temp:
@@ -89,7 +100,7 @@ def clear_leftovers(override: Access, only: str | None) -> dict[str, list[str]]:
                 leftovers.collect()
             elif os.path.exists(noted.work):
                 continue
-            problems[leftovers.path] = leftovers.remove(temp)
+            problems[leftovers.path] = remove_leftovers(leftovers, temp)
             leftovers.close()
     return problems
 
@@ -100,8 +111,7 @@ def tidy_history() -> None:
     marked = [entry for entry in journal.entries() if os.path.exists(entry.marker)]
     for entry in {entry.key: entry for entry in marked}.values():  # The last run has the data.
         with contextlib.suppress(OSError, Error):
-            job = next(entry.facts(), None)
-            if job and (entry in surplus or entry.age() > KEEP_SECONDS):
+            if (entry in surplus or entry.age() > KEEP_SECONDS) and (job := entry.beginning()):
                 _remove_work_folder(job)
     for entry in surplus:
         entry.forget()

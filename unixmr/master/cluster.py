@@ -1,55 +1,76 @@
-"""Keeps a worker running on every host that can have one, and tells when one comes or goes."""
+"""Keeps a worker running on every host that can have one, and tells when one comes or goes.
+
+It owns the logins and their threads, and knows nothing of tasks. Any thread may call it.
+"""
 
 import itertools
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from unixmr.errors import Error, unexpected
-from unixmr.master.connection import Connection
-from unixmr.stages.recipe import SORT_MEMORY
-from unixmr.system.clock import AwakeClock
-from unixmr.system.disk import TempFolder, unique_name
-from unixmr.system.threads import start_thread
+from unixmr.host import protocol as p
+from unixmr.host.errors import Error, Unreachable, unexpected
+from unixmr.host.specs import SORT_MEMORY
+from unixmr.host.system.clock import AwakeClock
+from unixmr.host.system.disk import TempFolder, unique_name
+from unixmr.host.system.threads import start_thread
+from unixmr.host.wire.exchange import Exchange
+from unixmr.host.wire.link import Frame
+from unixmr.host.wire.network import Network
+from unixmr.host.wire.tls import Tls
+from unixmr.host.wire.tunnels import CLOSE, refusal
+from unixmr.host.worker.questions import Question
+from unixmr.master.connection import USUAL_SECONDS, Connection, Member, Readiness
+from unixmr.master.credentials import make_credentials
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Refused
-from unixmr.wire.exchange import Exchange, Unreachable
-from unixmr.wire.link import Frame, Message
-from unixmr.wire.network import Network, Peer
-from unixmr.wire.tls import Tls, make_credentials
-from unixmr.wire.tunnels import CLOSE, refusal
 
 if TYPE_CHECKING:
     from unixmr.transports.shell import Shell
+
+T = TypeVar("T")
 
 LATECOMER_SECONDS = 3.0
 STOP_SECONDS = 5.0
 LONGEST_PAUSE = 10.0
 
 
-class Crew:
-    """What a user of the cluster may override. Calls come from the hosts' threads."""
+class HostJoined(NamedTuple):
+    member: Member
 
-    memory = SORT_MEMORY
-    resumable = False
 
-    def prepare(self, connection: Connection) -> None:
-        """Before the host counts as up."""
+class HostLeft(NamedTuple):
+    host: str
+    why: str
+    for_good: bool
+    was_up: bool
+    by_pause: bool
 
-    def joined(self, connection: Connection) -> None:
-        pass
 
-    def left(self, host: str, why: str, for_good: bool, was_up: bool, by_pause: bool) -> None:
-        pass
+class HostSaid(NamedTuple):
+    connection: Connection
+    report: p.WorkReport
 
-    def hear(self, connection: Connection, message: Message) -> None:
-        pass
 
-    def answer(self, request: Message, exchange: Exchange) -> None:
-        raise Error("the master serves no such thing")
+ClusterEvent = HostJoined | HostLeft | HostSaid
+
+
+def serve_nothing(request: p.OnStream, exchange: Exchange) -> None:
+    raise Error("the master serves no such thing")
+
+
+class Purpose(NamedTuple):
+    """What the cluster is for. The functions are called from the hosts' threads."""
+
+    job: str = ""
+    memory: int = SORT_MEMORY
+    resumable: bool = False
+    prepare: Callable[[Connection, p.HostInfo], Readiness] = lambda *_: Readiness()
+    serve: Callable[[p.OnStream, Exchange], None] = serve_nothing
+    notify: Callable[[ClusterEvent], None] = lambda _: None
 
 
 class Cluster:
@@ -58,33 +79,107 @@ class Cluster:
         specs: Sequence[HostSpec],
         access: Access,
         temp: TempFolder,
-        crew: Crew | None = None,
-        job: str | None = None,
+        purpose: Purpose = Purpose(),  # noqa: B008
         forked: "Shell | None" = None,
     ) -> None:
         self.specs = {spec.name: spec for spec in specs}
-        self.up: dict[str, Connection] = {}
-        self.down: dict[str, str] = {}  # With the reason. A host in neither is being tried.
-        self.boots: dict[str, str] = {}  # For each host that has had a worker: its kernel's id.
-        self.stopped: set[str] = set()  # Those whose last worker was seen to end when asked.
-        self._period = min(access.timeout / 5, 0.5)
-        self.clock = AwakeClock(self._period + access.timeout / 3)
-        self._access, self._crew, self._job = access, crew or Crew(), job or unique_name()
-        self._forked = forked
-        self._refused: set[str] = set()
+        self._access, self._forked = access, forked
+        self._purpose = purpose._replace(job=purpose.job or unique_name())
         self._changed = threading.Condition()
+        self._up: dict[str, Member] = {}
+        self._down: dict[str, str] = {}  # With the reason. A host in neither is being tried.
+        self._refused: set[str] = set()
+        self._unclean: set[str] = set()  # They have had a worker, which was not seen to stop.
+        self._cleaned: set[str] = set()
         self._last_join = 0.0
         self._by_number: dict[int, Connection] = {}
         self._numbers = itertools.count(1)
-        self._opening: dict[str, tuple[Shell, float]] = {}
-        self._news: list[list[object]] = []
+        self._logins: dict[str, tuple[Shell, float]] = {}  # With their deadlines.
+        self._news: list[p.NewsItem] = []
+        self._news_sent: dict[Connection, int] = {}
         self._stopping = threading.Event()
+        self._period = min(access.timeout / 5, 0.5)
+        self.clock = AwakeClock(self._period + access.timeout / 3)
         has_remote = not all(spec.is_local for spec in specs)
         self._credentials = make_credentials() if has_remote and access.listen else None
         tls = Tls(self._credentials, temp, access.timeout) if self._credentials else None
-        self.network = Network(
-            0, tls, access.timeout, partial(self._route, 0), self._crew.answer, lambda _: None
-        )
+        route = partial(self._route, 0)
+        self.network = Network(0, tls, access.timeout, route, purpose.serve, lambda _: None)
+
+    # Who is there
+
+    def up(self) -> dict[str, Member]:
+        with self._changed:
+            return {name: self._up[name] for name in self.specs if name in self._up}
+
+    def down(self) -> dict[str, str]:
+        with self._changed:
+            return dict(self._down)
+
+    def unclean(self) -> set[str]:
+        """Hosts that may have files of ours: their last worker runs, or was lost."""
+        with self._changed:
+            return set(self._unclean)
+
+    def cleaned(self) -> set[str]:
+        with self._changed:
+            return set(self._cleaned)
+
+    def has_just_woken(self) -> bool:
+        """Workers end when the master is stopped for long, and that is no fault of their hosts."""
+        return self.clock.since_pause() < 2 * self._access.timeout
+
+    def settle(self, needed: Collection[str] = ()) -> None:
+        """Waits until each host is up or down; but not long for a slow one that is not `needed`."""
+        with self._changed:
+            while True:
+                down = self._refused if self.has_just_woken() else self._down.keys()
+                waiting = self.specs.keys() - self._up.keys() - down
+                is_late = time.monotonic() >= self._last_join + LATECOMER_SECONDS
+                if not waiting or (self._up and is_late and waiting.isdisjoint(needed)):
+                    return
+                self._changed.wait(0.2)
+
+    def wait_for_any(self, hosts: Collection[str], seconds: float) -> bool:
+        def is_decided() -> bool:
+            return not self._up.keys().isdisjoint(hosts) or self._refused.issuperset(hosts)
+
+        with self._changed:
+            self._changed.wait_for(lambda: is_decided() or self._down.keys() >= set(hosts))
+            self._changed.wait_for(is_decided, seconds)
+            return not self._up.keys().isdisjoint(hosts)
+
+    def ask(
+        self, host: str, question: Question[T], seconds: float = USUAL_SECONDS, patience: float = 0
+    ) -> T:
+        """Asks again if the host is lost, and comes back within `patience` or after our pause."""
+        deadline = self.clock.now() + patience
+        while True:
+            try:
+                if not (member := self._up.get(host)):
+                    raise Unreachable(self._down.get(host, "it is down"))
+                return member.connection.ask(question, seconds)
+            except Unreachable:
+                if self.clock.now() >= deadline and not self.has_just_woken():
+                    raise
+                self.settle([host])
+                time.sleep(0.1)
+
+    # Telling them
+
+    def publish(self, item: p.NewsItem) -> None:
+        """Adds to the one list of news that every worker follows. `send_news` sends it."""
+        with self._changed:
+            self._news.append(item)
+
+    def send_news(self, connections: Collection[Connection] | None = None) -> None:
+        with self._changed:
+            for connection in connections or [member.connection for member in self._up.values()]:
+                if items := self._news[self._news_sent.get(connection, 0) :]:
+                    self._news_sent[connection] = len(self._news)
+                    connection.link.send(p.News(items))
+
+    # Starting and stopping
 
     def start(self) -> "Cluster":
         for spec in self.specs.values():
@@ -92,75 +187,18 @@ class Cluster:
         start_thread(self._watch)
         return self
 
-    def settle(self, needed: Collection[str] = ()) -> None:
-        """Waits until each host is up or down; but not long for a slow one that is not `needed`."""
-        with self._changed:
-            while waiting := self.specs.keys() - self.up.keys() - self.down.keys():
-                late = self._last_join + LATECOMER_SECONDS - time.monotonic()
-                if self.up and late <= 0 and waiting.isdisjoint(needed):
-                    return
-                self._changed.wait(0.2)
-
-    def wait_for_any(self, hosts: Collection[str], seconds: float) -> bool:
-        def is_decided() -> bool:
-            return not self.up.keys().isdisjoint(hosts) or self._refused.issuperset(hosts)
-
-        with self._changed:
-            self._changed.wait_for(lambda: is_decided() or self.down.keys() >= set(hosts))
-            self._changed.wait_for(is_decided, seconds)
-            return not self.up.keys().isdisjoint(hosts)
-
-    def has_just_woken(self) -> bool:
-        """Workers end when the master is stopped for long, and that is no fault of their hosts."""
-        return self.clock.since_pause() < 2 * self._access.timeout
-
-    def ask_patiently(
-        self, host: str, patience: float, what: str, seconds: float, /, **arguments: object
-    ) -> Any:
-        """Asks again if the host is lost and comes back within `patience`."""
-        deadline = self.clock.now() + patience
-        while True:
-            try:
-                if not (connection := self.up.get(host)):
-                    raise Unreachable(self.down.get(host, "it is down"))
-                return connection.ask(what, seconds, **arguments)
-            except Unreachable:
-                if self.clock.now() >= deadline and not self.has_just_woken():
-                    raise
-                time.sleep(0.1)
-
-    def one_for_each_disk(self, hosts: Iterable[str]) -> list[str]:
-        """Of those that are up, without any that leads to an earlier one's kernel and home."""
-        first: dict[object, str] = {}
-        for connection in filter(None, map(self.up.get, hosts)):
-            boot, home = connection.facts["boot"], connection.facts["home"]
-            first.setdefault((boot, *home) if boot and home else connection.name, connection.name)
-        return list(first.values())
-
-    def publish(self, *item: object) -> None:
-        """Adds to the one list of news that every worker follows, from its start."""
-        with self._changed:
-            self._news.append(list(item))
-
-    def send_news(self, connections: Collection[Connection] | None = None) -> None:
-        with self._changed:
-            for connection in self.up.values() if connections is None else connections:
-                if items := self._news[connection.news_sent :]:
-                    connection.news_sent += len(items)
-                    connection.link.send({"op": "news", "items": items})
-
     def ask_to_stop(self, keep_runs: bool = False) -> None:
         with self._changed:
             self._stopping.set()
             for connection in self._by_number.values():
-                connection.link.send({"op": "stop", "keep": keep_runs})
+                connection.link.send(p.Stop(keep_runs))
 
     def stop(self, keep_runs: bool = False) -> None:
         """Returns when the workers have killed their tasks and removed their files."""
         self.ask_to_stop(keep_runs)
         with self._changed:
             self._changed.wait_for(lambda: not self._by_number, STOP_SECONDS)
-            connections, logins = list(self._by_number.values()), list(self._opening.values())
+            connections, logins = list(self._by_number.values()), list(self._logins.values())
         for connection in connections:
             connection.close(Error("it did not stop in time"))
         for shell, _ in logins:
@@ -172,6 +210,8 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    # Each host's thread
+
     def _keep(self, spec: HostSpec) -> None:
         pause = 0.25
         while not self._stopping.is_set():
@@ -180,49 +220,54 @@ class Cluster:
                 trouble = self._serve(spec)
             except Exception as error:
                 trouble = error
-            for_good = isinstance(trouble, Refused)
-            with self._changed:
-                was_up, is_news = self.up.pop(spec.name, None), spec.name not in self.down
-                self.down[spec.name] = why = str(unexpected(trouble))
-                self._refused.update([spec.name] * for_good)
-                if was_up:
-                    self.network.forget(spec.name)
-                    self.publish("lost", spec.name)
-                    self.send_news()
-                if (is_news or for_good) and not self._stopping.is_set():
-                    by_pause = bool(was_up) and not spec.is_local and self.has_just_woken()
-                    self._crew.left(spec.name, why, for_good, bool(was_up), by_pause)
-                self._changed.notify_all()
-            if for_good:
+            self._mark_down(spec, trouble)
+            if isinstance(trouble, Refused):
                 return
-            is_fresh = time.monotonic() - began > 60 or (was_up and self.has_just_woken())
+            is_fresh = time.monotonic() - began > 60 or self.clock.since_pause() < 1
             pause = 0.25 if is_fresh else min(1.5 * pause, LONGEST_PAUSE)
             self._stopping.wait(pause)
 
-    def _open(self, spec: HostSpec) -> "Shell":
+    def _mark_down(self, spec: HostSpec, trouble: Exception) -> None:
+        name, for_good = spec.name, isinstance(trouble, Refused)
+        with self._changed:
+            was_up, is_news = self._up.pop(name, None) is not None, name not in self._down
+            self._down[name] = why = str(unexpected(trouble))
+            if for_good:
+                self._refused.add(name)
+            if was_up:
+                self.network.forget(name)
+                self.publish(p.PeerLost(name))
+                self.send_news()
+            if (is_news or for_good) and not self._stopping.is_set():
+                by_pause = not for_good and not spec.is_local and self.has_just_woken()
+                self._purpose.notify(HostLeft(name, why, for_good, was_up, by_pause))
+            self._changed.notify_all()
+
+    def _log_in(self, spec: HostSpec) -> "Shell":
         deadline = self.clock.now() + max(2 * self._access.timeout, 30)
 
         def opened(shell: "Shell") -> None:
             with self._changed:
-                self._opening[spec.name] = (shell, deadline)
+                self._logins[spec.name] = (shell, deadline)
 
         try:
             return self._access.start_worker(spec, opened)
-        except Exception as error:
-            if spec.name in self._opening:
-                self._opening[spec.name][0].close()
-            raise (
-                Error("its login did not finish in time") if self.clock.now() > deadline else error
-            ) from None
+        except Exception:
+            if spec.name in self._logins:
+                self._logins[spec.name][0].close()
+            if self.clock.now() > deadline:
+                raise Error("its login did not finish in time") from None
+            raise
         finally:
             with self._changed:
-                self._opening.pop(spec.name, None)
+                self._logins.pop(spec.name, None)
 
     def _serve(self, spec: HostSpec) -> Exception:
         """One life of a worker. Returns what ended it."""
-        forked = self._forked if spec.is_local else None
-        self._forked = None if forked else self._forked
-        shell = forked or self._open(spec)
+        forked = None
+        if spec.is_local:
+            forked, self._forked = self._forked, None
+        shell = forked or self._log_in(spec)
         connection = Connection(spec, next(self._numbers), shell, forked is not None)
         with self._changed:
             if self._stopping.is_set():
@@ -231,15 +276,15 @@ class Cluster:
             self._by_number[connection.number] = connection
         try:
             start_thread(self._introduce, connection, shell.address)
-            why = connection.link.read(
-                partial(self._hear, connection), partial(self._route, connection.number)
-            )
+            route = partial(self._route, connection.number)
+            why = connection.link.read(partial(self._hear, connection), route)
         finally:
             connection.close()
             with self._changed:
                 del self._by_number[connection.number]
-                if self._stopping.is_set() and not connection.trouble and spec.name in self.up:
-                    self.stopped.add(spec.name)
+                if self._stopping.is_set() and not connection.trouble and spec.name in self._up:
+                    self._unclean.discard(spec.name)
+                    self._cleaned.add(spec.name)
                 self._changed.notify_all()
             self.network.tunnels.drop(connection.number)
         if connection.trouble or self._stopping.is_set():
@@ -247,53 +292,54 @@ class Cluster:
         return Error("; ".join(filter(None, [why, shell.complaint()])))
 
     def _introduce(self, connection: Connection, address: str | None) -> None:
-        spec, access = connection.spec, self._access
+        spec, access, purpose = connection.spec, self._access, self._purpose
+        order = p.Open(
+            host=spec.name,
+            number=connection.number,
+            job=purpose.job,
+            timeout=None if spec.is_local else access.timeout,
+            scratch=spec.scratch or access.scratch,
+            stores={"": spec.store, **dict(spec.stores)},
+            address=spec.addr,
+            credentials=self._credentials,
+            resumable=purpose.resumable,
+            memory=purpose.memory,
+        )
         try:
-            facts = connection.facts = connection.ask(
-                "open",
-                host=spec.name,
-                number=connection.number,
-                job=self._job,
-                timeout=None if spec.is_local else access.timeout,
-                scratch=spec.scratch or access.scratch,
-                stores={"": spec.store, **dict(spec.stores)},
-                address=spec.addr,
-                resumable=self._crew.resumable,
-                credentials=self._credentials,
-                memory=self._crew.memory,
-            )
-            self._crew.prepare(connection)
+            info = connection.open(order)
+            member = Member(connection, info, purpose.prepare(connection, info))
         except Unreachable as error:
             return None if connection.link.closed else connection.close(error)
         except Exception as error:
             connection.trouble = Refused(str(unexpected(error)))
-            return connection.link.send({"op": "stop", "keep": False})
-        seen_at = [spec.addr] if spec.addr else [address, *facts["sshd"][:1]]
-        peer = Peer(connection.number, tuple(dict.fromkeys(filter(None, seen_at))), facts["port"])
+            return connection.link.send(p.Stop(keep_runs=False))
+        seen_at = [spec.addr] if spec.addr else [address, info.sshd_address]
+        peer = p.Peer(connection.number, tuple(dict.fromkeys(filter(None, seen_at))), info.port)
         with self._changed:
             if connection.number in self._by_number:
                 self.network.peers[spec.name] = peer._replace(
                     addresses=peer.addresses or ("localhost",)
                 )
-                self.publish("peer", spec.name, peer)
-                self.up[spec.name], self._last_join = connection, time.monotonic()
-                self.down.pop(spec.name, None)
-                self.boots[spec.name] = facts["boot"]
-                self._crew.joined(connection)
+                self.publish(p.PeerUp(spec.name, peer))
+                self._up[spec.name], self._last_join = member, time.monotonic()
+                self._down.pop(spec.name, None)
+                self._unclean.add(spec.name)
+                purpose.notify(HostJoined(member))
                 self._changed.notify_all()
 
-    def _hear(self, connection: Connection, message: Message) -> None:
+    def _hear(self, connection: Connection, message: p.ToMaster) -> None:
         match message:
-            case {"op": "alive"}:
+            case p.Alive():
                 pass
-            case {"op": "reply"}:
+            case p.Reply():
                 connection.take_reply(message)
-            case {"op": "call me", "call": call}:
-                refuse = partial(connection.link.send, {"op": "no call", "call": call})
-                peer = self.network.peers.get(connection.name)
-                start_thread(self.network.call_back, peer, call, refuse) if peer else refuse()
+            case p.CallMe(call) if peer := self.network.peers.get(connection.name):
+                refuse = partial(connection.link.send, p.NoCall(call))
+                start_thread(self.network.call_back, peer, call, refuse)
+            case p.CallMe(call):
+                connection.link.send(p.NoCall(call))
             case _:
-                self._crew.hear(connection, message)
+                self._purpose.notify(HostSaid(connection, message))
 
     def _route(self, sender: int, frame: Frame) -> None:
         """A frame names its receiver on the way here, and its sender on the way out."""
@@ -309,13 +355,13 @@ class Cluster:
     def _watch(self) -> None:
         timeout = self._access.timeout
         while not self._stopping.wait(self._period):
-            now = self.clock.now()
             for connection in list(self._by_number.values()):
-                connection.link.send({"op": "alive"})
+                connection.link.send(p.Alive())
                 # While we were stopped ourselves, we heard nobody.
                 silence = min(time.monotonic() - connection.link.heard, self.clock.since_pause())
                 if silence > timeout and not connection.spec.is_local:
                     connection.close(Error(f"no heartbeat for {timeout:g} s"))
-            for shell, deadline in list(self._opening.values()):
+            now = self.clock.now()
+            for shell, deadline in list(self._logins.values()):
                 if now > deadline:
                     shell.close()

@@ -1,48 +1,97 @@
 """The master's end of one worker."""
 
+import contextlib
 import itertools
 import queue
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from unixmr.errors import DataError, Error
+from unixmr.host.codec import Codec
+from unixmr.host.errors import Error, Unreachable
+from unixmr.host.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, ToWorker
+from unixmr.host.system.threads import in_background
+from unixmr.host.wire.link import Channel, Link
+from unixmr.host.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
 from unixmr.transports.hosts import HostSpec
-from unixmr.wire.exchange import Unreachable
-from unixmr.wire.link import Channel, Link, Message
+
+T = TypeVar("T")
+
+USUAL_SECONDS = 600
+SLOWEST_DISK = 20e6  # bytes a second
 
 
 class Connection:
     def __init__(self, spec: HostSpec, number: int, channel: Channel, forked: bool) -> None:
         self.spec, self.name, self.number, self.forked = spec, spec.name, number, forked
-        self.link = Link(channel)
-        self.facts: Message = {}  # What the worker has said of its host.
-        self.news_sent = 0
+        self.link = Link(channel, TO_WORKER, TO_MASTER)
         self.trouble: Exception | None = None
-        self._questions: dict[int, queue.SimpleQueue[Message | None]] = {}
-        self._ids = itertools.count()
+        self._waiting: dict[int, queue.SimpleQueue[Reply | None]] = {}
+        self._ids = itertools.count(1)
 
-    def ask(self, what: str, seconds: float | None = 600, **arguments: object) -> Any:
+    def open(self, order: Open) -> HostInfo:
+        return self._request(0, order, Codec(HostInfo), USUAL_SECONDS)
+
+    def ask(self, question: Question[T], seconds: float = USUAL_SECONDS) -> T:
         """Waits for the answer, for the host's loss, or for `seconds`: a disk can hang."""
-        id = next(self._ids)
-        answer = self._questions.setdefault(id, queue.SimpleQueue())
+        ask = Ask(next(self._ids), QUESTIONS.to_json(question))
+        return self._request(ask.id, ask, codec_of_answer(question), seconds)
+
+    def _request(self, id: int, message: ToWorker, answers: Codec[T], seconds: float) -> T:
+        waiting = self._waiting.setdefault(id, queue.SimpleQueue())
         try:
-            self.link.send({"op": "ask", "id": id, "what": what, "with": arguments})
-            reply = None if self.link.closed else answer.get(timeout=seconds)
+            self.link.send(message)
+            reply = None if self.link.closed else waiting.get(timeout=seconds)
         except queue.Empty:
             raise Unreachable(f"it did not answer in {seconds:.0f} s") from None
         finally:
-            del self._questions[id]
+            del self._waiting[id]
         if reply is None:
             raise Unreachable(str(self.trouble or "the connection closed"))
-        if "error" in reply:
-            raise (DataError if reply["fatal"] else Error)(reply["error"])
-        return reply["value"]
+        if reply.failure:
+            raise reply.failure.as_error()
+        return answers.from_json(reply.answer)
 
-    def take_reply(self, reply: Message) -> None:
-        if answer := self._questions.get(reply["id"]):
-            answer.put(reply)
+    def take_reply(self, reply: Reply) -> None:
+        if waiting := self._waiting.get(reply.id):
+            waiting.put(reply)
 
     def close(self, trouble: Exception | None = None) -> None:
         self.trouble = self.trouble or trouble
         self.link.close()
-        for answer in list(self._questions.values()):
-            answer.put(None)
+        for waiting in list(self._waiting.values()):
+            waiting.put(None)
+
+
+class Readiness(NamedTuple):
+    """What a host brings to the job."""
+
+    slots: int = 0
+    prepared: Prepared = Prepared([], [], frozenset(), {})
+    sees_drafts: bool = False  # Whether it can write into the sink's own folder.
+
+
+class Member(NamedTuple):
+    """A host that is up."""
+
+    connection: Connection
+    info: HostInfo
+    readiness: Readiness
+
+    @property
+    def name(self) -> str:
+        return self.connection.name
+
+    @property
+    def spec(self) -> HostSpec:
+        return self.connection.spec
+
+
+def ask_all(members: Iterable[Member], ask: Callable[[Connection], T]) -> dict[str, T]:
+    """The answers of those that gave one."""
+    asked = {member.name: in_background(partial(ask, member.connection)) for member in members}
+    answers = {}
+    for name, answer in asked.items():
+        with contextlib.suppress(Error):
+            answers[name] = answer.result()
+    return answers

@@ -1,35 +1,39 @@
-"""Data sets as a whole: scattering, sealing, reading and removing them."""
+"""Data sets as a whole: writing, reading and removing them."""
 
 import contextlib
 import itertools
 import os
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 
-from unixmr.errors import Error, UsageError
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.framing import Framing
-from unixmr.inputs.listing import MANIFEST
-from unixmr.inputs.manifest import Manifest, StoredSplit
-from unixmr.inputs.pieces import Piece, read_piece
+from unixmr.host.errors import Error, UsageError
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.listing import MANIFEST
+from unixmr.host.inputs.pieces import Piece, Spooled, decode, read_checked
+from unixmr.host.protocol import PutSplit
+from unixmr.host.records.lines import regroup
+from unixmr.host.specs import PartInfo, StoredSplit
+from unixmr.host.system.disk import TempFolder, read_file, remove
+from unixmr.host.system.threads import in_background
+from unixmr.host.text import counted, listed, quoted
+from unixmr.host.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
+from unixmr.host.worker.replicas import fetch_split, spread_split
 from unixmr.master.cluster import Cluster
-from unixmr.master.holders import ask_all
-from unixmr.master.leftovers import log_in_and_remove, remove_copies
-from unixmr.master.output import FolderOutput, empty_input
-from unixmr.master.sources import keepers_of
-from unixmr.records.lines import regroup
-from unixmr.system.disk import TempFolder, read_file, remove
-from unixmr.system.threads import Background
-from unixmr.text import counted, listed, quoted
+from unixmr.master.connection import Connection, Member, ask_all
+from unixmr.plan.manifest import Manifest
+from unixmr.sinks.folder import FolderSink
+from unixmr.sinks.leftovers import Leftovers
+from unixmr.sinks.sink import Notes, Sink
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
-from unixmr.wire.replicas import fetch_split, spread_split
-
-Warn = Callable[[str], None]
 
 DEFAULT_COPIES = 3
 MAX_UPLOADS = 8
+SEAL_SECONDS = 3600
 REMOVE_SECONDS = 5  # A job that fails must end soon. What is left is noted for later.
 
 
@@ -42,87 +46,170 @@ def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
     return wanted or min(DEFAULT_COPIES, keepers)
 
 
-def keepers_up(cluster: Cluster, hosts: Iterable[HostSpec]) -> list[str]:
-    up = [spec.name for spec in hosts if spec.name in cluster.up and spec.reduce is not False]
-    return cluster.one_for_each_disk(up)
+def keepers_among(members: Iterable[Member], hosts: Iterable[HostSpec]) -> list[str]:
+    """Two names for one kernel and home are not two disks."""
+    willing = {spec.name for spec in hosts if spec.reduce is not False}
+    first: dict[object, str] = {}
+    for name, info in ((member.name, member.info) for member in members if member.name in willing):
+        first.setdefault((info.boot, *info.home) if info.boot and info.home else name, name)
+    return list(first.values())
 
 
-def seal(
-    cluster: Cluster,
-    hosts: Sequence[HostSpec],
-    dataset: str,
-    splits: list[StoredSplit],
-    copies: int,
-) -> list[StoredSplit]:
-    """Makes up for copies that were lost with a host, and has the hosts keep them all for good."""
-    cluster.send_news()
-    held = ask_all(list(cluster.up.values()), lambda c: set(c.ask("held", dataset=dataset)))
-    sealed = []
-    for split in splits:
+class DatasetSink(Sink):
+    """The parts stay on the hosts, and the folder gets their manifest."""
+
+    def __init__(
+        self, folder: FolderSink, cluster: Cluster, id: str, hosts: Sequence[HostSpec], copies: int
+    ) -> None:
+        self._folder, self._cluster, self._id = folder, cluster, id
+        self._hosts, self._copies, self._framing = hosts, copies, Framing()
+        self.drafts, self.label = folder.drafts, folder.label
+        self._parts: dict[int, list[StoredSplit]] = {}
+        self._keepers: set[str] | None = None  # Once it is published.
+        # Before the first copy is made, so that none is ever without a manifest that leads to it.
+        Manifest(id, [spec.line() for spec in hosts], []).save(folder.staged)
+        folder.leftovers.note()
+
+    def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
+        self._parts[index] = list(part.splits if part else ())
+
+    def revoke(self, index: int) -> None:
+        self._parts.pop(index, None)
+
+    def parts_lost_with(self, host: str) -> list[int]:
+        for splits in self._parts.values():
+            splits[:] = [
+                s._replace(hosts=[other for other in s.hosts if other != host]) for s in splits
+            ]
+        return [index for index, splits in self._parts.items() if not all(s.hosts for s in splits)]
+
+    def holds_a_result(self) -> bool:
+        return self._folder.holds_a_result()
+
+    def _keepers_up(self) -> list[str]:
+        if self._cluster.has_just_woken():
+            self._cluster.settle(self._cluster.specs)
+        return keepers_among(self._cluster.up().values(), self._hosts)
+
+    def scatter(self, files: Iterable[Iterator[Piece]], framing: Framing) -> bool:
+        """Sends spooled splits to the hosts, and removes them here. Returns whether there were any."""
+        self._cluster.settle(self._cluster.specs)
+        if len(up := self._keepers_up()) < self._copies:
+            reasons = "; ".join(f"{host}: {why}" for host, why in self._cluster.down().items())
+            usable = counted(len(up), "host")
+            raise Error(
+                f"{self._copies} copies need as many hosts, but {usable} can be used ({reasons})"
+            )
+        load: Counter[str] = Counter()
+        uploads: deque[Future[StoredSplit]] = deque()
+        splits: list[StoredSplit] = []
+        numbered = enumerate((not index, p) for pieces in files for index, p in enumerate(pieces))
+        for number, (is_first, piece) in numbered:
+            assert isinstance(piece.content, Spooled)
+            path, size, crc32 = piece.content
+            emptiest = sorted(self._keepers_up(), key=load.__getitem__)
+            load.update(dict.fromkeys(emptiest[: self._copies], size))
+            split = StoredSplit(f"{number:05}", size, crc32, emptiest, piece.header, is_first)
+            uploads.append(in_background(partial(self._upload, path, split, piece.source)))
+            if len(uploads) >= min(MAX_UPLOADS, len(up)):
+                splits.append(uploads.popleft().result())
+        self._parts = {0: splits + [waiting.result() for waiting in uploads]}
+        self._framing = framing._replace(skip_header=False)
+        return bool(self._parts[0])
+
+    def _upload(self, path: str, split: StoredSplit, source: str) -> StoredSplit:
+        put, hosts = PutSplit(self._id, split.name, split.crc32), split.hosts
+        while True:
+            keepers, trouble = spread_split(
+                self._cluster.network, put, partial(read_file, path), hosts, self._copies
+            )
+            if len(keepers) == self._copies:
+                remove(path)
+                return split._replace(hosts=keepers)
+            if not self._cluster.has_just_woken():
+                raise Error(f"cannot make {self._copies} copies of {source}: {trouble}")
+            time.sleep(0.1)
+            hosts = self._keepers_up()
+
+    def _with_all_copies(self, split: StoredSplit, held: dict[str, frozenset[str]]) -> StoredSplit:
+        """Makes up for copies that were lost with a host."""
         keepers = [host for host in split.hosts if split.name in held.get(host, ())]
-        for source in filter(None, map(cluster.up.get, list(keepers))):
-            others = [host for host in keepers_up(cluster, hosts) if host not in keepers]
-            if len(keepers) < copies:
+        for source in list(keepers):
+            if lacking := self._copies - len(keepers):
+                others = [host for host in self._keepers_up() if host not in keepers]
+                question = CopySplit(PutSplit(self._id, split.name, split.crc32), others, lacking)
                 with contextlib.suppress(Error):
-                    keepers += source.ask(
-                        "copy split",
-                        dataset=dataset,
-                        name=split.name,
-                        crc32=split.crc32,
-                        hosts=others,
-                        copies=copies - len(keepers),
-                    )
-        sealed.append(split._replace(hosts=keepers))
+                    keepers += self._cluster.ask(source, question)
+        return split._replace(hosts=keepers)
 
-    def names_on(host: str) -> list[str]:
-        return [split.name for split in sealed if host in split.hosts]
+    def _sealed(self) -> list[StoredSplit]:
+        """Has the hosts keep the splits for good."""
+        self._keepers_up()
+        self._cluster.send_news()
+        held = ask_all(self._cluster.up().values(), lambda c: c.ask(ListSplits(self._id)))
+        splits = [
+            self._with_all_copies(s, held) for _, own in sorted(self._parts.items()) for s in own
+        ]
 
-    done = ask_all(
-        list(cluster.up.values()),
-        lambda c: c.ask("seal", 3600, dataset=dataset, keep=names_on(c.name)),
-    )
-    fewest = min((len(done.keys() & split.hosts) for split in sealed), default=copies)
-    if fewest < copies:
-        raise Error(f"the hosts that are left cannot keep {copies} copies; a split has {fewest}")
-    return [s._replace(hosts=[host for host in s.hosts if host in done]) for s in sealed]
+        def seal(connection: Connection) -> None:
+            keep = [split.name for split in splits if connection.name in split.hosts]
+            connection.ask(SealDataset(self._id, keep), SEAL_SECONDS)
 
+        done = ask_all(self._cluster.up().values(), seal)
+        splits = [split._replace(hosts=[h for h in split.hosts if h in done]) for split in splits]
+        if (
+            fewest := min((len(split.hosts) for split in splits), default=self._copies)
+        ) < self._copies:
+            raise Error(
+                f"the hosts that are left cannot keep {self._copies} copies; a split has {fewest}"
+            )
+        return splits
 
-def begin(output: FolderOutput, hosts: Iterable[HostSpec], dataset: str) -> None:
-    """Before the first copy is made, so that none is ever without a manifest that leads to it."""
-    Manifest(dataset, [spec.line() for spec in hosts], []).save(output.staged)
-    output.leftovers.note()
+    def _publish(self, notes: Notes) -> None:
+        splits = self._sealed()
+        keepers = {host for split in splits for host in split.hosts}
+        lines = [spec.line() for spec in self._hosts if spec.name in keepers]
+        Manifest(self._id, lines, splits, self._framing).save(self._folder.staged)
+        self._keepers = keepers
+        self._folder.publish(True, notes)
 
-
-def end(output: FolderOutput, cluster: Cluster, dataset: str) -> None:
-    """Removes the set's copies unless it was published. The cluster must still be up."""
-    leftovers = output.leftovers
-    leftovers.collect()
-    if dataset in leftovers.sets:
-        used = set(cluster.boots)
-        leftovers.keep_only(dataset, used - remove_copies(cluster, dataset, used, REMOVE_SECONDS))
-    elif published := output.published:
-        keepers = {spec.name for spec in keepers_of(published)}
-        if lost := cluster.boots.keys() - cluster.up.keys() - keepers:
-            leftovers.sets[dataset] = [cluster.specs[host].line() for host in sorted(lost)]
-
-
-def save_manifest(
-    output: FolderOutput,
-    cluster: Cluster,
-    dataset: str,
-    splits: list[StoredSplit],
-    framing: Framing,
-) -> None:
-    """Puts the manifest into the folder that is being built."""
-    used = {host for split in splits for host in split.hosts}
-    lines = [spec.line() for name, spec in cluster.specs.items() if name in used]
-    Manifest(dataset, lines, splits, framing).save(output.staged)
+    def close(self, keep_parts: bool = False) -> None:
+        """Removes the copies unless they were published. The cluster must still be up."""
+        leftovers, up, unclean = self._folder.leftovers, self._cluster.up(), self._cluster.unclean()
+        leftovers.collect()
+        if self._id in leftovers.sets:
+            done = ask_all(up.values(), lambda c: c.ask(RemoveDataset(self._id), REMOVE_SECONDS))
+            leftovers.keep_only(self._id, unclean - done.keys())
+        elif self._keepers is not None and (lost := unclean - up.keys() - self._keepers):
+            leftovers.sets[self._id] = [spec.line() for spec in self._hosts if spec.name in lost]
 
 
-def remove_replaced(output: FolderOutput, dataset: str, temp: TempFolder, warn: Warn) -> None:
+def _remove_copies(manifest: Manifest, access: Access, temp: TempFolder) -> dict[str, str]:
+    """Logs in to the hosts. Returns those that may still have copies, and why."""
+    with Cluster(manifest.keepers(), access._replace(listen=False), temp) as cluster:
+        cluster.settle(cluster.specs)
+        done = ask_all(cluster.up().values(), lambda c: c.ask(RemoveDataset(manifest.id)))
+        return {h: cluster.down().get(h, "it could not") for h in cluster.specs if h not in done}
+
+
+def _with_reasons(hosts: dict[str, str]) -> list[str]:
+    return [f"{host} ({why})" for host, why in hosts.items()]
+
+
+def remove_leftovers(leftovers: Leftovers, temp: TempFolder) -> list[str]:
+    """Returns the hosts that may still have some, each with the reason."""
+    reasons: dict[str, str] = {}
+    for dataset, hosts in list(leftovers.sets.items()):
+        left = _remove_copies(Manifest(dataset, hosts, []), leftovers.access, temp)
+        leftovers.keep_only(dataset, left)
+        reasons |= left
+    return _with_reasons(reasons)
+
+
+def remove_replaced(folder: FolderSink, temp: TempFolder, warn: Callable[[str], None]) -> None:
     """After a publish: the copies of the replaced set, and those that earlier runs left."""
-    output.leftovers.collect()
-    if left := output.leftovers.remove(temp, but=dataset):
+    folder.leftovers.collect()
+    if left := remove_leftovers(folder.leftovers, temp):
         warn(
             f"copies of an earlier data set remain on {listed(left)}; mr-status --clear removes them"
         )
@@ -131,8 +218,7 @@ def remove_replaced(output: FolderOutput, dataset: str, temp: TempFolder, warn: 
 def remove_dataset(folder: str, access: Access, temp: TempFolder) -> None:
     if not os.path.isfile(os.path.join(folder, MANIFEST)):
         raise UsageError(f"{quoted(folder)} is not a data set: it has no {MANIFEST}")
-    if reasons := log_in_and_remove(Manifest.load(folder), access, temp):
-        left = [f"{host} ({why})" for host, why in reasons.items()]
+    if left := _with_reasons(_remove_copies(Manifest.load(folder), access, temp)):
         raise Error(
             f"copies remain on {listed(left)}; {quoted(folder)} is kept, so that you can try again"
         )
@@ -148,67 +234,17 @@ def read_dataset(folder: InputFile, access: Access, temp: TempFolder) -> Iterato
     plain = Framing(csv=manifest.framing.csv)
 
     def lines_of(piece: Piece, hosts: list[str]) -> Iterator[bytes]:
-        if not cluster.wait_for_any(hosts, 0):
-            reasons = "; ".join(f"{host}: {cluster.down.get(host)}" for host in hosts)
+        if not cluster.wait_for_any(hosts, access.patience if cluster.has_just_woken() else 0):
+            reasons = "; ".join(f"{host}: {cluster.down().get(host)}" for host in hosts)
             raise Error(f"no host that keeps {piece.source} is up ({reasons})")
         copy = fetch_split(cluster.network, piece, hosts, temp.new_path())
-        yield from regroup(read_piece(copy, plain))
-        remove(copy.path)
+        assert isinstance(copy.content, Spooled)
+        yield from regroup(decode(read_checked(copy.content), copy, plain))
+        remove(copy.content.path)
 
     files = itertools.accumulate(split.first for split in manifest.splits)
-    numbered = zip(files, manifest.pieces(folder.path, folder.label, plain), strict=True)
-    with Cluster(keepers_of(manifest), access, temp) as cluster:
+    numbered = zip(files, manifest.pieces(folder, plain), strict=True)
+    with Cluster(manifest.keepers(), access, temp) as cluster:
         cluster.settle()
         for _, splits in itertools.groupby(numbered, lambda item: item[0]):
             yield (chunk for _, split in splits for chunk in lines_of(*split))
-
-
-def scatter(
-    files: Iterable[Iterator[Piece]],
-    framing: Framing,
-    output: FolderOutput,
-    cluster: Cluster,
-    copies: int,
-    dataset: str,
-) -> None:
-    """`files` gives each input's splits as files of our own, which are removed once sent."""
-    hosts = list(cluster.specs.values())
-    cluster.settle(cluster.specs)
-    if len(up := keepers_up(cluster, hosts)) < copies:
-        reasons = "; ".join(f"{host}: {why}" for host, why in cluster.down.items())
-        raise Error(
-            f"{copies} copies need as many hosts, but {counted(len(up), 'host')} can be used ({reasons})"
-        )
-    begin(output, hosts, dataset)
-    load: Counter[str] = Counter()
-    uploads: deque[Background[StoredSplit]] = deque()
-    splits, numbers = [], itertools.count()
-
-    def upload(piece: Piece, split: StoredSplit) -> StoredSplit:
-        read = partial(read_file, piece.path)
-        keepers, trouble = spread_split(
-            cluster.network, dataset, split.name, split.crc32, read, split.hosts, copies
-        )
-        remove(piece.path)
-        if len(keepers) < copies:
-            raise Error(f"cannot make {copies} copies of {piece.source}: {trouble}")
-        return split._replace(hosts=keepers)
-
-    for pieces in files:
-        for index, piece in enumerate(pieces):
-            size, emptiest = (
-                piece.offset + piece.length,
-                sorted(keepers_up(cluster, hosts), key=load.__getitem__),
-            )
-            load.update(dict.fromkeys(emptiest[:copies], size))
-            split = StoredSplit(
-                f"{next(numbers):05}", size, piece.checksum or 0, emptiest, piece.header, not index
-            )
-            uploads.append(Background(upload, piece, split))
-            if len(uploads) >= min(MAX_UPLOADS, len(up)):
-                splits.append(uploads.popleft().result())
-    splits += [waiting.result() for waiting in uploads]
-    if not splits and output.holds_a_result():
-        raise empty_input(output.target)
-    stored = framing._replace(skip_header=False)
-    save_manifest(output, cluster, dataset, seal(cluster, hosts, dataset, splits, copies), stored)

@@ -1,355 +1,435 @@
-"""The master's loop: what happens becomes events for the scheduler, and its instructions happen.
+"""The one owner of a running job's state.
 
-All state changes in this one thread. Other threads only `post` to it.
+Other threads only post events to it. It passes them on to the scheduler, and carries out what
+the scheduler answers.
 """
 
-import os
+import contextlib
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from unixmr.errors import Error
+from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
+from unixmr.host import protocol as p
+from unixmr.host.commands.stderr import MAX_COUNTERS
+from unixmr.host.errors import Error, Unreachable
+from unixmr.host.inputs.readings import Reading, Readings, ReadPiece, verify
+from unixmr.host.specs import Failure, PartInfo, RunInfo, TaskId, stage_name
+from unixmr.host.system.disk import TempFolder, remove
+from unixmr.host.system.threads import start_thread
+from unixmr.host.text import counted, host_text
+from unixmr.host.worker.questions import VerifyReadings
+from unixmr.master import events as e
 from unixmr.master import replay
-from unixmr.master.cluster import Cluster
-from unixmr.master.connection import Connection
-from unixmr.master.dispatch import Dispatcher
-from unixmr.master.job import Job
-from unixmr.master.output import Output, StdoutOutput
-from unixmr.master.planning import MapInput, Planner, slots_of
-from unixmr.master.results import Results, map_output_of
-from unixmr.master.resume import Earlier
-from unixmr.master.verifier import Verifier
+from unixmr.master.cluster import Cluster, HostJoined, HostLeft, HostSaid
+from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS, Member
+from unixmr.master.explain import missing_program
+from unixmr.master.holders import Holders
+from unixmr.master.orders import name_of, start_order
+from unixmr.master.preparing import Server
+from unixmr.master.results import Results
+from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
+from unixmr.master.splits import MapInput, Window, batches
+from unixmr.master.survey import Survey, Surveyor
+from unixmr.plan.job import Job
+from unixmr.plan.keys import identity_of
+from unixmr.plan.sources import Source
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
-from unixmr.system.disk import remove
-from unixmr.system.threads import start_thread
-from unixmr.text import counted, host_text, listed, quoted, to_json
-from unixmr.wire.link import Message
+from unixmr.sinks.sink import PartsPrinted, Sink, SinkFailed
 
 TICK_SECONDS = 0.1
-SPOOL_AHEAD = 128 << 20
+VERIFIERS = 8
+
+Mailbox = queue.SimpleQueue[e.DriverEvent]
+
+
+class Means(NamedTuple):
+    """What the driver works with. Each of them looks after its own state."""
+
+    mail: Mailbox
+    cluster: Cluster
+    server: Server
+    sink: Sink
+    recorder: Recorder
+    temp: TempFolder
+
+
+def policy_of(job: Job) -> m.Policy:
+    own = job.supervision
+    return m.Policy(
+        job.plan.shuffles,
+        attempts=job.common.attempts,
+        reduce_attempts=own.reduce_attempts,
+        backups=not own.no_backup_tasks,
+        task_timeout=own.task_timeout,
+        patience=job.access.patience,
+        allow_missing=own.allow_missing,
+        skips_bad=bool(job.rules.skip_bad),
+        streaming=job.common.output is None,
+    )
 
 
 class Driver:
-    def __init__(
-        self,
-        job: Job,
-        recorder: Recorder,
-        cluster: Cluster,
-        dispatcher: Dispatcher,
-        planner: Planner,
-        output: Output,
-        earlier: Earlier,
-    ) -> None:
-        self.job, self.recorder, self.cluster, self.dispatcher = job, recorder, cluster, dispatcher
-        self.planner, self._output, self._earlier = planner, output, earlier
-        self.verifier = Verifier(
-            cluster, job.access.patience, planner.missing, partial(self._post, self._raise)
-        )
-        self.results = Results(job, recorder, output, dispatcher, earlier, self.verifier)
-        self.scheduler = Scheduler(job.policy(), cluster.specs)
-        self.failures: dict[tuple[str, int], Message] = {}  # Each task's last.
-        self._record = recorder.record
-        self._mail: queue.SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = (
-            queue.SimpleQueue()
-        )
-        self._joined: dict[str, Connection] = {}
-        self._report: Message = {}
-        self._outcome: m.Finish | m.Fail | None = None
-        self._planning_began = False
-        handlers: dict[str, Callable[..., None]] = {
-            "joined": self._join,
-            "left": self._leave,
-            "heard": self._hear,
-        }
-        dispatcher.listener = lambda what, *details: self._post(handlers[what], *details)
+    def __init__(self, job: Job, token: str, earlier: Earlier, means: Means) -> None:
+        self._job, self._token, self._earlier = job, token, earlier
+        self._mail, self._cluster, self._server, self._sink, self._recorder, self._temp = means
+        self._scheduler = Scheduler(policy_of(job), self._cluster.specs)
+        self._members: dict[str, Member] = {}  # As the scheduler knows them.
+        self._maps: list[MapInput] = []
+        self._holders: Holders = {}
+        self._missing: dict[str, str] = {}
+        self._running: dict[int, m.Start] = {}
+        self._setbacks: dict[TaskId, e.Setback] = {}
+        self._results, self._readings, self._window = Results(), Readings(), Window()
+        self._to_verify: list[list[ReadPiece]] = []
+        self._verifying = self._printed = self._offered = self._reused = 0
+        self._has_cuts = False
+        self._ending: m.Finish | m.Fail | None = None
 
-    def _post(self, handler: Callable[..., None], *arguments: object) -> None:
-        self._mail.put((handler, arguments))
-
-    def run(self) -> m.Finish | m.Fail:
-        self._output.start(lambda error: self._post(self._raise, error))
-        start_thread(self._plan)
+    def run(self, sources: list[Source]) -> e.Outcome:
+        self._sink.listen(self._mail.put)
+        self._in_thread(partial(self._find_input, sources))
         next_tick = time.monotonic() + TICK_SECONDS
-        while self._outcome is None:
-            try:
-                handler, arguments = self._mail.get(timeout=max(0, next_tick - time.monotonic()))
-                handler(*arguments)
-            except queue.Empty:
-                pass
+        while self._ending is None or (self._verifying and isinstance(self._ending, m.Finish)):
+            with contextlib.suppress(queue.Empty):
+                self._handle(self._mail.get(timeout=max(0, next_tick - time.monotonic())))
             if time.monotonic() >= next_tick:
-                if self._planning_began:
-                    self._tell(m.Tick())
-                self.recorder.refresh()
+                self._tell(m.Tick())
+                self._recorder.refresh()
                 next_tick = time.monotonic() + TICK_SECONDS
-            if self._mail.empty() and self.scheduler.shuffle.plan:
-                self.cluster.send_news()
-        return self._outcome
+            if self._has_cuts and self._mail.empty():
+                self._cluster.send_news()
+        for start in self._running.values():
+            self._kill(start.attempt, start.host)
+        fail = self._ending if isinstance(self._ending, m.Fail) else None
+        setback = self._setbacks.get(fail.task) if fail else None
+        skipped, has_input = self._results.skipped(), bool(self._results.maps_with_input)
+        return e.Outcome(
+            fail, setback, self._maps, self._holders, self._missing, skipped, has_input
+        )
 
-    @staticmethod
-    def _raise(error: BaseException) -> None:
-        raise error
+    def hot_keys(self) -> tuple[f.HotKey, ...]:
+        return self._results.hot_keys()
 
-    def stop_attempts(self) -> None:
-        for attempt in self.scheduler.running.values():
-            self._kill(attempt.id, attempt.host.name)
+    def _handle(self, event: e.DriverEvent) -> None:
+        match event:
+            case HostJoined(member):
+                self._join(member)
+            case HostLeft():
+                self._leave(event)
+            case HostSaid(connection, report):
+                known = self._members.get(connection.name)
+                if known and known.connection is connection:
+                    self._hear(known.name, report)
+            case e.Notice(warning):
+                self._recorder.warn(warning)
+            case e.Surveyed(survey):
+                self._begin(survey)
+            case e.SplitsFound(inputs):
+                self._add(inputs)
+            case e.AllSplitsFound():
+                self._end_input()
+            case e.FileVerified(host, doubt):
+                if doubt and host not in self._missing:
+                    raise Error(doubt)
+                self._verifying -= 1
+                self._verify_next()
+            case PartsPrinted(parts):
+                self._printed = parts
+                self._move_window()
+            case SinkFailed(error) | e.ThreadFailed(error):
+                raise error
+
+    # Work in other threads. It reads nothing that changes, and ends by posting an event.
+
+    def _in_thread(self, work: Callable[[], e.DriverEvent]) -> None:
+        def post() -> None:
+            try:
+                self._mail.put(work())
+            except BaseException as error:
+                self._mail.put(e.ThreadFailed(error))
+
+        start_thread(post)
+
+    def _find_input(self, sources: list[Source]) -> e.DriverEvent:
+        surveyor = Surveyor(
+            self._job, sources, self._cluster, lambda text: self._mail.put(e.Notice(text))
+        )
+        survey = surveyor.survey(set(self._earlier.runs_by_host()), self._earlier.split_size)
+        self._mail.put(e.Surveyed(survey))
+        for batch in batches(self._job, sources, survey, self._temp, self._window):
+            self._mail.put(e.SplitsFound(batch))
+        return e.AllSplitsFound()
+
+    def _verify(self, readings: list[ReadPiece]) -> e.DriverEvent:
+        piece = readings[0].piece
+        seconds = USUAL_SECONDS + sum(reading.size for _, reading in readings) / SLOWEST_DISK
+        try:
+            if piece.host:
+                self._cluster.ask(
+                    piece.host, VerifyReadings(readings), seconds, 2 * self._job.access.patience
+                )
+            else:
+                verify(readings)
+        except Unreachable as error:
+            return e.FileVerified(
+                piece.host, f"{piece.source} changed, and cannot be checked: {error}"
+            )
+        return e.FileVerified(piece.host)
 
     # Input
 
-    def _plan(self) -> None:
-        """In its own thread: it waits for hosts, disks and pipes."""
-        try:
-            self.planner.survey(self._earlier.runs_by_host(), self._earlier.split_size)
-            self._post(self._begin)
-            batch: list[MapInput] = []
-            sent = 0
-            for task in self.planner.tasks():
-                batch += [task] if task else []
-                if batch and (task is None or len(batch) >= 4096):
-                    self._post(self._add, batch)
-                    sent, last, batch = sent + len(batch), batch[-1], []
-                    if last.is_spooled:
-                        self._let_maps_catch_up(sent, last.size)
-            self._post(self._add, batch, True)
-        except BaseException as error:
-            self._post(self._raise, error)
+    def _begin(self, survey: Survey) -> None:
+        self._holders, self._missing = survey.holders, dict(survey.missing)
+        self._recorder.record(f.SplitSize(survey.split_size))
+        for host in survey.missing:
+            self._recorder.record(f.HostChanged(host, "missing"))
+        if message := missing_program([m for m in self._members.values() if m.readiness.slots]):
+            raise Error(message)
+        self._tell(m.InputBegan(len(survey.missing)))
 
-    def _let_maps_catch_up(self, sent: int, size: int) -> None:
-        """A fast or endless pipe must not fill the disk ahead of slow maps or a slow reader."""
-        output, ledger = self._output, self.recorder.ledger
-        streams = self.job.reducers == 0 and isinstance(output, StdoutOutput)
-        while self._outcome is None:
-            slots = sum(host.slots for host in self.scheduler.hosts.values())
-            ahead = sent - (output.printed if streams else ledger.done["map"])  # type: ignore[attr-defined]
-            if ahead < max(2 * slots + 2, min(1000, SPOOL_AHEAD // max(size, 1))):
-                return
-            time.sleep(0.01)
+    def _stock(self) -> Stock:
+        runs = {name: member.readiness.prepared.verified for name, member in self._members.items()}
+        return Stock(runs, self._sink.reuse)
 
-    def _begin(self) -> None:
-        self._planning_began = True
-        self._record("split size", size=self.planner.split_size)
-        self.scheduler.policy = self.scheduler.policy._replace(
-            allow_missing=self.job.allow_missing - len(self.planner.missing)
-        )
-        for host in self.planner.missing:
-            self._record("host", name=host, state="missing")
-        working = [c for c in self._joined.values() if slots_of(self.job, c)]
-        for kind in ("map", "reduce"):
-            if working and all(connection.facts["missing"][kind] for connection in working):
-                raise Error(_not_found(working, kind))
-
-    def _add(self, tasks: list[MapInput], last: bool = False) -> None:
-        maps = self.dispatcher.maps
-        first = len(maps)
-        maps += tasks
-        self.verifier.expect(piece for task in tasks for piece in task.pieces)
-        self._record("splits", sizes=[task.size for task in tasks])
-        verified = {name: c.facts.get("verified", {}) for name, c in self._joined.items()}
-        splits = [
-            self.results.offer_split(n, task, verified) for n, task in enumerate(tasks, first)
-        ]
+    def _add(self, inputs: list[MapInput]) -> None:
+        first, stock, splits = len(self._maps), self._stock(), []
+        self._maps += inputs
+        self._server.offer(task.pieces for task in inputs)
+        self._recorder.record(f.SplitsListed([task.size for task in inputs]))
+        for piece in (piece for task in inputs for piece in task.pieces):
+            self._readings.expect(piece)
+        for index, task in enumerate(inputs, first):
+            offer = None
+            if self._earlier.has_results:
+                offer = self._earlier.offer(TaskId(0, index), stock, identity_of(task.pieces))
+            if offer:
+                self._offered += 1
+                self._keep(offer.fact, offer.reused.run)
+            splits.append(
+                m.Split(task.size, task.holders, task.reach, offer.reused if offer else None)
+            )
         self._tell(m.SplitsAdded(splits))
-        if last:
-            self._record("input ended")
-            self.cluster.publish("maps", len(maps))
-            parts = self.results.offer_parts()
-            if parts.plan:
-                self._record(
-                    "plan", parts=parts.plan.parts, cuts=list(map(to_json, parts.plan.cuts))
-                )
-            self.results.keep_offered(parts)
-            if (self._earlier.results or self._earlier.changed) and self.job.verbosity >= 0:
-                why = ": the scripts, side files or options have changed" * self._earlier.changed
-                self.recorder.say(f"resuming: reused {counted(self.results.reused, 'task')}{why}")
-            self._tell(parts)
+
+    def _end_input(self) -> None:
+        self._recorder.record(f.InputComplete())
+        earlier = self._earlier
+        stages, facts = earlier.offer_later_stages(len(self._maps), self._offered, self._stock())
+        self._tell(m.InputEnded(stages), facts)
+        if (earlier.has_results or earlier.has_changed) and self._job.common.verbosity >= 0:
+            why = ": the scripts, side files or options have changed" if earlier.has_changed else ""
+            self._recorder.say(f"resuming: reused {counted(self._reused, 'task')}{why}")
+
+    def _move_window(self) -> None:
+        maps_are_printed = not self._job.plan.shuffles and not self._job.common.output
+        slots = sum(member.readiness.slots for member in self._members.values())
+        self._window.move(
+            self._printed if maps_are_printed else len(self._results.maps_done), slots
+        )
+
+    def _verify_next(self) -> None:
+        while self._to_verify and self._verifying < VERIFIERS:
+            self._verifying += 1
+            self._in_thread(partial(self._verify, self._to_verify.pop()))
+        self._sink.hold(bool(self._verifying))
 
     # Hosts
 
-    def _join(self, connection: Connection) -> None:
-        name, facts, slots = connection.name, connection.facts, slots_of(self.job, connection)
-        self._joined[name] = connection
-        self._record(
-            "host",
-            name=name,
-            state="up",
-            why=None,
-            slots=slots,
-            python=facts["python"],
-            sorter=facts["sorter"],
+    def _join(self, member: Member) -> None:
+        name, (slots, prepared, _) = member.name, member.readiness
+        self._members[name] = member
+        self._recorder.record(
+            f.HostChanged(name, "up", None, slots, member.info.python, member.info.sorter)
         )
-        lacks = frozenset(kind for kind, programs in facts.get("missing", {}).items() if programs)
-        kept = frozenset(facts.get("kept", ()))
-        self._tell(m.HostUp(name, slots, connection.spec.reduce is not False, lacks, kept))
+        lacks = frozenset(stage for stage, programs in enumerate(prepared.missing) if programs)
+        self._move_window()
+        self._tell(m.HostUp(name, slots, member.spec.reduce is not False, lacks, prepared.runs))
 
-    def _leave(self, host: str, why: str, for_good: bool, was_up: bool, by_pause: bool) -> None:
-        self._joined.pop(host, None)
-        state = "lost" if was_up else "refused" if for_good else "unreachable"
-        self._record("host", name=host, state=state, why=why)
-        verdict = {
-            "lost": "was lost",
-            "refused": "cannot be used",
-            "unreachable": "is unreachable",
-        }[state]
-        if not by_pause:
-            self.recorder.warn(f"{host_text(host)} {verdict}: {why}")
-        lost_parts = self.results.lost_parts(host)
-        self._tell(m.HostLost(host, for_good, by_pause))
-        for part in lost_parts:
+    def _leave(self, left: HostLeft) -> None:
+        self._members.pop(left.host, None)
+        state, verdict = "unreachable", "is unreachable"
+        if left.was_up:
+            state, verdict = "lost", "was lost"
+        elif left.for_good:
+            state, verdict = "refused", "cannot be used"
+        self._recorder.record(f.HostChanged(left.host, state, left.why))
+        if not left.by_pause:
+            self._recorder.warn(f"{host_text(left.host)} {verdict}: {left.why}")
+        self._tell(m.HostLost(left.host, left.for_good, left.by_pause))
+        for part in self._sink.parts_lost_with(left.host):
             self._tell(m.PartLost(part))
 
-    def _hear(self, connection: Connection, message: Message) -> None:
-        if self._joined.get(connection.name) is not connection:
-            return
-        match message:
-            case {"op": "progress", "attempt": id} if attempt := self.scheduler.running.get(id):
-                self.recorder.record_stderr(id, message["stderr"])
-                fraction = round(message["read"] / max(attempt.task.size, 1), 2)
-                known = self.recorder.ledger.running[id]
-                if (fraction, message["status"]) != (known.get("fraction"), known.get("status")):
-                    self._record(
-                        "progress", attempt=id, fraction=fraction, status=message["status"]
+    def _hear(self, host: str, report: p.WorkReport) -> None:
+        record = self._recorder.record
+        match report:
+            case p.AttemptAdvanced(id, headway) if start := self._running.get(id):
+                self._recorder.record_stderr(id, headway.stderr)
+                record(
+                    f.AttemptProgress(
+                        id, round(headway.read / max(start.size, 1), 2), headway.status
                     )
-            case {"op": "end", "attempt": id}:
-                self._attempt_ended(id, connection, message)
-            case {"op": "gathered", "ticket": ticket, "part": part}:
-                self._record("gathered", part=part, host=connection.name)
-                self._tell(m.Gathered(ticket))
-            case {"op": "gather failed", "ticket": ticket, "part": part}:
-                self.failures["reduce", part] = {
-                    "message": message["message"],
-                    "host": connection.name,
-                }
-                self._tell(m.GatherFailed(ticket))
-            case {"op": "run lost", "map": index} if self.cluster.clock.since_pause() < 1:
-                # Its holder has most likely ended because we were stopped, and will be back.
-                task = self.scheduler.maps.tasks[index]
-                self.cluster.publish(
-                    "map", index, task.host and task.host.name, task.run, task.digest
                 )
-            case {"op": "run lost", "map": index, "run": run}:
-                self.failures["map", index] = {
-                    "message": message["message"],
-                    "host": connection.name,
-                }
-                self._record("run lost", task=index, message=message["message"])
-                self._tell(m.RunLost(index, run))
-            case {"op": "relayed"} if not self.recorder.ledger.relayed:
-                self._record("relayed")
+            case p.AttemptEnded():
+                self._attempt_ended(report)
+            case p.Gathered(task):
+                record(f.InputGathered(task.place, host, stage_name(task.stage)))
+                self._tell(report)
+            case p.GatherFailed(task, _, message):
+                self._setbacks[task] = e.Setback(Failure(message), host)
+                self._tell(report)
+            case p.RunLost(task) if self._cluster.clock.since_pause() < 1:
+                # Its holder has most likely ended because we were stopped, and will be back.
+                self._tell(m.RunDoubted(task))
+            case p.RunLost(task, _, message):
+                self._setbacks[task] = e.Setback(Failure(message), host)
+                record(f.RunMissed(task.place, message, stage_name(task.stage)))
+                self._tell(report)
+            case p.UsedTunnel():
+                record(f.Relayed())
 
-    def _attempt_ended(self, id: int, connection: Connection, report: Message) -> None:
-        attempt, failure = self.scheduler.running.get(id), report.get("failure")
-        self.recorder.record_stderr(id, report.get("stderr", ""), failed=bool(failure))
-        if not attempt:
-            return remove(os.path.join(self._output.drafts, self.dispatcher.name_of(id)))
-        if failure:
-            details = {"host": connection.name, "attempt": id, "skipped": report.get("skipped", [])}
-            self.failures[attempt.task.kind, attempt.task.index] = failure | details
-            self._record("end", attempt=id, outcome="failed", message=failure["message"])
-            remove(os.path.join(self._output.drafts, self.dispatcher.name_of(id)))
-            return self._tell(m.Failed(id, failure["fault"]))
-        self._record("end", attempt=id, outcome="done")
-        self._report = report | {"host": connection.name}
-        if "output" in report:
-            report["output"]["run"] = self.dispatcher.name_of(id)
-        output = report.get("output") and map_output_of(report["output"], self.job.recipe.order)
-        self._tell(m.Done(id, output, by_skipping=bool(report["skipped"])))
+    def _attempt_ended(self, report: p.AttemptEnded) -> None:
+        id, result = report
+        start, failure = self._running.pop(id, None), result.outcome
+        self._recorder.record_stderr(id, result.stderr, failed=isinstance(failure, Failure))
+        if start and not isinstance(failure, Failure):
+            self._recorder.record(f.AttemptOver(id, "done"))
+            return self._tell(m.Done(id, result))
+        self._sink.discard(name_of(self._token, id))
+        if start and isinstance(failure, Failure):
+            self._setbacks[start.task] = e.Setback(
+                failure, start.host, start.number, result.skipped
+            )
+            self._recorder.record(f.AttemptOver(id, "failed", failure.message))
+            self._tell(m.Failed(id, failure.fault))
 
     # Instructions
 
-    def _tell(self, event: m.Event) -> None:
-        for instruction in self.scheduler.handle(event, self.cluster.clock.now()):
+    def _tell(self, event: m.Event, reused: Sequence[f.ResultAccepted] = ()) -> None:
+        """`reused` are results of later stages. Each is recorded once its stage has its cuts."""
+        for instruction in self._scheduler.handle(event, self._cluster.clock.now()):
             self._carry_out(instruction)
+            if isinstance(instruction, m.CutsChosen):
+                for fact in reused:
+                    if fact.kind == stage_name(instruction.stage):
+                        self._keep(fact, None)
 
     def _carry_out(self, instruction: m.Instruction) -> None:
         match instruction:
             case m.Start():
                 self._start(instruction)
-            case m.Kill(id, host, why):
-                self._killed(id, host, why)
-            case m.Accept(id, kind, task):
-                self.results.accept(
-                    kind, task, self._report["host"], self.dispatcher.name_of(id), self._report
-                )
-            case m.Announce():
-                self.cluster.publish("map", *instruction)
-                if not instruction.digest:
-                    self.results.revoke("map", instruction.map, for_good=True)
-            case m.Planned(plan) if not self.recorder.ledger.done["reduce"]:
-                self._record("plan", parts=plan.parts, cuts=list(map(to_json, plan.cuts)))
-            case m.Gather(host, part, ticket) if final := self.scheduler.shuffle.plan:
-                where = {
-                    "part": part,
-                    "selection": final.selection(part, self.scheduler.policy.hashed),
-                }
-                self._send(host, {"op": "gather", "ticket": ticket, **where})
-            case m.Release(host, part):
-                self._send(host, {"op": "release", "part": part})
-            case m.Revoke(part, for_good):
-                self.results.revoke("map" if self.job.reducers == 0 else "reduce", part, for_good)
+            case m.Kill():
+                self._killed(instruction)
+            case m.Accept():
+                self._accept(instruction)
+            case m.Revoke():
+                self._revoke(instruction)
+            case m.Announce(item):
+                self._cluster.publish(item)
+            case m.Tell(host, message):
+                self._send(host, message)
+            case m.CutsChosen():
+                self._has_cuts = True
+                self._recorder.record(fact_of(instruction))
             case m.SetAside(host):
-                self._record("host", name=host, state="set aside")
-                there = [f["message"] for f in self.failures.values() if f["host"] == host]
-                self.recorder.warn(
+                self._recorder.record(f.HostChanged(host, "set aside"))
+                there = [s.failure.message for s in self._setbacks.values() if s.host == host]
+                self._recorder.warn(
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
-            case m.Missing(host):
-                self.planner.missing[host] = self.cluster.down.get(host, "it was lost")
-                self._record("host", name=host, state="missing")
+            case m.LeaveOut(host):
+                self._missing[host] = self._cluster.down().get(host, "it was lost")
+                self._recorder.record(f.HostChanged(host, "missing"))
             case m.Uneven():
-                self.recorder.warn(
+                self._recorder.warn(
                     "the parts are very uneven: lines without a tab stay together up to their first"
                     " space, comma, semicolon or bar. End keys with a tab, or name them with -k"
                 )
             case m.Finish() | m.Fail():
-                self._outcome = instruction
+                if self._ending is None:
+                    self._ending = instruction
 
-    def _send(self, host: str, message: Message) -> None:
+    def _send(self, host: str, message: p.ToWorker) -> None:
         """To the worker that the scheduler knows of, not to one that has replaced it meanwhile."""
-        self.cluster.send_news([self._joined[host]])
-        self._joined[host].link.send(message)
+        connection = self._members[host].connection
+        self._cluster.send_news([connection])
+        connection.link.send(message)
 
     def _start(self, start: m.Start) -> None:
-        command = {}
-        if self.job.verbosity > 0 and not self.job.recipe.hadoop:
-            command["command"] = self.replay_line(start.kind, start.task)
-        self._record("start", **{key: getattr(start, key) for key in start._fields[:6]}, **command)
-        self._send(
-            start.host,
-            self.dispatcher.order(start, self._joined[start.host], self.cluster, self.planner),
-        )
-
-    def replay_line(self, kind: str, task: int, piece: int = 0, record: bytes | None = None) -> str:
-        if kind == "reduce":
-            return replay.reduce_command(
-                self.job, [task.pieces[0] for task in self.dispatcher.maps]
+        job, (stage, index) = self._job, start.task
+        self._running[start.attempt] = start
+        line = replay.command_for(job, start.task, self._maps) if job.common.verbosity > 0 else ""
+        self._recorder.record(
+            f.AttemptBegan(
+                start.attempt,
+                start.host,
+                stage_name(stage),
+                index,
+                start.number,
+                start.backup,
+                line,
             )
-        return replay.map_command(self.job, self.dispatcher.maps[task].pieces[piece], record)
+        )
+        order = start_order(
+            job, start, self._members, self._maps, self._holders, self._token, self._sink.drafts
+        )
+        self._send(start.host, order)
 
-    def _kill(self, id: int, host: str) -> None:
-        if host in self._joined:
-            self._send(host, {"op": "kill", "attempt": id, "run": self.dispatcher.name_of(id)})
+    def _kill(self, attempt: int, host: str) -> None:
+        if host in self._members:
+            self._send(host, p.KillAttempt(attempt, name_of(self._token, attempt)))
 
-    def _killed(self, id: int, host: str, why: str) -> None:
-        self._kill(id, host)
-        self._record("end", attempt=id, outcome=why)
-        attempt = self.recorder.ledger.attempts[id]
-        if why == "timeout":
-            message = f"it ran for more than {self.job.task_timeout:g} s (--task-timeout)"
-            self.failures[attempt["kind"], attempt["task"]] = {
-                "message": message,
-                "host": host,
-                "attempt": id,
-            }
+    def _killed(self, kill: m.Kill) -> None:
+        del self._running[kill.attempt]
+        self._kill(kill.attempt, kill.host)
+        self._recorder.record(f.AttemptOver(kill.attempt, kill.why))
+        if kill.why == "timeout":
+            message = (
+                f"it ran for more than {self._job.supervision.task_timeout:g} s (--task-timeout)"
+            )
+            self._setbacks[kill.task] = e.Setback(Failure(message), kill.host)
 
+    # Results
 
-def _not_found(connections: list[Connection], kind: str) -> str:
-    program = quoted(connections[0].facts["missing"][kind][0])
-    if all(connection.spec.is_local for connection in connections):
-        return f"{program} was not found, neither in this folder nor on the PATH"
-    return (
-        f"{program} was not found here or on {listed([c.name for c in connections])};"
-        " install it there, send it with --file, or put it on the PATH with --setup"
-    )
+    def _accept(self, accept: m.Accept) -> None:
+        (stage, index), outcome = accept.task, accept.result.outcome
+        identity = "" if stage else identity_of(self._maps[index].pieces)
+        self._keep(result_fact(accept, identity), outcome if isinstance(outcome, RunInfo) else None)
+        if isinstance(outcome, PartInfo) and self._ending is None:
+            self._sink.commit(index, name_of(self._token, accept.attempt), outcome)
+            spool = None if stage else self._maps[index].spool
+            if spool and not (self._job.rules.replicas or accept.result.skipped):
+                remove(spool.path)  # With its part at its place, this map never runs again.
+
+    def _keep(self, result: f.ResultAccepted, run: RunInfo | None) -> None:
+        had_lost_counters = self._results.has_lost_counters
+        self._recorder.record(self._results.with_capped_counters(result))
+        if self._results.has_lost_counters and not had_lost_counters:
+            self._recorder.warn(
+                f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
+            )
+        self._reused += result.reused
+        if result.kind != stage_name(0):
+            return
+        pieces = self._maps[result.task].pieces
+        self._results.add_map(result, pieces, run)
+        self._move_window()
+        for piece, reading in zip(pieces, result.readings, strict=False):
+            if due := self._readings.add(piece, Reading(*reading)):
+                self._to_verify.append(due)
+                self._verify_next()
+        if result.skipped and len(self._results.skipped()) > self._job.rules.skip_bad:
+            self._ending = m.Fail("too many bad")
+
+    def _revoke(self, revoke: m.Revoke) -> None:
+        self._recorder.record(fact_of(revoke))
+        stage, index = revoke.task
+        if not stage:
+            self._results.drop_map(index)
+        if not self._job.plan.shuffle_after(stage):
+            self._sink.revoke(index)
+            if revoke.for_good:
+                self._sink.commit(index, None)

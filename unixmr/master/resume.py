@@ -1,128 +1,143 @@
-"""What makes two runs the same job, and what the later one can take from the earlier."""
+"""What a run writes into its journal of its results, and what a later run can take from that."""
 
-import glob
-import json
 import os
-import re
-import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
-import xxhash
-
-from unixmr.history.journal import Entry, Fact, jobs_folder
-from unixmr.inputs.listing import absolute
-from unixmr.master.job import Job
-from unixmr.scheduler.messages import Plan
-from unixmr.stages.scripts import ending, is_script
-from unixmr.stages.shipping import Shipment, mentioned_files
-from unixmr.system.scratch import KEEP_SECONDS
-from unixmr.text import from_json
-
-READ_WHOLE = 1 << 20
+from unixmr.history import facts as f
+from unixmr.history.journal import Entry
+from unixmr.host.specs import PartInfo, RunInfo, TaskId, stage_name, stage_number
+from unixmr.host.system.scratch import KEEP_SECONDS
+from unixmr.scheduler import messages as m
 
 
-def job_key(job: Job) -> str:
-    """Names a job across runs, so that a run drops what the last one kept."""
-    if job.output:
-        what: object = os.path.realpath(job.output)
-    else:
-        what = [os.getcwd(), job.recipe.mapper, job.recipe.reducer, job.inputs]
-    return xxhash.xxh3_64_hexdigest(json.dumps([os.uname().nodename, jobs_folder(), what]).encode())
-
-
-def _state_of(path: str) -> object:
-    try:
-        info = os.stat(path)
-        if info.st_size > READ_WHOLE:
-            return info.st_size, info.st_mtime_ns, info.st_ctime_ns
-        with open(path, "rb") as file:
-            return xxhash.xxh3_128_hexdigest(file.read())
-    except OSError:
-        return None
-
-
-def _files_in_use(job: Job, shipment: Shipment) -> Iterator[str]:
-    """What travels, what the lines name or run on this machine, and what a script may import."""
-    used = set(shipment.files.values())
-    for line in [*job.recipe.lines, job.recipe.setup or ""]:
-        used.update(mentioned_files(line))
-        used.update(filter(None, map(shutil.which, re.findall(r"[\w.+-]+", line))))
-        used.update(glob.glob("*.py") if re.search(r"python.* -\w*[cm] ", line) else ())
-    scripts = {os.path.realpath(path) for path in used if is_script(path)}
-    for folder, suffix in {(os.path.dirname(path), ending(path)) for path in scripts}:
-        used.update(glob.glob(f"{glob.escape(folder)}/*{suffix}") if suffix else ())
-    return (
-        path for path in sorted(used) if not job.report or absolute(path) != absolute(job.report)
+def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
+    """Without the sampled keys: a resume samples a run anew, as it has to read it anyway."""
+    result, outcome = accept.result, accept.result.outcome
+    return f.ResultAccepted(
+        stage_name(accept.task.stage),
+        accept.task.place,
+        accept.host,
+        result.totals,
+        result.counters,
+        f.KeptRun(outcome.name, outcome.digest, outcome.records)
+        if isinstance(outcome, RunInfo)
+        else None,
+        f.KeptPart(outcome.size, outcome.crc32) if isinstance(outcome, PartInfo) else None,
+        identity,
+        result.local,
+        tuple(f.KeptRecord(*record) for record in result.skipped),
+        tuple(f.KeptReading(*reading) for reading in result.readings),
     )
 
 
-def fingerprint(job: Job, shipment: Shipment) -> str:
-    """Covers all but the input that can change a task's result."""
-    paths = list(_files_in_use(job, shipment))
-    options = [
-        job.recipe._replace(nice=False),
-        job.reducers,
-        job.split_size,
-        job.skip_bad,
-        job.replicas,
-    ]
-    described = [
-        os.getcwd(),
-        options,
-        list(shipment.files),
-        [(path, _state_of(path)) for path in paths],
-    ]
-    return xxhash.xxh3_128_hexdigest(json.dumps(described).encode())
+def fact_of(instruction: m.Revoke | m.CutsChosen) -> f.Fact:
+    if isinstance(instruction, m.Revoke):
+        return f.ResultRevoked(stage_name(instruction.task.stage), instruction.task.place)
+    return f.PartsCut(*instruction.cuts, stage_name(instruction.stage))
+
+
+class Stock(NamedTuple):
+    """What is still there of the last run."""
+
+    runs: Mapping[str, Mapping[str, RunInfo]]  # By host and name: those that verify.
+    take_part: Callable[[int, PartInfo], bool]
+
+
+class Offer(NamedTuple):
+    reused: m.Reused
+    fact: f.ResultAccepted  # For this run's journal.
 
 
 class Earlier:
-    """The standing results of the job's last run. Empty if it succeeded or the job has changed."""
+    """The standing results of a run. Empty if it succeeded, or if the job has changed since."""
 
-    def __init__(self, entries: list[Entry], fingerprint: str) -> None:
-        self.results: dict[tuple[str, int], Fact] = {}
+    def __init__(self, facts: Iterable[f.Fact] = (), fingerprint: str = "") -> None:
+        self._results: dict[TaskId, f.ResultAccepted] = {}
+        self._cuts: dict[int, m.Cuts] = {}
+        self._maps = 0
         self.split_size: int | None = None
-        self.plan: Plan | None = None
-        self.maps = 0
-        self.changed = False
+        self.has_changed = self.is_decisive = False
+        for fact in facts:
+            match fact:
+                case f.JobBegan() if fact.fingerprint != fingerprint:
+                    self.has_changed = self.is_decisive = True
+                    return
+                case f.SplitSize(size):
+                    self.split_size, self.is_decisive = size, True
+                case f.SplitsListed(sizes):
+                    self._maps += len(sizes)
+                case f.PartsCut(parts, ranks, kind):
+                    self._cuts[stage_number(kind)] = m.Cuts(parts, ranks)
+                case f.ResultAccepted(kind, task):
+                    self._keep(TaskId(stage_number(kind), task), fact)
+                case f.ResultRevoked(kind, task):
+                    self._results.pop(TaskId(stage_number(kind), task), None)
+                case f.JobEnded(exit_status=0 | 3):
+                    self._results, self.split_size = {}, None
+
+    @classmethod
+    def among(cls, entries: list[Entry], fingerprint: str) -> "Earlier":
+        """A run that died before it had taken stock leaves the one before it standing."""
         for entry in reversed(entries):
             if not os.path.exists(entry.marker) or entry.age() > KEEP_SECONDS:
-                return
-            # A run that died before it had taken stock leaves the one before it standing.
-            if self._read(entry, fingerprint):
-                return
+                break
+            if (earlier := cls((timed.fact for timed in entry.facts()), fingerprint)).is_decisive:
+                return earlier
+        return cls()
 
-    def _read(self, entry: Entry, fingerprint: str) -> bool:
-        for fact in entry.facts():
-            match fact:
-                case {"fact": "job"} if fact["fingerprint"] != fingerprint:
-                    self.changed = True
-                    return True
-                case {"fact": "split size", "size": size}:
-                    self.split_size = size
-                case {"fact": "splits", "sizes": sizes}:
-                    self.maps += len(sizes)
-                case {"fact": "plan", "parts": parts, "cuts": cuts}:
-                    self.plan = Plan(parts, list(map(from_json, cuts)))
-                case {"fact": "result", "kind": kind, "task": task}:
-                    self._keep(kind, task, fact)
-                case {"fact": "revoke", "kind": kind, "task": task}:
-                    self.results.pop((kind, task), None)
-                case {"fact": "finish", "exit_status": 0 | 3}:
-                    self.results, self.split_size = {}, None
-                    return True
-        return self.split_size is not None
+    def _keep(self, task: TaskId, result: f.ResultAccepted) -> None:
+        before = self._results.get(task, result)
+        if result.output and before.output and before.output.digest != result.output.digest:
+            # The master may have died before it could say that the later results are void.
+            self._results = {
+                id: kept for id, kept in self._results.items() if id.stage <= task.stage
+            }
+        self._results[task] = result
 
-    def _keep(self, kind: str, task: int, result: Fact) -> None:
-        before = self.results.get((kind, task), result)
-        if "output" in result and before["output"]["digest"] != result["output"]["digest"]:
-            # The master may have died before it could say that the parts are void.
-            self.results = {id: kept for id, kept in self.results.items() if id[0] == "map"}
-        self.results[kind, task] = result
+    @property
+    def has_results(self) -> bool:
+        return bool(self._results)
 
     def runs_by_host(self) -> dict[str, list[str]]:
         runs = defaultdict(list)
-        for result in self.results.values():
-            if "output" in result:
-                runs[result["host"]].append(result["output"]["run"])
+        for result in self._results.values():
+            if result.output:
+                runs[result.host].append(result.output.run)
         return runs
+
+    def offer(self, task: TaskId, stock: Stock, identity: str = "") -> Offer | None:
+        result = self._results.get(task)
+        if not result or result.identity != identity:
+            return None
+        if result.part:
+            is_there = stock.take_part(task.place, PartInfo(*result.part))
+            return Offer(m.Reused(), result._replace(reused=True)) if is_there else None
+        assert result.output
+        name, digest, records = result.output
+        if run := stock.runs.get(result.host, {}).get(name):
+            return Offer(
+                m.Reused(run._replace(digest=digest), result.host), result._replace(reused=True)
+            )
+        return Offer(m.Reused(RunInfo(name, digest, records)), result._replace(reused=False))
+
+    def offer_later_stages(
+        self, maps: int, offered: int, stock: Stock
+    ) -> tuple[list[m.ReusedStage], list[f.ResultAccepted]]:
+        """A stage's results hold only if every task of the stage before is known and unchanged."""
+        stages: list[m.ReusedStage] = []
+        facts = []
+        is_known = self._maps == maps == offered
+        while is_known and (cuts := self._cuts.get(stage := len(stages) + 1)):
+            offers = {
+                n: offer
+                for n in range(cuts.parts)
+                if (offer := self.offer(TaskId(stage, n), stock))
+            }
+            if not offers:
+                break
+            stages.append(m.ReusedStage(cuts, {n: offer.reused for n, offer in offers.items()}))
+            facts += [offer.fact for offer in offers.values()]
+            is_known = len(offers) == cuts.parts
+        return stages, facts

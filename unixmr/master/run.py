@@ -1,35 +1,38 @@
 """A job from start to end: opens what it needs, drives it, publishes it, and cleans up."""
 
-import contextlib
 import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
 
-from unixmr.errors import Error, Interrupted, describe, unexpected
+from unixmr.history import facts as f
 from unixmr.history import journal
-from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
+from unixmr.history.ledger import Ledger
 from unixmr.history.recorder import Recorder
-from unixmr.inputs.discovery import InputFile
-from unixmr.inputs.framing import Framing
-from unixmr.master import datasets
-from unixmr.master.clearing import hosts_used, tidy_history
-from unixmr.master.cluster import Cluster
-from unixmr.master.dispatch import Dispatcher
-from unixmr.master.driver import Driver
-from unixmr.master.job import Job
-from unixmr.master.output import FolderOutput, Output, StdoutOutput, empty_input
-from unixmr.master.planning import Planner
-from unixmr.master.results import TooManySkipped
-from unixmr.master.resume import Earlier, fingerprint, job_key
-from unixmr.master.sources import all_hosts, find_sources
-from unixmr.scheduler.messages import Fail
-from unixmr.stages.shipping import plan_shipment
-from unixmr.system.resources import raise_descriptor_limit
-from unixmr.system.scratch import JobFolder, scratch_root
-from unixmr.system.signals import undisturbed
-from unixmr.text import printable, quoted
+from unixmr.host.errors import Error, Interrupted, describe, unexpected
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.system.disk import unique_name
+from unixmr.host.system.resources import raise_descriptor_limit
+from unixmr.host.system.scratch import JobFolder, scratch_root
+from unixmr.host.system.signals import undisturbed
+from unixmr.host.text import printable
+from unixmr.master.clearing import cleared_runs, tidy_history
+from unixmr.master.cluster import Cluster, Purpose
+from unixmr.master.datasets import DatasetSink, remove_replaced
+from unixmr.master.driver import Driver, Mailbox, Means
+from unixmr.master.events import Outcome
+from unixmr.master.explain import explain
+from unixmr.master.inquest import hold_inquest, placed
+from unixmr.master.preparing import Preparer, Server
+from unixmr.master.resume import Earlier
+from unixmr.plan.job import Job
+from unixmr.plan.keys import fingerprint, job_key
+from unixmr.plan.shipping import plan_shipment
+from unixmr.plan.sources import all_hosts, find_sources
+from unixmr.sinks.folder import FolderSink
+from unixmr.sinks.sink import Sink
+from unixmr.sinks.stdout import StdoutSink
 from unixmr.transports.local import ForkedWorker
 
 INCOMPLETE = 3
@@ -38,234 +41,178 @@ INCOMPLETE = 3
 def run_job(job: Job) -> int:
     """Returns the exit status of a job that has a result, and raises for one that has none."""
     try:
-        run = _Run(job)
+        run = JobRun(job)
     except (Error, OSError) as error:  # The last run's report must not pass for this one's.
-        start = {"fact": "job", "at": 0, "id": "-", "hosts": {}, **_described(job)}
-        ending = {
-            "status": "failed",
-            "exit_status": getattr(error, "status", 1),
-            "message": describe(error),
-        }
-        _report(job, Ledger([start, {"fact": "finish", "at": 0, **ending}]))
+        began = f.JobBegan("-", job.command, os.getcwd(), job.common.output)
+        _report(job, Ledger([f.Timed(0, began), f.Timed(0, _ending_by(error))]))
         raise
     return run.to_the_end()
 
 
-def _described(job: Job) -> dict[str, object]:
-    command = " ".join(map(quoted, [job.program, *job.arguments]))
-    return {"command": command, "folder": os.getcwd(), "output": job.output}
-
-
 def _report(job: Job, ledger: Ledger) -> None:
-    if job.report:
+    if job.supervision.report:
         from unixmr.history.report import write_report
 
         try:
-            write_report(job.report, ledger)
+            write_report(job.supervision.report, ledger)
         except OSError as error:
             print(f"{job.program}: cannot write the report: {describe(error)}", file=sys.stderr)
 
 
-class _Run:
+def _ending_by(error: BaseException) -> f.JobEnded:
+    if isinstance(error, (Interrupted, BrokenPipeError)):
+        number = error.number if isinstance(error, Interrupted) else signal.SIGPIPE
+        return f.JobEnded("interrupted", 128 + number, signal.Signals(number).name)
+    failure = unexpected(error)
+    return f.JobEnded("failed", failure.status, str(failure))
+
+
+class JobRun:
     def __init__(self, job: Job) -> None:
-        self._job = job
+        """All that can be refused before the job has a journal."""
+        self._job, output = job, job.common.output
         self._sources, self._warnings = find_sources(job)
-        self._shipment = plan_shipment(job.recipe.lines, job.side_files)
+        self._shipment = plan_shipment(job.plan.lines, job.common.side_files)
         self._hosts = all_hosts(job, self._sources)
         self._forked = ForkedWorker() if any(spec.is_local for spec in self._hosts) else None
         raise_descriptor_limit()
+        suffix = job.plan.hadoop.suffix if job.plan.hadoop else ""
         self._folder = (
-            FolderOutput(job.output, job.overwrite, job.access, job.part_suffix)
-            if job.output
-            else None
+            FolderSink(output, job.common.overwrite, job.access, suffix) if output else None
         )
-        self._recorder = Recorder(job.program, job.verbosity, journal.Journal(job_key(job)))
-        self._scratch: JobFolder | None = None
-        self._driver: Driver | None = None
-        self._output: Output | None = self._folder
+        self._journal = journal.Journal(job_key(job, journal.jobs_folder()))
+        self._recorder = Recorder(job.program, job.common.verbosity, self._journal)
         # A pipe's bytes can be told again only by reading them, which few reruns intend.
         piped = any(isinstance(source, InputFile) and not source.stamp for source in self._sources)
-        self._resumable = self._recorder.journal.can_be_resumed and (job.resume or not piped)
+        self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
+        self._began = self._first_fact()
+        self._scratch: JobFolder | None = None
+        self._means: Means | None = None
+        self._driver: Driver | None = None
+
+    def _first_fact(self) -> f.JobBegan:
+        job, shuffles = self._job, self._job.plan.shuffles
+        # -T names a folder on the hosts. A master that is not one of them need not have it.
+        scratch = next((s.scratch for s in self._hosts if s.is_local), None) or job.common.scratch
+        return f.JobBegan(
+            self._journal.entry.id,
+            job.command,
+            os.getcwd(),
+            job.common.output,
+            hosts={spec.name: spec.line() for spec in self._hosts},
+            began=time.time(),
+            pid=os.getpid(),
+            work=self._folder.work if self._folder else None,
+            fingerprint=fingerprint(job, self._shipment),
+            access=job.access,
+            scratch=scratch_root(
+                scratch if self._forked or os.path.isdir(scratch_root(scratch)) else None
+            ),
+            reducers=shuffles[0].parts if shuffles else 0,
+            hadoop=bool(job.plan.hadoop),
+            later_stages=max(0, len(shuffles) - 1),
+        )
 
     def to_the_end(self) -> int:
         try:
             status = self._execute()
         except BaseException as error:
-            with undisturbed():
-                self._end_badly(error)
-            if isinstance(self._output, StdoutOutput) and not isinstance(error, Interrupted):
-                self._output.finish_part()
+            ending = _ending_by(error)
+            # Ctrl-C and a reader that leaves mean "never mind"; a reboot sends SIGTERM.
+            unwanted = ("SIGPIPE",) if self._job.supervision.resume else ("SIGPIPE", "SIGINT")
+            self._end(ending, keep=self._resumable and ending.message not in unwanted)
+            if (stdout := self._stdout()) and not isinstance(error, Interrupted):
+                stdout.finish_part()
             raise
-        with undisturbed():
-            self._end("incomplete" if status else "succeeded", status, None, keep=False)
-        ends_in_a_line = isinstance(self._output, StdoutOutput) and self._output.ends_in_a_line
-        self._recorder.summarize(on_a_new_line=ends_in_a_line and os.isatty(1))
+        self._end(f.JobEnded("incomplete" if status else "succeeded", status), keep=False)
+        stdout = self._stdout()
+        self._recorder.summarize(
+            on_a_new_line=bool(stdout and stdout.ends_in_a_line and os.isatty(1))
+        )
         return status
 
-    def _start(self) -> Driver:
-        job, recorder, entry = self._job, self._recorder, self._recorder.journal.entry
-        marks = fingerprint(job, self._shipment)
-        recorder.record(
-            "job",
-            version=journal.VERSION,
-            id=entry.id,
-            began=time.time(),
-            pid=os.getpid(),
-            **_described(job),
-            work=self._folder and self._folder.work,
-            fingerprint=marks,
-            hosts={spec.name: spec.line() for spec in self._hosts},
-            access=job.access._asdict(),
-            scratch=self._scratch_root(),
-            reducers=job.reducers,
-            hadoop=bool(job.recipe.hadoop),
+    def _stdout(self) -> StdoutSink | None:
+        return (
+            self._means.sink if self._means and isinstance(self._means.sink, StdoutSink) else None
         )
-        for warning in self._warnings:
-            recorder.warn(warning)
-        if job.resume and recorder.journal.trouble:
-            recorder.warn(f"this run cannot be resumed: {describe(recorder.journal.trouble)}")
-        earlier = Earlier(recorder.journal.earlier if job.resume else [], marks)
-        self._scratch = scratch = JobFolder(self._scratch_root(), entry.key, "master")
-        scratch.take_over([])
-        output = self._output = self._folder or StdoutOutput(scratch.temp, self._before_printing)
-        dispatcher = Dispatcher(job, self._shipment, output)
-        dispatcher.earlier_runs, dispatcher.resumable = earlier.runs_by_host(), self._resumable
-        cluster = Cluster(
-            self._hosts, job.access, scratch.temp, dispatcher, entry.key, self._forked
+
+    def _open(self, token: str, earlier: Earlier) -> Means:
+        job, folder, key = self._job, self._folder, self._journal.entry.key
+        self._scratch = JobFolder(self._began.scratch, key, "master")
+        self._scratch.take_over()
+        temp, mail = self._scratch.temp, Mailbox()
+        sink: Sink = folder or StdoutSink(temp, self._recorder.make_way_for_results)
+        drafts = folder.drafts if folder else None
+        preparer = Preparer(job, self._shipment, token, earlier.runs_by_host(), drafts)
+        server = Server(self._shipment, sink.drafts)
+        purpose = Purpose(
+            key, job.plan.memory, self._resumable, preparer.prepare, server.serve, mail.put
         )
-        planner = Planner(job, self._sources, cluster, scratch.temp, recorder.warn)
-        self._driver = Driver(job, recorder, cluster, dispatcher, planner, output, earlier)
-        if self._folder and job.replicas:
-            datasets.begin(self._folder, job.hosts, dispatcher.token)
-        cluster.start()
-        return self._driver
-
-    def _before_printing(self) -> None:
-        assert self._driver
-        self._driver.verifier.wait()
-        self._recorder.make_way_for_results()
-
-    def _scratch_root(self) -> str:
-        """-T names a folder on the hosts. A master that is not one of them need not have it."""
-        own = next((spec.scratch for spec in self._hosts if spec.is_local), None)
-        given = own or self._job.access.scratch
-        return scratch_root(given if self._forked or os.path.isdir(scratch_root(given)) else None)
+        cluster = Cluster(self._hosts, job.access, temp, purpose, self._forked)
+        if folder and job.rules.replicas:
+            sink = DatasetSink(folder, cluster, token, job.supervision.hosts, job.rules.replicas)
+        return Means(mail, cluster, server, sink, self._recorder, temp)
 
     def _execute(self) -> int:
-        driver = self._start()
-        try:
-            outcome = driver.run()
-        except TooManySkipped:
-            from unixmr.master.explain import too_many_skipped
-
-            raise Error(too_many_skipped(driver)) from None
-        if isinstance(outcome, Fail):
-            from unixmr.master.explain import explain
-
-            raise Error(explain(driver, outcome))
-        for name in (
-            driver.cluster.specs.keys() - driver.cluster.up.keys() - driver.cluster.down.keys()
-        ):
-            self._recorder.warn(f"{name} had not answered by the end of the job")
-        driver.verifier.wait()
-        self._publish(driver, list(self._notes(driver)))
-        return INCOMPLETE if driver.planner.missing else 0
-
-    def _notes(self, driver: Driver) -> Iterator[tuple[str, bytes]]:
-        missing = driver.planner.missing
-        for host, why in missing.items():
-            self._recorder.say(f"the result leaves out the files of {host}: {why}")
-        if missing:
-            yield "_MISSING", "".join(f"{host}\n" for host in missing).encode()
-        if driver.results.skipped:
-            from unixmr.master.explain import skipped_records
-
-            records = skipped_records(driver)
-            for place, text in [] if self._folder else records:
-                self._recorder.say(f"skipped {place}: {printable(text.rstrip(), 1000)}")
-            lines = (
-                (place, line)
-                for place, text in records
-                for line in text.removesuffix(b"\n").split(b"\n")
-            )
-            yield (
-                "_SKIPPED",
-                b"".join(b"%s\t%s\n" % (os.fsencode(place), line) for place, line in lines),
-            )
-
-    def _publish(self, driver: Driver, notes: list[tuple[str, bytes]]) -> None:
-        job, folder, cluster = self._job, self._folder, driver.cluster
-        assert self._output and self._scratch
-        if not folder:
+        job, recorder, trouble = self._job, self._recorder, self._journal.trouble
+        recorder.record(self._began)
+        for warning in self._warnings:
+            recorder.warn(warning)
+        if job.supervision.resume and trouble:
+            recorder.warn(f"this run cannot be resumed: {describe(trouble)}")
+        token, runs = unique_name(), self._journal.earlier if job.supervision.resume else []
+        earlier = Earlier.among(runs, self._began.fingerprint)
+        self._means = means = self._open(token, earlier)
+        self._driver = Driver(job, token, earlier, means)
+        cluster = means.cluster.start()
+        outcome = self._driver.run(self._sources)
+        if outcome.fail:
+            id = "" if self._journal.trouble else self._began.id
+            raise Error(explain(hold_inquest(job, outcome, cluster, id)))
+        for name in cluster.specs.keys() - cluster.up().keys() - cluster.down().keys():
+            recorder.warn(f"{name} had not answered by the end of the job")
+        notes = dict(self._notes(outcome, cluster))
+        if not self._folder:
             cluster.ask_to_stop()  # Hosts clean up while a slow reader takes the last parts.
-            return self._output.drain()
-        folder.drain()
-        folder.clear_strays()
-        totals = self._recorder.ledger.counters()[BUILT_IN_GROUP]
-        if not totals.get("map input bytes") and folder.holds_a_result():
-            raise empty_input(job.output or "")
-        if job.replicas:
-            splits = [split for _, own in sorted(driver.results.splits.items()) for split in own]
-            splits = datasets.seal(
-                cluster, job.hosts, driver.dispatcher.token, splits, job.replicas
-            )
-            datasets.save_manifest(folder, cluster, driver.dispatcher.token, splits, Framing())
-        with undisturbed():
-            folder.publish(notes)
-            datasets.remove_replaced(
-                folder, driver.dispatcher.token, self._scratch.temp, self._recorder.warn
-            )
-
-    def _end_badly(self, error: BaseException) -> None:
-        if isinstance(self._output, StdoutOutput):
-            self._output.stop()
-        number = error.number if isinstance(error, Interrupted) else 0
-        number = signal.SIGPIPE if isinstance(error, BrokenPipeError) else number
-        # Ctrl-C and a reader that leaves mean "never mind"; a reboot sends SIGTERM.
-        unwanted = number == signal.SIGPIPE or (number == signal.SIGINT and not self._job.resume)
-        if number:
-            self._end(
-                "interrupted",
-                128 + number,
-                signal.Signals(number).name,
-                self._resumable and not unwanted,
-            )
-        else:
-            failure = unexpected(error)
-            self._end("failed", failure.status, str(failure), self._resumable)
-
-    def _end(self, status: str, exit_status: int, message: str | None, keep: bool) -> None:
-        recorder, driver = self._recorder, self._driver
-        recorder.stop_drawing()
-        if driver:
-            if self._folder and self._job.replicas:
-                datasets.end(self._folder, driver.cluster, driver.dispatcher.token)
-            driver.cluster.stop(keep_runs=keep)
+        means.sink.publish(outcome.has_input, notes)
         if self._folder:
-            self._folder.close(keep_parts=keep)
-        if self._scratch:
-            self._scratch.close()
-        hot_keys = driver.results.hot_keys() if driver else []
-        recorder.record(
-            "finish", status=status, exit_status=exit_status, message=message, hot_keys=hot_keys
-        )
-        runs = [] if keep or not driver else [*recorder.journal.earlier, recorder.journal.entry]
-        recorder.journal.close(filter(self._is_cleared, runs))
-        tidy_history()
-        _report(self._job, recorder.ledger)
+            with undisturbed():
+                remove_replaced(self._folder, means.temp, recorder.warn)
+        return INCOMPLETE if outcome.missing else 0
 
-    def _is_cleared(self, run: journal.Entry) -> bool:
-        """Whether this run's workers have been wherever that run of the job may have left data."""
-        assert self._driver
-        cluster, now = self._driver.cluster, self._recorder.ledger.job
-        if run == self._recorder.journal.entry:
-            return cluster.boots.keys() <= cluster.stopped
-        with contextlib.suppress(Error):
-            if not os.path.exists(run.marker) or not (then := next(run.facts(), None)):
-                return True
-            same_scratch = then["access"]["scratch"] == now["access"]["scratch"]
-            return same_scratch and all(
-                host in cluster.stopped and then["hosts"][host] == now["hosts"][host]
-                for host in hosts_used(run)
+    def _notes(self, outcome: Outcome, cluster: Cluster) -> Iterator[tuple[str, bytes]]:
+        for host, why in outcome.missing.items():
+            self._recorder.say(f"the result leaves out the files of {host}: {why}")
+        if outcome.missing:
+            yield "_MISSING", "".join(f"{host}\n" for host in outcome.missing).encode()
+        lines = []
+        for place, text in placed(outcome.skipped, cluster):
+            lines += [
+                b"%s\t%s\n" % (os.fsencode(place), line)
+                for line in text.removesuffix(b"\n").split(b"\n")
+            ]
+            if not self._folder:
+                self._recorder.say(f"skipped {place}: {printable(text.rstrip(), 1000)}")
+        if lines:
+            yield "_SKIPPED", b"".join(lines)
+
+    def _end(self, ending: f.JobEnded, keep: bool) -> None:
+        means, cleared = self._means, []
+        with undisturbed():
+            self._recorder.stop_drawing()
+            if means:
+                if means.sink is not self._folder:
+                    means.sink.close()
+                means.cluster.stop(keep_runs=keep)
+            if self._folder:
+                self._folder.close(keep_parts=keep)
+            if self._scratch:
+                self._scratch.close()
+            self._recorder.record(
+                ending._replace(hot_keys=self._driver.hot_keys() if self._driver else ())
             )
-        return False
+            if means and not keep:
+                cleared = cleared_runs(self._journal, self._began, means.cluster)
+            self._journal.close(cleared)
+            tidy_history()
+            _report(self._job, self._recorder.ledger)

@@ -2,39 +2,37 @@
 
 from collections.abc import Callable, Mapping
 
-from unixmr.inputs.discovery import InputFile
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.stamps import Stamp
 
-Holds = Callable[[str, InputFile], bool]
-
-
-def without_twins(
-    found: Mapping[str, list[InputFile]], boots: Mapping[str, str], holds: Holds
-) -> tuple[dict[str, list[InputFile]], dict[str, str]]:
-    """Each host's files without those of an earlier host; and for each that lost any, that host.
-
-    Names, addresses and homes prove nothing. A file is the same only under the same running
-    kernel, on the same device and inode, with the same stamp.
-    """
-    first: dict[tuple[str, int, int], list[tuple[str, InputFile]]] = {}
-    own: dict[str, list[InputFile]] = {}
-    twins = {}
-    for host, files in found.items():
-        own[host] = []
-        for file in files:
-            assert file.stamp
-            alike = first.setdefault((boots[host] or host, file.device, file.stamp.inode), [])
-            others = (seen for seen in alike if seen[0] != host)
-            if twin := next((seen for seen in others if _agree(seen, (host, file), holds)), None):
-                twins[host] = twin[0]
-            else:
-                alike.append((host, file))
-                own[host].append(file)
-    return own, twins
+PrefixCheck = Callable[[str, str, Stamp], bool]  # A host, a path there, and a stamp.
 
 
-def _agree(one: tuple[str, InputFile], other: tuple[str, InputFile], holds: Holds) -> bool:
-    """A log may have grown between the two looks. Then the first host now has the later stamp."""
-    if one[1].stamp == other[1].stamp:
-        return True
-    (host, smaller), (_, larger) = sorted([one, other], key=lambda seen: seen[1].size)
-    return smaller.size < larger.size and holds(host, smaller._replace(stamp=larger.stamp))
+class SameFiles:
+    """Names, addresses and homes prove nothing. A file is the same only under the same running
+    kernel, on the same device and inode, with the same stamp."""
+
+    def __init__(self, boots: Mapping[str, str], starts_with: PrefixCheck) -> None:
+        self._boots, self._starts_with = boots, starts_with
+        self._seen: dict[tuple[str, int, int], list[tuple[str, str, Stamp]]] = {}
+
+    def first_host_of(self, host: str, file: InputFile) -> str:
+        """The host that has listed this file first."""
+        assert file.stamp
+        alike = self._seen.setdefault(
+            (self._boots[host] or host, file.device, file.stamp.inode), []
+        )
+        new = (host, file.path, file.stamp)
+        for seen in alike:
+            if seen[0] != host and self._agree(seen, new):
+                return seen[0]
+        alike.append(new)
+        return host
+
+    def _agree(self, one: tuple[str, str, Stamp], other: tuple[str, str, Stamp]) -> bool:
+        """Between the two looks, a rename may have changed the ctime, and a log may have grown.
+        Then the host that saw the smaller file now has the larger one."""
+        (host, path, smaller), (_, _, larger) = sorted([one, other], key=lambda seen: seen[2].size)
+        if smaller.size == larger.size:
+            return smaller._replace(ctime=0) == larger._replace(ctime=0)
+        return self._starts_with(host, path, larger)

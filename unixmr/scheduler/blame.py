@@ -11,10 +11,8 @@ STREAK = 3
 class Blame:
     def __init__(self, hosts: dict[str, Host], policy: Policy, emit: Emit) -> None:
         self._hosts, self._emit = hosts, emit
-        self._attempts = {
-            "map": policy.attempts,
-            "reduce": policy.reduce_attempts or policy.attempts,
-        }
+        later = [policy.reduce_attempts or policy.attempts for _ in policy.shuffles]
+        self._attempts = [policy.attempts, *later]  # By stage.
 
     def failed(self, task: Task, host: Host) -> None:
         self.excuse(task, but=host)
@@ -55,7 +53,8 @@ class Blame:
     def end_stalemate(self) -> None:
         """If every host waits for a verdict from another, none would ever come."""
         hosts = self._hosts.values()
-        if not all(any(self.takes_new_work(kind, h) for h in hosts) for kind in self._attempts):
+        stages = range(len(self._attempts))
+        if not all(any(self.takes_new_work(stage, h) for h in hosts) for stage in stages):
             for host in self._hosts.values():
                 host.streak = []
 
@@ -64,21 +63,26 @@ class Blame:
         host.streak = []
         host.last_failed = host.convicted = host.set_aside = False
 
-    def can_run(self, kind: str, host: Host) -> bool:
+    def can_run(self, stage: int, host: Host) -> bool:
         """A host that lacks a program gets the task only if all do, and then says what is missing."""
         others = (other for other in self._hosts.values() if other.takes_any_task)
         return host.takes_any_task and (
-            kind not in host.lacks or all(kind in o.lacks for o in others)
+            stage not in host.lacks or all(stage in o.lacks for o in others)
         )
 
-    def takes_new_work(self, kind: str, host: Host) -> bool:
-        return len(host.streak) < STREAK and self.can_run(kind, host)
+    def takes_new_work(self, stage: int, host: Host) -> bool:
+        return len(host.streak) < STREAK and self.can_run(stage, host)
 
     def attempts_left(self, task: Task) -> int:
         pinned = task.reach == "pinned"
-        return self._attempts[task.kind] - sum(
+        return self._attempts[task.id.stage] - sum(
             pinned or not host.set_aside for host in task.failures
         )
+
+    def points_to_the_input(self, task: Task) -> bool:
+        """A failure that another attempt or host does not repeat is no record's fault."""
+        others = 0 if task.reach == "pinned" else sum(h.up for h in self._hosts.values()) - 1
+        return len(task.failures) >= min(self._attempts[0] - 1, max(1, others))
 
     def _rank(self, task: Task, host: Host) -> tuple[int, ...]:
         """Lower is better. Hosts that are known to work get the repeats and the last attempt."""
@@ -91,13 +95,13 @@ class Blame:
         if task.reach == "pinned":
             return host.name in task.holders
         if not task.tried:
-            return self.takes_new_work(task.kind, host)
-        if not self.can_run(task.kind, host):
+            return self.takes_new_work(task.id.stage, host)
+        if not self.can_run(task.id.stage, host):
             return False
         rank = self._rank(task, host)
-        better = (other for other in self._hosts.values() if self.can_run(task.kind, other))
+        better = (other for other in self._hosts.values() if self.can_run(task.id.stage, other))
         return not any(rank) or all(self._rank(task, other) >= rank for other in better)
 
     def best_for(self, task: Task, hosts: Iterable[Host]) -> Host | None:
-        usable = (host for host in hosts if self.can_run(task.kind, host))
+        usable = (host for host in hosts if self.can_run(task.id.stage, host))
         return min(usable, key=lambda host: (self._rank(task, host), -host.free), default=None)

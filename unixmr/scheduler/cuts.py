@@ -4,7 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, pairwise
 
-from unixmr.scheduler.messages import MapOutput, Plan, Policy
+from unixmr.host.specs import RunInfo, Shuffle, is_built_in
+from unixmr.scheduler.messages import Cuts
 
 SAMPLE_BYTES = 8 << 20
 ENTRY_BYTES = 100
@@ -14,25 +15,32 @@ TOLERANCE = 1.2
 
 
 class KeySample:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, shuffle: Shuffle) -> None:
+        self._order, self._parts = shuffle.order, shuffle.parts
+        self.needs_cuts = not shuffle.order.hash and shuffle.parts != 1
+        # A command may see keys where we see none.
+        self._has_command = bool(shuffle.reducer) and not (
+            is_built_in(shuffle.reducer) or shuffle.per_key
+        )
+        # These take a bare `a` in the place of `a\t`, and so after some longer keys.
+        self._moves_bare_keys = shuffle.per_key or shuffle.reducer == "@distinct"
         self._weights: dict[bytes, int] = {}
         self._held = self._records = self._bare = self._alike = 0
         self._last_median: bytes | None = None
         self.size = 0
-        self.hash_sizes = [0] * ((policy.reducers or 0) * policy.hashed)
+        self._hash_sizes = [0] * shuffle.order.parts
 
-    def add(self, output: MapOutput) -> None:
-        self.size += output.size
-        self._records, self._bare = self._records + output.records, self._bare + output.bare
-        if self._policy.hashed:
-            for part, size in enumerate(output.part_sizes):
-                self.hash_sizes[part] += size
-        elif self._policy.reducers != 1 and output.ranks:
-            self._compare(sorted(output.ranks))
-            for rank in output.ranks:
+    def add(self, run: RunInfo) -> None:
+        self.size += run.size
+        self._records, self._bare = self._records + run.records, self._bare + run.bare
+        for part, size in enumerate(run.part_sizes):
+            self._hash_sizes[part] += size
+        if self.needs_cuts and run.keys:
+            ranks = list(map(self._order.key.encode, run.keys) if self._order.keys else run.keys)
+            self._compare(sorted(ranks))
+            for rank in ranks:
                 self._held += 0 if rank in self._weights else len(rank) + ENTRY_BYTES
-                self._weights[rank] = self._weights.get(rank, 0) + output.stride
+                self._weights[rank] = self._weights.get(rank, 0) + run.stride
             if self._held > SAMPLE_BYTES:
                 self._thin()
 
@@ -62,23 +70,22 @@ class KeySample:
 
     def _safe(self, cut: bytes, keep_tabless: bool = True) -> bytes:
         """The nearest cut at or below that separates no key."""
-        separator = self._policy.separator
-        if separator is None or not self._bare:
+        if self._order.keys or not self._bare:  # Under -k, any cut keeps a key whole.
             return cut
-        if keep_tabless and self._policy.user_reducer and (end := re.search(rb"[ ,;|]", cut)):
+        if keep_tabless and self._has_command and (end := re.search(rb"[ ,;|]", cut)):
             cut = cut[: end.end()]
         # Between `a` and `a\t1` lie the lines that go on with a smaller byte than the tab.
-        spans_them = self._bare < self._records or self._policy.gathers_keys
-        if spans_them and (end := re.search(rb"[\0-\x%02x]" % separator, cut)):
+        spans_them = self._bare < self._records or self._moves_bare_keys
+        if spans_them and (end := re.search(rb"[\0-\x%02x]" % self._order.separator, cut)):
             cut = cut[: end.start()]
         return cut
 
     def auto_parts(self, size: int, slots: int) -> int:
         waves = min(MAX_WAVES, -(-size // (slots * PART_SIZE)))
-        smallest = 64 << 10 if self._policy.user_reducer else 1 << 20
+        smallest = 64 << 10 if self._has_command else 1 << 20
         return max(1, min(slots * waves, size // smallest))
 
-    def plan(self, parts: int, keep_tabless: bool = True) -> Plan:
+    def cuts(self, parts: int, keep_tabless: bool = True) -> Cuts:
         groups: dict[bytes, int] = {}
         for rank, weight in self._weights.items():
             cut = self._safe(rank, keep_tabless)
@@ -91,26 +98,26 @@ class KeySample:
                 cuts.append(cut)
                 left, filled = left - filled, 0
             filled += weight
-        return Plan(self._policy.reducers or len(cuts) + 1, cuts)
+        return Cuts(self._parts or len(cuts) + 1, tuple(cuts))
 
-    def sizes(self, plan: Plan) -> list[int]:
-        if self._policy.hashed:
-            return self.hash_sizes
-        if plan.parts == 1:
+    def sizes(self, cuts: Cuts) -> list[int]:
+        if self._order.hash:
+            return self._hash_sizes
+        if cuts.parts == 1:
             return [self.size]
         ranks = sorted(self._weights)
         ends = [0, *accumulate(map(self._weights.__getitem__, ranks))]
-        bounds = [0, *(ends[bisect_left(ranks, cut)] for cut in plan.cuts)]
-        bounds += [ends[-1]] * (plan.parts + 1 - len(bounds))
+        bounds = [0, *(ends[bisect_left(ranks, cut)] for cut in cuts.ranks)]
+        bounds += [ends[-1]] * (cuts.parts + 1 - len(bounds))
         return [high - low for low, high in pairwise(bounds)]
 
-    def is_safe(self, plan: Plan) -> bool:
-        return all(self._safe(cut) == cut for cut in plan.cuts)
+    def is_safe(self, cuts: Cuts) -> bool:
+        return all(self._safe(cut) == cut for cut in cuts.ranks)
 
     def is_uneven_for_tabless_lines(self, parts: int) -> bool:
-        if not (self._bare and self._policy.user_reducer and parts > 1 and self._weights):
+        if not (self._bare and self._has_command and parts > 1 and self._weights):
             return False
-        return self.is_worse(self.plan(parts), self.plan(parts, keep_tabless=False), 1.8)
+        return self.is_worse(self.cuts(parts), self.cuts(parts, keep_tabless=False), 1.8)
 
-    def is_worse(self, plan: Plan, other: Plan, factor: float = TOLERANCE) -> bool:
-        return max(self.sizes(plan)) > factor * max(self.sizes(other))
+    def is_worse(self, cuts: Cuts, other: Cuts, factor: float = TOLERANCE) -> bool:
+        return max(self.sizes(cuts)) > factor * max(self.sizes(other))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from unixmr.scheduler.messages import Reach
 from unixmr.scheduler.state import Host, Task
 
-Place = tuple[frozenset[str], Reach]
-NOWHERE: Place = (frozenset(), "anywhere")
+QueueKey = tuple[frozenset[str], Reach]
+NOWHERE: QueueKey = (frozenset(), "anywhere")
 
 
 class MapQueue:
@@ -15,9 +15,9 @@ class MapQueue:
 
     def __init__(self, hosts: dict[str, Host]) -> None:
         self._hosts = hosts
-        self._queues: dict[Place, deque[Task]] = {}
-        self._movable: dict[Place, None] = {}
-        self._held_by: dict[str, dict[Place, None]] = defaultdict(dict)
+        self._queues: dict[QueueKey, deque[Task]] = {}
+        self._movable: dict[QueueKey, None] = {}
+        self._held_by: dict[str, dict[QueueKey, None]] = defaultdict(dict)
 
     def __bool__(self) -> bool:
         return bool(self._queues)
@@ -35,21 +35,21 @@ class MapQueue:
                 self._movable[place] = None
         (self._queues[place].appendleft if first else self._queues[place].append)(task)
 
-    def _take(self, place: Place, last: bool = False) -> Task:
+    def _take(self, place: QueueKey, last: bool = False) -> Task:
         queue = self._queues[place]
         task = queue.pop() if last else queue.popleft()
         if not queue:
             self.drop(place)
         return task
 
-    def drop(self, place: Place) -> None:
+    def drop(self, place: QueueKey) -> None:
         self._queues.pop(place, None)
         self._movable.pop(place, None)
         for name in place[0]:
             self._held_by[name].pop(place, None)
 
     def take_own(self, host: Host) -> Task | None:
-        place: Place = (frozenset([host.name]), "pinned")
+        place: QueueKey = (frozenset([host.name]), "pinned")
         return self._take(place) if place in self._queues else None
 
     def take_held(self, host: Host) -> Task | None:

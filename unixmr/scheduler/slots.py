@@ -1,9 +1,8 @@
 """The attempts that are running, and the hosts that have room for more."""
 
 import itertools
-from typing import Literal
 
-from unixmr.scheduler.messages import Kill, Start
+from unixmr.scheduler.messages import Kill, KillReason, Start
 from unixmr.scheduler.state import Attempt, Emit, Host, Task
 
 
@@ -13,15 +12,18 @@ class Slots:
         self.running: dict[int, Attempt] = {}
         self.free: dict[Host, None] = {}
 
-    def start(self, task: Task, host: Host, now: float, even_if_empty: bool = False) -> None:
-        attempt = Attempt(next(self._ids), task, host, now)
+    def start(
+        self, task: Task, host: Host, now: float, searches: bool, even_if_empty: bool
+    ) -> None:
+        attempt = Attempt(next(self._ids), task, host, now, searches)
         self.running[attempt.id] = host.running[attempt.id] = attempt
         task.started += 1
-        history = (task.started, bool(task.attempts), len(task.failures))
+        is_backup = bool(task.attempts)
         task.attempts += (attempt,)
         if not host.free:
             del self.free[host]
-        self._emit(Start(attempt.id, host.name, task.kind, task.index, *history, even_if_empty))
+        how = (task.started, is_backup, searches, even_if_empty)
+        self._emit(Start(attempt.id, host.name, task.id, task.size, *how))
 
     def end(self, attempt: Attempt) -> None:
         del self.running[attempt.id], attempt.host.running[attempt.id]
@@ -29,8 +31,6 @@ class Slots:
         if attempt.host.up:
             self.free[attempt.host] = None
 
-    def kill(
-        self, attempt: Attempt, why: Literal["overtaken", "timeout", "outdated", "lost"]
-    ) -> None:
+    def kill(self, attempt: Attempt, why: KillReason) -> None:
         self.end(attempt)
-        self._emit(Kill(attempt.id, attempt.host.name, why))
+        self._emit(Kill(attempt.id, attempt.host.name, attempt.task.id, why))

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unixmr.scheduler.messages import Instruction, Kind, Reach
+from unixmr.host.specs import TaskId
+from unixmr.scheduler.messages import Instruction, Reach
 
 Emit = Callable[[Instruction], None]
 
@@ -16,32 +17,25 @@ class Task:
     """Idle, in progress (it has attempts) or completed."""
 
     __slots__ = (
-        "attempts", "completed", "crashes", "digest", "failures", "holders", "host", "index",
-        "kind", "losses", "reach", "records", "run", "sampled", "size", "started", "tried",
+        "attempts", "completed", "crashes", "digest", "failures", "holders", "host", "id",
+        "losses", "reach", "records", "run", "sampled", "size", "started", "tried",
     )  # fmt: skip
 
     def __init__(
         self,
-        kind: Kind,
-        index: int,
+        id: TaskId,
         size: int = 0,
         holders: frozenset[str] = frozenset(),
         reach: Reach = "anywhere",
     ) -> None:
-        self.kind, self.index, self.size, self.holders, self.reach = (
-            kind,
-            index,
-            size,
-            holders,
-            reach,
-        )
+        self.id, self.size, self.holders, self.reach = id, size, holders, reach
         self.completed = self.sampled = False
         # Tuples, because most stay empty and there may be 200,000 tasks.
         self.attempts: tuple[Attempt, ...] = ()
         self.failures: tuple[Host, ...] = ()
         self.tried: tuple[Host, ...] = ()  # Hosts to avoid next time.
         self.started = self.crashes = self.losses = self.records = 0
-        self.host: Host | None = None  # Where a completed map's run is.
+        self.host: Host | None = None  # Where its run is.
         self.run = ""
         self.digest: str | None = None
 
@@ -58,12 +52,12 @@ class Host:
         self.name = name
         self.up = self.gone_for_good = self.set_aside = False
         self.general = True
-        self.lacks: frozenset[str] = frozenset()
+        self.lacks: frozenset[int] = frozenset()
         self.slots = 0
         self.down_since = 0.0
         self.waiting_since: float | None = None  # For a map whose input it holds.
         self.running: dict[int, Attempt] = {}
-        self.runs: dict[int, Task] = {}
+        self.runs: dict[Task, None] = {}
         self.streak: list[Task] = []  # Failed here in a row, and not known to fail elsewhere.
         self.has_succeeded = self.last_failed = False
         self.convicted = False  # One of the streak has succeeded elsewhere.
@@ -82,10 +76,11 @@ class Attempt(NamedTuple):
     task: Task
     host: Host
     began: float
+    searches: bool
 
 
 class Pace:
-    """How long recent tasks of one kind took."""
+    """How long recent tasks of one stage took."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, int]] = deque(maxlen=101)
@@ -94,10 +89,6 @@ class Pace:
     def add(self, seconds: float, size: int) -> None:
         self._recent.append((seconds, max(size, 1)))
         self._median = None
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self._recent)
 
     def median(self) -> float:
         if self._median is None:

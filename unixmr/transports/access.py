@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from unixmr.system.environment import given_environment
+from unixmr.host.system.environment import given_environment
+from unixmr.host.text import quoted
 from unixmr.transports.hosts import HostSpec
 
 if TYPE_CHECKING:
@@ -65,8 +66,11 @@ class Access(NamedTuple):
             return rsh_command(self.rsh, spec)[:-1]
         if self.slurm:
             return ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={spec.host}"]
-        options = ["-F", self.ssh_config or ""] * bool(self.ssh_config) + [
-            "-p",
-            str(spec.port),
-        ] * bool(spec.port)
-        return ["ssh", *options, f"{spec.user}@" * bool(spec.user) + spec.host]
+        port = ["-p", str(spec.port)] if spec.port else []
+        return ["ssh", *self.options(), *port, spec.with_user(spec.host)]
+
+    def options(self) -> list[str]:
+        """As they are given to the commands."""
+        if self.rsh:
+            return ["--rsh", " ".join(map(quoted, self.rsh))]
+        return ["-F", self.ssh_config] if self.ssh_config else []

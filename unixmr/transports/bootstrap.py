@@ -1,6 +1,5 @@
 """Turns a shell on a host into a worker, with nothing installed there."""
 
-import json
 import math
 import os
 import re
@@ -13,12 +12,12 @@ from typing import NamedTuple
 import xxhash
 
 import unixmr
-from unixmr.errors import Error
-from unixmr.system.disk import unique_name
-from unixmr.text import printable, to_json
+from unixmr.host.codec import Codec
+from unixmr.host.errors import Error
+from unixmr.host.system.disk import unique_name
+from unixmr.host.text import printable
 from unixmr.transports.shell import Refused, Shell, failure_from
 
-PACKAGES = ("system", "records", "sorting", "inputs", "stages", "wire", "worker", "hadoop", "spark")
 PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(20, 9, -1))]
 TOO_OLD = 97
 MAX_NOISE = 1 << 20
@@ -34,33 +33,27 @@ _making = threading.Lock()
 
 @cache
 def _bundle() -> Bundle:
-    root = os.path.dirname(unixmr.__file__)
-    files = {}
-    for package in ("", *PACKAGES):
-        for name in sorted(os.listdir(os.path.join(root, package))):
-            if name.endswith((".py", ".so")):
-                with open(os.path.join(root, package, name), "rb") as file:
-                    files[os.path.join("unixmr", package, name)] = file.read()
-    return Bundle(
-        xxhash.xxh3_128_hexdigest(
-            b"\0".join(b"%s\0%s" % (n.encode(), f) for n, f in files.items())
-        ),
-        files,
-    )
+    root = os.path.dirname(os.path.dirname(unixmr.__file__))
+    files = {"unixmr/__init__.py": b""}
+    for folder, _, names in sorted(os.walk(os.path.join(root, "unixmr", "host"))):
+        for path in (os.path.join(folder, name) for name in sorted(names)):
+            if path.endswith((".py", ".so")):
+                with open(path, "rb") as file:
+                    files[os.path.relpath(path, root)] = file.read()
+    content = b"\0".join(b"%s\0%s" % (name.encode(), data) for name, data in files.items())
+    return Bundle(xxhash.xxh3_128_hexdigest(content), files)
 
 
 @cache
 def _packed() -> bytes:
-    return zlib.compress(
-        json.dumps({n: to_json(f) for n, f in _bundle().files.items()}).encode(), 3
-    )
+    return zlib.compress(Codec[dict[str, bytes]](dict[str, bytes]).dumps(_bundle().files), 3)
 
 
 @cache
 def _boot_line(patience: int) -> bytes:
     name, files = _bundle()
     checksums = {path: zlib.crc32(content) for path, content in files.items()}
-    source = files["unixmr/worker/boot.py"].decode()
+    source = files["unixmr/host/worker/boot.py"].decode()
     source += f"\nboot({name!r}, {checksums!r}, {patience})\n"
     return source.encode().hex().encode() + b"\n"
 

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from unixmr.errors import UsageError, describe
-from unixmr.text import printable, quoted
+from unixmr.host.errors import UsageError, describe
+from unixmr.host.text import printable, quoted
 
 LOCAL = ":"
 MAX_HOSTS = 10_000
@@ -48,10 +48,13 @@ class HostSpec(NamedTuple):
     def name(self) -> str:
         return self._target(None if self.port == 22 else self.port).lower()
 
+    def with_user(self, target: str) -> str:
+        return f"{self.user}@{target}" if self.user else target
+
     def line(self) -> str:
         """As a hosts file would say how to reach it."""
         options = [f"{name}={value}" for name in _OPTIONS[1:5] if (value := getattr(self, name))]
-        return shlex.join([f"{self.user}@" * bool(self.user) + self._target(self.port), *options])
+        return shlex.join([self.with_user(self._target(self.port)), *options])
 
     def matches(self, glob: str) -> bool:
         names = (self.name, self.host.lower())

@@ -8,7 +8,7 @@ import threading
 
 import paramiko
 
-from unixmr.errors import describe
+from unixmr.host.errors import describe
 from unixmr.transports.shell import Refused
 from unixmr.transports.ssh_config import SshConfig, openssh
 

@@ -3,8 +3,8 @@
 import os
 import socket
 
-from unixmr.wire.channels import SocketChannel
-from unixmr.worker.main import serve_on_stdio
+from unixmr.host.wire.channels import SocketChannel
+from unixmr.host.worker.main import serve_on_stdio
 
 
 class ForkedWorker(SocketChannel):

@@ -10,12 +10,12 @@ import subprocess
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from unixmr.errors import Error, UsageError, describe
-from unixmr.system.threads import start_thread
-from unixmr.text import printable
+from unixmr.host.errors import Error, UsageError, describe
+from unixmr.host.system.threads import start_thread
+from unixmr.host.text import printable
+from unixmr.host.wire.channels import SocketChannel
+from unixmr.host.wire.link import Channel
 from unixmr.transports.hosts import HostSpec
-from unixmr.wire.channels import SocketChannel
-from unixmr.wire.link import Channel
 
 _REFUSALS = ("Permission denied (", "Host key verification failed", "Too many authentication")
 

@@ -4,8 +4,8 @@ import os
 import re
 import subprocess
 
-from unixmr.errors import Error, UsageError, describe
-from unixmr.system.environment import given_environment
+from unixmr.host.errors import Error, UsageError, describe
+from unixmr.host.system.environment import given_environment
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import CommandShell
 

@@ -8,7 +8,7 @@ import time
 
 import paramiko
 
-from unixmr.errors import Error, describe
+from unixmr.host.errors import Error, describe
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.known_hosts import KnownHosts
 from unixmr.transports.shell import CommandShell, Refused, StderrTail, failure_from

@@ -8,8 +8,8 @@ import socket
 import subprocess
 from collections import defaultdict
 
-from unixmr.errors import describe
-from unixmr.text import printable
+from unixmr.host.errors import describe
+from unixmr.host.text import printable
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Refused
 
@@ -34,8 +34,9 @@ def openssh(*argv: str) -> "subprocess.CompletedProcess[str]":
 class SshConfig:
     def __init__(self, spec: HostSpec, file: str | None) -> None:
         self._file_options = ["-F", file] if file else []
-        self._options = self._file_options + ["-l", spec.user or ""] * bool(spec.user)
-        self._options += ["-p", str(spec.port)] * bool(spec.port)
+        self._options = self._file_options + (["-l", spec.user] if spec.user else [])
+        if spec.port:
+            self._options += ["-p", str(spec.port)]
         self.alias, lines = spec.host, self._resolve(spec.host)
         if spec.host != spec.host.lower():
             # Host names ignore case, and `Host` lines do not: take the spelling that has settings.

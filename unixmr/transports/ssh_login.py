@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
 
-from unixmr.errors import Error
-from unixmr.text import quoted
+from unixmr.host.errors import Error
+from unixmr.host.text import quoted
 from unixmr.transports.shell import Refused
 from unixmr.transports.ssh_config import SshConfig, openssh
 
@@ -119,7 +119,8 @@ def _candidates(
         )
         with _loading:
             keys = [_load(path, certificate) for certificate in [*certificates, None]]
-        locked += [path] * (keys[-1] is None)
+        if keys[-1] is None:
+            locked.append(path)
         yield from filter(None, keys)
     if not config.is_on("identitiesonly"):
         yield from in_agent

@@ -1,0 +1,417 @@
+"""Hosts, a network and a disk for the simulation. The decisions are all the real code's."""
+
+import heapq
+import itertools
+import random
+import time
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+
+from unixmr.history import facts as f
+from unixmr.host import protocol as p
+from unixmr.host.specs import FetchedBlocks, PartInfo, RunInfo, TaskId, TaskResult, stage_name
+from unixmr.host.worker import gatherer as g
+from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
+from unixmr.scheduler import messages as m
+from unixmr.scheduler.core import Scheduler
+
+TIMEOUT = 15
+
+
+@dataclass
+class Scenario:
+    policy: m.Policy
+    hosts: int
+    splits: list
+    slots: int = 1
+    records: int = 4  # A map.
+    seconds: dict = field(default_factory=lambda: {"map": 2, "reduce": 3, "gather": 1})
+    slow: dict = field(default_factory=dict)  # host -> factor
+    broken: frozenset = frozenset()  # Hosts that fail every task.
+    mishaps: list = field(default_factory=list)  # What may befall a task, once.
+    random_stages: frozenset = frozenset()  # Those that give other keys each time.
+    faults: list = field(default_factory=list)  # (time, kind, host, seconds until it is back)
+    input_seconds: float = 0  # Between two splits, as from a slow pipe.
+    noisy: bool = False  # Whether messages are delayed, reordered and doubled.
+    in_bulk: bool = False  # Too large for single fetches and records: only times are modelled.
+
+
+class Worker:
+    def __init__(self, gatherer, runs=()):
+        self.alive = self.known = True
+        self.gatherer, self.runs, self.attempts = gatherer, set(runs), {}
+
+
+def crc(*values):
+    return zlib.crc32(repr(values).encode())
+
+
+class World:
+    def __init__(
+        self, scenario, seed, scheduler=Scheduler, log=None, gatherer=g.Gatherer, earlier=Earlier
+    ):
+        self.scenario, self.rng, self.log = scenario, random.Random(seed), log
+        self.make_scheduler, self.make_gatherer, self.make_earlier = scheduler, gatherer, earlier
+        self.workers = {f"h{n}": Worker(None) for n in range(scenario.hosts)}
+        self.now, self.agenda, self.order = 0.0, [], itertools.count()
+        self.epoch = self.events = self.reused = 0
+        self.scheduler_seconds, self.outcome = 0.0, None
+        self.journal, self.on_disk, self.contents = [], {}, {}
+        self.starts, self.had_mishap = Counter(), set()
+        self.last_stage = len(scenario.policy.shuffles)
+
+    def later(self, seconds, action, *arguments):
+        heapq.heappush(self.agenda, (self.now + seconds, next(self.order), action, arguments))
+
+    def run(self):
+        for at, kind, host, back in self.scenario.faults:
+            self.later(at, getattr(self, kind), host, back)
+        self.start_master()
+        self.later(1, self.tick)
+        while self.outcome is None:
+            self.now, _, action, arguments = heapq.heappop(self.agenda)
+            assert self.now < 8000, "the job never ends"
+            action(*arguments)
+        if isinstance(self.outcome, m.Finish):
+            self.check_result()
+        return self
+
+    # The master
+
+    def start_master(self):
+        self.epoch, self.began = self.epoch + 1, self.now
+        self.scheduler = self.make_scheduler(self.scenario.policy, self.workers)
+        self.earlier, self.journal = self.make_earlier(self.journal), [f.SplitSize(1)]
+        self.news, self.committed, self.missing, self.printed, self.offered = [], {}, set(), 0, 0
+        self.unplaced, self.waiting = set(range(len(self.scenario.splits))), {}
+        kept = self.earlier.runs_by_host()
+        for name, worker in self.workers.items():
+            worker.known = worker.alive
+            if worker.alive:
+                self.new_worker(name, worker.runs.intersection(kept[name]))
+        self.tell(m.InputBegan())
+        self.add_splits(self.epoch, 0)
+
+    def stock(self):
+        def take_part(index, part):
+            if self.scenario.policy.streaming or self.on_disk.get(index) != part:
+                return False
+            self.committed[index] = part
+            return True
+
+        alive = {name: worker.runs for name, worker in self.workers.items() if worker.alive}
+        runs = {host: {run: self.contents[run][0] for run in own} for host, own in alive.items()}
+        return Stock(runs, take_part)
+
+    def add_splits(self, epoch, first):
+        if epoch != self.epoch:
+            return
+        splits, stock, added = self.scenario.splits, self.stock(), []
+        for index in range(first, first + 1 if self.scenario.input_seconds else len(splits)):
+            self.journal.append(f.SplitsListed([1]))
+            if offer := self.earlier.offer(TaskId(0, index), stock):
+                self.offered += 1
+                self.journal.append(offer.fact)
+            added.append(splits[index]._replace(reused=offer and offer.reused))
+        self.tell(m.SplitsAdded(added))
+        if first + len(added) < len(splits):
+            return self.later(self.scenario.input_seconds, self.add_splits, epoch, first + 1)
+        stages, facts = self.earlier.offer_later_stages(len(splits), self.offered, self.stock())
+        self.reused += len(facts)
+        self.tell(m.InputEnded(stages))
+        self.journal += facts
+
+    def tick(self):
+        self.tell(m.Tick())
+        self.later(1, self.tick)
+
+    def tell(self, event):
+        if self.outcome is not None:
+            return
+        began = time.perf_counter()
+        instructions = self.scheduler.handle(event, self.now - self.began)
+        self.scheduler_seconds += time.perf_counter() - began
+        self.events += 1
+        if self.log:
+            self.log(f"{self.now:8.2f} {str(event)[:100]} -> {str(instructions)[:600]}")
+        for instruction in instructions:
+            getattr(self, f"on_{type(instruction).__name__.lower()}", lambda _: None)(instruction)
+        if (
+            not self.scenario.in_bulk
+            and self.outcome is None
+            and not isinstance(event, m.SplitsAdded)
+        ):
+            self.check_state()
+
+    def report(self, event):
+        if not self.scenario.noisy:
+            return self.later(0, self.deliver, self.epoch, event)
+        for _ in range(1 + (self.rng.random() < 0.1)):
+            self.later(self.rng.expovariate(5) ** 2 * 5, self.deliver, self.epoch, event)
+
+    def deliver(self, epoch, event):
+        if epoch == self.epoch:
+            self.tell(event)
+
+    def on_finish(self, instruction):
+        self.outcome = instruction
+
+    on_fail = on_finish
+
+    def on_cutschosen(self, chosen):
+        self.journal.append(fact_of(chosen))
+
+    def on_leaveout(self, instruction):
+        self.missing.add(instruction.host)
+
+    def on_accept(self, accept):
+        if not self.scenario.in_bulk:
+            self.journal.append(result_fact(accept))
+        if accept.task.stage == self.last_stage:
+            self.commit(accept.task.place, accept.result.outcome)
+
+    def commit(self, index, part):
+        assert index not in self.committed, "a part was committed twice"
+        self.committed[index] = self.on_disk[index] = part
+        while self.scenario.policy.streaming and self.printed in self.committed:
+            self.printed += 1
+
+    def on_revoke(self, revoke):
+        self.journal.append(fact_of(revoke))
+        stage, index = revoke.task
+        if stage == self.last_stage:
+            assert index >= self.printed, "a printed part was called back"
+            self.committed.pop(index, None)
+            if revoke.for_good:
+                self.commit(index, None)
+
+    def on_announce(self, announce):
+        if self.scenario.in_bulk:
+            return self.announce_in_bulk(announce.item)
+        self.news.append(announce.item)
+        for name in self.workers:
+            self.to_gatherer(name, announce.item)
+
+    def on_tell(self, tell):
+        if self.scenario.in_bulk:
+            return self.gather_in_bulk(*tell)
+        self.to_gatherer(*tell)
+
+    # The workers
+
+    def new_worker(self, name, runs):
+        self.workers[name] = Worker(self.make_gatherer(name), runs)
+        for item in self.news:
+            self.to_gatherer(name, item)
+        self.tell(m.HostUp(name, self.scenario.slots, runs=frozenset(runs)))
+
+    def duration(self, host, kind):
+        is_slowed = kind != "gather" or self.scenario.noisy
+        factor = self.scenario.slow.get(host, 1) if is_slowed else 1
+        return self.scenario.seconds[kind] * self.rng.uniform(0.85, 1.15) * factor
+
+    def befalls(self, task, mishap):
+        if (
+            mishap not in self.scenario.mishaps
+            or task in self.had_mishap
+            or self.rng.random() > 0.08
+        ):
+            return False
+        self.had_mishap.add(task)
+        return True
+
+    def to_gatherer(self, name, event):
+        worker = self.workers[name]
+        for instruction in worker.gatherer.handle(event) if worker.alive else ():
+            if isinstance(instruction, g.Fetch):
+                self.later(
+                    self.duration(name, "gather") / 4, self.fetched, name, worker, instruction
+                )
+            elif not isinstance(instruction, g.Discard):
+                self.report(instruction)
+
+    def fetched(self, name, worker, fetch):
+        if worker is not self.workers[name]:
+            return
+        holder, run = self.workers[fetch.source.host], fetch.source.run
+        if self.befalls(TaskId(fetch.source.task.stage + 1, 0), "gather"):
+            self.to_gatherer(name, g.FetchFailed(fetch, "the disk is full", is_our_fault=True))
+        elif holder.alive and run in holder.runs:
+            self.to_gatherer(name, g.FetchDone(fetch, FetchedBlocks(run, [], 0)))
+        else:
+            self.to_gatherer(name, g.FetchFailed(fetch, "it is gone", is_our_fault=False))
+
+    def on_start(self, start):
+        worker, (stage, index) = self.workers[start.host], start.task
+        assert worker.known, "a task went to a host that was known to be down"
+        assert len(worker.attempts) < self.scenario.slots, "a host got more tasks than it has slots"
+        split = None if stage else self.scenario.splits[index]
+        assert not split or split.reach != "pinned" or start.host in split.holders
+        self.starts[stage_name(stage), index] += 1
+        self.starts["local"] += bool(split and start.host in split.holders)
+        worker.attempts[start.attempt] = start
+        seconds = self.duration(start.host, "reduce" if stage else "map")
+        if start.host in self.scenario.broken:
+            seconds = 0.05
+        if not self.befalls(start.task, "hangs"):
+            self.later(seconds, self.finished, worker, start, self.input_of(worker, start))
+
+    def input_of(self, worker, start):
+        """The task's records, or None if it cannot read them."""
+        stage, index = start.task
+        if self.scenario.in_bulk:
+            return []
+        if not stage:
+            return [(index, n) for n in range(self.scenario.records)]
+        if not worker.alive or not (share := worker.gatherer.complete_share(start.task)):
+            return None
+        runs = [run for run in share.in_place.values() if run]
+        for run in sorted(set(runs) - worker.runs)[:1]:
+            return self.to_gatherer(start.host, g.DamageFound(start.task, run, "it is gone"))
+        runs += [fetched.path for fetched in share.fetched.values()]
+        (part, low, high), order = share.selection, self.scenario.policy.shuffles[stage - 1].order
+        return [
+            record
+            for run in runs
+            for key, record in self.contents[run][1]
+            if int(key, 16) % order.parts == part
+            and (low or b"") <= key
+            and (high is None or key < high)
+        ]
+
+    def on_kill(self, kill):
+        self.workers[kill.host].attempts.pop(kill.attempt, None)
+
+    def finished(self, worker, start, records):
+        if not worker.alive or worker is not self.workers[start.host]:
+            return
+        if not worker.attempts.pop(start.attempt, None):
+            return
+        if start.host in self.scenario.broken or self.befalls(start.task, "fails"):
+            return self.report(m.Failed(start.attempt))
+        if records is None or self.befalls(start.task, "input"):
+            return self.report(m.Failed(start.attempt, "input"))
+        name = f"{self.epoch}-{start.attempt}"
+        if start.task.stage == self.last_stage:
+            outcome = PartInfo(len(records), crc(sorted(records)))
+            self.contents[outcome] = records
+        else:
+            outcome = self.run_of(name, start.task, records)
+            worker.runs.add(name)
+        self.report(m.Done(start.attempt, TaskResult(outcome)))
+
+    def run_of(self, name, task, records):
+        if self.scenario.in_bulk:
+            return RunInfo(
+                name, "same", 4, 4 << 20, 0, [b"%08x" % crc(task, n) for n in range(4)], 1 << 20
+            )
+        salt = name if task.stage in self.scenario.random_stages else task.stage
+        lines = sorted((b"%08x" % crc(salt, record), record) for record in records)
+        keys, parts = (
+            tuple(key for key, _ in lines),
+            self.scenario.policy.shuffles[task.stage].order.parts,
+        )
+        run = RunInfo(
+            name, f"{crc(lines):x}", len(keys), len(keys) << 20, 0, keys, 1 << 20, (1,) * parts
+        )
+        self.contents[name] = run, lines
+        return run
+
+    # For scenarios in bulk: a part is gathered some time after every run has a place.
+
+    def announce_in_bulk(self, item):
+        if isinstance(item, p.RunPlaced):
+            (self.unplaced.discard if item.host else self.unplaced.add)(item.task.place)
+        if not self.unplaced:
+            waiting, self.waiting = self.waiting, {}
+            for (host, _), gather in waiting.items():
+                self.gather_in_bulk(host, gather)
+
+    def gather_in_bulk(self, host, message):
+        self.waiting.pop((host, message.task), None)
+        if isinstance(message, p.Gather) and self.unplaced:
+            self.waiting[host, message.task] = message
+        elif isinstance(message, p.Gather):
+            self.later(
+                self.duration(host, "gather"), self.report, p.Gathered(message.task, message.ticket)
+            )
+
+    # Faults
+
+    def crash(self, host, back):
+        self.fall_silent(host, back, noticed_after=0)
+
+    def freeze(self, host, back):
+        self.fall_silent(host, back, noticed_after=TIMEOUT, keeps_runs=True)
+
+    def partition(self, host, back):
+        """As a freeze, but what the host had finished is reported once it is too late."""
+        for attempt in self.workers[host].attempts if self.workers[host].alive else ():
+            late = m.Done(attempt, TaskResult(RunInfo("late", "late")))
+            self.later(TIMEOUT + 1, self.deliver, self.epoch, late)
+        self.freeze(host, back)
+
+    def pause(self, *_):
+        """The master was stopped for so long that every worker has ended."""
+        for host in self.workers:
+            self.fall_silent(host, self.rng.uniform(0.1, 1), 0, keeps_runs=True, by_pause=True)
+
+    def fall_silent(self, host, back, noticed_after, keeps_runs=False, by_pause=False):
+        worker = self.workers[host]
+        if worker.alive:
+            worker.alive = False
+            self.later(noticed_after, self.notice, host, by_pause)
+            if back:
+                self.later(
+                    noticed_after + back, self.new_worker, host, worker.runs if keeps_runs else ()
+                )
+
+    def notice(self, host, by_pause):
+        self.workers[host].known = False
+        self.tell(m.HostLost(host, by_pause=by_pause))
+
+    def damage(self, host, _):
+        if runs := sorted(self.workers[host].runs):
+            self.workers[host].runs.remove(self.rng.choice(runs))
+
+    def lose_part(self, *_):
+        """As when the only copy of a data set's split goes with its host."""
+        made = [index for index, part in self.committed.items() if part]
+        if made and not self.scenario.policy.streaming:
+            self.tell(m.PartLost(self.rng.choice(made)))
+
+    def restart(self, *_):
+        """The master is killed, perhaps before it has written its last facts."""
+        del self.journal[len(self.journal) - self.rng.choice([0, 0, 1, 2, 5]) :]
+        self.start_master()
+
+    # What must hold
+
+    def check_state(self):
+        for stage in self.scheduler.stages:
+            assert stage.left == sum(not task.completed for task in stage.tasks)
+            for task in stage.tasks:
+                assert not (task.completed and task.attempts), "a completed task is in progress"
+                assert len({attempt.host for attempt in task.attempts}) == len(task.attempts)
+                assert not task.host or task.host.up, "a run is placed on a lost host"
+        for host in self.scheduler.hosts.values():
+            assert len(host.running) <= (host.slots if host.up else 0)
+        last = self.scheduler.stages[-1].tasks
+        assert self.committed.keys() == {task.id.place for task in last if task.completed}
+
+    def check_result(self):
+        assert sorted(self.committed) == list(range(len(self.scheduler.stages[-1].tasks)))
+        if self.scenario.in_bulk:
+            return
+        kept = [
+            n
+            for n, split in enumerate(self.scenario.splits)
+            if split.reach != "pinned" or self.missing.isdisjoint(split.holders)
+        ]
+        arrived = Counter(
+            r for part in filter(None, self.committed.values()) for r in self.contents[part]
+        )
+        expected = Counter(itertools.product(kept, range(self.scenario.records)))
+        assert arrived == expected, "lost or doubled"
+        assert len(self.missing) <= self.scenario.policy.allow_missing

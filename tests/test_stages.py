@@ -1,0 +1,72 @@
+"""Plans of several stages, on real workers."""
+
+import pytest
+from harness import PYTHON, lines_of, wait_for
+from test_spark import needs_spark, on_loopback  # noqa: F401
+
+JOB = """import sys
+from unixmr.cli.command import run_and_exit
+from unixmr.host.records.order import Order, parse_key
+from unixmr.host.specs import Plan, Shuffle, Stage
+from unixmr.master.run import run_job
+from unixmr.plan.job import Common, Job, Supervision
+from unixmr.spark.driver import run_on_spark
+from unixmr.transports.hosts import read_hosts
+
+stages = (
+    Stage(mapper="./map.sh"),
+    Stage(Shuffle(parts=4, reducer="@sum"), mapper="./swap"),
+    Stage(Shuffle(Order((parse_key("1,1n"),)), parts=3, reducer="@count")),
+    Stage(Shuffle(Order((parse_key("2,2nr"),)), parts=1, reducer="./top")),
+)
+job = Job(Plan(stages, split_size=100_000), Common(["in"], "out"))
+if sys.argv[1] == "spark":
+    run_and_exit("job", lambda: run_on_spark(job, "local[2]"))
+on_hosts = Supervision(read_hosts(sys.argv[1]), ssh_config="ssh_config", resume=True, report="r.json")
+run_and_exit("job", lambda: run_job(job._replace(supervision=on_hosts)))
+"""
+PIPELINE = (
+    "./map.sh < in | sort | ./reduce.py | cut -f2 | sort -n | uniq -c"
+    " | awk '{ print $2 \"\\t\" $1 }' | sort -k2,2nr | sed 9q"
+)
+
+
+@pytest.fixture(autouse=True)
+def job(desk):
+    desk.text("in")
+    desk.write("job.py", JOB)
+    desk.script("swap", "cut -f2")
+    desk.script("top", "sed 9q")
+
+
+def test_a_host_is_lost_between_two_sorts(desk, cluster):
+    desk.script("swap", '[ $MR_PARTITION != 3 ] || exec "$DESK/last"; cut -f2')
+    desk.gated("last", "cut -f2")
+    running = desk.start(f"{PYTHON} job.py hosts.txt")
+    wait_for(lambda: len(desk.completed("reduce")) == 3)
+    holder = desk.completed("reduce")[0]["host"]
+    next(host for host in cluster if host.name == holder).crash()
+    desk.go()
+    desk.finish(running)
+    desk.same("cat out/part-*", PIPELINE)
+    assert {task["kind"] for task in desk.report()["tasks"]} == {
+        "map",
+        "reduce",
+        "reduce2",
+        "reduce3",
+    }
+    assert b"reduce3s: 1 completed" in desk.ok("mr-status last")
+
+
+def test_all_stages_before_a_failed_one_are_resumed(desk):
+    desk.write("hosts.txt", ":\n")
+    desk.script("swap", 'echo >> "$DESK/ran"; cut -f2')
+    desk.script("top", 'sed 9q; [ -e "$DESK/go" ]')
+    assert "reduce3 0 failed" in desk.fails(f"{PYTHON} job.py hosts.txt")
+    desk.same(f"touch go; {PYTHON} job.py hosts.txt; cat out/part-*", PIPELINE)
+    assert len(lines_of(desk / "ran")) == 4
+
+
+@needs_spark
+def test_on_spark(desk):
+    desk.same(f"{PYTHON} job.py spark; cat out/part-*", PIPELINE)

@@ -1,0 +1,46 @@
+"""A plan's commands as the small commands run them: in the current folder, with our stderr."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unixmr.host.commands.folding import check_built_in
+from unixmr.host.commands.runner import Runner
+from unixmr.host.commands.setting import with_commands
+from unixmr.host.errors import Error
+from unixmr.host.execute import context_for, dialect_of
+from unixmr.host.specs import Plan, Setting, TaskId, is_built_in
+from unixmr.host.system.children import Children
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.environment import given_environment
+from unixmr.host.text import quoted
+
+
+class Here(NamedTuple):
+    setting: Setting
+    children: Children
+    runner: Runner
+
+
+def check_built_ins(plan: Plan) -> None:
+    for shuffle in plan.shuffles:
+        for line in (shuffle.combiner, shuffle.reducer):
+            if line and is_built_in(line):
+                check_built_in(line, shuffle.order)
+
+
+@contextlib.contextmanager
+def running_here(plan: Plan, stage: int, temp: TempFolder) -> Iterator[Here]:
+    """Task variables that the caller has set are kept, so that any task can be replayed."""
+    check_built_ins(plan)
+    variables = {"MR_HOST": ":", **given_environment()}
+    setting = with_commands(Setting(plan, os.getcwd(), variables, {}, keeps_stderr=False), temp, {})
+    for program in (
+        program for command in setting.commands.values() for program in command.missing
+    ):
+        raise Error(f"{quoted(program)} was not found, neither in this folder nor on the PATH")
+    children = Children()
+    context = context_for(setting, TaskId(stage, 0), 1, None, children)
+    with children.ending_on_failure():
+        yield Here(setting, children, Runner(setting, stage, context, temp, dialect_of(plan)))

@@ -1,0 +1,182 @@
+"""What a journal can say. These are stored, so a field keeps its name and meaning for ever."""
+
+from typing import NamedTuple
+
+from unixmr.transports.access import Access
+
+VERSION = 1
+
+
+class JobBegan(NamedTuple):
+    id: str
+    command: str
+    folder: str
+    output: str | None
+    hosts: dict[str, str] = {}  # By name: its line in a hosts file.
+    version: int = VERSION
+    began: float | None = None
+    pid: int = 0
+    work: str | None = None
+    fingerprint: str = ""
+    access: Access = Access()
+    scratch: str = ""
+    reducers: int | None = 1
+    hadoop: bool = False
+    later_stages: int = 0  # After the first map and reduce.
+
+
+class HostChanged(NamedTuple):
+    name: str
+    state: str
+    why: str | None = None
+    slots: int | None = None
+    python: str | None = None
+    sorter: str | None = None
+
+
+class Relayed(NamedTuple):
+    pass
+
+
+class SplitSize(NamedTuple):
+    size: int
+
+
+class SplitsListed(NamedTuple):
+    sizes: list[int]
+
+
+class InputComplete(NamedTuple):
+    pass
+
+
+class PartsCut(NamedTuple):
+    parts: int
+    cuts: tuple[bytes, ...]
+    kind: str = "reduce"  # Here and below: the name of a stage.
+
+
+class AttemptBegan(NamedTuple):
+    attempt: int
+    host: str
+    kind: str
+    task: int
+    number: int
+    backup: bool
+    command: str = ""
+
+
+class AttemptProgress(NamedTuple):
+    attempt: int
+    fraction: float
+    status: str
+
+
+class AttemptStderr(NamedTuple):
+    attempt: int
+    text: bytes
+
+
+class AttemptOver(NamedTuple):
+    attempt: int
+    outcome: str
+    message: str | None = None
+
+
+class InputGathered(NamedTuple):
+    part: int
+    host: str
+    kind: str = "reduce"
+
+
+class RunMissed(NamedTuple):
+    task: int
+    message: str
+    kind: str = "map"
+
+
+class KeptRun(NamedTuple):
+    run: str
+    digest: str
+    records: int
+
+
+class KeptPart(NamedTuple):
+    size: int
+    crc32: int
+
+
+class KeptRecord(NamedTuple):
+    piece: int
+    line: int
+    text: bytes
+
+
+class KeptReading(NamedTuple):
+    size: int
+    crc32: int
+    disturbed: bool
+
+
+class ResultAccepted(NamedTuple):
+    kind: str
+    task: int
+    host: str
+    totals: dict[str, int]
+    counters: dict[str, dict[str, int]]
+    output: KeptRun | None = None
+    part: KeptPart | None = None
+    identity: str = ""  # Of a map's input.
+    local: bool = False
+    skipped: tuple[KeptRecord, ...] = ()
+    readings: tuple[KeptReading, ...] = ()
+    reused: bool = False
+
+
+class ResultRevoked(NamedTuple):
+    kind: str
+    task: int
+
+
+class HotKey(NamedTuple):
+    key: str
+    bytes: int
+    share: float
+
+
+class JobEnded(NamedTuple):
+    status: str
+    exit_status: int | None = None
+    message: str | None = None
+    hot_keys: tuple[HotKey, ...] = ()
+
+
+Fact = (
+    JobBegan | HostChanged | Relayed | SplitSize | SplitsListed | InputComplete | PartsCut
+    | AttemptBegan | AttemptProgress | AttemptStderr | AttemptOver | InputGathered | RunMissed
+    | ResultAccepted | ResultRevoked | JobEnded
+)  # fmt: skip
+
+STORED_NAMES: dict[type[Fact], str] = {
+    JobBegan: "job",
+    HostChanged: "host",
+    Relayed: "relayed",
+    SplitSize: "split size",
+    SplitsListed: "splits",
+    InputComplete: "input ended",
+    PartsCut: "plan",
+    AttemptBegan: "start",
+    AttemptProgress: "progress",
+    AttemptStderr: "stderr",
+    AttemptOver: "end",
+    InputGathered: "gathered",
+    RunMissed: "run lost",
+    ResultAccepted: "result",
+    ResultRevoked: "revoke",
+    JobEnded: "finish",
+}
+
+
+class Timed(NamedTuple):
+    at: float  # Seconds since the job began.
+    fact: Fact

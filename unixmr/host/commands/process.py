@@ -1,0 +1,219 @@
+"""Runs a prepared command with a stream on its stdin, and judges how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import subprocess
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+from unixmr.host.commands.stderr import StderrLog
+from unixmr.host.errors import CommandFailed
+from unixmr.host.specs import Command, Step
+from unixmr.host.system.children import Children
+from unixmr.host.system.pipes import CHUNK, enlarge, wait_until
+from unixmr.host.system.threads import in_background
+from unixmr.host.text import quoted
+
+TRICKLE = 32 << 10
+NAP_SECONDS = 0.0005
+
+
+class Context(NamedTuple):
+    """What the user's commands run in."""
+
+    folder: str
+    variables: Mapping[str, str]
+    children: Children
+    stderr: StderrLog | None = None  # None leaves it on ours.
+    ok_statuses: Collection[int] = ()
+    grep_may_miss: bool = True
+
+    def with_variables(self, variables: Mapping[str, str]) -> Context:
+        return self._replace(variables={**self.variables, **variables})
+
+
+class Mirror(NamedTuple):
+    """A range of a file that holds the same bytes as the start of a command's input."""
+
+    fd: int
+    offset: int
+    end: int
+
+
+def run(
+    command: Command,
+    chunks: Iterable[bytes],
+    context: Context,
+    stdout: int | None = None,
+    mirror: Mirror | None = None,
+) -> Iterator[bytes]:
+    """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
+    pipeline = _Pipeline(context, mirror if hasattr(os, "splice") else None)
+    try:
+        pipeline.start(command.steps, stdout)
+        yield from pipeline.pump(iter(chunks))
+        pipeline.judge(command.steps)
+    finally:
+        pipeline.close()
+
+
+def _outlived_reader(process: subprocess.Popen[bytes], pipe: int) -> bool:
+    """Holding the pipe open keeps its reader from seeing the end, so a reader that is gone
+    by the time the writer exits has left early."""
+    process.wait()
+    poller = select.poll()
+    poller.register(pipe, select.POLLOUT)
+    gone = any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+    os.close(pipe)
+    return gone
+
+
+class _Pipeline:
+    def __init__(self, context: Context, mirror: Mirror | None) -> None:
+        self._context, self._mirror = context, mirror
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._left_early: list[Future[bool]] = []
+        self._open: set[int] = set()
+        self._poller = select.poll()
+        self._stdin = self._stdout = self._stderr = -1
+
+    def _pipe(self) -> tuple[int, int]:
+        ends = os.pipe()
+        self._open.update(ends)
+        return ends
+
+    def _close(self, fd: int | None) -> None:
+        if fd is not None and fd in self._open:
+            self._open.remove(fd)
+            with contextlib.suppress(KeyError):
+                self._poller.unregister(fd)
+            os.close(fd)
+
+    def start(self, steps: list[Step], stdout: int | None) -> None:
+        source, self._stdin = self._pipe()
+        self._has_large_pipes = enlarge(source)
+        stderr = None
+        if self._context.stderr:
+            self._stderr, stderr = self._pipe()
+        for step in steps[:-1]:
+            following, target = self._pipe()
+            self._spawn(step, source, target, stderr)
+            self._open.remove(target)
+            watch = partial(_outlived_reader, self._processes[-1], target)
+            self._left_early.append(in_background(watch))
+            source = following
+        if stdout is None:
+            self._stdout, stdout = self._pipe()
+            self._has_large_pipes &= enlarge(stdout)
+        self._spawn(steps[-1], source, stdout, stderr)
+        self._close(stdout)
+        self._close(stderr)
+        for fd in self._open:
+            os.set_blocking(fd, False)
+            self._poller.register(fd, select.POLLOUT if fd == self._stdin else select.POLLIN)
+
+    def _spawn(self, step: Step, stdin: int, stdout: int, stderr: int | None) -> None:
+        context = self._context
+        try:
+            process = context.children.start(
+                step.argv, (stdin, stdout, stderr), context.folder, context.variables
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            needs = (
+                ""
+                if step.argv[0] in (step.name, f"./{step.name}")
+                else f"needs {quoted(step.argv[0])}, which "
+            )
+            if isinstance(error, FileNotFoundError):
+                raise CommandFailed(step.name, 127, needs + "was not found") from None
+            raise CommandFailed(step.name, 126, needs + "is not executable") from None
+        except OSError as error:
+            raise CommandFailed(step.name, 126, f"could not start: {error.strerror}") from None
+        self._processes.append(process)
+        self._close(stdin)
+
+    def pump(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        pending = memoryview(b"")
+        trickles = 0
+        while self._stdin in self._open or self._stdout in self._open:
+            moved = 0
+            for fd, _ in self._poller.poll():
+                if fd == self._stdin:
+                    pending = pending or memoryview(next(filter(None, chunks), b""))
+                    written = self._write(pending)
+                    pending, moved = pending[written:], moved + written
+                elif not (data := os.read(fd, CHUNK)):
+                    self._close(fd)
+                elif fd == self._stdout:
+                    moved += len(data)
+                    yield data
+                elif self._context.stderr:
+                    moved += len(data)
+                    self._context.stderr.feed(data)
+            # Most scripts move 4 KB at a time. Waking for each costs more than sorting it does.
+            trickles = trickles + 1 if moved < TRICKLE else 0
+            if trickles > 2 and self._has_large_pipes and self._processes[-1].poll() is None:
+                trickles = 0
+                time.sleep(NAP_SECONDS)
+        self._drain_stderr()
+
+    def _write(self, data: memoryview) -> int:
+        try:
+            if data:
+                return self._lend_pages(len(data)) or os.write(self._stdin, data)
+        except BlockingIOError:
+            return 0
+        except BrokenPipeError:  # It has read all it wants.
+            pass
+        self._close(self._stdin)
+        return 0
+
+    def _lend_pages(self, size: int) -> int:
+        """Puts the file's own pages into the pipe, which saves copying them."""
+        if not self._mirror:
+            return 0
+        fd, offset, end = self._mirror
+        try:
+            size = min(size, end - offset)
+            lent = os.splice(fd, self._stdin, size, offset, flags=os.SPLICE_F_NONBLOCK)
+        except BlockingIOError:
+            raise
+        except OSError:
+            lent = 0
+        self._mirror = Mirror(fd, offset + lent, end) if lent else None
+        return lent
+
+    def _drain_stderr(self) -> None:
+        """Until the stages have ended: a child that they left behind may hold stderr for ever."""
+        patience = 4
+        while self._context.stderr and self._stderr in self._open and patience:
+            patience -= all(process.poll() is not None for process in self._processes)
+            if wait_until(self._stderr, select.POLLIN, 0.05):
+                if data := os.read(self._stderr, CHUNK):
+                    self._context.stderr.feed(data)
+                else:
+                    self._close(self._stderr)
+        if self._context.stderr:
+            self._context.stderr.end_line()
+
+    def judge(self, steps: list[Step]) -> None:
+        context = self._context
+        excused = [*(watcher.result() for watcher in self._left_early), False]
+        for step, process, reader_left in zip(steps, self._processes, excused):
+            status = process.wait()
+            no_match = status == 1 and step.is_grep and context.grep_may_miss
+            if status and not (reader_left or no_match or status in context.ok_statuses):
+                raise CommandFailed(step.name, status)
+
+    def close(self) -> None:
+        for process in self._processes:
+            # First, or it would take the closed pipe for the end of its input.
+            self._context.children.kill(process)
+        for fd in list(self._open):
+            self._close(fd)

@@ -1,0 +1,135 @@
+"""Passes a task's lines through its mapper, combiner and reducer, and counts them on the way."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from unixmr.host.commands.dialect import Dialect
+from unixmr.host.commands.folding import BuiltIn
+from unixmr.host.commands.per_key import by_key
+from unixmr.host.commands.process import Context, Mirror, run
+from unixmr.host.commands.stderr import StderrLog
+from unixmr.host.errors import CommandFailed
+from unixmr.host.inputs.formats import peek
+from unixmr.host.inputs.pieces import Piece, Spooled
+from unixmr.host.records.blocks import Block
+from unixmr.host.records.lines import whole_lines
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.sorter import count_lines, expand, measure, sort
+from unixmr.host.specs import Setting, Shuffle, is_built_in, stage_name
+from unixmr.host.system.disk import TempFolder
+
+
+class Runner:
+    """For one stage of a plan."""
+
+    def __init__(
+        self, setting: Setting, stage: int, context: Context, temp: TempFolder, dialect: Dialect
+    ) -> None:
+        self._setting, self._stage, self._dialect = setting, stage, dialect
+        self._plan, self._context, self.temp = setting.plan, context, temp
+        self.totals: Counter[str] = Counter()
+
+    def for_trials(self) -> Runner:
+        """One whose totals, counters and stderr go nowhere."""
+        quiet = self._context._replace(stderr=StderrLog())
+        return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
+
+    def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.totals[f"{name} bytes"] += len(chunk)
+            self.totals[f"{name} records"] += count_lines(chunk)
+            yield chunk
+
+    def map(
+        self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
+    ) -> Iterator[bytes]:
+        """The mapper's output for one piece, as whole lines."""
+        mapper, dialect = self._plan.stages[self._stage].mapper, self._dialect
+        name = f"map{self._stage + 1}" if self._stage else "map"
+        output = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
+        if mapper:
+            variables = {"MR_INPUT_FILE": piece.name, **dialect.piece_variables(piece)}
+            context = self._context.with_variables(variables)
+            output = run(self._setting.commands[mapper], chunks, context, mirror=mirror)
+        lines = self._as_lines(output, f"the mapper's output for {piece.source}")
+        # A checksum shows damage only at the end of the input, however the mapper took it.
+        unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
+        try:
+            yield from self.counted(dialect.from_mapper(lines), f"{name} output")
+        except CommandFailed:
+            deque(unread, 0)
+            raise
+        deque(unread, 0)
+
+    def _as_lines(self, output: Iterable[bytes], source: str) -> Iterator[bytes]:
+        """Output that is the job's result may be an archive, and then stays as it is."""
+        format = ""
+        if not self._plan.shuffle_after(self._stage) and not self._plan.hadoop:
+            format, output = peek(output, up_to_a_line=True)
+        yield from output if format else whole_lines(output, source)
+
+    def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
+        """The stage's output as a run holds it: sorted, combined, and folded for a built-in."""
+        shuffle, memory = self._plan.shuffle_after(self._stage), self._plan.memory
+        assert shuffle
+        if shuffle.combiner:
+            memory //= 2
+            blocks = sort(lines, shuffle.order.unhashed(), memory, self.temp, threads)
+            # Sorted again, since nothing obliges a combiner to keep keys or their order.
+            combined = self._combined(shuffle.combiner, blocks, shuffle.order)
+            combined = whole_lines(combined, "the combiner's output")
+            lines = self.counted(self._dialect.from_combiner(combined), "combiner output")
+        blocks = sort(lines, shuffle.order, memory, self.temp, threads)
+        if shuffle.reducer and is_built_in(shuffle.reducer):
+            return BuiltIn(shuffle.reducer, shuffle.order).for_run(blocks)
+        return blocks
+
+    def _combined(self, combiner: str, blocks: Iterable[Block], order: Order) -> Iterator[bytes]:
+        if is_built_in(combiner):
+            return BuiltIn(combiner, order).of_lines(blocks)
+        lines = self._dialect.to_reducer(expand(blocks))
+        return self.through(Shuffle(order, reducer=combiner), lines, even_if_empty=False)
+
+    def reduce(self, blocks: Iterable[Block], even_if_empty: bool) -> Iterable[bytes]:
+        """The reducer's output, from the merge of a part's runs."""
+        shuffle, name = self._plan.stages[self._stage].shuffle, f"{stage_name(self._stage)} input"
+        assert shuffle
+        tallied, lines = (
+            self._tallied(blocks, shuffle.order, name),
+            self.counted(expand(blocks), name),
+        )
+        if not shuffle.reducer:
+            return self._dialect.to_part(self._dialect.own_reducer(tallied) or lines, "merge")
+        if is_built_in(shuffle.reducer):
+            return BuiltIn(shuffle.reducer, shuffle.order).of_runs(tallied)
+        output = self.through(shuffle, self._dialect.to_reducer(lines), even_if_empty)
+        return self._dialect.to_part(output, "reducer")
+
+    def _tallied(self, blocks: Iterable[Block], order: Order, name: str) -> Iterator[Block]:
+        for block in blocks:
+            records, size, _ = measure(block, order.separator)
+            self.totals.update({f"{name} records": records, f"{name} bytes": size})
+            yield block
+
+    def through(
+        self,
+        shuffle: Shuffle,
+        lines: Iterable[bytes],
+        even_if_empty: bool,
+        stdout: int | None = None,
+    ) -> Iterator[bytes]:
+        """Sorted lines through a reducer that is a command."""
+        command = self._setting.commands[shuffle.reducer or ""]
+        if shuffle.per_key:
+            for key, values in by_key(lines, shuffle.order):
+                yield from run(
+                    command, values, self._context.with_variables({"MR_KEY": key}), stdout
+                )
+            return
+        lines = iter(lines)
+        first = list(islice(lines, 1))
+        if first or even_if_empty:
+            yield from run(command, chain(first, lines), self._context, stdout)

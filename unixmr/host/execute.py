@@ -1,0 +1,209 @@
+"""From a TaskSpec to its TaskResult, in the same way for a worker, for Spark and for mr-map."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+
+from unixmr.host.commands.culprits import ROUNDS_TO_NAME, ROUNDS_TO_SKIP, Culprit, Search
+from unixmr.host.commands.dialect import Dialect
+from unixmr.host.commands.process import Context, Mirror
+from unixmr.host.commands.runner import Runner
+from unixmr.host.commands.stderr import StderrLog
+from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, decode
+from unixmr.host.inputs.readings import PieceReader, Reading
+from unixmr.host.protocol import Headway
+from unixmr.host.records.blocks import Block, Extent
+from unixmr.host.records.lines import whole_lines
+from unixmr.host.sorting import engine
+from unixmr.host.sorting.runs import Run, write_run
+from unixmr.host.sorting.sampling import Sampler
+from unixmr.host.sorting.sorter import merge
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.specs import (
+    BadRecord,
+    Failure,
+    FetchedBlocks,
+    FromPieces,
+    FromRuns,
+    PartInfo,
+    Plan,
+    RunInfo,
+    Setting,
+    TaskId,
+    TaskResult,
+    TaskSpec,
+    ToFile,
+    TooManyBad,
+    ToRun,
+    stage_name,
+)
+from unixmr.host.system.checksums import Checksummed
+from unixmr.host.system.children import Children
+from unixmr.host.system.disk import TempFolder, write_file
+from unixmr.host.system.resources import lower_priority
+
+
+def execute(spec: TaskSpec, children: Children | None = None) -> TaskResult:
+    return Execution(spec, children).run()
+
+
+def dialect_of(plan: Plan) -> Dialect:
+    if not plan.hadoop:
+        return Dialect()
+    from unixmr.host.hadoop.dialect import HadoopDialect
+
+    return HadoopDialect(plan)
+
+
+def context_for(
+    setting: Setting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
+) -> Context:
+    variables = {"MR_TASK": f"{stage_name(task.stage)}-{task.place:05}", "MR_ATTEMPT": str(number)}
+    if task.stage:
+        variables["MR_PARTITION"] = str(task.place)
+    plan, variables = setting.plan, variables | setting.variables
+    return Context(setting.folder, variables, children, stderr, plan.ok_statuses, not plan.hadoop)
+
+
+def run_info(name: str, digest: str, sampler: Sampler) -> RunInfo:
+    sizes = (sampler.records, sampler.size, sampler.bare)
+    return RunInfo(
+        name, digest, *sizes, tuple(sampler.keys), sampler.stride, tuple(sampler.part_sizes)
+    )
+
+
+def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
+    for start, end in fetched.spans:
+        yield from Extent(fetched.path, start, end).blocks()
+
+
+class Execution:
+    """`run` does the work. Another thread may watch it with `activity` and `headway`."""
+
+    def __init__(self, spec: TaskSpec, children: Children | None = None) -> None:
+        self._spec, self._plan = spec, spec.setting.plan
+        self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
+        self._skipped: list[BadRecord] = []
+        self._readings: list[Reading] = []
+        self._read = 0
+        log = self._stderr if spec.setting.keeps_stderr else None
+        context = context_for(spec.setting, spec.task, spec.number, log, children or Children())
+        context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
+        temp = TempFolder(spec.temp)
+        self._runner = Runner(spec.setting, spec.task.stage, context, temp, self._dialect)
+
+    def run(self) -> TaskResult:
+        spec = self._spec
+        if spec.setting.nice:
+            lower_priority()
+        try:
+            if isinstance(spec.output, ToRun):
+                return self._result(self._write_run(self._lines(), spec.output))
+            if isinstance(spec.output, ToFile):
+                return self._result(self._write_part(self._lines(), spec.output))
+            self._find_culprit()
+            return self._result(None)
+        except Exception as error:
+            return self.failed(error)
+
+    def failed(self, error: Exception) -> TaskResult:
+        piece, last_words = len(self._readings), self._stderr.last_lines()
+        return self._result(Failure.of(error)._replace(piece=piece, last_words=last_words))
+
+    def _result(self, outcome: RunInfo | PartInfo | Failure | None) -> TaskResult:
+        stderr, totals = self._stderr.take_rest(), dict(self._runner.totals)
+        skipped, readings = tuple(self._skipped), tuple(self._readings)
+        return TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
+
+    def activity(self) -> object:
+        """Changes whenever the task reads, writes or reports."""
+        return dict(self._runner.totals), self._stderr.reports
+
+    def headway(self) -> Headway:
+        read = self._read or self._runner.totals[f"{stage_name(self._spec.task.stage)} input bytes"]
+        return Headway(read, self._stderr.status, self._stderr.take_news())
+
+    # The input
+
+    def _lines(self) -> Iterable[bytes]:
+        source, stage = self._spec.input, self._spec.task.stage
+        if isinstance(source, FromPieces):
+            mapped = chain.from_iterable(
+                self._map(piece, source.skip_bad) for piece in source.pieces
+            )
+            return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+        reduced = self._runner.reduce(self._merged(source), source.even_if_empty)
+        if self._plan.stages[stage].mapper:
+            return self._runner.map(reduced, NO_INPUT)
+        if self._plan.shuffle_after(stage):
+            return whole_lines(reduced, "the reducer's output")
+        return reduced
+
+    def _merged(self, runs: FromRuns) -> Iterator[Block]:
+        engine.active.free_spare_memory()
+        sources = [Run(path).source(runs.selection) for path in runs.runs]
+        for fetched in runs.fetched:
+            size = sum(end - start for start, end in fetched.spans)
+            sources.append(MergeSource(partial(_blocks_of, fetched), size, fetched.widest))
+        order = self._plan.shuffles[self._spec.task.stage - 1].order
+        return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
+
+    def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._read += len(chunk)
+            yield chunk
+
+    def _map(self, piece: Piece, skip_bad: int) -> Iterator[bytes]:
+        with PieceReader(piece) as reader:
+            if skip_bad:
+                yield from self._map_skipping(reader, piece, skip_bad - len(self._skipped))
+            else:
+                yield from self._map_all(reader, piece)
+            self._readings.append(reader.reading())
+
+    def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
+        chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
+        is_altered = piece.codec or piece.header or piece.drop_header or self._plan.hadoop
+        if is_altered or not reader.file or not isinstance(content, FileRange):
+            yield from self._runner.map(chunks, piece)
+            return
+        try:
+            mirror = Mirror(reader.file.fd, content.offset, content.offset + content.length)
+            yield from self._runner.map(chunks, piece, mirror)
+        finally:
+            reader.file.check()  # The mapper has read the file's pages, later than we did.
+
+    def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
+        search = Search(self._runner, piece, reader, self._plan.framing)
+        culprits = search.culprits(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
+        self._set_aside(culprits)
+        if len(culprits) > allowed:
+            raise TooManyBad
+        return self._runner.map(self._watched(search.without(culprits)), piece)
+
+    def _find_culprit(self) -> None:
+        assert isinstance(self._spec.input, FromPieces)
+        piece = self._spec.input.pieces[0]
+        with PieceReader(piece) as reader:
+            search = Search(self._runner, piece, reader, self._plan.framing)
+        self._set_aside(search.culprits(1, ROUNDS_TO_NAME))
+
+    def _set_aside(self, culprits: list[Culprit]) -> None:
+        self._skipped += [BadRecord(len(self._readings), c.line, c.text) for c in culprits]
+
+    # The output
+
+    def _write_run(self, lines: Iterable[bytes], target: ToRun) -> RunInfo:
+        order = self._plan.shuffles[self._spec.task.stage].order
+        sampler = Sampler(order, target.samples, self._spec.task.place)
+        digest = write_run(target.path, sampler.watch(self._runner.run_blocks(lines)), order)
+        return run_info(os.path.basename(target.path), digest, sampler)
+
+    def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
+        chunks = self._dialect.pack(self._runner.counted(chunks, "output"))
+        checked = Checksummed(chunks)
+        size = write_file(target.path, checked if target.checksummed else chunks)
+        return PartInfo(size, checked.checksum)

@@ -1,0 +1,1 @@
+"""Hadoop Streaming's records, for tasks of mr-streaming."""

@@ -1,0 +1,110 @@
+"""Unpacking gzip, bzip2, xz and zstd."""
+
+import importlib
+import shutil
+import subprocess
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from unixmr.host.errors import DataError, Error
+from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
+from unixmr.host.system.threads import in_background
+
+_ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_MODULES = {"gz": "zlib", "bz2": "bz2", "xz": "lzma", "zst": _ZSTD_MODULE}
+_PROGRAMS = {"gz": "gzip", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
+
+
+def _module(codec: str) -> Any:
+    try:
+        return importlib.import_module(_MODULES[codec])
+    except ImportError:
+        return None
+
+
+def can_unpack(codec: str) -> bool:
+    return bool(_module(codec) or shutil.which(_PROGRAMS[codec]))
+
+
+def unpack(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
+    """All members' bytes. Whatever is not a whole member is an error, at the end too."""
+    module = _module(codec)
+    if not module:
+        return _by_program(chunks, _PROGRAMS[codec], source)
+    if codec == "gz":
+        return _members(chunks, _Inflater, zlib.error, source)
+    if codec == "bz2":
+        return _members(chunks, module.BZ2Decompressor, OSError, source)
+    if codec == "xz":
+        return _members(chunks, module.LZMADecompressor, module.LZMAError, source)
+    any_window = {module.DecompressionParameter.window_log_max: 31}
+    return _members(
+        chunks, lambda: module.ZstdDecompressor(options=any_window), module.ZstdError, source
+    )
+
+
+class _Inflater:
+    """zlib's decompressor with the interface of the other three."""
+
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(wbits=47)  # gzip, or zlib as in Hadoop's .deflate
+
+    def decompress(self, data: bytes, limit: int) -> bytes:
+        text = self._zlib.decompress(data or self._zlib.unconsumed_tail, limit)
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.needs_input = not self._zlib.unconsumed_tail and len(text) < limit
+        return text
+
+
+def _members(
+    chunks: Iterable[bytes], start: Callable[[], Any], fault: type[Exception], source: str
+) -> Iterator[bytes]:
+    # bz2.open and lzma.open would take a damaged later member for the end of the file.
+    member: Any = None
+    any_ended = False
+    for data in chunks:
+        while True:
+            if member is None:
+                data = data.lstrip(b"\0") if any_ended else data  # Padding, as on tapes.
+                if not data:
+                    break
+                member = start()
+            try:
+                text, data = member.decompress(data, CHUNK), b""
+            except fault as error:
+                raise DataError(f"{source} is a damaged archive: {error}") from None
+            if text:
+                yield text
+            if member.eof:
+                member, data, any_ended = None, member.unused_data, True
+            elif member.needs_input:
+                break
+    if member is not None or not any_ended:
+        raise DataError(f"{source} is a damaged archive: it is cut short")
+
+
+def _by_program(chunks: Iterable[bytes], program: str, source: str) -> Iterator[bytes]:
+    if not shutil.which(program):
+        raise Error(f"{source} cannot be unpacked here: install {program} on this host")
+    pipe = subprocess.PIPE
+    options = ["-dcq", "--long=31"] if program == "zstd" else ["-dc"]
+    with subprocess.Popen([program, *options], 0, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        assert process.stdout and process.stderr
+
+        def feed() -> None:
+            assert process.stdin
+            with process.stdin:
+                for chunk in chunks:
+                    write_all(process.stdin.fileno(), chunk)
+
+        feeder = in_background(feed)
+        yield from read_chunks(process.stdout.fileno())
+        complaint = " ".join(process.stderr.read().decode(errors="replace").split())
+        try:
+            feeder.result()
+        except BrokenPipeError:
+            complaint = complaint or "it has bytes after its end"
+        if process.wait() or complaint:
+            raise DataError(f"{source} is a damaged archive: {complaint}")

@@ -1,0 +1,87 @@
+"""Where CSV rows end.
+
+Inside a quoted field, most writers double a quote and some write \\". A file does not say
+which, and "C:\\" reads differently in the two, so a cut is made only where both agree.
+A quote opens a field only at a row's start or after a delimiter: 5" is just text.
+"""
+
+from __future__ import annotations
+
+import re
+
+_OPENS = rb"(?:(?<![^,;\t|\n])|(?<=\A\xef\xbb\xbf))"
+_DOUBLED = rb'[^"]*(?:""[^"]*)*"(?!")'  # The rest of a quoted field.
+_ESCAPED = rb'[^"\\]*(?:(?:""|\\(?s:.))[^"\\]*)*"(?!")'
+
+
+LONGEST_DOUBT = 16 << 20
+
+
+class _Scanner:
+    """Follows the quotes in one of the two ways."""
+
+    def __init__(self, rest_of_field: bytes) -> None:
+        self.inside = False
+        self._rest_of_field = re.compile(rest_of_field)
+        quote = b'%s"%s|(?!%s)"' % (_OPENS, rest_of_field, _OPENS)
+        self._closed_fields = re.compile(b'[^"]*(?:(?:%s)[^"]*)*' % quote)
+
+    def row_end(self, text: bytes, position: int, at: int) -> int | None:
+        """Reads on from `position` to the first row end from `at` on."""
+        while position < len(text):
+            if self.inside:
+                closing = self._rest_of_field.match(text, position)
+                if not closing:
+                    return None
+                position, self.inside = closing.end(), False
+            end = text.find(b"\n", max(at - 1, position)) + 1 or None
+            stop = end or len(text)
+            outside = self._closed_fields.match(text, position, stop)
+            assert outside
+            if outside.end() == stop:
+                return end
+            position, self.inside = outside.end() + 1, True
+        return None
+
+
+class CsvRows:
+    def __init__(self) -> None:
+        self._doubled, self._escaped = _Scanner(_DOUBLED), _Scanner(_ESCAPED)
+        self._doubted = 0  # Bytes without any quote since the two have disagreed.
+
+    def cut(self, text: bytes, at: int) -> int | None:
+        doubled, escaped = self._doubled, self._escaped
+        is_in_doubt = doubled.inside != escaped.inside and b'"' not in text
+        self._doubted = self._doubted + len(text) if is_in_doubt else 0
+        if (
+            self._doubted > LONGEST_DOUBT
+        ):  # No field is that long: the reading that says so is wrong.
+            doubled.inside = escaped.inside = False
+        if doubled.inside == escaped.inside and b"\\" not in text:
+            end = doubled.row_end(text, 0, at)
+            escaped.inside = doubled.inside
+            return end
+        never = len(text) + 1
+        one, other = doubled.row_end(text, 0, at) or never, escaped.row_end(text, 0, at) or never
+        while one != other:
+            if one < other:
+                one = doubled.row_end(text, one, other) or never
+            else:
+                other = escaped.row_end(text, other, one) or never
+        return None if one == never else one
+
+
+def without_quoted_fields(row: bytes) -> bytes:
+    return re.sub(b'%s"%s' % (_OPENS, _DOUBLED), b"", row)
+
+
+def first_row_end(text: bytes) -> int | None:
+    """Exactly, by the way in which the row is well formed. None if that is neither or both."""
+    ends = set()
+    for rest_of_field in (_DOUBLED, _ESCAPED):
+        quote = rb'%s"%s(?= *[,;\t|\r\n])|(?!%s)"' % (_OPENS, rest_of_field, _OPENS)
+        if row := re.match(rb'[^"\n]*(?:(?:%s)[^"\n]*)*\n' % quote, text):
+            ends.add(row.end())
+    if not ends:  # Text after a closing quote does no harm while the row stays on one line.
+        return CsvRows().cut(text[: text.find(b"\n") + 1], 1)
+    return ends.pop() if len(ends) == 1 else None

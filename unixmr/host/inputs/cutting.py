@@ -1,0 +1,150 @@
+"""Cutting files into pieces in place, and streams into files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing, RecordCutter
+from unixmr.host.inputs.pieces import FileRange, Piece, UrlRange, spool_file, unpacked
+from unixmr.host.inputs.readings import read_verified
+from unixmr.host.inputs.stamps import PlannedFile, Stamp
+from unixmr.host.records.lines import whole_lines
+from unixmr.host.sorting.sorter import count_lines
+from unixmr.host.system.disk import opened
+from unixmr.host.system.pipes import CHUNK, enlarge, read_chunks
+
+MAX_SPLIT = 64 << 20
+
+Reader = Callable[[int, int], Iterable[bytes]]
+
+
+def _growing(read: Reader, start: int, end: int) -> Iterator[bytes]:
+    """Small reads first: a cut is nearly always a line away."""
+    size = 4096
+    while start < end:
+        yield from read(start, min(size, end - start))
+        start, size = start + size, min(2 * size, CHUNK)
+
+
+def _cutter(read: Reader, start: int, end: int, framing: Framing, source: str) -> RecordCutter:
+    return RecordCutter(whole_lines(_growing(read, start, end), source, start), framing)
+
+
+def header_end(read: Reader, size: int, framing: Framing, source: str) -> int:
+    return min(size, len(_cutter(read, 0, size, framing, source).take_header(source)))
+
+
+def ranges(
+    read: Reader, start: int, end: int, size: int, framing: Framing, source: str
+) -> Iterator[tuple[int, int]]:
+    """The offset and length of each split of the records from `start` to `end`."""
+    scanner = _cutter(read, start, end, framing, source)
+    while start < end:
+        if end - start <= size:
+            length = end - start
+        elif framing.can_seek:
+            seeker = _cutter(read, start + size - 1, end, framing, source)
+            length = size - 1 + sum(map(len, seeker.take(1)))
+        else:
+            length = sum(map(len, scanner.take(size)))
+        yield start, min(length, end - start)
+        start += length
+
+
+def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
+    file.require_lines(host)
+    content = FileRange(file.path, file.stamp, 0, file.size) if file.stamp else None
+    return Piece(content, file.name, file.label, host, file.format, drop_header=framing.skip_header)
+
+
+def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
+    assert isinstance(whole.content, (FileRange, UrlRange))
+    content = whole.content._replace(offset=offset, length=length)
+    return whole._replace(content=content, header=header, drop_header=False)
+
+
+def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
+    """An archive is one piece, and an empty file none."""
+    if whole.codec or (0 < whole.size <= size and not framing.has_header):
+        yield whole
+        return
+    start = header_end(read, whole.size, framing, whole.source)
+    header = start if framing.header else 0
+    if header == whole.size > 0:
+        yield part_of(whole, start, 0, header)
+    for offset, length in ranges(read, start, whole.size, size, framing, whole.source):
+        yield part_of(whole, offset, length, header)
+
+
+def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
+    assert file.stamp
+    whole = whole_piece(file, framing, host)
+    with PlannedFile(file.path, file.stamp, whole.source) as planned:
+        yield from cut_readable(whole, planned.read, size, framing)
+
+
+def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Piece:
+    """The piece at a place that `cut_file` once chose."""
+    assert file.stamp
+    whole = whole_piece(file, framing)
+    if (offset, length) == (0, file.size):
+        return whole
+    if whole.codec:
+        raise UsageError(f"{whole.source} is an archive, and has only one split: 0:{file.size}")
+    with PlannedFile(file.path, file.stamp, whole.source) as planned:
+        header = header_end(planned.read, file.size, framing, whole.source)
+    start = max(offset, header)
+    return part_of(whole, start, max(0, offset + length - start), header if framing.header else 0)
+
+
+def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
+    """How many lines of a file end before each of these ascending offsets."""
+    counts, at = [0], 0
+    with PlannedFile(path, stamp, path) as file:
+        for offset in offsets:
+            counts.append(counts[-1] + sum(map(count_lines, file.read(at, offset - at))))
+            at = offset
+    return counts[1:]
+
+
+def read_input(file: InputFile) -> Iterator[bytes]:
+    """All of a file or stream, unpacked, as chunks of whole lines."""
+    whole = whole_piece(file, Framing())
+    chunks = read_verified(whole) if file.stamp else _read_stream(file)
+    return whole_lines(unpacked(chunks, whole), whole.source)
+
+
+def _read_stream(file: InputFile) -> Iterator[bytes]:
+    with opened(file.path) if file.fd is None else nullcontext(file.fd) as fd:
+        enlarge(fd)
+        yield from read_chunks(fd)
+
+
+def spool(
+    chunks: Iterable[bytes],
+    file: InputFile,
+    sizes: Iterator[int],
+    framing: Framing,
+    new_path: Callable[[], str],
+) -> Iterator[Piece]:
+    """Writes each split of a file's lines to a file of its own, as soon as it has come."""
+    cutter = RecordCutter(chunks, framing)
+    header = cutter.take_header(file.source)
+    lines = count_lines(header)
+    header = header if framing.header else b""
+
+    def counted(split: Iterable[bytes]) -> Iterator[bytes]:
+        nonlocal lines
+        for chunk in split:
+            lines += count_lines(chunk)
+            yield chunk
+
+    header_alone = bool(header)
+    while cutter.has_more() or header_alone:
+        first_line, header_alone = lines + 1, False
+        content = spool_file(new_path(), chain([header], counted(cutter.take(next(sizes)))))
+        yield Piece(content, file.name, file.label, header=len(header), first_line=first_line)

@@ -1,0 +1,157 @@
+"""Where records end, and so where input may be cut."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from unixmr.host.errors import DataError, UsageError
+from unixmr.host.inputs.csv_rows import CsvRows, first_row_end, without_quoted_fields
+from unixmr.host.records.lines import CR_ADVICE, line_at
+from unixmr.host.sorting.sorter import count_lines
+
+MAX_HEADER = 16 << 20
+
+_POSIX_CLASSES = {
+    "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": r" \t", "digit": "0-9", "lower": "a-z",
+    "space": r"\s", "upper": "A-Z", "xdigit": "0-9a-fA-F", "punct": r"!-/:-@\[-`{-~",
+    "word": r"\w", "graph": "!-~", "print": " -~", "cntrl": r"\x00-\x1f\x7f",
+}  # fmt: skip
+
+
+class Framing(NamedTuple):
+    """How the mapper's input is made up. By default a record is a line."""
+
+    header: bool = False
+    skip_header: bool = False
+    csv: bool = False
+    record_start: str | None = None
+    record_lines: int = 1
+
+    @property
+    def has_header(self) -> bool:
+        return self.header or self.skip_header
+
+    @property
+    def can_seek(self) -> bool:
+        """Whether a record's end can be found without reading all that comes before it."""
+        return not self.csv and self.record_lines == 1
+
+    def rule(self) -> Rule:
+        if self.csv:
+            return CsvRows()
+        if self.record_start is not None:
+            return StartingLines(self.record_start)
+        return LineGroups(self.record_lines) if self.record_lines > 1 else Lines()
+
+    def rule_options(self) -> list[str]:
+        if self.csv:
+            return ["--csv"]
+        if self.record_start is not None:
+            return ["--record-start", self.record_start]
+        return ["--record-lines", str(self.record_lines)] if self.record_lines > 1 else []
+
+    def header_options(self) -> list[str]:
+        if self.header:
+            return ["--header"]
+        return ["--skip-header"] if self.skip_header else []
+
+
+class Rule(Protocol):
+    def cut(self, text: bytes, at: int) -> int | None:
+        """The first place from `at` on where a record ends, if `text` has one.
+
+        Calls walk through the input in order: the next text follows that place, or this text.
+        """
+
+
+class Lines:
+    def cut(self, text: bytes, at: int) -> int | None:
+        return text.find(b"\n", max(at - 1, 0)) + 1 or None
+
+
+class LineGroups(Lines):
+    def __init__(self, size: int) -> None:
+        self._size, self._seen = size, 0
+
+    def cut(self, text: bytes, at: int) -> int | None:
+        end = super().cut(text, at)
+        self._seen += count_lines(text[:end])
+        while end and self._seen % self._size:
+            end = text.find(b"\n", end) + 1
+            self._seen += bool(end)
+        return end or None
+
+
+class StartingLines(Lines):
+    def __init__(self, pattern: str) -> None:
+        source = re.sub(r"\[:(\w+):\]", lambda name: _POSIX_CLASSES.get(name[1], name[0]), pattern)
+        try:
+            self._pattern = re.compile(os.fsencode(source.replace(r"\A", "^")), re.MULTILINE)
+        except re.error as error:
+            raise UsageError(f"--record-start {pattern!r}: {error}") from None
+
+    def cut(self, text: bytes, at: int) -> int | None:
+        start = super().cut(text, at) if at > 0 else 0
+        while start is not None and (match := self._pattern.search(text, start)):
+            start = text.rfind(b"\n", 0, match.start()) + 1
+            end = text.find(b"\n", start)
+            if end < 0:
+                break
+            if self._pattern.search(line_at(text, start)):  # The first match may span lines.
+                return start
+            start = end + 1
+        return None
+
+
+class RecordCutter:
+    """Cuts chunks of whole lines into splits, holding one chunk at a time."""
+
+    def __init__(self, chunks: Iterable[bytes], framing: Framing) -> None:
+        self._chunks, self._framing, self._rule = iter(chunks), framing, framing.rule()
+        self._held = b""
+
+    def has_more(self) -> bool:
+        self._held = self._held or next(self._chunks, b"")
+        return bool(self._held)
+
+    def take_header(self, source: str) -> bytes:
+        """The first line or CSV row, if the input has a header. Call it first."""
+        if not self._framing.has_header or not self.has_more():
+            return b""
+        end = self._first_row_end() if self._framing.csv else self._held.index(b"\n") + 1
+        if not end:
+            raise DataError(f"{source}:1: a quote in the header is not closed where its field ends")
+        header, self._held = self._held[:end], self._held[end:]
+        if re.search(rb"\r[^\r\n]", without_quoted_fields(header) if self._framing.csv else header):
+            raise DataError(f"{source}:1: the header would swallow other lines: {CR_ADVICE}")
+        if end > MAX_HEADER:
+            raise DataError(f"{source}:1: the header is longer than 16 MiB, the limit")
+        return header
+
+    def _first_row_end(self) -> int | None:
+        rule, texts, size = CsvRows(), [self._held], len(self._held)
+        while (
+            size <= MAX_HEADER and not rule.cut(texts[-1], 1) and (text := next(self._chunks, b""))
+        ):
+            texts.append(text)
+            size += len(text)
+        self._held = b"".join(texts)
+        return first_row_end(self._held)
+
+    def rest(self) -> Iterator[bytes]:
+        yield from filter(None, [self._held])
+        yield from self._chunks
+
+    def take(self, size: int) -> Iterator[bytes]:
+        """The next split: up to the first record end that makes it at least `size` bytes."""
+        while self.has_more():
+            text, end = self._held, self._rule.cut(self._held, size)
+            self._held = b"" if end is None else text[end:]
+            if end != 0:
+                yield text[:end]
+            if end is not None:
+                return
+            size -= len(text)

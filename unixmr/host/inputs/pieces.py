@@ -1,0 +1,131 @@
+"""A piece is the part of one file that one run of the mapper reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from unixmr.host.errors import Damaged
+from unixmr.host.inputs.formats import CODECS, not_lines, peek
+from unixmr.host.inputs.framing import Framing, RecordCutter
+from unixmr.host.inputs.stamps import Stamp
+from unixmr.host.records.lines import ended, regroup
+from unixmr.host.system.checksums import Checksummed
+from unixmr.host.system.disk import opened, read_range, write_file
+from unixmr.host.text import quoted
+
+ANY_CODEC = "any"  # Its first bytes tell.
+
+
+class FileRange(NamedTuple):
+    """Of a user's file."""
+
+    path: str
+    stamp: Stamp
+    offset: int
+    length: int
+
+
+class UrlRange(NamedTuple):
+    url: str
+    offset: int
+    length: int
+
+
+class Spooled(NamedTuple):
+    """A file of our own, which holds the piece and nothing else."""
+
+    path: str
+    size: int
+    crc32: int
+
+
+class Replica(NamedTuple):
+    """A split of a data set."""
+
+    dataset: str
+    name: str
+    size: int
+    crc32: int
+
+
+class Piece(NamedTuple):
+    content: FileRange | UrlRange | Spooled | Replica | None  # None if the caller brings the bytes.
+    name: str  # MR_INPUT_FILE
+    label: str  # The file as the user named it.
+    host: str = ""  # The host whose own file it is.
+    codec: str = ""
+    header: int = 0  # This many bytes from the file's start come first.
+    drop_header: bool = False  # Its own first record is a header to leave out.
+    first_line: int = 0  # 0 where it would have to be counted.
+    nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
+
+    @property
+    def source(self) -> str:
+        """The file, for messages."""
+        if self.label == "-":
+            return "stdin"
+        return f"{self.host}:{quoted(self.label)}" if self.host else quoted(self.label)
+
+    @property
+    def size(self) -> int:
+        """As it is stored."""
+        if isinstance(self.content, (FileRange, UrlRange)):
+            return self.header + self.content.length
+        return self.content.size if self.content else 0
+
+    @property
+    def offset(self) -> int:
+        """Where in its file its records start, if that is known."""
+        return (
+            self.content.offset if isinstance(self.content, (FileRange, UrlRange)) else self.header
+        )
+
+
+NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.
+
+
+def read_checked(file: Spooled) -> Iterator[bytes]:
+    """Damage is raised after the last chunk."""
+    try:
+        with opened(file.path) as fd:
+            chunks = Checksummed(read_range(fd, 0, file.size))
+            yield from chunks
+    except FileNotFoundError:
+        raise Damaged(file.path, "the file is gone") from None
+    if (chunks.size, chunks.checksum) != (file.size, file.crc32):
+        raise Damaged(file.path, "it fails its checksum")
+
+
+def spool_file(path: str, chunks: Iterable[bytes]) -> Spooled:
+    write_file(path, checked := Checksummed(chunks))
+    return Spooled(path, checked.size, checked.checksum)
+
+
+def unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
+    codec = piece.codec
+    if codec == ANY_CODEC:
+        format, chunks = peek(chunks)
+        codec = format if format in CODECS else ""
+    if not codec:
+        return chunks
+    from unixmr.host.inputs.archives import unpack
+
+    inside, chunks = peek(unpack(chunks, codec, piece.source))
+    if inside:
+        raise not_lines(piece.label, piece.host, codec, inside)
+    return chunks
+
+
+def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
+    """What the mapper reads, from the piece's stored bytes."""
+    chunks = ended(unpacked(chunks, piece), piece.source, piece.offset - piece.header)
+    if not piece.drop_header:
+        return chunks
+    return without_header(regroup(chunks), framing.csv, piece.source)
+
+
+def without_header(lines: Iterable[bytes], csv: bool, source: str) -> Iterator[bytes]:
+    cutter = RecordCutter(lines, Framing(skip_header=True, csv=csv))
+    cutter.take_header(source)
+    return cutter.rest()

@@ -1,0 +1,65 @@
+"""Streams of bytes as streams of lines."""
+
+from collections.abc import Iterable, Iterator
+
+from unixmr.host.errors import DataError
+
+MAX_LINE = 256 << 20
+CR_ADVICE = r"its lines end in carriage returns (CR); pass it through tr '\r' '\n' first"
+
+
+def too_long(source: str, offset: int, sample: bytes) -> DataError:
+    message = f"{source}: the line that holds byte {offset} is longer than 256 MiB, the limit"
+    return DataError(f"{message}; {CR_ADVICE}" if b"\r" in sample else message)
+
+
+def regroup(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in chunks that end where a line or the stream does."""
+    pending: list[bytes | memoryview] = []
+    for chunk in chunks:
+        if end := chunk.rfind(b"\n") + 1:
+            pending.append(chunk if end == len(chunk) else memoryview(chunk)[:end])
+            lines, pending = b"".join(pending), []
+            yield lines
+        if end < len(chunk):
+            pending.append(chunk[end:])
+    if pending:
+        yield b"".join(pending)
+
+
+def whole_lines(chunks: Iterable[bytes], source: str, offset: int = 0) -> Iterator[bytes]:
+    """Chunks of whole lines, each within the limit."""
+    return regroup(ended(chunks, source, offset))
+
+
+def ended(chunks: Iterable[bytes], source: str, offset: int = 0) -> Iterator[bytes]:
+    """The same chunks, uncopied, with the line limit checked and the last line ended."""
+    line_start = offset
+    for chunk in chunks:
+        if offset + len(chunk) - line_start > MAX_LINE:
+            first_end = chunk.find(b"\n")
+            if offset + (len(chunk) if first_end < 0 else first_end) - line_start > MAX_LINE:
+                raise too_long(source, line_start, chunk.partition(b"\n")[0])
+        if end := chunk.rfind(b"\n") + 1:
+            line_start = offset + end
+        offset += len(chunk)
+        yield chunk
+    if line_start < offset:
+        yield b"\n"
+
+
+def split_lines(text: bytes) -> list[bytes]:
+    """The lines of a chunk of whole lines, without their ends. Only LF ends a line."""
+    return text.split(b"\n")[:-1]
+
+
+def join_lines(lines: Iterable[bytes]) -> bytes:
+    return b"\n".join([*lines, b""])
+
+
+def line_at(text: bytes, offset: int) -> bytes:
+    return text[offset : text.index(b"\n", offset)]
+
+
+def last_line_start(text: bytes) -> int:
+    return text.rfind(b"\n", 0, len(text) - 1) + 1

@@ -1,0 +1,55 @@
+"""The loops over lines, which exist twice: around the C module, and for hosts without it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from unixmr.host.records.blocks import Block
+from unixmr.host.records.order import Order
+from unixmr.host.sorting import loading, native_engine, portable_engine
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.system.disk import TempFolder
+
+
+class Engine(Protocol):
+    """Chunks and texts hold whole lines. Blocks come in order, and no line is in two of them."""
+
+    NAME: str
+
+    def sort(
+        self, chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int
+    ) -> Iterator[Block]: ...
+
+    def merge(
+        self, sources: list[MergeSource], order: Order, memory: int, temp: TempFolder
+    ) -> Iterator[Block]: ...
+
+    def blocks_of(self, chunks: Iterable[bytes], order: Order) -> Iterator[Block]:
+        """From lines that are sorted already."""
+
+    def free_spare_memory(self) -> None:
+        """A sort may leave its buffer for the next one. Call this before other work needs room."""
+
+    def count_lines(self, text: bytes) -> int: ...
+
+    def measure(self, block: Block, separator: int) -> tuple[int, int, int]:
+        """With repeats written out: lines, bytes, and lines that lack the separator."""
+
+    def locate(self, block: Block, position: int, stride: int) -> list[int]:
+        """With repeats written out, which lines hold byte `position` and every `stride`th after."""
+
+    def expand(self, block: Block) -> Iterator[bytes]:
+        """Its lines with repeats written out."""
+
+    def first_disorder(self, order: Order, text: bytes) -> int:
+        """The index of the first line that sorts before the one above it, or -1."""
+
+    def fold(self, order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
+        """A quick way for commands.folding. None leaves the block to that."""
+
+    def divide(self, text: bytes, separator: int) -> bytes | None:
+        """Likewise, for the means of partials."""
+
+
+active: Engine = native_engine if loading.native else portable_engine

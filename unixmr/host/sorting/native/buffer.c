@@ -1,0 +1,326 @@
+/* Buffer: takes lines until its memory is full, sorts them, and gives them back as blocks.
+ *
+ * One arena holds records from its front and entries from its back. A record is
+ *     [sort key, line size]  count  line  '\n'
+ * with the bracketed part only under -k or hash parts. While lines repeat often enough,
+ * a hash table finds the record of an equal line and only its count grows. */
+#include "native.h"
+#include <sys/mman.h>
+
+enum { BATCH = 64, WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20, AHEAD = 24 };
+
+typedef struct { uint32_t hash, offset; } Slot;
+
+typedef struct {
+    PyObject_HEAD
+    Order order;
+    byte *arena;
+    size_t room, usual_room, used, count, next;
+    uint64_t records;
+    Slot *slots;
+    size_t slot_count, max_slots, slots_used;
+    size_t window_lines, window_hits, pause, next_pause;
+    Bytes key;
+    Block block;
+    bool failed;
+} Buffer;
+
+static void *allocate(size_t size) {
+    void *memory;
+    if (posix_memalign(&memory, size >= HUGE_PAGE ? HUGE_PAGE : 64, size)) return NULL;
+#ifdef MADV_HUGEPAGE
+    if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+static bool is_keyed(const Buffer *self) { return self->order.sort_keys || self->order.hash; }
+static Entry *entries_of(const Buffer *self) { return (Entry *)(self->arena + self->room) - self->count; }
+static void store32(byte *at, uint32_t value) { memcpy(at, &value, 4); }
+
+static bool resize_arena(Buffer *self, size_t room) {
+    free(self->arena);
+    self->room = (room + 63) & ~(size_t)63;
+    self->arena = self->room <= UINT32_MAX ? allocate(self->room) : NULL;
+    if (!self->arena) self->room = 0, self->failed = true;
+    return self->arena;
+}
+
+static uint64_t fold_product(uint64_t a, uint64_t b) {
+    unsigned __int128 product = (unsigned __int128)a * b;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* A short line with its end, as two words. No branch depends on its length, which is a coin toss. */
+typedef struct { uint64_t low, high; } Short;
+
+static Short load_masked(const byte *at, size_t size) {
+    static const byte masks[32] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
+    const byte *mask = masks + 15 - size;
+    return (Short){load64(at) & load64(mask), load64(at + 8) & load64(mask + 8)};
+}
+
+static Short load_line(Span line, const byte *end) {
+    if (end - line.at >= 16) return load_masked(line.at, line.size);
+    byte padded[16] = {0};
+    memcpy(padded, line.at, line.size);
+    padded[line.size] = '\n';
+    return load_masked(padded, line.size);
+}
+
+static uint32_t hash_line(Span line, const byte *end) {
+    const uint64_t odd = 0x9E3779B97F4A7C15, other = 0xC2B2AE3D27D4EB4F;
+    if (line.size < 16) {
+        Short words = load_line(line, end);
+        return (uint32_t)fold_product(words.low ^ other, words.high ^ odd);
+    }
+    uint64_t hash = line.size;
+    for (size_t i = 0; i + 16 < line.size; i += 16)
+        hash = fold_product(hash ^ load64(line.at + i) ^ other, load64(line.at + i + 8) ^ odd);
+    const byte *tail = line.at + line.size - 16;
+    return (uint32_t)fold_product(hash ^ load64(tail) ^ other, load64(tail + 8) ^ odd);
+}
+
+static void grow_table(Buffer *self) {
+    size_t count = self->slot_count ? 2 * self->slot_count : FIRST_SLOTS;
+    Slot *slots = allocate(count * sizeof *slots);
+    if (!slots) {
+        self->failed = true;
+        return;
+    }
+    memset(slots, 0, count * sizeof *slots);
+    for (Slot *old = self->slots; old && old < self->slots + self->slot_count; old++) {
+        if (!old->offset) continue;
+        size_t at = old->hash & (count - 1);
+        while (slots[at].offset) at = (at + 1) & (count - 1);
+        slots[at] = *old;
+    }
+    free(self->slots);
+    self->slots = slots, self->slot_count = count;
+}
+
+/* Returns the line's offset in the arena, or 0 if it has no room. */
+static uint32_t store(Buffer *self, Span line) {
+    size_t header = 4;
+    if (is_keyed(self)) {
+        self->key.size = 0;
+        if (self->order.hash)
+            append(&self->key, &(uint32_t){__builtin_bswap32(part_of(&self->order, line))}, PART_BYTES);
+        append_sort_key(&self->key, &self->order, line);
+        if (self->key.failed) return !(self->failed = true);
+        header += self->key.size + 4;
+    }
+    /* Sorting needs a second entry for each line, at an aligned place. */
+    size_t needed = self->used + header + line.size + 1 + (2 * self->count + 3) * sizeof(Entry);
+    if (needed > self->room && (self->count || !resize_arena(self, needed))) return 0;
+    uint32_t offset = (uint32_t)(self->used + header);
+    byte *at = self->arena + offset;
+    Entry entry = {symbol(line.at, line.size), offset, (uint32_t)line.size};
+    if (is_keyed(self)) {
+        memcpy(self->arena + self->used, self->key.at, self->key.size);
+        store32(at - 8, (uint32_t)line.size);
+        entry = (Entry){symbol(self->key.at, self->key.size), (uint32_t)self->used, (uint32_t)self->key.size};
+    }
+    store32(at - 4, 1);
+    memcpy(at, line.at, line.size);
+    at[line.size] = '\n';
+    self->used = offset + line.size + 1;
+    self->count++;
+    *entries_of(self) = entry;
+    return offset;
+}
+
+static bool is_stored_at(const Buffer *self, uint32_t offset, Span line, const byte *end) {
+    const byte *at = self->arena + offset;
+    if (line.size >= 16)
+        return offset + line.size < self->used && at[line.size] == '\n' && !memcmp(at, line.at, line.size);
+    Short stored = load_masked(at, line.size), given = load_line(line, end); /* entries follow any record */
+    return !((stored.low ^ given.low) | (stored.high ^ given.high));
+}
+
+static bool count_or_store(Buffer *self, Span line, const byte *end, uint32_t hash) {
+    size_t mask = self->slot_count - 1, at = hash & mask;
+    for (; self->slots[at].offset; at = (at + 1) & mask) {
+        if (self->slots[at].hash == hash && is_stored_at(self, self->slots[at].offset, line, end)) {
+            byte *count = self->arena + self->slots[at].offset - 4;
+            store32(count, load32(count) + 1);
+            self->window_hits++;
+            return true;
+        }
+    }
+    uint32_t offset = store(self, line);
+    if (offset && 2 * self->slots_used < self->slot_count) {
+        self->slots[at] = (Slot){hash, offset};
+        self->slots_used++;
+    }
+    return offset;
+}
+
+/* The table costs a cache miss a line: rest it, ever longer, while it finds few repeats. */
+static void judge_table(Buffer *self) {
+    if (self->window_lines < WINDOW) return;
+    if (self->window_hits < WINDOW / 8) {
+        self->pause = self->next_pause;
+        self->next_pause *= 4;
+    }
+    self->window_lines = self->window_hits = 0;
+}
+
+static const byte *add_lines(Buffer *self, const byte *at, const byte *end) {
+    while (at < end && !self->failed && self->records < UINT32_MAX - BATCH) {
+        if (self->pause) {
+            Span line = take_line(&at, end);
+            if (!store(self, line)) return line.at;
+            self->pause--, self->records++;
+            continue;
+        }
+        if (2 * (self->slots_used + BATCH) > self->slot_count && self->slot_count < self->max_slots)
+            grow_table(self);
+        if (self->failed) break;
+        /* In batches, so that the table's and the arena's cache misses overlap. */
+        Span lines[BATCH];
+        uint32_t hashes[BATCH];
+        size_t count = 0, mask = self->slot_count - 1;
+        for (; count < BATCH && at < end; count++) {
+            lines[count] = take_line(&at, end);
+            hashes[count] = hash_line(lines[count], end);
+            __builtin_prefetch(self->slots + (hashes[count] & mask));
+        }
+        for (size_t i = 0; i < count; i++) __builtin_prefetch(self->arena + self->slots[hashes[i] & mask].offset);
+        for (size_t i = 0; i < count; i++, self->records++)
+            if (!count_or_store(self, lines[i], end, hashes[i])) return lines[i].at;
+        self->window_lines += count;
+        judge_table(self);
+    }
+    return at;
+}
+
+static PyObject *buffer_add(Buffer *self, PyObject *args) {
+    const byte *text, *stop;
+    Py_ssize_t size, start;
+    if (!PyArg_ParseTuple(args, "y#n", &text, &size, &start)) return NULL;
+    if (start < 0 || start > size) return PyErr_Format(PyExc_ValueError, "start is outside the text");
+    Py_BEGIN_ALLOW_THREADS
+    stop = add_lines(self, text + start, text + size);
+    Py_END_ALLOW_THREADS
+    return self->failed ? PyErr_NoMemory() : PyLong_FromSsize_t(stop - text);
+}
+
+static Span line_of(const Buffer *self, const Entry *entry) {
+    const byte *at = self->arena + entry->offset;
+    return is_keyed(self) ? (Span){at + entry->size + 8, load32(at + entry->size)} : (Span){at, entry->size};
+}
+
+static uint32_t part_in(const Buffer *self, const Entry *entry) {
+    return self->order.hash ? __builtin_bswap32(load32(self->arena + entry->offset)) : 0;
+}
+
+/* Orders each stretch of equal keys by its lines. Equal keys end the sort with equal symbols,
+ * so the arena is not touched for the others. */
+static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
+    const byte *text = self->arena;
+    for (Entry *start = entries, *stop, *end = entries + self->count; start < end; start = stop) {
+        Span key = {text + start->offset, start->size};
+        for (stop = start + 1; stop < end && stop->symbol == start->symbol; stop++) {
+            if (end - stop > AHEAD) __builtin_prefetch(text + stop[AHEAD].offset);
+            if (!same(key, (Span){text + stop->offset, stop->size})) break;
+        }
+        if (stop - start == 1) continue;
+        for (Entry *entry = start; entry < stop; entry++) {
+            Span line = line_of(self, entry);
+            *entry = (Entry){symbol(line.at, line.size), (uint32_t)(line.at - text), (uint32_t)line.size};
+        }
+        sort_entries(text, start, spare, (size_t)(stop - start));
+        for (Entry *entry = start; entry < stop; entry++)
+            *entry = (Entry){0, (uint32_t)(entry->offset - 8 - key.size), (uint32_t)key.size};
+    }
+}
+
+static PyObject *buffer_sort(Buffer *self, PyObject *Py_UNUSED(none)) {
+    if (!self->count) Py_RETURN_NONE;
+    Entry *entries = entries_of(self), *spare = entries - self->count;
+    Py_BEGIN_ALLOW_THREADS
+    sort_entries(self->arena, entries, spare, self->count);
+    if (is_keyed(self)) break_ties(self, entries, spare);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static uint32_t fill_block(Buffer *self, size_t limit) {
+    const Entry *entry = entries_of(self) + self->next, *end = entries_of(self) + self->count;
+    uint32_t part = part_in(self, entry);
+    while (entry < end && self->block.text.size < limit && part_in(self, entry) == part) {
+        Span line = line_of(self, entry), next = line;
+        uint64_t count = 0;
+        do {
+            if (end - entry > AHEAD) { /* guessing that its record is as long as this one */
+                const byte *soon = self->arena + entry[AHEAD].offset;
+                size_t size = is_keyed(self) ? entry[AHEAD].size + 8 + line.size : entry[AHEAD].size;
+                __builtin_prefetch(soon - 4, 0, 2);
+                __builtin_prefetch(soon + size / 2, 0, 2);
+                __builtin_prefetch(soon + size, 0, 2);
+            }
+            count += load32(next.at - 4);
+        } while (++entry < end && (next = line_of(self, entry)).size == line.size &&
+                 shared_prefix(line.at, next.at, 0, line.size) == line.size);
+        block_add_line(&self->block, line);
+        block_add_count(&self->block, count);
+    }
+    self->next = (size_t)(entry - entries_of(self));
+    return part;
+}
+
+static void empty(Buffer *self) {
+    if (self->room != self->usual_room) resize_arena(self, self->usual_room);
+    if (self->slots) memset(self->slots, 0, self->slot_count * sizeof *self->slots);
+    self->used = self->count = self->next = self->slots_used = self->records = 0;
+    if (!self->pause) self->next_pause = 4 * WINDOW;
+}
+
+static PyObject *buffer_read(Buffer *self, PyObject *args) {
+    Py_ssize_t limit;
+    uint32_t part;
+    if (!PyArg_ParseTuple(args, "n", &limit)) return NULL;
+    if (self->next == self->count) {
+        empty(self);
+        Py_RETURN_NONE;
+    }
+    Py_BEGIN_ALLOW_THREADS
+    part = fill_block(self, (size_t)limit);
+    Py_END_ALLOW_THREADS
+    return block_take(&self->block, part);
+}
+
+static PyObject *buffer_size(Buffer *self, PyObject *Py_UNUSED(none)) { return PyLong_FromSize_t(self->used); }
+
+static int buffer_init(Buffer *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Py_ssize_t memory;
+    if (!PyArg_ParseTuple(args, "O&n", order_from_python, &self->order, &memory)) return -1;
+    for (self->max_slots = FIRST_SLOTS; 2 * self->max_slots * sizeof(Slot) * 12 <= (size_t)memory;)
+        self->max_slots *= 2;
+    self->usual_room = ((size_t)memory / 8 * 7 + 64) & ~(size_t)63;
+    empty(self);
+    return self->failed ? (PyErr_NoMemory(), -1) : 0;
+}
+
+static void buffer_free(Buffer *self) {
+    free(self->arena);
+    free(self->slots);
+    free(self->key.at);
+    free(self->block.text.at);
+    free(self->block.counts.at);
+    free_object((PyObject *)self);
+}
+
+static PyMethodDef methods[] = {
+    {"add", (PyCFunction)buffer_add, METH_VARARGS, NULL},
+    {"sort", (PyCFunction)buffer_sort, METH_NOARGS, NULL},
+    {"size", (PyCFunction)buffer_size, METH_NOARGS, NULL},
+    {"read", (PyCFunction)buffer_read, METH_VARARGS, NULL},
+    {0},
+};
+static PyType_Slot slots[] = {
+    {Py_tp_new, PyType_GenericNew}, {Py_tp_init, buffer_init}, {Py_tp_dealloc, buffer_free},
+    {Py_tp_methods, methods}, {0},
+};
+PyType_Spec buffer_spec = {"unixmr.host.sorting._native.Buffer", sizeof(Buffer), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,216 @@
+"""The engine around the C module: buffers, spills and merge passes."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
+from functools import partial
+
+from unixmr.host.records.blocks import BLOCK_SIZE, Block, Extent, header_for
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.loading import native
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.system.disk import FileWriter, TempFolder
+from unixmr.host.system.pipes import CHUNK
+from unixmr.host.system.resources import spare_descriptors
+from unixmr.host.system.threads import in_background
+
+NAME = "native"
+MAX_BUFFER = 2 << 30  # Entries hold 32-bit offsets.
+THREAD_BUFFER = 32 << 20
+MAX_FAN_IN = 1024
+
+Parts = dict[int, MergeSource]
+
+# Memory that has been touched once is much cheaper than fresh memory.
+spare_buffers: list[tuple[Order, int, native.Buffer]] = []
+
+
+def _buffer_for(order: Order, size: int) -> native.Buffer:
+    for index, spare in enumerate(spare_buffers):
+        if spare[:2] == (order, size):
+            return spare_buffers.pop(index)[2]
+    return native.Buffer(order.packed(), size)
+
+
+def _spill(blocks: Iterable[Block], path: str) -> Parts:
+    parts = {}
+    with FileWriter(path) as file:
+        for part, group in itertools.groupby(blocks, lambda block: block[2]):
+            start, widest, seed = file.size, 0, 0
+            for block in group:
+                header, seed = header_for(block, seed)
+                file.write(header, block[0], block[1])
+                widest = max(widest, len(block[0]))
+            extent = Extent(file.path, start, file.size)
+            parts[part] = MergeSource(extent.blocks, file.size - start, widest)
+    return parts
+
+
+def _hold(blocks: Iterable[Block]) -> Parts:
+    parts = {}
+    for part, group in itertools.groupby(blocks, lambda block: block[2]):
+        held = list(group)
+        parts[part] = MergeSource(
+            partial(iter, held), sum(len(block[0]) for block in held), widest=0
+        )
+    return parts
+
+
+def _merge_at_once(sources: list[MergeSource], order: Order) -> Iterator[Block]:
+    merger = native.Merger(order.packed(), [source.blocks() for source in sources])
+    return iter(partial(merger.read, BLOCK_SIZE), None)
+
+
+def merge(
+    sources: list[MergeSource], order: Order, memory: int, temp: TempFolder
+) -> Iterator[Block]:
+    """Merges the smallest sources into files until the rest fit into memory together."""
+    ticket = itertools.count()
+    waiting = [(source.size, next(ticket), source, "") for source in sources]
+    heapq.heapify(waiting)
+    descriptors = spare_descriptors()
+
+    def cost(source: MergeSource) -> int:
+        # Under -k the merger also holds two lines with their sort keys.
+        needed = source.widest + 4 * (source.widest - BLOCK_SIZE) if order.keys else 0
+        share = memory // (descriptors if source.holds_descriptor else MAX_FAN_IN)
+        return max(source.widest, needed, share) * 5 // 4
+
+    excess = sum(map(cost, sources)) - memory
+    while excess > 0 and len(waiting) > 2:
+        group: list[tuple[int, int, MergeSource, str]] = []
+        costs = [0]
+        # No more than needed to make the rest fit: every byte merged here is read twice.
+        while waiting and (
+            len(group) < 2
+            or (sum(costs) + cost(waiting[0][2]) <= memory and sum(costs) - max(costs) < excess)
+        ):
+            group.append(heapq.heappop(waiting))
+            costs.append(cost(group[-1][2]))
+        path = temp.new_path()
+        merged = _spill(_merge_at_once([entry[2] for entry in group], order), path)
+        for *_, spent in group:
+            if spent:
+                os.unlink(spent)
+        excess -= sum(costs)
+        for source in merged.values():
+            heapq.heappush(waiting, (source.size, next(ticket), source, path))
+            excess += cost(source)
+    yield from _merge_at_once([entry[2] for entry in waiting], order)
+
+
+class _Sorter:
+    """Takes chunks of whole lines, then gives blocks in order, within `memory` bytes.
+
+    With several threads, small buffers are sorted while the next one fills, and their
+    lines stay in memory until half of it is used.
+    """
+
+    def __init__(self, order: Order, memory: int, temp: TempFolder, threads: int = 1) -> None:
+        self._order, self._memory, self._temp = order, memory, temp
+        self._threads = max(0, min(threads, memory // (2 << 20) - 1)) if threads > 1 else 0
+        self._buffer_size, self._room_to_hold = min(memory, MAX_BUFFER), 0
+        if self._threads:
+            self._room_to_hold = memory // 2
+            self._buffer_size = min(THREAD_BUFFER, memory // 2 // (self._threads + 1))
+        self._buffer = _buffer_for(order, self._buffer_size)
+        self._sorting: deque[tuple[native.Buffer, Future[Parts]]] = deque()
+        self._sorted: list[Parts] = []
+
+    def add(self, chunk: bytes) -> None:
+        at = 0
+        while (at := self._buffer.add(chunk, at)) < len(chunk):
+            self._set_aside()
+
+    def _set_aside(self) -> None:
+        if not self._threads:
+            self._sorted.append(self._empty(self._buffer, hold=False))
+            return
+        self._room_to_hold -= self._buffer.size()
+        work = in_background(partial(self._empty, self._buffer, self._room_to_hold >= 0))
+        self._sorting.append((self._buffer, work))
+        if len(self._sorting) > self._threads:
+            self._buffer, oldest = self._sorting.popleft()
+            self._sorted.append(oldest.result())
+        else:
+            self._buffer = native.Buffer(self._order.packed(), self._buffer_size)
+
+    def _empty(self, buffer: native.Buffer, hold: bool) -> Parts:
+        buffer.sort()
+        blocks = iter(partial(buffer.read, BLOCK_SIZE), None)
+        return _hold(blocks) if hold else _spill(blocks, self._temp.new_path())
+
+    def blocks(self) -> Iterator[Block]:
+        if not self._sorted and not self._sorting:
+            self._buffer.sort()
+            yield from iter(partial(self._buffer.read, BLOCK_SIZE), None)
+            spare_buffers.append((self._order, self._buffer_size, self._buffer))
+            return
+        self._sorted.append(self._empty(self._buffer, hold=bool(self._threads)))
+        del self._buffer  # Its memory goes to the merge.
+        while self._sorting:
+            self._sorted.append(self._sorting.popleft()[1].result())
+        memory = self._memory * 3 // 8 if self._threads else self._memory
+        for part in sorted({part for parts in self._sorted for part in parts}):
+            sources = [parts[part] for parts in self._sorted if part in parts]
+            for text, counts, _ in merge(sources, self._order, memory, self._temp):
+                yield text, counts, part
+
+    def close(self) -> None:
+        wait([work for _, work in self._sorting])  # They write into a folder that is about to go.
+
+
+def sort(
+    chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int
+) -> Iterator[Block]:
+    sorter = _Sorter(order, memory, temp, threads)
+    try:
+        for chunk in chunks:
+            sorter.add(chunk)
+        yield from sorter.blocks()
+    finally:
+        sorter.close()
+
+
+def blocks_of(chunks: Iterable[bytes], order: Order) -> Iterator[Block]:
+    return _merge_at_once([MergeSource(lambda: ((text, b"", 0) for text in chunks), 0)], order)
+
+
+def free_spare_memory() -> None:
+    spare_buffers.clear()
+
+
+def count_lines(text: bytes) -> int:
+    return native.count_lines(text)
+
+
+def measure(block: Block, separator: int) -> tuple[int, int, int]:
+    return native.measure(block[0], block[1], separator)
+
+
+def locate(block: Block, position: int, stride: int) -> list[int]:
+    return native.locate(block[0], block[1], position, stride)
+
+
+def expand(block: Block) -> Iterator[bytes]:
+    place = (0, 0, 0)
+    while place[0] < len(block[0]):
+        chunk, place = native.expand(block[0], block[1], CHUNK, place)
+        yield chunk
+
+
+def first_disorder(order: Order, text: bytes) -> int:
+    return native.first_disorder(order.packed(), text)
+
+
+def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
+    return native.fold(order.packed(), kind, partials, block[0], block[1])
+
+
+def divide(text: bytes, separator: int) -> bytes | None:
+    return native.divide(text, separator)

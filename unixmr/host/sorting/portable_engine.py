@@ -1,0 +1,188 @@
+"""The engine for hosts where the C module does not load: sort(1), and Python's built-in loops."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, compress, count, groupby, repeat
+from operator import contains, gt, itemgetter, methodcaller, mul
+
+from unixmr.host.errors import Error
+from unixmr.host.records.blocks import Block, encode_counts, lines_and_counts
+from unixmr.host.records.hashing import part_function
+from unixmr.host.records.lines import join_lines, regroup, split_lines
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.system.disk import TempFolder, remove, write_file
+from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
+
+NAME = "sort"
+FAN_IN = 12
+PART_DIGITS = 8
+
+
+def collapse(chunks: Iterable[tuple[list[bytes], int]]) -> Iterator[Block]:
+    """Blocks from sorted lines and their part. No line is in two blocks, as with the native sort."""
+    for part, group in groupby(chunks, itemgetter(1)):
+        held: Counter[bytes] = Counter()
+        for lines, _ in group:
+            held.update(lines)
+            last = held.popitem()
+            if held:
+                yield join_lines(held), encode_counts(list(held.values())), part
+            held = Counter(dict([last]))
+        yield join_lines(held), encode_counts(list(held.values())), part
+
+
+class _Sort:
+    """sort(1) for one order. If its options cannot say the order, a tag before each line does."""
+
+    def __init__(self, order: Order, memory: int, temp: TempFolder) -> None:
+        self._order, self._temp = order, temp
+        self._part_of = part_function(order) if order.hash else lambda line: 0
+        self._tagged = bool(
+            order.hash
+            or (order.keys and (order.scope_fields or order.separator == 0))
+            or any(key.first_char > 1 or key.last_char or key.strict for key in order.keys)
+        )
+        self._command = ["sort", "-S", f"{max(memory >> 10, 1)}K"]
+        self._command += ["-T", os.path.dirname(temp.new_path())]
+        if order.keys and not self._tagged:
+            self._command += ["-t", os.fsdecode(bytes([order.separator]))]
+            self._command += [f"-k{key}" for key in order.keys]
+
+    def tag(self, chunk: bytes) -> bytes:
+        return b"".join(map(self._tag_line, split_lines(chunk))) if self._tagged else chunk
+
+    def _tag_line(self, line: bytes) -> bytes:
+        key = self._order.sort_key(line).hex().encode()
+        return b"%0*x%s %s\n" % (PART_DIGITS, self._part_of(line), key, line)
+
+    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
+        pipe, variables = subprocess.PIPE, {**os.environ, "LC_ALL": "C"}
+        return subprocess.Popen(
+            [*self._command, *arguments], 0, stdin=pipe, stdout=pipe, stderr=pipe, env=variables
+        )
+
+    def output(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+        assert process.stdin and process.stdout and process.stderr
+        with process:
+            try:
+                process.stdin.close()
+                yield from read_chunks(process.stdout.fileno())
+                complaint = process.stderr.read().decode(errors="replace").strip()
+                if process.wait():
+                    raise Error(complaint or f"sort ended with status {process.returncode}")
+            finally:
+                process.kill()
+
+    def blocks(self, process: subprocess.Popen[bytes]) -> Iterator[Block]:
+        return collapse(self._untagged(process))
+
+    def _untagged(self, process: subprocess.Popen[bytes]) -> Iterator[tuple[list[bytes], int]]:
+        for chunk in regroup(self.output(process)):
+            if not self._tagged:
+                yield split_lines(chunk), 0
+                continue
+            for part, lines in groupby(split_lines(chunk), itemgetter(slice(PART_DIGITS))):
+                fields = map(methodcaller("partition", b" "), lines)
+                yield list(map(itemgetter(2), fields)), int(part, 16)
+
+
+def merge(
+    sources: list[MergeSource], order: Order, memory: int, temp: TempFolder
+) -> Iterator[Block]:
+    sort = _Sort(order.unhashed(), memory, temp)
+    paths = []
+    for source in sources:
+        paths.append(temp.new_path())
+        write_file(
+            paths[-1], (sort.tag(text) for block in source.blocks() for text in expand(block))
+        )
+    while len(paths) > FAN_IN:
+        group, paths = paths[:FAN_IN], [*paths[FAN_IN:], temp.new_path()]
+        write_file(paths[-1], sort.output(sort.start("-m", *group)))
+        for path in group:
+            remove(path)
+    yield from sort.blocks(sort.start("-m", *paths))
+
+
+def sort(
+    chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int
+) -> Iterator[Block]:
+    command = _Sort(order, memory, temp)
+    with command.start() as process:
+        assert process.stdin
+        try:
+            for chunk in chunks:
+                with contextlib.suppress(
+                    BrokenPipeError
+                ):  # Its output says why it stopped reading.
+                    write_all(process.stdin.fileno(), command.tag(chunk))
+            yield from command.blocks(process)
+        finally:
+            process.kill()
+
+
+def blocks_of(chunks: Iterable[bytes], order: Order) -> Iterator[Block]:
+    return collapse((split_lines(text), 0) for text in chunks)
+
+
+def free_spare_memory() -> None:
+    pass
+
+
+def count_lines(text: bytes) -> int:
+    return text.count(b"\n")
+
+
+def measure(block: Block, separator: int) -> tuple[int, int, int]:
+    lines, counts = lines_and_counts(block)
+    records = sum(counts)
+    keyed = sum(compress(counts, map(contains, lines, repeat(separator))))
+    return records, records + sum(map(mul, map(len, lines), counts)), records - keyed
+
+
+def locate(block: Block, position: int, stride: int) -> list[int]:
+    lines, repeats = lines_and_counts(block)
+    sizes = list(map((1).__add__, map(len, lines)))
+    starts, ends = [0, *accumulate(sizes)], list(accumulate(map(mul, sizes, repeats)))
+    return [starts[bisect_right(ends, at)] for at in range(position, ends[-1], stride)]
+
+
+def expand(block: Block) -> Iterator[bytes]:
+    if not block[1]:
+        yield block[0]
+        return
+    bare_lines, counts = lines_and_counts(block)
+    lines = list(map(bytes.__add__, bare_lines, repeat(b"\n")))
+    ends = [0, *accumulate(map(mul, map(len, lines), counts))]
+    start = 0
+    while start < len(lines):
+        stop = bisect_right(ends, ends[start] + CHUNK) - 1
+        if stop > start:
+            yield b"".join(map(mul, lines[start:stop], counts[start:stop]))
+        else:
+            at_once, stop = max(1, CHUNK // len(lines[start])), start + 1
+            for left in range(counts[start], 0, -at_once):
+                yield lines[start] * min(left, at_once)
+        start = stop
+
+
+def first_disorder(order: Order, text: bytes) -> int:
+    ranks = split_lines(text)
+    if order.keys:
+        ranks = list(map(bytes.__add__, map(order.sort_key, ranks), ranks))
+    return next(compress(count(1), map(gt, ranks, ranks[1:])), -1)
+
+
+def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
+    return None
+
+
+def divide(text: bytes, separator: int) -> bytes | None:
+    return None

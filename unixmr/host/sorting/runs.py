@@ -1,0 +1,179 @@
+"""Runs: files of sorted, checksummed blocks with an index. docs/formats.md has the bytes."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from unixmr.host.errors import Damaged, DataError
+from unixmr.host.records.blocks import HEADER, Block, Extent, header_for, split_block
+from unixmr.host.records.lines import join_lines, line_at, split_lines
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.sorter import count_lines
+from unixmr.host.sorting.sources import MergeSource
+from unixmr.host.system.checksums import crc32
+from unixmr.host.system.disk import FileWriter, opened
+from unixmr.host.text import quoted
+
+MAGIC = b"\x89unixmr run "
+VERSION = b"1\n"
+ENTRY = struct.Struct("<IQ")  # part, offset
+FOOTER = struct.Struct("<QQQI")  # sizes of the entries, heads and description; their checksum
+HEAD_LIMIT = 256
+
+
+def write_run(path: str, blocks: Iterable[Block], order: Order) -> str:
+    """Returns a digest of the lines that does not depend on how they fell into blocks."""
+    entries, heads = [], []
+    of_text = of_counts = text_size = widest = 0
+    with FileWriter(path) as file:
+        file.write(MAGIC + VERSION)
+        for block in blocks:
+            text, counts, part = block
+            entries.append(ENTRY.pack(part, file.size))
+            heads.append(text[:HEAD_LIMIT].partition(b"\n")[0])
+            header, of_text = header_for(block, of_text)
+            file.write(header, text, counts)
+            of_counts = crc32(counts or b"\1" * count_lines(text), of_counts)
+            text_size, widest = text_size + len(text), max(widest, len(text))
+        description = json.dumps({"order": order, "widest": widest}).encode()
+        index = [b"".join(entries), join_lines(heads), description]
+        file.write(*index, FOOTER.pack(*map(len, index), crc32(b"".join(index))))
+    return f"{of_text:08x}{of_counts:08x}-{text_size}"
+
+
+def is_run(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with opened(path) as fd:
+        return os.pread(fd, len(MAGIC), 0) == MAGIC
+
+
+class Selection(NamedTuple):
+    """The lines of one hash part, from one range cut up to the next."""
+
+    part: int = 0
+    low: bytes | None = None
+    high: bytes | None = None
+
+
+class Segment(NamedTuple):
+    """A selection found in a run: whole blocks in place, and trimmed copies of those at its ends."""
+
+    before: list[Block]
+    extent: Extent
+    after: list[Block]
+
+    @property
+    def size(self) -> int:
+        ends = sum(
+            HEADER.size + len(text) + len(counts) for text, counts, _ in self.before + self.after
+        )
+        return ends + self.extent.end - self.extent.start
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self.before
+        yield from self.extent.blocks()
+        yield from self.after
+
+    def stored(self) -> Iterator[tuple[bytes, bytes, bytes]]:
+        yield from ((header_for(block)[0], *block[:2]) for block in self.before)
+        yield from self.extent.stored()
+        yield from ((header_for(block)[0], *block[:2]) for block in self.after)
+
+
+class Run:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            with opened(path) as fd:
+                self._read_index(fd)
+        except FileNotFoundError:
+            raise Damaged(path, "the file is gone") from None
+
+    def _read_index(self, fd: int) -> None:
+        start = os.pread(fd, len(MAGIC + VERSION), 0)
+        if start != MAGIC + VERSION:
+            if start.startswith(MAGIC) and start[len(MAGIC) :][:1].isdigit():
+                raise DataError(
+                    f"{quoted(self.path)} is a run of a later unixmr; upgrade to read it"
+                )
+            raise Damaged(self.path, "it does not begin as a run does")
+        index_end = os.fstat(fd).st_size - FOOTER.size
+        footer = os.pread(fd, FOOTER.size, max(0, index_end)).ljust(FOOTER.size, b"\xff")
+        entries_size, heads_size, description_size, checksum = FOOTER.unpack(footer)
+        index_size = entries_size + heads_size + description_size
+        index = os.pread(fd, index_size, index_end - index_size) if index_size < index_end else b""
+        if not index or crc32(index) != checksum:
+            raise Damaged(self.path, "its index is cut short or fails its checksum")
+        try:
+            entries = list(ENTRY.iter_unpack(index[:entries_size]))
+            description = json.loads(index[entries_size + heads_size :])
+        except (struct.error, ValueError):
+            raise Damaged(self.path, "its index is cut in the wrong places") from None
+        self._parts = [part for part, _ in entries]
+        self._offsets = [offset for _, offset in entries] + [index_end - index_size]
+        self._heads = split_lines(index[entries_size : entries_size + heads_size])
+        self.order = Order.from_json(description["order"])
+        self.widest: int = description["widest"]
+
+    def _extent(self, first: int, stop: int) -> Extent:
+        return Extent(self.path, self._offsets[first], self._offsets[stop])
+
+    def _block(self, index: int) -> Block:
+        return next(self._extent(index, index + 1).blocks())
+
+    def _rank(self, index: int) -> bytes:
+        head = self._heads[index]
+        return self.order.rank(
+            head if len(head) < HEAD_LIMIT else line_at(self._block(index)[0], 0)
+        )
+
+    def _first_from(self, cut: bytes, first: int, stop: int) -> int:
+        """The first of these blocks that starts at or above the cut."""
+        while first < stop:
+            middle = (first + stop) // 2
+            first, stop = (middle + 1, stop) if self._rank(middle) < cut else (first, middle)
+        return first
+
+    def _bounds(self, selection: Selection) -> tuple[int, int]:
+        """The blocks that may hold selected lines."""
+        part, low, high = selection
+        first, stop = bisect_left(self._parts, part), bisect_left(self._parts, part + 1)
+        if high is not None:
+            stop = self._first_from(high, first, stop)
+        if low is not None:
+            first = max(first, self._first_from(low, first, stop) - 1)
+        return first, stop
+
+    def segment(self, selection: Selection) -> Segment:
+        _, low, high = selection
+        first, stop = self._bounds(selection)
+        before, after = [], []
+        if high is not None and first < stop:
+            stop -= 1
+            after.append(split_block(self._block(stop), self.order, high)[0])
+        if low is not None and (first < stop or after):
+            block = self._block(first) if first < stop else after.pop()
+            before.append(split_block(block, self.order, low)[1])
+            first = min(first + 1, stop)
+        before, after = ([block for block in end if block[0]] for end in (before, after))
+        return Segment(before, self._extent(first, stop), after)
+
+    def source(self, selection: Selection) -> MergeSource:
+        """Holds no index and no block until it is read: a merge may have thousands."""
+        path, (first, stop) = self.path, self._bounds(selection)
+        size = self._offsets[stop] - self._offsets[first]
+        return MergeSource(lambda: Run(path).segment(selection).blocks(), size, 2 * self.widest)
+
+    def sources(self) -> list[MergeSource]:
+        return [self.source(Selection(part)) for part in sorted(set(self._parts))]
+
+    def blocks(self) -> Iterator[Block]:
+        """All of them, each verified."""
+        stored = self._extent(0, len(self._parts)).blocks()
+        return ((text, counts, part) for (text, counts, _), part in zip(stored, self._parts))

@@ -1,0 +1,15 @@
+"""What a merge reads from."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from unixmr.host.records.blocks import BLOCK_SIZE, Block
+
+
+class MergeSource(NamedTuple):
+    """Sorted blocks, and what a merge must know to plan its passes before it reads them."""
+
+    blocks: Callable[[], Iterable[Block]]
+    size: int
+    widest: int = BLOCK_SIZE
+    holds_descriptor: bool = False

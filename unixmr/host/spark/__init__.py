@@ -1,0 +1,1 @@
+"""What runs on Spark's executors. pyspark is imported only there."""

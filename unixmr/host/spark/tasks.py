@@ -1,0 +1,171 @@
+"""What runs on executors: the worker's own tasks, with blocks of bytes as Spark's records.
+
+A task's records are (place, Made) and then its run or part as (place, bytes).
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from unixmr.host.codec import Codec
+from unixmr.host.commands.setting import variables_for, with_commands
+from unixmr.host.errors import Error
+from unixmr.host.execute import execute
+from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange, spool_file
+from unixmr.host.sorting.runs import Run, Selection
+from unixmr.host.spark.urls import UrlFiles, is_url, on_executor
+from unixmr.host.specs import (
+    Failure,
+    FetchedBlocks,
+    FromPieces,
+    FromRuns,
+    Plan,
+    RunInfo,
+    Setting,
+    Span,
+    TaskId,
+    TaskResult,
+    TaskSpec,
+    ToFile,
+    ToRun,
+)
+from unixmr.host.system.disk import FileWriter, TempFolder, unique_name, write_file
+from unixmr.host.system.scratch import scratch_root
+
+FAILURE_MARK = "unixmr-failure:"
+PORTION = 1 << 20
+SAMPLES = 256
+
+
+class SparkStage(NamedTuple):
+    """What the executors must know to run one stage."""
+
+    plan: Plan
+    stage: int
+    bundle: str
+    moved: dict[str, str]
+    scratch: str | None
+    drafts: str | None  # A folder or URL for the parts. None sends them to the driver.
+    hadoop_settings: bytes
+    selections: tuple[Selection, ...] = ()  # Of each of its tasks, after the first stage.
+    has_no_lines: bool = False
+
+
+class Made(NamedTuple):
+    result: TaskResult
+    draft: str
+    inputs: str  # A hash of the digests of the runs that it read.
+
+
+class FailedOnSpark(NamedTuple):
+    task: TaskId
+    host: str
+    failure: Failure
+
+
+# The driver cannot pickle our classes to executors that have not yet unpacked the bundle.
+STAGES: Codec[SparkStage] = Codec(SparkStage)
+PIECES: Codec[Piece] = Codec(Piece)
+MADE: Codec[Made] = Codec(Made)
+FAILURES: Codec[FailedOnSpark] = Codec(FailedOnSpark)
+
+
+def hash_of(digests: Iterable[tuple[int, str]]) -> str:
+    import hashlib
+
+    return hashlib.sha256(repr(sorted(digests)).encode()).hexdigest()
+
+
+def _urls(job: SparkStage) -> UrlFiles:
+    from pyspark import SparkFiles
+
+    return on_executor(job.hadoop_settings, SparkFiles.getRootDirectory())
+
+
+def _setting(job: SparkStage, temp: TempFolder) -> Setting:
+    from pyspark import SparkFiles
+
+    folder = SparkFiles.get(job.bundle) + "/files"
+    variables = variables_for(job.plan, os.uname().nodename, folder)
+    if "PYTHONUNBUFFERED" not in job.plan.variables:  # Spark sets it, and it slows scripts down.
+        variables.pop("PYTHONUNBUFFERED", None)
+    return with_commands(Setting(job.plan, folder, variables, {}), temp, job.moved)
+
+
+def _run(
+    job: SparkStage, place: int, source: FromPieces | FromRuns, temp: TempFolder, inputs: str = ""
+) -> Iterator[Any]:
+    from pyspark import TaskContext
+
+    task, name, path = TaskId(job.stage, place), unique_name(), temp.new_path()
+    drafts = None if job.plan.shuffle_after(job.stage) else job.drafts
+    if drafts and not is_url(drafts):
+        path = os.path.join(drafts, name)
+    output = ToRun(path, SAMPLES) if job.plan.shuffle_after(job.stage) else ToFile(path, True)
+    number = TaskContext.get().attemptNumber() + 1
+    result = execute(
+        TaskSpec(_setting(job, temp), task, number, 0, source, output, temp.new_folder())
+    )
+    if isinstance(result.outcome, Failure):  # Only text survives the way through the JVM.
+        failed = FailedOnSpark(task, os.uname().nodename, result.outcome)
+        raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
+    if drafts and is_url(drafts):
+        _urls(job).put(path, f"{drafts}/{name}")
+    yield place, MADE.to_json(Made(result, name, inputs))
+    if not drafts:
+        with open(path, "rb") as file:
+            yield from ((place, portion) for portion in iter(lambda: file.read(PORTION), b""))
+
+
+def _here(job: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
+    from pyspark import SparkFiles
+
+    content = piece.content
+    if isinstance(content, Spooled):
+        content = content._replace(path=SparkFiles.get(os.path.basename(content.path)))
+    elif isinstance(content, UrlRange):
+        url, spans = content.url, [(0, piece.header), (content.offset, content.length)]
+        chunks = (_urls(job).read(url, temp, offset, length) for offset, length in spans if length)
+        content = spool_file(temp.new_path(), chain.from_iterable(chunks))
+    return piece._replace(content=content)
+
+
+def first_stage(job: SparkStage, place: int, pieces: Iterable[bytes]) -> Iterator[Any]:
+    with TempFolder(scratch_root(job.scratch)) as temp:
+        source = FromPieces([_here(job, PIECES.loads(piece), temp) for piece in pieces])
+        yield from _run(job, place, source, temp)
+
+
+def share_out(job: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+    """Turns one run into (part, (place, digest, position, block)), with at least one for each part."""
+    with TempFolder(scratch_root(job.scratch)) as temp:
+        values = (value for _, value in records)
+        info = MADE.from_json(next(values)).result.outcome
+        assert isinstance(info, RunInfo)
+        write_file(path := temp.new_path(), values)
+        run = Run(path)
+        for part, selection in enumerate(job.selections):
+            yield part, (place, info.digest, 0, b"")
+            for position, block in enumerate(run.segment(selection).stored(), 1):
+                yield part, (place, info.digest, position, b"".join(block))
+
+
+def later_stage(job: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+    with TempFolder(scratch_root(job.scratch)) as temp:
+        blocks: dict[tuple[int, str], list[tuple[int, Span]]] = {}
+        with FileWriter(temp.new_path()) as file:
+            for _, (source, digest, position, block) in records:
+                span = Span(file.size, file.size + len(block))
+                blocks.setdefault((source, digest), []).append((position, span))
+                file.write(block)
+        fetched = []
+        for own in blocks.values():  # Spark does not promise to keep a run's blocks in order.
+            spans = [span for _, span in sorted(own)]
+            fetched.append(
+                FetchedBlocks(file.path, spans, max(end - start for start, end in spans))
+            )
+        runs = FromRuns(Selection(), [], fetched, even_if_empty=place == 0 and job.has_no_lines)
+        yield from _run(job, place, runs, temp, hash_of(blocks))

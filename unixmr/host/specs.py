@@ -1,0 +1,282 @@
+"""What a job does, what one task of it is given, and what that task gives back."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from unixmr.host.errors import Changed, CommandFailed, Damaged, DataError, Error, unexpected
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.readings import Reading
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.runs import Selection
+from unixmr.host.text import printable
+
+SORT_MEMORY = 256 << 20
+
+Counters = dict[str, dict[str, int]]
+
+
+def is_built_in(line: str | None) -> bool:
+    return bool(line and line.startswith("@"))
+
+
+# The plan
+
+
+class Shuffle(NamedTuple):
+    """How a stage gets the lines of the stage before: sorted, cut into parts, and reduced."""
+
+    order: Order = Order()
+    parts: int | None = 1  # None leaves it to the data.
+    combiner: str | None = None
+    reducer: str | None = None
+    per_key: bool = False
+
+
+class Stage(NamedTuple):
+    """The first stage has a task for each split of the input, and a later one for each part."""
+
+    shuffle: Shuffle | None = None  # None in the first stage only.
+    mapper: str | None = None
+
+
+class KeyFields(NamedTuple):
+    """As in Hadoop: the key is a line's first `fields` fields, or all of it if it has no more."""
+
+    separator: bytes
+    fields: int
+
+
+class HadoopRules(NamedTuple):
+    job_id: str
+    of_maps: KeyFields
+    of_reducers: KeyFields
+    reducer_separator: bytes
+    output_separator: bytes
+    aggregates: bool
+    suffix: str  # Of the parts' names. It says how they are packed.
+    split_size: int
+
+
+class Plan(NamedTuple):
+    """All that decides what a task makes of its input."""
+
+    stages: tuple[Stage, ...]
+    framing: Framing = Framing()
+    split_size: int | None = None
+    memory: int = SORT_MEMORY
+    ok_statuses: tuple[int, ...] = ()
+    locale: dict[str, str] | None = None  # None leaves the host's own.
+    variables: dict[str, str] = {}
+    idle_timeout: float | None = None
+    hadoop: HadoopRules | None = None
+
+    @property
+    def shuffles(self) -> list[Shuffle]:
+        return [stage.shuffle for stage in self.stages if stage.shuffle]
+
+    def shuffle_after(self, stage: int) -> Shuffle | None:
+        return self.stages[stage + 1].shuffle if stage + 1 < len(self.stages) else None
+
+    def lines_of(self, stage: int) -> list[str]:
+        """The command lines that the tasks of a stage run."""
+        (before, mapper), after = self.stages[stage], self.shuffle_after(stage)
+        lines = [before.reducer if before else None, mapper, after.combiner if after else None]
+        return [line for line in lines if line and not is_built_in(line)]
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for stage in range(len(self.stages)) for line in self.lines_of(stage)]
+
+
+def stage_name(stage: int) -> str:
+    return ("map", "reduce")[stage] if stage < 2 else f"reduce{stage}"
+
+
+def stage_number(name: str) -> int:
+    return 0 if name == "map" else int(name.removeprefix("reduce") or 1)
+
+
+class TaskId(NamedTuple):
+    stage: int
+    place: int  # Among the tasks of its stage, from 0.
+
+    def __str__(self) -> str:
+        return f"{stage_name(self.stage)} {self.place}"
+
+
+# A task
+
+
+class Step(NamedTuple):
+    """One process of a pipeline."""
+
+    argv: list[str]
+    name: str
+    is_grep: bool = False
+
+
+class Command(NamedTuple):
+    """A command line, made ready to run in one folder of one host."""
+
+    steps: list[Step]
+    missing: list[str]  # Programs that it needs and this host lacks.
+
+
+class Setting(NamedTuple):
+    """What all tasks of a job share on one host."""
+
+    plan: Plan
+    folder: str
+    variables: dict[str, str]
+    commands: dict[str, Command]  # By command line.
+    nice: bool = False
+    keeps_stderr: bool = True  # False leaves it on ours.
+
+
+class FromPieces(NamedTuple):
+    pieces: list[Piece]
+    skip_bad: int = 0
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class FetchedBlocks(NamedTuple):
+    """A part's share of one run, copied from another host."""
+
+    path: str
+    spans: list[Span]
+    widest: int
+
+
+class FromRuns(NamedTuple):
+    selection: Selection
+    runs: list[str]  # The paths of those that lie on this host.
+    fetched: list[FetchedBlocks]
+    even_if_empty: bool = False
+
+
+class ToRun(NamedTuple):
+    path: str
+    samples: int
+
+
+class ToFile(NamedTuple):
+    path: str
+    checksummed: bool
+
+
+class ToCulprit(NamedTuple):
+    """No output is made. The first record that makes the mapper fail is looked for."""
+
+
+class TaskSpec(NamedTuple):
+    setting: Setting
+    task: TaskId
+    number: int  # This task's attempts so far, counted from 1.
+    maps: int
+    input: FromPieces | FromRuns
+    output: ToRun | ToFile | ToCulprit
+    temp: str
+
+
+class SetupSpec(NamedTuple):
+    setting: Setting
+    script: str
+    as_login: bool
+    temp: str
+
+
+# Its result
+
+
+class RunInfo(NamedTuple):
+    name: str
+    digest: str  # Of its lines. Empty for a map that was left out.
+    records: int = 0
+    size: int = 0
+    bare: int = 0  # Lines without the separator.
+    keys: tuple[bytes, ...] = ()  # A sample, each standing for `stride` bytes.
+    stride: int = 1
+    part_sizes: tuple[int, ...] = ()
+
+
+class StoredSplit(NamedTuple):
+    name: str
+    size: int
+    crc32: int
+    hosts: list[str]
+    header: int = 0  # Bytes of its file's header that it starts with.
+    first: bool = True  # Whether it is the first split of its file.
+
+
+class PartInfo(NamedTuple):
+    size: int
+    crc32: int
+    splits: tuple[StoredSplit, ...] = ()  # If it is kept on the hosts.
+
+
+class SetupInfo(NamedTuple):
+    variables: dict[str, str]
+
+
+class BadRecord(NamedTuple):
+    piece: int
+    line: int  # Lines of the piece before it.
+    text: bytes
+
+
+class TooManyBad(DataError):
+    def __init__(self) -> None:
+        super().__init__("more records make the mapper fail than --skip-bad allows")
+
+
+class Failure(NamedTuple):
+    """An error on its way to another process."""
+
+    message: str
+    # "fatal": no retry can help. "input": what it read was damaged or out of reach.
+    fault: Literal["task", "fatal", "input"] = "task"
+    changed: bool = False
+    too_many_bad: bool = False
+    damaged: str = ""  # The path.
+    program: str = ""
+    status: int | None = None
+    piece: int = 0
+    last_words: bytes = b""
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        failure = cls(str(unexpected(error)))
+        if isinstance(error, Damaged):
+            return failure._replace(fault="input", damaged=error.path)
+        if isinstance(error, CommandFailed):
+            return failure._replace(program=error.program, status=error.exit_status)
+        if isinstance(error, DataError):
+            changed, too_many_bad = isinstance(error, Changed), isinstance(error, TooManyBad)
+            return failure._replace(fault="fatal", changed=changed, too_many_bad=too_many_bad)
+        return failure
+
+    def as_error(self) -> Error:
+        if self.damaged:
+            return Damaged(self.damaged, self.message.rpartition("damaged: ")[2])
+        return DataError(self.message) if self.fault == "fatal" else Error(self.message)
+
+    def stderr_lines(self) -> list[str]:
+        """Its command's last words, as part of a message."""
+        lines = self.last_words.splitlines()[-12:]
+        return [f"  | {printable(line.expandtabs(), 300)}" for line in lines]
+
+
+class TaskResult(NamedTuple):
+    outcome: RunInfo | PartInfo | SetupInfo | Failure | None = None
+    totals: dict[str, int] = {}
+    counters: Counters = {}
+    stderr: bytes = b""
+    skipped: tuple[BadRecord, ...] = ()
+    readings: tuple[Reading, ...] = ()  # One for each piece.
+    local: bool = False  # Whether its pieces lay on its host.

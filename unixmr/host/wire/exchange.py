@@ -1,0 +1,89 @@
+"""Requests and bodies over one stream, be it TLS or a tunnel."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from unixmr.host.errors import Garbled, Unreachable, describe
+from unixmr.host.protocol import ON_STREAM, Okay, OnStream
+from unixmr.host.specs import Failure
+from unixmr.host.wire.link import Channel
+
+T = TypeVar("T")
+
+_HEADER = struct.Struct("<?I")  # is it data, size
+
+
+class Exchange:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+
+    def _send(self, is_data: bool, payload: bytes) -> None:
+        try:
+            self.channel.sendall(_HEADER.pack(is_data, len(payload)) + payload)
+        except OSError as error:
+            raise Unreachable(describe(error)) from None
+
+    def _read(self, size: int) -> bytes:
+        pieces = []
+        try:
+            while size and (piece := self.channel.recv(size)):
+                pieces.append(piece)
+                size -= len(piece)
+        except OSError as error:
+            raise Unreachable(describe(error)) from None
+        if size:
+            raise Unreachable("the connection closed")
+        return b"".join(pieces)
+
+    def _receive(self) -> bytes | OnStream:
+        is_data, size = _HEADER.unpack(self._read(_HEADER.size))
+        payload = self._read(size)
+        if is_data:
+            return payload
+        if isinstance(message := ON_STREAM.loads(payload), Failure):
+            raise message.as_error()
+        return message
+
+    def send(self, message: OnStream) -> None:
+        self._send(False, ON_STREAM.dumps(message))
+
+    def receive(self, kind: type[T]) -> T:
+        if not isinstance(message := self._receive(), kind):
+            raise Garbled(f"expected {kind.__name__}, received {type(message).__name__}")
+        return message
+
+    def send_body(self, chunks: Iterable[bytes]) -> None:
+        for chunk in filter(None, chunks):
+            self._send(True, chunk)
+        self.send(Okay())
+
+    def receive_body(self) -> Iterator[bytes]:
+        """Raises what went wrong at the sender, even after the last chunk."""
+        while isinstance(chunk := self._receive(), bytes):
+            yield chunk
+
+    def serve(self, answer: Callable[[OnStream, Exchange], None]) -> None:
+        """Answers requests until the stream ends or one fails."""
+        with contextlib.suppress(Unreachable), contextlib.closing(self.channel):
+            try:
+                while not isinstance(request := self._receive(), bytes):
+                    answer(request, self)
+            except Unreachable:
+                raise
+            except Exception as error:
+                self.send(Failure.of(error))
+
+
+def write_body(exchange: Exchange, write: Callable[[Iterator[bytes]], object]) -> None:
+    """Takes an upload. If writing fails, reads on, so that the sender gets to hear why."""
+    body = exchange.receive_body()
+    try:
+        write(body)
+    except OSError:
+        for _ in body:
+            pass
+        raise

@@ -1,0 +1,208 @@
+"""The worker's side of an attempt: bring its input here, have it executed, deliver its part."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from unixmr.host import protocol as p
+from unixmr.host.errors import Error, Unreachable
+from unixmr.host.inputs.cutting import MAX_SPLIT, ranges
+from unixmr.host.inputs.formats import HEAD_SIZE, format_of
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import Piece, Replica, Spooled, read_checked, spool_file
+from unixmr.host.inputs.readings import Reading
+from unixmr.host.specs import (
+    Failure,
+    FromPieces,
+    FromRuns,
+    PartInfo,
+    Setting,
+    SetupSpec,
+    StoredSplit,
+    TaskResult,
+    TaskSpec,
+    ToCulprit,
+    ToFile,
+    ToRun,
+)
+from unixmr.host.system.checksums import Checksummed
+from unixmr.host.system.disk import opened, read_range, remove, unique_name
+from unixmr.host.wire.exchange import Exchange
+from unixmr.host.worker.replicas import fetch_split, spread_split
+from unixmr.host.worker.session import Session
+from unixmr.host.worker.task_process import converse
+
+
+class HostAttempt:
+    """As a context manager, it removes its temporary files at the end."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._lock = session, threading.Lock()
+        self._temp = ""
+        self._process = 0
+        self._killed = False
+
+    def __enter__(self) -> HostAttempt:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        remove(self._temp)
+
+    def kill(self) -> None:
+        with self._lock:
+            self._killed = True
+            self._session.launcher.kill(self._process)
+
+    def set_up(self, setting: Setting, script: str, as_login: bool) -> TaskResult:
+        self._temp = self._session.folder.temp.new_folder()
+        return self._launch(SetupSpec(setting, script, as_login, self._temp), lambda _: None)
+
+    def run(self, start: p.StartAttempt) -> TaskResult:
+        result = TaskResult()
+        try:
+            self._temp = self._session.folder.temp.new_folder()
+            if isinstance(start.input, p.RoutedInput):
+                result = self._map(start, start.input)
+            else:
+                result = self._reduce(start, start.input)
+            if isinstance(result.outcome, PartInfo):
+                result = result._replace(outcome=self._deliver(start, result.outcome))
+        except Unreachable as error:
+            result = result._replace(outcome=Failure(str(error), "input"))
+        except Exception as error:
+            result = result._replace(outcome=Failure.of(error))
+        if self._killed or isinstance(result.outcome, Failure):
+            remove(self._session.run_path(start.name))
+        return result
+
+    def _until_killed(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            if self._killed:
+                raise Error("it was stopped")
+            yield chunk
+
+    # The input
+
+    def _map(self, start: p.StartAttempt, source: p.RoutedInput) -> TaskResult:
+        first, last = ([routes[n] for routes in source.routes] for n in (0, -1))
+        result = self._map_by(first, start, source.skip_bad)
+        failure = result.outcome
+        if last != first and isinstance(failure, Failure) and (failure.changed or failure.damaged):
+            return self._map_by(last, start, source.skip_bad)
+        return result
+
+    def _map_by(self, routes: list[p.Route], start: p.StartAttempt, skip_bad: int) -> TaskResult:
+        pieces, by_master = zip(*(self._bring(route, start.task.place) for route in routes))
+        result = self._execute(start, FromPieces(list(pieces), skip_bad))
+        readings = tuple(theirs or ours for theirs, ours in zip(by_master, result.readings))
+        return result._replace(
+            readings=readings, local=all(isinstance(r, p.InPlace) for r in routes)
+        )
+
+    def _bring(self, route: p.Route, split: int) -> tuple[Piece, Reading | None]:
+        """The piece as it can be read here, and the master's reading of it if it came from there."""
+        piece, session = route.piece, self._session
+        path = os.path.join(self._temp, unique_name())
+        if isinstance(route, p.ViaKeepers):
+            return fetch_split(session.network, piece, route.hosts, path), None
+        if isinstance(route, p.ViaMaster):
+            request = p.GetPiece(split, route.number)
+
+            def receive(exchange: Exchange) -> tuple[Piece, Reading]:
+                exchange.send(request)
+                content = spool_file(path, self._until_killed(exchange.receive_body()))
+                return piece._replace(content=content), exchange.receive(Reading)
+
+            return session.network.call(p.MASTER, receive, piece.size)
+        if isinstance(piece.content, Replica):
+            dataset, name, size, crc32 = piece.content
+            piece = piece._replace(content=Spooled(session.store.path(dataset, name), size, crc32))
+        return piece, None
+
+    def _reduce(self, start: p.StartAttempt, source: p.GatheredInput) -> TaskResult:
+        fetcher = self._session.fetcher
+        if not (runs := fetcher.input_of(start.task, source.even_if_empty)):
+            raise Unreachable("some of its input was lost")
+        result = self._execute(start, runs)
+        if isinstance(failure := result.outcome, Failure) and failure.damaged:
+            fetcher.found_damage(start.task, runs, failure.damaged, failure.message)
+        return result
+
+    # The work
+
+    def _execute(self, start: p.StartAttempt, source: FromPieces | FromRuns) -> TaskResult:
+        session, delivery = self._session, start.delivery
+        assert session.setting
+        output: ToRun | ToFile | ToCulprit = ToFile(f"{self._temp}/part", checksummed=True)
+        if isinstance(delivery, p.KeepRun):
+            output = ToRun(session.run_path(start.name), delivery.samples)
+        elif isinstance(delivery, p.WriteDraft):
+            output = ToFile(os.path.join(delivery.folder, start.name), delivery.checksummed)
+        elif isinstance(delivery, ToCulprit):
+            output = delivery
+        spec = TaskSpec(
+            session.setting, start.task, start.number, start.maps, source, output, self._temp
+        )
+        return self._launch(spec, lambda news: session.tell(p.AttemptAdvanced(start.attempt, news)))
+
+    def _launch(
+        self, spec: TaskSpec | SetupSpec, on_headway: Callable[[p.Headway], None]
+    ) -> TaskResult:
+        launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
+        line, stays = launcher.start(lasting=is_setup), False
+        try:
+            with self._lock:
+                self._process = line.number
+            if self._killed:
+                raise Error("it was stopped")
+            result, stays = converse(line, spec, on_headway)
+            return result
+        finally:
+            with self._lock:  # From here on a late kill must not hit the process's next task.
+                self._process = 0
+                stays = stays and not self._killed and not is_setup
+            if stays:
+                launcher.idle.append(line)
+            else:
+                line.close()
+
+    # The output
+
+    def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
+        file = Spooled(f"{self._temp}/part", part.size, part.crc32)
+
+        def upload(exchange: Exchange) -> None:
+            exchange.send(p.PutPart(start.name, part.size, part.crc32))
+            exchange.send_body(self._until_killed(read_checked(file)))
+            exchange.receive(p.Okay)
+
+        if isinstance(start.delivery, p.UploadPart):
+            self._session.network.call(p.MASTER, upload, part.size)
+        elif isinstance(start.delivery, p.Replicate):
+            deque(read_checked(file), 0)
+            return part._replace(splits=tuple(self._replicate(file, start, start.delivery)))
+        return part
+
+    def _replicate(
+        self, file: Spooled, start: p.StartAttempt, target: p.Replicate
+    ) -> Iterator[StoredSplit]:
+        session = self._session
+        others = [host for host in target.hosts if host != session.host]
+        with opened(file.path) as fd:
+            cuts = ranges(partial(read_range, fd), 0, file.size, MAX_SPLIT, Framing(), "the output")
+            is_packed = format_of(os.pread(fd, HEAD_SIZE, 0))
+            for number, (offset, length) in enumerate([(0, file.size)] if is_packed else cuts):
+                read = partial(read_range, fd, offset, length)
+                deque(chunks := Checksummed(read()), 0)
+                put = p.PutSplit(target.dataset, f"{start.name}-{number}", chunks.checksum)
+                session.store.put(put.dataset, put.name, read(), put.crc32)
+                turn = (start.attempt + number) % max(len(others), 1)
+                in_turn = others[turn:] + others[:turn]
+                keepers, _ = spread_split(session.network, put, read, in_turn, target.copies - 1)
+                yield StoredSplit(
+                    put.name, length, put.crc32, [session.host, *keepers], first=not number
+                )

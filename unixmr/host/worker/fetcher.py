@@ -1,0 +1,108 @@
+"""Carries out what the gatherer decides, in threads that take no task's slot."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from unixmr.host.errors import Error, unexpected
+from unixmr.host.protocol import GetSegment, SegmentHead, ToMaster
+from unixmr.host.records.blocks import verify_stored
+from unixmr.host.sorting.runs import Run, Selection
+from unixmr.host.specs import FetchedBlocks, FromRuns, Span, TaskId
+from unixmr.host.system.disk import FileWriter, remove
+from unixmr.host.system.scratch import JobFolder
+from unixmr.host.system.threads import start_thread
+from unixmr.host.wire.exchange import Exchange
+from unixmr.host.wire.network import Network
+from unixmr.host.worker.gatherer import (
+    FETCHES_AT_ONCE,
+    DamageFound,
+    Discard,
+    Fetch,
+    FetchDone,
+    FetchFailed,
+    Gatherer,
+    GathererEvent,
+)
+
+_open_run = lru_cache(maxsize=256)(Run)
+
+
+def send_segment(path: str, selection: Selection, exchange: Exchange) -> None:
+    run = _open_run(path)
+    segment = run.segment(selection)
+    exchange.send(SegmentHead(segment.size, run.widest))
+    exchange.send_body(map(b"".join, segment.stored()))
+
+
+class Fetcher:
+    def __init__(
+        self, host: str, folder: JobFolder, network: Network, tell: Callable[[ToMaster], None]
+    ) -> None:
+        self._folder, self._network, self._tell = folder, network, tell
+        self._gatherer, self._lock = Gatherer(host), threading.Lock()
+        self._files: dict[int, tuple[str, int]] = {}  # By share: its path, and the size reserved.
+        self._fetches: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
+        self._threads = 0
+
+    def handle(self, event: GathererEvent) -> None:
+        with self._lock:
+            for instruction in self._gatherer.handle(event):
+                if isinstance(instruction, Fetch):
+                    self._fetches.put(instruction)
+                    if self._threads < FETCHES_AT_ONCE:
+                        self._threads += 1
+                        start_thread(self._fetch_for_ever)
+                elif not isinstance(instruction, Discard):
+                    self._tell(instruction)
+                elif file := self._files.pop(instruction.share, None):
+                    start_thread(remove, file[0])
+
+    def input_of(self, task: TaskId, even_if_empty: bool) -> FromRuns | None:
+        """None unless all of it is here."""
+        with self._lock:
+            if not (share := self._gatherer.complete_share(task)):
+                return None
+            runs = [os.path.join(self._folder.runs, run) for run in share.in_place.values() if run]
+            return FromRuns(share.selection, runs, list(share.fetched.values()), even_if_empty)
+
+    def found_damage(self, task: TaskId, source: FromRuns, path: str, message: str) -> None:
+        if path in source.runs:
+            self.handle(DamageFound(task, os.path.basename(path), message))
+        elif any(path == fetched.path for fetched in source.fetched):
+            self.handle(DamageFound(task, None, message))
+
+    def _fetch_for_ever(self) -> None:
+        while True:
+            fetch = self._fetches.get()
+            try:
+                peer = self._network.peer(fetch.source.host or "")
+                blocks = self._network.call(peer, partial(self._receive, fetch))
+            except Exception as error:
+                self.handle(
+                    FetchFailed(fetch, str(unexpected(error)), not isinstance(error, Error))
+                )
+            else:
+                self.handle(FetchDone(fetch, blocks))
+
+    def _receive(self, fetch: Fetch, exchange: Exchange) -> FetchedBlocks:
+        exchange.send(GetSegment(fetch.source.run, fetch.selection))
+        head = exchange.receive(SegmentHead)
+        with self._lock:
+            path, start = self._files.get(fetch.share) or (self._folder.temp.new_path(), 0)
+            self._files[fetch.share] = path, start + head.size
+        try:
+            with FileWriter(path, offset=start) as file:
+                for stored in exchange.receive_body():
+                    verify_stored(stored, fetch.source.run)
+                    file.write(stored)
+        finally:
+            if self._files.get(fetch.share, ("", 0))[0] != path:  # It was discarded meanwhile.
+                remove(path)
+        if file.size != head.size:
+            raise Error("it sent less than it announced")
+        return FetchedBlocks(path, [Span(start, start + file.size)], head.widest)

@@ -1,0 +1,285 @@
+"""What the master can ask a worker. Each question is a class, and `answer` runs on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zlib
+from collections import deque
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar, Union
+
+from unixmr.host.codec import Codec, annotated_type
+from unixmr.host.commands.setting import variables_for, with_commands
+from unixmr.host.errors import Changed, DataError, Error
+from unixmr.host.execute import run_info
+from unixmr.host.inputs.cutting import cut_file, lines_before
+from unixmr.host.inputs.discovery import InputFile, find_each
+from unixmr.host.inputs.formats import CODECS
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.readings import ReadPiece, verify
+from unixmr.host.inputs.stamps import PlannedFile, Stamp, digest_of, stamp_of
+from unixmr.host.protocol import PutSplit, StartAttempt
+from unixmr.host.sorting.runs import Run
+from unixmr.host.sorting.sampling import SAMPLES, Sampler
+from unixmr.host.specs import BadRecord, Failure, Plan, RunInfo, Setting, SetupInfo
+from unixmr.host.system.disk import read_file, remove, unique_name, write_file
+from unixmr.host.text import quoted
+from unixmr.host.worker import task_folder
+from unixmr.host.worker.attempt import HostAttempt
+from unixmr.host.worker.replicas import spread_split
+from unixmr.host.worker.session import Session
+from unixmr.host.worker.task_folder import ShippedFile
+
+A = TypeVar("A")
+A_co = TypeVar("A_co", covariant=True)
+
+
+class Question(Protocol[A_co]):
+    def answer(self, session: Session) -> A_co: ...
+
+
+def codec_of_answer(question: Question[A]) -> Codec[A]:
+    return Codec(annotated_type(question.answer.__annotations__["return"], __name__))
+
+
+# Getting ready
+
+
+class Prepared(NamedTuple):
+    programs: list[str]
+    missing: list[list[str]]  # For each stage, the programs that the host lacks.
+    runs: frozenset[str]  # All that it has taken over.
+    verified: dict[str, RunInfo]  # Those of them that are of the job's last run, sampled anew.
+
+
+class Prepare(NamedTuple):
+    plan: Plan
+    files: list[ShippedFile] | None  # None to run in the current folder.
+    moved: dict[str, str]
+    on_master: bool
+    setup: str | None
+    nice: bool
+    earlier_runs: list[str]
+    token: str  # The names of this run's own runs start with it.
+
+    def answer(self, session: Session) -> Prepared:
+        earlier = set(self.earlier_runs)
+        session.folder.take_over(lambda name: name in earlier or name.startswith(self.token))
+        folder, moved = None, {}
+        if self.files is not None:
+            folder = session.folder.temp.new_folder()
+            task_folder.fill(folder, self.files, session.network, self.on_master)
+            moved = task_folder.still_moved(self.moved, folder)
+        variables = variables_for(self.plan, session.host, folder)
+        setting = Setting(self.plan, folder or os.getcwd(), variables, {}, self.nice)
+        if self.setup:
+            setting = setting._replace(variables=self._set_up(session, setting, self.setup))
+        session.setting = with_commands(setting, session.folder.temp, moved)
+        commands = session.setting.commands
+        programs = {
+            os.path.basename(s.argv[0]) for command in commands.values() for s in command.steps
+        }
+        missing = [
+            [program for line in self.plan.lines_of(stage) for program in commands[line].missing]
+            for stage in range(len(self.plan.stages))
+        ]
+        verified = {run: info for run in earlier if (info := _sampled(session.run_path(run)))}
+        return Prepared(
+            sorted(programs), missing, frozenset(os.listdir(session.folder.runs)), verified
+        )
+
+    def _set_up(self, session: Session, setting: Setting, script: str) -> dict[str, str]:
+        with HostAttempt(session) as attempt:
+            outcome = attempt.set_up(setting, script, as_login=not self.on_master).outcome
+        if isinstance(outcome, Failure):
+            raise Error("\n".join([outcome.message, *outcome.stderr_lines()]))
+        assert isinstance(outcome, SetupInfo)
+        return outcome.variables
+
+
+def _sampled(path: str) -> RunInfo | None:
+    """None unless the whole run verifies."""
+    name = os.path.basename(path)
+    try:
+        run = Run(path)
+        sampler = Sampler(run.order, 2 * SAMPLES, seed=zlib.crc32(name.encode()))
+        deque(sampler.watch(run.blocks()), 0)
+    except (Error, OSError):
+        remove(path)
+        return None
+    return run_info(name, "", sampler)
+
+
+class DropEarlier(NamedTuple):
+    def answer(self, session: Session) -> None:
+        session.folder.take_over()
+
+
+class CanReach(NamedTuple):
+    host: str
+
+    def answer(self, session: Session) -> bool:
+        exchange = session.network.connect(session.network.peer(self.host))
+        if exchange:
+            exchange.channel.close()
+        return exchange is not None
+
+
+class SignBeside(NamedTuple):
+    """If the master's freshly made file is here, leaves a file beside it for the master to find."""
+
+    path: str
+
+    def answer(self, session: Session) -> str | None:
+        with contextlib.suppress(OSError):
+            if os.path.exists(self.path):
+                name = unique_name()
+                write_file(os.path.join(os.path.dirname(self.path), name), [b"\n"], sync=True)
+                return name
+        return None
+
+
+# Input files
+
+
+class FindFiles(NamedTuple):
+    """For each pattern its files, or None if nothing matches, however old."""
+
+    patterns: list[str]
+    output: str | None
+    max_age: float | None
+
+    def answer(self, session: Session) -> list[list[InputFile] | None]:
+        found = find_each(self.patterns, self.output)
+        for file in (file for files in found for file in files or () if file.kind != "file"):
+            raise DataError(
+                f"{quoted(file.label)} is not a plain file of known size; copy it to one"
+            )
+        return [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
+
+
+class StartsWith(NamedTuple):
+    """Whether the file here starts with the bytes that the stamp describes."""
+
+    path: str
+    stamp: Stamp
+
+    def answer(self, session: Session) -> bool:
+        with contextlib.suppress(Changed), PlannedFile(self.path, self.stamp, "") as file:
+            file.check()
+            return True
+        return False
+
+
+class CutFiles(NamedTuple):
+    files: list[InputFile]
+    size: int
+    framing: Framing
+
+    def answer(self, session: Session) -> list[Piece]:
+        cut = partial(cut_file, size=self.size, framing=self.framing, host=session.host)
+        return [piece for file in self.files for piece in cut(file)]
+
+
+class FindLookalikes(NamedTuple):
+    """Of the master's files, those that have the same size and sampled blocks here."""
+
+    stamps: dict[str, Stamp]
+
+    def answer(self, session: Session) -> dict[str, Stamp]:
+        found = {}
+        for path, theirs in self.stamps.items():
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path) and os.path.getsize(path) == theirs.size:
+                    ours = stamp_of(path)
+                    if (ours.size, ours.samples) == (theirs.size, theirs.samples):
+                        found[path] = ours
+        return found
+
+
+class DigestFiles(NamedTuple):
+    sizes: dict[str, int]
+
+    def answer(self, session: Session) -> dict[str, str]:
+        found = {}
+        for path, size in self.sizes.items():
+            with contextlib.suppress(OSError):
+                found[path] = digest_of(path, size)
+        return found
+
+
+class ListCodecs(NamedTuple):
+    def answer(self, session: Session) -> list[str]:
+        from unixmr.host.inputs.archives import can_unpack
+
+        return list(filter(can_unpack, CODECS))
+
+
+class VerifyReadings(NamedTuple):
+    readings: list[ReadPiece]
+
+    def answer(self, session: Session) -> None:
+        verify(self.readings)
+
+
+class CountLines(NamedTuple):
+    path: str
+    stamp: Stamp
+    offsets: list[int]
+
+    def answer(self, session: Session) -> list[int]:
+        return lines_before(self.path, self.stamp, self.offsets)
+
+
+class FindCulprit(NamedTuple):
+    start: StartAttempt
+
+    def answer(self, session: Session) -> BadRecord | None:
+        with HostAttempt(session) as attempt:
+            return next(iter(attempt.run(self.start).skipped), None)
+
+
+# Data sets
+
+
+class ListSplits(NamedTuple):
+    dataset: str
+
+    def answer(self, session: Session) -> frozenset[str]:
+        return frozenset(session.store.held(self.dataset))
+
+
+class CopySplit(NamedTuple):
+    put: PutSplit
+    hosts: list[str]
+    copies: int
+
+    def answer(self, session: Session) -> list[str]:
+        read = partial(read_file, session.store.path(self.put.dataset, self.put.name))
+        return spread_split(session.network, self.put, read, self.hosts, self.copies)[0]
+
+
+class SealDataset(NamedTuple):
+    dataset: str
+    keep: list[str]
+
+    def answer(self, session: Session) -> None:
+        session.store.seal(self.dataset, self.keep)
+
+
+class RemoveDataset(NamedTuple):
+    dataset: str
+
+    def answer(self, session: Session) -> None:
+        session.store.remove(self.dataset)
+
+
+QUESTIONS: Codec[Question[Any]] = Codec(
+    Union[
+        Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindLookalikes,
+        DigestFiles, ListCodecs, VerifyReadings, CountLines, FindCulprit, ListSplits, CopySplit,
+        SealDataset, RemoveDataset,
+    ]
+)  # fmt: skip

@@ -1,0 +1,113 @@
+"""What a worker has for its job once the master has opened it, and what it serves to peers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+
+from unixmr.host.errors import Damaged, Error
+from unixmr.host.protocol import (
+    GetSegment,
+    GetSplit,
+    HostInfo,
+    NewsItem,
+    Okay,
+    OnStream,
+    Open,
+    PeerLost,
+    PeerUp,
+    PutSplit,
+    ToMaster,
+)
+from unixmr.host.sorting import engine
+from unixmr.host.specs import Setting
+from unixmr.host.system import resources
+from unixmr.host.system.disk import is_plain_name, read_file, spare_space
+from unixmr.host.system.scratch import JobFolder, scratch_root
+from unixmr.host.wire.exchange import Exchange, write_body
+from unixmr.host.wire.network import Network
+from unixmr.host.wire.tls import Tls, listen
+from unixmr.host.wire.tunnels import Send
+from unixmr.host.worker.fetcher import Fetcher, send_segment
+from unixmr.host.worker.launcher import Launcher
+from unixmr.host.worker.store import Store
+
+
+class Session:
+    def __init__(
+        self, order: Open, launcher: Launcher, tell: Callable[[ToMaster], None], send_frame: Send
+    ) -> None:
+        self.host, self.launcher, self.tell = order.host, launcher, tell
+        self.folder = JobFolder(scratch_root(order.scratch), order.job, order.host, order.resumable)
+        tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
+        self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
+        self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
+        self.store = Store(order.stores, order.host)
+        self.setting: Setting | None = None  # Once the master has asked us to prepare.
+        ssh_ends = os.environ.get("SSH_CONNECTION", "").split()
+        self._masters_address = tuple(ssh_ends[:1])
+        sshd_address = ssh_ends[2] if len(ssh_ends) > 2 and order.host != ":" else None
+        port = 0
+        with contextlib.suppress(OSError):
+            if tls:
+                listener = listen(order.address or sshd_address)
+                port = listener.getsockname()[1]
+                self.network.serve(listener)
+        self.info = HostInfo(
+            python=sys.version.split()[0],
+            sorter=engine.active.NAME,
+            port=port,
+            sshd_address=sshd_address,
+            boot=resources.boot_id(),
+            home=_home_id(),
+            cores=resources.usable_cores(),
+            slots=resources.default_slots(order.memory),
+            scratch=self.folder.root,
+            space=max(0, spare_space(self.folder.path)),
+        )
+
+    def run_path(self, run: str) -> str:
+        if not is_plain_name(run):
+            raise Damaged(run, "no run has such a name")
+        return os.path.join(self.folder.runs, run)
+
+    def learn(self, item: NewsItem) -> None:
+        if isinstance(item, PeerUp):
+            # A peer without an address is on the master, which is where our login came from.
+            addresses = item.peer.addresses or self._masters_address
+            self.network.peers[item.host] = item.peer._replace(addresses=addresses)
+        elif isinstance(item, PeerLost):
+            self.network.forget(item.host)
+        else:
+            self.fetcher.handle(item)
+
+    def _serve(self, request: OnStream, exchange: Exchange) -> None:
+        if isinstance(request, GetSegment):
+            send_segment(self.run_path(request.run), request.selection, exchange)
+        elif isinstance(request, GetSplit):
+            exchange.send_body(read_file(self.store.path(request.dataset, request.name)))
+        elif isinstance(request, PutSplit):
+            dataset, name, crc32 = request
+            write_body(exchange, lambda body: self.store.put(dataset, name, body, crc32))
+            exchange.send(Okay())
+        else:
+            raise Error("this worker serves no such thing")
+
+    def close(self, keep_runs: bool) -> None:
+        self.folder.close(keep_runs)
+        self.store.close()
+
+    def leave_all(self) -> None:
+        """For a master that is silent. It may only be stopped, and send a new worker later."""
+        with contextlib.suppress(OSError):
+            self.folder.make_resumable()
+        self.folder.close(keep_runs=True)
+
+
+def _home_id() -> list[int]:
+    with contextlib.suppress(OSError):
+        info = os.stat(os.path.expanduser("~"))
+        return [info.st_dev, info.st_ino]
+    return []

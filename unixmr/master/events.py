@@ -1,0 +1,62 @@
+"""What other threads tell the driver, and what the driver gives back at the end."""
+
+from typing import NamedTuple
+
+from unixmr.host.specs import BadRecord, Failure
+from unixmr.master.cluster import ClusterEvent
+from unixmr.master.holders import Holders
+from unixmr.master.results import Skipped
+from unixmr.master.splits import MapInput
+from unixmr.master.survey import Survey
+from unixmr.scheduler.messages import Fail
+from unixmr.sinks.sink import PartsPrinted, SinkFailed
+
+
+class Notice(NamedTuple):
+    warning: str
+
+
+class Surveyed(NamedTuple):
+    survey: Survey
+
+
+class SplitsFound(NamedTuple):
+    inputs: list[MapInput]
+
+
+class AllSplitsFound(NamedTuple):
+    pass
+
+
+class FileVerified(NamedTuple):
+    host: str
+    doubt: str = ""  # Why it could not be done.
+
+
+class ThreadFailed(NamedTuple):
+    error: BaseException
+
+
+DriverEvent = (
+    ClusterEvent | PartsPrinted | SinkFailed | Notice | Surveyed | SplitsFound | AllSplitsFound
+    | FileVerified | ThreadFailed
+)  # fmt: skip
+
+
+class Setback(NamedTuple):
+    """The last thing that went wrong with a task."""
+
+    failure: Failure
+    host: str
+    number: int = 1  # Of the attempt.
+    skipped: tuple[BadRecord, ...] = ()
+
+
+class Outcome(NamedTuple):
+    fail: Fail | None
+    setback: Setback | None  # Of the task that has failed the job.
+    maps: list[MapInput]
+    holders: Holders
+    missing: dict[str, str]
+    skipped: list[Skipped]
+    has_input: bool

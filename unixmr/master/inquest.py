@@ -1,0 +1,120 @@
+"""Finds out what a failure's message needs: the record to blame, its line, and what to send."""
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+
+from unixmr.host import protocol as p
+from unixmr.host.errors import Error
+from unixmr.host.inputs.cutting import lines_before
+from unixmr.host.inputs.pieces import FileRange, Piece
+from unixmr.host.specs import Failure, TaskId, ToCulprit
+from unixmr.host.text import quoted
+from unixmr.host.worker.questions import CountLines, FindCulprit
+from unixmr.master import replay
+from unixmr.master.cluster import Cluster
+from unixmr.master.events import Outcome, Setback
+from unixmr.master.explain import Inquest, PlacedRecord, missing_module
+from unixmr.master.orders import routes_to
+from unixmr.master.results import Skipped
+from unixmr.plan.job import Job
+
+SEARCH_SECONDS = 15
+COUNT_SECONDS = 60
+COUNT_AT_MOST = 16 << 30  # Further into a file than this, a place is given in bytes.
+
+
+def hold_inquest(job: Job, outcome: Outcome, cluster: Cluster, journal: str) -> Inquest:
+    assert outcome.fail
+    task, setback = outcome.fail.task, outcome.setback or Setback(Failure(""), "")
+    failure, piece = setback.failure, None
+    records: list[Skipped] = []
+    if not task.stage and outcome.maps:
+        pieces = outcome.maps[task.place].pieces
+        piece = pieces[min(failure.piece, len(pieces) - 1)]
+        if outcome.fail.why == "too many bad" or failure.too_many_bad:
+            own = [Skipped(pieces[number], line, text) for number, line, text in setback.skipped]
+            records = outcome.skipped + own
+        elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
+            records = _culprit(task, piece, setback, outcome, cluster)
+    line = ""
+    if outcome.fail.why in ("attempts", "fatal"):
+        line = replay.command_for(
+            job, task, outcome.maps, piece, records[0].text if records else None
+        )
+    return Inquest(
+        outcome.fail,
+        cluster.down(),
+        failure,
+        setback.host,
+        piece.source if piece else "",
+        bool(piece and piece.host),
+        placed(records, cluster),
+        job.rules.skip_bad,
+        _file_to_send(failure),
+        line,
+        journal,
+    )
+
+
+def _culprit(
+    task: TaskId, piece: Piece, setback: Setback, outcome: Outcome, cluster: Cluster
+) -> list[Skipped]:
+    if member := cluster.up().get(setback.host):
+        routes = routes_to(outcome.maps[task.place], task.place, member, outcome.holders)
+        source = p.RoutedInput([routes[setback.failure.piece]])
+        start = p.StartAttempt(
+            0, "search", task, setback.number, len(outcome.maps), source, ToCulprit()
+        )
+        with contextlib.suppress(Error):
+            if record := member.connection.ask(FindCulprit(start), SEARCH_SECONDS):
+                return [Skipped(piece, record.line, record.text)]
+    return []
+
+
+def _file_to_send(failure: Failure) -> str:
+    last, program = failure.last_words.decode(errors="replace"), failure.program
+    if module := missing_module(failure):
+        beside = (
+            os.path.join(os.path.dirname(program), module + end) for end in (".py", ".pm", "")
+        )
+        return next(map(os.path.normpath, filter(os.path.exists, beside)), "")
+    if not re.search("No such file|[Cc]an.?.?t open", last):
+        return ""
+    names = [
+        name for name in re.findall(r"[\w./-]+", last) if not name.endswith(program.lstrip("./"))
+    ]
+    return next(filter(os.path.isfile, reversed(names)), "")
+
+
+def placed(records: list[Skipped], cluster: Cluster) -> list[PlacedRecord]:
+    first = _first_lines([record.piece for record in records], cluster)
+
+    def place(piece: Piece, line: int) -> str:
+        if piece not in first:
+            return f"{piece.source}, line {line + 1} from byte {piece.offset}"
+        name = replay.file_behind(piece) if piece.label == "-" else None
+        return f"{quoted(name) if name else piece.source}:{first[piece] + line}"
+
+    return [PlacedRecord(place(piece, line), text) for piece, line, text in records]
+
+
+def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:
+    """The number of each piece's first line, where it can be had."""
+    first, by_file = {}, defaultdict(list)
+    for piece in pieces:
+        content = piece.content
+        if not isinstance(content, FileRange) or not content.offset:
+            first[piece] = piece.first_line or (2 if piece.header else 1)
+        elif content.offset < COUNT_AT_MOST:
+            by_file[piece.host, content.path, content.stamp].append(piece)
+    for (host, path, stamp), own in by_file.items():
+        offsets = sorted({piece.offset for piece in own})
+        with contextlib.suppress(Error, OSError):
+            if host:
+                counts = cluster.ask(host, CountLines(path, stamp, offsets), COUNT_SECONDS)
+            else:
+                counts = lines_before(path, stamp, offsets)
+            first |= {piece: counts[offsets.index(piece.offset)] + 1 for piece in own}
+    return first

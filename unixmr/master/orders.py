@@ -1,0 +1,87 @@
+"""What a host is told to start an attempt: the way to its input, and the place for its output."""
+
+from collections.abc import Iterable, Sequence
+
+from unixmr.host import protocol as p
+from unixmr.host.inputs.pieces import FileRange, Piece, Replica
+from unixmr.host.sorting.sampling import SAMPLES
+from unixmr.master.connection import Member
+from unixmr.master.datasets import keepers_among
+from unixmr.master.holders import Holders
+from unixmr.master.splits import MapInput
+from unixmr.plan.job import Job
+from unixmr.scheduler.messages import Start
+
+MOST_SAMPLES = 4096
+
+
+def name_of(token: str, attempt: int) -> str:
+    """For its run, draft or splits. The token keeps them apart from those of a resumed run."""
+    return f"{token}-{attempt}"
+
+
+def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> list[list[p.Route]]:
+    """The one place that decides where a host reads each piece."""
+
+    def routes(number: int, piece: Piece) -> list[p.Route]:
+        content = piece.content
+        if isinstance(content, Replica):
+            others = sorted(task.holders - {member.name}, key=lambda host: hash((host, index)))
+            elsewhere = p.ViaKeepers(piece, others)
+            return [p.InPlace(piece), elsewhere] if member.name in task.holders else [elsewhere]
+        # Only a forked worker has the master's descriptors.
+        is_descriptor = isinstance(content, FileRange) and content.path.startswith("/dev/")
+        on_master = member.connection.forked or (member.spec.is_local and not is_descriptor)
+        if piece.host or on_master or content is None:
+            return [p.InPlace(piece)]
+        if isinstance(content, FileRange) and (
+            stamp := holders.get(content.path, {}).get(member.name)
+        ):
+            copy = piece._replace(content=content._replace(stamp=stamp))
+            return [p.InPlace(copy), p.ViaMaster(piece, number)]
+        return [p.ViaMaster(piece, number)]
+
+    return [routes(number, piece) for number, piece in enumerate(task.pieces)]
+
+
+def _delivery(
+    job: Job,
+    start: Start,
+    member: Member,
+    members: Iterable[Member],
+    maps: int,
+    token: str,
+    drafts: str,
+) -> p.Delivery:
+    if shuffle := job.plan.shuffle_after(start.task.stage):
+        parts = shuffle.parts or 4 * sum(other.readiness.slots for other in members)
+        wanted = 0 if shuffle.order.hash else 32 * parts // maps
+        return p.KeepRun(min(MOST_SAMPLES, max(SAMPLES, wanted)))
+    if job.rules.replicas:
+        return p.Replicate(token, keepers_among(members, job.supervision.hosts), job.rules.replicas)
+    if member.readiness.sees_drafts:
+        return p.WriteDraft(drafts, checksummed=bool(job.common.output))
+    return p.UploadPart()
+
+
+def start_order(
+    job: Job,
+    start: Start,
+    members: dict[str, Member],
+    maps: Sequence[MapInput],
+    holders: Holders,
+    token: str,
+    drafts: str,
+) -> p.StartAttempt:
+    member, (stage, index) = members[start.host], start.task
+    source: p.RoutedInput | p.GatheredInput
+    if stage:
+        source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop)
+    else:
+        skip_bad = job.rules.skip_bad if start.searches else 0
+        source = p.RoutedInput(routes_to(maps[index], index, member, holders), skip_bad)
+    delivery = _delivery(job, start, member, members.values(), len(maps), token, drafts)
+    name = name_of(token, start.attempt)
+    return p.StartAttempt(
+        start.attempt, name, start.task, start.number, len(maps), source, delivery
+    )

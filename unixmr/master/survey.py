@@ -1,0 +1,171 @@
+"""Before the first task: which hosts are up, which files they have, and how large splits are."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from unixmr.host.errors import DataError, Error, Unreachable
+from unixmr.host.inputs.discovery import InputFile, NoMatch, refuse_parts_of
+from unixmr.host.inputs.formats import CODECS
+from unixmr.host.inputs.pieces import Piece
+from unixmr.host.system.threads import in_background
+from unixmr.host.text import host_text, listed, quoted
+from unixmr.host.worker.questions import CutFiles, FindFiles, ListCodecs, Question, StartsWith
+from unixmr.master.cluster import Cluster
+from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS, ask_all
+from unixmr.master.holders import Holders, find_holders
+from unixmr.master.same_files import SameFiles
+from unixmr.plan.job import Job
+from unixmr.plan.sources import TOO_OLD, OwnFiles, Source
+from unixmr.plan.splitting import Readers, split_size
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+OnHost = tuple[int, str]  # The number of a source, and one of its hosts.
+
+
+class Survey(NamedTuple):
+    readers: Readers
+    split_size: int
+    file_count: int
+    holders: Holders
+    own_pieces: dict[OnHost, list[Piece]]
+    missing: dict[str, str]  # Hosts whose own files are left out, and why.
+
+
+class Surveyor:
+    def __init__(
+        self, job: Job, sources: list[Source], cluster: Cluster, warn: Callable[[str], None]
+    ) -> None:
+        self._job, self._cluster, self._warn = job, cluster, warn
+        self._sources = sources
+        self._patterns = {
+            n: source for n, source in enumerate(sources) if isinstance(source, OwnFiles)
+        }
+        self._missing: dict[str, str] = {}
+
+    def survey(self, needed: set[str], earlier_size: int | None) -> Survey:
+        """It waits for the `needed` hosts, however slow their logins are."""
+        job, cluster = self._job, self._cluster
+        owners = {host for source in self._patterns.values() for host in source.hosts}
+        cluster.settle(needed | owners)
+        for host in sorted(owners - cluster.up().keys()):
+            self._lose(host, cluster.down().get(host, "it is down"))
+        names = [spec.name for spec in job.supervision.hosts]
+        if not cluster.wait_for_any(names, job.access.patience):
+            raise Error(f"no host is left to run the job: {listed(names)}")
+        own = self._find_own_files()
+        able = [
+            m for m in cluster.up().values() if m.readiness.slots and m.spec.reduce is not False
+        ]
+        slots = sum(member.readiness.slots for member in able) or 1
+        ours = [source for source in self._sources if isinstance(source, InputFile)]
+        files = ours + [file for files in own.values() for file in files]
+        size = earlier_size or split_size(job.plan, files, slots)
+        remote = [member for member in able if not member.spec.is_local]
+        codecs = set(CODECS)
+        if any(file.format for file in ours):
+            codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
+        cuts = {
+            place: (place[1], CutFiles(files, size, job.plan.framing))
+            for place, files in own.items()
+        }
+        seconds = USUAL_SECONDS + sum(file.size for file in files) / SLOWEST_DISK
+        pieces = self._ask_owners(cuts, seconds)
+        holders = find_holders(ours, remote)
+        return Survey(Readers(slots, codecs), size, len(files), holders, pieces, self._missing)
+
+    def _lose(self, host: str, why: str) -> None:
+        self._missing[host] = why
+        if len(self._missing) > self._job.supervision.allow_missing:
+            named = "; ".join(f"{name}: {reason}" for name, reason in self._missing.items())
+            raise Error(
+                f"the result would leave out files of hosts that are down ({named});"
+                f" to accept that, give --allow-missing {len(self._missing)}"
+            )
+
+    def _ask_owners(
+        self, questions: Mapping[K, tuple[str, Question[T]]], seconds: float
+    ) -> dict[K, T]:
+        """The answers of hosts that are not missing."""
+        asked = {
+            key: in_background(partial(self._cluster.ask, host, question, seconds))
+            for key, (host, question) in questions.items()
+            if host not in self._missing
+        }
+        answers = {}
+        for key, answer in asked.items():
+            try:
+                answers[key] = answer.result()
+            except Unreachable as error:
+                self._lose(questions[key][0], str(error))
+            except Error as error:
+                raise DataError(f"{questions[key][0]}: {error}") from None
+        return {
+            key: answer for key, answer in answers.items() if questions[key][0] not in self._missing
+        }
+
+    def _find_own_files(self) -> dict[OnHost, list[InputFile]]:
+        job, up = self._job, self._cluster.up()
+        numbers: dict[str, list[int]] = {}
+        for number, source in self._patterns.items():
+            for host in source.hosts:
+                numbers.setdefault(host, []).append(number)
+        questions = {}  # One a host, so that all its patterns are listed at one moment.
+        for host, own in numbers.items():
+            sees_output = job.common.output and host in up and up[host].readiness.sees_drafts
+            output = os.path.realpath(job.common.output or "") if sees_output else None
+            patterns = [self._patterns[number].pattern for number in own]
+            questions[host] = host, FindFiles(patterns, output, job.supervision.newer_than)
+        listings = {
+            (number, host): files
+            for host, answer in self._ask_owners(questions, USUAL_SECONDS).items()
+            for number, files in zip(numbers[host], answer, strict=True)
+        }
+        for number, source in self._patterns.items():
+            self._check(
+                source, {h: listings[number, h] for h in source.hosts if (number, h) in listings}
+            )
+        boots = {name: member.info.boot for name, member in (up | self._cluster.up()).items()}
+        own_files = self._each_file_once(
+            {place: files for place, files in listings.items() if files}, boots
+        )
+        has_others = len(self._patterns) < len(self._sources) or self._missing
+        if job.supervision.newer_than is not None and not own_files and not has_others:
+            raise DataError(f"there is no input file{TOO_OLD}")
+        return own_files
+
+    def _check(self, source: OwnFiles, found: dict[str, list[InputFile] | None]) -> None:
+        """`found` is without the hosts that are down."""
+        without = [host for host, files in found.items() if files is None]
+        if without == source.hosts:
+            raise NoMatch(source.text, " on any host")
+        too_old = [host for host, files in found.items() if files == []]
+        for hosts, how in ((without, ""), (too_old, TOO_OLD)):
+            if hosts:
+                self._warn(f"{quoted(source.pattern)} matches no file{how} on {listed(hosts, 50)}")
+        for host, files in found.items():
+            for file in files or ():
+                file.require_lines(host)
+            if self._job.common.output:
+                refuse_parts_of(self._job.common.output, files or ())
+
+    def _each_file_once(
+        self, listings: dict[OnHost, list[InputFile]], boots: dict[str, str]
+    ) -> dict[OnHost, list[InputFile]]:
+        same = SameFiles(boots, lambda host, *file: self._cluster.ask(host, StartsWith(*file)))
+        own: dict[OnHost, list[InputFile]] = {}
+        twins = {}
+        for (number, host), files in listings.items():
+            for file in files:
+                if (first := same.first_host_of(host, file)) == host:
+                    own.setdefault((number, host), []).append(file)
+                else:
+                    twins[host] = first
+        for host, first in twins.items():
+            self._warn(
+                f"{host_text(host)} has the very files that {host_text(first)} has; each is read once"
+            )
+        return own

@@ -1,0 +1,1 @@
+"""What a job is, before anything runs: its plan, its files and its splits."""

@@ -1,0 +1,40 @@
+"""Splits as Hadoop cuts them."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.cutting import part_of, ranges, whole_piece
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.stamps import PlannedFile, stamp_of
+from unixmr.host.text import quoted
+
+SLOP = 1.1
+_OTHER_CODECS = (".snappy", ".lz4", ".lzo")
+
+
+def hadoop_pieces(files: Iterable[InputFile], size: int) -> list[Piece]:
+    """Largest first. A split has the lines that start after its start, up to its end."""
+    return sorted(
+        (piece for file in files for piece in _cut(file, size)), key=lambda p: -p.nominal[1]
+    )
+
+
+def _cut(file: InputFile, size: int) -> Iterator[Piece]:
+    if not os.path.isfile(file.path):
+        raise UsageError(f"{quoted(file.label)} is not a plain file")
+    if file.label.endswith(_OTHER_CODECS):
+        raise UsageError(f"the compression of {quoted(file.label)} is not supported")
+    stamp = file.stamp or stamp_of(file.path)
+    format = "gz" if file.label.endswith(".deflate") else file.format
+    whole = whole_piece(file._replace(stamp=stamp, format=format), Framing())
+    start = offset = 0
+    with PlannedFile(file.path, stamp, whole.source) as planned:
+        while not whole.codec and (stamp.size - start) / size > SLOP:
+            start += size
+            end = sum(next(ranges(planned.read, start, stamp.size, 1, Framing(), whole.source)))
+            yield part_of(whole, offset, end - offset)._replace(nominal=(start - size, size))
+            offset = end
+    yield part_of(whole, offset, stamp.size - offset)._replace(nominal=(start, stamp.size - start))

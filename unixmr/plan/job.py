@@ -1,0 +1,100 @@
+"""A job as its command line describes it.
+
+An option is a field of one of four specs, and that decides how the rest treats it:
+
+    spec          a change stops --resume from reusing    --spark
+    Plan          yes                                     honours it
+    Rules         yes                                     refuses it
+    Common        no                                      honours it
+    Supervision   no                                      refuses it
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unixmr.host.errors import UsageError
+from unixmr.host.specs import Plan
+from unixmr.host.text import quoted
+from unixmr.transports.access import Access
+from unixmr.transports.hosts import LOCAL, HostSpec
+
+
+class Rules(NamedTuple):
+    setup: str | None = None
+    skip_bad: int = 0
+    replicas: int | None = None
+
+
+class Common(NamedTuple):
+    inputs: Sequence[str] = ("-",)
+    output: str | None = None
+    overwrite: bool = False
+    side_files: Sequence[tuple[str, str]] = ()  # The name for tasks, and the path here.
+    scratch: str | None = None
+    attempts: int = 4
+    verbosity: int = 0
+
+
+class Supervision(NamedTuple):
+    hosts: Sequence[HostSpec] = (HostSpec(LOCAL),)
+    hosts_file: str | None = None
+    ssh_config: str | None = None
+    rsh: list[str] | None = None
+    slurm: bool = False
+    no_listen: bool = False
+    host_timeout: float = 15.0
+    slots: int | None = None
+    nice: bool = False
+    newer_than: float | None = None
+    allow_missing: int = 0
+    reduce_attempts: int | None = None
+    task_timeout: float | None = None
+    no_backup_tasks: bool = False
+    resume: bool = False
+    report: str | None = None
+
+
+NOT_ON_SPARK = Rules._fields + Supervision._fields
+
+
+class Job(NamedTuple):
+    plan: Plan
+    common: Common = Common()
+    rules: Rules = Rules()
+    supervision: Supervision = Supervision()
+    program: str = "mr-master"
+
+    @property
+    def access(self) -> Access:
+        own = self.supervision
+        return Access(
+            own.ssh_config,
+            own.rsh,
+            own.slurm,
+            not own.no_listen,
+            own.host_timeout,
+            self.common.scratch,
+        )
+
+    @property
+    def command(self) -> str:
+        return " ".join(map(quoted, [self.program, *sys.argv[1:]]))
+
+
+def check_report_path(path: str | None, output: str | None) -> None:
+    """Now, rather than when the job has run."""
+    if path is None:
+        return
+    if not path.lower().endswith((".json", ".html", ".htm")):
+        raise UsageError(f"the report {quoted(path)} must end in .json or .html")
+    folder = os.path.dirname(os.path.realpath(path))
+    if output and folder == os.path.realpath(output):
+        raise UsageError(
+            "the report cannot go into the output folder, which a failed job does not make"
+        )
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise UsageError(
+            f"cannot write the report: {quoted(folder)} is not a folder that can be written"
+        )

@@ -1,0 +1,66 @@
+"""A data set's manifest: which hosts keep which splits. docs/formats.md has the format."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unixmr.host.errors import DataError, UsageError
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.listing import MANIFEST
+from unixmr.host.inputs.pieces import ANY_CODEC, Piece, Replica
+from unixmr.host.specs import StoredSplit
+from unixmr.host.system.disk import is_plain_name
+from unixmr.host.text import quoted
+from unixmr.plan.stored import StoredFormat
+from unixmr.transports.hosts import HostSpec, parse_hosts
+
+
+class Manifest(NamedTuple):
+    id: str
+    hosts: list[str]  # As lines of a hosts file.
+    splits: list[StoredSplit]
+    framing: Framing = Framing()
+
+    def save(self, folder: str) -> None:
+        _FORMAT.save(os.path.join(folder, MANIFEST), self)
+
+    @classmethod
+    def load(cls, folder: str) -> "Manifest":
+        manifest = _FORMAT.load(path := os.path.join(folder, MANIFEST))
+        # These become paths on the hosts.
+        if not all(map(is_plain_name, [manifest.id, *(split.name for split in manifest.splits)])):
+            raise DataError(f"{quoted(path)} has a name with characters that no name of ours has")
+        return manifest
+
+    def keepers(self) -> list[HostSpec]:
+        specs = parse_hosts(self.hosts, MANIFEST)
+        return [spec._replace(stores=((self.id, spec.store),)) for spec in specs]
+
+    def pieces(self, folder: InputFile, framing: Framing) -> Iterator[tuple[Piece, list[str]]]:
+        """Each split as a mapper should get it under `framing`, and the hosts that keep it."""
+        wanted = framing.rule_options()
+        if (
+            wanted and wanted != self.framing.rule_options()
+        ) or framing.header > self.framing.header:
+            options = " ".join(map(quoted, [*wanted, "--header"] if framing.header else wanted))
+            raise UsageError(
+                f"{folder.source} was not cut with {options}; scatter it again with that"
+            )
+        for index, split in enumerate(self.splits):
+            name, label = (
+                os.path.join(to, f"part-{index:05}") for to in (folder.path, folder.label)
+            )
+            has_unwanted_header = framing.skip_header if split.first else bool(split.header)
+            piece = Piece(
+                Replica(self.id, split.name, split.size, split.crc32),
+                name,
+                label,
+                codec=ANY_CODEC,  # A manifest does not say whether the reducer packed its parts.
+                header=split.header if framing.header else 0,
+                drop_header=has_unwanted_header and not framing.header,
+            )
+            yield piece, split.hosts
+
+
+_FORMAT = StoredFormat(Manifest, "a data set's manifest", "unixmr data set", 1)

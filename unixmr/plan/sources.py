@@ -1,0 +1,69 @@
+"""Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
+
+import re
+from typing import NamedTuple
+
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.discovery import InputFile, NoMatch, find_each
+from unixmr.host.text import quoted
+from unixmr.plan.job import Job
+from unixmr.plan.manifest import Manifest
+from unixmr.transports.hosts import HostSpec
+
+_ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
+TOO_OLD = " as new as --newer-than asks"
+
+
+class OwnFiles(NamedTuple):
+    text: str
+    hosts: list[str]
+    pattern: str
+
+
+class Dataset(NamedTuple):
+    folder: InputFile
+    manifest: Manifest
+
+
+Source = InputFile | OwnFiles | Dataset
+
+
+def find_sources(job: Job) -> tuple[list[Source], list[str]]:
+    """The sources, and a warning for each input that gives no file."""
+    sources: list[Source] = []
+    warnings, inputs = [], job.common.inputs
+    for text, found in zip(
+        inputs, find_each(inputs, job.common.output, job.supervision.report), strict=True
+    ):
+        if found is None:
+            sources.append(_own_files(job, text))
+            continue
+        files = [file for file in found if file.is_newer_than(job.supervision.newer_than)]
+        if not files:
+            warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
+        for file in files:
+            file.require_lines()
+            sources.append(
+                Dataset(file, Manifest.load(file.path)) if file.kind == "dataset" else file
+            )
+    return sources, warnings
+
+
+def _own_files(job: Job, text: str) -> OwnFiles:
+    if not (split := re.fullmatch(_ON_HOSTS, text)):
+        raise NoMatch(text)
+    if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
+        return OwnFiles(text, hosts, split[2])
+    raise UsageError(
+        f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host"
+    )
+
+
+def all_hosts(job: Job, sources: list[Source]) -> list[HostSpec]:
+    """The job's hosts, and those that only keep a data set that it reads."""
+    hosts = {spec.name: spec for spec in job.supervision.hosts}
+    for source in sources:
+        for keeper in source.manifest.keepers() if isinstance(source, Dataset) else ():
+            spec = hosts.get(keeper.name, keeper)
+            hosts[spec.name] = spec._replace(stores=spec.stores + keeper.stores)
+    return list(hosts.values())

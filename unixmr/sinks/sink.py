@@ -1,0 +1,95 @@
+"""What all sinks have in common, and the guard on replacing an earlier result."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from unixmr.host.errors import Damaged, DataError, UsageError
+from unixmr.host.specs import PartInfo
+from unixmr.host.text import quoted
+
+_OURS = r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|\.DS_Store"
+
+Notes = Mapping[str, bytes]  # Files that go beside the parts.
+
+
+class PartsPrinted(NamedTuple):
+    parts: int
+
+
+class SinkFailed(NamedTuple):
+    error: BaseException
+
+
+class Sink:
+    """Tasks write drafts. The sink takes committed ones on from there, in a thread of its own."""
+
+    drafts: str
+    label = ""
+
+    def listen(self, notify: Callable[[PartsPrinted | SinkFailed], None]) -> None:
+        """Without a listener, a failure is raised by `publish`."""
+
+    def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
+        """Without a draft the part is empty. `part` is what its task has said of it."""
+        raise NotImplementedError
+
+    def revoke(self, index: int) -> None:
+        raise NotImplementedError
+
+    def discard(self, draft: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(self.drafts, draft))
+
+    def reuse(self, index: int, part: PartInfo) -> bool:
+        """Takes a part of the job's last run as committed, if it is still here and whole."""
+        return False
+
+    def parts_lost_with(self, host: str) -> list[int]:
+        return []
+
+    def hold(self, is_held: bool) -> None:
+        """While it is held, nothing leaves the sink."""
+
+    def holds_a_result(self) -> bool:
+        return False
+
+    def publish(self, has_input: bool, notes: Notes | None = None) -> None:
+        if not has_input and self.holds_a_result():
+            raise DataError(f"the input is empty, so the result in {quoted(self.label)} is kept")
+        self._publish(notes or {})
+
+    def _publish(self, notes: Notes) -> None:
+        raise NotImplementedError
+
+    def close(self, keep_parts: bool = False) -> None:
+        pass
+
+
+def check_replaceable(label: str, overwrite: bool, names: Collection[str] | None) -> None:
+    """For an output that exists. `names` is None for a file, and those of folders end in /."""
+    if not overwrite:
+        raise UsageError(f"{quoted(label)} exists; remove it, or replace it with --overwrite")
+    strangers = [name for name in names or () if not re.fullmatch(_OURS, name)]
+    if names is None or strangers or (names and "_SUCCESS" not in names):
+        why = f"it holds {quoted(strangers[0])}" if strangers else "it is not a job's output"
+        raise UsageError(f"--overwrite will not replace {quoted(label)}: {why}")
+
+
+class FileState(NamedTuple):
+    size: int
+    mtime: int
+    ctime: int
+
+    @classmethod
+    def of(cls, place: str | int) -> "FileState | None":
+        with contextlib.suppress(FileNotFoundError):
+            info = os.stat(place)
+            return cls(info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        return None
+
+
+def changed_part(path: str) -> Damaged:
+    return Damaged(path, "it was changed or removed after its commit")

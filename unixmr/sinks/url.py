@@ -1,0 +1,54 @@
+"""An output folder behind a URL, through the Hadoop client that Spark brings."""
+
+from unixmr.host.errors import Error
+from unixmr.host.spark.urls import UrlFiles
+from unixmr.host.specs import PartInfo
+from unixmr.host.system.disk import unique_name
+from unixmr.host.text import quoted
+from unixmr.sinks.sink import Notes, Sink, check_replaceable
+
+
+class UrlSink(Sink):
+    def __init__(self, urls: UrlFiles, url: str, overwrite: bool) -> None:
+        self._urls, (self._system, self._target), self.label = urls, urls.at(url), url
+        parent = self._target.getParent().toString().rstrip("/")
+        self._work = f"{parent}/.{self._target.getName()}.{unique_name()}"
+        self.drafts, self._staged = f"{self._work}/drafts", f"{self._work}/parts"
+        self._exists = self._system.exists(self._target)
+        if self._exists:
+            entries = [
+                (e.getPath().getName(), e.isDirectory())
+                for e in self._system.listStatus(self._target)
+            ]
+            check_replaceable(
+                url, overwrite, [f"{name}/" if is_folder else name for name, is_folder in entries]
+            )
+
+    def holds_a_result(self) -> bool:
+        return bool(self._exists and self._system.getContentSummary(self._target).getLength())
+
+    def _move(self, source: str, target: str) -> None:
+        if not self._system.rename(self._urls.at(source)[1], self._urls.at(target)[1]):
+            raise Error(f"cannot rename {quoted(source)} to {quoted(target)}")
+
+    def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
+        self._system.mkdirs(self._urls.at(self._staged)[1])
+        self._move(f"{self.drafts}/{draft}", f"{self._staged}/part-{index:05}")
+
+    def _publish(self, notes: Notes) -> None:
+        target = self._target.toString()
+        if self._exists:
+            self._move(target, f"{self._work}/replaced")
+        elif self._system.exists(self._target):
+            raise Error(f"{quoted(target)} has appeared while the job ran")
+        try:
+            self._move(self._staged, target)
+        finally:
+            if self._exists and not self._system.exists(self._target):
+                self._move(f"{self._work}/replaced", target)
+        # Last, because an object store renames a folder file by file.
+        self._system.create(self._urls.at(f"{target}/_SUCCESS")[1]).close()
+
+    def close(self, keep_parts: bool = False) -> None:
+        if not self._exists or self._system.exists(self._target):
+            self._system.delete(self._urls.at(self._work)[1], True)

@@ -1,0 +1,59 @@
+"""A Spark job's input, from paths, pipes and URLs, as pieces."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from unixmr.host.errors import UsageError
+from unixmr.host.inputs.cutting import cut_readable, whole_piece
+from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
+from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange
+from unixmr.host.spark.urls import UrlFiles, is_url
+from unixmr.host.system.disk import TempFolder
+from unixmr.plan.job import Job
+from unixmr.plan.splitting import Readers, Splitter, even_size
+
+
+def _find(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
+    replaced = job.common.output
+    if replaced and is_url(replaced):
+        system, path = urls.at(replaced)
+        replaced = urls.resolved(replaced) if system.exists(path) else None
+    found: list[InputFile | UrlRange] = []
+    for has_urls, texts in itertools.groupby(job.common.inputs, is_url):
+        if has_urls:
+            found += [UrlRange(url, 0, size) for text in texts for url, size in urls.find(text)]
+        else:
+            found += find_all(list(texts), replaced)
+    if replaced:
+        inside = (replaced if is_url(replaced) else os.path.realpath(replaced)).rstrip("/") + "/"
+        if any(urls.resolved(f.url).startswith(inside) for f in found if isinstance(f, UrlRange)):
+            raise holds_own_input(job.common.output or "")
+    return found
+
+
+def pieces_of(job: Job, context: Any, urls: UrlFiles, temp: TempFolder) -> Iterator[Piece]:
+    found, framing = _find(job, urls), job.plan.framing
+    # A spool is sent to every executor.
+    readers = Readers(context.defaultParallelism, can_open_stdin=False, get_spools_cheaply=False)
+    total = sum(file.size if isinstance(file, InputFile) else file.length for file in found)
+    size = job.plan.split_size or even_size(total, readers.slots)
+    splitter = Splitter(job.plan, [], size, readers, temp)
+    for file in found:
+        if isinstance(file, UrlRange):
+            read = partial(urls.read, file.url, temp)
+            format = format_of(b"".join(read(0, min(file.length, HEAD_SIZE)))) or codec_by_ending(
+                file.url
+            )
+            whole = whole_piece(InputFile("file", file.url, file.url, format=format), framing)
+            yield from cut_readable(whole._replace(content=file), read, size, framing)
+        elif file.kind == "dataset":
+            raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
+        else:
+            for piece in splitter.pieces(file):
+                if isinstance(piece.content, Spooled):
+                    context.addFile(piece.content.path)
+                yield piece

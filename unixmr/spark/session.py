@@ -1,0 +1,69 @@
+"""Starts and stops Spark, and turns its exceptions into messages."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from unixmr.host.errors import Error, UsageError
+from unixmr.host.spark.tasks import FAILURE_MARK, FAILURES
+from unixmr.host.system.disk import TempFolder, read_file
+from unixmr.host.text import printable
+from unixmr.plan.job import Job
+
+
+@contextlib.contextmanager
+def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
+    try:
+        import pyspark
+    except ImportError:
+        raise UsageError(
+            "--spark needs Java 17 and the extra: pip install 'unixmr[spark]'"
+        ) from None
+    if master.startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    settings = pyspark.SparkConf().setMaster(master).setAppName("unixmr")
+    settings.set("spark.task.maxFailures", str(job.common.attempts))
+    for name in ("ui.showConsoleProgress", "shuffle.compress", "rdd.compress"):
+        settings.set(f"spark.{name}", "false")
+    settings.set("spark.executorEnv.MALLOC_TOP_PAD_", str(16 << 20))
+    # The JVM inherits our descriptors, and its chatter is for -v only.
+    log, saved = temp.new_path(), (os.dup(1), os.dup(2))
+    with open(log, "wb") as file:
+        for fd in (1, 2):
+            os.dup2(saved[1] if job.common.verbosity > 0 else file.fileno(), fd)
+    try:
+        context = pyspark.SparkContext(
+            conf=settings, serializer=pyspark.CPickleSerializer(), batchSize=1
+        )
+    except Exception as error:
+        said = (
+            b"".join(read_file(log)).decode(errors="replace").splitlines() + str(error).splitlines()
+        )
+        cause = next(
+            (line for line in said if re.search("Exception|ERROR|JAVA_HOME", line)), str(error)
+        )
+        raise Error(f"Spark did not start: {printable(cause, 300)}") from None
+    finally:
+        os.dup2(saved[0], 1)
+        os.dup2(saved[1], 2)
+    try:
+        yield context
+    except (Error, OSError):
+        raise
+    except Exception as error:
+        raise _explained(str(error)) from None
+    finally:
+        context.stop()
+
+
+def _explained(text: str) -> Error:
+    if not (told := re.search(FAILURE_MARK + "([0-9a-f]+)", text)):
+        causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
+        return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")
+    task, host, failure = FAILURES.loads(bytes.fromhex(told[1]))
+    return Error(
+        "\n".join([f"{task} failed on {host}: {failure.message}", *failure.stderr_lines()])
+    )
