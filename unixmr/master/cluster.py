@@ -15,6 +15,7 @@ from unixmr.host.errors import Error, Unreachable, unexpected
 from unixmr.host.specs import SORT_MEMORY
 from unixmr.host.system.clock import AwakeClock
 from unixmr.host.system.disk import TempFolder, unique_name
+from unixmr.host.system.resources import require_addresses
 from unixmr.host.system.threads import start_thread
 from unixmr.host.wire.exchange import Exchange
 from unixmr.host.wire.link import Frame
@@ -36,6 +37,7 @@ T = TypeVar("T")
 LATECOMER_SECONDS = 3.0
 STOP_SECONDS = 5.0
 LONGEST_PAUSE = 10.0
+LOGIN_ADDRESSES, HOST_ADDRESSES = 100 << 20, 8 << 20  # For the SSH libraries, and a host's threads.
 
 
 class HostJoined(NamedTuple):
@@ -100,7 +102,8 @@ class Cluster:
         self._stopping = threading.Event()
         self._period = min(access.timeout / 5, 0.5)
         self.clock = AwakeClock(self._period + access.timeout / 3)
-        has_remote = not all(spec.is_local for spec in specs)
+        if has_remote := not all(spec.is_local for spec in specs):
+            require_addresses(LOGIN_ADDRESSES + len(specs) * HOST_ADDRESSES, "to log in to hosts")
         self._credentials = make_credentials() if has_remote and access.listen else None
         tls = Tls(self._credentials, temp, access.timeout) if self._credentials else None
         route = partial(self._route, 0)

@@ -7,6 +7,8 @@ import resource
 import sys
 from collections.abc import Iterator
 
+from unixmr.host.errors import Error
+
 TASK_OVERHEAD = 40 << 20
 
 
@@ -40,6 +42,15 @@ def within_address_limit(sort_memory: int) -> int:
     """A sort may reserve twice its memory in addresses, and Python needs some too."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return sort_memory if limit == resource.RLIM_INFINITY else min(sort_memory, limit // 8)
+
+
+def require_addresses(size: int, purpose: str) -> None:
+    """Threads and libraries that run out of addresses halfway fail in ways that cannot be caught."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit != resource.RLIM_INFINITY and limit < size:
+        raise Error(
+            f"ulimit -v {limit >> 10} leaves too little memory {purpose}; it needs {size >> 10}"
+        )
 
 
 def fit_into_address_limit() -> None:
