@@ -4,7 +4,6 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -25,7 +24,7 @@ from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting.runs import is_run, write_run
 from unixmr.host.specs import Failure, FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
 from unixmr.host.system.disk import read_file, remove, replacing, unique_name
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
 from unixmr.plan.splitting import Readers, Splitter, split_size
 from unixmr.sinks.stdout import StdoutSink
@@ -150,12 +149,12 @@ def _mapped_in_splits(
             remove(piece.content.path)
         return output.path
 
-    running: deque[Future[str]] = deque()
+    running: deque[Background[str]] = deque()
     pieces = map(_named, _pieces(here, files, options))
     for piece in itertools.chain([next(pieces, NO_INPUT)], pieces):
         if len(running) == options["jobs"]:
-            wait([running[0]])
-        running.append(in_background(partial(map_to_file, piece)))
+            running[0].wait()
+        running.append(Background(partial(map_to_file, piece)))
         if len(running) > options["jobs"]:
             yield running.popleft().result()
     while running:

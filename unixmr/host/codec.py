@@ -50,8 +50,11 @@ class Codec(Generic[T]):
 def annotated_type(annotation: Any, module: str) -> Any:
     """The type that an annotation in that module means, also where Python 3.9 lacks its `|`."""
     source = getattr(annotation, "__forward_arg__", annotation)
-    if not isinstance(source, str):
-        return source
+    return _evaluated(source, module) if isinstance(source, str) else source
+
+
+@cache
+def _evaluated(source: str, module: str) -> Any:
     names = vars(sys.modules[module])
     if sys.version_info >= (3, 10) or "|" not in source:
         return eval(source, names)

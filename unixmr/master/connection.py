@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from unixmr.host.codec import Codec
 from unixmr.host.errors import Error, Unreachable
 from unixmr.host.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, ToWorker
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.wire.link import Channel, Link
 from unixmr.host.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
 from unixmr.transports.hosts import HostSpec
@@ -89,7 +89,7 @@ class Member(NamedTuple):
 
 def ask_all(members: Iterable[Member], ask: Callable[[Connection], T]) -> dict[str, T]:
     """The answers of those that gave one."""
-    asked = {member.name: in_background(partial(ask, member.connection)) for member in members}
+    asked = {member.name: Background(partial(ask, member.connection)) for member in members}
     answers = {}
     for name, answer in asked.items():
         with contextlib.suppress(Error):

@@ -6,7 +6,6 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from functools import partial
 
 from unixmr.host.errors import Error, UsageError
@@ -18,7 +17,7 @@ from unixmr.host.protocol import PutSplit
 from unixmr.host.records.lines import regroup
 from unixmr.host.specs import PartInfo, StoredSplit
 from unixmr.host.system.disk import TempFolder, read_file, remove
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.text import counted, listed, quoted
 from unixmr.host.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
 from unixmr.host.worker.replicas import fetch_split, spread_split
@@ -101,7 +100,7 @@ class DatasetSink(Sink):
                 f"{self._copies} copies need as many hosts, but {usable} can be used ({reasons})"
             )
         load: Counter[str] = Counter()
-        uploads: deque[Future[StoredSplit]] = deque()
+        uploads: deque[Background[StoredSplit]] = deque()
         splits: list[StoredSplit] = []
         numbered = enumerate((not index, p) for pieces in files for index, p in enumerate(pieces))
         for number, (is_first, piece) in numbered:
@@ -110,7 +109,7 @@ class DatasetSink(Sink):
             emptiest = sorted(self._keepers_up(), key=load.__getitem__)
             load.update(dict.fromkeys(emptiest[: self._copies], size))
             split = StoredSplit(f"{number:05}", size, crc32, emptiest, piece.header, is_first)
-            uploads.append(in_background(partial(self._upload, path, split, piece.source)))
+            uploads.append(Background(partial(self._upload, path, split, piece.source)))
             if len(uploads) >= min(MAX_UPLOADS, len(up)):
                 splits.append(uploads.popleft().result())
         self._parts = {0: splits + [waiting.result() for waiting in uploads]}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.stamps import Stamp, digest_of
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.worker.questions import DigestFiles, FindLookalikes
 from unixmr.master.connection import SLOWEST_DISK, Connection, Member, ask_all
 
@@ -38,7 +38,7 @@ def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
         )
 
     doubted = [member for member in members if member.name in doubtful]
-    theirs = in_background(lambda: ask_all(doubted, their_digests))
+    theirs = Background(lambda: ask_all(doubted, their_digests))
     paths = {path for stamps in doubtful.values() for path in stamps}
     digests = {path: digest_of(path, ours[path].size) for path in paths}
     for host, answers in theirs.result().items():

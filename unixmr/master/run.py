@@ -23,7 +23,6 @@ from unixmr.master.datasets import DatasetSink, remove_replaced
 from unixmr.master.driver import Driver, Mailbox, Means
 from unixmr.master.events import Outcome
 from unixmr.master.explain import explain
-from unixmr.master.inquest import hold_inquest, placed
 from unixmr.master.preparing import Preparer, Server
 from unixmr.master.resume import Earlier
 from unixmr.plan.job import Job
@@ -167,6 +166,8 @@ class JobRun:
         cluster = means.cluster.start()
         outcome = self._driver.run(self._sources)
         if outcome.fail:
+            from unixmr.master.inquest import hold_inquest
+
             id = "" if self._journal.trouble else self._began.id
             raise Error(explain(hold_inquest(job, outcome, cluster, id)))
         for name in cluster.specs.keys() - cluster.up().keys() - cluster.down().keys():
@@ -185,6 +186,10 @@ class JobRun:
             self._recorder.say(f"the result leaves out the files of {host}: {why}")
         if outcome.missing:
             yield "_MISSING", "".join(f"{host}\n" for host in outcome.missing).encode()
+        if not outcome.skipped:
+            return
+        from unixmr.master.inquest import placed
+
         lines = []
         for place, text in placed(outcome.skipped, cluster):
             lines += [
@@ -193,8 +198,7 @@ class JobRun:
             ]
             if not self._folder:
                 self._recorder.say(f"skipped {place}: {printable(text.rstrip(), 1000)}")
-        if lines:
-            yield "_SKIPPED", b"".join(lines)
+        yield "_SKIPPED", b"".join(lines)
 
     def _end(self, ending: f.JobEnded, keep: bool) -> None:
         means, cleared = self._means, []

@@ -9,7 +9,7 @@ from unixmr.host.errors import DataError, Error, Unreachable
 from unixmr.host.inputs.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.pieces import Piece
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.text import host_text, listed, quoted
 from unixmr.host.worker.questions import CutFiles, FindFiles, ListCodecs, Question, StartsWith
 from unixmr.master.cluster import Cluster
@@ -91,7 +91,7 @@ class Surveyor:
     ) -> dict[K, T]:
         """The answers of hosts that are not missing."""
         asked = {
-            key: in_background(partial(self._cluster.ask, host, question, seconds))
+            key: Background(partial(self._cluster.ask, host, question, seconds))
             for key, (host, question) in questions.items()
             if host not in self._missing
         }

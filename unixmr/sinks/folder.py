@@ -24,7 +24,7 @@ from unixmr.host.system.disk import (
     write_file,
 )
 from unixmr.host.system.signals import undisturbed
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
 from unixmr.sinks.leftovers import Leftovers
 from unixmr.sinks.sink import (
@@ -92,7 +92,7 @@ class FolderSink(Sink):
         self._moving = threading.Lock()
         self._notify: Callable[[SinkFailed], None] = lambda _: None
         self._to_sync: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self._syncer = in_background(self._sync_parts)
+        self._syncer = Background(self._sync_parts)
 
     def _check_target(self) -> None:
         if os.path.isdir(self.target):

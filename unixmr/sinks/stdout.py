@@ -8,7 +8,7 @@ from collections.abc import Callable
 from unixmr.host.specs import PartInfo
 from unixmr.host.system.disk import TempFolder, opened, remove
 from unixmr.host.system.pipes import CHUNK, enlarge, splice_to_file, write_all
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.sinks.sink import FileState, Notes, PartsPrinted, Sink, SinkFailed, changed_part
 
 
@@ -45,7 +45,7 @@ class StdoutSink(Sink):
         self._printed = 0
         self._is_held = self._is_complete = self._is_closed = False
         enlarge(1)
-        self._printer = in_background(self._print_in_order)
+        self._printer = Background(self._print_in_order)
 
     def listen(self, notify: Callable[[PartsPrinted | SinkFailed], None]) -> None:
         self._notify = notify

@@ -8,7 +8,6 @@ import select
 import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from unixmr.host.errors import CommandFailed
 from unixmr.host.specs import Command, Step
 from unixmr.host.system.children import Children
 from unixmr.host.system.pipes import CHUNK, enlarge, wait_until
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
 
 TRICKLE = 32 << 10
@@ -78,7 +77,7 @@ class _Pipeline:
     def __init__(self, context: Context, mirror: Mirror | None) -> None:
         self._context, self._mirror = context, mirror
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._left_early: list[Future[bool]] = []
+        self._left_early: list[Background[bool]] = []
         self._open: set[int] = set()
         self._poller = select.poll()
         self._stdin = self._stdout = self._stderr = -1
@@ -106,7 +105,7 @@ class _Pipeline:
             self._spawn(step, source, target, stderr)
             self._open.remove(target)
             watch = partial(_outlived_reader, self._processes[-1], target)
-            self._left_early.append(in_background(watch))
+            self._left_early.append(Background(watch))
             source = following
         if stdout is None:
             self._stdout, stdout = self._pipe()

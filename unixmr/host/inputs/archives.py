@@ -10,7 +10,7 @@ from typing import Any
 
 from unixmr.host.errors import DataError, Error
 from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MODULES = {"gz": "zlib", "bz2": "bz2", "xz": "lzma", "zst": _ZSTD_MODULE}
@@ -99,7 +99,7 @@ def _by_program(chunks: Iterable[bytes], program: str, source: str) -> Iterator[
                 for chunk in chunks:
                     write_all(process.stdin.fileno(), chunk)
 
-        feeder = in_background(feed)
+        feeder = Background(feed)
         yield from read_chunks(process.stdout.fileno())
         complaint = " ".join(process.stderr.read().decode(errors="replace").split())
         try:

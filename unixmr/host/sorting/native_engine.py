@@ -7,7 +7,6 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, wait
 from functools import partial
 
 from unixmr.host.records.blocks import BLOCK_SIZE, Block, Extent, header_for
@@ -17,7 +16,7 @@ from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import FileWriter, TempFolder
 from unixmr.host.system.pipes import CHUNK
 from unixmr.host.system.resources import spare_descriptors
-from unixmr.host.system.threads import in_background
+from unixmr.host.system.threads import Background
 
 NAME = "native"
 MAX_BUFFER = 2 << 30  # Entries hold 32-bit offsets.
@@ -119,7 +118,7 @@ class _Sorter:
             self._room_to_hold = memory // 2
             self._buffer_size = min(THREAD_BUFFER, memory // 2 // (self._threads + 1))
         self._buffer = _buffer_for(order, self._buffer_size)
-        self._sorting: deque[tuple[native.Buffer, Future[Parts]]] = deque()
+        self._sorting: deque[tuple[native.Buffer, Background[Parts]]] = deque()
         self._sorted: list[Parts] = []
 
     def add(self, chunk: bytes) -> None:
@@ -132,7 +131,7 @@ class _Sorter:
             self._sorted.append(self._empty(self._buffer, hold=False))
             return
         self._room_to_hold -= self._buffer.size()
-        work = in_background(partial(self._empty, self._buffer, self._room_to_hold >= 0))
+        work = Background(partial(self._empty, self._buffer, self._room_to_hold >= 0))
         self._sorting.append((self._buffer, work))
         if len(self._sorting) > self._threads:
             self._buffer, oldest = self._sorting.popleft()
@@ -162,7 +161,8 @@ class _Sorter:
                 yield text, counts, part
 
     def close(self) -> None:
-        wait([work for _, work in self._sorting])  # They write into a folder that is about to go.
+        for _, work in self._sorting:
+            work.wait()  # It writes into a folder that is about to go.
 
 
 def sort(

@@ -3,8 +3,7 @@
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from unixmr.host.errors import Error, address_limit
 
@@ -25,18 +24,24 @@ def start_thread(work: Callable[..., object], *arguments: object) -> threading.T
     return thread
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's thread, this one is not waited for at exit: it may hang on a dead host."""
-    future: Future[T] = Future()
+class Background(Generic[T]):
+    """A call in a thread of its own. concurrent.futures would add 5 ms to every command's start."""
 
-    def run() -> None:
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._error: BaseException | None = None
+        self.wait = start_thread(self._run, work).join
+
+    def _run(self, work: Callable[[], T]) -> None:
         try:
-            future.set_result(work())
+            self._value = work()
         except BaseException as error:
-            future.set_exception(error)
+            self._error = error
 
-    start_thread(run)
-    return future
+    def result(self) -> T:
+        self.wait()
+        if self._error:
+            raise self._error
+        return self._value
 
 
 def read_ahead(items: Iterable[T], depth: int) -> Iterator[T]:
@@ -51,7 +56,7 @@ def read_ahead(items: Iterable[T], depth: int) -> Iterator[T]:
         finally:
             ready.put(end)
 
-    producer = in_background(produce)
+    producer = Background(produce)
     while (item := ready.get()) is not end:
         yield item
     producer.result()
