@@ -121,3 +121,11 @@ def test_status_clears_what_a_failed_job_left_on_hosts(desk, cluster):
     assert any(host.kept() for host in cluster)
     assert desk.ok("cd /; mr-status --clear; mr-status") == b"no jobs\n"
     wait_for(lambda: not any(host.kept() for host in cluster))
+
+
+def test_maps_of_small_files_are_reused_with_other_slots(desk):
+    desk.ok("mkdir in; seq 64 | split -l 1 - in/")
+    desk.script("r", '[ -e "$DESK/go" ] && cat')
+    desk.fails("mr-master -j 4 -m cat -r ./r -i in")
+    desk.go()
+    assert reused(desk.run("mr-master -j 2 -m cat -r ./r -i in --resume")) == 16

@@ -177,3 +177,14 @@ def test_a_cut_separates_no_key(bare, user_reducer, cut):
     sample = KeySample(Shuffle(parts=2, reducer="cat" if user_reducer else None))
     sample.add(RunInfo("", "", 2, 2, bare, (b"a", b"b c\1d")))
     assert sample.cuts(2).ranks == (cut,)
+
+
+def test_a_host_that_is_left_out_stays_out_of_input_that_is_listed_later():
+    scheduler = Scheduler(m.Policy([Shuffle()], allow_missing=1), ["a", "b"])
+    own = m.Split(100, frozenset("a"), "pinned")
+    events = [m.HostUp("b", 1), m.InputBegan(), m.HostLost("a", True), m.SplitsAdded([own])]
+    events += [m.Tick(), m.HostUp("a", 1), m.SplitsAdded([own]), m.InputEnded(), m.Tick()]
+    said = [order for event in events for order in scheduler.handle(event, 0)]
+    assert [order.task.place for order in said if isinstance(order, m.Revoke)] == [0, 1]
+    assert not any(isinstance(order, m.Start) and not order.task.stage for order in said)
+    assert not any(isinstance(order, m.Fail) for order in said)

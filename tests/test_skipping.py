@@ -48,3 +48,9 @@ def test_only_the_bad_row_goes_where_fields_end_in_backslashes(desk):
     desk.write("in", "".join(f'"C:\\{n}\\",{n}\n' for n in range(6)))
     desk.ok("mr-master --csv --skip-bad 1 -m \"awk '/3/ { exit 1 } 1'\" -i in -o out")
     desk.same("cat out/part-*", "grep -v 3 in")
+
+
+def test_a_long_record_is_set_aside_whole(desk):
+    desk.write("in", b"good\n" + b"x" * 3_000_000 + b"\n")
+    desk.ok("mr-master -s 9M --skip-bad 1 -m \"awk '/x/ { exit 1 } 1'\" -i in -o out")
+    assert desk.ok("cut -f2 out/_SKIPPED | wc -c") == b"3000001\n"

@@ -166,6 +166,8 @@ _command, _duration = converted(shared.parse_command), converted(parse_duration)
 def main(**options: Any) -> int:
     """Print what `cat INPUT | MAPPER | LC_ALL=C sort | REDUCER` prints, using all cores of this
     machine or of the hosts in the file HOSTS."""
+    if options["spark"] == "":
+        raise UsageError("--spark needs a master, such as spark://HOST:7077")
     if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):
         raise UsageError(f"{refused[0]} means nothing with --spark")
     job = _job(options)

@@ -40,6 +40,7 @@ class Relayed(NamedTuple):
 
 class SplitSize(NamedTuple):
     size: int
+    slots: int = 0  # That the input was divided for.
 
 
 class SplitsListed(NamedTuple):

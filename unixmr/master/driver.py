@@ -68,7 +68,7 @@ def policy_of(job: Job) -> m.Policy:
         task_timeout=own.task_timeout,
         patience=job.access.patience,
         allow_missing=own.allow_missing,
-        skips_bad=bool(job.rules.skip_bad),
+        skips_bad=bool(job.supervision.skip_bad),
         streaming=job.common.output is None,
     )
 
@@ -185,7 +185,7 @@ class Driver:
 
     def _begin(self, survey: Survey) -> None:
         self._holders, self._missing = survey.holders, dict(survey.missing)
-        self._recorder.record(f.SplitSize(survey.split_size))
+        self._recorder.record(f.SplitSize(survey.split_size, survey.readers.slots))
         for host in survey.missing:
             self._recorder.record(f.HostChanged(host, "missing"))
         if message := missing_program([m for m in self._members.values() if m.readiness.slots]):
@@ -421,7 +421,8 @@ class Driver:
             if due := self._readings.add(piece, Reading(*reading)):
                 self._to_verify.append(due)
                 self._verify_next()
-        if result.skipped and len(self._results.skipped()) > self._job.rules.skip_bad:
+        # A task counts only its own, and gives up early. The job's total is known only here.
+        if result.skipped and len(self._results.skipped()) > self._job.supervision.skip_bad:
             self._ending = m.Fail("too many bad")
 
     def _revoke(self, revoke: m.Revoke) -> None:

@@ -51,7 +51,7 @@ def hold_inquest(job: Job, outcome: Outcome, cluster: Cluster, journal: str) -> 
         piece.source if piece else "",
         bool(piece and piece.host),
         placed(records, cluster),
-        job.rules.skip_bad,
+        job.supervision.skip_bad,
         _file_to_send(failure),
         line,
         journal,

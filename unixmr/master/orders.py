@@ -35,7 +35,7 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
         if piece.host or on_master or content is None:
             return [p.InPlace(piece)]
         if isinstance(content, FileRange) and (
-            stamp := holders.get(content.path, {}).get(member.name)
+            stamp := holders.get(piece.name, {}).get(member.name)
         ):
             copy = piece._replace(content=content._replace(stamp=stamp))
             return [p.InPlace(copy), p.ViaMaster(piece, number)]
@@ -78,7 +78,7 @@ def start_order(
     if stage:
         source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop)
     else:
-        skip_bad = job.rules.skip_bad if start.searches else 0
+        skip_bad = job.supervision.skip_bad if start.searches else 0
         source = p.RoutedInput(routes_to(maps[index], index, member, holders), skip_bad)
     delivery = _delivery(job, start, member, members.values(), len(maps), token, drafts)
     name = name_of(token, start.attempt)

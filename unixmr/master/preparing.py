@@ -82,7 +82,7 @@ class Server:
     def __init__(self, shipment: Shipment, drafts: str = "") -> None:
         self._files = {name: (path, os.stat(path)) for name, path in shipment.files.items()}
         self._drafts = drafts
-        self._splits: list[list[Piece]] = []
+        self._splits: list[list[Piece]] = []  # It only grows, so transfers read it without a lock.
 
     def offer(self, splits: Iterable[list[Piece]]) -> None:
         self._splits += splits

@@ -57,15 +57,15 @@ class Earlier:
         self._results: dict[TaskId, f.ResultAccepted] = {}
         self._cuts: dict[int, m.Cuts] = {}
         self._maps = 0
-        self.split_size: int | None = None
+        self.split_size: f.SplitSize | None = None
         self.has_changed = self.is_decisive = False
         for fact in facts:
             match fact:
                 case f.JobBegan() if fact.fingerprint != fingerprint:
                     self.has_changed = self.is_decisive = True
                     return
-                case f.SplitSize(size):
-                    self.split_size, self.is_decisive = size, True
+                case f.SplitSize():
+                    self.split_size, self.is_decisive = fact, True
                 case f.SplitsListed(sizes):
                     self._maps += len(sizes)
                 case f.PartsCut(parts, ranks, kind):
@@ -120,6 +120,7 @@ class Earlier:
             return Offer(
                 m.Reused(run._replace(digest=digest), result.host), result._replace(reused=True)
             )
+        # The run is gone, but its digest still vouches for the results that were made from it.
         return Offer(m.Reused(RunInfo(name, digest, records)), result._replace(reused=False))
 
     def offer_later_stages(

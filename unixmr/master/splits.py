@@ -113,7 +113,7 @@ def _inputs(
     return _packed((single for item in enumerate(sources) for single in singles(*item)), survey)
 
 
-def _is_a_whole_file(task: MapInput) -> bool:
+def _is_most_of_a_file(task: MapInput) -> bool:
     content = task.pieces[0].content
     return isinstance(content, FileRange) and 2 * content.length > content.stamp.size
 
@@ -131,12 +131,12 @@ def _packed(singles: Iterable[MapInput | None], survey: Survey) -> Iterator[MapI
 
     pack: MapInput | None = None
     for task in singles:
-        if pack and task and _is_a_whole_file(task) and has_room(pack, task):
+        if pack and task and _is_most_of_a_file(task) and has_room(pack, task):
             pack.pieces.extend(task.pieces)
             continue
         if pack:
             yield pack
-        pack = task if task and _is_a_whole_file(task) else None
+        pack = task if task and _is_most_of_a_file(task) else None
         if not pack:
             yield task
     if pack:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from unixmr.history.facts import SplitSize
 from unixmr.host.errors import DataError, Error, Unreachable
 from unixmr.host.inputs.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.host.inputs.formats import CODECS
@@ -46,7 +47,7 @@ class Surveyor:
         }
         self._missing: dict[str, str] = {}
 
-    def survey(self, needed: set[str], earlier_size: int | None) -> Survey:
+    def survey(self, needed: set[str], earlier: SplitSize | None) -> Survey:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
         owners = {host for source in self._patterns.values() for host in source.hosts}
@@ -63,7 +64,9 @@ class Surveyor:
         slots = sum(member.readiness.slots for member in able) or 1
         ours = [source for source in self._sources if isinstance(source, InputFile)]
         files = ours + [file for files in own.values() for file in files]
-        size = earlier_size or split_size(job.plan, files, slots)
+        size = split_size(job.plan, files, slots)
+        if earlier:  # Its maps can be reused only if the input is divided in the same way.
+            size, slots = earlier.size, earlier.slots or slots
         remote = [member for member in able if not member.spec.is_local]
         codecs = set(CODECS)
         if any(file.format for file in ours):

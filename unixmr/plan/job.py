@@ -23,7 +23,6 @@ from unixmr.transports.hosts import LOCAL, HostSpec
 
 class Rules(NamedTuple):
     setup: str | None = None
-    skip_bad: int = 0
     replicas: int | None = None
 
 
@@ -49,6 +48,7 @@ class Supervision(NamedTuple):
     nice: bool = False
     newer_than: float | None = None
     allow_missing: int = 0
+    skip_bad: int = 0
     reduce_attempts: int | None = None
     task_timeout: float | None = None
     no_backup_tasks: bool = False

@@ -82,7 +82,9 @@ class Blame:
     def points_to_the_input(self, task: Task) -> bool:
         """A failure that another attempt or host does not repeat is no record's fault."""
         others = 0 if task.reach == "pinned" else sum(h.up for h in self._hosts.values()) - 1
-        return len(task.failures) >= min(self._attempts[0] - 1, max(1, others))
+        has_had_a_second_opinion = len(task.failures) >= max(1, others)
+        has_one_attempt_left = len(task.failures) >= self._attempts[0] - 1
+        return has_had_a_second_opinion or has_one_attempt_left
 
     def _rank(self, task: Task, host: Host) -> tuple[int, ...]:
         """Lower is better. Hosts that are known to work get the repeats and the last attempt."""

@@ -38,6 +38,7 @@ class Scheduler:
         self.outputs = [Outputs(n, shuffle, emit) for n, shuffle in enumerate(policy.shuffles)]
         self._has_begun = self._is_over = False
         self._missing = 0
+        self._left_out: set[frozenset[str]] = set()  # As the holders of their own files.
         self._now = self._had_hosts_at = self._homes_checked = 0.0
         self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
 
@@ -96,7 +97,7 @@ class Scheduler:
                 self._has_begun, self._missing = True, missing
             case m.SplitsAdded(splits):
                 for split in splits:
-                    self._reuse(self._maps.add(split), split.reused)
+                    self._add_map(split)
             case m.InputEnded(reused):
                 self._fix(self._maps)
                 self._resume(reused)
@@ -286,6 +287,17 @@ class Scheduler:
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
         self._missing += 1
         self._emit(m.LeaveOut(*task.holders))
+        self._left_out.add(task.holders)
+        self._leave_out(own)
+
+    def _add_map(self, split: m.Split) -> None:
+        task = self._maps.add(split)
+        if split.reach == "pinned" and split.holders in self._left_out:
+            self._leave_out([task])
+        else:
+            self._reuse(task, split.reused)
+
+    def _leave_out(self, own: list[Task]) -> None:
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
         for other in reversed(own):  # Or an emptied part would let a later one be printed.
             self._emit(m.Revoke(other.id, for_good=True))

@@ -55,10 +55,8 @@ class Search:
         header = Framing(header=framing.header or piece.drop_header, csv=framing.csv)
         self._start = header_end(self._read, self._size, header, piece.source)
         self._header = self._start if framing.header else 0
-        self._harmless: Records = (
-            self._start,
-            self._start,
-        )  # A record that has passed, if any has.
+        # A record that has passed, if any has.
+        self._harmless: Records = self._start, self._start
 
     def _read(self, offset: int, length: int) -> Iterator[bytes]:
         with opened(self._path) as fd:
@@ -132,7 +130,7 @@ class Search:
         return self._fails(self._start, self._size)
 
     def culprits(self, limit: int, rounds: int) -> list[Culprit]:
-        """The first records that fail alone, every time. None if the mapper fails on anything."""
+        """The first records that fail alone, every time. Empty if the mapper fails on anything."""
         if self._start == self._size or not self._can_succeed():
             return []
         suspects = self._suspects(self._start, self._size)
@@ -144,7 +142,8 @@ class Search:
         found, at, lines = [], self._piece.header, 0
         for start, end in convicted:
             at, lines = start, lines + sum(map(count_lines, self._read(at, start - at)))
-            text = b"".join(self._read(start, min(end - start, LONGEST_SHOWN)))
+            size = end - start if rounds == ROUNDS_TO_SKIP else min(end - start, LONGEST_SHOWN)
+            text = b"".join(self._read(start, size))
             found.append(Culprit(start, end, lines, text))
         return found
 

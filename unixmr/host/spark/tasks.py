@@ -79,48 +79,48 @@ def hash_of(digests: Iterable[tuple[int, str]]) -> str:
     return hashlib.sha256(repr(sorted(digests)).encode()).hexdigest()
 
 
-def _urls(job: SparkStage) -> UrlFiles:
+def _urls(work: SparkStage) -> UrlFiles:
     from pyspark import SparkFiles
 
-    return on_executor(job.hadoop_settings, SparkFiles.getRootDirectory())
+    return on_executor(work.hadoop_settings, SparkFiles.getRootDirectory())
 
 
-def _setting(job: SparkStage, temp: TempFolder) -> Setting:
+def _setting(work: SparkStage, temp: TempFolder) -> Setting:
     from pyspark import SparkFiles
 
-    folder = SparkFiles.get(job.bundle) + "/files"
-    variables = variables_for(job.plan, os.uname().nodename, folder)
-    if "PYTHONUNBUFFERED" not in job.plan.variables:  # Spark sets it, and it slows scripts down.
+    folder = SparkFiles.get(work.bundle) + "/files"
+    variables = variables_for(work.plan, os.uname().nodename, folder)
+    if "PYTHONUNBUFFERED" not in work.plan.variables:  # Spark sets it, and it slows scripts down.
         variables.pop("PYTHONUNBUFFERED", None)
-    return with_commands(Setting(job.plan, folder, variables, {}), temp, job.moved)
+    return with_commands(Setting(work.plan, folder, variables, {}), temp, work.moved)
 
 
 def _run(
-    job: SparkStage, place: int, source: FromPieces | FromRuns, temp: TempFolder, inputs: str = ""
+    work: SparkStage, place: int, source: FromPieces | FromRuns, temp: TempFolder, inputs: str = ""
 ) -> Iterator[Any]:
     from pyspark import TaskContext
 
-    task, name, path = TaskId(job.stage, place), unique_name(), temp.new_path()
-    drafts = None if job.plan.shuffle_after(job.stage) else job.drafts
+    task, name, path = TaskId(work.stage, place), unique_name(), temp.new_path()
+    drafts = None if work.plan.shuffle_after(work.stage) else work.drafts
     if drafts and not is_url(drafts):
         path = os.path.join(drafts, name)
-    output = ToRun(path, SAMPLES) if job.plan.shuffle_after(job.stage) else ToFile(path, True)
+    output = ToRun(path, SAMPLES) if work.plan.shuffle_after(work.stage) else ToFile(path, True)
     number = TaskContext.get().attemptNumber() + 1
     result = execute(
-        TaskSpec(_setting(job, temp), task, number, 0, source, output, temp.new_folder())
+        TaskSpec(_setting(work, temp), task, number, 0, source, output, temp.new_folder())
     )
     if isinstance(result.outcome, Failure):  # Only text survives the way through the JVM.
         failed = FailedOnSpark(task, os.uname().nodename, result.outcome)
         raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
     if drafts and is_url(drafts):
-        _urls(job).put(path, f"{drafts}/{name}")
+        _urls(work).put(path, f"{drafts}/{name}")
     yield place, MADE.to_json(Made(result, name, inputs))
     if not drafts:
         with open(path, "rb") as file:
             yield from ((place, portion) for portion in iter(lambda: file.read(PORTION), b""))
 
 
-def _here(job: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
+def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
     from pyspark import SparkFiles
 
     content = piece.content
@@ -128,33 +128,33 @@ def _here(job: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
         content = content._replace(path=SparkFiles.get(os.path.basename(content.path)))
     elif isinstance(content, UrlRange):
         url, spans = content.url, [(0, piece.header), (content.offset, content.length)]
-        chunks = (_urls(job).read(url, temp, offset, length) for offset, length in spans if length)
+        chunks = (_urls(work).read(url, temp, offset, length) for offset, length in spans if length)
         content = spool_file(temp.new_path(), chain.from_iterable(chunks))
     return piece._replace(content=content)
 
 
-def first_stage(job: SparkStage, place: int, pieces: Iterable[bytes]) -> Iterator[Any]:
-    with TempFolder(scratch_root(job.scratch)) as temp:
-        source = FromPieces([_here(job, PIECES.loads(piece), temp) for piece in pieces])
-        yield from _run(job, place, source, temp)
+def first_stage(work: SparkStage, place: int, pieces: Iterable[bytes]) -> Iterator[Any]:
+    with TempFolder(scratch_root(work.scratch)) as temp:
+        source = FromPieces([_here(work, PIECES.loads(piece), temp) for piece in pieces])
+        yield from _run(work, place, source, temp)
 
 
-def share_out(job: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
     """Turns one run into (part, (place, digest, position, block)), with at least one for each part."""
-    with TempFolder(scratch_root(job.scratch)) as temp:
+    with TempFolder(scratch_root(work.scratch)) as temp:
         values = (value for _, value in records)
         info = MADE.from_json(next(values)).result.outcome
         assert isinstance(info, RunInfo)
         write_file(path := temp.new_path(), values)
         run = Run(path)
-        for part, selection in enumerate(job.selections):
+        for part, selection in enumerate(work.selections):
             yield part, (place, info.digest, 0, b"")
             for position, block in enumerate(run.segment(selection).stored(), 1):
                 yield part, (place, info.digest, position, b"".join(block))
 
 
-def later_stage(job: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
-    with TempFolder(scratch_root(job.scratch)) as temp:
+def later_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+    with TempFolder(scratch_root(work.scratch)) as temp:
         blocks: dict[tuple[int, str], list[tuple[int, Span]]] = {}
         with FileWriter(temp.new_path()) as file:
             for _, (source, digest, position, block) in records:
@@ -167,5 +167,5 @@ def later_stage(job: SparkStage, place: int, records: Iterable[Any]) -> Iterator
             fetched.append(
                 FetchedBlocks(file.path, spans, max(end - start for start, end in spans))
             )
-        runs = FromRuns(Selection(), [], fetched, even_if_empty=place == 0 and job.has_no_lines)
-        yield from _run(job, place, runs, temp, hash_of(blocks))
+        runs = FromRuns(Selection(), [], fetched, even_if_empty=place == 0 and work.has_no_lines)
+        yield from _run(work, place, runs, temp, hash_of(blocks))

@@ -88,7 +88,8 @@ class HostAttempt:
     # The input
 
     def _map(self, start: p.StartAttempt, source: p.RoutedInput) -> TaskResult:
-        first, last = ([routes[n] for routes in source.routes] for n in (0, -1))
+        first = [routes[0] for routes in source.routes]
+        last = [routes[-1] for routes in source.routes]
         result = self._map_by(first, start, source.skip_bad)
         failure = result.outcome
         if last != first and isinstance(failure, Failure) and (failure.changed or failure.damaged):
