@@ -2,7 +2,7 @@
 
 import pytest
 
-from unixmr.host.commands.syntax import parse
+from unixmr.plan.lines import parse
 
 BOM = "\ufeff"
 GUARDED = '#!/bin/bash\nmain() { tr a-z A-Z; }\nif [ "${BASH_SOURCE[0]}" = "$0" ]; then main; fi\n'
@@ -53,6 +53,16 @@ def test_a_file_does_not_stand_in_for_a_program(desk):
         ("./fails; true", True),
         ("true", True),
         ("kill -9 $$", False),
+        ("./fails | (cat)", False),
+        ("grep absent 2>&1", True),
+        ("grep absent < absent", False),
+        ("true; sh -c 'kill -9 $$' | cat", False),
+        ("true && sh -c 'kill $$' | cat 2> /dev/null | cat", False),
+        ("echo \"$(sh -c 'kill -9 $$' | cat)\"", False),
+        ("true; yes | head -n 1", True),
+        ("true; ./fails | cat", True),
+        ("true; cat | ./fails", False),
+        ("true; ! cat | ./fails", True),
     ],
 )
 def test_which_endings_are_failures(desk, command, passes):
@@ -72,8 +82,13 @@ def test_ok_status(desk):
         ("a 'x|y' | b \"|\" \\| | c > f", 3),
         ('a "$X" | b ${Y}', 2),
         ("a || b", 1),
-        ("a | while read x; do b; done", 1),
-        ('a "$(b "|" c)" | d', 1),
+        ("a | while read x; do b | c; done", 2),
+        ('a "$(b | c)" | d', 2),
+        ("a | b 2> f | c < g; # d | e", 3),
+        ("a && b | c 2> f | d", 1),
+        ("a | b &", 1),
+        ("! a | b", 1),
+        ("a |& b", 1),
         ("a `b | c`", 1),
         ("a 'unclosed | b", 1),
         ("a # | b", 1),

@@ -68,7 +68,7 @@ def test_a_mapper_that_needs_a_line_is_still_searched(desk, numbers):
     [
         ("grep absent", "--ok-status 1"),
         ("no-such-tool", "install it"),
-        ("python3 -c 'import reduce'", "--file reduce.py"),
+        ('python3 -c "import $(echo red)uce"', "--file reduce.py"),
     ],
 )
 def test_common_causes_get_their_next_step(desk, cluster, script, advice):
@@ -192,7 +192,8 @@ def test_history_is_bounded(tmp_path, monkeypatch):
 
 def test_check_has_a_row_a_host_and_runs_nothing(desk, cluster):
     desk.script("m", 'touch "$DESK/ran"')
-    rows = desk.ok(f"{SSH} --check -m ./m -r reduce.py hosts.txt").decode().splitlines()
+    *rows, files, _ = desk.ok(f"{SSH} --check -m ./m -r reduce.py hosts.txt").decode().splitlines()
+    assert files == "files that travel: m, reduce.py"
     assert [row.split()[:2] for row in rows[1:]] == [["h1", "ok"], ["h2", "ok"], ["h3", "ok"]]
     assert all(row.endswith("direct") and "python3" in row for row in rows[1:])
     cluster[2].authorized.write_text("")

@@ -23,7 +23,7 @@ def failed(desk):
     """Five maps and two of three reduces are done."""
     desk.ok("seq 1001 1020 > in")
     desk.write("lib.sh", "")
-    desk.script("m.sh", 'echo >> "$DESK/ran"; cat')
+    desk.script("m.sh", '. ./lib.sh; echo >> "$DESK/ran"; cat')
     desk.script("r", '[ $MR_PARTITION != 2 ] || [ -e "$DESK/go" ] || exit 5; cat')
     desk.fails(LINE.removesuffix(" --resume"))
     desk.go()

@@ -8,8 +8,6 @@ import pytest
 from harness import COUNT, PYTHON, assert_same, files_in, lines_of, wait_for
 from sshd import SSH, make_key
 
-from unixmr.plan.shipping import plan_shipment
-
 WHERE = f"echo | {SSH} -m 'echo $MR_HOST' one.txt"
 
 
@@ -73,12 +71,6 @@ def test_files_travel_and_text_stays_text(desk, h1):
     assert desk.ok(f"""printf 'a\\nb\\n' | {SSH} -m 'grep "$(cat lib/words)"' one.txt""") == b"b\n"
     desk.text("in", 100)
     assert_same(desk.ok(f"{SSH} {COUNT} -i in one.txt"), desk.word_count("in"))
-
-
-def test_an_absolute_path_travels_only_where_it_is_run(desk):
-    script = desk / "map.sh"
-    assert plan_shipment([f"nice {script} | sh -e {script}"], []).moved == {str(script): "./map.sh"}
-    assert not plan_shipment([f"grep -F {script}"], []).files  # There it is a pattern.
 
 
 @pytest.mark.parametrize("shell", ["bash", "tcsh", "fish"])

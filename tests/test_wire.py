@@ -107,6 +107,6 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
         stranger.receive(Okay)
 
     member = network(2, credentials).connect(peer)
-    member.send(GetFiles())
+    member.send(GetFiles(False))
     member.receive(Okay)
     assert list(map(type, served)) == [GetFiles]

@@ -15,6 +15,7 @@ from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment
 from unixmr.host.text import quoted
+from unixmr.plan.lines import parse
 
 
 class Here(NamedTuple):
@@ -35,7 +36,8 @@ def running_here(plan: Plan, stage: int, temp: TempFolder) -> Iterator[Here]:
     """Task variables that the caller has set are kept, so that any task can be replayed."""
     check_built_ins(plan)
     variables = {"MR_HOST": ":", **given_environment()}
-    setting = with_commands(Setting(plan, os.getcwd(), variables, {}, keeps_stderr=False), temp, {})
+    setting = Setting(plan, os.getcwd(), variables, {}, keeps_stderr=False)
+    setting = with_commands(setting, temp, {line: parse(line) for line in plan.lines})
     for program in (
         program for command in setting.commands.values() for program in command.missing
     ):

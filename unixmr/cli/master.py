@@ -16,7 +16,7 @@ from unixmr.host.system.environment import given_environment, locale_of
 from unixmr.master.datasets import copies_for
 from unixmr.master.run import run_job
 from unixmr.plan.job import NOT_ON_SPARK, Common, Job, Rules, Supervision, check_report_path
-from unixmr.plan.shipping import arrival_name
+from unixmr.plan.sealing.snapshot import arrival_name
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
 
 
@@ -96,9 +96,9 @@ _command, _duration = converted(shared.parse_command), converted(parse_duration)
     "--env",
     "variables",
     multiple=True,
-    metavar="NAME=VALUE",
+    metavar="NAME[=VALUE]",
     callback=converted(shared.parse_variable),
-    help="A variable for tasks. May be repeated.",
+    help="A variable for tasks; without a value, yours. May be repeated.",
 )
 @option(
     "--setup",
@@ -221,7 +221,7 @@ def _plan(options: Options) -> Plan:
         stages=tuple(stages),
         framing=shared.framing_from(options),
         locale=locale_of(given_environment()),
-        variables=dict(options["variables"]),
+        variables={name: value for name, value in options["variables"] if value is not None},
     )
     check_built_ins(plan)
     return plan
@@ -255,6 +255,7 @@ def _job(options: Options) -> Job:
         options,
         inputs=options["inputs"] or ("-",),
         side_files=[(arrival_name(path), path) for path in options["files"]],
+        sent_variables=[name for name, value in options["variables"] if value is None],
         verbosity=-1 if options["quiet"] else int(options["verbose"]),
     )
     supervision = shared.spec_from(Supervision, options, hosts=hosts, rsh=access_from(options).rsh)

@@ -74,11 +74,11 @@ def parse_separator(text: str) -> int:
     return data[0]
 
 
-def parse_variable(text: str) -> tuple[str, str]:
+def parse_variable(text: str) -> tuple[str, str | None]:
     name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise UsageError(f"{text!r} is not NAME=VALUE")
-    return name, value
+    if not name:
+        raise UsageError(f"{text!r} is neither NAME nor NAME=VALUE")
+    return name, value if equals else None
 
 
 def parse_command(text: str) -> str:

@@ -32,6 +32,7 @@ class HostChanged(NamedTuple):
     slots: int | None = None
     python: str | None = None
     sorter: str | None = None
+    lacks_bash: bool = False
 
 
 class Relayed(NamedTuple):
@@ -132,6 +133,7 @@ class ResultAccepted(NamedTuple):
     skipped: tuple[KeptRecord, ...] = ()
     readings: tuple[KeptReading, ...] = ()
     reused: bool = False
+    left_files: int = 0
 
 
 class ResultRevoked(NamedTuple):

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from unixmr.history.facts import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
 from unixmr.history.journal import Journal
 from unixmr.history.ledger import Ledger
+from unixmr.history.said import Said
 from unixmr.history.summary import event_line, summary_lines
-from unixmr.host.text import printable_lines
+from unixmr.host.text import counted, printable_lines
 
 if TYPE_CHECKING:
     from unixmr.history.progress import Progress
@@ -31,6 +32,8 @@ class Recorder:
         self._progress: Progress | None = None
         self._stderr_left = STDERR_BUDGET
         self._progress_kept: dict[int, float] = {}
+        self._said = Said()
+        self._stderr: dict[int, bytes] = {}  # Of attempts that may yet be accepted.
 
     def now(self) -> float:
         return time.monotonic() - self._began
@@ -57,13 +60,29 @@ class Recorder:
 
     def record_stderr(self, attempt: int, text: bytes, failed: bool = False) -> None:
         """Past the job's budget, only the last words of failed attempts are kept."""
+        if text and self._verbosity >= 0:
+            self._stderr[attempt] = self._stderr.get(attempt, b"") + text
         if text and (self._stderr_left > 0 or failed):
             text = text if self._stderr_left > 0 else text[-4000:]
             self._stderr_left -= len(text)
             self.record(AttemptStderr(attempt, text))
 
+    def show_stderr(self, attempt: int) -> None:
+        for line in self._said.news_in(self._stderr.pop(attempt, b"")):
+            self._print(line)
+
+    def forget_stderr(self, attempt: int) -> None:
+        self._stderr.pop(attempt, None)
+
+    def count_the_rest_of_stderr(self) -> None:
+        if count := self._said.not_shown:
+            where = "" if self._journal.trouble else f": mr-status {self.ledger.job.id} --logs"
+            self.say(f"tasks wrote {counted(count, 'more line')} to stderr{where}")
+
     def say(self, text: str) -> None:
-        line = printable_lines(f"{self._program}: {text}")
+        self._print(printable_lines(f"{self._program}: {text}"))
+
+    def _print(self, line: str) -> None:
         with self._lock, contextlib.suppress(OSError):  # A job outlives its terminal.
             if self._progress:
                 self._progress.erase()

@@ -68,6 +68,8 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
 def advice_lines(ledger: Ledger) -> Iterator[str]:
     if slow := [host_text(name) for name, host in ledger.hosts.items() if host.sorter == "sort"]:
         yield f"The native sorter does not load on {listed(slow)}; the slower sort(1) was used."
+    if plain := [host_text(name) for name, host in ledger.hosts.items() if host.lacks_bash]:
+        yield f"There is no bash on {listed(plain)}; sh was used."
     if ledger.relayed:
         yield "Some data went through the SSH connections, which is slower than from port to port."
     reduces = [

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 
 from unixmr.host.commands.culprits import ROUNDS_TO_NAME, ROUNDS_TO_SKIP, Culprit, Search
 from unixmr.host.commands.dialect import Dialect
+from unixmr.host.commands.own_folder import OwnFolder
 from unixmr.host.commands.process import Context, Mirror
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
@@ -28,6 +30,8 @@ from unixmr.host.specs import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
+    LeftFile,
+    LeftFiles,
     PartInfo,
     Plan,
     RunInfo,
@@ -38,16 +42,24 @@ from unixmr.host.specs import (
     ToFile,
     TooManyBad,
     ToRun,
+    ToVerdict,
+    Verdict,
+    bundle_of,
     stage_name,
 )
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.children import Children
-from unixmr.host.system.disk import TempFolder, write_file
+from unixmr.host.system.disk import FileWriter, TempFolder, read_file, write_file
 from unixmr.host.system.resources import lower_priority
 
 
 def execute(spec: TaskSpec, children: Children | None = None) -> TaskResult:
-    return Execution(spec, children).run()
+    return Execution(spec, own_folder_for(spec), children).run()
+
+
+def own_folder_for(spec: TaskSpec) -> OwnFolder | None:
+    template = spec.setting.template
+    return OwnFolder(template, spec.own_folder) if template else None
 
 
 def dialect_of(plan: Plan) -> Dialect:
@@ -61,7 +73,7 @@ def dialect_of(plan: Plan) -> Dialect:
 def context_for(
     setting: Setting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
 ) -> Context:
-    variables = {"MR_TASK": f"{stage_name(task.stage)}-{task.place:05}", "MR_ATTEMPT": str(number)}
+    variables = {"MR_TASK": task.name, "MR_ATTEMPT": str(number)}
     if task.stage:
         variables["MR_PARTITION"] = str(task.place)
     plan, variables = setting.plan, variables | setting.variables
@@ -83,8 +95,11 @@ def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
 class Execution:
     """`run` does the work. Another thread may watch it with `activity` and `headway`."""
 
-    def __init__(self, spec: TaskSpec, children: Children | None = None) -> None:
-        self._spec, self._plan = spec, spec.setting.plan
+    def __init__(
+        self, spec: TaskSpec, folder: OwnFolder | None, children: Children | None = None
+    ) -> None:
+        self._spec, self._plan, self._folder = spec, spec.setting.plan, folder
+        self._left: list[LeftFile] = []
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
         self._skipped: list[BadRecord] = []
         self._readings: list[Reading] = []
@@ -92,6 +107,12 @@ class Execution:
         log = self._stderr if spec.setting.keeps_stderr else None
         context = context_for(spec.setting, spec.task, spec.number, log, children or Children())
         context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
+        if folder:
+            context = context.with_variables({"PWD": folder.path})._replace(
+                folder=folder.path, has_left_files=lambda: bool(folder.left_files())
+            )
+        if isinstance(spec.output, ToVerdict):
+            context = context.with_variables({"MR_TASK": "trial"})
         temp = TempFolder(spec.temp)
         self._runner = Runner(spec.setting, spec.task.stage, context, temp, self._dialect)
 
@@ -100,10 +121,15 @@ class Execution:
         if spec.setting.nice:
             lower_priority()
         try:
+            if self._folder:
+                self._folder.check_shared(after_use=False)
+            self._refresh_folder()
             if isinstance(spec.output, ToRun):
-                return self._result(self._write_run(self._lines(), spec.output))
+                return self._with_left_files(self._write_run(self._lines(), spec.output))
             if isinstance(spec.output, ToFile):
-                return self._result(self._write_part(self._lines(), spec.output))
+                return self._with_left_files(self._write_part(self._lines(), spec.output))
+            if isinstance(spec.output, ToVerdict):
+                return self._result(self._hold_trial())
             self._find_culprit()
             return self._result(None)
         except Exception as error:
@@ -113,7 +139,7 @@ class Execution:
         piece, last_words = len(self._readings), self._stderr.last_lines()
         return self._result(Failure.of(error)._replace(piece=piece, last_words=last_words))
 
-    def _result(self, outcome: RunInfo | PartInfo | Failure | None) -> TaskResult:
+    def _result(self, outcome: RunInfo | PartInfo | Verdict | Failure | None) -> TaskResult:
         stderr, totals = self._stderr.take_rest(), dict(self._runner.totals)
         skipped, readings = tuple(self._skipped), tuple(self._readings)
         return TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
@@ -125,6 +151,32 @@ class Execution:
     def headway(self) -> Headway:
         read = self._read or self._runner.totals[f"{stage_name(self._spec.task.stage)} input bytes"]
         return Headway(read, self._stderr.status, self._stderr.take_news())
+
+    # Its folder
+
+    def _refresh_folder(self) -> None:
+        if self._folder:
+            self._folder.refresh()
+
+    def _gather_left_files(self, piece: int) -> None:
+        if not self._folder or not (paths := self._folder.left_files()):
+            return
+        with FileWriter(bundle_of(self._spec.temp), sum(f.size for f in self._left)) as bundle:
+            for path in paths:
+                start = bundle.size
+                for chunk in read_file(path):
+                    bundle.write(chunk)
+                name, mode = os.path.relpath(path, self._folder.path), os.stat(path).st_mode
+                self._left.append(LeftFile(name, bundle.size - start, mode & 0o777, piece))
+
+    def _with_left_files(self, outcome: RunInfo | PartInfo) -> TaskResult:
+        self._gather_left_files(max(0, len(self._readings) - 1))
+        if self._folder:
+            self._folder.check_shared(after_use=True)
+        if not self._left:
+            return self._result(outcome)
+        deque(bundle := Checksummed(read_file(bundle_of(self._spec.temp))), 0)
+        return self._result(outcome)._replace(left=LeftFiles(tuple(self._left), bundle.checksum))
 
     # The input
 
@@ -157,6 +209,9 @@ class Execution:
             yield chunk
 
     def _map(self, piece: Piece, skip_bad: int) -> Iterator[bytes]:
+        if self._readings:  # The mapper starts anew with each file, and so does its folder.
+            self._gather_left_files(len(self._readings) - 1)
+            self._refresh_folder()
         with PieceReader(piece) as reader:
             if skip_bad:
                 yield from self._map_skipping(reader, piece, skip_bad - len(self._skipped))
@@ -182,7 +237,17 @@ class Execution:
         self._set_aside(culprits)
         if len(culprits) > allowed:
             raise TooManyBad
+        self._refresh_folder()
         return self._runner.map(self._watched(search.without(culprits)), piece)
+
+    def _hold_trial(self) -> Verdict:
+        from unixmr.host.commands.trial import Swap
+
+        assert isinstance(self._spec.input, FromPieces)
+        piece = self._spec.input.pieces[0]
+        swap = Swap(self._plan, self._runner, piece, self._refresh_folder)
+        with PieceReader(piece) as reader:
+            return Verdict(swap.depends_on_order(b"".join(reader)))
 
     def _find_culprit(self) -> None:
         assert isinstance(self._spec.input, FromPieces)

@@ -286,7 +286,7 @@ class GetPiece(NamedTuple):
 
 
 class GetFiles(NamedTuple):
-    pass
+    with_shared: bool
 
 
 class PutPart(NamedTuple):

@@ -102,6 +102,11 @@ class TaskId(NamedTuple):
     stage: int
     place: int  # Among the tasks of its stage, from 0.
 
+    @property
+    def name(self) -> str:
+        """As in MR_TASK."""
+        return f"{stage_name(self.stage)}-{self.place:05}"
+
     def __str__(self) -> str:
         return f"{stage_name(self.stage)} {self.place}"
 
@@ -122,6 +127,25 @@ class Command(NamedTuple):
 
     steps: list[Step]
     missing: list[str]  # Programs that it needs and this host lacks.
+    lacks_bash: bool = False  # It runs under sh instead.
+    squeezes: bytes = b""  # Input bytes of which any run becomes one line end.
+
+
+class SharedFile(NamedTuple):
+    name: str
+    size: int
+    mtime: int
+
+
+class Template(NamedTuple):
+    """The job's files on one host. Names are the master's absolute paths, below `root`."""
+
+    root: str
+    folder: str
+    folders: list[str]
+    copied: list[str]
+    shared: list[SharedFile]
+    on_master: bool
 
 
 class Setting(NamedTuple):
@@ -133,6 +157,8 @@ class Setting(NamedTuple):
     commands: dict[str, Command]  # By command line.
     nice: bool = False
     keeps_stderr: bool = True  # False leaves it on ours.
+    template: Template | None = None  # Without one, all attempts work in `folder`.
+    named_input: str = ""  # As in the Seal.
 
 
 class FromPieces(NamedTuple):
@@ -174,14 +200,19 @@ class ToCulprit(NamedTuple):
     """No output is made. The first record that makes the mapper fail is looked for."""
 
 
+class ToVerdict(NamedTuple):
+    """No output is made. The mapper is tried on the first records, as they are and swapped."""
+
+
 class TaskSpec(NamedTuple):
     setting: Setting
     task: TaskId
     number: int  # This task's attempts so far, counted from 1.
     maps: int
     input: FromPieces | FromRuns
-    output: ToRun | ToFile | ToCulprit
+    output: ToRun | ToFile | ToCulprit | ToVerdict
     temp: str
+    own_folder: str = ""  # Where to make it, if the setting has a template.
 
 
 class SetupSpec(NamedTuple):
@@ -222,6 +253,29 @@ class PartInfo(NamedTuple):
 
 class SetupInfo(NamedTuple):
     variables: dict[str, str]
+
+
+class Verdict(NamedTuple):
+    depends_on_order: bool
+
+
+class LeftFile(NamedTuple):
+    name: str  # From the attempt's current folder.
+    size: int
+    mode: int
+    piece: int = 0
+
+
+class LeftFiles(NamedTuple):
+    """Their bytes lie in a row in one bundle, which has this checksum."""
+
+    files: tuple[LeftFile, ...]
+    crc32: int
+
+
+def bundle_of(name: str) -> str:
+    """Where the files lie that the attempt with this name or folder has left."""
+    return f"{name}-left"
 
 
 class BadRecord(NamedTuple):
@@ -273,10 +327,11 @@ class Failure(NamedTuple):
 
 
 class TaskResult(NamedTuple):
-    outcome: RunInfo | PartInfo | SetupInfo | Failure | None = None
+    outcome: RunInfo | PartInfo | SetupInfo | Verdict | Failure | None = None
     totals: dict[str, int] = {}
     counters: Counters = {}
     stderr: bytes = b""
     skipped: tuple[BadRecord, ...] = ()
     readings: tuple[Reading, ...] = ()  # One for each piece.
     local: bool = False  # Whether its pieces lay on its host.
+    left: LeftFiles | None = None

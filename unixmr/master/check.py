@@ -1,6 +1,8 @@
 """--check: what each host would bring to the job, without running it."""
 
+from unixmr.host.commands.setting import lacking_secret
 from unixmr.host.errors import Error
+from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.system.disk import TempFolder, default_scratch, unique_name
 from unixmr.host.text import listed, printable, quoted, size_text, table
 from unixmr.host.worker.questions import CanReach
@@ -8,7 +10,7 @@ from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.master.preparing import Preparer, Server
 from unixmr.plan.job import Job
-from unixmr.plan.shipping import plan_shipment
+from unixmr.plan.sealing.snapshot import take_snapshot
 from unixmr.plan.sources import find_sources
 
 HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "programs", "peers"]
@@ -47,9 +49,9 @@ def _row(member: Member, is_reached: bool) -> list[str]:
 
 def check(job: Job) -> None:
     inputs = [text for text in job.common.inputs if text != "-"]
-    find_sources(job._replace(common=job.common._replace(inputs=inputs)))
-    shipment = plan_shipment(job.plan.lines, job.common.side_files)
-    prepare, serve = Preparer(job, shipment, unique_name()).prepare, Server(shipment).serve
+    sources, _ = find_sources(job._replace(common=job.common._replace(inputs=inputs)))
+    snapshot = take_snapshot(job, [source for source in sources if isinstance(source, InputFile)])
+    prepare, serve = Preparer(job, snapshot, unique_name()).prepare, Server(snapshot).serve
     purpose = Purpose(memory=job.plan.memory, prepare=prepare, serve=serve)
     rows, problems = [HEADS], []
     with (
@@ -67,8 +69,11 @@ def check(job: Job) -> None:
             rows.append(_row(member, reached.get(name, False)))
             if lacking := _lacking(member):
                 problems.append(f"{name}: {lacking} was not found")
+            for secret in member.readiness.prepared.lacking_secrets:
+                problems.append(lacking_secret(name, secret))
             if not member.info.space:
                 problems.append(f"{name}: {quoted(member.info.scratch)} is full")
-        print(table(rows), flush=True)
+        travels = [*snapshot.listing(), *snapshot.warnings()] if job.plan.lines else []
+        print(table(rows), *travels, sep="\n", flush=True)
     if problems:
         raise Error("\n  ".join(["not every host can run the job", *problems]))

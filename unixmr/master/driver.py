@@ -5,6 +5,7 @@ the scheduler answers.
 """
 
 import contextlib
+import os
 import queue
 import time
 from collections.abc import Callable, Sequence
@@ -14,10 +15,11 @@ from typing import NamedTuple
 from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
 from unixmr.host import protocol as p
+from unixmr.host.commands.setting import lacking_secret
 from unixmr.host.commands.stderr import MAX_COUNTERS
 from unixmr.host.errors import Error, Unreachable
 from unixmr.host.inputs.readings import Reading, Readings, ReadPiece, verify
-from unixmr.host.specs import Failure, PartInfo, RunInfo, TaskId, stage_name
+from unixmr.host.specs import Failure, LeftFiles, PartInfo, RunInfo, TaskId, bundle_of, stage_name
 from unixmr.host.system.disk import TempFolder, remove
 from unixmr.host.system.threads import start_thread
 from unixmr.host.text import counted, host_text
@@ -33,10 +35,12 @@ from unixmr.master.preparing import Server
 from unixmr.master.results import Results
 from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
 from unixmr.master.splits import MapInput, Window, batches
-from unixmr.master.survey import Survey, Surveyor
+from unixmr.master.survey import Survey, Surveyor, hold_trial
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
+from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.plan.sources import Source
+from unixmr.plan.trial import Trial
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.sinks.sink import PartsPrinted, Sink, SinkFailed
@@ -74,8 +78,10 @@ def policy_of(job: Job) -> m.Policy:
 
 
 class Driver:
-    def __init__(self, job: Job, token: str, earlier: Earlier, means: Means) -> None:
-        self._job, self._token, self._earlier = job, token, earlier
+    def __init__(
+        self, job: Job, snapshot: Snapshot, token: str, earlier: Earlier, means: Means
+    ) -> None:
+        self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
         self._mail, self._cluster, self._server, self._sink, self._recorder, self._temp = means
         self._scheduler = Scheduler(policy_of(job), self._cluster.specs)
         self._members: dict[str, Member] = {}  # As the scheduler knows them.
@@ -84,6 +90,7 @@ class Driver:
         self._missing: dict[str, str] = {}
         self._running: dict[int, m.Start] = {}
         self._setbacks: dict[TaskId, e.Setback] = {}
+        self._left: dict[TaskId, tuple[LeftFiles, str]] = {}
         self._results, self._readings, self._window = Results(), Readings(), Window()
         self._to_verify: list[list[ReadPiece]] = []
         self._verifying = self._printed = self._offered = self._reused = 0
@@ -109,7 +116,7 @@ class Driver:
         setback = self._setbacks.get(fail.task) if fail else None
         skipped, has_input = self._results.skipped(), bool(self._results.maps_with_input)
         return e.Outcome(
-            fail, setback, self._maps, self._holders, self._missing, skipped, has_input
+            fail, setback, self._maps, self._holders, self._missing, skipped, has_input, self._left
         )
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
@@ -156,12 +163,15 @@ class Driver:
         start_thread(post)
 
     def _find_input(self, sources: list[Source]) -> e.DriverEvent:
-        surveyor = Surveyor(
-            self._job, sources, self._cluster, lambda text: self._mail.put(e.Notice(text))
-        )
+        def warn(text: str) -> None:
+            self._mail.put(e.Notice(text))
+
+        hold = partial(hold_trial, self._cluster)
+        trial = Trial(self._job.plan, self._snapshot.seal, hold, warn)
+        surveyor = Surveyor(self._job, sources, self._cluster, trial, warn)
         survey = surveyor.survey(set(self._earlier.runs_by_host()), self._earlier.split_size)
         self._mail.put(e.Surveyed(survey))
-        for batch in batches(self._job, sources, survey, self._temp, self._window):
+        for batch in batches(self._job, sources, survey, trial, self._temp, self._window):
             self._mail.put(e.SplitsFound(batch))
         return e.AllSplitsFound()
 
@@ -241,9 +251,11 @@ class Driver:
 
     def _join(self, member: Member) -> None:
         name, (slots, prepared, _) = member.name, member.readiness
-        self._members[name] = member
+        if prepared.lacking_secrets:
+            raise Error(lacking_secret(name, prepared.lacking_secrets[0]))
+        self._members[name], info = member, member.info
         self._recorder.record(
-            f.HostChanged(name, "up", None, slots, member.info.python, member.info.sorter)
+            f.HostChanged(name, "up", None, slots, info.python, info.sorter, prepared.lacks_bash)
         )
         lacks = frozenset(stage for stage, programs in enumerate(prepared.missing) if programs)
         self._move_window()
@@ -298,7 +310,9 @@ class Driver:
         if start and not isinstance(failure, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))
             return self._tell(m.Done(id, result))
+        self._recorder.forget_stderr(id)
         self._sink.discard(name_of(self._token, id))
+        self._sink.discard(bundle_of(name_of(self._token, id)))
         if start and isinstance(failure, Failure):
             self._setbacks[start.task] = e.Setback(
                 failure, start.host, start.number, result.skipped
@@ -361,7 +375,9 @@ class Driver:
     def _start(self, start: m.Start) -> None:
         job, (stage, index) = self._job, start.task
         self._running[start.attempt] = start
-        line = replay.command_for(job, start.task, self._maps) if job.common.verbosity > 0 else ""
+        line = ""
+        if job.common.verbosity > 0:
+            line = replay.command_for(job, self._snapshot, start.task, self._maps)
         self._recorder.record(
             f.AttemptBegan(
                 start.attempt,
@@ -398,6 +414,11 @@ class Driver:
         (stage, index), outcome = accept.task, accept.result.outcome
         identity = "" if stage else identity_of(self._maps[index].pieces)
         self._keep(result_fact(accept, identity), outcome if isinstance(outcome, RunInfo) else None)
+        self._recorder.show_stderr(accept.attempt)
+        self._left.pop(accept.task, None)
+        if left := accept.result.left:
+            bundle = bundle_of(name_of(self._token, accept.attempt))
+            self._left[accept.task] = left, os.path.join(self._sink.drafts, bundle)
         if isinstance(outcome, PartInfo) and self._ending is None:
             self._sink.commit(index, name_of(self._token, accept.attempt), outcome)
             spool = None if stage else self._maps[index].spool
@@ -427,6 +448,7 @@ class Driver:
 
     def _revoke(self, revoke: m.Revoke) -> None:
         self._recorder.record(fact_of(revoke))
+        self._left.pop(revoke.task, None)
         stage, index = revoke.task
         if not stage:
             self._results.drop_map(index)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from unixmr.host.specs import BadRecord, Failure
+from unixmr.host.specs import BadRecord, Failure, LeftFiles, TaskId
 from unixmr.master.cluster import ClusterEvent
 from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped
@@ -60,3 +60,4 @@ class Outcome(NamedTuple):
     missing: dict[str, str]
     skipped: list[Skipped]
     has_input: bool
+    left: dict[TaskId, tuple[LeftFiles, str]]  # With the path of their bundle.

@@ -1,5 +1,6 @@
 """Says why a job failed, well enough to fix it. It only puts a record into words."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,6 +9,12 @@ from unixmr.host.specs import Failure
 from unixmr.host.text import counted, host_text, listed, printable, quoted
 from unixmr.master.connection import Member
 from unixmr.scheduler.messages import Fail
+
+# As Python, Perl, Ruby, Node and R say it.
+_NO_MODULE = (
+    r"(?:No module named|Can't locate|cannot load such file --|Cannot find module"
+    r"|no package called) ['\u2018]?([\w./-]+)"
+)
 
 
 class PlacedRecord(NamedTuple):
@@ -86,8 +93,14 @@ def _task_failure(inquest: Inquest) -> Iterator[str]:
 
 def missing_module(failure: Failure) -> str | None:
     last = failure.last_words.decode(errors="replace")
-    module = re.search(r"No module named '([\w.]+)'|Can't locate (\S+\.pm)", last)
-    return (module[1] or module[2]).split(".")[0] if module else None
+    module = re.search(_NO_MODULE, last)
+    return module[1].split(".")[0] if module else None
+
+
+def lacks_something(failure: Failure) -> bool:
+    """Whether it looks like a failure of one host, for want of a program, module or file."""
+    has_said_so = re.search(rb"(?m)not found$|No such file|[Cc]an.?.?t open", failure.last_words)
+    return bool(failure.status in (126, 127) or has_said_so or missing_module(failure))
 
 
 def _next_step(inquest: Inquest, is_remote: bool) -> str | None:
@@ -96,7 +109,10 @@ def _next_step(inquest: Inquest, is_remote: bool) -> str | None:
     if module := missing_module(failure):
         if file:
             return f"send the module with --file {quoted(file)}"
-        return f"if {module} is yours, send it with --file; if it is installed, make it visible with --setup"
+        return (
+            f"{host_text(inquest.host)} lacks the module {quoted(module)}: if it is yours, send it"
+            " with --file; else install it there, or make it visible with --setup"
+        )
     if status == 127 or (status and re.search(rb"(?m): (command )?not found$", last)):
         where = f" on {inquest.host}, send it with --file," if is_remote else ""
         return f"a program is missing: install it{where} or put it on the PATH with --setup"
@@ -119,8 +135,14 @@ def missing_program(members: list[Member]) -> str | None:
         program = quoted(lacking[0][0])
         if all(member.spec.is_local for member in members):
             return f"{program} was not found, neither in this folder nor on the PATH"
+        hosts = listed([member.name for member in members])
+        if os.path.exists(lacking[0][0]):
+            return (
+                f"{program} is on this machine, but not on {hosts}. Install it there; or, for a"
+                " venv, begin the script with #!/usr/bin/env python3 and make one with --setup"
+            )
         return (
-            f"{program} was not found here or on {listed([member.name for member in members])};"
+            f"{program} was not found on {hosts};"
             " install it there, send it with --file, or put it on the PATH with --setup"
         )
     return None

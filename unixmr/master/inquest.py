@@ -15,17 +15,20 @@ from unixmr.host.worker.questions import CountLines, FindCulprit
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster
 from unixmr.master.events import Outcome, Setback
-from unixmr.master.explain import Inquest, PlacedRecord, missing_module
+from unixmr.master.explain import Inquest, PlacedRecord, lacks_something, missing_module
 from unixmr.master.orders import routes_to
 from unixmr.master.results import Skipped
 from unixmr.plan.job import Job
+from unixmr.plan.sealing.snapshot import Snapshot
 
 SEARCH_SECONDS = 15
 COUNT_SECONDS = 60
 COUNT_AT_MOST = 16 << 30  # Further into a file than this, a place is given in bytes.
 
 
-def hold_inquest(job: Job, outcome: Outcome, cluster: Cluster, journal: str) -> Inquest:
+def hold_inquest(
+    job: Job, snapshot: Snapshot, outcome: Outcome, cluster: Cluster, journal: str
+) -> Inquest:
     assert outcome.fail
     task, setback = outcome.fail.task, outcome.setback or Setback(Failure(""), "")
     failure, piece = setback.failure, None
@@ -40,9 +43,10 @@ def hold_inquest(job: Job, outcome: Outcome, cluster: Cluster, journal: str) -> 
             records = _culprit(task, piece, setback, outcome, cluster)
     line = ""
     if outcome.fail.why in ("attempts", "fatal"):
-        line = replay.command_for(
-            job, task, outcome.maps, piece, records[0].text if records else None
-        )
+        record = records[0].text if records else None
+        # Here the task might pass.
+        host = setback.host if lacks_something(failure) else ""
+        line = replay.command_for(job, snapshot, task, outcome.maps, piece, record, host)
     return Inquest(
         outcome.fail,
         cluster.down(),

@@ -7,15 +7,13 @@ from unixmr.host import protocol as p
 from unixmr.host.errors import Damaged, Error
 from unixmr.host.inputs.pieces import Piece, Replica, spool_file
 from unixmr.host.inputs.readings import PieceReader
-from unixmr.host.system.disk import is_plain_name, read_file, remove, unique_name, write_file
-from unixmr.host.text import quoted
+from unixmr.host.system.disk import is_plain_name, remove, unique_name, write_file
 from unixmr.host.wire.exchange import Exchange, write_body
 from unixmr.host.worker.questions import Prepare, SignBeside
-from unixmr.host.worker.task_folder import ShippedFile
 from unixmr.master.cluster import serve_nothing
 from unixmr.master.connection import Connection, Readiness
 from unixmr.plan.job import Job
-from unixmr.plan.shipping import Shipment
+from unixmr.plan.sealing.snapshot import Snapshot
 
 SETUP_SECONDS = 3600
 SIGN_SECONDS = 30
@@ -27,29 +25,22 @@ class Preparer:
     def __init__(
         self,
         job: Job,
-        shipment: Shipment,
+        snapshot: Snapshot,
         token: str,
         earlier_runs: Mapping[str, list[str]] = {},
         drafts: str | None = None,
     ) -> None:
         """`drafts` is the output's folder, which hosts may turn out to see."""
-        self._job, self._shipment, self._token = job, shipment, token
+        self._job, self._seal, self._token = job, snapshot.seal, token
         self._earlier_runs, self._drafts = earlier_runs, drafts
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
         if all(spec.name != own.name for own in job.supervision.hosts):
             return Readiness()  # It only keeps a data set.
-        run_bit = 0o100 if job.plan.hadoop else 0  # Hadoop makes every file of a job runnable.
-        files = [
-            ShippedFile(name, path, os.stat(path).st_mode | run_bit)
-            for name, path in self._shipment.files.items()
-        ]
-        runs_in_place = spec.is_local and not (self._shipment.needs_folder or job.plan.hadoop)
         question = Prepare(
             plan=job.plan,
-            files=None if runs_in_place else files,
-            moved=self._shipment.moved,
+            seal=self._seal,
             on_master=spec.is_local,
             setup=job.rules.setup,
             nice=job.supervision.nice,
@@ -79,9 +70,8 @@ def _shares_folder(connection: Connection, folder: str) -> bool:
 class Server:
     """Hosts name files by number and never by path, so they get nothing that was not offered."""
 
-    def __init__(self, shipment: Shipment, drafts: str = "") -> None:
-        self._files = {name: (path, os.stat(path)) for name, path in shipment.files.items()}
-        self._drafts = drafts
+    def __init__(self, snapshot: Snapshot, drafts: str = "") -> None:
+        self._snapshot, self._drafts = snapshot, drafts
         self._splits: list[list[Piece]] = []  # It only grows, so transfers read it without a lock.
 
     def offer(self, splits: Iterable[list[Piece]]) -> None:
@@ -89,8 +79,10 @@ class Server:
 
     def serve(self, request: p.OnStream, exchange: Exchange) -> None:
         match request:
-            case p.GetFiles():
-                self._send_files(exchange)
+            case p.GetFiles(with_shared):
+                for file in self._snapshot.seal.files:
+                    if with_shared or not file.is_shared:
+                        exchange.send_body(self._snapshot.read(file))
             case p.GetPiece(split, number):
                 self._send_piece(self._splits[split][number], exchange)
             case p.PutPart(name) if self._drafts and is_plain_name(name):
@@ -98,13 +90,6 @@ class Server:
                 exchange.send(p.Okay())
             case _:
                 serve_nothing(request, exchange)
-
-    def _send_files(self, exchange: Exchange) -> None:
-        for path, planned in self._files.values():
-            exchange.send_body(read_file(path))
-            now = os.stat(path)
-            if (now.st_size, now.st_mtime_ns) != (planned.st_size, planned.st_mtime_ns):
-                raise Error(f"{quoted(path)} has changed since the job began")
 
     @staticmethod
     def _send_piece(piece: Piece, exchange: Exchange) -> None:

@@ -11,7 +11,8 @@ from unixmr.host.system.disk import read_file
 from unixmr.host.text import quoted
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
-from unixmr.plan.shipping import plan_shipment
+from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.transports.hosts import HostSpec
 
 _GONE = "THE_SAME_INPUT"
 SHORT_RECORD = 400
@@ -19,17 +20,31 @@ SHORT_RECORD = 400
 
 def command_for(
     job: Job,
+    snapshot: Snapshot,
     task: TaskId,
     maps: Sequence[MapInput],
     piece: Piece | None = None,
     record: bytes | None = None,
+    host: str = "",
 ) -> str:
-    """Empty where the small commands cannot do what the task does."""
+    """With a host, it runs there. Empty where our commands cannot do what the task does."""
     if job.plan.hadoop or task.stage > 1:
         return ""
+    spec = next((s for s in job.supervision.hosts if s.name == host and not s.is_local), None)
+    spec = None if job.supervision.slurm else spec  # The allocation may be over.
     if task.stage:
-        return _reduce_command(job, job.plan.shuffles[0], [own.pieces[0] for own in maps])
-    return _map_command(job, piece or maps[task.place].pieces[0], record)
+        return _reduce_command(job, job.plan.shuffles[0], [own.pieces[0] for own in maps], spec)
+    return _map_command(job, snapshot, piece or maps[task.place].pieces[0], record, spec)
+
+
+def _on_host(job: Job, spec: HostSpec, *words: str) -> str:
+    options = [f"--ok-status={status}" for status in job.plan.ok_statuses]
+    options += [f"--env={name}={value}" for name, value in job.plan.variables.items()]
+    options += [f"--env={name}" for name in job.common.sent_variables]
+    options += [f"--file={path}" for _, path in job.common.side_files]
+    options += [f"--setup={job.rules.setup}"] if job.rules.setup else []
+    line = _line("mr-master", *job.access.options(), *options, "--attempts=1", *words)
+    return f"{line} <({_line('echo', spec.line())})"
 
 
 def _line(*words: str) -> str:
@@ -101,18 +116,23 @@ def _reader(job: Job, piece: Piece) -> str:
     return "true"
 
 
-def _asks_for_its_file(mapper: str) -> bool:
-    scripts = (b"".join(read_file(path)) for path in plan_shipment([mapper], []).scripts)
-    return "MR_INPUT_FILE" in mapper or any(b"MR_INPUT_FILE" in script for script in scripts)
+def _asks_for_its_file(mapper: str, snapshot: Snapshot) -> bool:
+    return any(
+        b"MR_INPUT_FILE" in text for text in [os.fsencode(mapper), *snapshot.contents.values()]
+    )
 
 
-def _map_command(job: Job, piece: Piece, record: bytes | None) -> str:
+def _map_command(
+    job: Job, snapshot: Snapshot, piece: Piece, record: bytes | None, spec: HostSpec | None
+) -> str:
     """A short `record` stands in for input that is gone."""
     reader, mapper = _reader(job, piece), job.plan.stages[0].mapper or "cat"
     is_gone = reader.startswith(_GONE) and not piece.header
     if is_gone and record and len(record) < SHORT_RECORD and b"\0" not in record:
         reader = _line("printf", r"%s\n", record[:-1].decode(errors="surrogateescape"))
-    variables = {"MR_INPUT_FILE": piece.name} if _asks_for_its_file(mapper) else {}
+    if spec:
+        return f"{reader} | {_on_host(job, spec, '-R', '0', '-s', '1T', '-m', mapper)}"
+    variables = {"MR_INPUT_FILE": piece.name} if _asks_for_its_file(mapper, snapshot) else {}
     commands = [reader, _command(job, "mr-map", mapper, variables=variables)]
     if (shuffle := job.plan.shuffle_after(0)) and shuffle.combiner and not record:
         order = shuffle.order.options()
@@ -123,7 +143,7 @@ def _map_command(job: Job, piece: Piece, record: bytes | None) -> str:
     return " | ".join(commands)
 
 
-def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece]) -> str:
+def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostSpec | None) -> str:
     """The job's sorted lines, into the reducer. `pieces` are some of the input's."""
     order, framing, inputs = shuffle.order.options(), job.plan.framing, job.common.inputs
     stdin = next(filter(None, (file_behind(piece) for piece in pieces if piece.label == "-")), None)
@@ -140,5 +160,10 @@ def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece]) -> str:
     commands.append(_command(job, "mr-master", *words))
     if shuffle.reducer:
         per_key = ["--per-key"] if shuffle.per_key else []
-        commands.append(_command(job, "mr-reduce", *per_key, *order, shuffle.reducer))
+        if spec:
+            commands.append(
+                _on_host(job, spec, "-m", "cat", *per_key, *order, "-r", shuffle.reducer)
+            )
+        else:
+            commands.append(_command(job, "mr-reduce", *per_key, *order, shuffle.reducer))
     return " | ".join(commands)

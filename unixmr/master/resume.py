@@ -29,6 +29,7 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
         result.local,
         tuple(f.KeptRecord(*record) for record in result.skipped),
         tuple(f.KeptReading(*reading) for reading in result.readings),
+        left_files=len(result.left.files) if result.left else 0,
     )
 
 
@@ -108,8 +109,9 @@ class Earlier:
         return runs
 
     def offer(self, task: TaskId, stock: Stock, identity: str = "") -> Offer | None:
+        """Offering a part takes it into the sink. Files that tasks left have not been kept."""
         result = self._results.get(task)
-        if not result or result.identity != identity:
+        if not result or result.identity != identity or result.left_files:
             return None
         if result.part:
             is_there = stock.take_part(task.place, PartInfo(*result.part))

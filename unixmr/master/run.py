@@ -27,9 +27,10 @@ from unixmr.master.preparing import Preparer, Server
 from unixmr.master.resume import Earlier
 from unixmr.plan.job import Job
 from unixmr.plan.keys import fingerprint, job_key
-from unixmr.plan.shipping import plan_shipment
+from unixmr.plan.sealing.snapshot import take_snapshot
 from unixmr.plan.sources import all_hosts, find_sources
 from unixmr.sinks.folder import FolderSink
+from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.transports.local import ForkedWorker
@@ -71,7 +72,10 @@ class JobRun:
         """All that can be refused before the job has a journal."""
         self._job, output = job, job.common.output
         self._sources, self._warnings = find_sources(job)
-        self._shipment = plan_shipment(job.plan.lines, job.common.side_files)
+        self._snapshot = take_snapshot(job, [s for s in self._sources if isinstance(s, InputFile)])
+        self._is_local = all(spec.is_local for spec in job.supervision.hosts)
+        if not self._is_local:
+            self._warnings += self._snapshot.warnings()
         self._hosts = all_hosts(job, self._sources)
         self._forked = ForkedWorker() if any(spec.is_local for spec in self._hosts) else None
         raise_descriptor_limit()
@@ -102,7 +106,7 @@ class JobRun:
             began=time.time(),
             pid=os.getpid(),
             work=self._folder.work if self._folder else None,
-            fingerprint=fingerprint(job, self._shipment),
+            fingerprint=fingerprint(job, self._snapshot),
             access=job.access,
             scratch=scratch_root(
                 scratch if self._forked or os.path.isdir(scratch_root(scratch)) else None
@@ -142,8 +146,8 @@ class JobRun:
         temp, mail = self._scratch.temp, Mailbox()
         sink: Sink = folder or StdoutSink(temp, self._recorder.make_way_for_results)
         drafts = folder.drafts if folder else None
-        preparer = Preparer(job, self._shipment, token, earlier.runs_by_host(), drafts)
-        server = Server(self._shipment, sink.drafts)
+        preparer = Preparer(job, self._snapshot, token, earlier.runs_by_host(), drafts)
+        server = Server(self._snapshot, sink.drafts)
         purpose = Purpose(
             key, job.plan.memory, self._resumable, preparer.prepare, server.serve, mail.put
         )
@@ -157,29 +161,43 @@ class JobRun:
         recorder.record(self._began)
         for warning in self._warnings:
             recorder.warn(warning)
+        for line in self._snapshot.listing() if job.common.verbosity > 0 else ():
+            recorder.say(line)
         if job.supervision.resume and trouble:
             recorder.warn(f"this run cannot be resumed: {describe(trouble)}")
         token, runs = unique_name(), self._journal.earlier if job.supervision.resume else []
         earlier = Earlier.among(runs, self._began.fingerprint)
         self._means = means = self._open(token, earlier)
-        self._driver = Driver(job, token, earlier, means)
+        self._driver = Driver(job, self._snapshot, token, earlier, means)
         cluster = means.cluster.start()
         outcome = self._driver.run(self._sources)
+        recorder.count_the_rest_of_stderr()
         if outcome.fail:
             from unixmr.master.inquest import hold_inquest
 
             id = "" if self._journal.trouble else self._began.id
-            raise Error(explain(hold_inquest(job, outcome, cluster, id)))
+            raise Error(explain(hold_inquest(job, self._snapshot, outcome, cluster, id)))
         for name in cluster.specs.keys() - cluster.up().keys() - cluster.down().keys():
             recorder.warn(f"{name} had not answered by the end of the job")
         notes = dict(self._notes(outcome, cluster))
         if not self._folder:
             cluster.ask_to_stop()  # Hosts clean up while a slow reader takes the last parts.
+        harvest = Harvest(outcome.left)
+        if harvest and self._folder:
+            self._folder.add_files(harvest)
         means.sink.publish(outcome.has_input, notes)
-        if self._folder:
-            with undisturbed():
+        with undisturbed():
+            if self._folder:
                 remove_replaced(self._folder, means.temp, recorder.warn)
+            elif harvest:
+                self._put_beside(harvest)
         return INCOMPLETE if outcome.missing else 0
+
+    def _put_beside(self, harvest: Harvest) -> None:
+        id = self._began.id
+        line = harvest.put_in_place(self._snapshot, id) if self._is_local else harvest.put_aside(id)
+        if line:
+            self._recorder.say(line)
 
     def _notes(self, outcome: Outcome, cluster: Cluster) -> Iterator[tuple[str, bytes]]:
         for host, why in outcome.missing.items():

@@ -11,6 +11,7 @@ from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Dataset, OwnFiles, Source
 from unixmr.plan.splitting import Splitter, weight_of
+from unixmr.plan.trial import Trial
 from unixmr.scheduler.messages import Reach
 from unixmr.transports.hosts import LOCAL
 
@@ -55,12 +56,12 @@ class Window:
 
 
 def batches(
-    job: Job, sources: list[Source], survey: Survey, temp: TempFolder, window: Window
+    job: Job, sources: list[Source], survey: Survey, trial: Trial, temp: TempFolder, window: Window
 ) -> Iterator[list[MapInput]]:
     """In input order. A batch ends where the next input may be a while in coming."""
     batch: list[MapInput] = []
     made = 0
-    for task in _inputs(job, sources, survey, temp):
+    for task in _inputs(job, sources, survey, trial, temp):
         if task:
             batch.append(task)
         if batch and (task is None or len(batch) >= MAX_BATCH):
@@ -72,7 +73,7 @@ def batches(
 
 
 def _inputs(
-    job: Job, sources: list[Source], survey: Survey, temp: TempFolder
+    job: Job, sources: list[Source], survey: Survey, trial: Trial, temp: TempFolder
 ) -> Iterator[MapInput | None]:
     """None says that the next one may be slow."""
     files = [source for source in sources if isinstance(source, InputFile)]
@@ -87,10 +88,8 @@ def _inputs(
 
         folders = [source.folder for source in sources if isinstance(source, Dataset)]
         return map(held, hadoop_pieces(folders + files, job.plan.hadoop.split_size))
-    splitter, framing = (
-        Splitter(job.plan, files, survey.split_size, survey.readers, temp),
-        job.plan.framing,
-    )
+    splitter = Splitter(job.plan, files, survey.split_size, survey.readers, temp, trial)
+    framing = job.plan.framing
 
     def singles(number: int, source: Source) -> Iterator[MapInput | None]:
         if isinstance(source, OwnFiles):
@@ -107,7 +106,7 @@ def _inputs(
         else:
             for piece in splitter.pieces(source):
                 yield held(piece)
-                if not framing.can_seek and piece.size < source.size:
+                if piece.size < source.size and not framing.for_file(source.label).can_seek:
                     yield None
 
     return _packed((single for item in enumerate(sources) for single in singles(*item)), survey)

@@ -1,5 +1,6 @@
 """Before the first task: which hosts are up, which files they have, and how large splits are."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,14 +13,22 @@ from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.system.threads import Background
 from unixmr.host.text import host_text, listed, quoted
-from unixmr.host.worker.questions import CutFiles, FindFiles, ListCodecs, Question, StartsWith
+from unixmr.host.worker.questions import (
+    CutFiles,
+    FindFiles,
+    ListCodecs,
+    Question,
+    StartsWith,
+    TryMapper,
+)
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS, ask_all
 from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
 from unixmr.plan.sources import TOO_OLD, OwnFiles, Source
-from unixmr.plan.splitting import Readers, split_size
+from unixmr.plan.splitting import WHOLE, Readers, split_size
+from unixmr.plan.trial import Sample, Trial
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -36,11 +45,30 @@ class Survey(NamedTuple):
     missing: dict[str, str]  # Hosts whose own files are left out, and why.
 
 
+def hold_trial(cluster: Cluster, sample: Sample) -> bool | None:
+    """On the file's owner, or else on the first host that can: this machine, if it is one."""
+    able = [
+        member
+        for member in cluster.up().values()
+        if member.readiness.slots and not member.readiness.prepared.missing[0]
+    ]
+    able.sort(key=lambda member: (not member.spec.is_local, member.spec.reduce is False))
+    for host in [sample.host] if sample.host else [member.name for member in able]:
+        with contextlib.suppress(Error):
+            return cluster.ask(host, TryMapper(sample.file, sample.lines))
+    return None
+
+
 class Surveyor:
     def __init__(
-        self, job: Job, sources: list[Source], cluster: Cluster, warn: Callable[[str], None]
+        self,
+        job: Job,
+        sources: list[Source],
+        cluster: Cluster,
+        trial: Trial,
+        warn: Callable[[str], None],
     ) -> None:
-        self._job, self._cluster, self._warn = job, cluster, warn
+        self._job, self._cluster, self._trial, self._warn = job, cluster, trial, warn
         self._sources = sources
         self._patterns = {
             n: source for n, source in enumerate(sources) if isinstance(source, OwnFiles)
@@ -71,8 +99,13 @@ class Surveyor:
         codecs = set(CODECS)
         if any(file.format for file in ours):
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
+        for (_, host), listing in own.items():
+            for file in listing:
+                if self._trial.is_due and not file.format and file.size > size:
+                    self._trial.try_on(Sample(file, None, host))
+        own_size = WHOLE if self._trial.forbids_cuts else size
         cuts = {
-            place: (place[1], CutFiles(files, size, job.plan.framing))
+            place: (place[1], CutFiles(files, own_size, job.plan.framing))
             for place, files in own.items()
         }
         seconds = USUAL_SECONDS + sum(file.size for file in files) / SLOWEST_DISK

@@ -31,6 +31,7 @@ class Common(NamedTuple):
     output: str | None = None
     overwrite: bool = False
     side_files: Sequence[tuple[str, str]] = ()  # The name for tasks, and the path here.
+    sent_variables: Sequence[str] = ()  # Their values are in the snapshot alone.
     scratch: str | None = None
     attempts: int = 4
     verbosity: int = 0

@@ -1,6 +1,7 @@
 """How large splits are, and whether a file is cut where it lies or spooled into new files."""
 
 import itertools
+import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,11 @@ from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
+from unixmr.plan.trial import Sample, Trial
 
 PACKED_RATIO = 4  # A guess at how much an archive grows.
+FIRST_OF_A_STREAM = 1 << 20
+WHOLE = sys.maxsize  # As the size of splits.
 
 
 class Readers(NamedTuple):
@@ -35,7 +39,7 @@ def even_size(total: int, slots: int) -> int:
 
 def growing_sizes(slots: int) -> Iterator[int]:
     """For a stream of unknown length: small splits get every slot going, large ones cost less."""
-    size = 1 << 20
+    size = FIRST_OF_A_STREAM
     while True:
         yield from itertools.repeat(size, slots)
         size = min(2 * size, MAX_SPLIT)
@@ -47,8 +51,15 @@ def split_size(plan: Plan, files: Iterable[InputFile], slots: int) -> int:
 
 class Splitter:
     def __init__(
-        self, plan: Plan, files: Sequence[InputFile], size: int, readers: Readers, temp: TempFolder
+        self,
+        plan: Plan,
+        files: Sequence[InputFile],
+        size: int,
+        readers: Readers,
+        temp: TempFolder,
+        trial: Trial | None = None,
     ) -> None:
+        self._trial = trial
         self._plan, self._size, self._readers, self._temp = plan, size, readers, temp
         large = [file for file in files if file.format and weight_of(file.size, file.format) > size]
         # An archive cannot be cut. Where too few of them would leave slots idle, we unpack them.
@@ -65,9 +76,28 @@ class Splitter:
     def pieces(self, file: InputFile) -> Iterator[Piece]:
         if self.spools(file):
             return self.spool(file, read_input(file))
-        return cut_file(file, self._size, self._plan.framing)
+        size = self._size
+        if not file.format and file.size > size:
+            size = self.size_after_trial(file, read_input(file))
+        return cut_file(file, size, self._plan.framing)
+
+    def size_after_trial(self, file: InputFile, lines: Iterable[bytes]) -> int:
+        """For a file that is larger than a split. Only its first lines are read, if any."""
+        if self._trial and self._trial.is_due:
+            from unixmr.host.commands.trial import first_lines
+
+            self._trial.try_on(Sample(file, first_lines(lines)))
+        return WHOLE if self._trial and self._trial.forbids_cuts else self._size
 
     def spool(self, file: InputFile, lines: Iterable[bytes]) -> Iterator[Piece]:
         given = self._plan.split_size
         sizes = itertools.repeat(given) if given else growing_sizes(self._readers.slots)
+        if self._trial and (self._trial.is_due or self._trial.forbids_cuts):
+            lines, start, size = iter(lines), [], 0
+            while size < FIRST_OF_A_STREAM and (chunk := next(lines, None)) is not None:
+                start.append(chunk)
+                size += len(chunk)
+            lines = itertools.chain(start, lines)
+            if size >= FIRST_OF_A_STREAM and self.size_after_trial(file, start) == WHOLE:
+                sizes = itertools.repeat(WHOLE)
         return spool(lines, file, sizes, self._plan.framing, self._temp.new_path)

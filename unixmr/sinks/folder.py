@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from unixmr.host.errors import Damaged, Error, describe
-from unixmr.host.inputs.listing import MANIFEST
+from unixmr.host.inputs.listing import LEFT_FILES, MANIFEST
 from unixmr.host.inputs.pieces import Spooled, read_checked
 from unixmr.host.specs import PartInfo
 from unixmr.host.system.checksums import Checksummed
@@ -26,6 +26,7 @@ from unixmr.host.system.disk import (
 from unixmr.host.system.signals import undisturbed
 from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
+from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.leftovers import Leftovers
 from unixmr.sinks.sink import (
     FileState,
@@ -103,7 +104,11 @@ class FolderSink(Sink):
 
     def holds_a_result(self) -> bool:
         entries = list(os.scandir(self.target)) if os.path.isdir(self.target) else []
-        return any(e.stat().st_size for e in entries if e.name.startswith(("part-", MANIFEST)))
+        results = ("part-", MANIFEST, LEFT_FILES)
+        return any(entry.stat().st_size for entry in entries if entry.name.startswith(results))
+
+    def add_files(self, harvest: Harvest) -> None:
+        harvest.write_into(f"{self.drafts}/{LEFT_FILES}")
 
     def listen(self, notify: Callable[[PartsPrinted | SinkFailed], None]) -> None:
         self._notify = notify
@@ -175,9 +180,10 @@ class FolderSink(Sink):
         for index in self._parts:
             if not self._is_untouched(index):
                 raise changed_part(self._path(index))
-        if (
-            digits := len(str(len(self._parts) - 1))
-        ) > 5:  # So that the names sort as the parts do.
+        if os.path.isdir(files := f"{self.drafts}/{LEFT_FILES}"):
+            os.rename(files, f"{self.staged}/{LEFT_FILES}")
+        digits = len(str(len(self._parts) - 1))
+        if digits > 5:  # So that the names sort as the parts do.
             for index in self._parts:
                 os.rename(self._path(index), self._path(index, digits))
         for name, content in {**notes, "_SUCCESS": b""}.items():

@@ -9,8 +9,11 @@ from typing import NamedTuple
 from unixmr.host.errors import Damaged, DataError, UsageError
 from unixmr.host.specs import PartInfo
 from unixmr.host.text import quoted
+from unixmr.sinks.left_files import Harvest
 
-_OURS = r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|\.DS_Store"
+_OURS = (
+    r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|_files/|\.DS_Store"
+)
 
 Notes = Mapping[str, bytes]  # Files that go beside the parts.
 
@@ -52,6 +55,10 @@ class Sink:
 
     def hold(self, is_held: bool) -> None:
         """While it is held, nothing leaves the sink."""
+
+    def add_files(self, harvest: Harvest) -> None:
+        """To be published as _files. Only for a sink that makes a folder."""
+        raise NotImplementedError
 
     def holds_a_result(self) -> bool:
         return False

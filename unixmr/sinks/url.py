@@ -1,15 +1,20 @@
 """An output folder behind a URL, through the Hadoop client that Spark brings."""
 
+import os
+
 from unixmr.host.errors import Error
+from unixmr.host.inputs.listing import LEFT_FILES
 from unixmr.host.spark.urls import UrlFiles
 from unixmr.host.specs import PartInfo
-from unixmr.host.system.disk import unique_name
+from unixmr.host.system.disk import TempFolder, unique_name
 from unixmr.host.text import quoted
+from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.sink import Notes, Sink, check_replaceable
 
 
 class UrlSink(Sink):
-    def __init__(self, urls: UrlFiles, url: str, overwrite: bool) -> None:
+    def __init__(self, urls: UrlFiles, url: str, overwrite: bool, temp: TempFolder) -> None:
+        self._temp = temp
         self._urls, (self._system, self._target), self.label = urls, urls.at(url), url
         parent = self._target.getParent().toString().rstrip("/")
         self._work = f"{parent}/.{self._target.getName()}.{unique_name()}"
@@ -26,6 +31,12 @@ class UrlSink(Sink):
 
     def holds_a_result(self) -> bool:
         return bool(self._exists and self._system.getContentSummary(self._target).getLength())
+
+    def add_files(self, harvest: Harvest) -> None:
+        harvest.write_into(here := self._temp.new_path())
+        for folder, _, names in os.walk(here):
+            for path in (os.path.join(folder, name) for name in names):
+                self._urls.put(path, f"{self._staged}/{LEFT_FILES}{path.removeprefix(here)}")
 
     def _move(self, source: str, target: str) -> None:
         if not self._system.rename(self._urls.at(source)[1], self._urls.at(target)[1]):

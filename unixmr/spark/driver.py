@@ -6,25 +6,32 @@ import itertools
 import os
 import sys
 import tarfile
+from functools import partial
 from typing import Any, NamedTuple
 
+from unixmr.history.said import Said
+from unixmr.host.commands.template import lay_out
 from unixmr.host.errors import Error
+from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, spool_file
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
 from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
 from unixmr.host.spark.urls import UrlFiles, is_url
-from unixmr.host.specs import PartInfo, RunInfo
-from unixmr.host.system.disk import TempFolder, unique_name
+from unixmr.host.specs import LeftFiles, PartInfo, RunInfo, TaskId
+from unixmr.host.system.disk import TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
+from unixmr.host.text import counted, printable_lines
 from unixmr.master.datasets import remove_replaced
 from unixmr.plan.job import Job
-from unixmr.plan.shipping import Shipment, plan_shipment
+from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
+from unixmr.plan.trial import Sample, Trial
 from unixmr.scheduler.cuts import KeySample
 from unixmr.sinks.folder import FolderSink
+from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.sinks.url import UrlSink
-from unixmr.spark.inputs import pieces_of
+from unixmr.spark.inputs import find_inputs, pieces_of
 from unixmr.spark.session import spark_context
 from unixmr.transports.bootstrap import bundled_source
 
@@ -36,14 +43,14 @@ class Computed(NamedTuple):
     made: list[Made]
 
 
-def _bundle(shipment: Shipment, temp: TempFolder) -> str:
-    with tarfile.open(path := temp.new_path() + ".tar", "w", dereference=True) as archive:
-        for name, content in {**bundled_source().files, "files/.keep": b""}.items():
+def _bundle(snapshot: Snapshot, temp: TempFolder) -> str:
+    lay_out(snapshot.seal, root := temp.new_path(), snapshot.read, on_master=False)
+    with tarfile.open(path := temp.new_path() + ".tar", "w") as archive:
+        for name, content in bundled_source().files.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
-        for name, source in shipment.files.items():
-            archive.add(source, f"files/{name}")
+        archive.add(root, "files")
     return path
 
 
@@ -72,6 +79,11 @@ def _computed(records: Any) -> Computed:
         lambda record: isinstance(record[1], dict)
     )
     return Computed(records, [MADE.from_json(report) for _, report in reports.collect()])
+
+
+def _hold_trial(context: Any, stage: SparkStage, sample: Sample) -> bool:
+    piece = PIECES.dumps(Piece(None, sample.file.name, sample.file.label))
+    return any(_through(context.parallelize([(piece, sample.lines)], 1), "trial", stage).collect())
 
 
 def _first_stage(context: Any, stage: SparkStage, pieces: list[Piece]) -> Computed:
@@ -121,9 +133,64 @@ def _print(records: Any, parts: list[PartInfo], sink: StdoutSink) -> None:
         sink.commit(printed, file.path)
 
 
+def _harvest(stages: list[Computed], temp: TempFolder) -> Harvest:
+    bundles: dict[TaskId, tuple[LeftFiles, str]] = {}
+    for number, stage in enumerate(stages):
+        own: dict[int, str] = {}
+        for place, made in enumerate(stage.made):
+            if made.result.left:
+                write_file(own.setdefault(place, temp.new_path()), [])
+                bundles[TaskId(number, place)] = made.result.left, own[place]
+        if own:
+            portions = stage.records.filter(lambda record: isinstance(record[1], list))
+            for place, group in itertools.groupby(portions.toLocalIterator(), lambda r: r[0]):
+                write_file(own[place], (portion for _, (portion,) in group))
+    return Harvest(bundles)
+
+
+def _say(text: str) -> None:
+    print(printable_lines(f"mr-master: {text}"), file=sys.stderr, flush=True)
+
+
+def _show_stderr(stages: list[Computed], verbosity: int) -> None:
+    said = Said(limit=None) if verbosity > 0 else Said()
+    for made in (made for stage in stages for made in stage.made):
+        for line in said.news_in(made.result.stderr):
+            print(line, file=sys.stderr)
+    if said.not_shown:
+        _say(f"tasks wrote {counted(said.not_shown, 'more line')} to stderr; -v shows them")
+
+
+def _compute(
+    job: Job, context: Any, urls: UrlFiles, sink: Sink, temp: TempFolder
+) -> tuple[list[Computed], bool]:
+    """All stages, and whether there was any input."""
+    common, found = job.common, find_inputs(job, urls)
+
+    def warn(text: str) -> None:
+        if common.verbosity >= 0:
+            _say(f"warning: {text}")
+
+    snapshot = take_snapshot(job, [file for file in found if isinstance(file, InputFile)])
+    for warning in snapshot.warnings():
+        warn(warning)
+    for line in snapshot.listing() if common.verbosity > 0 else ():
+        _say(line)
+    context.addArchive(bundle := _bundle(snapshot, temp))
+    settings = urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
+    drafts, bundle = sink.drafts if common.output else None, os.path.basename(bundle)
+    stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
+    trial = Trial(job.plan, snapshot.seal, partial(_hold_trial, context, stage), warn)
+    pieces = list(pieces_of(job, found, trial, context, urls, temp)) or [NO_INPUT]
+    stages = [_first_stage(context, stage, pieces)]
+    for number in range(1, len(job.plan.stages)):
+        stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))
+    read = sum(made.result.totals.get("map input bytes", 0) for made in stages[0].made)
+    return stages, read > sum(piece.header for piece in pieces)
+
+
 def run_on_spark(job: Job, master: str) -> int:
     output, overwrite = job.common.output, job.common.overwrite
-    shipment = plan_shipment(job.plan.lines, job.common.side_files)
     with contextlib.ExitStack() as stack:
         temp = stack.enter_context(TempFolder(scratch_root(job.common.scratch)))
         sink: Sink | None = None
@@ -132,33 +199,23 @@ def run_on_spark(job: Job, master: str) -> int:
         context = stack.enter_context(spark_context(job, master, temp))
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
         if not sink:
-            stack.callback(
-                (sink := UrlSink(urls, output, overwrite) if output else StdoutSink(temp)).close
-            )
-        pieces = list(pieces_of(job, context, urls, temp)) or [NO_INPUT]
-        context.addArchive(bundle := _bundle(shipment, temp))
-        settings = urls.settings() if any(map(is_url, [*job.common.inputs, output or ""])) else b""
-        drafts = sink.drafts if output else None
-        stage = SparkStage(
-            job.plan,
-            0,
-            os.path.basename(bundle),
-            shipment.moved,
-            job.common.scratch,
-            drafts,
-            settings,
-        )
-        last = _first_stage(context, stage, pieces)
-        read = sum(made.result.totals.get("map input bytes", 0) for made in last.made)
-        for number in range(1, len(job.plan.stages)):
-            last = _later_stage(context, stage._replace(stage=number), last)
+            sink = UrlSink(urls, output, overwrite, temp) if output else StdoutSink(temp)
+            stack.callback(sink.close)
+        stages, has_input = _compute(job, context, urls, sink, temp)
+        if job.common.verbosity >= 0:
+            _show_stderr(stages, job.common.verbosity)
+        last, harvest = stages[-1], _harvest(stages, temp)
         parts = [part for made in last.made if isinstance(part := made.result.outcome, PartInfo)]
         if isinstance(sink, StdoutSink):
             _print(last.records, parts, sink)
         else:
             for index, (made, part) in enumerate(zip(last.made, parts, strict=True)):
                 sink.commit(index, made.draft, part)
-        sink.publish(has_input=read > sum(piece.header for piece in pieces))
+        if harvest and output:
+            sink.add_files(harvest)
+        sink.publish(has_input)
+        if harvest and not output:
+            _say(harvest.put_aside(unique_name()))
         if isinstance(sink, FolderSink):
-            remove_replaced(sink, temp, lambda text: print(text, file=sys.stderr))
+            remove_replaced(sink, temp, _say)
     return 0

@@ -7,17 +7,19 @@ from functools import partial
 from typing import Any
 
 from unixmr.host.errors import UsageError
-from unixmr.host.inputs.cutting import cut_readable, whole_piece
+from unixmr.host.inputs.cutting import cut_readable, growing_reads, whole_piece
 from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
 from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange
+from unixmr.host.records.lines import whole_lines
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.system.disk import TempFolder
 from unixmr.plan.job import Job
 from unixmr.plan.splitting import Readers, Splitter, even_size
+from unixmr.plan.trial import Trial
 
 
-def _find(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
+def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
     replaced = job.common.output
     if replaced and is_url(replaced):
         system, path = urls.at(replaced)
@@ -35,21 +37,31 @@ def _find(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
     return found
 
 
-def pieces_of(job: Job, context: Any, urls: UrlFiles, temp: TempFolder) -> Iterator[Piece]:
-    found, framing = _find(job, urls), job.plan.framing
+def pieces_of(
+    job: Job,
+    found: list[InputFile | UrlRange],
+    trial: Trial,
+    context: Any,
+    urls: UrlFiles,
+    temp: TempFolder,
+) -> Iterator[Piece]:
+    framing = job.plan.framing
     # A spool is sent to every executor.
     readers = Readers(context.defaultParallelism, can_open_stdin=False, get_spools_cheaply=False)
     total = sum(file.size if isinstance(file, InputFile) else file.length for file in found)
     size = job.plan.split_size or even_size(total, readers.slots)
-    splitter = Splitter(job.plan, [], size, readers, temp)
+    splitter = Splitter(job.plan, [], size, readers, temp, trial)
     for file in found:
         if isinstance(file, UrlRange):
             read = partial(urls.read, file.url, temp)
-            format = format_of(b"".join(read(0, min(file.length, HEAD_SIZE)))) or codec_by_ending(
-                file.url
-            )
-            whole = whole_piece(InputFile("file", file.url, file.url, format=format), framing)
-            yield from cut_readable(whole._replace(content=file), read, size, framing)
+            head = b"".join(read(0, min(file.length, HEAD_SIZE)))
+            format = format_of(head) or codec_by_ending(file.url)
+            named, own_size = InputFile("file", file.url, file.url, format=format), size
+            if not format and file.length > size:
+                lines = whole_lines(growing_reads(read, 0, file.length), named.source)
+                own_size = splitter.size_after_trial(named, lines)
+            whole = whole_piece(named, framing)._replace(content=file)
+            yield from cut_readable(whole, read, own_size, framing)
         elif file.kind == "dataset":
             raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
         else:

@@ -13,15 +13,20 @@ LARGEST_SCRIPT = 16 << 20
 MAX_NEIGHBOURS = 2000
 
 
-def _cleaned(path: str) -> bytes | None:
-    """None if there is nothing to clean. A script with LF ends keeps any CR: it may be in a string."""
-    with open(path, "rb") as file:
-        saved = file.read(LARGEST_SCRIPT)
+def cleaned(saved: bytes) -> bytes:
+    """A script with LF ends keeps any CR: it may be in a string."""
     clean = saved.removeprefix(BOM)
     if b"\n" not in clean:
         clean = clean.replace(b"\r", b"\n")
     elif clean.partition(b"\n")[0].endswith(b"\r") or clean.count(b"\r\n") * 2 > clean.count(b"\n"):
         clean = re.sub(rb"\r(\n|\Z)", b"\n", clean)
+    return clean
+
+
+def _cleaned(path: str) -> bytes | None:
+    """None if there is nothing to clean."""
+    with open(path, "rb") as file:
+        clean = cleaned(saved := file.read(LARGEST_SCRIPT))
     return None if clean == saved or len(saved) == LARGEST_SCRIPT else clean
 
 

@@ -47,7 +47,7 @@ class Search:
     def __init__(
         self, runner: Runner, piece: Piece, stored: Iterable[bytes], framing: Framing
     ) -> None:
-        self._runner, self._piece, self._framing = runner, piece, framing
+        self._runner, self._piece, self._framing = runner, piece, framing.for_file(piece.label)
         self._path = runner.temp.new_path()
         self._size = write_file(
             self._path, decode(stored, piece._replace(drop_header=False), framing)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import select
 import subprocess
+import sys
+import termios
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from unixmr.host.commands.stderr import StderrLog
-from unixmr.host.errors import CommandFailed
+from unixmr.host.errors import CommandFailed, DataError
 from unixmr.host.specs import Command, Step
 from unixmr.host.system.children import Children
 from unixmr.host.system.pipes import CHUNK, enlarge, wait_until
@@ -21,6 +24,8 @@ from unixmr.host.text import quoted
 
 TRICKLE = 32 << 10
 NAP_SECONDS = 0.0005
+# How long children that outlive a command are waited for, and how long if it has left files.
+LINGER_SECONDS, FINISH_SECONDS = 0.2, 30.0
 
 
 class Context(NamedTuple):
@@ -32,6 +37,8 @@ class Context(NamedTuple):
     stderr: StderrLog | None = None  # None leaves it on ours.
     ok_statuses: Collection[int] = ()
     grep_may_miss: bool = True
+    has_left_files: Callable[[], bool] = bool
+    named_input: str = ""  # With one, a command that leaves its stdin unread is refused.
 
     def with_variables(self, variables: Mapping[str, str]) -> Context:
         return self._replace(variables={**self.variables, **variables})
@@ -81,6 +88,8 @@ class _Pipeline:
         self._open: set[int] = set()
         self._poller = select.poll()
         self._stdin = self._stdout = self._stderr = -1
+        self._written = 0
+        self._watched_stdin: int | None = None  # The reading end, kept to see what is left in it.
 
     def _pipe(self) -> tuple[int, int]:
         ends = os.pipe()
@@ -97,6 +106,8 @@ class _Pipeline:
     def start(self, steps: list[Step], stdout: int | None) -> None:
         source, self._stdin = self._pipe()
         self._has_large_pipes = enlarge(source)
+        if self._context.named_input:
+            self._watched_stdin = os.dup(source)
         stderr = None
         if self._context.stderr:
             self._stderr, stderr = self._pipe()
@@ -142,11 +153,16 @@ class _Pipeline:
         trickles = 0
         while self._stdin in self._open or self._stdout in self._open:
             moved = 0
-            for fd, _ in self._poller.poll():
+            # With the reading end kept, no broken pipe tells us that the reader has gone.
+            must_look = self._watched_stdin is not None and self._stdout not in self._open
+            if must_look and self._processes[0].poll() is not None:
+                self._close(self._stdin)
+            for fd, _ in self._poller.poll(50 if must_look else None):
                 if fd == self._stdin:
                     pending = pending or memoryview(next(filter(None, chunks), b""))
                     written = self._write(pending)
                     pending, moved = pending[written:], moved + written
+                    self._written += written
                 elif not (data := os.read(fd, CHUNK)):
                     self._close(fd)
                 elif fd == self._stdout:
@@ -190,9 +206,14 @@ class _Pipeline:
 
     def _drain_stderr(self) -> None:
         """Until the stages have ended: a child that they left behind may hold stderr for ever."""
-        patience = 4
-        while self._context.stderr and self._stderr in self._open and patience:
-            patience -= all(process.poll() is not None for process in self._processes)
+        deadline = None
+        while self._context.stderr and self._stderr in self._open:
+            if deadline is None and all(process.poll() is not None for process in self._processes):
+                # A child such as >(gzip > x.gz) may still be writing a result.
+                patience = FINISH_SECONDS if self._context.has_left_files() else LINGER_SECONDS
+                deadline = time.monotonic() + patience
+            if deadline and time.monotonic() > deadline:
+                break
             if wait_until(self._stderr, select.POLLIN, 0.05):
                 if data := os.read(self._stderr, CHUNK):
                     self._context.stderr.feed(data)
@@ -208,7 +229,20 @@ class _Pipeline:
             status = process.wait()
             no_match = status == 1 and step.is_grep and context.grep_may_miss
             if status and not (reader_left or no_match or status in context.ok_statuses):
+                if context.stderr and b"No such file" in context.stderr.last_lines():
+                    self._require_reading()
                 raise CommandFailed(step.name, status)
+        self._require_reading()
+
+    def _require_reading(self) -> None:
+        if self._watched_stdin is None or not self._written:
+            return
+        unread = fcntl.ioctl(self._watched_stdin, termios.FIONREAD, bytes(4))
+        if int.from_bytes(unread, sys.byteorder) == self._written:
+            raise DataError(
+                f"the mapper names {self._context.named_input} and leaves its stdin unread, so it"
+                " would count the whole file for each split; make it read stdin"
+            )
 
     def close(self) -> None:
         for process in self._processes:
@@ -216,3 +250,5 @@ class _Pipeline:
             self._context.children.kill(process)
         for fd in list(self._open):
             self._close(fd)
+        if self._watched_stdin is not None:
+            os.close(self._watched_stdin)

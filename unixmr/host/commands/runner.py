@@ -10,6 +10,7 @@ from unixmr.host.commands.dialect import Dialect
 from unixmr.host.commands.folding import BuiltIn
 from unixmr.host.commands.per_key import by_key
 from unixmr.host.commands.process import Context, Mirror, run
+from unixmr.host.commands.squeezing import without_leading
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed
 from unixmr.host.inputs.formats import peek
@@ -17,8 +18,10 @@ from unixmr.host.inputs.pieces import Piece, Spooled
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.records.order import Order
+from unixmr.host.seal import INPUT_FILE
 from unixmr.host.sorting.sorter import count_lines, expand, measure, sort
-from unixmr.host.specs import Setting, Shuffle, is_built_in, stage_name
+from unixmr.host.specs import Command, Setting, Shuffle, is_built_in, stage_name
+from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 
 
@@ -32,9 +35,10 @@ class Runner:
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
 
-    def for_trials(self) -> Runner:
+    def for_trials(self, children: Children | None = None) -> Runner:
         """One whose totals, counters and stderr go nowhere."""
-        quiet = self._context._replace(stderr=StderrLog())
+        children = children or self._context.children
+        quiet = self._context._replace(stderr=StderrLog(), children=children, has_left_files=bool)
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
@@ -51,9 +55,7 @@ class Runner:
         name = f"map{self._stage + 1}" if self._stage else "map"
         output = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
         if mapper:
-            variables = {"MR_INPUT_FILE": piece.name, **dialect.piece_variables(piece)}
-            context = self._context.with_variables(variables)
-            output = run(self._setting.commands[mapper], chunks, context, mirror=mirror)
+            output = self._through_mapper(self._setting.commands[mapper], chunks, piece, mirror)
         lines = self._as_lines(output, f"the mapper's output for {piece.source}")
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
@@ -63,6 +65,21 @@ class Runner:
             deque(unread, 0)
             raise
         deque(unread, 0)
+
+    def _through_mapper(
+        self, command: Command, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None
+    ) -> Iterator[bytes]:
+        plan, named = self._plan, self._setting.named_input
+        variables = {"MR_INPUT_FILE": piece.name, **self._dialect.piece_variables(piece)}
+        context = self._context.with_variables(variables)
+        follows_a_cut = piece.follows_a_cut and not plan.framing.has_header
+        if not self._stage and (named != INPUT_FILE or follows_a_cut):
+            context = context._replace(named_input=named)
+        if command.squeezes and follows_a_cut and not plan.hadoop:
+            first = next(chunks, b"")
+            chunks = without_leading(chain([first], chunks), command.squeezes)
+            mirror = None if first[:1] in command.squeezes else mirror
+        return run(command, chunks, context, mirror=mirror)
 
     def _as_lines(self, output: Iterable[bytes], source: str) -> Iterator[bytes]:
         """Output that is the job's result may be an archive, and then stays as it is."""

@@ -9,19 +9,27 @@ import shutil
 import sys
 from collections.abc import Mapping
 
-from unixmr.host.commands import syntax
 from unixmr.host.commands.clean_copies import BOM, clean_copy
+from unixmr.host.commands.squeezing import squeezed_bytes
 from unixmr.host.errors import UsageError
+from unixmr.host.seal import BUILT_INS, Element, Word, function_variable
 from unixmr.host.specs import Command, Step
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.text import quoted
 
 INTERPRETERS = {
-    ".sh": ["sh"], ".bash": ["bash"], ".zsh": ["zsh"], ".py": ["python3"], ".pl": ["perl"],
+    ".sh": ["bash"], ".bash": ["bash"], ".zsh": ["zsh"], ".py": ["python3"], ".pl": ["perl"],
     ".awk": ["awk", "-f"], ".sed": ["sed", "-f"], ".rb": ["ruby"], ".r": ["Rscript"],
     ".js": ["node"], ".php": ["php"], ".lua": ["lua"], ".jq": ["jq", "-r", "-f"],
 }  # fmt: skip
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
+
+# The guards around a line's inner pipelines call this with $? and the status of each stage.
+_JUDGE = (
+    '__mr_judge() { local s; for s in "${@:2}"; do if ((s > 128 && s < 160 && s != 141)); then'
+    ' echo "a stage of a pipeline was killed by SIG$(kill -l $s)" >&2; kill -KILL $$; fi; done;'
+    " return $1; }; "
+)
 
 
 def ending(path: str) -> str:
@@ -42,7 +50,7 @@ def is_script(path: str) -> bool:
 def names_own_file(program: str, folder: str, search_path: str | None) -> bool:
     """Whether a program's name means the file of that name here. As in the shell, a file
     called `sort` does not stand in for sort, but map.sh needs no ./ in front."""
-    if program in syntax.BUILT_INS or not os.path.isfile(os.path.join(folder, program)):
+    if program in BUILT_INS or not os.path.isfile(os.path.join(folder, program)):
         return False
     return (
         "/" in program
@@ -52,49 +60,56 @@ def names_own_file(program: str, folder: str, search_path: str | None) -> bool:
 
 
 class Resolver:
-    """Prepares command lines. `moved` maps names in a line to where those files are on this host."""
+    """Makes parsed command lines ready to run in one folder of this host."""
 
-    def __init__(
-        self, folder: str, variables: Mapping[str, str], temp: TempFolder, moved: Mapping[str, str]
-    ) -> None:
-        self._folder, self._temp, self._moved = folder, temp, moved
+    def __init__(self, folder: str, variables: Mapping[str, str], temp: TempFolder) -> None:
+        self._folder, self._variables, self._temp = folder, variables, temp
         self._search_path = variables.get("PATH", os.defpath)
+        self._bash = shutil.which("bash", path=self._search_path) or shutil.which("bash")
+        self._wanted_bash = False
 
-    def command(self, line: str) -> Command:
-        line, steps = line.strip(), []
+    def command(self, stages: list[Element]) -> Command:
+        steps = []
         missing: list[str] = []
-        for stage in syntax.parse(line):
+        self._wanted_bash = False
+        for stage in stages:
             replacements = [self._words_for(word) for word in stage.words]
-            roles = {word.role for word in stage.words}
-            program = next((word.text for word in stage.words if word.role == "program"), None)
-            needs_shell = stage.compound or roles & {"assignment", "input", "output"}
-            if needs_shell or program in syntax.BUILT_INS or not all(replacements):
-                argv = ["/bin/sh", "-c", self._rewritten(line, stage, replacements)]
+            is_function = function_variable(stage.program) in self._variables
+            if stage.needs_shell or is_function:
+                argv = self._in_a_shell(stage, replacements)
             else:
                 argv = [word for words in replacements for word in words]
-            if stage.compound or not program or program in syntax.BUILT_INS:
-                program = line[stage.start : stage.end].strip()
-            elif "PATH=" not in line:
+            sets_path = any(word.before.endswith("PATH=") for word in stage.words)
+            if stage.program and not is_function and not sets_path:
                 missing += filter(None, map(self._lacking, stage.words, replacements))
-            is_grep = os.path.basename(program) in GREPS and not roles & {"input", "output"}
-            steps.append(Step(argv, program, is_grep))
-        return Command(steps, missing)
+            # A redirect that fails also gives status 1.
+            opens_files = any(word.role in ("input", "output", "appended") for word in stage.words)
+            is_grep = os.path.basename(stage.program) in GREPS and not opens_files
+            steps.append(Step(argv, stage.program or _as_given(stage), is_grep))
+        lacks_bash = self._wanted_bash and not self._bash
+        return Command(steps, missing, lacks_bash, squeezed_bytes(stages, self._variables))
 
-    @staticmethod
-    def _rewritten(line: str, stage: syntax.Element, replacements: list[list[str]]) -> str:
-        text, at = "", stage.start
+    def _in_a_shell(self, stage: Element, replacements: list[list[str]]) -> list[str]:
+        self._wanted_bash, text = True, ""
         for word, words in zip(stage.words, replacements):
+            text += word.before
             if words and words != [word.text]:
-                text, at = text + line[at : word.start] + shlex.join(words), word.end
-        return text + line[at : stage.end]
+                text += shlex.join(words)
+            elif word.role != "guard" or self._bash:
+                text += word.source
+        if not self._bash:
+            return ["/bin/sh", "-c", text + stage.after]
+        judge = _JUDGE if any(word.role == "guard" for word in stage.words) else ""
+        return [self._bash, "--norc", "-c", judge + text + stage.after, "bash"]
 
-    def _words_for(self, word: syntax.Word) -> list[str]:
+    def _words_for(self, word: Word) -> list[str]:
         """What to run in a word's place; nothing if only the shell can tell."""
-        if word.text is None:
-            return []
-        if word.role in ("output", "assignment"):
-            return [word.text]
-        name = self._moved.get(word.text, word.text)
+        names = [] if word.text is None else [word.text]
+        if word.sealed and not os.path.exists(word.unless_here):
+            names = list(word.sealed)
+        if len(names) != 1 or function_variable(names[0]) in self._variables:
+            return names
+        name = names[0]
         path = os.path.join(self._folder, name)
         if word.role in ("program", "wrapped"):
             if names_own_file(name, self._folder, self._search_path):
@@ -121,7 +136,9 @@ class Resolver:
         elif b"\0" in head:
             return [name]
         elif ending(name) in INTERPRETERS or os.access(path, os.X_OK):
-            interpreter = INTERPRETERS.get(ending(name), ["sh"])
+            interpreter = INTERPRETERS.get(ending(name), ["bash"])
+            if interpreter == ["bash"] and ending(name) != ".bash":
+                self._wanted_bash, interpreter = True, [self._bash or "sh"]
         else:
             raise UsageError(f"cannot tell how to run {quoted(name)}: give it a #! line")
         program = os.path.basename(interpreter[0])
@@ -135,7 +152,7 @@ class Resolver:
         lacking = program == "python3" and not shutil.which(program, path=self._search_path)
         return sys.executable if lacking else program
 
-    def _lacking(self, word: syntax.Word, words: list[str]) -> str | None:
+    def _lacking(self, word: Word, words: list[str]) -> str | None:
         is_script = word.role == "script" and ending(word.text or "") in INTERPRETERS
         if not words or not (is_script or word.role == "program"):
             return None
@@ -146,3 +163,8 @@ class Resolver:
             if "/" not in words[0] and shutil.which(words[0], path=self._search_path)
             else words[0]
         )
+
+
+def _as_given(stage: Element) -> str:
+    words = (word.before + ("" if word.role == "guard" else word.source) for word in stage.words)
+    return ("".join(words) + stage.after).strip()

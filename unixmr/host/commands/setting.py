@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from unixmr.host.commands.process import Context, run
 from unixmr.host.commands.scripts import Resolver
 from unixmr.host.errors import Error
+from unixmr.host.seal import Element, Variables
 from unixmr.host.specs import Command, Plan, Setting, SetupInfo, SetupSpec, Step
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, parse_environment, with_locale
@@ -43,19 +44,28 @@ except OSError: data = b"\\0".join(map(b"=".join, os.environb.items()))
 open(sys.argv[1], "wb").write(data)"""
 
 
-def variables_for(plan: Plan, host: str, folder: str | None) -> dict[str, str]:
-    """`folder` is where tasks run, if that is not the current one."""
-    variables = given_environment()
+def variables_for(plan: Plan, sealed: Variables, host: str) -> dict[str, str]:
+    variables = sealed.defaults | given_environment()
     if plan.locale is not None:
         variables = with_locale(variables, plan.locale)
-    variables |= plan.variables | {"MR_HOST": host} | ({"PWD": folder} if folder else {})
+    variables |= sealed.given | plan.variables | {"MR_HOST": host}
     # A job may be started by a task of another.
     return {name: value for name, value in variables.items() if name not in TASK_VARIABLES}
 
 
-def with_commands(setting: Setting, temp: TempFolder, moved: Mapping[str, str]) -> Setting:
-    resolver = Resolver(setting.folder, setting.variables, temp, moved)
-    return setting._replace(commands={line: resolver.command(line) for line in setting.plan.lines})
+def lacking_secret(host: str, name: str) -> str:
+    return (
+        f"the job uses ${name}, which {host} lacks; as its name looks secret, it is sent"
+        f" only if you give --env {name}"
+    )
+
+
+def with_commands(
+    setting: Setting, temp: TempFolder, lines: Mapping[str, list[Element]]
+) -> Setting:
+    resolver = Resolver(setting.folder, setting.variables, temp)
+    commands = {line: resolver.command(stages) for line, stages in lines.items()}
+    return setting._replace(commands=commands)
 
 
 def run_setup(spec: SetupSpec, context: Context) -> SetupInfo:

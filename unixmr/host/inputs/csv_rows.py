@@ -45,17 +45,21 @@ class _Scanner:
 
 
 class CsvRows:
-    def __init__(self) -> None:
+    def __init__(self, may_be_unpaired: bool = False) -> None:
         self._doubled, self._escaped = _Scanner(_DOUBLED), _Scanner(_ESCAPED)
+        self._may_be_unpaired = may_be_unpaired
         self._doubted = 0  # Bytes without any quote since the two have disagreed.
+
+    @property
+    def is_in_quotes(self) -> bool:
+        return self._doubled.inside and self._escaped.inside
 
     def cut(self, text: bytes, at: int) -> int | None:
         doubled, escaped = self._doubled, self._escaped
-        is_in_doubt = doubled.inside != escaped.inside and b'"' not in text
-        self._doubted = self._doubted + len(text) if is_in_doubt else 0
-        if (
-            self._doubted > LONGEST_DOUBT
-        ):  # No field is that long: the reading that says so is wrong.
+        is_in_doubt = doubled.inside != escaped.inside or (self._may_be_unpaired and doubled.inside)
+        self._doubted = self._doubted + len(text) if is_in_doubt and b'"' not in text else 0
+        # No field is that long: the reading that says so is wrong.
+        if self._doubted > LONGEST_DOUBT:
             doubled.inside = escaped.inside = False
         if doubled.inside == escaped.inside and b"\\" not in text:
             end = doubled.row_end(text, 0, at)

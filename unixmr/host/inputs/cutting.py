@@ -22,7 +22,7 @@ MAX_SPLIT = 64 << 20
 Reader = Callable[[int, int], Iterable[bytes]]
 
 
-def _growing(read: Reader, start: int, end: int) -> Iterator[bytes]:
+def growing_reads(read: Reader, start: int, end: int) -> Iterator[bytes]:
     """Small reads first: a cut is nearly always a line away."""
     size = 4096
     while start < end:
@@ -31,7 +31,7 @@ def _growing(read: Reader, start: int, end: int) -> Iterator[bytes]:
 
 
 def _cutter(read: Reader, start: int, end: int, framing: Framing, source: str) -> RecordCutter:
-    return RecordCutter(whole_lines(_growing(read, start, end), source, start), framing)
+    return RecordCutter(whole_lines(growing_reads(read, start, end), source, start), framing)
 
 
 def header_end(read: Reader, size: int, framing: Framing, source: str) -> int:
@@ -51,6 +51,9 @@ def ranges(
             length = size - 1 + sum(map(len, seeker.take(1)))
         else:
             length = sum(map(len, scanner.take(size)))
+            if framing.perhaps_csv and scanner.is_in_quotes:  # One is never closed.
+                framing = Framing()
+                continue
         yield start, min(length, end - start)
         start += length
 
@@ -76,7 +79,8 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
     header = start if framing.header else 0
     if header == whole.size > 0:
         yield part_of(whole, start, 0, header)
-    for offset, length in ranges(read, start, whole.size, size, framing, whole.source):
+    records = framing.for_file(whole.label)
+    for offset, length in ranges(read, start, whole.size, size, records, whole.source):
         yield part_of(whole, offset, length, header)
 
 
@@ -132,7 +136,7 @@ def spool(
     new_path: Callable[[], str],
 ) -> Iterator[Piece]:
     """Writes each split of a file's lines to a file of its own, as soon as it has come."""
-    cutter = RecordCutter(chunks, framing)
+    cutter = RecordCutter(chunks, framing.for_file(file.label))
     header = cutter.take_header(file.source)
     lines = count_lines(header)
     header = header if framing.header else b""

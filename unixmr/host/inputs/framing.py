@@ -29,6 +29,18 @@ class Framing(NamedTuple):
     csv: bool = False
     record_start: str | None = None
     record_lines: int = 1
+    perhaps_csv: bool = False  # Only the file's name says so, and its quotes may not pair.
+
+    def for_file(self, name: str) -> Framing:
+        """Where the user has not said what a record is, a file's ending may."""
+        known = re.search(r"(?i)\.(fastq|fq|fasta|fa|csv)(\.(b?gz|bz2|xz|zstd?))?$", name)
+        if not known or self.rule_options():
+            return self
+        if known[1].lower() == "csv":
+            return self._replace(perhaps_csv=True)
+        if known[1].lower() in ("fastq", "fq"):
+            return self._replace(record_lines=4)
+        return self._replace(record_start="^>")
 
     @property
     def has_header(self) -> bool:
@@ -37,11 +49,11 @@ class Framing(NamedTuple):
     @property
     def can_seek(self) -> bool:
         """Whether a record's end can be found without reading all that comes before it."""
-        return not self.csv and self.record_lines == 1
+        return not self.csv and not self.perhaps_csv and self.record_lines == 1
 
     def rule(self) -> Rule:
-        if self.csv:
-            return CsvRows()
+        if self.csv or self.perhaps_csv:
+            return CsvRows(may_be_unpaired=self.perhaps_csv)
         if self.record_start is not None:
             return StartingLines(self.record_start)
         return LineGroups(self.record_lines) if self.record_lines > 1 else Lines()
@@ -112,6 +124,10 @@ class RecordCutter:
     def __init__(self, chunks: Iterable[bytes], framing: Framing) -> None:
         self._chunks, self._framing, self._rule = iter(chunks), framing, framing.rule()
         self._held = b""
+
+    @property
+    def is_in_quotes(self) -> bool:
+        return isinstance(self._rule, CsvRows) and self._rule.is_in_quotes
 
     def has_more(self) -> bool:
         self._held = self._held or next(self._chunks, b"")

@@ -17,6 +17,7 @@ from unixmr.host.errors import DataError
 from unixmr.host.text import quoted
 
 MANIFEST = "_MANIFEST"
+LEFT_FILES = "_files"
 HIDDEN = ("_", ".")
 WILDCARD = r"[*?[]"
 
@@ -114,5 +115,5 @@ class Lister:
                 path = os.path.join(label, name)
                 if not name.startswith(HIDDEN):
                     yield from self._walk(path, (*parents, id))
-                elif name.startswith("_") and holds_data(path):
+                elif name.startswith("_") and name != LEFT_FILES and holds_data(path):
                     self._passed_over = self._passed_over or path

@@ -81,6 +81,13 @@ class Piece(NamedTuple):
             self.content.offset if isinstance(self.content, (FileRange, UrlRange)) else self.header
         )
 
+    @property
+    def follows_a_cut(self) -> bool:
+        """Whether lines of its file come before it, other than a header that it repeats."""
+        if isinstance(self.content, Spooled):
+            return self.first_line > 1 + bool(self.header)
+        return self.offset > self.header
+
 
 NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.
 

@@ -1,6 +1,7 @@
 """What runs on executors: the worker's own tasks, with blocks of bytes as Spark's records.
 
-A task's records are (place, Made) and then its run or part as (place, bytes).
+A task's records are (place, Made), its run or part as (place, bytes), and the bundle of the
+files that it left as (place, [bytes]).
 """
 
 from __future__ import annotations
@@ -8,13 +9,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from unixmr.host.codec import Codec
-from unixmr.host.commands.setting import variables_for, with_commands
+from unixmr.host.commands.setting import lacking_secret, variables_for, with_commands
+from unixmr.host.commands.template import template_at
 from unixmr.host.errors import Error
 from unixmr.host.execute import execute
 from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange, spool_file
+from unixmr.host.seal import Seal
 from unixmr.host.sorting.runs import Run, Selection
 from unixmr.host.spark.urls import UrlFiles, is_url, on_executor
 from unixmr.host.specs import (
@@ -31,6 +34,9 @@ from unixmr.host.specs import (
     TaskSpec,
     ToFile,
     ToRun,
+    ToVerdict,
+    Verdict,
+    bundle_of,
 )
 from unixmr.host.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
@@ -46,7 +52,7 @@ class SparkStage(NamedTuple):
     plan: Plan
     stage: int
     bundle: str
-    moved: dict[str, str]
+    seal: Seal
     scratch: str | None
     drafts: str | None  # A folder or URL for the parts. None sends them to the driver.
     hadoop_settings: bytes
@@ -88,11 +94,26 @@ def _urls(work: SparkStage) -> UrlFiles:
 def _setting(work: SparkStage, temp: TempFolder) -> Setting:
     from pyspark import SparkFiles
 
-    folder = SparkFiles.get(work.bundle) + "/files"
-    variables = variables_for(work.plan, os.uname().nodename, folder)
+    root, seal, host = SparkFiles.get(work.bundle) + "/files", work.seal, os.uname().nodename
+    variables = variables_for(work.plan, seal.variables, host)
+    for name in set(seal.variables.secrets) - variables.keys():
+        _fail(TaskId(work.stage, 0), Failure(lacking_secret(host, name)))
     if "PYTHONUNBUFFERED" not in work.plan.variables:  # Spark sets it, and it slows scripts down.
         variables.pop("PYTHONUNBUFFERED", None)
-    return with_commands(Setting(work.plan, folder, variables, {}), temp, work.moved)
+    setting = Setting(work.plan, root + seal.folder, variables, {}, named_input=seal.named_input)
+    setting = setting._replace(template=template_at(root, seal, on_master=False))
+    return with_commands(setting, temp, seal.lines)
+
+
+def _fail(task: TaskId, failure: Failure) -> NoReturn:
+    """Only text survives the way through the JVM."""
+    failed = FailedOnSpark(task, os.uname().nodename, failure)
+    raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
+
+
+def _portions(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(PORTION), b"")
 
 
 def _run(
@@ -106,18 +127,28 @@ def _run(
         path = os.path.join(drafts, name)
     output = ToRun(path, SAMPLES) if work.plan.shuffle_after(work.stage) else ToFile(path, True)
     number = TaskContext.get().attemptNumber() + 1
-    result = execute(
-        TaskSpec(_setting(work, temp), task, number, 0, source, output, temp.new_folder())
-    )
-    if isinstance(result.outcome, Failure):  # Only text survives the way through the JVM.
-        failed = FailedOnSpark(task, os.uname().nodename, result.outcome)
-        raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
+    setting, own = _setting(work, temp), temp.new_folder()
+    result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
+    if isinstance(result.outcome, Failure):
+        _fail(task, result.outcome)
     if drafts and is_url(drafts):
         _urls(work).put(path, f"{drafts}/{name}")
     yield place, MADE.to_json(Made(result, name, inputs))
     if not drafts:
-        with open(path, "rb") as file:
-            yield from ((place, portion) for portion in iter(lambda: file.read(PORTION), b""))
+        yield from ((place, portion) for portion in _portions(path))
+    if result.left:
+        yield from ((place, [portion]) for portion in _portions(bundle_of(own)))
+
+
+def trial(work: SparkStage, _: int, samples: Iterable[tuple[bytes, bytes]]) -> Iterator[bool]:
+    for encoded, lines in samples:
+        with TempFolder(scratch_root(work.scratch)) as temp:
+            piece = PIECES.loads(encoded)._replace(content=spool_file(temp.new_path(), [lines]))
+            source, folders = FromPieces([piece]), (temp.new_folder(), temp.new_path())
+            spec = TaskSpec(_setting(work, temp), TaskId(0, 0), 1, 0, source, ToVerdict(), *folders)
+            if isinstance(outcome := execute(spec).outcome, Failure):
+                _fail(spec.task, outcome)
+            yield outcome == Verdict(depends_on_order=True)
 
 
 def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
@@ -142,7 +173,7 @@ def first_stage(work: SparkStage, place: int, pieces: Iterable[bytes]) -> Iterat
 def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
     """Turns one run into (part, (place, digest, position, block)), with at least one for each part."""
     with TempFolder(scratch_root(work.scratch)) as temp:
-        values = (value for _, value in records)
+        values = (value for _, value in records if not isinstance(value, list))
         info = MADE.from_json(next(values)).result.outcome
         assert isinstance(info, RunInfo)
         write_file(path := temp.new_path(), values)

@@ -40,7 +40,7 @@ class Children:
     def __init__(self) -> None:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
-        self._ended = False
+        self.has_ended = False
 
     def start(
         self,
@@ -51,7 +51,7 @@ class Children:
     ) -> subprocess.Popen[bytes]:
         stdin, stdout, stderr = streams
         with self._lock:
-            if self._ended:
+            if self.has_ended:
                 raise Error("the command is ending")
             process = subprocess.Popen(
                 argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, env=variables
@@ -65,6 +65,13 @@ class Children:
         process.wait()
         self._running.discard(process)
 
+    def end(self) -> None:
+        """Kills those that run, and starts no more."""
+        with self._lock:
+            self.has_ended = True
+        for process in list(self._running):
+            self.kill(process)
+
     @contextlib.contextmanager
     def ending_on_failure(self) -> Iterator[None]:
         """For a command's whole work. A failure also ends what the children have left behind."""
@@ -73,10 +80,7 @@ class Children:
         try:
             yield
         except BaseException:
-            with self._lock:
-                self._ended = True
-            for process in list(self._running):
-                self.kill(process)
+            self.end()
             for orphan in set(children_of(os.getpid())) - inherited:
                 _kill_tree(orphan)
             raise

@@ -23,11 +23,14 @@ from unixmr.host.specs import (
     Setting,
     SetupSpec,
     StoredSplit,
+    TaskId,
     TaskResult,
     TaskSpec,
     ToCulprit,
     ToFile,
     ToRun,
+    ToVerdict,
+    bundle_of,
 )
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import opened, read_range, remove, unique_name
@@ -50,7 +53,9 @@ class HostAttempt:
         return self
 
     def __exit__(self, *_: object) -> None:
-        remove(self._temp)
+        if self._temp:
+            remove(self._temp)
+            remove(bundle_of(self._temp))
 
     def kill(self) -> None:
         with self._lock:
@@ -61,6 +66,13 @@ class HostAttempt:
         self._temp = self._session.folder.temp.new_folder()
         return self._launch(SetupSpec(setting, script, as_login, self._temp), lambda _: None)
 
+    def hold_trial(self, piece: Piece, lines: bytes) -> TaskResult:
+        assert self._session.setting
+        self._temp = self._session.folder.temp.new_folder()
+        source = FromPieces([piece._replace(content=spool_file(f"{self._temp}/lines", [lines]))])
+        spec = TaskSpec(self._session.setting, TaskId(0, 0), 1, 0, source, ToVerdict(), self._temp)
+        return self._launch(spec, lambda _: None)
+
     def run(self, start: p.StartAttempt) -> TaskResult:
         result = TaskResult()
         try:
@@ -69,6 +81,10 @@ class HostAttempt:
                 result = self._map(start, start.input)
             else:
                 result = self._reduce(start, start.input)
+            if result.left:
+                size = sum(file.size for file in result.left.files)
+                bundle = Spooled(bundle_of(self._temp), size, result.left.crc32)
+                self._upload(bundle, bundle_of(start.name))
             if isinstance(result.outcome, PartInfo):
                 result = result._replace(outcome=self._deliver(start, result.outcome))
         except Unreachable as error:
@@ -155,6 +171,11 @@ class HostAttempt:
     ) -> TaskResult:
         launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
         line, stays = launcher.start(lasting=is_setup), False
+        own_folder = (
+            f"{self._session.folder.temp.path}/task-{line.number}"  # It lasts as the process.
+        )
+        if isinstance(spec, TaskSpec):
+            spec = spec._replace(own_folder=own_folder)
         try:
             with self._lock:
                 self._process = line.number
@@ -170,19 +191,24 @@ class HostAttempt:
                 launcher.idle.append(line)
             else:
                 line.close()
+                remove(own_folder)
 
     # The output
 
-    def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
-        file = Spooled(f"{self._temp}/part", part.size, part.crc32)
-
+    def _upload(self, file: Spooled, name: str) -> None:
         def upload(exchange: Exchange) -> None:
-            exchange.send(p.PutPart(start.name, part.size, part.crc32))
+            exchange.send(p.PutPart(name, file.size, file.crc32))
             exchange.send_body(self._until_killed(read_checked(file)))
             exchange.receive(p.Okay)
 
+        # The master's own worker has only the pipe, and that is no detour worth a report.
+        size = 0 if self._session.host == ":" else file.size
+        self._session.network.call(p.MASTER, upload, size)
+
+    def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
+        file = Spooled(f"{self._temp}/part", part.size, part.crc32)
         if isinstance(start.delivery, p.UploadPart):
-            self._session.network.call(p.MASTER, upload, part.size)
+            self._upload(file, start.name)
         elif isinstance(start.delivery, p.Replicate):
             deque(read_checked(file), 0)
             return part._replace(splits=tuple(self._replicate(file, start, start.delivery)))

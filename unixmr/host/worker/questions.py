@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar, Union
 
 from unixmr.host.codec import Codec, annotated_type
-from unixmr.host.commands.setting import variables_for, with_commands
 from unixmr.host.errors import Changed, DataError, Error
 from unixmr.host.execute import run_info
-from unixmr.host.inputs.cutting import cut_file, lines_before
+from unixmr.host.inputs.cutting import cut_file, lines_before, read_input
 from unixmr.host.inputs.discovery import InputFile, find_each
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.framing import Framing
@@ -21,16 +20,16 @@ from unixmr.host.inputs.pieces import Piece
 from unixmr.host.inputs.readings import ReadPiece, verify
 from unixmr.host.inputs.stamps import PlannedFile, Stamp, digest_of, stamp_of
 from unixmr.host.protocol import PutSplit, StartAttempt
+from unixmr.host.seal import Seal
 from unixmr.host.sorting.runs import Run
 from unixmr.host.sorting.sampling import SAMPLES, Sampler
-from unixmr.host.specs import BadRecord, Failure, Plan, RunInfo, Setting, SetupInfo
+from unixmr.host.specs import BadRecord, Failure, Plan, RunInfo, Verdict
 from unixmr.host.system.disk import read_file, remove, unique_name, write_file
 from unixmr.host.text import quoted
-from unixmr.host.worker import task_folder
 from unixmr.host.worker.attempt import HostAttempt
 from unixmr.host.worker.replicas import spread_split
 from unixmr.host.worker.session import Session
-from unixmr.host.worker.task_folder import ShippedFile
+from unixmr.host.worker.unsealing import setting_for
 
 A = TypeVar("A")
 A_co = TypeVar("A_co", covariant=True)
@@ -52,12 +51,13 @@ class Prepared(NamedTuple):
     missing: list[list[str]]  # For each stage, the programs that the host lacks.
     runs: frozenset[str]  # All that it has taken over.
     verified: dict[str, RunInfo]  # Those of them that are of the job's last run, sampled anew.
+    lacking_secrets: list[str] = []
+    lacks_bash: bool = False
 
 
 class Prepare(NamedTuple):
     plan: Plan
-    files: list[ShippedFile] | None  # None to run in the current folder.
-    moved: dict[str, str]
+    seal: Seal
     on_master: bool
     setup: str | None
     nice: bool
@@ -67,17 +67,8 @@ class Prepare(NamedTuple):
     def answer(self, session: Session) -> Prepared:
         earlier = set(self.earlier_runs)
         session.folder.take_over(lambda name: name in earlier or name.startswith(self.token))
-        folder, moved = None, {}
-        if self.files is not None:
-            folder = session.folder.temp.new_folder()
-            task_folder.fill(folder, self.files, session.network, self.on_master)
-            moved = task_folder.still_moved(self.moved, folder)
-        variables = variables_for(self.plan, session.host, folder)
-        setting = Setting(self.plan, folder or os.getcwd(), variables, {}, self.nice)
-        if self.setup:
-            setting = setting._replace(variables=self._set_up(session, setting, self.setup))
-        session.setting = with_commands(setting, session.folder.temp, moved)
-        commands = session.setting.commands
+        setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
+        session.setting, commands = setting._replace(nice=self.nice), setting.commands
         programs = {
             os.path.basename(s.argv[0]) for command in commands.values() for s in command.steps
         }
@@ -87,16 +78,32 @@ class Prepare(NamedTuple):
         ]
         verified = {run: info for run in earlier if (info := _sampled(session.run_path(run)))}
         return Prepared(
-            sorted(programs), missing, frozenset(os.listdir(session.folder.runs)), verified
+            sorted(programs),
+            missing,
+            frozenset(os.listdir(session.folder.runs)),
+            verified,
+            [name for name in self.seal.variables.secrets if name not in setting.variables],
+            any(command.lacks_bash for command in commands.values()),
         )
 
-    def _set_up(self, session: Session, setting: Setting, script: str) -> dict[str, str]:
+
+class TryMapper(NamedTuple):
+    """Whether its output depends on the order of its records."""
+
+    file: InputFile
+    lines: bytes | None  # None if the file is this host's own.
+
+    def answer(self, session: Session) -> bool:
+        from unixmr.host.commands.trial import first_lines
+
+        lines = first_lines(read_input(self.file)) if self.lines is None else self.lines
         with HostAttempt(session) as attempt:
-            outcome = attempt.set_up(setting, script, as_login=not self.on_master).outcome
+            outcome = attempt.hold_trial(
+                Piece(None, self.file.name, self.file.label), lines
+            ).outcome
         if isinstance(outcome, Failure):
-            raise Error("\n".join([outcome.message, *outcome.stderr_lines()]))
-        assert isinstance(outcome, SetupInfo)
-        return outcome.variables
+            raise outcome.as_error()
+        return outcome == Verdict(depends_on_order=True)
 
 
 def _sampled(path: str) -> RunInfo | None:
@@ -280,6 +287,6 @@ QUESTIONS: Codec[Question[Any]] = Codec(
     Union[
         Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindLookalikes,
         DigestFiles, ListCodecs, VerifyReadings, CountLines, FindCulprit, ListSplits, CopySplit,
-        SealDataset, RemoveDataset,
+        SealDataset, RemoveDataset, TryMapper,
     ]
 )  # fmt: skip

@@ -20,7 +20,7 @@ from unixmr.host.commands.process import Context
 from unixmr.host.commands.setting import run_setup
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import Error, Garbled
-from unixmr.host.execute import Execution
+from unixmr.host.execute import Execution, own_folder_for
 from unixmr.host.protocol import Alive, Headway
 from unixmr.host.specs import Failure, SetupSpec, TaskResult, TaskSpec
 from unixmr.host.system.children import Children
@@ -93,6 +93,7 @@ class _TaskProcess:
         keep_heap_warm()
         sees_all_descendants = adopt_orphans()
         start_thread(self._watch)
+        folder = None
         with contextlib.suppress(ConnectionError):
             for text in self._line.makefile("rb"):
                 spec = _SPECS.loads(text)
@@ -100,7 +101,8 @@ class _TaskProcess:
                     result = _set_up(spec)
                 else:
                     self._idle_timeout = spec.setting.plan.idle_timeout
-                    self._execution = Execution(spec)
+                    folder = folder or own_folder_for(spec)
+                    self._execution = Execution(spec, folder)
                     result = self._execution.run()
                 is_clean = sees_all_descendants and not _has_children()
                 self._end(Ending(result, is_clean and not isinstance(result.outcome, Failure)))

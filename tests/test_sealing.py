@@ -1,0 +1,186 @@
+"""What travels with a job, what stays, and that every task gets one version of it."""
+
+import re
+
+import pytest
+from harness import files_in, wait_for
+from sshd import SSH
+
+
+def travelling(desk, options, kind="files"):
+    listing = desk.ok(f"mr-master --check {options}").decode()
+    return set(re.search(f"{kind} that travel: (.*)", listing)[1].split(", ")) - {"none"}
+
+
+@pytest.mark.parametrize(
+    "line, files",
+    [
+        ("grep -f a.txt", "a.txt"),
+        ("grep a.txt", ""),
+        ("grep x a.txt -", "a.txt"),
+        ("echo a.txt; cat > b.txt; tee -a t/c.txt", ""),
+        ("cat t/*.txt", "t/c.txt"),
+        ("cat {a,b}.txt", "a.txt b.txt"),
+        ("cat # a.txt", ""),
+        ("case $1 in *) cat;; esac", ""),
+        ("cd t && cat c.txt", "t/c.txt"),
+        ('T=t; cat "$T/c.txt"', "t/c.txt"),
+        ('cat "${NONE:-a.txt}"', "a.txt"),
+        ('cat "$TABLE"', "b.txt"),
+        ("awk -v f=a.txt '{ getline < \"b.txt\" }'", "a.txt b.txt"),
+        ("sh -c 'cat a.txt'", "a.txt"),
+        ("python3 -c 'import lib'", "lib.py a.txt"),
+        ("python3 -m lib", "lib.py a.txt"),
+        ("python3 - <<END\nopen('b.txt')\nEND", "b.txt"),
+        ("cat .env in /etc/passwd", ".env"),
+        ("venv/bin/python lib.py", "lib.py a.txt"),
+    ],
+)
+def test_what_a_line_names(desk, line, files):
+    for name in ("a.txt", "b.txt", "t/c.txt", ".env", "in", "venv/pyvenv.cfg", "venv/bin/python"):
+        desk.write(name, "x\n")
+    desk.script("venv/bin/python", "")
+    desk.write("lib.py", "# 'b.txt' is not read\nopen('a.txt'), open('in'), open('.env')\n")
+    desk.env |= {"M": line, "TABLE": "b.txt"}
+    assert travelling(desk, '-m "$M" -i in') == set(files.split())
+
+
+def test_a_scripts_dot_files_secrets_and_folders_stay_and_are_named(desk, apart):
+    for name in (".env", "db_password.txt", "tables/x", "tokenizer.txt"):
+        desk.write(name, f"{name}\n")
+    desk.script(
+        "m", "cat .env db_password.txt tokenizer.txt 2> /dev/null; ls tables 2> /dev/null; :"
+    )
+    done = desk.run(f"echo | {SSH} -m ./m hosts.txt")
+    assert done.stdout == b"tokenizer.txt\n"
+    assert all(f"--file {name}" in done.stderr for name in (".env", "db_password.txt", "tables"))
+    desk.same(
+        f"echo | {SSH} -m ./m --file .env --file db_password.txt --file tables hosts.txt",
+        "./m | sort",
+    )
+    desk.same("echo | mr-master -m ./m", "./m | sort")
+
+
+def test_an_absolute_path_that_is_a_pattern_is_left_alone(desk, apart):
+    desk.write("in", f"{desk.dir}/map.sh\n")
+    desk.same(f"{SSH} -m 'grep -F {desk.dir}/map.sh' -i in hosts.txt", "cat in")
+
+
+def test_a_linked_script_finds_the_modules_of_the_real_one(desk, apart):
+    desk.write("repo/m.py", "import word\nprint(word.it)\n")
+    desk.write("repo/word.py", "it = 'found'\n")
+    assert desk.ok(f"ln -s repo/m.py m.py; echo | {SSH} -m m.py hosts.txt") == b"found\n"
+
+
+def test_only_variables_that_are_referred_to_travel_and_none_is_recorded(desk, apart):
+    desk.env |= {"USED": "swordfish", "UNUSED": "hunter2", "LD_THING": "x"}
+    line = "-m 'env; : $USED $LD_THING $HOME'"
+    assert travelling(desk, line, "variables") == {"USED"}
+    got = desk.ok(f"echo | {SSH} {line} -v --report r.json hosts.txt")
+    assert b"USED=swordfish" in got and b"hunter2" not in got and b"LD_THING" not in got
+    kept = [*files_in(desk.root / "home"), desk / "r.json"]
+    assert not any(b"swordfish" in path.read_bytes() for path in kept)
+
+
+def test_the_value_of_setup_wins_and_that_of_env_over_a_hosts(desk, apart):
+    desk.env["DAY"] = "mine"
+    assert desk.ok(f"echo | {SSH} -m 'echo $DAY' --setup 'export DAY=its' hosts.txt") == b"its\n"
+
+
+def test_a_secret_needs_asking(desk, apart):
+    desk.env["API_TOKEN"] = "swordfish"
+    line = f"echo | {SSH} -m 'echo $API_TOKEN; exit $STATUS' hosts.txt"
+    assert "--env API_TOKEN" in desk.fails(line)
+    assert "--env API_TOKEN" in desk.fails(f"{line} --check")
+    assert desk.ok(f"{line} --env API_TOKEN") == b"swordfish\n"
+    assert desk.ok(f"{line} --setup 'export API_TOKEN=own'") == b"own\n"
+    assert "swordfish" not in desk.fails(f"{line} --env API_TOKEN --env STATUS=3 -v")
+    assert "--env ABSENT=VALUE" in desk.refuses(f"{line} --env ABSENT")
+
+
+def test_files_that_are_saved_during_the_job_change_nothing(desk):
+    desk.gated("m", "cat table - ")
+    desk.write("table", "old\n")
+    job = desk.start("seq 3 | mr-master -j 1 -s 2 -m ./m")
+    wait_for((desk / "m.began").exists)
+    desk.ok("echo new > table; echo 'exit 9' > m")
+    desk.go()
+    assert desk.finish(job).stdout == b"1\n2\n3\nold\nold\nold\n"
+
+
+def test_a_large_file_is_shared_and_must_not_change(desk, apart):
+    desk.ok("truncate -s 17M big")
+    assert desk.ok(f"seq 2 | {SSH} -s 2 -m 'wc -c < big' hosts.txt") == b"17825792\n" * 2
+    for master in (f"{SSH} hosts.txt", "mr-master -j 1"):
+        assert "has changed" in desk.fails(f"seq 2 | {master} -s 2 -m 'truncate -s +1 big'")
+
+
+@pytest.mark.parametrize(
+    "change, is_reused",
+    [
+        ("touch m.py lib/util.py; echo > other.py; export OTHER=1", True),
+        ("echo 'word = 2' > lib/util.py", False),
+        ("export DAY=2", False),
+        ("echo 2 > ~/list", False),
+        ("echo 2 > .hidden", False),
+    ],
+)
+def test_resume_compares_the_snapshot(desk, change, is_reused):
+    desk.write("lib/util.py", "word = 1\n")
+    desk.write(
+        "m.py", "import os, lib.util\nprint(lib.util.word, os.getenv('DAY'), *open('.hidden'))"
+    )
+    desk.script("r", 'cat; [ -e "$DESK/go" ]')
+    desk.env |= {"DAY": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    job = "mr-master --resume -m 'm.py | paste - ~/list' -r ./r -i in"
+    desk.fails(f"echo 1 | tee ~/list .hidden > in; {job}")
+    desk.go()
+    done = desk.run(f"{change}; {job}")
+    assert done.stdout == desk.ok(f"{change}; python3 m.py | paste - ~/list | LC_ALL=C sort")
+    assert ("reused 1 task" in done.stderr) == is_reused
+
+
+@pytest.mark.parametrize("mapper", ["cut -f1 in", "cat < in", "./m", 'wc -l "$MR_INPUT_FILE"'])
+def test_a_mapper_that_reads_the_input_by_name_is_refused(desk, mapper):
+    desk.script("m", "cat in")
+    desk.env["M"] = mapper
+    assert "stdin unread" in desk.fails('seq 400000 > in; mr-master -s 2M -m "$M" -i in')
+
+
+def test_so_it_is_on_hosts_but_it_may_read_both(desk, apart):
+    desk.ok("seq 3 > in")
+    assert "stdin unread" in desk.fails(f"{SSH} -m 'cut -f1 in' -i in hosts.txt")
+    desk.same(f"{SSH} -s 2 -m 'grep -f in' --file in -i in hosts.txt", "cat in")
+    desk.same("mr-master -s 2 -m 'grep -f in' -i in", "cat in")
+
+
+def test_stderr_is_shown_once_and_within_a_limit(desk):
+    desk.script("m", "echo 'no table\033' >&2; cat")
+    assert desk.run("seq 9 | mr-master -s 2 -m ./m").stderr == "no table\\x1b\n"
+    assert desk.run("seq 9 | mr-master -q -s 2 -m ./m").stderr == ""
+    *shown, last = desk.run("seq 50 | mr-master -m 'cat >&2'").stderr.splitlines()
+    assert shown == [str(n) for n in range(1, 21)] and "30 more lines" in last
+    assert b"50" in desk.ok(last.partition("stderr: ")[2])
+
+
+def test_failed_attempts_say_nothing(desk):
+    desk.script("m", "[ $MR_ATTEMPT = 2 ] || { echo trouble >&2; exit 3; }; cat")
+    assert desk.run("echo | mr-master -m ./m").stderr == ""
+
+
+def test_a_failure_of_hosts_alone_is_explained_and_replayed_there(desk, apart):
+    desk.write("far/installed.py", "")
+    desk.write("m.py", "import installed\nprint('ran')\n")
+    desk.env["PYTHONPATH"] = str(desk / "far")
+    said = desk.fails(f"echo a > in; {SSH} -m m.py -i in hosts.txt")
+    assert "lacks the module installed" in said and "--setup" in said
+    assert "No module named" in desk.fails(re.search("replay: (.*)", said)[1])
+
+
+def test_a_script_that_points_into_a_venv(desk, apart):
+    desk.ok("python3 -m venv --without-pip v")
+    desk.write("m.py", f"#!{desk.dir}/v/bin/python\nprint('ran')\n")
+    assert desk.ok("echo | mr-master -m m.py") == b"ran\n"
+    assert "--setup" in desk.fails(f"echo | {SSH} -m m.py hosts.txt")
+    setup = "python3 -m venv --without-pip v && . v/bin/activate"
+    assert desk.ok(f"echo | {SSH} -m 'python m.py' --setup '{setup}' hosts.txt") == b"ran\n"

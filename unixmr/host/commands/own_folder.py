@@ -1,0 +1,107 @@
+"""The folder in which one attempt works, and the files that its commands leave there."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+
+from unixmr.host.commands.template import CACHE
+from unixmr.host.errors import DataError
+from unixmr.host.specs import Template
+from unixmr.host.system.disk import remove
+from unixmr.host.text import quoted
+
+# Each folder is given this time, so that one stat tells whether anything has come or gone.
+UNTOUCHED = 10**18
+
+
+def _state(path: str) -> tuple[int, ...]:
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return ()
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_mode
+
+
+def _files_under(path: str) -> Iterator[str]:
+    name = os.path.basename(path)
+    if name.startswith(".") or name == CACHE or os.path.islink(path):
+        return
+    if os.path.isfile(path):
+        yield path
+    elif os.path.isdir(path):
+        for entry in sorted(os.listdir(path)):
+            yield from _files_under(os.path.join(path, entry))
+
+
+class OwnFolder:
+    """It has copies of the job's small files and links to all else in the template.
+
+    While commands leave it as they found it, it serves one attempt after another.
+    """
+
+    def __init__(self, template: Template, root: str) -> None:
+        self._template, self.root = template, root
+        self.path = os.path.normpath(root + template.folder)
+        self._entries: dict[str, set[str]] = {}  # By folder.
+        self._copies: dict[str, tuple[int, ...]] = {}
+        self._links: set[str] = set()
+
+    def refresh(self) -> None:
+        """Afterwards it is as new."""
+        if not self._entries or self._changes():
+            self._build()
+        for folder in self._entries:
+            os.utime(folder, ns=(UNTOUCHED, UNTOUCHED))
+
+    def _build(self) -> None:
+        template, copied = self._template, set(self._template.copied)
+        remove(self.root)
+        self._entries, self._copies, self._links = {}, {}, set()
+        folders = set(template.folders)
+        for folder in template.folders:
+            os.makedirs(own := os.path.normpath(self.root + folder), exist_ok=True)
+            self._entries[own] = set(os.listdir(template.root + folder)) - {CACHE}
+            for entry in self._entries[own]:
+                name = os.path.join(folder, entry)
+                source, target = template.root + name, self.root + name
+                if name in copied:
+                    shutil.copy2(source, target, follow_symlinks=False)
+                    self._copies[target] = _state(target)
+                elif name not in folders:
+                    os.symlink(source, target)
+                    self._links.add(target)
+
+    def _changes(self) -> set[str]:
+        """The paths that have come, gone or changed."""
+        changes = {path for path, state in self._copies.items() if _state(path) != state}
+        for folder, expected in self._entries.items():
+            if _state(folder)[2:3] == (UNTOUCHED,):
+                continue
+            if os.path.islink(folder) or not os.path.isdir(folder):
+                changes.add(folder)
+                continue
+            with os.scandir(folder) as listing:
+                found = {entry.name: entry for entry in listing if entry.name != CACHE}
+            changes.update(os.path.join(folder, name) for name in found.keys() ^ expected)
+            changes.update(
+                e.path for e in found.values() if not e.is_symlink() and e.path in self._links
+            )
+        return changes
+
+    def left_files(self) -> list[str]:
+        """The paths of the files that commands have made or changed."""
+        return [file for path in sorted(self._changes()) for file in _files_under(path)]
+
+    def check_shared(self, after_use: bool) -> None:
+        """On the master a shared file is the user's own, so a change by the last task is not lost."""
+        if after_use and self._template.on_master:
+            return
+        for name, size, mtime in self._template.shared:
+            now = os.stat(self._template.root + name)
+            if (now.st_size, now.st_mtime_ns) != (size, mtime):
+                raise DataError(
+                    f"{quoted(name)} has changed since the job began; it is too large to be copied"
+                    " for each task, so they share it"
+                )

@@ -1,0 +1,103 @@
+"""A command line as the stages that hosts run, and what is known of them without running them."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+
+from unixmr.host.seal import BUILT_INS, Element, Word
+from unixmr.host.specs import Span
+from unixmr.plan.grammar import Syntax, Token, syntax_of
+
+_QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
+_SAFE_GREP = r"-[EFGPUaivwxohs]+|-[EFGPaivwxoh]*[ef]|[^-].*"
+
+
+def parse(line: str) -> list[Element]:
+    """The stages of a plain `a | b | c`, or else one for the whole line."""
+    source = os.fsencode(line.strip())
+    syntax = syntax_of(source)
+    return [_element(source, stage, syntax) for stage in syntax.stages]
+
+
+def _literal(source: str) -> str | None:
+    unquoted = re.sub(_QUOTED, "_", source)
+    in_double_quotes = "".join(re.findall(_QUOTED, source))
+    if re.search(r"""[$`*?\[{('"]|^~|\\\n""", unquoted):
+        return None
+    if re.search(r"[$`]|\\\n", in_double_quotes):
+        return None
+    return "".join(shlex.split(source)) if re.search(r"""['"\\]""", source) else source
+
+
+def _guards(source: bytes, syntax: Syntax) -> Iterator[Token]:
+    """Around each pipeline that bash runs by itself, so that a killed stage is noticed."""
+    for start, end in () if b"PIPESTATUS" in source else syntax.inner_pipelines:
+        yield Token(start, start, "{ ", "guard")
+        yield Token(end, end, "; __mr_judge $? ${PIPESTATUS[@]}; }", "guard")
+
+
+def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
+    everywhere = sorted([*syntax.tokens, *_guards(source, syntax)])
+    tokens = [t for t in everywhere if stage.start <= t.start and t.end <= stage.end]
+    words, at = [], stage.start
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        holds_others = following and following.start < token.end
+        if holds_others or token.start < at:
+            continue
+        before, text = (os.fsdecode(source[a:b]) for a, b in ((at, token.start), token[:2]))
+        if token.role == "guard":
+            words.append(Word(before, token.template, None, "guard"))
+        else:
+            words.append(Word(before, text, _literal(text), token.role))
+        at = token.end
+    after = os.fsdecode(source[at : stage.end])
+    gaps = [word.before for word in words]
+    program = next((word.text for word in words if word.role == "program"), None)
+    is_plain = (
+        not "".join([*gaps, after]).strip()
+        and all(gaps[1:])
+        and not any("\n" in gap for gap in gaps[1:])
+        and all(word.text is not None for word in words)
+    )
+    if program in BUILT_INS or not _is_one_command(words, after):
+        program = None
+    return Element(words, after, program or "", needs_shell=not (is_plain and program))
+
+
+def _is_one_command(words: list[Word], after: str) -> bool:
+    """Perhaps with assignments and redirects."""
+    gaps = " ".join([*(word.before for word in words), after]).strip()
+    return sum(word.role == "program" for word in words) == 1 and bool(
+        re.fullmatch(r"(\w+=|\d*[<>]+&?|&>+|[ \t]|\\\n)*", gaps)
+    )
+
+
+def treats_each_line_alone(stages: list[Element]) -> bool:
+    """The table admits, and never guesses. Such a line also writes no file."""
+    return all(
+        not stage.needs_shell and _is_a_filter(*(word.text or "" for word in stage.words))
+        for stage in stages
+    )
+
+
+def _is_a_filter(program: str, *words: str) -> bool:
+    match program:
+        case "cat" | "rev":
+            return not words
+        case "cut":
+            return all(re.fullmatch(r"(?s)-[bcdf].*|-s|[0-9,-]+|.", word) for word in words)
+        case "grep" | "egrep" | "fgrep":
+            return all(re.fullmatch(_SAFE_GREP, word) for word in words)
+        case "tr":
+            return _keeps_line_ends(words)
+    return False
+
+
+def _keeps_line_ends(words: tuple[str, ...]) -> bool:
+    flags = "".join(word for word in words[:-2] if re.fullmatch("-[cCs]+", word))
+    if len(words) < 2 or len(flags) != len("".join(words[:-2])) or words[-2].startswith("-"):
+        return False
+    if words[-1] in ("\\n", "\n"):
+        return True
+    return "c" not in flags.lower() and not re.search(r"[\\\n]|space|cntrl", words[-2])

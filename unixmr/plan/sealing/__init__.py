@@ -1,0 +1,1 @@
+"""The snapshot of all that a job names. It is found by reading, never by running."""

@@ -1,0 +1,181 @@
+"""Takes the snapshot: the one version of its files and variables that all of a job's tasks get."""
+
+import contextlib
+import fnmatch
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import xxhash
+
+from unixmr.host.commands.clean_copies import cleaned
+from unixmr.host.commands.scripts import ending, is_script
+from unixmr.host.errors import Error
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.listing import absolute, id_of
+from unixmr.host.seal import INPUT_FILE, Seal, SealedFile
+from unixmr.host.system.disk import read_file
+from unixmr.host.system.environment import given_environment
+from unixmr.host.text import listed, quoted
+from unixmr.plan.job import Job
+from unixmr.plan.lines import parse, treats_each_line_alone
+from unixmr.plan.sealing.finding import Finder, is_under
+from unixmr.plan.sealing.moving import Mover
+from unixmr.plan.sealing.variables import sorted_out
+
+# Files within these limits are held in memory, and each attempt gets a copy. Others are shared.
+LARGEST_COPIED, ALL_COPIED = 16 << 20, 64 << 20
+READ_WHOLE = 1 << 20  # Of a file that stays behind. For a larger one its times are hashed.
+
+
+class Snapshot(NamedTuple):
+    seal: Seal
+    contents: dict[str, bytes]  # Of the files that are copied, by name.
+    digest: str
+    withheld: dict[str, str]  # What scripts name and hosts do not get, with the reason.
+
+    def read(self, file: SealedFile) -> Iterator[bytes]:
+        if not file.is_shared:
+            yield self.contents[file.name]
+            return
+        yield from read_file(file.source)
+        now = os.stat(file.source)
+        if (now.st_size, now.st_mtime_ns) != (file.size, file.mtime):
+            raise Error(f"{quoted(file.source)} has changed since the job began")
+
+    def listing(self) -> Iterator[str]:
+        """What travels, in words."""
+        variables = self.seal.variables
+        names = [*variables.defaults, *variables.given]
+        names = [name.replace("BASH_FUNC_", "").replace("%%", "()") for name in names]
+        files = [_shown(file.source) for file in self.seal.files]
+        for kind, items in (("files", files), ("variables", names)):
+            yield f"{kind} that travel: {listed(items, 200) or 'none'}"
+
+    def warnings(self) -> Iterator[str]:
+        """For a job with other hosts than this machine."""
+        for path, why in self.withheld.items():
+            yield f"hosts do not get {_shown(path)}, as {why}; to send it: --file {_shown(path)}"
+
+
+def _shown(path: str) -> str:
+    return quoted(os.path.relpath(path) if is_under(path, os.getcwd()) else path)
+
+
+def arrival_name(path: str) -> str:
+    """For --file. A path under the current folder keeps its place; any other, its last name."""
+    return os.path.normpath(path) if _is_inside(path) else os.path.basename(absolute(path))
+
+
+def _is_inside(name: str) -> bool:
+    return not os.path.isabs(name) and ".." not in name.split("/")
+
+
+class _JobData:
+    """The job's inputs and outputs."""
+
+    def __init__(self, job: Job, inputs: Iterable[InputFile]) -> None:
+        inputs = list(inputs)
+        self._inputs = {(file.device, file.stamp.inode) for file in inputs if file.stamp}
+        self._input_folders = {os.path.dirname(file.path) for file in inputs}
+        self._on_hosts = [text.rpartition(":")[2] for text in job.common.inputs if ":" in text]
+        self._outputs = set()
+        for place in (1, 2, job.supervision.report or ""):
+            with contextlib.suppress(OSError):
+                self._outputs.add(id_of(os.stat(place)))
+        self._folder = os.path.realpath(job.common.output) if job.common.output else None
+
+    def is_input(self, path: str) -> bool:
+        if any(fnmatch.fnmatchcase(path, pattern) for pattern in self._on_hosts):
+            return True
+        return os.path.exists(path) and id_of(os.stat(path)) in self._inputs
+
+    def holds(self, path: str) -> bool:
+        if self._folder and is_under(os.path.realpath(path) + "/", self._folder):
+            return True
+        is_output = os.path.exists(path) and id_of(os.stat(path)) in self._outputs
+        return is_output or path in self._input_folders or self.is_input(path)
+
+
+def take_snapshot(job: Job, inputs: Iterable[InputFile]) -> Snapshot:
+    plan, given, data = job.plan, given_environment(), _JobData(job, inputs)
+    environment = given | plan.variables
+    finder, side_files = Finder(environment, data.holds), job.common.side_files
+    for arrival, path in side_files:
+        finder.add_side_file(arrival, path)
+    arrivals = {path: arrival for arrival, path in side_files if not _is_inside(path)}
+    lines, named_input, absolute_files = {}, "", []
+    for line in plan.lines:
+        mover = Mover(line, environment, arrivals, data.holds)
+        lines[line] = [mover.moved(stage) for stage in parse(line)]
+        finder.add_line(line, mover.files)
+        absolute_files += mover.files
+        if line == plan.stages[0].mapper:
+            named = [_shown(path) for path in sorted(finder.data) if data.is_input(path)]
+            named_input = named[0] if named else INPUT_FILE * finder.opens_input_file
+    if job.rules.setup:
+        finder.add_line(job.rules.setup, [])
+    files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
+    referred = finder.variables - plan.variables.keys()
+    seal = Seal(
+        folder=os.getcwd(),
+        lines=lines,
+        files=files,
+        links=finder.links,
+        folders=sorted(finder.folders),
+        unlinked=sorted((finder.written | finder.appended) - finder.files.keys()),
+        appended=sorted(finder.appended),
+        absolute_scripts=list(filter(is_script, absolute_files)),
+        variables=sorted_out(referred, finder.functions, job.common.sent_variables, given),
+        named_input=named_input,
+        writes_nothing=all(map(treats_each_line_alone, lines.values())),
+    )
+    withheld = {
+        path: why
+        for path, why in sorted(finder.withheld.items())
+        if path not in finder.files and not any(is_under(name, path) for name in finder.files)
+    }
+    return Snapshot(seal, contents, _digest(seal, contents, finder, given), withheld)
+
+
+def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[str, bytes]]:
+    files, contents, room = [], {}, ALL_COPIED
+    sources = {name: path for name, path in finder.files.items() if name not in finder.links}
+    for name, path in sorted(sources.items(), key=lambda item: (os.path.getsize(item[1]), item)):
+        info = os.stat(path)
+        is_shared = info.st_size > min(room, LARGEST_COPIED)
+        if not is_shared:
+            content = b"".join(read_file(path))
+            is_cleaned = is_script(path) and ending(path) != ".py"  # Python reads CRLF itself.
+            contents[name] = cleaned(content) if is_cleaned else content
+            room -= len(content)
+        mode = info.st_mode & 0o777 | 0o600 | run_bit
+        files.append(SealedFile(name, path, mode, info.st_size, info.st_mtime_ns, is_shared))
+    return sorted(files), contents
+
+
+def _digest(seal: Seal, contents: dict[str, bytes], finder: Finder, given: dict[str, str]) -> str:
+    """It also covers what the job names and leaves here, which tasks on this machine do read."""
+    files = [
+        (file.name, file.mode, xxhash.xxh3_128_hexdigest(contents[file.name]))
+        if file.name in contents
+        else (file.name, _state_of(file.source))
+        for file in seal.files
+    ]
+    behind = (finder.outside | finder.withheld.keys()) - finder.written - finder.appended
+    states = [(path, state) for path in sorted(behind) if (state := _state_of(path))]
+    secrets = [given[name] for name in seal.variables.secrets]
+    return xxhash.xxh3_128_hexdigest(
+        ascii([seal.lines, files, seal.links, seal.variables, secrets, states]).encode()
+    )
+
+
+def _state_of(path: str) -> str:
+    """Empty for a folder, and for a file that is empty or gone."""
+    try:
+        info = os.stat(path)
+        if info.st_size > READ_WHOLE and os.path.isfile(path):
+            return f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+        return xxhash.xxh3_128_hexdigest(b"".join(read_file(path))) if info.st_size else ""
+    except OSError:
+        return ""

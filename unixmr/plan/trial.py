@@ -1,0 +1,46 @@
+"""Whether a job may cut its files by its own choice, which depends on what its mapper does."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.seal import Seal
+from unixmr.host.specs import Plan
+from unixmr.plan.lines import treats_each_line_alone
+
+MAPPED_WHOLE = (
+    "the mapper's output depends on earlier lines, so each file is mapped whole, on one core;"
+    " if it only needs or skips a header, give --header, and files are spread"
+)
+
+
+class Sample(NamedTuple):
+    file: InputFile
+    lines: bytes | None  # Its first ones. None for a host's own file, which that host reads.
+    host: str = ""
+
+
+class Trial:
+    """It is held once, on the first file that would be cut."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        seal: Seal,
+        hold: Callable[[Sample], bool | None],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`hold` says whether the mapper depends on order, or None if no host could try it."""
+        self._hold, self._warn, mapper = hold, warn, plan.stages[0].mapper
+        is_users_choice = plan.split_size or plan.framing != Framing() or plan.hadoop
+        self.is_due = bool(
+            mapper and not is_users_choice and not treats_each_line_alone(seal.lines[mapper])
+        )
+        self.forbids_cuts = False
+
+    def try_on(self, sample: Sample) -> None:
+        verdict = self._hold(sample)
+        self.is_due, self.forbids_cuts = False, verdict is not False  # Whole is always right.
+        if verdict:
+            self._warn(MAPPED_WHOLE)
