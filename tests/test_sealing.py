@@ -74,7 +74,7 @@ def test_a_linked_script_finds_the_modules_of_the_real_one(desk, apart):
 
 def test_only_variables_that_are_referred_to_travel_and_none_is_recorded(desk, apart):
     desk.env |= {"USED": "swordfish", "UNUSED": "hunter2", "LD_THING": "x"}
-    line = "-m 'env; : $USED $LD_THING $HOME'"
+    line = "-R 9 -m 'env | tee /dev/stderr; seq -f \"$USED%g\" 999; yes $USED | head -n 999; : $LD_THING $HOME'"
     assert travelling(desk, line, "variables") == {"USED"}
     got = desk.ok(f"echo | {SSH} {line} -v --report r.json hosts.txt")
     assert b"USED=swordfish" in got and b"hunter2" not in got and b"LD_THING" not in got

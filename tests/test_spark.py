@@ -85,3 +85,17 @@ def test_a_result_is_not_replaced_by_that_of_unfit_input(desk, options, status, 
 def test_without_the_extra_it_says_how_to_install_it(desk):
     hidden = "import sys; sys.modules['pyspark'] = None; from unixmr.cli.master import main; main()"
     assert "unixmr[spark]" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')
+
+
+def test_a_job_is_sealed_there_too(desk):
+    desk.write("lib/word.py", "import os\nit = os.environ['WORD']\n")
+    desk.write(
+        "m.py",
+        "import sys, lib.word\nnext(sys.stdin)\nprint('careful', file=sys.stderr)\n"
+        "open('seen', 'w').write('yes')\nfor line in sys.stdin: print(lib.word.it, line[:2])\n",
+    )
+    desk.env["WORD"] = "a"
+    done = desk.run("seq 200000 > in; mr-master --spark 'local[2]' -m m.py -r cksum -i in -o out")
+    assert done.stderr.count("careful") == 1 and "--header" in done.stderr
+    assert (desk / "out/_files/seen").read_text() == "yes"
+    desk.same("cat out/part-*", "python3 m.py < in | sort | cksum")

@@ -56,6 +56,7 @@ class PartsCut(NamedTuple):
     parts: int
     cuts: tuple[bytes, ...]
     kind: str = "reduce"  # Here and below: the name of a stage.
+    are_withheld: bool = False  # A cut holds the value of a variable.
 
 
 class AttemptBegan(NamedTuple):

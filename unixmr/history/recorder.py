@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from unixmr.history.facts import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
 from unixmr.history.journal import Journal
 from unixmr.history.ledger import Ledger
+from unixmr.history.redaction import Redactor
 from unixmr.history.said import Said
 from unixmr.history.summary import event_line, summary_lines
 from unixmr.host.text import counted, printable_lines
@@ -23,7 +24,8 @@ STDERR_BUDGET = 32 << 20
 
 
 class Recorder:
-    def __init__(self, program: str, verbosity: int, journal: Journal) -> None:
+    def __init__(self, program: str, verbosity: int, journal: Journal, redactor: Redactor) -> None:
+        self._redactor = redactor
         self._program, self._verbosity, self._journal = program, verbosity, journal
         self.ledger = Ledger()
         self._began, self._lock = time.monotonic(), threading.RLock()
@@ -40,7 +42,7 @@ class Recorder:
 
     def record(self, fact: Fact) -> None:
         with self._lock:
-            timed = Timed(round(self.now(), 3), fact)
+            timed = Timed(round(self.now(), 3), fact := self._redactor.redacted(fact))
             if self._is_worth_keeping(timed):
                 self._journal.write(timed)
             self.ledger.add(timed)

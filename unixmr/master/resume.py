@@ -69,6 +69,8 @@ class Earlier:
                     self.split_size, self.is_decisive = fact, True
                 case f.SplitsListed(sizes):
                     self._maps += len(sizes)
+                case f.PartsCut(kind=kind, are_withheld=True):
+                    self._cuts.pop(stage_number(kind), None)
                 case f.PartsCut(parts, ranks, kind):
                     self._cuts[stage_number(kind)] = m.Cuts(parts, ranks)
                 case f.ResultAccepted(kind, task):

@@ -10,6 +10,7 @@ from unixmr.history import facts as f
 from unixmr.history import journal
 from unixmr.history.ledger import Ledger
 from unixmr.history.recorder import Recorder
+from unixmr.history.redaction import Redactor
 from unixmr.host.errors import Error, Interrupted, describe, unexpected
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.system.disk import unique_name
@@ -84,7 +85,8 @@ class JobRun:
             FolderSink(output, job.common.overwrite, job.access, suffix) if output else None
         )
         self._journal = journal.Journal(job_key(job, journal.jobs_folder()))
-        self._recorder = Recorder(job.program, job.common.verbosity, self._journal)
+        redactor = Redactor(self._snapshot.values())
+        self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
         # A pipe's bytes can be told again only by reading them, which few reruns intend.
         piped = any(isinstance(source, InputFile) and not source.stamp for source in self._sources)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)

@@ -43,6 +43,11 @@ class Snapshot(NamedTuple):
         if (now.st_size, now.st_mtime_ns) != (file.size, file.mtime):
             raise Error(f"{quoted(file.source)} has changed since the job began")
 
+    def values(self) -> dict[str, str]:
+        """Of all variables that the job has from this machine's environment."""
+        defaults, given, secrets = self.seal.variables
+        return defaults | given | {name: os.environ[name] for name in secrets}
+
     def listing(self) -> Iterator[str]:
         """What travels, in words."""
         variables = self.seal.variables
