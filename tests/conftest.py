@@ -40,7 +40,7 @@ def sorter(request, desk):
     if request.param == "sort":
         desk.env["MR_SORTER"] = "sort"
     else:
-        pytest.importorskip("unixmr.host.sorting._native", reason="the C extension is not built")
+        pytest.importorskip("unixmr.host.sorting.library", exc_type=ImportError)
     return request.param
 
 

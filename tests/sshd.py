@@ -55,6 +55,7 @@ class Host:
         for folder in (self.home, self.scratch, self.dir):
             folder.mkdir(parents=True)
         self.shares_the_desk = False
+        self.mounts = []  # Further commands that set up its disks.
         self.public_key = make_key(self.root / "key")
         self.authorized = self.root / "authorized_keys"
         self.authorized.write_text(authorized)
@@ -68,6 +69,11 @@ class Host:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def configure(self, lines):
+        """They win over what sshd was told before."""
+        config = self.root / "config"
+        config.write_text(f"{lines}\n{config.read_text()}")
 
     def set_login(self, before="", shell="/bin/sh"):
         """`before` stands for the rc files."""
@@ -87,7 +93,7 @@ class Host:
         steps += [f"mkdir {desk.door}", f"mount --bind {desk.dir} {desk.door}"]
         if not self.shares_the_desk:
             steps.append(f"mount --bind {self.dir} {desk.dir}")
-        return [*unshare(), "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "sh"]
+        return [*unshare(), "sh", "-ec", "; ".join([*steps, *self.mounts, 'exec "$@"']), "sh"]
 
     def _accept(self):
         with contextlib.suppress(OSError):

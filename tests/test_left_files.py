@@ -116,6 +116,32 @@ def test_this_machines_tasks_reach_the_rest_through_links(desk):
     assert desk.ok("echo | mr-master -m ./m; cat ../made") == b"above\nfound\nx\n"
 
 
+@pytest.mark.parametrize(
+    "reducer",
+    [
+        "cp -r cur prev; wc -l > cur/a",
+        "mv cur prev; mkdir cur; wc -l > cur/a",
+        "mv cur/a done/",
+        "rm -r cur",
+        "find cur . -name a -type f > found",
+        "cat > cur/b; tar cf - cur | tar tf - | sort > listed",
+        "d=$(echo cur); cp -r $d prev",
+    ],
+)
+def test_a_local_job_leaves_the_folder_as_the_pipeline_does(desk, reducer):
+    desk.env["R"] = reducer
+    for place, line in (("ours", 'mr-master -m cat -r "$R"'), ("its", 'bash -c "$R"')):
+        desk.ok(
+            f"mkdir -p {place}/cur {place}/done; cd {place}; echo old > cur/a; seq 5 | {line}; :"
+        )
+    assert contents(desk / "ours") == contents(desk / "its")
+
+
+def test_dot_names_are_dropped_aloud_and_cost_nothing(desk):
+    assert ".kept" in desk.run("echo x > a; echo | mr-master -m 'mv a .kept'").stderr
+    assert (desk / "a").exists()
+
+
 def harvest_of(tmp_path, *names):
     bundle = spool_file(str(tmp_path / "bundle"), [b"x" * len(names)])
     left = LeftFiles(tuple(LeftFile(name, 1, 0o4755) for name in names), bundle.crc32)

@@ -19,6 +19,9 @@ def travelling(desk, options, kind="files"):
         ("grep a.txt", ""),
         ("grep x a.txt -", "a.txt"),
         ("echo a.txt; cat > b.txt; tee -a t/c.txt", ""),
+        ("awk -F , -v x=1 'NR==FNR' a.txt -", "a.txt"),
+        ("jq --arg x y . a.txt", "a.txt"),
+        ("find t . -type f; rm a.txt", "t/c.txt"),
         ("cat t/*.txt", "t/c.txt"),
         ("cat {a,b}.txt", "a.txt b.txt"),
         ("cat # a.txt", ""),
@@ -184,3 +187,30 @@ def test_a_script_that_points_into_a_venv(desk, apart):
     assert "--setup" in desk.fails(f"echo | {SSH} -m m.py hosts.txt")
     setup = "python3 -m venv --without-pip v && . v/bin/activate"
     assert desk.ok(f"echo | {SSH} -m 'python m.py' --setup '{setup}' hosts.txt") == b"ran\n"
+
+
+def test_a_reducer_may_use_the_input_as_a_table(desk, apart):
+    assert desk.ok(f"seq 5 > in; {SSH} -m cat -r 'head -1 in; wc -l' -i in hosts.txt") == b"1\n5\n"
+
+
+def test_absolute_paths_in_variables_travel_and_those_in_scripts_are_missed_aloud(desk, apart):
+    desk.env["STOP"] = str(desk.write("stop.txt", "found\n"))
+    desk.write("m.sh", f'cat "$STOP"; cat {desk.write("other.txt", "x")} 2> /dev/null; :')
+    done = desk.run(f"echo | {SSH} -m m.sh hosts.txt")
+    assert done.stdout == b"found\n" and "lacks" in done.stderr and "other.txt" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "name, travels",
+    [
+        ("api_keys.json", 0),
+        ("myToken.txt", 0),
+        ("dbpass.txt", 0),
+        ("keys.txt", 1),
+        ("tokens.py", 1),
+    ],
+)
+def test_which_names_look_secret(desk, name, travels):
+    desk.write(name, "")
+    desk.write("m.py", f"open('{name}')")
+    assert (name in travelling(desk, "-m m.py")) == travels

@@ -31,7 +31,7 @@ SlurmctldPidFile={root}/head.pid
 SlurmdPidFile={root}/%n.pid
 SlurmdSpoolDir={root}/%n
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin=task/affinity
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
@@ -174,4 +174,17 @@ def test_the_sbatch_example(desk, slurm):
     submit = f"{slurm.enter} sbatch --wait ../slurm/wordcount.sbatch input.txt out > /dev/null"
     desk.same(
         f"cd examples/wordcount; {submit} && cat out/part-*", "cd examples/wordcount; ./job.sh"
+    )
+
+
+def test_a_worker_gets_all_cpus_although_nodes_are_private(desk, slurm):
+    real = shutil.which("scontrol")
+    desk.script(
+        "bin/scontrol",
+        f'case "$*" in *"show node"*) echo denied >&2; exit 1;; esac; exec {real} "$@"',
+    )
+    master = "env PATH=$PWD/bin:$PATH SLURM_CPU_BIND=cores SLURM_EXACT=1 mr-master --slurm -m nproc -i in"
+    assert (
+        desk.ok(f"echo > in; {slurm.enter} salloc -Q --nodes=1 --cpus-per-task=2 {master}")
+        == b"2\n"
     )

@@ -15,7 +15,7 @@ from unixmr.host.records.hashing import part_function, portable_xxh64
 from unixmr.host.records.lines import join_lines, split_lines
 from unixmr.host.records.order import HASHES, Key, Order
 from unixmr.host.sorting import engine as engines
-from unixmr.host.sorting import loading, native_engine, portable_engine, sorter
+from unixmr.host.sorting import line_sorts, portable_engine, sorter
 from unixmr.host.sorting.runs import Run, Selection, write_run
 from unixmr.host.sorting.sampling import Sampler
 from unixmr.host.sorting.sources import MergeSource
@@ -70,13 +70,17 @@ def many(draw, line):
     return [joined() for _ in range(draw(st.sampled_from([0, 1, 5, 40, 600])))]
 
 
-@pytest.fixture(params=["native", "sort"])
+@pytest.fixture(params=["native", "sort", "python"])
 def engine(request, monkeypatch):
-    if request.param == "native" and not loading.native:
-        pytest.skip("the C extension is not built")
-    chosen = native_engine if request.param == "native" else portable_engine
+    chosen = portable_engine
+    if request.param == "native":
+        chosen = pytest.importorskip("unixmr.host.sorting.native_engine", exc_type=ImportError)
+        monkeypatch.setattr(chosen, "BLOCK_SIZE", 200)  # Many blocks from few lines.
+    elif request.param == "python":
+        monkeypatch.setattr(line_sorts, "system_sort_is_sound", lambda: False)
+    else:
+        assert line_sorts.system_sort_is_sound()
     monkeypatch.setattr(engines, "active", chosen)
-    monkeypatch.setattr(native_engine, "BLOCK_SIZE", 200)  # Many blocks from few lines.
 
 
 @pytest.fixture

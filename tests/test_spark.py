@@ -87,6 +87,29 @@ def test_without_the_extra_it_says_how_to_install_it(desk):
     assert "unixmr[spark]" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')
 
 
+@needs_spark
+def test_an_object_store_and_attempts_under_local(desk):
+    desk.write("out/_SUCCESS", "")
+    desk.script("m", "[ $MR_ATTEMPT = 2 ] && tee left-$MR_TASK")
+    with open(desk / "conf/spark-defaults.conf", "a") as conf:
+        print(
+            "spark.hadoop.fs.gs.impl org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+            file=conf,
+        )
+        print(f"spark.hadoop.fs.viewfs.mounttable.bucket.link./data file://{desk.dir}", file=conf)
+    desk.ok(
+        "seq 3 > in; mr-master --spark 'local[2]' -m ./m -i in -o gs://bucket/data/out --overwrite"
+    )
+    desk.same("cat out/part-* out/_files/left-map-00000 out/_SUCCESS", "cat in in")
+    assert not list(desk.dir.glob(".out*"))
+
+
+@needs_spark
+def test_s3_without_its_jar(desk):
+    assert "hadoop-aws" in desk.fails("mr-master --spark local -m cat -i s3a://bucket/in")
+
+
+@needs_spark
 def test_a_job_is_sealed_there_too(desk):
     desk.write("lib/word.py", "import os\nit = os.environ['WORD']\n")
     desk.write(

@@ -181,3 +181,14 @@ def test_it_runs_on_hosts(desk, cluster):
     options = "-F ssh_config -D mapreduce.map.memory.mb=9 -files map.sh,reduce.py -mapper map.sh -reducer reduce.py"
     assert_same(parts(desk, None, options)[0], desk.word_count("in/a"))
     assert all(host.logins for host in cluster)
+
+
+def test_without_a_mapper_the_keys_are_offsets(desk):
+    text = "\ufeffb\r\nlong line\nc\rd\te"
+    assert parts(desk, text, "") == [b"0\tb\n6\tlong line\n16\tc\n18\td\te\n"]
+    assert parts(desk, text, "-numReduceTasks 4") == [
+        b"0\tb\n16\tc\n",
+        b"",
+        b"6\tlong line\n18\td\te\n",
+        b"",
+    ]

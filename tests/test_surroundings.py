@@ -1,13 +1,10 @@
 """What shells, daemons and limits do to a command before and while it runs."""
 
 import os
-import shutil
 import signal
-import subprocess
-import sysconfig
 
 import pytest
-from harness import BIN, PYTHON, ROOT, files_in, is_alive, lines_of, wait_for
+from harness import BIN, PYTHON, files_in, is_alive, lines_of, wait_for
 from sshd import SSH
 
 CONDA = """[ "$1" = shell.bash ] && echo 'conda() { export ACTIVE=$2; }'"""
@@ -35,27 +32,6 @@ def test_setup_puts_the_profiles_path_first(desk, cluster):
     desk.write("../h1/home/.profile", "PATH=$HOME/bin:$PATH\n")
     desk.write("hosts.txt", "h1\n")
     assert desk.ok(f"echo | {SSH} --setup true -m 'cut -f1' hosts.txt") == b"mine\n"
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_the_sorter_keeps_none_alive_when_built_with_later_headers(desk):
-    desk.write(
-        "include/Python.h",
-        "#include_next <Python.h>\n#undef Py_RETURN_NONE\n#define Py_RETURN_NONE return Py_None\n",
-    )
-    includes = ["-I", desk / "include", "-I", sysconfig.get_path("include")]
-    sources = ROOT.glob("unixmr/**/native/*.c")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", *includes, *sources, "-o", desk / "_native.so"], check=True
-    )
-    desk.write(
-        "try.py",
-        "import _native as n\nfrom unixmr.host.records.order import Order\n"
-        "b, m = n.Buffer(Order().packed(), 999), n.Merger(Order().packed(), [])\n"
-        "for _ in range(100_000): b.add(b'a\\n', 0), b.sort(), b.read(9), b.read(9), b.sort(), m.read(9)\n"
-        "print('alive')",
-    )
-    assert desk.ok(f"{PYTHON} try.py") == b"alive\n"
 
 
 def test_an_error_of_our_own_in_a_task_is_named(desk):

@@ -237,7 +237,8 @@ def _hosts(options: Options) -> list[HostSpec]:
 
         return [spec._replace(slots=options["slots"] or spec.slots) for spec in allocation()]
     shared.refuse_without(options, "hosts_file", "a hosts file", "replicas")
-    return read_hosts(options["hosts_file"]) if options["hosts_file"] else [HostSpec(LOCAL)]
+    hosts = read_hosts(options["hosts_file"]) if options["hosts_file"] else []
+    return [*hosts, HostSpec(LOCAL)] if all(spec.runs_nothing for spec in hosts) else hosts
 
 
 def _job(options: Options) -> Job:

@@ -26,6 +26,7 @@ _SUFFIXES = {
     "DeflateCodec": ".deflate",
 }
 _IDENTITY = "org.apache.hadoop.mapred.lib.IdentityReducer"
+_IDENTITY_MAPPER = "org.apache.hadoop.mapred.lib.IdentityMapper"
 _WHOLE_KEY: tuple[Key, ...] = (Key(),)
 
 
@@ -175,7 +176,13 @@ def _plan(
         "mapreduce.job.partitioner.class", "HashPartitioner"
     )
     order = _order(properties, Division(*rules.of_maps), partitioner, reducers)
-    stages = [Stage(mapper=_line(given["mapper"], "-mapper", shipped))]
+    mapper = given.get("mapper")
+    stages = [
+        Stage(mapper=_line(None if mapper == _IDENTITY_MAPPER else mapper, "-mapper", shipped))
+    ]
+    if not stages[0].mapper:  # The keys are then the lines' offsets, as numbers.
+        order = order._replace(keys=(Key(numeric=True),))
+        order = order._replace(hash="number", hash_keys=_WHOLE_KEY) if order.hash else order
     if reducers:
         reducer = _line(None if reducer == _IDENTITY else reducer, "-reducer", shipped)
         stages.append(
@@ -196,7 +203,7 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
     given = {name: values[-1] for name, values in arguments.items() if values}
     properties = Properties(arguments["D"] + arguments["jobconf"])
     _check_formats(given, properties)
-    for name in ("input", "output", "mapper"):
+    for name in ("input", "output"):
         if not given.get(name):
             raise UsageError(f"-{name} is missing")
     output, inputs = (

@@ -132,7 +132,8 @@ class Journal:
                 self.entry = Entry(id, key)
                 self.earlier = [entry for entry in entries() if entry.key == key]
             self._fd = os.open(self.entry.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            fcntl.flock(self._fd, fcntl.LOCK_EX)
+            with contextlib.suppress(OSError):  # Without it, mr-status cannot see that we run.
+                fcntl.flock(self._fd, fcntl.LOCK_EX)
             open(self.entry.marker, "wb").close()
         except OSError as error:
             self.trouble = error

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from unixmr.history import facts as f
 from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
+from unixmr.host.sorting import platforms
 from unixmr.host.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
@@ -67,7 +68,14 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
 
 def advice_lines(ledger: Ledger) -> Iterator[str]:
     if slow := [host_text(name) for name, host in ledger.hosts.items() if host.sorter == "sort"]:
-        yield f"The native sorter does not load on {listed(slow)}; the slower sort(1) was used."
+        yield f"The native sorter does not load on {listed(slow)}; a slower one was used."
+        if unbuilt := platforms.lacking():
+            yield f"This install lacks the sorter for {listed(unbuilt)}."
+    if copied := [name for name, host in ledger.hosts.items() if host.state == "files only"]:
+        yield (
+            f"No Python 3.9 or later was run on {listed(copied)}: their files were read through"
+            " the login, and mapped elsewhere."
+        )
     if plain := [host_text(name) for name, host in ledger.hosts.items() if host.lacks_bash]:
         yield f"There is no bash on {listed(plain)}; sh was used."
     if ledger.relayed:

@@ -99,7 +99,7 @@ class Execution:
         self, spec: TaskSpec, folder: OwnFolder | None, children: Children | None = None
     ) -> None:
         self._spec, self._plan, self._folder = spec, spec.setting.plan, folder
-        self._left: list[LeftFile] = []
+        self._left = LeftFiles((), 0)
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
         self._skipped: list[BadRecord] = []
         self._readings: list[Reading] = []
@@ -109,7 +109,7 @@ class Execution:
         context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
         if folder:
             context = context.with_variables({"PWD": folder.path})._replace(
-                folder=folder.path, has_left_files=lambda: bool(folder.left_files())
+                folder=folder.path, has_left_files=lambda: bool(folder.traces().made)
             )
         if isinstance(spec.output, ToVerdict):
             context = context.with_variables({"MR_TASK": "trial"})
@@ -159,24 +159,29 @@ class Execution:
             self._folder.refresh()
 
     def _gather_left_files(self, piece: int) -> None:
-        if not self._folder or not (paths := self._folder.left_files()):
+        if not self._folder or not any(traces := self._folder.traces()):
             return
-        with FileWriter(bundle_of(self._spec.temp), sum(f.size for f in self._left)) as bundle:
-            for path in paths:
-                start = bundle.size
+        files, _, removed, dropped = self._left
+        new = []
+        with FileWriter(bundle_of(self._spec.temp), sum(file.size for file in files)) as bundle:
+            for name in traces.made:
+                start, path = bundle.size, os.path.join(self._folder.path, name)
                 for chunk in read_file(path):
                     bundle.write(chunk)
-                name, mode = os.path.relpath(path, self._folder.path), os.stat(path).st_mode
-                self._left.append(LeftFile(name, bundle.size - start, mode & 0o777, piece))
+                new.append(
+                    LeftFile(name, bundle.size - start, os.stat(path).st_mode & 0o777, piece)
+                )
+        dropped = dropped or "".join(traces.dot_names[:1])
+        self._left = LeftFiles((*files, *new), 0, (*removed, *traces.removed), dropped)
 
     def _with_left_files(self, outcome: RunInfo | PartInfo) -> TaskResult:
         self._gather_left_files(max(0, len(self._readings) - 1))
         if self._folder:
             self._folder.check_shared(after_use=True)
-        if not self._left:
+        if not any(self._left):
             return self._result(outcome)
         deque(bundle := Checksummed(read_file(bundle_of(self._spec.temp))), 0)
-        return self._result(outcome)._replace(left=LeftFiles(tuple(self._left), bundle.checksum))
+        return self._result(outcome)._replace(left=self._left._replace(crc32=bundle.checksum))
 
     # The input
 
@@ -245,7 +250,7 @@ class Execution:
 
         assert isinstance(self._spec.input, FromPieces)
         piece = self._spec.input.pieces[0]
-        swap = Swap(self._plan, self._runner, piece, self._refresh_folder)
+        swap = Swap(self._spec.setting, self._runner, piece, self._refresh_folder)
         with PieceReader(piece) as reader:
             return Verdict(swap.depends_on_order(b"".join(reader)))
 

@@ -66,6 +66,8 @@ class Seal(NamedTuple):
     variables: Variables = Variables()
     named_input: str = ""  # An input file that the mapper names, or INPUT_FILE.
     writes_nothing: bool = False
+    may_count_lines: bool = False  # The mapper's text looks as if a line's place mattered.
+    expected: list[str] = []  # The user's own files that scripts name by an absolute path.
 
 
 def function_variable(name: str) -> str:

@@ -158,7 +158,8 @@ class Setting(NamedTuple):
     nice: bool = False
     keeps_stderr: bool = True  # False leaves it on ours.
     template: Template | None = None  # Without one, all attempts work in `folder`.
-    named_input: str = ""  # As in the Seal.
+    named_input: str = ""  # This and the next are as in the Seal.
+    may_count_lines: bool = False
 
 
 class FromPieces(NamedTuple):
@@ -271,6 +272,8 @@ class LeftFiles(NamedTuple):
 
     files: tuple[LeftFile, ...]
     crc32: int
+    removed: tuple[str, ...] = ()  # Of the snapshot's files and folders.
+    dropped: str = ""  # One of the dot-names that are not kept.
 
 
 def bundle_of(name: str) -> str:

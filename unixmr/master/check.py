@@ -1,8 +1,9 @@
 """--check: what each host would bring to the job, without running it."""
 
 from unixmr.host.commands.setting import lacking_secret
-from unixmr.host.errors import Error
+from unixmr.host.errors import Error, describe
 from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.sorting import platforms
 from unixmr.host.system.disk import TempFolder, default_scratch, unique_name
 from unixmr.host.text import listed, printable, quoted, size_text, table
 from unixmr.host.worker.questions import CanReach
@@ -11,7 +12,9 @@ from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.master.preparing import Preparer, Server
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import take_snapshot
-from unixmr.plan.sources import find_sources
+from unixmr.plan.sources import OwnFiles, find_sources
+from unixmr.transports.hosts import HostSpec
+from unixmr.transports.plain_host import PlainHost
 
 HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "programs", "peers"]
 
@@ -47,6 +50,14 @@ def _row(member: Member, is_reached: bool) -> list[str]:
     ]
 
 
+def _plain_login_trouble(spec: HostSpec, job: Job) -> str:
+    try:
+        PlainHost(spec, job.access).close()
+    except (Error, OSError) as error:
+        return describe(error)
+    return ""
+
+
 def check(job: Job) -> None:
     inputs = [text for text in job.common.inputs if text != "-"]
     sources, _ = find_sources(job._replace(common=job.common._replace(inputs=inputs)))
@@ -62,6 +73,14 @@ def check(job: Job) -> None:
         up = cluster.up()
         reached = _reached(cluster, list(up.values()))
         for name in cluster.specs:
+            gives_files = any(isinstance(s, OwnFiles) and name in s.hosts for s in sources)
+            if name in cluster.without_python() and (
+                gives_files or cluster.specs[name].runs_nothing
+            ):
+                rows.append([name, "files only", *"-" * (len(HEADS) - 2)])
+                if trouble := _plain_login_trouble(cluster.specs[name], job):
+                    problems.append(f"{name}: {trouble}")
+                continue
             if not (member := up.get(name)):
                 problems.append(f"{name}: {cluster.down().get(name)}")
                 rows.append([name, "FAILED", *"-" * (len(HEADS) - 2)])
@@ -74,6 +93,8 @@ def check(job: Job) -> None:
             if not member.info.space:
                 problems.append(f"{name}: {quoted(member.info.scratch)} is full")
         travels = [*snapshot.listing(), *snapshot.warnings()] if job.plan.lines else []
+        if unbuilt := platforms.lacking():
+            travels.append(f"this install lacks the sorter for {listed(unbuilt)}")
         print(table(rows), *travels, sep="\n", flush=True)
     if problems:
         raise Error("\n  ".join(["not every host can run the job", *problems]))

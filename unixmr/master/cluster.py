@@ -27,7 +27,7 @@ from unixmr.master.connection import USUAL_SECONDS, Connection, Member, Readines
 from unixmr.master.credentials import make_credentials
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.shell import Refused
+from unixmr.transports.shell import NoPython, Refused
 
 if TYPE_CHECKING:
     from unixmr.transports.shell import Shell
@@ -50,6 +50,7 @@ class HostLeft(NamedTuple):
     for_good: bool
     was_up: bool
     by_pause: bool
+    lacks_python: bool = False
 
 
 class HostSaid(NamedTuple):
@@ -91,6 +92,7 @@ class Cluster:
         self._up: dict[str, Member] = {}
         self._down: dict[str, str] = {}  # With the reason. A host in neither is being tried.
         self._refused: set[str] = set()
+        self._without_python: set[str] = set()
         self._unclean: set[str] = set()  # They have had a worker, which was not seen to stop.
         self._cleaned: set[str] = set()
         self._last_join = 0.0
@@ -118,6 +120,11 @@ class Cluster:
     def down(self) -> dict[str, str]:
         with self._changed:
             return dict(self._down)
+
+    def without_python(self) -> set[str]:
+        """Those of the hosts that are down whose login works."""
+        with self._changed:
+            return set(self._without_python)
 
     def unclean(self) -> set[str]:
         """Hosts that may have files of ours: their last worker runs, or was lost."""
@@ -237,13 +244,15 @@ class Cluster:
             self._down[name] = why = str(unexpected(trouble))
             if for_good:
                 self._refused.add(name)
+            if lacks_python := isinstance(trouble, NoPython):
+                self._without_python.add(name)
             if was_up:
                 self.network.forget(name)
                 self.publish(p.PeerLost(name))
                 self.send_news()
             if (is_news or for_good) and not self._stopping.is_set():
                 by_pause = not for_good and not spec.is_local and self.has_just_woken()
-                self._purpose.notify(HostLeft(name, why, for_good, was_up, by_pause))
+                self._purpose.notify(HostLeft(name, why, for_good, was_up, by_pause, lacks_python))
             self._changed.notify_all()
 
     def _log_in(self, spec: HostSpec) -> "Shell":

@@ -22,7 +22,7 @@ from unixmr.host.inputs.readings import Reading, Readings, ReadPiece, verify
 from unixmr.host.specs import Failure, LeftFiles, PartInfo, RunInfo, TaskId, bundle_of, stage_name
 from unixmr.host.system.disk import TempFolder, remove
 from unixmr.host.system.threads import start_thread
-from unixmr.host.text import counted, host_text
+from unixmr.host.text import counted, host_text, quoted
 from unixmr.host.worker.questions import VerifyReadings
 from unixmr.master import events as e
 from unixmr.master import replay
@@ -39,7 +39,7 @@ from unixmr.master.survey import Survey, Surveyor, hold_trial
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.snapshot import Snapshot
-from unixmr.plan.sources import Source
+from unixmr.plan.sources import OwnFiles, Source
 from unixmr.plan.trial import Trial
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
@@ -88,6 +88,7 @@ class Driver:
         self._maps: list[MapInput] = []
         self._holders: Holders = {}
         self._missing: dict[str, str] = {}
+        self._owners: set[str] = set()
         self._running: dict[int, m.Start] = {}
         self._setbacks: dict[TaskId, e.Setback] = {}
         self._left: dict[TaskId, tuple[LeftFiles, str]] = {}
@@ -98,6 +99,7 @@ class Driver:
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, sources: list[Source]) -> e.Outcome:
+        self._owners = {host for s in sources if isinstance(s, OwnFiles) for host in s.hosts}
         self._sink.listen(self._mail.put)
         self._in_thread(partial(self._find_input, sources))
         next_tick = time.monotonic() + TICK_SECONDS
@@ -168,7 +170,7 @@ class Driver:
 
         hold = partial(hold_trial, self._cluster)
         trial = Trial(self._job.plan, self._snapshot.seal, hold, warn)
-        surveyor = Surveyor(self._job, sources, self._cluster, trial, warn)
+        surveyor = Surveyor(self._job, sources, self._cluster, trial, self._temp, warn)
         survey = surveyor.survey(set(self._earlier.runs_by_host()), self._earlier.split_size)
         self._mail.put(e.Surveyed(survey))
         for batch in batches(self._job, sources, survey, trial, self._temp, self._window):
@@ -253,6 +255,10 @@ class Driver:
         name, (slots, prepared, _) = member.name, member.readiness
         if prepared.lacking_secrets:
             raise Error(lacking_secret(name, prepared.lacking_secrets[0]))
+        for path in prepared.lacking_files:
+            self._recorder.warn(
+                f"{name} lacks {quoted(path)}; a script's absolute paths do not travel"
+            )
         self._members[name], info = member, member.info
         self._recorder.record(
             f.HostChanged(name, "up", None, slots, info.python, info.sorter, prepared.lacks_bash)
@@ -268,8 +274,15 @@ class Driver:
             state, verdict = "lost", "was lost"
         elif left.for_good:
             state, verdict = "refused", "cannot be used"
-        self._recorder.record(f.HostChanged(left.host, state, left.why))
-        if not left.by_pause:
+        spec = self._cluster.specs[left.host]
+        gives_files = left.lacks_python and left.host in self._owners
+        self._recorder.record(
+            f.HostChanged(left.host, "files only" if gives_files else state, left.why)
+        )
+        is_expected = spec.runs_nothing or (gives_files and not spec.python)
+        if gives_files:
+            verdict = "only gives its files"
+        if not left.by_pause and not is_expected:
             self._recorder.warn(f"{host_text(left.host)} {verdict}: {left.why}")
         self._tell(m.HostLost(left.host, left.for_good, left.by_pause))
         for part in self._sink.parts_lost_with(left.host):

@@ -35,7 +35,7 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
         if piece.host or on_master or content is None:
             return [p.InPlace(piece)]
         if isinstance(content, FileRange) and (
-            stamp := holders.get(piece.name, {}).get(member.name)
+            stamp := holders.get(content.path, {}).get(member.name)
         ):
             copy = piece._replace(content=content._replace(stamp=stamp))
             return [p.InPlace(copy), p.ViaMaster(piece, number)]

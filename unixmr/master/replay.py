@@ -66,6 +66,8 @@ def _command(job: Job, program: str, *words: str, variables: dict[str, str] | No
 
 def file_behind(piece: Piece) -> str | None:
     """The name of the plain file that a piece comes from, if it has one."""
+    if piece.copied_from:
+        return None
     if piece.label != "-":
         return (
             piece.label
@@ -77,7 +79,7 @@ def file_behind(piece: Piece) -> str | None:
 
 
 def _remote_reader(job: Job, piece: Piece, content: FileRange) -> str:
-    path = quoted(content.path)
+    path = quoted(piece.name)
     remote = f"tail -c +{content.offset + 1} {path} | head -c {content.length}"
     if piece.codec:
         remote = FORMATS[piece.codec].command.format(path) + (
@@ -85,7 +87,7 @@ def _remote_reader(job: Job, piece: Piece, content: FileRange) -> str:
         )
     elif piece.header:
         remote = f"head -c {piece.header} {path}; {remote}"
-    spec = next(spec for spec in job.supervision.hosts if spec.name == piece.host)
+    spec = next(s for s in job.supervision.hosts if s.name == (piece.host or piece.copied_from))
     login = job.access.login_words(spec)
     return (
         _line(*login, remote)
@@ -99,7 +101,7 @@ def _reader(job: Job, piece: Piece) -> str:
     if job.plan.framing.csv:
         options.append("--csv")
     match content:
-        case FileRange() if piece.host not in ("", ":"):
+        case FileRange() if piece.copied_from or piece.host not in ("", ":"):
             return _remote_reader(job, piece, content)
         case FileRange() if name:
             span = [] if piece.codec else ["--range", f"{content.offset}:{content.length}"]
@@ -153,7 +155,7 @@ def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostS
     words += order + framing.header_options() + framing.rule_options()
     for name in filter(None, (stdin if text == "-" else text for text in inputs)):
         words += ["-i", name]
-    needs_hosts = any(piece.host or isinstance(piece.content, Replica) for piece in pieces)
+    needs_hosts = any(p.host or p.copied_from or isinstance(p.content, Replica) for p in pieces)
     if job.supervision.hosts_file and needs_hosts:
         words += [*job.access.options(), job.supervision.hosts_file]
     commands = [_GONE] if "-" in inputs and not stdin else []

@@ -29,7 +29,7 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
         result.local,
         tuple(f.KeptRecord(*record) for record in result.skipped),
         tuple(f.KeptReading(*reading) for reading in result.readings),
-        left_files=len(result.left.files) if result.left else 0,
+        left_files=len(result.left.files) + len(result.left.removed) if result.left else 0,
     )
 
 

@@ -73,9 +73,10 @@ class JobRun:
         """All that can be refused before the job has a journal."""
         self._job, output = job, job.common.output
         self._sources, self._warnings = find_sources(job)
-        self._snapshot = take_snapshot(job, [s for s in self._sources if isinstance(s, InputFile)])
-        self._is_local = all(spec.is_local for spec in job.supervision.hosts)
-        if not self._is_local:
+
+        files = [source for source in self._sources if isinstance(source, InputFile)]
+        self._snapshot = take_snapshot(job, files, stays_here=job.is_local)
+        if not self._job.is_local:
             self._warnings += self._snapshot.warnings()
         self._hosts = all_hosts(job, self._sources)
         self._forked = ForkedWorker() if any(spec.is_local for spec in self._hosts) else None
@@ -185,19 +186,25 @@ class JobRun:
         if not self._folder:
             cluster.ask_to_stop()  # Hosts clean up while a slow reader takes the last parts.
         harvest = Harvest(outcome.left)
+        if harvest.warning:
+            recorder.warn(harvest.warning)
         if harvest and self._folder:
             self._folder.add_files(harvest)
         means.sink.publish(outcome.has_input, notes)
         with undisturbed():
             if self._folder:
                 remove_replaced(self._folder, means.temp, recorder.warn)
-            elif harvest:
+            elif harvest or job.is_local:
                 self._put_beside(harvest)
         return INCOMPLETE if outcome.missing else 0
 
     def _put_beside(self, harvest: Harvest) -> None:
         id = self._began.id
-        line = harvest.put_in_place(self._snapshot, id) if self._is_local else harvest.put_aside(id)
+        line = (
+            harvest.put_in_place(self._snapshot, id)
+            if self._job.is_local
+            else harvest.put_aside(id)
+        )
         if line:
             self._recorder.say(line)
 

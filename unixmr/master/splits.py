@@ -80,7 +80,7 @@ def _inputs(
     here = {LOCAL} if any(spec.is_local for spec in job.supervision.hosts) else set()
 
     def held(piece: Piece) -> MapInput:
-        holders = survey.holders.get(piece.name)
+        holders = isinstance(piece.content, FileRange) and survey.holders.get(piece.content.path)
         return MapInput([piece], frozenset({*holders, *here} if holders else ()))
 
     if job.plan.hadoop:
@@ -88,6 +88,7 @@ def _inputs(
 
         folders = [source.folder for source in sources if isinstance(source, Dataset)]
         return map(held, hadoop_pieces(folders + files, job.plan.hadoop.split_size))
+    files += [file for copied in survey.copied.values() for file in copied]
     splitter = Splitter(job.plan, files, survey.split_size, survey.readers, temp, trial)
     framing = job.plan.framing
 
@@ -96,6 +97,11 @@ def _inputs(
             for host in source.hosts:
                 for piece in survey.own_pieces.get((number, host), ()):
                     yield MapInput([piece], frozenset([host]), "pinned")
+                for file in survey.copied.get((number, host), ()):
+                    for piece in splitter.pieces(file):
+                        yield MapInput([piece._replace(name=file.label, copied_from=host)])
+                        if splitter.spools(file):
+                            yield None
         elif isinstance(source, Dataset):
             for piece, hosts in source.manifest.pieces(source.folder, framing):
                 yield MapInput([piece], frozenset(hosts), "replicas")

@@ -4,13 +4,15 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.history.facts import SplitSize
 from unixmr.host.errors import DataError, Error, Unreachable
 from unixmr.host.inputs.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.stamps import Stamp
+from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.threads import Background
 from unixmr.host.text import host_text, listed, quoted
 from unixmr.host.worker.questions import (
@@ -30,6 +32,9 @@ from unixmr.plan.sources import TOO_OLD, OwnFiles, Source
 from unixmr.plan.splitting import WHOLE, Readers, split_size
 from unixmr.plan.trial import Sample, Trial
 
+if TYPE_CHECKING:
+    from unixmr.master.copies import Copies
+
 T = TypeVar("T")
 K = TypeVar("K")
 
@@ -43,6 +48,7 @@ class Survey(NamedTuple):
     holders: Holders
     own_pieces: dict[OnHost, list[Piece]]
     missing: dict[str, str]  # Hosts whose own files are left out, and why.
+    copied: dict[OnHost, list[InputFile]]  # The own files of hosts without a worker, now here.
 
 
 def hold_trial(cluster: Cluster, sample: Sample) -> bool | None:
@@ -66,10 +72,12 @@ class Surveyor:
         sources: list[Source],
         cluster: Cluster,
         trial: Trial,
+        temp: TempFolder,
         warn: Callable[[str], None],
     ) -> None:
         self._job, self._cluster, self._trial, self._warn = job, cluster, trial, warn
-        self._sources = sources
+        self._sources, self._temp = sources, temp
+        self._copies: dict[str, Copies] = {}
         self._patterns = {
             n: source for n, source in enumerate(sources) if isinstance(source, OwnFiles)
         }
@@ -80,24 +88,33 @@ class Surveyor:
         job, cluster = self._job, self._cluster
         owners = {host for source in self._patterns.values() for host in source.hosts}
         cluster.settle(needed | owners)
-        for host in sorted(owners - cluster.up().keys()):
+        for host in sorted(owners - cluster.up().keys() - cluster.without_python()):
             self._lose(host, cluster.down().get(host, "it is down"))
         names = [spec.name for spec in job.supervision.hosts]
         if not cluster.wait_for_any(names, job.access.patience):
-            raise Error(f"no host is left to run the job: {listed(names)}")
-        own = self._find_own_files()
+            advice = "; add `:` to the hosts file to use this machine" * bool(
+                cluster.without_python()
+            )
+            raise Error(f"no host is left to run the job: {listed(names)}{advice}")
+        found = self._find_own_files()
+        own = {place: files for place, files in found.items() if place[1] not in self._copies}
+        copied = {
+            (number, host): [self._copies[host].here[file.path] for file in files]
+            for (number, host), files in found.items()
+            if host in self._copies
+        }
         able = [
             m for m in cluster.up().values() if m.readiness.slots and m.spec.reduce is not False
         ]
         slots = sum(member.readiness.slots for member in able) or 1
         ours = [source for source in self._sources if isinstance(source, InputFile)]
-        files = ours + [file for files in own.values() for file in files]
+        files = ours + [file for files in found.values() for file in files]
         size = split_size(job.plan, files, slots)
         if earlier:  # Its maps can be reused only if the input is divided in the same way.
             size, slots = earlier.size, earlier.slots or slots
         remote = [member for member in able if not member.spec.is_local]
         codecs = set(CODECS)
-        if any(file.format for file in ours):
+        if copied or any(file.format for file in ours):
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
         for (_, host), listing in own.items():
             for file in listing:
@@ -111,7 +128,8 @@ class Surveyor:
         seconds = USUAL_SECONDS + sum(file.size for file in files) / SLOWEST_DISK
         pieces = self._ask_owners(cuts, seconds)
         holders = find_holders(ours, remote)
-        return Survey(Readers(slots, codecs), size, len(files), holders, pieces, self._missing)
+        readers = Readers(slots, codecs)
+        return Survey(readers, size, len(files), holders, pieces, self._missing, copied)
 
     def _lose(self, host: str, why: str) -> None:
         self._missing[host] = why
@@ -125,10 +143,19 @@ class Surveyor:
     def _ask_owners(
         self, questions: Mapping[K, tuple[str, Question[T]]], seconds: float
     ) -> dict[K, T]:
+        ask = self._cluster.ask
+        return self._from_owners(
+            {
+                key: (host, partial(ask, host, what, seconds))
+                for key, (host, what) in questions.items()
+            }
+        )
+
+    def _from_owners(self, questions: Mapping[K, tuple[str, Callable[[], T]]]) -> dict[K, T]:
         """The answers of hosts that are not missing."""
         asked = {
-            key: Background(partial(self._cluster.ask, host, question, seconds))
-            for key, (host, question) in questions.items()
+            key: Background(ask)
+            for key, (host, ask) in questions.items()
             if host not in self._missing
         }
         answers = {}
@@ -150,14 +177,19 @@ class Surveyor:
             for host in source.hosts:
                 numbers.setdefault(host, []).append(number)
         questions = {}  # One a host, so that all its patterns are listed at one moment.
+        plain = self._cluster.without_python()
         for host, own in numbers.items():
             sees_output = job.common.output and host in up and up[host].readiness.sees_drafts
             output = os.path.realpath(job.common.output or "") if sees_output else None
             patterns = [self._patterns[number].pattern for number in own]
-            questions[host] = host, FindFiles(patterns, output, job.supervision.newer_than)
+            if host in plain:
+                questions[host] = host, partial(self._copy_files, host, patterns)
+            else:
+                question = FindFiles(patterns, output, job.supervision.newer_than)
+                questions[host] = host, partial(self._cluster.ask, host, question)
         listings = {
             (number, host): files
-            for host, answer in self._ask_owners(questions, USUAL_SECONDS).items()
+            for host, answer in self._from_owners(questions).items()
             for number, files in zip(numbers[host], answer, strict=True)
         }
         for number, source in self._patterns.items():
@@ -165,6 +197,7 @@ class Surveyor:
                 source, {h: listings[number, h] for h in source.hosts if (number, h) in listings}
             )
         boots = {name: member.info.boot for name, member in (up | self._cluster.up()).items()}
+        boots |= {host: copies.boot for host, copies in self._copies.items()}
         own_files = self._each_file_once(
             {place: files for place, files in listings.items() if files}, boots
         )
@@ -172,6 +205,20 @@ class Surveyor:
         if job.supervision.newer_than is not None and not own_files and not has_others:
             raise DataError(f"there is no input file{TOO_OLD}")
         return own_files
+
+    def _copy_files(self, host: str, patterns: list[str]) -> list[list[InputFile] | None]:
+        from unixmr.master.copies import copy_files
+
+        spec, newer_than = self._cluster.specs[host], self._job.supervision.newer_than
+        self._copies[host] = copy_files(spec, self._job.access, patterns, newer_than, self._temp)
+        return self._copies[host].listings
+
+    def _has_grown_into(self, host: str, path: str, stamp: Stamp) -> bool:
+        if host in self._copies:
+            raise DataError(
+                f"{host} may share {quoted(path)} with another host; list only one of them"
+            )
+        return self._cluster.ask(host, StartsWith(path, stamp))
 
     def _check(self, source: OwnFiles, found: dict[str, list[InputFile] | None]) -> None:
         """`found` is without the hosts that are down."""
@@ -191,7 +238,7 @@ class Surveyor:
     def _each_file_once(
         self, listings: dict[OnHost, list[InputFile]], boots: dict[str, str]
     ) -> dict[OnHost, list[InputFile]]:
-        same = SameFiles(boots, lambda host, *file: self._cluster.ask(host, StartsWith(*file)))
+        same = SameFiles(boots, self._has_grown_into)
         own: dict[OnHost, list[InputFile]] = {}
         twins = {}
         for (number, host), files in listings.items():

@@ -80,6 +80,11 @@ class Job(NamedTuple):
         )
 
     @property
+    def is_local(self) -> bool:
+        """Whether all its tasks run on this machine. It says nothing of a job on Spark."""
+        return all(spec.is_local or spec.runs_nothing for spec in self.supervision.hosts)
+
+    @property
     def command(self) -> str:
         return " ".join(map(quoted, [self.program, *sys.argv[1:]]))
 

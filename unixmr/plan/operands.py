@@ -10,7 +10,8 @@ _INTERPRETER = r"\.|source|(ba|da|k|z)?sh|(python|pypy|perl|ruby|php|lua)[0-9.]*
 # Their first operand is a program or a pattern, unless an option has given that.
 _TAKES_CODE = r"[gmn]?awk|g?sed|jq"
 _TAKES_PATTERN = r"[zefb]?grep|rg"
-_TAKES_TEXT = r"echo|printf|tr|basename|dirname|expr|mkdir|rmdir|touch|rm|:"
+_TAKES_TEXT = r"echo|printf|tr|basename|dirname|expr|mkdir|touch|:"
+_OPTIONS_WITH_VALUES = {"awk": "-F|-v", "grep": "-[ABCm]", "jq": "-L|--indent"}
 _SETTING = r"(?s)-.*|\w+=.*|[0-9.]+[smhd]?|[A-Z]+"
 
 
@@ -56,12 +57,25 @@ def _role_for_a_filter(word: str, program: str, before: list[str]) -> Role:
     if re.fullmatch(r"-[a-zA-Z]*f|--file|--from-file", last):
         return "script" if takes_code else "argument"
     has_its_program = any(re.match(r"-[a-zA-Z]*[ef]|--(file|regexp|expr)", w) for w in before)
-    has_its_program |= any(map(_is_an_operand, before, ["", *before]))
-    if re.fullmatch(r"-[a-zA-Z]*e", last) or (_is_an_operand(word, last) and not has_its_program):
+    *earlier, is_an_operand = _operands_among([*before, word], program)
+    has_its_program |= any(earlier)
+    if re.fullmatch(r"-[a-zA-Z]*e", last) or (is_an_operand and not has_its_program):
         return "code" if takes_code else "text"
     return "argument"
 
 
-def _is_an_operand(word: str, last: str) -> bool:
-    is_a_value = last in ("-A", "-B", "-C", "-m", "-L") or (last == "-F" and len(word) <= 2)
-    return not (is_a_value or re.match(r"-|\w+=", word))
+def _operands_among(words: list[str], program: str) -> list[bool]:
+    """For each word, whether it is neither an option nor an option's value."""
+    valued = next(
+        (known for name, known in _OPTIONS_WITH_VALUES.items() if program.endswith(name)), ""
+    )
+    operands, values_to_come = [], 0
+    for word in words:
+        operands.append(not values_to_come and not word.startswith("-"))
+        if values_to_come:
+            values_to_come -= 1
+        elif re.fullmatch("--(arg|argjson|slurpfile|rawfile)", word):
+            values_to_come = 2
+        elif valued and re.fullmatch(valued, word):
+            values_to_come = 1
+    return operands

@@ -19,6 +19,7 @@ from unixmr.host.system.disk import (
     opened,
     read_range,
     remove,
+    remove_locked,
     sync_folder,
     try_lock,
     write_file,
@@ -52,11 +53,12 @@ def abandoned(work: str) -> Iterator[bool]:
             lock = try_lock(f"{work}/lock")
     try:
         yield lock is not None
-        if lock is not None:
-            remove(work)
-    finally:
+    except BaseException:
         if lock is not None:
             os.close(lock)
+        raise
+    if lock is not None:
+        remove_locked(work, lock)
 
 
 class _Committed(NamedTuple):
@@ -212,4 +214,8 @@ class FolderSink(Sink):
         self.leftovers.collect()
         self.leftovers.close()
         keep = keep_parts and os.path.isdir(self.staged) and os.listdir(self.staged)
-        remove(self.drafts if keep else self.work)
+        if keep:
+            remove(self.drafts)
+        elif self._lock is not None:
+            remove_locked(self.work, self._lock)
+            self._lock = None

@@ -1,5 +1,6 @@
 """The files that accepted attempts have left in their folders, and where they end up."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -46,6 +47,13 @@ class Harvest:
 
     def __init__(self, bundles: dict[TaskId, tuple[LeftFiles, str]]) -> None:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
+        self._removed = {name for left, _ in bundles.values() for name in left.removed}
+        dropped = [left.dropped for left, _ in bundles.values() if left.dropped]
+        self.warning = ""
+        if dropped:
+            self.warning = (
+                f"files whose names start with a dot are not kept, such as {quoted(dropped[0])}"
+            )
         for task, (left, path) in sorted(bundles.items()):
             for _ in read_checked(Spooled(path, sum(file.size for file in left.files), left.crc32)):
                 pass
@@ -113,7 +121,21 @@ class Harvest:
             else:
                 with open(name, "ab") as file:
                     file.writelines(chunk for own in versions for chunk in own.read(kept))
-        return self.put_aside(job_id, aside) if aside else ""
+        line = self.put_aside(job_id, aside) if aside else ""
+        if not self.warning:  # Or a file that was renamed to a dot-name would be lost.
+            self._remove_as_tasks_did(snapshot)
+        return line
+
+    def _remove_as_tasks_did(self, snapshot: Snapshot) -> None:
+        """Only files that are still those of the snapshot, and folders that are empty by then."""
+        sealed = {file.name: file for file in snapshot.seal.files if file.name == file.source}
+        for name in sorted(self._removed - self._versions.keys(), reverse=True):
+            with contextlib.suppress(OSError):
+                info, file = os.stat(name), sealed.get(os.path.abspath(name))
+                if os.path.isdir(name):
+                    os.rmdir(name)
+                elif file and (info.st_size, info.st_mtime_ns) == (file.size, file.mtime):
+                    os.unlink(name)
 
     @staticmethod
     def _kept_start(path: str, versions: list[_Version], snapshot: Snapshot) -> int | None:

@@ -211,6 +211,8 @@ def run_on_spark(job: Job, master: str) -> int:
         else:
             for index, (made, part) in enumerate(zip(last.made, parts, strict=True)):
                 sink.commit(index, made.draft, part)
+        if harvest.warning and job.common.verbosity >= 0:
+            _say(f"warning: {harvest.warning}")
         if harvest and output:
             sink.add_files(harvest)
         sink.publish(has_input)

@@ -24,6 +24,8 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
         ) from None
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if threads := re.fullmatch(r"local(?:\[(\d+|\*)\])?", master):  # As it is, it never retries.
+        master = f"local[{threads[1] or 1},{job.common.attempts}]"
     settings = pyspark.SparkConf().setMaster(master).setAppName("unixmr")
     settings.set("spark.task.maxFailures", str(job.common.attempts))
     for name in ("ui.showConsoleProgress", "shuffle.compress", "rdd.compress"):
@@ -60,6 +62,17 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
 
 
 def _explained(text: str) -> Error:
+    if re.search("PYTHON_VERSION_MISMATCH|Python in worker has different version", text):
+        version = "{}.{}".format(*sys.version_info)
+        return Error(
+            f"Spark's executors must have Python {version}, as this machine has; name it with"
+            f" PYSPARK_PYTHON=python{version}"
+        )
+    if re.search(r"S3AFileSystem not found|No FileSystem for scheme \"?s3", text):
+        return Error(
+            "Spark lacks the jar for S3: write s3a:// in URLs, and put `spark.jars.packages"
+            " org.apache.hadoop:hadoop-aws:VERSION`, with its Hadoop's version, in spark-defaults.conf"
+        )
     if not (told := re.search(FAILURE_MARK + "([0-9a-f]+)", text)):
         causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
         return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")

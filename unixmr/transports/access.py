@@ -37,25 +37,39 @@ class Access(NamedTuple):
 
     def start_worker(self, spec: HostSpec, opened: Callable[["Shell"], None]) -> "Shell":
         """`opened` gets the shell first, so that another thread can close it to end a wait."""
-        from unixmr.transports import bootstrap, shell
+        from unixmr.transports.bootstrap import Login
+        from unixmr.transports.shell import NoPython
 
-        login = bootstrap.Login(sys.executable if spec.is_local else spec.python, self.patience)
+        if spec.runs_nothing:
+            raise NoPython("it has python=none")
+        login = Login(sys.executable if spec.is_local else spec.python, self.patience)
+        is_ssh = not (spec.is_local or self.slurm or self.rsh)
+        return self.open_shell(spec, login.as_command() if is_ssh else "sh", opened, login.finish)
+
+    def open_shell(
+        self,
+        spec: HostSpec,
+        command: str,
+        opened: Callable[["Shell"], None],
+        greet: Callable[["Shell"], None],
+    ) -> "Shell":
+        """Only SSH runs the command; every other way gives a bare sh."""
+        from unixmr.transports import shell
+
         if spec.is_local:
-            opened(way := shell.CommandShell(["sh"], None, given_environment()))
+            way = shell.CommandShell(["sh"], None, given_environment())
         elif self.slurm:
             from unixmr.transports import slurm
 
-            opened(way := slurm.open_shell(spec))
+            way = slurm.open_shell(spec)
         elif self.rsh:
-            opened(way := shell.CommandShell(shell.rsh_command(self.rsh, spec), spec.host))
+            way = shell.CommandShell(shell.rsh_command(self.rsh, spec), spec.host)
         else:
-            from unixmr.transports.ssh import SshShell
+            from unixmr.transports import ssh
 
-            opened(ssh := SshShell(spec, self.ssh_config))
-            ssh.connect(login.as_command())
-            login.finish(ssh)
-            return ssh
-        login.finish(way)
+            return ssh.log_in(spec, self.ssh_config, command, opened, greet)
+        opened(way)
+        greet(way)
         return way
 
     def login_words(self, spec: HostSpec) -> list[str]:

@@ -16,9 +16,9 @@ from unixmr.host.codec import Codec
 from unixmr.host.errors import Error
 from unixmr.host.system.disk import unique_name
 from unixmr.host.text import printable
-from unixmr.transports.shell import Refused, Shell, failure_from
+from unixmr.transports.shell import NoPython, Refused, Shell, failure_from
 
-PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(20, 9, -1))]
+PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(20, 8, -1))]
 TOO_OLD = 97
 MAX_NOISE = 1 << 20
 
@@ -85,7 +85,7 @@ class Login:
         """For sh. It is one command, so sh has read it all before it runs it, and nothing more
         is sent until Python has answered."""
         code = (
-            f"import os,signal,sys;sys.version_info<(3,10) and sys.exit({TOO_OLD});"
+            f"import os,signal,sys;sys.version_info<(3,9) and sys.exit({TOO_OLD});"
             f"signal.signal(14,signal.SIG_DFL);signal.alarm({self._patience});"
             "os.write(1,sys.argv[2].encode()+bytes([43]));"
             "exec(bytes.fromhex(sys.stdin.buffer.readline().decode()))"
@@ -95,10 +95,11 @@ class Login:
             is_in_home = python.startswith("~/")
             names = '"$HOME"' + shlex.quote(python[1:]) if is_in_home else shlex.quote(python)
         return (
-            f'{{ for p in {names}; do command -v "$p" >/dev/null || continue;'
+            f'{{ v=; for p in {names}; do command -v "$p" >/dev/null || continue;'
             f' "$p" -I -S -X utf8 -c "{code}" unixmr-worker {self._marker};'
-            f" case $? in {TOO_OLD}|126|127) ;; *) exit ;; esac; done;"
-            f" printf %s- {self._marker}; exit; }}"
+            # Python 2 does not know -I, and exits with 2.
+            f' case $? in {TOO_OLD}|2) v=$("$p" -V 2>&1) ;; 126|127) ;; *) exit ;; esac; done;'
+            f' printf %s- {self._marker}; echo "$v"; exit; }}'
         )
 
     def as_command(self) -> str:
@@ -122,9 +123,14 @@ class Login:
                 "its shell echoes what it is sent; the command must not allocate a terminal"
             )
         if answer == b"-":
+            version = noise[found.end() :]
+            while b"\n" not in version and len(version) < 200 and (more := shell.recv(200)):
+                version += more
             wanted = self._python or "python3 or python3.N"
-            raise Refused(
-                f"it has no Python 3.10 or later as {wanted}; name one with python=PATH in the hosts file"
+            only = f", only {printable(version.strip(), 60)}" if version.strip() else ""
+            raise NoPython(
+                f"it has no Python 3.9 or later as {wanted}{only}; name one with python=PATH in"
+                " the hosts file"
             )
         with _making:
             line = _boot_line(self._patience)

@@ -40,6 +40,10 @@ class HostSpec(NamedTuple):
     def is_local(self) -> bool:
         return self.host == LOCAL
 
+    @property
+    def runs_nothing(self) -> bool:
+        return not self.is_local and (self.python or "").lower() == "none"
+
     def _target(self, port: int | None) -> str:
         host = f"[{self.host}]" if port and ":" in self.host else self.host
         return f"{host}:{port}" if port else host

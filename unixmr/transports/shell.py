@@ -17,11 +17,26 @@ from unixmr.host.wire.channels import SocketChannel
 from unixmr.host.wire.link import Channel
 from unixmr.transports.hosts import HostSpec
 
-_REFUSALS = ("Permission denied (", "Host key verification failed", "Too many authentication")
+_REFUSALS = (
+    "Permission denied (", "Host key verification failed", "Too many authentication",
+    "Unable to negotiate", "Name or service not known",
+)  # fmt: skip
 
 
 class Refused(Error):
     """Trying again would not help, and might get the master banned."""
+
+
+class NoPython(Refused):
+    """The login works, and so the host can still give its own files."""
+
+
+class Dropped(Error):
+    """sshd hung up before its greeting, as it does when many log in at once."""
+
+
+class Unsuited(Exception):
+    """paramiko cannot log in, or cannot tell whether it should."""
 
 
 class Shell(Channel, Protocol):

@@ -1,8 +1,10 @@
 """The nodes of the Slurm allocation that the master runs in."""
 
+import contextlib
 import os
 import re
 import subprocess
+from functools import cache
 
 from unixmr.host.errors import Error, UsageError, describe
 from unixmr.host.system.environment import given_environment
@@ -13,7 +15,8 @@ from unixmr.transports.shell import CommandShell
 _STEP_SETTINGS = (
     "SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_NTASKS",
     "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK", "SSH_CONNECTION",
+    "SLURM_TRES_PER_TASK", "SSH_CONNECTION", "SLURM_HINT", "SLURM_EXACT", "SLURM_THREADS_PER_CORE",
+    "SLURM_CPU_BIND", "SLURM_CPU_BIND_TYPE", "SLURM_CPU_BIND_LIST", "SLURM_CPU_BIND_VERBOSE",
 )  # fmt: skip
 
 
@@ -33,6 +36,7 @@ def cpus_per_node(text: str) -> list[int]:
     return [int(cpus) for cpus, times in groups for _ in range(int(times or 1))]
 
 
+@cache
 def allocation() -> list[HostSpec]:
     nodes, cpus = os.environ.get("SLURM_JOB_NODELIST"), os.environ.get("SLURM_JOB_CPUS_PER_NODE")
     if not nodes or not cpus:
@@ -43,7 +47,9 @@ def allocation() -> list[HostSpec]:
     names, slots = _scontrol("show", "hostnames", nodes).split(), cpus_per_node(cpus)
     if len(names) != len(slots):
         raise Error(f"Slurm lists {len(names)} nodes, but CPUs for {len(slots)}")
-    described = _scontrol("--oneliner", "show", "node", nodes)
+    described = ""
+    with contextlib.suppress(Error):  # PrivateData=nodes denies it. Their names must then do.
+        described = _scontrol("--oneliner", "show", "node", nodes)
     addresses = dict(re.findall(r"(?m)^NodeName=(\S+) .*?\bNodeAddr=(\S+)", described))
     return [
         HostSpec(name, slots=n, addr=addresses.get(name))
@@ -56,6 +62,9 @@ def open_shell(spec: HostSpec) -> CommandShell:
         name: value for name, value in given_environment().items() if name not in _STEP_SETTINGS
     }
     step = ["--nodes=1", "--ntasks=1", f"--nodelist={spec.host}", "--unbuffered", "--overlap"]
+    # Under task/affinity, the one task could otherwise be bound to one core.
+    step += [f"--cpus-per-task={node.slots}" for node in allocation() if node.name == spec.name]
+    step.append("--cpu-bind=none")
     return CommandShell(
         ["srun", *step, "--job-name=unixmr", "--export=ALL", "sh"], spec.host, variables
     )

@@ -1,121 +1,111 @@
-"""A shell on a host, by paramiko."""
+"""Logs in wherever `ssh -o BatchMode=yes HOST` does, and nowhere else.
 
-import contextlib
-import logging
+paramiko takes a host whose settings and keys are plain. Any other goes to the system's ssh, and so
+does one with which paramiko has failed: ssh alone decides what is refused.
+"""
+
 import random
-import socket
+import re
+import shlex
 import time
+from collections.abc import Callable
 
-import paramiko
-
-from unixmr.host.errors import Error, describe
+from unixmr.host.errors import Error
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.known_hosts import KnownHosts
-from unixmr.transports.shell import CommandShell, Refused, StderrTail, failure_from
+from unixmr.transports.shell import CommandShell, Dropped, NoPython, Refused, Shell, Unsuited
 from unixmr.transports.ssh_config import SshConfig
-from unixmr.transports.ssh_login import log_in
-
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 CONNECT_SECONDS = 10
-WINDOW = 8 << 20
-DROPPED_PAUSES = (0.2, 0.5, 1, 2, 0)
+DROPPED_PAUSES = (0.2, 0.5, 1, 2)
+
+# What a user's settings may ask for that would break a pipe, or give the host more than a shell.
+_OVERRIDES = {
+    "batchmode": "yes", "clearallforwardings": "yes", "controlmaster": "no", "forwardagent": "no",
+    "forwardx11": "no", "permitlocalcommand": "no", "remotecommand": "none", "stdinnull": "no",
+    "sessiontype": "default", "forkafterauthentication": "no", "loglevel": "error",
+}  # fmt: skip
+
+_left_to_ssh: set[str] = set()
 
 
-class _Dropped(Error):
-    """sshd hung up before its greeting, as it does when many log in at once."""
-
-
-class SshShell:
-    """`close` frees whatever blocks, `connect` included."""
-
-    def __init__(self, spec: HostSpec, config_file: str | None) -> None:
-        self._config = SshConfig(spec, config_file)
-        self.address: str | None = self._config.hostname
-        self._closed = False
-        self._proxy: CommandShell | None = None
-        self._socket: socket.socket | None = None
-        self._transport: paramiko.Transport | None = None
-        self._stderr: StderrTail | None = None
-
-    def connect(self, command: str) -> None:
-        known = KnownHosts(self._config)
-        for pause in DROPPED_PAUSES:
-            try:
-                transport = self._greet(known)
-                break
-            except _Dropped:
-                self._disconnect()
-                if not pause or self._closed:
-                    raise
-                time.sleep(pause * random.uniform(0.5, 1.5))
+def log_in(
+    spec: HostSpec,
+    config_file: str | None,
+    command: str,
+    opened: Callable[[Shell], None],
+    greet: Callable[[Shell], None],
+) -> Shell:
+    """`greet` holds the first exchange with the command, and raises if that does not answer."""
+    config = SshConfig(spec, config_file)
+    for pause in DROPPED_PAUSES:
         try:
-            known.check(transport.get_remote_server_key())
-            log_in(transport, self._config)
-            self._channel = transport.open_session(window_size=WINDOW)
-            self._channel.exec_command(command)
-        except (paramiko.SSHException, EOFError) as error:
-            raise Error(describe(error)) from None
-        self._stderr = StderrTail(self._channel.recv_stderr)
+            return _try_once(spec.name, config, command, opened, greet)
+        except Dropped:
+            time.sleep(pause * random.uniform(0.5, 1.5))
+    return _try_once(spec.name, config, command, opened, greet)
 
-    def _dial(self) -> socket.socket:
-        config = self._config
-        if command := config.proxy():
-            self._proxy = CommandShell(command, None)
-            return self._proxy.socket
+
+def _try_once(
+    name: str,
+    config: SshConfig,
+    command: str,
+    opened: Callable[[Shell], None],
+    greet: Callable[[Shell], None],
+) -> Shell:
+    if name not in _left_to_ssh and config.is_plain():
+        from unixmr.transports.paramiko_shell import ParamikoShell
+
+        opened(own := ParamikoShell(config, CONNECT_SECONDS))
         try:
-            timeout = float(config.get("connecttimeout") or 0) or CONNECT_SECONDS
-            connection = socket.create_connection((config.hostname, config.port), timeout)
-        except (socket.gaierror, UnicodeError) as error:
-            final = getattr(error, "errno", socket.EAI_NONAME) == socket.EAI_NONAME
-            raise (Refused if final else Error)(
-                f"cannot find {config.hostname}: {describe(error)}"
-            ) from None
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.address = connection.getpeername()[0]
-        return connection
+            own.connect(command)
+        except Unsuited:
+            own.close()
+            _left_to_ssh.add(name)
+        else:
+            greet(own)
+            return own
+    opened(shell := CommandShell(_system_ssh(config, command), config.hostname))
+    try:
+        greet(shell)
+    except Error as error:
+        shell.close()
+        raise _explained(error, config) from None
+    return shell
 
-    def _greet(self, known: KnownHosts) -> paramiko.Transport:
-        self._socket = self._dial()
-        self._transport = transport = paramiko.Transport(self._socket)
-        # A rekey that paramiko starts can kill the connection. sshd starts its own in good time.
-        transport.packetizer.REKEY_BYTES = transport.packetizer.REKEY_PACKETS = 1 << 62
-        options = transport.get_security_options()
-        options.key_types = known.prefer_known(list(options.key_types))
-        options.ciphers = sorted(options.ciphers, key=lambda cipher: "gcm" not in cipher)
-        began = time.monotonic()
-        try:
-            transport.start_client()
-        except paramiko.ssh_exception.IncompatiblePeer as error:
-            raise Refused(f"{error}; run with --rsh 'ssh {{host}}'") from None
-        except (paramiko.SSHException, OSError, EOFError):
-            complaint = self._proxy.complaint() if self._proxy else ""
-            if time.monotonic() - began < 5 and (not complaint or "kex_exchange" in complaint):
-                raise _Dropped(complaint or "it closed the connection before any login") from None
-            if complaint and self._config.get("proxyjump"):
-                jump = f"its jump host {self._config.get('proxyjump')}"
-                complaint = f"{jump} failed: {complaint}; try: {self._config.login_command()} true"
-            raise failure_from(complaint, "no SSH server answers there") from None
-        return transport
 
-    def recv(self, size: int) -> bytes:
-        return self._channel.recv(size)
+def _system_ssh(config: SshConfig, command: str) -> list[str]:
+    # Only those that ssh -G has listed, since an older ssh refuses a name that it does not know.
+    settings = {name: value for name, value in _OVERRIDES.items() if config.says(name)}
+    if not config.get("connecttimeout"):
+        settings["connecttimeout"] = str(CONNECT_SECONDS)
+    options = [f"-o{name}={value}" for name, value in settings.items()]
+    return ["ssh", "-T", *options, *config.options, "--", config.alias, command]
 
-    def sendall(self, data: bytes) -> None:
-        self._channel.sendall(data)
 
-    def complaint(self) -> str:
-        return self._stderr.text() if self._stderr else ""
-
-    def _disconnect(self) -> None:
-        if self._socket:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-        if self._transport:
-            self._transport.close()
-        if self._proxy:
-            self._proxy.close()
-
-    def close(self) -> None:
-        self._closed = True
-        self._disconnect()
+def _explained(error: Error, config: SshConfig) -> Error:
+    said, login = str(error), f"{config.login_command()} true"
+    if isinstance(error, NoPython):
+        return error
+    if re.search("revoked", said, re.IGNORECASE):
+        return Refused(f"its host key is marked as revoked; try: {login}")
+    if "has changed" in said:
+        files = config.paths("userknownhostsfile")[:1]
+        forget = shlex.join(
+            ["ssh-keygen", "-R", config.known_as, *(["-f", *files] if files else [])]
+        )
+        return Refused(f"its host key has changed. If you know why, run: {forget} && {login}")
+    if "Host key verification failed" in said and not config.get("proxyjump"):
+        return Refused(
+            f"its host key is not known or not trusted. To check and accept it, run: {login}"
+        )
+    if "Permission denied (" in said and not config.get("proxyjump"):
+        refusal = f"it refused the login as {config.user}; try: {login}"
+        if not config.has_an_agent():
+            refusal += (
+                "; there is no ssh-agent (cron has none): set SSH_AUTH_SOCK, or name a key"
+                " without a passphrase as IdentityFile"
+            )
+        return Refused(refusal)
+    if jump := config.get("proxyjump"):
+        return type(error)(f"it or its jump host {jump} failed: {said}; try: {login}")
+    return Dropped(said) if "kex_exchange_identification" in said else error

@@ -7,11 +7,23 @@ import shlex
 import socket
 import subprocess
 from collections import defaultdict
+from functools import cache
 
 from unixmr.host.errors import describe
 from unixmr.host.text import printable
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Refused
+
+# Settings that paramiko_shell.py follows, and those that have no bearing on a login without prompts.
+_HONOURED = (
+    r"host|hostname|user|port|identityfile|identitiesonly|hostkeyalias|connecttimeout"
+    r"|(user|global)knownhostsfile|ciphers|macs|kexalgorithms|hostkeyalgorithms"
+)
+_WITHOUT_BEARING = (
+    r"stricthostkeychecking|hashknownhosts|updatehostkeys|identityagent|addkeystoagent|batchmode"
+    r"|sendenv|forward.*|gssapi.*|serveralive.*|tcpkeepalive|compression|loglevel|requesttty"
+    r"|(password|kbdinteractive)authentication|visualhostkey|ipqos|casignaturealgorithms"
+)
 
 
 def openssh(*argv: str) -> "subprocess.CompletedProcess[str]":
@@ -31,12 +43,16 @@ def openssh(*argv: str) -> "subprocess.CompletedProcess[str]":
         ) from None
 
 
+@cache
+def _built_in_settings() -> set[str]:
+    return set(openssh("ssh", "-G", "-F", "/dev/null", "host").stdout.splitlines())
+
+
 class SshConfig:
     def __init__(self, spec: HostSpec, file: str | None) -> None:
-        self._file_options = ["-F", file] if file else []
-        self._options = self._file_options + (["-l", spec.user] if spec.user else [])
+        self.options = (["-F", file] if file else []) + (["-l", spec.user] if spec.user else [])
         if spec.port:
-            self._options += ["-p", str(spec.port)]
+            self.options += ["-p", str(spec.port)]
         self.alias, lines = spec.host, self._resolve(spec.host)
         if spec.host != spec.host.lower():
             # Host names ignore case, and `Host` lines do not: take the spelling that has settings.
@@ -51,6 +67,7 @@ class SshConfig:
             }
             if len(set(lower) - plain) > len(set(lines) - plain):
                 self.alias, lines = spec.host.lower(), lower
+        self._lines = lines
         self._values: dict[str, list[str]] = defaultdict(list)
         for line in lines:
             name, _, value = line.partition(" ")
@@ -62,7 +79,7 @@ class SshConfig:
         )
 
     def _resolve(self, alias: str) -> list[str]:
-        done = openssh("ssh", "-G", *self._options, "--", alias)
+        done = openssh("ssh", "-G", *self.options, "--", alias)
         if done.returncode:
             raise Refused("; ".join(map(printable, done.stderr.strip().splitlines())))
         return done.stdout.splitlines()
@@ -74,8 +91,19 @@ class SshConfig:
     def says(self, name: str) -> bool:
         return bool(self._values[name])
 
-    def is_on(self, name: str) -> bool:
-        return self.get(name) in ("yes", "true")
+    def is_plain(self) -> bool:
+        """Whether all that differs from ssh's built-in settings is known to be safe with paramiko."""
+        changed = {line.split()[0] for line in set(self._lines) - _built_in_settings()}
+        return all(re.fullmatch(f"{_HONOURED}|{_WITHOUT_BEARING}", name) for name in changed)
+
+    def has_an_agent(self) -> bool:
+        return bool(self.get("identityagent") or os.environ.get("SSH_AUTH_SOCK"))
+
+    @property
+    def known_as(self) -> str:
+        """In known_hosts."""
+        with_port = self.hostname if self.port == 22 else f"[{self.hostname}]:{self.port}"
+        return self.get("hostkeyalias") or with_port
 
     def _expand(self, text: str) -> str:
         account = pwd.getpwuid(os.getuid())
@@ -103,17 +131,4 @@ class SshConfig:
         return [path for file in files for path in (file.split() if file in several else [file])]
 
     def login_command(self) -> str:
-        return shlex.join(["ssh", *self._options, self.alias])
-
-    def proxy(self) -> list[str] | None:
-        if jumps := self.get("proxyjump"):
-            before, _, last = self._expand(jumps).rpartition(",")
-            hop = re.fullmatch(r"(?:ssh://)?(?:(.*)@)?\[?(.*?)\]?(?::([0-9]+))?", last)
-            assert hop
-            given = {"-J": before, "-l": hop[1], "-p": hop[3], "-o": "BatchMode=yes"}
-            options = [word for name, value in given.items() if value for word in (name, value)]
-            target = f"[{self.hostname}]:{self.port}"
-            return ["ssh", *self._file_options, *options, "-W", target, "--", hop[2]]
-        if command := self.get("proxycommand"):
-            return ["/bin/sh", "-c", "exec " + self._expand(command)]
-        return None
+        return shlex.join(["ssh", *self.options, self.alias])

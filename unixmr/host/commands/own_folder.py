@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from unixmr.host.commands.template import CACHE
 from unixmr.host.errors import DataError
@@ -24,15 +25,24 @@ def _state(path: str) -> tuple[int, ...]:
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_mode
 
 
-def _files_under(path: str) -> Iterator[str]:
-    name = os.path.basename(path)
-    if name.startswith(".") or name == CACHE or os.path.islink(path):
+def _files_under(path: str, template: str) -> Iterator[str]:
+    """A link into the template stands for a file that was moved or copied."""
+    is_foreign_link = os.path.islink(path) and not os.readlink(path).startswith(f"{template}/")
+    if os.path.basename(path) == CACHE or is_foreign_link:
         return
     if os.path.isfile(path):
         yield path
     elif os.path.isdir(path):
         for entry in sorted(os.listdir(path)):
-            yield from _files_under(os.path.join(path, entry))
+            yield from _files_under(os.path.join(path, entry), template)
+
+
+class Traces(NamedTuple):
+    """What commands have done to their folder. Names start from the current one."""
+
+    made: list[str]  # Or changed.
+    removed: list[str]
+    dot_names: list[str]
 
 
 class OwnFolder:
@@ -90,9 +100,16 @@ class OwnFolder:
             )
         return changes
 
-    def left_files(self) -> list[str]:
-        """The paths of the files that commands have made or changed."""
-        return [file for path in sorted(self._changes()) for file in _files_under(path)]
+    def traces(self) -> Traces:
+        changes, traces = sorted(self._changes()), Traces([], [], [])
+        for path in dict.fromkeys(f for p in changes for f in _files_under(p, self._template.root)):
+            name = os.path.relpath(path, self.path)
+            has_a_dot = any(part.startswith(".") and part != ".." for part in name.split("/"))
+            (traces.dot_names if has_a_dot else traces.made).append(name)
+        for path in changes:
+            if (path in self._copies or path in self._entries) and not os.path.lexists(path):
+                traces.removed.append(os.path.relpath(path, self.path))
+        return traces
 
     def check_shared(self, after_use: bool) -> None:
         """On the master a shared file is the user's own, so a change by the last task is not lost."""

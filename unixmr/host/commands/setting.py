@@ -44,8 +44,14 @@ except OSError: data = b"\\0".join(map(b"=".join, os.environb.items()))
 open(sys.argv[1], "wb").write(data)"""
 
 
-def variables_for(plan: Plan, sealed: Variables, host: str) -> dict[str, str]:
-    variables = sealed.defaults | given_environment()
+def variables_for(plan: Plan, sealed: Variables, host: str, root: str) -> dict[str, str]:
+    """`root` is where the job's files lie, for variables that name one by its absolute path."""
+    moved = {
+        name: root + path
+        for name, path in sealed.defaults.items()
+        if os.path.isabs(path) and not os.path.exists(path) and os.path.isfile(root + path)
+    }
+    variables = sealed.defaults | moved | given_environment()
     if plan.locale is not None:
         variables = with_locale(variables, plan.locale)
     variables |= sealed.given | plan.variables | {"MR_HOST": host}

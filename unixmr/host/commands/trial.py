@@ -14,7 +14,7 @@ from unixmr.host.commands.runner import Runner
 from unixmr.host.errors import CommandFailed, Error
 from unixmr.host.inputs.framing import Framing, RecordCutter
 from unixmr.host.inputs.pieces import Piece
-from unixmr.host.specs import Plan
+from unixmr.host.specs import Setting
 from unixmr.host.system.children import Children
 
 SAMPLE_SIZE = 256 << 10
@@ -38,15 +38,18 @@ def first_lines(chunks: Iterable[bytes]) -> bytes:
 
 class Swap:
     def __init__(
-        self, plan: Plan, runner: Runner, piece: Piece, refresh: Callable[[], None]
+        self, setting: Setting, runner: Runner, piece: Piece, refresh: Callable[[], None]
     ) -> None:
         """`refresh` takes back what a run has left in its folder."""
-        self._plan, self._runner, self._piece, self._refresh = plan, runner, piece, refresh
+        self._plan, self._is_suspect = setting.plan, setting.may_count_lines
+        self._runner, self._piece, self._refresh = runner, piece, refresh
 
     def depends_on_order(self, lines: bytes) -> bool:
         cutter = RecordCutter([lines], Framing().for_file(self._piece.label))
         records = list(islice(iter(lambda: b"".join(cutter.take(1)), b""), NEAR + 1))
-        if len(records) > 2:
+        if self._is_suspect and (many_more := b"".join(cutter.take(SAMPLE_SIZE // 2))):
+            records.append(many_more)
+        if len(records) > 2 and not cutter.has_more():
             records.pop()  # The sample may end inside it.
         with contextlib.suppress(_NoVerdict):
             return len(records) > 1 and self._judge(records)
@@ -60,6 +63,11 @@ class Swap:
             straight = self._needed_output(first + second)
         if self._differs_when_swapped(first, second, straight):
             return True
+        rest = records[cut:]
+        if self._is_suspect and self._differs_when_swapped(
+            first, rest, self._needed_output(records)
+        ):
+            return True
         if len(straight) >= len(first + second):
             return False
         alone = self._needed_output(first)
@@ -67,7 +75,9 @@ class Swap:
             return True
         # A skipped record shows only if it would have given output.
         start = self._first_to_give_output(records, cut, alone)
-        if start in (None, cut):
+        if start is None or start > NEAR:
+            return self._is_suspect  # Nothing clears it.
+        if start == cut:
             return False
         first, second = records[:start], records[start:][:SECOND]
         return self._differs_when_swapped(first, second, self._needed_output(first + second))

@@ -16,6 +16,17 @@ from unixmr.host.records.lines import regroup, whole_lines
 from unixmr.host.specs import Plan, TaskId
 
 
+def _with_offsets(chunks: Iterable[bytes], offset: int, separator: bytes) -> Iterator[bytes]:
+    """What Hadoop's default mapper passes on."""
+    for chunk in chunks:
+        records = []
+        for line in chunk.splitlines(keepends=True):
+            text = (line if offset else line.removeprefix(BOM)).rstrip(b"\r\n")
+            records.append(b"%d%s%s\n" % (offset, separator, text))
+            offset += len(line)
+        yield b"".join(records)
+
+
 class HadoopDialect(Dialect):
     def __init__(self, plan: Plan) -> None:
         assert plan.hadoop
@@ -43,6 +54,9 @@ class HadoopDialect(Dialect):
         return {f"{age}map_input_{n}": v for n, v in values.items() for age in ("", "mapreduce_")}
 
     def to_mapper(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        if not self._plan.stages[0].mapper:
+            yield from _with_offsets(regroup(chunks), piece.offset, self._rules.of_maps.separator)
+            return
         for number, chunk in enumerate(with_plain_ends(regroup(chunks))):
             if number or any(piece.nominal[:1]) or not chunk.startswith(BOM):
                 yield chunk

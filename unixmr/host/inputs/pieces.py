@@ -59,13 +59,15 @@ class Piece(NamedTuple):
     drop_header: bool = False  # Its own first record is a header to leave out.
     first_line: int = 0  # 0 where it would have to be counted.
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
+    copied_from: str = ""  # A host without a worker, whose file now lies on the master.
 
     @property
     def source(self) -> str:
         """The file, for messages."""
         if self.label == "-":
             return "stdin"
-        return f"{self.host}:{quoted(self.label)}" if self.host else quoted(self.label)
+        host = self.host or self.copied_from
+        return f"{host}:{quoted(self.label)}" if host else quoted(self.label)
 
     @property
     def size(self) -> int:

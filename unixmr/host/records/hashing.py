@@ -44,9 +44,9 @@ def portable_xxh64(data: bytes) -> int:
     return state
 
 
-def _polynomial(start: int, units: Iterable[int]) -> int:
+def _polynomial(start: int, units: Iterable[int], base: int = 31) -> int:
     for unit in units:
-        start = (31 * start + unit) & 0x7FFFFFFF
+        start = (base * start + unit) & 0x7FFFFFFF
     return start
 
 
@@ -64,6 +64,8 @@ def part_function(order: Order) -> Callable[[bytes], int]:
 
     def part_of(line: bytes) -> int:
         text = b"".join(order.text(key, line) for key in order.hash_keys)
+        if order.hash == "number":
+            return _polynomial(0, (digit - ord("0") for digit in text), base=10) % order.parts
         units = memoryview(text).cast("b")
         if order.hash == "utf-16":
             units = memoryview(text.decode(errors="replace").encode("utf-16")[2:]).cast("H")

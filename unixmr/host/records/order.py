@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from unixmr.host.errors import UsageError
 
 MAX_KEYS = 32
-HASHES = ("", "xxh64", "bytes-from-1", "bytes-from-0", "utf-16")
+HASHES = ("", "xxh64", "bytes-from-1", "bytes-from-0", "utf-16", "number")
 
 _INVERTED = bytes(range(255, -1, -1))
 _NUMBER = rb"(-?)0*([0-9]*)(?:\.([0-9]*))?"

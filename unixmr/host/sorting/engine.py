@@ -1,13 +1,14 @@
-"""The loops over lines, which exist twice: around the C module, and for hosts without it."""
+"""The loops over lines, which exist twice: around the C library, and for hosts without it."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
-from unixmr.host.sorting import loading, native_engine, portable_engine
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import TempFolder
 
@@ -52,4 +53,15 @@ class Engine(Protocol):
         """Likewise, for the means of partials."""
 
 
-active: Engine = native_engine if loading.native else portable_engine
+def _chosen() -> Engine:
+    if os.environ.get("MR_SORTER") != "sort":
+        with contextlib.suppress(ImportError):
+            from unixmr.host.sorting import native_engine
+
+            return native_engine
+    from unixmr.host.sorting import portable_engine
+
+    return portable_engine
+
+
+active = _chosen()

@@ -1,4 +1,4 @@
-"""The engine around the C module: buffers, spills and merge passes."""
+"""The engine around the C library: buffers, spills and merge passes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import partial
 
 from unixmr.host.records.blocks import BLOCK_SIZE, Block, Extent, header_for
 from unixmr.host.records.order import Order
-from unixmr.host.sorting.loading import native
+from unixmr.host.sorting import library
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import FileWriter, TempFolder
 from unixmr.host.system.pipes import CHUNK
@@ -26,14 +26,14 @@ MAX_FAN_IN = 1024
 Parts = dict[int, MergeSource]
 
 # Memory that has been touched once is much cheaper than fresh memory.
-spare_buffers: list[tuple[Order, int, native.Buffer]] = []
+spare_buffers: list[tuple[Order, int, library.Buffer]] = []
 
 
-def _buffer_for(order: Order, size: int) -> native.Buffer:
+def _buffer_for(order: Order, size: int) -> library.Buffer:
     for index, spare in enumerate(spare_buffers):
         if spare[:2] == (order, size):
             return spare_buffers.pop(index)[2]
-    return native.Buffer(order.packed(), size)
+    return library.Buffer(order, size)
 
 
 def _spill(blocks: Iterable[Block], path: str) -> Parts:
@@ -61,8 +61,7 @@ def _hold(blocks: Iterable[Block]) -> Parts:
 
 
 def _merge_at_once(sources: list[MergeSource], order: Order) -> Iterator[Block]:
-    merger = native.Merger(order.packed(), [source.blocks() for source in sources])
-    return iter(partial(merger.read, BLOCK_SIZE), None)
+    return library.merged(order, [source.blocks() for source in sources], BLOCK_SIZE)
 
 
 def merge(
@@ -118,7 +117,7 @@ class _Sorter:
             self._room_to_hold = memory // 2
             self._buffer_size = min(THREAD_BUFFER, memory // 2 // (self._threads + 1))
         self._buffer = _buffer_for(order, self._buffer_size)
-        self._sorting: deque[tuple[native.Buffer, Background[Parts]]] = deque()
+        self._sorting: deque[tuple[library.Buffer, Background[Parts]]] = deque()
         self._sorted: list[Parts] = []
 
     def add(self, chunk: bytes) -> None:
@@ -137,17 +136,15 @@ class _Sorter:
             self._buffer, oldest = self._sorting.popleft()
             self._sorted.append(oldest.result())
         else:
-            self._buffer = native.Buffer(self._order.packed(), self._buffer_size)
+            self._buffer = library.Buffer(self._order, self._buffer_size)
 
-    def _empty(self, buffer: native.Buffer, hold: bool) -> Parts:
-        buffer.sort()
-        blocks = iter(partial(buffer.read, BLOCK_SIZE), None)
+    def _empty(self, buffer: library.Buffer, hold: bool) -> Parts:
+        blocks = buffer.sorted_blocks(BLOCK_SIZE)
         return _hold(blocks) if hold else _spill(blocks, self._temp.new_path())
 
     def blocks(self) -> Iterator[Block]:
         if not self._sorted and not self._sorting:
-            self._buffer.sort()
-            yield from iter(partial(self._buffer.read, BLOCK_SIZE), None)
+            yield from self._buffer.sorted_blocks(BLOCK_SIZE)
             spare_buffers.append((self._order, self._buffer_size, self._buffer))
             return
         self._sorted.append(self._empty(self._buffer, hold=bool(self._threads)))
@@ -185,32 +182,9 @@ def free_spare_memory() -> None:
     spare_buffers.clear()
 
 
-def count_lines(text: bytes) -> int:
-    return native.count_lines(text)
-
-
-def measure(block: Block, separator: int) -> tuple[int, int, int]:
-    return native.measure(block[0], block[1], separator)
-
-
-def locate(block: Block, position: int, stride: int) -> list[int]:
-    return native.locate(block[0], block[1], position, stride)
-
-
 def expand(block: Block) -> Iterator[bytes]:
-    place = (0, 0, 0)
-    while place[0] < len(block[0]):
-        chunk, place = native.expand(block[0], block[1], CHUNK, place)
-        yield chunk
+    return library.expand(block, CHUNK)
 
 
-def first_disorder(order: Order, text: bytes) -> int:
-    return native.first_disorder(order.packed(), text)
-
-
-def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
-    return native.fold(order.packed(), kind, partials, block[0], block[1])
-
-
-def divide(text: bytes, separator: int) -> bytes | None:
-    return native.divide(text, separator)
+count_lines, measure, locate = library.count_lines, library.measure, library.locate
+first_disorder, fold, divide = library.first_disorder, library.fold, library.divide

@@ -1,24 +1,22 @@
-"""The engine for hosts where the C module does not load: sort(1), and Python's built-in loops."""
+"""The engine for hosts where the C library does not load: sort(1), and Python's built-in loops."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import subprocess
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, compress, count, groupby, repeat
 from operator import contains, gt, itemgetter, methodcaller, mul
 
-from unixmr.host.errors import Error
 from unixmr.host.records.blocks import Block, encode_counts, lines_and_counts
 from unixmr.host.records.hashing import part_function
 from unixmr.host.records.lines import join_lines, regroup, split_lines
 from unixmr.host.records.order import Order
+from unixmr.host.sorting import line_sorts
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import TempFolder, remove, write_file
-from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
+from unixmr.host.system.pipes import CHUNK
 
 NAME = "sort"
 FAN_IN = 12
@@ -39,21 +37,22 @@ def collapse(chunks: Iterable[tuple[list[bytes], int]]) -> Iterator[Block]:
 
 
 class _Sort:
-    """sort(1) for one order. If its options cannot say the order, a tag before each line does."""
+    """For one order. If sort's options cannot say the order, a tag before each line does."""
 
     def __init__(self, order: Order, memory: int, temp: TempFolder) -> None:
-        self._order, self._temp = order, temp
+        self._order, is_sound = order, line_sorts.system_sort_is_sound()
         self._part_of = part_function(order) if order.hash else lambda line: 0
         self._tagged = bool(
             order.hash
-            or (order.keys and (order.scope_fields or order.separator == 0))
+            or (order.keys and (order.scope_fields or order.separator == 0 or not is_sound))
             or any(key.first_char > 1 or key.last_char or key.strict for key in order.keys)
         )
-        self._command = ["sort", "-S", f"{max(memory >> 10, 1)}K"]
-        self._command += ["-T", os.path.dirname(temp.new_path())]
-        if order.keys and not self._tagged:
-            self._command += ["-t", os.fsdecode(bytes([order.separator]))]
-            self._command += [f"-k{key}" for key in order.keys]
+        self.lines: line_sorts.SystemSort | line_sorts.PythonSort
+        if is_sound:
+            folder = os.path.dirname(temp.new_path())
+            self.lines = line_sorts.SystemSort(None if self._tagged else order, memory, folder)
+        else:
+            self.lines = line_sorts.PythonSort(memory, temp)
 
     def tag(self, chunk: bytes) -> bytes:
         return b"".join(map(self._tag_line, split_lines(chunk))) if self._tagged else chunk
@@ -62,29 +61,11 @@ class _Sort:
         key = self._order.sort_key(line).hex().encode()
         return b"%0*x%s %s\n" % (PART_DIGITS, self._part_of(line), key, line)
 
-    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
-        pipe, variables = subprocess.PIPE, {**os.environ, "LC_ALL": "C"}
-        return subprocess.Popen(
-            [*self._command, *arguments], 0, stdin=pipe, stdout=pipe, stderr=pipe, env=variables
-        )
+    def blocks(self, output: Iterable[bytes]) -> Iterator[Block]:
+        return collapse(self._untagged(output))
 
-    def output(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
-        assert process.stdin and process.stdout and process.stderr
-        with process:
-            try:
-                process.stdin.close()
-                yield from read_chunks(process.stdout.fileno())
-                complaint = process.stderr.read().decode(errors="replace").strip()
-                if process.wait():
-                    raise Error(complaint or f"sort ended with status {process.returncode}")
-            finally:
-                process.kill()
-
-    def blocks(self, process: subprocess.Popen[bytes]) -> Iterator[Block]:
-        return collapse(self._untagged(process))
-
-    def _untagged(self, process: subprocess.Popen[bytes]) -> Iterator[tuple[list[bytes], int]]:
-        for chunk in regroup(self.output(process)):
+    def _untagged(self, output: Iterable[bytes]) -> Iterator[tuple[list[bytes], int]]:
+        for chunk in regroup(output):
             if not self._tagged:
                 yield split_lines(chunk), 0
                 continue
@@ -105,27 +86,17 @@ def merge(
         )
     while len(paths) > FAN_IN:
         group, paths = paths[:FAN_IN], [*paths[FAN_IN:], temp.new_path()]
-        write_file(paths[-1], sort.output(sort.start("-m", *group)))
+        write_file(paths[-1], sort.lines.merged(group))
         for path in group:
             remove(path)
-    yield from sort.blocks(sort.start("-m", *paths))
+    yield from sort.blocks(sort.lines.merged(paths))
 
 
 def sort(
     chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int
 ) -> Iterator[Block]:
     command = _Sort(order, memory, temp)
-    with command.start() as process:
-        assert process.stdin
-        try:
-            for chunk in chunks:
-                with contextlib.suppress(
-                    BrokenPipeError
-                ):  # Its output says why it stopped reading.
-                    write_all(process.stdin.fileno(), command.tag(chunk))
-            yield from command.blocks(process)
-        finally:
-            process.kill()
+    yield from command.blocks(command.lines.sorted(map(command.tag, chunks)))
 
 
 def blocks_of(chunks: Iterable[bytes], order: Order) -> Iterator[Block]:

@@ -95,13 +95,14 @@ def _setting(work: SparkStage, temp: TempFolder) -> Setting:
     from pyspark import SparkFiles
 
     root, seal, host = SparkFiles.get(work.bundle) + "/files", work.seal, os.uname().nodename
-    variables = variables_for(work.plan, seal.variables, host)
+    variables = variables_for(work.plan, seal.variables, host, root)
     for name in set(seal.variables.secrets) - variables.keys():
         _fail(TaskId(work.stage, 0), Failure(lacking_secret(host, name)))
     if "PYTHONUNBUFFERED" not in work.plan.variables:  # Spark sets it, and it slows scripts down.
         variables.pop("PYTHONUNBUFFERED", None)
     setting = Setting(work.plan, root + seal.folder, variables, {}, named_input=seal.named_input)
-    setting = setting._replace(template=template_at(root, seal, on_master=False))
+    template = template_at(root, seal, on_master=False)
+    setting = setting._replace(template=template, may_count_lines=seal.may_count_lines)
     return with_commands(setting, temp, seal.lines)
 
 

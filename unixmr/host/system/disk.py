@@ -28,6 +28,23 @@ def home_folder(variable: str, default: str) -> str:
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "unixmr")
 
 
+def runnable_place(wanted: str) -> str | None:
+    """`wanted`, or another folder if programs may not run there. None if there is no such place."""
+
+    def allows_programs(folder: str) -> bool:
+        return not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0)
+
+    if allows_programs(wanted):
+        return wanted
+    cache, runtime = home_folder("XDG_CACHE_HOME", "~/.cache"), os.environ.get("XDG_RUNTIME_DIR")
+    for folder in filter(None, [default_scratch(), "/tmp", cache, runtime, "/dev/shm"]):
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, 0o700, exist_ok=True)
+            if allows_programs(folder) and os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
 def unique_name() -> str:
     return os.urandom(6).hex()
 
@@ -194,12 +211,37 @@ def try_lock(path: str) -> int | None:
         except BlockingIOError:
             os.close(fd)
             return None
-        except OSError:  # A file system without locks.
-            return fd
+        except OSError:  # A file system without locks, such as Lustre by default.
+            if not _sign(fd):
+                os.close(fd)
+                return None
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(fd), os.stat(path)):
                 return fd
         os.close(fd)  # Its last holder removed it meanwhile.
+
+
+def _sign(lock: int) -> bool:
+    """Writes our process into a lock file, unless it names one that still runs on this machine."""
+    machine = os.fsencode(os.uname().nodename)
+    signed_on, _, pid = os.pread(lock, 512, 0).rpartition(b" ")
+    if signed_on == machine and pid.isdigit():
+        try:
+            os.kill(int(pid), 0)
+            return False
+        except OSError as error:
+            if not isinstance(error, ProcessLookupError):
+                return False
+    os.ftruncate(lock, 0)
+    return bool(os.pwrite(lock, b"%s %d" % (machine, os.getpid()), 0))
+
+
+def remove_locked(folder: str, lock: int) -> None:
+    """On NFS, a folder cannot go while a file in it is open."""
+    remove(folder)
+    os.close(lock)
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
 
 
 class TempFolder:

@@ -12,27 +12,45 @@ from unixmr.host.errors import Error
 TASK_OVERHEAD = 40 << 20
 
 
-def _cgroup_limits(name: str) -> Iterator[list[str]]:
-    """The words of a cgroup v2 limit, for this process's group and each above it."""
-    with contextlib.suppress(OSError), open("/proc/self/cgroup") as groups:
-        path = next((line[3:].strip() for line in groups if line.startswith("0::")), "/")
-        steps = path.rstrip("/").split("/")
-        for depth in range(len(steps), 0, -1):
-            folder = "/sys/fs/cgroup" + "/".join(steps[:depth])
-            with contextlib.suppress(OSError), open(f"{folder}/{name}") as file:
-                words = file.read().split()
-                if words and words[0] != "max":
-                    yield words
+def _cgroup_folders(controller: str, root: str) -> Iterator[str]:
+    """Those of this process's group and of each above it, under cgroup v1 and v2."""
+    with contextlib.suppress(OSError), open(f"{root}/proc/self/cgroup") as groups:
+        for _, controllers, path in (line.strip().split(":", 2) for line in groups):
+            if controllers and controller not in controllers.split(","):
+                continue
+            top = f"{root}/sys/fs/cgroup/{controller if controllers else ''}"
+            steps = path.rstrip("/").split("/")
+            yield from (top + "/".join(steps[:depth]) for depth in range(len(steps), 0, -1))
 
 
-def usable_cores() -> int:
+def _numbers_in(folder: str, *names: str) -> list[int]:
+    """Empty if a file is absent, or says that there is no limit."""
+    words = []
+    with contextlib.suppress(OSError):
+        for name in names:
+            with open(f"{folder}/{name}") as file:
+                words += file.read().split()
+        return list(map(int, words)) if all(word.isdigit() for word in words) else []
+    return []
+
+
+def usable_cores(root: str = "") -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_limits("cpu.max")]
-    return min([cores or 1, *quotas])
+    limits = [cores or 1]
+    for folder in _cgroup_folders("cpu", root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            if quota_and_period := _numbers_in(folder, *names):
+                limits.append(math.ceil(quota_and_period[0] / quota_and_period[1]))
+    return min(limits)
 
 
-def usable_memory() -> int:
-    limits = [int(words[0]) for words in _cgroup_limits("memory.max")]
+def usable_memory(root: str = "") -> int:
+    limits = [
+        limit
+        for folder in _cgroup_folders("memory", root)
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
+        for limit in _numbers_in(folder, name)
+    ]
     with contextlib.suppress(OSError), open("/proc/meminfo") as file:
         limits += [int(line.split()[1]) << 10 for line in file if line.startswith("MemAvailable")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])

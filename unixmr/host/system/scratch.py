@@ -10,7 +10,14 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from unixmr.host.errors import Error, describe
-from unixmr.host.system.disk import TempFolder, default_scratch, remove, try_lock, unique_name
+from unixmr.host.system.disk import (
+    TempFolder,
+    default_scratch,
+    remove,
+    remove_locked,
+    try_lock,
+    unique_name,
+)
 
 KEEP_SECONDS = 3 * 24 * 3600
 
@@ -49,8 +56,7 @@ def sweep(root: str) -> None:
             if os.path.exists(f"{folder}/resumable") and age < KEEP_SECONDS:
                 continue
             if (lock := try_lock(f"{folder}/lock")) is not None:
-                remove(folder)
-                os.close(lock)
+                remove_locked(folder, lock)
 
 
 class JobFolder:
@@ -95,5 +101,8 @@ class JobFolder:
         with contextlib.suppress(OSError):
             if keep_runs and self._resumable and os.listdir(self.runs):
                 return remove(self.temp.path)
-        for _ in range(3):  # A transfer that is being cut off may still make a file.
+        if self._lock is not None:
+            remove_locked(self.path, self._lock)
+            self._lock = None
+        for _ in range(2):  # A transfer that is being cut off may still make a file.
             remove(self.path)

@@ -172,7 +172,7 @@ class HostAttempt:
         launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
         line, stays = launcher.start(lasting=is_setup), False
         own_folder = (
-            f"{self._session.folder.temp.path}/task-{line.number}"  # It lasts as the process.
+            f"{self._session.for_tasks.temp.path}/task-{line.number}"  # It lasts as the process.
         )
         if isinstance(spec, TaskSpec):
             spec = spec._replace(own_folder=own_folder)

@@ -11,6 +11,7 @@ import signal
 import socket
 import struct
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
@@ -22,7 +23,7 @@ from unixmr.host.text import printable
 LAST_WORD = b"! "
 
 _ORDER = struct.Struct("<cQ")
-_START, _START_LASTING, _KILL = b"S", b"L", b"K"
+_START, _START_LASTING, _KILL, _TAKEN = b"S", b"L", b"K", b"T"
 
 
 class Line(NamedTuple):
@@ -43,6 +44,8 @@ class Launcher:
         self._lock = threading.Lock()
         self._started = 0
         self.idle: list[Line] = []
+        # macOS can lose a descriptor that is closed on its way, so each stays open until it is taken.
+        self._in_flight: deque[socket.socket] = deque()
         self._pid = os.fork()
         if not self._pid:
             try:
@@ -60,8 +63,9 @@ class Launcher:
             if self.idle and not lasting:
                 return self.idle.pop()
         ours, theirs = socket.socketpair()
-        with self._lock, theirs:
+        with self._lock:
             self._started += 1
+            self._in_flight.append(theirs)
             order = _ORDER.pack(_START_LASTING if lasting else _START, self._started)
             socket.send_fds(self._orders, [order], [theirs.fileno()])
             return Line(self._started, ours, ours.makefile("rb"))
@@ -72,7 +76,10 @@ class Launcher:
 
     def wait_for_end(self) -> None:
         with contextlib.suppress(OSError):
-            self._orders.recv(1)
+            while self._orders.recv(1):
+                self._in_flight.popleft().close()
+        while self._in_flight:
+            self._in_flight.popleft().close()
 
     def close(self) -> None:
         """Returns when every task and child has been killed."""
@@ -138,7 +145,10 @@ class _Forker:
         if verb == _KILL:
             for pid in [pid for pid, its_number in self._pids.items() if its_number == number]:
                 _kill_with_group(pid)
-        elif fds:
+            return True
+        with contextlib.suppress(OSError):
+            self._orders.send(_TAKEN)
+        if fds:
             line = socket.socket(fileno=fds[0])
             try:
                 pid = self._fork(line)

@@ -53,6 +53,7 @@ class Prepared(NamedTuple):
     verified: dict[str, RunInfo]  # Those of them that are of the job's last run, sampled anew.
     lacking_secrets: list[str] = []
     lacks_bash: bool = False
+    lacking_files: list[str] = []
 
 
 class Prepare(NamedTuple):
@@ -84,6 +85,7 @@ class Prepare(NamedTuple):
             verified,
             [name for name in self.seal.variables.secrets if name not in setting.variables],
             any(command.lacks_bash for command in commands.values()),
+            [path for path in self.seal.expected if not os.path.exists(path)],
         )
 
 

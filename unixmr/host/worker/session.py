@@ -24,7 +24,13 @@ from unixmr.host.protocol import (
 from unixmr.host.sorting import engine
 from unixmr.host.specs import Setting
 from unixmr.host.system import resources
-from unixmr.host.system.disk import is_plain_name, read_file, spare_space
+from unixmr.host.system.disk import (
+    is_plain_name,
+    read_file,
+    runnable_place,
+    spare_space,
+    unique_name,
+)
 from unixmr.host.system.scratch import JobFolder, scratch_root
 from unixmr.host.wire.exchange import Exchange, write_body
 from unixmr.host.wire.network import Network
@@ -46,6 +52,7 @@ class Session:
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
         self.store = Store(order.stores, order.host)
         self.setting: Setting | None = None  # Once the master has asked us to prepare.
+        self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
         ssh_ends = os.environ.get("SSH_CONNECTION", "").split()
         self._masters_address = tuple(ssh_ends[:1])
         sshd_address = ssh_ends[2] if len(ssh_ends) > 2 and order.host != ":" else None
@@ -67,6 +74,12 @@ class Session:
             scratch=self.folder.root,
             space=max(0, spare_space(self.folder.path)),
         )
+
+    def allow_programs(self) -> None:
+        """Moves the tasks' folders off a scratch disk that is mounted noexec."""
+        if (place := runnable_place(self.folder.root)) and place != self.folder.root:
+            self.for_tasks = JobFolder(place, unique_name(), self.host)
+            self.for_tasks.take_over()
 
     def run_path(self, run: str) -> str:
         if not is_plain_name(run):
@@ -96,14 +109,19 @@ class Session:
             raise Error("this worker serves no such thing")
 
     def close(self, keep_runs: bool) -> None:
-        self.folder.close(keep_runs)
+        self._close_folders(keep_runs)
         self.store.close()
 
     def leave_all(self) -> None:
         """For a master that is silent. It may only be stopped, and send a new worker later."""
         with contextlib.suppress(OSError):
             self.folder.make_resumable()
-        self.folder.close(keep_runs=True)
+        self._close_folders(keep_runs=True)
+
+    def _close_folders(self, keep_runs: bool) -> None:
+        self.folder.close(keep_runs)
+        if self.for_tasks is not self.folder:
+            self.for_tasks.close()
 
 
 def _home_id() -> list[int]:

@@ -10,6 +10,7 @@ from unixmr.host.errors import Error
 from unixmr.host.protocol import MASTER, GetFiles
 from unixmr.host.seal import Seal
 from unixmr.host.specs import Failure, Plan, Setting, SetupInfo
+from unixmr.host.text import quoted
 from unixmr.host.wire.exchange import Exchange
 from unixmr.host.worker.attempt import HostAttempt
 from unixmr.host.worker.session import Session
@@ -21,10 +22,12 @@ def setting_for(
     sees_the_rest = on_master and not plan.hadoop
     root, folder = "", seal.folder
     if seal.files or not (seal.writes_nothing and sees_the_rest):
-        root = session.folder.temp.new_folder()
+        if setup or any(file.mode & 0o111 for file in seal.files):
+            session.allow_programs()
+        root = session.for_tasks.temp.new_folder()
         folder = os.path.normpath(root + seal.folder)
         _fetch_files(seal, root, session, on_master)
-    variables = variables_for(plan, seal.variables, session.host)
+    variables = variables_for(plan, seal.variables, session.host, root)
     setting = Setting(plan, folder, variables, {}, named_input=seal.named_input)
     if setup:  # On the master, what it makes stays in the user's folder.
         place = setting._replace(folder=seal.folder if on_master else folder)
@@ -33,8 +36,19 @@ def setting_for(
         link_the_rest(seal, root, sees_the_rest)
         variables = {**variables, "PWD": folder}
     template = None if seal.writes_nothing else template_at(root, seal, on_master)
-    setting = setting._replace(variables=variables, template=template)
-    return with_commands(setting, session.folder.temp, seal.lines)
+    setting = setting._replace(
+        variables=variables, template=template, may_count_lines=seal.may_count_lines
+    )
+    setting = with_commands(setting, session.for_tasks.temp, seal.lines)
+    for program in (step.argv[0] for own in setting.commands.values() for step in own.steps):
+        path = os.path.join(folder, program)
+        is_ours = root and program.startswith(".") and os.path.isfile(path)
+        if is_ours and os.stat(path).st_mode & 0o100 and not os.access(path, os.X_OK):
+            raise Error(
+                f"{quoted(program)} cannot run, as its scratch, /tmp and home are all noexec;"
+                " name another folder with scratch="
+            )
+    return setting
 
 
 def _fetch_files(seal: Seal, root: str, session: Session, on_master: bool) -> None:

@@ -19,10 +19,11 @@ from unixmr.plan.sealing.variables import describes_the_machine
 
 LARGEST_FOUND = 256 << 20  # Of the files that only a script names.
 LONGEST_READ = 2 << 20  # Of a script, in search of names.
+LARGEST_TREE = 5000  # Files, in a folder that the job walks, copies or moves.
 
 _SYSTEM = r"/(bin|sbin|usr|lib\w*|nix|etc|proc|sys|dev|run|snap)/"
 _LOOKS_SECRET = (
-    r"(?i)(^|[._-])(secrets?|pass|passwd|passwords?|token|credentials?|(api|private)?key)([._-]|$)"
+    r"(?i)secret|passw|credential|(api|private|access)[._-]?key|(pass|token|(^|[._-])key)([._-]|$)"
     r"|\.(pem|p12|pfx)$|^id_(rsa|dsa|ecdsa|ed25519)"
 )
 _MODULE = (".pm", ".mjs", ".cjs")
@@ -30,6 +31,10 @@ _MODULE = (".pm", ".mjs", ".cjs")
 
 def is_under(path: str, folder: str) -> bool:
     return path.startswith(folder.rstrip("/") + "/")
+
+
+def is_personal(path: str) -> bool:
+    return any(is_under(path, top) for top in (os.getcwd(), os.path.expanduser("~")) if top != "/")
 
 
 def is_installed(path: str) -> bool:
@@ -44,9 +49,11 @@ def is_installed(path: str) -> bool:
 class Finder:
     """All paths that it gives are absolute."""
 
-    def __init__(self, environment: Mapping[str, str], is_data: Callable[[str], bool]) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], is_data: Callable[[str], bool], stays_here: bool
+    ) -> None:
         """`is_data` knows the job's inputs and outputs."""
-        self._cwd, self._is_data = os.getcwd(), is_data
+        self._cwd, self._is_data, self._stays_here = os.getcwd(), is_data, stays_here
         self._environment = {**environment, "PWD": "."}
         self.files: dict[str, str] = {}  # The name for tasks, and where it is read from.
         self.links: dict[str, str] = {}
@@ -58,7 +65,7 @@ class Finder:
         self.appended: set[str] = set()
         self.variables: set[str] = set()
         self.functions: set[str] = set()
-        self.opens_input_file = False
+        self.opens_input_file = self.counts_lines = False
         self._module_folders = {self._cwd}
         self._modules: set[str] = set()
         self._read: set[str] = set()
@@ -89,11 +96,16 @@ class Finder:
 
     def _follow(self, mentions: Mentions, is_named_by_user: bool) -> None:
         self.opens_input_file |= mentions.opens_input_file
+        self.counts_lines |= mentions.counts_lines
         self.written.update(map(self._at, mentions.written))
         self.appended.update(map(self._at, mentions.appended))
         self._modules |= mentions.modules
         self._follow_names(mentions)
         for base in sorted(mentions.bases):
+            for name in mentions.trees | (mentions.moved if self._stays_here else set()):
+                for match in glob.glob(name, root_dir=self._at(base)):
+                    if not os.path.isabs(os.path.join(base, match)):
+                        self._take_tree(self._at(base, match), is_read=name in mentions.trees)
             names = set(filter(None, mentions.paths))
             for pattern in mentions.globs:
                 names.update(glob.glob(pattern, root_dir=self._at(base), recursive=True))
@@ -111,7 +123,8 @@ class Finder:
             if not describes_the_machine(name):
                 self.variables.add(name)
                 self._pending.append(value := Mentions(environment))
-                value.paths.add(environment[name].rstrip("/"))
+                path = environment[name].rstrip("/")
+                value.paths.add(os.path.relpath(path) if is_personal(path) else path)
         for name in mentions.programs - self.functions:
             if body := environment.get(function_variable(name)):
                 self.functions.add(name)
@@ -126,6 +139,29 @@ class Finder:
                 path = self._at(folder, module)
                 if path not in self._read and (path in self.files or os.path.isfile(path)):
                     self._consider(path, "", is_relative=True, is_named_by_user=False)
+
+    def _take_tree(self, top: str, is_read: bool) -> None:
+        """So that find, cp, tar and mv meet real files, where a task would else have links."""
+        if os.path.islink(top) or (is_under(self._cwd + "/", top) and not self._stays_here):
+            return
+        paths = [top] if self._stays_here and os.path.isfile(top) else []
+        folders = []
+        for folder, _, names in os.walk(top):
+            folders.append(folder)
+            paths += (os.path.join(folder, name) for name in names)
+            if len(paths) > LARGEST_TREE and not is_read:
+                return
+            if len(paths) > LARGEST_TREE:
+                raise UsageError(
+                    f"the job walks {quoted(os.path.relpath(top))}, which has more than"
+                    f" {LARGEST_TREE:,} files to copy for each task; name it by its absolute path"
+                )
+        self.folders.update(folders)
+        for path in filter(os.path.isfile, paths):
+            if not self._stays_here:
+                self._consider(path, None, is_relative=True, is_named_by_user=False)
+            elif os.access(path, os.R_OK) and not os.path.islink(path) and not self._is_data(path):
+                self.files.setdefault(path, path)
 
     def _consider_folder(self, path: str, has_more: bool) -> None:
         self._module_folders.add(path)

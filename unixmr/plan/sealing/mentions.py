@@ -28,6 +28,14 @@ _LOADED = (
 _OWN_FOLDER = r"__(file|FILE|dir|DIR)__|__dirname|FindBin|\$0|argv\[0\]|import\.meta"
 _RUNS_COMMANDS = r"""system|[pP]open|subprocess|exec|spawn|`|\bqx|getline|open\b.*["'][<|]"""
 _USES_ENVIRONMENT = r"(?i)environ|getenv|\benv\b"
+# These would take a link for the thing itself. The second kind needs nothing of it on a host.
+_READS_TREES, _MOVES = r"find|[ef]?grep|rg|tar|du|cp|rsync|zip", r"mv|rm|rmdir"
+_SEARCHES, _ENDS_IN_A_TARGET = r"find|[ef]?grep|rg|du", r"cp|rsync|mv"
+_HANDLES_TREES = r"rmtree|\brename|\bmove\(|tarfile|\b(unlink|remove)\("
+_COUNTS_LINES = (
+    r"\bF?NR\b|\$\.|\b(head|nl|tail)\b|\bsed\b.*\b\d+!? *[dpq]\b|\b(grep|cat)\b[^|]* -[a-zA-Z]*[nm]"
+    r"|\b(next|readline|enumerate|islice|read_csv)\(|DictReader|(?i:header)"
+)
 _APPENDS = (
     rf""">>\s*["']?(?:\s*,\s*["'])?({_NAME})["']""",
     rf"""["']({_NAME})["'](?:\s*,|\)\.open\()\s*(?:mode\s*=\s*)?["']a[bt]?["']""",
@@ -73,9 +81,14 @@ class Mentions:
         self.appended: set[str] = set()
         self.variables: set[str] = set()
         self.programs: set[str] = set()
-        self.opens_input_file = False
+        self.trees: set[str] = (
+            set()
+        )  # Paths that are read with all below them, if they are folders.
+        self.moved: set[str] = set()  # Or removed.
+        self.opens_input_file = self.counts_lines = False
 
     def read(self, text: str, language: str) -> "Mentions":
+        self.counts_lines |= bool(re.search(_COUNTS_LINES, text))
         if language == "sh":
             self._read_shell(os.fsencode(text))
         else:
@@ -91,7 +104,12 @@ class Mentions:
         for sum in re.findall(r"\(\((.*?)\)\)", text):
             self.variables.update(re.findall(r"\w+", sum))
         program = ""
-        for token in syntax.tokens:
+        for token, following in zip(syntax.tokens, [*syntax.tokens[1:], None], strict=False):
+            is_last = not following or following.role != "argument"
+            if token.role == "argument" and not (
+                is_last and re.fullmatch(_ENDS_IN_A_TARGET, token.owner)
+            ):
+                self._add_tree(expanded(token.template, self._variables), token.owner)
             program = os.path.basename(token.template) if token.role == "program" else program
             self._read_token(token._replace(owner=token.owner or program))
 
@@ -116,6 +134,8 @@ class Mentions:
         if token.role in ("program", "wrapped", "script"):
             self.scripts[word] = _language(token.owner) if token.role == "script" else ""
         self.programs.add(word)
+        if token.role == "argument" and token.owner in ("rm", "rmdir"):
+            return
         if token.globs and "\0" not in word:
             before, choices, after = re.findall(r"(?s)(.*?)(?:\{(.*?)\}(.*))?$", word)[0]
             self.globs.update(before + choice + after for choice in choices.split(","))
@@ -128,6 +148,14 @@ class Mentions:
             and " " in word
         ):
             self.read(word.replace(UNKNOWN, "$_"), "sh")
+
+    def _add_tree(self, word: str, program: str) -> None:
+        if "\0" in word or (not word.strip("./") and not re.fullmatch(_SEARCHES, program)):
+            return
+        if re.fullmatch(_READS_TREES, program):
+            self.trees.add(word)
+        elif re.fullmatch(_MOVES, program):
+            self.moved.add(word)
 
     def _add_path(self, name: str) -> None:
         known, has_more, _ = name.partition("\0")
@@ -161,6 +189,8 @@ class Mentions:
             if re.search(r"parent\.parent|parents\[|dirname\(.*dirname\(", text):
                 self.bases.add(os.path.join(self.own_folder, ".."))
             strings += [re.sub(r"^(.*\}|\$[\w:]+)?/", "", string) for string in strings]
+        if re.search(_HANDLES_TREES, text):
+            self.moved.update(string for string in strings if re.search(r"\w", string))
         if language == "sed":
             strings += re.findall(rf"[rR] ({_NAME})", text)
         for string in [*strings, *_joined_strings(text)]:

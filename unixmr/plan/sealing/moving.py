@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from unixmr.host.commands.scripts import is_script
 from unixmr.host.seal import Element, Word
 from unixmr.plan.grammar import syntax_of
-from unixmr.plan.sealing.finding import is_installed, is_under
+from unixmr.plan.sealing.finding import is_installed, is_personal
 from unixmr.plan.sealing.mentions import Mentions, expanded
 
 LARGEST_MOVED = 16 << 20  # A larger file with an absolute path is each host's own.
@@ -55,10 +55,9 @@ class Mover:
         if not paths or not all(self._can_travel(path, runs) for path in paths):
             return word
         self.files += paths
-        is_personal = any(is_under(paths[0], top) for top in (os.getcwd(), os.path.expanduser("~")))
         return word._replace(
             sealed=tuple(option + os.path.join(".", os.path.relpath(path)) for path in paths),
-            unless_here="" if runs or is_personal else paths[0],
+            unless_here="" if runs or is_personal(paths[0]) else paths[0],
         )
 
     def _can_travel(self, path: str, runs: bool) -> bool:

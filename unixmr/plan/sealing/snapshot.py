@@ -19,13 +19,16 @@ from unixmr.host.system.environment import given_environment
 from unixmr.host.text import listed, quoted
 from unixmr.plan.job import Job
 from unixmr.plan.lines import parse, treats_each_line_alone
-from unixmr.plan.sealing.finding import Finder, is_under
+from unixmr.plan.sealing.finding import Finder, is_installed, is_personal, is_under
 from unixmr.plan.sealing.moving import Mover
 from unixmr.plan.sealing.variables import sorted_out
 
 # Files within these limits are held in memory, and each attempt gets a copy. Others are shared.
 LARGEST_COPIED, ALL_COPIED = 16 << 20, 64 << 20
 READ_WHOLE = 1 << 20  # Of a file that stays behind. For a larger one its times are hashed.
+
+
+MOST_WARNINGS = 10
 
 
 class Snapshot(NamedTuple):
@@ -59,7 +62,7 @@ class Snapshot(NamedTuple):
 
     def warnings(self) -> Iterator[str]:
         """For a job with other hosts than this machine."""
-        for path, why in self.withheld.items():
+        for path, why in list(self.withheld.items())[:MOST_WARNINGS]:
             yield f"hosts do not get {_shown(path)}, as {why}; to send it: --file {_shown(path)}"
 
 
@@ -102,14 +105,14 @@ class _JobData:
         return is_output or path in self._input_folders or self.is_input(path)
 
 
-def take_snapshot(job: Job, inputs: Iterable[InputFile]) -> Snapshot:
+def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = False) -> Snapshot:
     plan, given, data = job.plan, given_environment(), _JobData(job, inputs)
     environment = given | plan.variables
-    finder, side_files = Finder(environment, data.holds), job.common.side_files
+    finder, side_files = Finder(environment, data.holds, stays_here), job.common.side_files
     for arrival, path in side_files:
         finder.add_side_file(arrival, path)
     arrivals = {path: arrival for arrival, path in side_files if not _is_inside(path)}
-    lines, named_input, absolute_files = {}, "", []
+    lines, named_input, absolute_files, counts_lines = {}, "", [], False
     for line in plan.lines:
         mover = Mover(line, environment, arrivals, data.holds)
         lines[line] = [mover.moved(stage) for stage in parse(line)]
@@ -118,6 +121,11 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile]) -> Snapshot:
         if line == plan.stages[0].mapper:
             named = [_shown(path) for path in sorted(finder.data) if data.is_input(path)]
             named_input = named[0] if named else INPUT_FILE * finder.opens_input_file
+            counts_lines = finder.counts_lines
+        elif not stays_here:  # For a reducer, an input that its line names is a table.
+            words = {word.text or "/" for stage in lines[line] for word in stage.words}
+            for path in finder.data & {os.path.abspath(w) for w in words if not os.path.isabs(w)}:
+                finder.files |= {path: path} if data.is_input(path) else {}
     if job.rules.setup:
         finder.add_line(job.rules.setup, [])
     files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
@@ -134,7 +142,14 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile]) -> Snapshot:
         variables=sorted_out(referred, finder.functions, job.common.sent_variables, given),
         named_input=named_input,
         writes_nothing=all(map(treats_each_line_alone, lines.values())),
+        may_count_lines=counts_lines,
+        expected=sorted(
+            path
+            for path in finder.outside - finder.files.keys() - finder.written - finder.appended
+            if is_personal(path) and not is_installed(path) and not os.access(path, os.X_OK)
+        ),
     )
+    finder.withheld |= {path: "it is an input" for path in finder.data if data.is_input(path)}
     withheld = {
         path: why
         for path, why in sorted(finder.withheld.items())
@@ -167,7 +182,8 @@ def _digest(seal: Seal, contents: dict[str, bytes], finder: Finder, given: dict[
         else (file.name, _state_of(file.source))
         for file in seal.files
     ]
-    behind = (finder.outside | finder.withheld.keys()) - finder.written - finder.appended
+    behind = finder.outside | finder.withheld.keys()
+    behind -= finder.written | finder.appended | finder.data
     states = [(path, state) for path in sorted(behind) if (state := _state_of(path))]
     secrets = [given[name] for name in seal.variables.secrets]
     return xxhash.xxh3_128_hexdigest(

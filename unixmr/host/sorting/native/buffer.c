@@ -12,7 +12,6 @@ enum { BATCH = 64, WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20,
 typedef struct { uint32_t hash, offset; } Slot;
 
 typedef struct {
-    PyObject_HEAD
     Order order;
     byte *arena;
     size_t room, usual_room, used, count, next;
@@ -195,15 +194,9 @@ static const byte *add_lines(Buffer *self, const byte *at, const byte *end) {
     return at;
 }
 
-static PyObject *buffer_add(Buffer *self, PyObject *args) {
-    const byte *text, *stop;
-    Py_ssize_t size, start;
-    if (!PyArg_ParseTuple(args, "y#n", &text, &size, &start)) return NULL;
-    if (start < 0 || start > size) return PyErr_Format(PyExc_ValueError, "start is outside the text");
-    Py_BEGIN_ALLOW_THREADS
-    stop = add_lines(self, text + start, text + size);
-    Py_END_ALLOW_THREADS
-    return self->failed ? PyErr_NoMemory() : PyLong_FromSsize_t(stop - text);
+EXPORT ptrdiff_t buffer_add(Buffer *self, const byte *text, size_t size, size_t start) {
+    const byte *stop = add_lines(self, text + start, text + size);
+    return self->failed ? NO_MEMORY : stop - text;
 }
 
 static Span line_of(const Buffer *self, const Entry *entry) {
@@ -236,14 +229,11 @@ static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
     }
 }
 
-static PyObject *buffer_sort(Buffer *self, PyObject *Py_UNUSED(none)) {
-    if (!self->count) Py_RETURN_NONE;
+EXPORT void buffer_sort(Buffer *self) {
+    if (!self->count) return;
     Entry *entries = entries_of(self), *spare = entries - self->count;
-    Py_BEGIN_ALLOW_THREADS
     sort_entries(self->arena, entries, spare, self->count);
     if (is_keyed(self)) break_ties(self, entries, spare);
-    Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
 }
 
 static uint32_t fill_block(Buffer *self, size_t limit) {
@@ -277,50 +267,37 @@ static void empty(Buffer *self) {
     if (!self->pause) self->next_pause = 4 * WINDOW;
 }
 
-static PyObject *buffer_read(Buffer *self, PyObject *args) {
-    Py_ssize_t limit;
-    uint32_t part;
-    if (!PyArg_ParseTuple(args, "n", &limit)) return NULL;
+/* The block holds until the next call. NULL after the last. */
+EXPORT const Block *buffer_read(Buffer *self, size_t limit) {
     if (self->next == self->count) {
         empty(self);
-        Py_RETURN_NONE;
+        return NULL;
     }
-    Py_BEGIN_ALLOW_THREADS
-    part = fill_block(self, (size_t)limit);
-    Py_END_ALLOW_THREADS
-    return block_take(&self->block, part);
+    block_clear(&self->block);
+    self->block.part = fill_block(self, limit);
+    return &self->block;
 }
 
-static PyObject *buffer_size(Buffer *self, PyObject *Py_UNUSED(none)) { return PyLong_FromSize_t(self->used); }
+EXPORT size_t buffer_size(const Buffer *self) { return self->used; }
 
-static int buffer_init(Buffer *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    Py_ssize_t memory;
-    if (!PyArg_ParseTuple(args, "O&n", order_from_python, &self->order, &memory)) return -1;
-    for (self->max_slots = FIRST_SLOTS; 2 * self->max_slots * sizeof(Slot) * 12 <= (size_t)memory;)
-        self->max_slots *= 2;
-    self->usual_room = ((size_t)memory / 8 * 7 + 64) & ~(size_t)63;
-    empty(self);
-    return self->failed ? (PyErr_NoMemory(), -1) : 0;
-}
-
-static void buffer_free(Buffer *self) {
+EXPORT void buffer_free(Buffer *self) {
     free(self->arena);
     free(self->slots);
     free(self->key.at);
     free(self->block.text.at);
     free(self->block.counts.at);
-    free_object((PyObject *)self);
+    free(self);
 }
 
-static PyMethodDef methods[] = {
-    {"add", (PyCFunction)buffer_add, METH_VARARGS, NULL},
-    {"sort", (PyCFunction)buffer_sort, METH_NOARGS, NULL},
-    {"size", (PyCFunction)buffer_size, METH_NOARGS, NULL},
-    {"read", (PyCFunction)buffer_read, METH_VARARGS, NULL},
-    {0},
-};
-static PyType_Slot slots[] = {
-    {Py_tp_new, PyType_GenericNew}, {Py_tp_init, buffer_init}, {Py_tp_dealloc, buffer_free},
-    {Py_tp_methods, methods}, {0},
-};
-PyType_Spec buffer_spec = {"unixmr.host.sorting._native.Buffer", sizeof(Buffer), 0, Py_TPFLAGS_DEFAULT, slots};
+EXPORT Buffer *buffer_new(const Order *order, size_t memory) {
+    Buffer *self = calloc(1, sizeof *self);
+    if (!self) return NULL;
+    self->order = *order;
+    for (self->max_slots = FIRST_SLOTS; 2 * self->max_slots * sizeof(Slot) * 12 <= memory;)
+        self->max_slots *= 2;
+    self->usual_room = (memory / 8 * 7 + 64) & ~(size_t)63;
+    empty(self);
+    if (!self->failed) return self;
+    buffer_free(self);
+    return NULL;
+}

@@ -1,5 +1,5 @@
-/* The built-in reducers' scan, for numbers of up to 36 digits. It returns None for a buffer
- * that holds anything else; stages/folding.py then does that buffer, with the same result. */
+/* The built-in reducers' scan, for numbers of up to 36 digits. It returns false for a buffer
+ * that holds anything else; commands/folding.py then does that buffer, with the same result. */
 #include "native.h"
 
 enum { SUM, COUNT, MIN, MAX, MEAN };
@@ -116,63 +116,45 @@ static bool is_same_key(const Order *order, Span a, Span b, Bytes *out) {
     return equal;
 }
 
-static PyObject *finish(Bytes *out, bool ok) {
-    PyObject *result = ok ? to_python(out) : Py_NewRef(Py_None);
-    free(out->at);
-    return result;
-}
-
-PyObject *fold(PyObject *Py_UNUSED(module), PyObject *args) {
-    Order order;
-    const byte *at, *counts;
-    Py_ssize_t size, counts_size;
-    int kind, partials;
-    if (!PyArg_ParseTuple(args, "O&ipy#y#", order_from_python, &order, &kind, &partials, &at, &size,
-                          &counts, &counts_size))
-        return NULL;
-    byte separator = (byte)order.separator;
-    Bytes out = {0};
+EXPORT bool fold(const Order *order, int kind, bool partials, const byte *at, size_t size, const byte *counts,
+                 size_t counts_size, Bytes *out) {
+    byte separator = (byte)order->separator;
     Tally held = {{NULL, 0}, {0, 0}, 0}, next;
     for (const byte *end = at + size, *counts_end = counts + counts_size; at < end;) {
         Span line = take_line(&at, end);
         uint64_t count = take_count(&counts, counts_end);
-        if (!(partials ? read_partial(line, kind, separator, &next) : read_record(line, count, kind, &order, &next)))
-            return finish(&out, false);
+        if (!(partials ? read_partial(line, kind, separator, &next) : read_record(line, count, kind, order, &next)))
+            return false;
         for (; partials && count > 1; count--) {
             Tally again;
-            if (!read_partial(line, kind, separator, &again) || !absorb(&next, again, kind)) return finish(&out, false);
+            if (!read_partial(line, kind, separator, &again) || !absorb(&next, again, kind)) return false;
         }
-        if (held.key.at && is_same_key(&order, held.key, next.key, &out)) {
-            if (!absorb(&held, next, kind)) return finish(&out, false);
+        if (held.key.at && is_same_key(order, held.key, next.key, out)) {
+            if (!absorb(&held, next, kind)) return false;
             continue;
         }
         if (held.key.at) {
             Span before = {held.key.at, held.key.size + 1}, after = {next.key.at, next.key.size + 1};
-            if (partials && !order.sort_keys && compare(before, after) > 0) return finish(&out, false);
-            append_tally(&out, &held, separator, kind == MEAN);
+            if (partials && !order->sort_keys && compare(before, after) > 0) return false;
+            append_tally(out, &held, separator, kind == MEAN);
         }
         held = next;
     }
-    if (held.key.at) append_tally(&out, &held, separator, kind == MEAN);
-    return finish(&out, true);
+    if (held.key.at) append_tally(out, &held, separator, kind == MEAN);
+    return true;
 }
 
-PyObject *divide(PyObject *Py_UNUSED(module), PyObject *args) {
-    const byte *at;
-    Py_ssize_t size;
-    byte separator;
-    if (!PyArg_ParseTuple(args, "y#b", &at, &size, &separator)) return NULL;
-    Bytes out = {0};
+EXPORT bool divide(const byte *at, size_t size, int separator, Bytes *out) {
     for (const byte *end = at + size; at < end;) {
         Tally tally;
         if (!read_partial(take_line(&at, end), MEAN, separator, &tally) ||
             !widen(&tally.value, tally.value.places + MEAN_PLACES))
-            return finish(&out, false);
+            return false;
         Wide total = magnitude(tally.value.digits), mean = total / tally.count;
         Wide twice_rest = 2 * (total - mean * tally.count);
         mean += twice_rest > tally.count || (twice_rest == tally.count && (mean & 1));
         tally.value.digits = tally.value.digits < 0 ? -mean : mean;
-        append_tally(&out, &tally, separator, false);
+        append_tally(out, &tally, separator, false);
     }
-    return finish(&out, true);
+    return true;
 }

@@ -2,22 +2,6 @@
  * records/order.py and records/hashing.py do the same in Python; tests hold the two together. */
 #include "native.h"
 
-int order_from_python(PyObject *packed, void *target) {
-    Order *order = target;
-    char *at;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(packed, &at, &size) < 0) return 0;
-    memset(order, 0, sizeof *order);
-    if ((size_t)size <= sizeof *order) {
-        memcpy(order, at, (size_t)size);
-        bool keys_fit = order->sort_keys >= 0 && order->hash_keys >= 0 &&
-                        (int64_t)order->sort_keys + order->hash_keys <= MAX_KEYS;
-        if (keys_fit && (!order->hash || order->parts > 0)) return 1;
-    }
-    PyErr_SetString(PyExc_ValueError, "not a packed order");
-    return 0;
-}
-
 /* The place after that many separators, or NULL. */
 static const byte *skip_fields(const byte *at, const byte *end, int separator, int fields) {
     for (; fields > 0; fields--) {
@@ -119,7 +103,7 @@ void append_sort_key(Bytes *out, const Order *order, Span line) {
         append_key(out, key, key_text(order, key, line));
 }
 
-/* XXH64, seed 0. It is here because this module loads in every Python and xxhash's wheel in one. */
+/* XXH64, seed 0. It is here because this library loads in every Python and xxhash's wheel in one. */
 static const uint64_t P1 = 0x9E3779B185EBCA87, P2 = 0xC2B2AE3D27D4EB4F, P3 = 0x165667B19E3779F9,
                       P4 = 0x85EBCA77C2B2AE63, P5 = 0x27D4EB2F165667C5;
 
@@ -189,6 +173,10 @@ uint32_t part_of(const Order *order, Span line) {
     for (int left = order->hash_keys; left; left--, key++) {
         Span text = key_text(order, key, line);
         for (const byte *at = text.at, *end = at + text.size; at < end;) {
+            if (order->hash == HASH_NUMBER) {
+                hash = 10 * hash + *at++ - '0';
+                continue;
+            }
             if (order->hash != HASH_UTF16) {
                 hash = 31 * hash + (uint32_t)(int8_t)*at++;
                 continue;

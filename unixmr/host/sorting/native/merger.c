@@ -15,7 +15,6 @@ typedef struct { Code code; Span line, rank; uint64_t count; } Item; /* rank: th
 /* Lines are coded a batch at a time, so that finding them does not hold up the matches. */
 typedef struct {
     Item *item, *stop;
-    PyObject *blocks, *block;
     const byte *at, *end, *counts, *counts_end;
     Bytes ranks[2]; /* under -k, those of this batch and the last */
     int turn;
@@ -25,13 +24,13 @@ typedef struct {
 typedef struct { Code code; size_t source; } Node;
 
 typedef struct {
-    PyObject_HEAD
     Order order;
     Source *sources;
     Node *tree; /* [0] is the winner, the others are losers */
     size_t count;
     Block block;
-    PyThreadState *thread;
+    bool is_built, is_waiting; /* waiting: for the winner's next block, in the middle of a count */
+    uint64_t counted;
 } Merger;
 
 static Code code_at(Span rank, size_t shared) {
@@ -41,21 +40,6 @@ static Code code_at(Span rank, size_t shared) {
 
 static size_t shared_by(Span a, Span b, size_t from) {
     return shared_prefix(a.at, b.at, from, a.size < b.size ? a.size : b.size);
-}
-
-/* Loads the next block that has lines, or none at the end. Needs the interpreter's lock. */
-static bool refill(Source *source) {
-    while ((source->block = PyIter_Next(source->blocks))) {
-        Py_ssize_t size, counts_size;
-        PyObject *part;
-        if (!PyArg_ParseTuple(source->block, "y#y#O", &source->at, &size, &source->counts, &counts_size, &part))
-            return false;
-        source->end = source->at + size;
-        source->counts_end = source->counts + counts_size;
-        if (size) return true;
-        Py_CLEAR(source->block);
-    }
-    return !PyErr_Occurred();
 }
 
 static bool add_sort_keys(const Order *order, Source *source) {
@@ -93,23 +77,16 @@ static bool load_batch(const Order *order, Source *source) {
     return true;
 }
 
-/* For a source whose batch is used up. Needs the interpreter's lock. */
-static bool load_block(const Order *order, Source *source) {
-    PyObject *spent = source->block; /* holds the last line, which the next code is relative to */
-    bool ok = refill(source);
-    if (ok && source->block && !load_batch(order, source)) PyErr_NoMemory(), ok = false;
-    if (!source->block) (source->item = source->items)->code = EXHAUSTED;
-    Py_XDECREF(spent);
-    return ok;
-}
-
-static bool load_more(Merger *self, Source *source) {
-    bool in_block = source->at < source->end;
-    if (in_block && load_batch(&self->order, source)) return true;
-    PyEval_RestoreThread(self->thread);
-    bool ok = in_block ? (PyErr_NoMemory(), false) : load_block(&self->order, source);
-    self->thread = PyEval_SaveThread();
-    return ok;
+/* Gives a source its next block, or an empty one at its end. The last block must still be there,
+ * as the first code is relative to its last line. */
+EXPORT ptrdiff_t merger_feed(Merger *self, size_t index, const byte *text, size_t size, const byte *counts,
+                             size_t counts_size) {
+    Source *source = self->sources + index;
+    source->at = text, source->end = text + size;
+    source->counts = counts, source->counts_end = counts + counts_size;
+    if (size) return load_batch(&self->order, source) ? NONE : NO_MEMORY;
+    (source->item = source->items)->code = EXHAUSTED;
+    return NONE;
 }
 
 /* For two lines with one code: says whether `a` wins, and gives the loser its code against the winner. */
@@ -141,34 +118,12 @@ static inline Node play(Merger *self, Node rising, Node *seat) {
     return (Node){rising.code ^ codes, rising.source ^ sources};
 }
 
-static bool fill_block(Merger *self, size_t limit) {
-    Node winner = self->tree[0];
-    while (winner.code != EXHAUSTED && self->block.text.size < limit) {
-        uint64_t count = 0;
-        block_add_line(&self->block, self->sources[winner.source].item->line);
-        do {
-            Source *source = self->sources + winner.source;
-            count += source->item++->count;
-            if (source->item == source->stop && !load_more(self, source)) return false;
-            winner.code = source->item->code;
-            for (size_t seat = (winner.source + self->count) / 2; seat; seat /= 2)
-                winner = play(self, winner, self->tree + seat);
-        } while (winner.code == 0);
-        block_add_count(&self->block, count);
-    }
-    self->tree[0] = winner;
-    return true;
-}
-
-static PyObject *merger_read(Merger *self, PyObject *args) {
-    Py_ssize_t limit;
-    if (!PyArg_ParseTuple(args, "n", &limit)) return NULL;
-    if (!self->tree || self->tree[0].code == EXHAUSTED) Py_RETURN_NONE;
-    self->thread = PyEval_SaveThread();
-    bool ok = fill_block(self, (size_t)limit);
-    PyEval_RestoreThread(self->thread);
-    if (!ok) self->tree[0].code = EXHAUSTED;
-    return ok ? block_take(&self->block, 0) : NULL;
+/* The winner's source has moved on to its next line, which plays its way up the tree. */
+static inline Node replay(Merger *self, Node winner) {
+    winner.code = self->sources[winner.source].item->code;
+    for (size_t seat = (winner.source + self->count) / 2; seat; seat /= 2)
+        winner = play(self, winner, self->tree + seat);
+    return winner;
 }
 
 static Node build(Merger *self, size_t seat) {
@@ -180,27 +135,36 @@ static Node build(Merger *self, size_t seat) {
     return play(self, build(self, 2 * seat + 1), self->tree + seat);
 }
 
-static int merger_init(Merger *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *sources;
-    if (!PyArg_ParseTuple(args, "O&O!", order_from_python, &self->order, &PyList_Type, &sources)) return -1;
-    size_t count = (size_t)PyList_Size(sources);
-    if (!count) return 0;
-    if (!(self->sources = calloc(count, sizeof(Source)))) return PyErr_NoMemory(), -1;
-    self->count = count;
-    for (size_t i = 0; i < count; i++) {
-        Source *source = self->sources + i;
-        source->blocks = PyObject_GetIter(PyList_GetItem(sources, (Py_ssize_t)i));
-        if (!source->blocks || !load_block(&self->order, source)) return -1;
+/* Fills the block, and returns NONE; or stops early, and returns the source that must be fed first. */
+EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
+    if (!self->is_built) self->tree[0] = build(self, 1), self->is_built = true;
+    Node winner = self->tree[0];
+    uint64_t count = 0; /* of the block's last line, while it is still open */
+    if (self->is_waiting) {
+        count = self->counted, self->is_waiting = false;
+        if ((winner = replay(self, winner)).code) block_add_count(&self->block, count), count = 0;
+    } else {
+        block_clear(&self->block);
     }
-    if (!(self->tree = calloc(count, sizeof(Node)))) return PyErr_NoMemory(), -1;
-    self->tree[0] = build(self, 1);
-    return 0;
+    while (count || (winner.code != EXHAUSTED && self->block.text.size < limit)) {
+        Source *source = self->sources + winner.source;
+        if (!count) block_add_line(&self->block, source->item->line);
+        count += source->item++->count;
+        if (source->item == source->stop && source->at == source->end) {
+            self->tree[0] = winner, self->counted = count, self->is_waiting = true;
+            return (ptrdiff_t)winner.source;
+        }
+        if (source->item == source->stop && !load_batch(&self->order, source)) return NO_MEMORY;
+        if ((winner = replay(self, winner)).code) block_add_count(&self->block, count), count = 0;
+    }
+    self->tree[0] = winner;
+    return NONE;
 }
 
-static void merger_free(Merger *self) {
+EXPORT const Block *merger_block(const Merger *self) { return &self->block; }
+
+EXPORT void merger_free(Merger *self) {
     for (size_t i = 0; i < self->count; i++) {
-        Py_XDECREF(self->sources[i].blocks);
-        Py_XDECREF(self->sources[i].block);
         free(self->sources[i].ranks[0].at);
         free(self->sources[i].ranks[1].at);
     }
@@ -208,12 +172,17 @@ static void merger_free(Merger *self) {
     free(self->tree);
     free(self->block.text.at);
     free(self->block.counts.at);
-    free_object((PyObject *)self);
+    free(self);
 }
 
-static PyMethodDef methods[] = {{"read", (PyCFunction)merger_read, METH_VARARGS, NULL}, {0}};
-static PyType_Slot slots[] = {
-    {Py_tp_new, PyType_GenericNew}, {Py_tp_init, merger_init}, {Py_tp_dealloc, merger_free},
-    {Py_tp_methods, methods}, {0},
-};
-PyType_Spec merger_spec = {"unixmr.host.sorting._native.Merger", sizeof(Merger), 0, Py_TPFLAGS_DEFAULT, slots};
+/* There is at least one source, and each is fed before the first fill. */
+EXPORT Merger *merger_new(const Order *order, size_t count) {
+    Merger *self = calloc(1, sizeof *self);
+    if (!self) return NULL;
+    self->order = *order;
+    self->sources = calloc(count, sizeof(Source));
+    self->tree = calloc(count, sizeof(Node));
+    if (self->sources && self->tree) return self->count = count, self;
+    merger_free(self);
+    return NULL;
+}

@@ -1,11 +1,9 @@
-/* What the sorter's source files share. All buffers hold whole lines, each ended by '\n';
+/* What the sorter's source files share. It is a plain library, which ../library.py calls.
+ * All buffers hold whole lines, each ended by '\n';
  * a Span of a line leaves that byte out. Nothing here reads past the end of a buffer. */
 #ifndef UNIXMR_NATIVE_H
 #define UNIXMR_NATIVE_H
 
-#define PY_SSIZE_T_CLEAN
-#define Py_LIMITED_API 0x030A0000
-#include <Python.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,10 +15,10 @@
 #include <emmintrin.h>
 #endif
 
-/* From 3.12 on, Python's own macro takes no reference, even under the limited API. Built with
- * that, the module would free None under 3.10 and 3.11. */
-#undef Py_RETURN_NONE
-#define Py_RETURN_NONE return (Py_IncRef(Py_None), Py_None)
+#define EXPORT __attribute__((visibility("default")))
+
+/* What a function returns in place of an index or a place. */
+enum { NONE = -1, NO_MEMORY = -2 };
 
 typedef unsigned char byte;
 typedef struct { const byte *at; size_t size; } Span;
@@ -47,11 +45,6 @@ static inline void append(Bytes *bytes, const void *from, size_t size) {
 
 static inline void append_byte(Bytes *bytes, byte value) {
     if (reserve(bytes, 1)) bytes->at[bytes->size++] = value;
-}
-
-static inline PyObject *to_python(const Bytes *bytes) {
-    if (bytes->failed) return PyErr_NoMemory();
-    return PyBytes_FromStringAndSize((const char *)bytes->at, (Py_ssize_t)bytes->size);
 }
 
 /* ---- Lines and their counts ---- */
@@ -137,7 +130,7 @@ static inline size_t shared_prefix(const byte *a, const byte *b, size_t from, si
 /* ---- keys.c: -k orders and hash parts. The layout is that of Order.packed(). ---- */
 
 enum { MAX_KEYS = 64, PART_BYTES = 4 };
-enum { NO_HASH, HASH_XXH64, HASH_BYTES_FROM_1, HASH_BYTES_FROM_0, HASH_UTF16 };
+enum { NO_HASH, HASH_XXH64, HASH_BYTES_FROM_1, HASH_BYTES_FROM_0, HASH_UTF16, HASH_NUMBER };
 
 typedef struct { int32_t first, first_char, last, last_char, numeric, reverse, strict; } Key;
 typedef struct {
@@ -145,7 +138,6 @@ typedef struct {
     Key keys[MAX_KEYS]; /* the sort keys, then the hashed ones */
 } Order;
 
-int order_from_python(PyObject *packed, void *order);
 Span key_text(const Order *order, const Key *key, Span line);
 void append_key(Bytes *out, const Key *key, Span text);
 void append_sort_key(Bytes *out, const Order *order, Span line);
@@ -158,7 +150,9 @@ void sort_entries(const byte *text, Entry *entries, Entry *spare, size_t count);
 
 /* ---- A block under construction: different lines, and how often each occurs ---- */
 
-typedef struct { Bytes text, counts; bool repeats; } Block;
+typedef struct { Bytes text, counts; bool repeats; uint32_t part; } Block;
+
+static inline void block_clear(Block *block) { block->text.size = block->counts.size = block->repeats = 0; }
 
 static inline void block_add_line(Block *block, Span line) {
     if (!reserve(&block->text, line.size + 1)) return;
@@ -172,14 +166,5 @@ static inline void block_add_count(Block *block, uint64_t count) {
     for (; count >= 128; count >>= 7) append_byte(&block->counts, (byte)(count | 128));
     append_byte(&block->counts, (byte)count);
 }
-
-PyObject *block_take(Block *block, uint32_t part);
-void free_object(PyObject *self);
-
-extern PyType_Spec buffer_spec, merger_spec;
-PyObject *count_lines(PyObject *, PyObject *), *measure(PyObject *, PyObject *),
-    *locate(PyObject *, PyObject *), *expand(PyObject *, PyObject *),
-    *first_disorder(PyObject *, PyObject *), *fold(PyObject *, PyObject *),
-    *divide(PyObject *, PyObject *);
 
 #endif
