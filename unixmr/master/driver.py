@@ -8,8 +8,7 @@ import contextlib
 import os
 import queue
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from unixmr.history import facts as f
@@ -17,38 +16,34 @@ from unixmr.history.recorder import Recorder
 from unixmr.host import protocol as p
 from unixmr.host.commands.setting import lacking_secret
 from unixmr.host.commands.stderr import MAX_COUNTERS
-from unixmr.host.errors import Error, Unreachable
-from unixmr.host.inputs.readings import Reading, Readings, ReadPiece, verify
+from unixmr.host.errors import Error
+from unixmr.host.inputs.readings import Reading, Readings, ReadPiece
 from unixmr.host.specs import Failure, LeftFiles, PartInfo, RunInfo, TaskId, bundle_of, stage_name
 from unixmr.host.system.disk import TempFolder, remove
-from unixmr.host.system.threads import start_thread
 from unixmr.host.text import counted, host_text, quoted
-from unixmr.host.worker.questions import VerifyReadings
 from unixmr.master import events as e
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster, HostJoined, HostLeft, HostSaid
-from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS, Member
+from unixmr.master.connection import Member
+from unixmr.master.errands import Errands, Mailbox
 from unixmr.master.explain import missing_program
 from unixmr.master.holders import Holders
-from unixmr.master.orders import name_of, start_order
+from unixmr.master.orders import name_of, policy_of, start_order
 from unixmr.master.preparing import Server
 from unixmr.master.results import Results
 from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
-from unixmr.master.splits import MapInput, Window, batches
-from unixmr.master.survey import Survey, Surveyor, hold_trial
+from unixmr.master.splits import MapInput, Window
+from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.plan.sources import OwnFiles, Source
-from unixmr.plan.trial import Trial
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.sinks.sink import PartsPrinted, Sink, SinkFailed
 
 TICK_SECONDS = 0.1
 VERIFIERS = 8
-
-Mailbox = queue.SimpleQueue[e.DriverEvent]
 
 
 class Means(NamedTuple):
@@ -62,27 +57,13 @@ class Means(NamedTuple):
     temp: TempFolder
 
 
-def policy_of(job: Job) -> m.Policy:
-    own = job.supervision
-    return m.Policy(
-        job.plan.shuffles,
-        attempts=job.common.attempts,
-        reduce_attempts=own.reduce_attempts,
-        backups=not own.no_backup_tasks,
-        task_timeout=own.task_timeout,
-        patience=job.access.patience,
-        allow_missing=own.allow_missing,
-        skips_bad=bool(job.supervision.skip_bad),
-        streaming=job.common.output is None,
-    )
-
-
 class Driver:
     def __init__(
         self, job: Job, snapshot: Snapshot, token: str, earlier: Earlier, means: Means
     ) -> None:
         self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
-        self._mail, self._cluster, self._server, self._sink, self._recorder, self._temp = means
+        self._mail, self._cluster, self._server, self._sink, self._recorder, temp = means
+        self._errands = Errands(job, self._cluster, temp, self._mail)
         self._scheduler = Scheduler(policy_of(job), self._cluster.specs)
         self._members: dict[str, Member] = {}  # As the scheduler knows them.
         self._maps: list[MapInput] = []
@@ -101,7 +82,7 @@ class Driver:
     def run(self, sources: list[Source]) -> e.Outcome:
         self._owners = {host for s in sources if isinstance(s, OwnFiles) for host in s.hosts}
         self._sink.listen(self._mail.put)
-        self._in_thread(partial(self._find_input, sources))
+        self._errands.find_input(sources, self._snapshot.seal, self._earlier, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
         while self._ending is None or (self._verifying and isinstance(self._ending, m.Finish)):
             with contextlib.suppress(queue.Empty):
@@ -152,46 +133,6 @@ class Driver:
                 self._move_window()
             case SinkFailed(error) | e.ThreadFailed(error):
                 raise error
-
-    # Work in other threads. It reads nothing that changes, and ends by posting an event.
-
-    def _in_thread(self, work: Callable[[], e.DriverEvent]) -> None:
-        def post() -> None:
-            try:
-                self._mail.put(work())
-            except BaseException as error:
-                self._mail.put(e.ThreadFailed(error))
-
-        start_thread(post)
-
-    def _find_input(self, sources: list[Source]) -> e.DriverEvent:
-        def warn(text: str) -> None:
-            self._mail.put(e.Notice(text))
-
-        hold = partial(hold_trial, self._cluster)
-        trial = Trial(self._job.plan, self._snapshot.seal, hold, warn)
-        surveyor = Surveyor(self._job, sources, self._cluster, trial, self._temp, warn)
-        survey = surveyor.survey(set(self._earlier.runs_by_host()), self._earlier.split_size)
-        self._mail.put(e.Surveyed(survey))
-        for batch in batches(self._job, sources, survey, trial, self._temp, self._window):
-            self._mail.put(e.SplitsFound(batch))
-        return e.AllSplitsFound()
-
-    def _verify(self, readings: list[ReadPiece]) -> e.DriverEvent:
-        piece = readings[0].piece
-        seconds = USUAL_SECONDS + sum(reading.size for _, reading in readings) / SLOWEST_DISK
-        try:
-            if piece.host:
-                self._cluster.ask(
-                    piece.host, VerifyReadings(readings), seconds, 2 * self._job.access.patience
-                )
-            else:
-                verify(readings)
-        except Unreachable as error:
-            return e.FileVerified(
-                piece.host, f"{piece.source} changed, and cannot be checked: {error}"
-            )
-        return e.FileVerified(piece.host)
 
     # Input
 
@@ -246,7 +187,7 @@ class Driver:
     def _verify_next(self) -> None:
         while self._to_verify and self._verifying < VERIFIERS:
             self._verifying += 1
-            self._in_thread(partial(self._verify, self._to_verify.pop()))
+            self._errands.verify(self._to_verify.pop())
         self._sink.hold(bool(self._verifying))
 
     # Hosts

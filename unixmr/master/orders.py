@@ -1,4 +1,4 @@
-"""What a host is told to start an attempt: the way to its input, and the place for its output."""
+"""A job as orders: the scheduler's policy, and for each attempt the way to its input and output."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,9 +10,24 @@ from unixmr.master.datasets import keepers_among
 from unixmr.master.holders import Holders
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
-from unixmr.scheduler.messages import Start
+from unixmr.scheduler.messages import Policy, Start
 
 MOST_SAMPLES = 4096
+
+
+def policy_of(job: Job) -> Policy:
+    own = job.supervision
+    return Policy(
+        job.plan.shuffles,
+        attempts=job.common.attempts,
+        reduce_attempts=own.reduce_attempts,
+        backups=not own.no_backup_tasks,
+        task_timeout=own.task_timeout,
+        patience=job.access.patience,
+        allow_missing=own.allow_missing,
+        skips_bad=bool(own.skip_bad),
+        streaming=job.common.output is None,
+    )
 
 
 def name_of(token: str, attempt: int) -> str:

@@ -21,7 +21,8 @@ from unixmr.host.text import printable
 from unixmr.master.clearing import cleared_runs, tidy_history
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.datasets import DatasetSink, remove_replaced
-from unixmr.master.driver import Driver, Mailbox, Means
+from unixmr.master.driver import Driver, Means
+from unixmr.master.errands import Mailbox
 from unixmr.master.events import Outcome
 from unixmr.master.explain import explain
 from unixmr.master.preparing import Preparer, Server

@@ -1,0 +1,75 @@
+"""What the driver has done in other threads. Each reads nothing that changes, and posts events."""
+
+import queue
+from collections.abc import Callable
+from functools import partial
+
+from unixmr.host.errors import Unreachable
+from unixmr.host.inputs.readings import ReadPiece, verify
+from unixmr.host.seal import Seal
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.threads import start_thread
+from unixmr.host.worker.questions import VerifyReadings
+from unixmr.master import events as e
+from unixmr.master.cluster import Cluster
+from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS
+from unixmr.master.resume import Earlier
+from unixmr.master.splits import Window, batches
+from unixmr.master.survey import Surveyor, hold_trial
+from unixmr.plan.job import Job
+from unixmr.plan.sources import Source
+from unixmr.plan.trial import Trial
+
+Mailbox = queue.SimpleQueue[e.DriverEvent]
+
+
+class Errands:
+    def __init__(self, job: Job, cluster: Cluster, temp: TempFolder, mail: Mailbox) -> None:
+        self._job, self._cluster, self._temp, self._mail = job, cluster, temp, mail
+
+    def find_input(
+        self, sources: list[Source], seal: Seal, earlier: Earlier, window: Window
+    ) -> None:
+        """Posts Surveyed, then SplitsFound any number of times, and AllSplitsFound."""
+        self._in_thread(partial(self._find_input, sources, seal, earlier, window))
+
+    def verify(self, readings: list[ReadPiece]) -> None:
+        """Of one file. Posts FileVerified."""
+        self._in_thread(partial(self._verify, readings))
+
+    def _in_thread(self, work: Callable[[], e.DriverEvent]) -> None:
+        def post() -> None:
+            try:
+                self._mail.put(work())
+            except BaseException as error:
+                self._mail.put(e.ThreadFailed(error))
+
+        start_thread(post)
+
+    def _warn(self, text: str) -> None:
+        self._mail.put(e.Notice(text))
+
+    def _find_input(
+        self, sources: list[Source], seal: Seal, earlier: Earlier, window: Window
+    ) -> e.DriverEvent:
+        job, cluster = self._job, self._cluster
+        trial = Trial(job.plan, seal, partial(hold_trial, cluster), self._warn)
+        surveyor = Surveyor(job, sources, cluster, trial, self._temp, self._warn)
+        survey = surveyor.survey(set(earlier.runs_by_host()), earlier.split_size)
+        self._mail.put(e.Surveyed(survey))
+        for batch in batches(job, sources, survey, trial, self._temp, window):
+            self._mail.put(e.SplitsFound(batch))
+        return e.AllSplitsFound()
+
+    def _verify(self, readings: list[ReadPiece]) -> e.DriverEvent:
+        piece, patience = readings[0].piece, 2 * self._job.access.patience
+        seconds = USUAL_SECONDS + sum(reading.size for _, reading in readings) / SLOWEST_DISK
+        try:
+            if piece.host:
+                self._cluster.ask(piece.host, VerifyReadings(readings), seconds, patience)
+            else:
+                verify(readings)
+        except Unreachable as error:
+            doubt = f"{piece.source} changed, and cannot be checked: {error}"
+            return e.FileVerified(piece.host, doubt)
+        return e.FileVerified(piece.host)
