@@ -137,6 +137,14 @@ def test_a_local_job_leaves_the_folder_as_the_pipeline_does(desk, reducer):
     assert contents(desk / "ours") == contents(desk / "its")
 
 
+def test_a_rotation_of_large_files_loses_none(desk):
+    desk.ok("echo 0 > db; for n in 1 2; do echo $n > db.$n; truncate -s 17M db.$n; done")
+    desk.ok(
+        r"printf 'a\r\n' > s.sh; echo | mr-master -m cat -r 'mv db.1 db.2; mv db db.1; mv s.sh t.sh'"
+    )
+    assert desk.ok("head -qn1 db.1 db.2 t.sh") == b"0\n1\na\r\n"
+
+
 def test_dot_names_are_dropped_aloud_and_cost_nothing(desk):
     assert ".kept" in desk.run("echo x > a; echo | mr-master -m 'mv a .kept'").stderr
     assert (desk / "a").exists()

@@ -42,6 +42,9 @@ def test_patterns_find_what_a_worker_finds(desk, cluster):
     (home / "log.2").write_bytes(gzip.compress(b"packed\n"))
     (home / "d/e/loop").symlink_to("..")
     (home / "empty").touch()
+    (home / "o/_files").mkdir()
+    (home / "o/_files/left").write_text("no record\n")
+    cluster[0].set_login("export BLOCK_SIZE=1024")
     desk.write("plain.txt", "h1 python=none\n")
     desk.write("worker.txt", "h1\n")
     desk.env["M"] = NAMES
@@ -51,6 +54,7 @@ def test_patterns_find_what_a_worker_finds(desk, cluster):
         f"{home}/**/b",
         "d/**",
         "o/*",
+        "o/**",
         "*",
         "[^dlo]*",
         "./l?g",

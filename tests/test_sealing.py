@@ -22,6 +22,7 @@ def travelling(desk, options, kind="files"):
         ("awk -F , -v x=1 'NR==FNR' a.txt -", "a.txt"),
         ("jq --arg x y . a.txt", "a.txt"),
         ("find t . -type f; rm a.txt", "t/c.txt"),
+        ("tar cf - --exclude t x; grep -r x y --exclude-dir t; find x -name 't*' -newer 't*'", ""),
         ("cat t/*.txt", "t/c.txt"),
         ("cat {a,b}.txt", "a.txt b.txt"),
         ("cat # a.txt", ""),

@@ -27,7 +27,7 @@ from unixmr.master.connection import USUAL_SECONDS, Connection, Member, Readines
 from unixmr.master.credentials import make_credentials
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.shell import NoPython, Refused
+from unixmr.transports.shell import NoPython, Refused, TurnedAway
 
 if TYPE_CHECKING:
     from unixmr.transports.shell import Shell
@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 LATECOMER_SECONDS = 3.0
 STOP_SECONDS = 5.0
-LONGEST_PAUSE = 10.0
+LONGEST_PAUSE, LONGEST_PAUSE_IF_TURNED_AWAY = 10.0, 600.0
 LOGIN_ADDRESSES, HOST_ADDRESSES = 100 << 20, 8 << 20  # For the SSH libraries, and a host's threads.
 
 
@@ -234,7 +234,10 @@ class Cluster:
             if isinstance(trouble, Refused):
                 return
             is_fresh = time.monotonic() - began > 60 or self.clock.since_pause() < 1
-            pause = 0.25 if is_fresh else min(1.5 * pause, LONGEST_PAUSE)
+            if isinstance(trouble, TurnedAway):  # Many such logins would get us banned.
+                pause = min(8 * pause, LONGEST_PAUSE_IF_TURNED_AWAY)
+            else:
+                pause = 0.25 if is_fresh else min(1.5 * pause, LONGEST_PAUSE)
             self._stopping.wait(pause)
 
     def _mark_down(self, spec: HostSpec, trouble: Exception) -> None:

@@ -84,6 +84,6 @@ def _copied(host: PlainHost, file: FarFile, path: str) -> tuple[InputFile, Input
     with opened(path) as fd:
         format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(file.path)
         stamp = stamp_of_open(fd)
-    far_stamp = stamp._replace(inode=file.inode, mtime=mtime or (file.mtime or 0) * 10**9)
+    far_stamp = stamp._replace(inode=file.inode, mtime=mtime)
     there = InputFile("file", file.path, file.path, far_stamp, None, format, device)
     return there, InputFile("file", path, file.path, stamp, None, format)

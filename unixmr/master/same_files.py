@@ -34,5 +34,7 @@ class SameFiles:
         Then the host that saw the smaller file now has the larger one."""
         (host, path, smaller), (_, _, larger) = sorted([one, other], key=lambda seen: seen[2].size)
         if smaller.size == larger.size:
-            return smaller._replace(ctime=0) == larger._replace(ctime=0)
+            # A host without Python may not be able to tell the time, and gives 0.
+            times_agree = smaller.mtime == larger.mtime or 0 in (smaller.mtime, larger.mtime)
+            return times_agree and smaller.samples == larger.samples
         return self._starts_with(host, path, larger)

@@ -11,7 +11,14 @@ _INTERPRETER = r"\.|source|(ba|da|k|z)?sh|(python|pypy|perl|ruby|php|lua)[0-9.]*
 _TAKES_CODE = r"[gmn]?awk|g?sed|jq"
 _TAKES_PATTERN = r"[zefb]?grep|rg"
 _TAKES_TEXT = r"echo|printf|tr|basename|dirname|expr|mkdir|touch|:"
-_OPTIONS_WITH_VALUES = {"awk": "-F|-v", "grep": "-[ABCm]", "jq": "-L|--indent"}
+_OPTIONS_WITH_VALUES = {
+    "awk": "-F|-v",
+    "grep": "-[ABCm]|--(ex|in)clude(-dir)?",
+    "jq": "-L|--indent",
+}
+_NAMES_NO_FILE = (
+    r"-i?(name|path|regex|wholename)|--(ex|in)clude(-dir)?"  # Their values are patterns.
+)
 _SETTING = r"(?s)-.*|\w+=.*|[0-9.]+[smhd]?|[A-Z]+"
 
 
@@ -33,6 +40,8 @@ def _role_of(word: str, program: str, before: list[str]) -> Role:
     """`before` are the program's earlier words."""
     last = before[-1] if before else ""
     if re.fullmatch(_TAKES_TEXT, program):
+        return "text"
+    if re.fullmatch(_NAMES_NO_FILE, last) or re.fullmatch(_NAMES_NO_FILE, word.partition("=")[0]):
         return "text"
     if program == "tee":
         return "appended" if {"-a", "--append"} & set(before) else "output"

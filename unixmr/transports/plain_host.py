@@ -1,7 +1,9 @@
 """The files of a host that runs nothing of ours: listed and read through its login with POSIX tools."""
 
+import hashlib
 import math
 import os
+import re
 import shlex
 import subprocess
 import threading
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 from unixmr.host.errors import Changed, DataError, Unreachable
 from unixmr.host.inputs.listing import all_passed_over
-from unixmr.host.system.disk import opened, unique_name, write_file
+from unixmr.host.system.disk import opened, read_file, unique_name, write_file
 from unixmr.host.system.threads import start_thread
 from unixmr.host.text import printable, quoted
 from unixmr.transports.access import Access
@@ -24,8 +26,9 @@ SLOWEST_DISK = 20e6  # bytes a second
 
 # The rules of inputs/listing.py, for sh. Each record is a letter and a text, ended by a NUL.
 _FUNCTIONS = r"""
-IFS= LC_ALL=C; export LC_ALL; unset CDPATH; set +f
+IFS= LC_ALL=C; export LC_ALL; unset CDPATH BLOCK_SIZE LS_BLOCK_SIZE BLOCKSIZE; set +f
 say() { printf '%s\0' "$1"; }
+checksum() { if command -v cksum > /dev/null; then cksum; else md5sum; fi; }  # Debian's busybox has none.
 walk() {
   if [ -f "$1" ]; then
     [ -r "$1" ] || { say "E$1"; return; }
@@ -55,7 +58,10 @@ match() {
   [ -r "$1" ] && [ -x "$1" ] || { say "E$1"; return; }
   if [ "$2" = '**' ]; then
     match "$1" "$3"
-    for e in "$1"*; do [ -L "$e" ] || match "$e/" "$2/$3"; done
+    for e in "$1"*; do
+      case ${e##*/} in _*) [ -e "$1_SUCCESS" ] && continue ;; esac
+      [ -L "$e" ] || match "$e/" "$2/$3"
+    done
     return
   fi
   for e in "$1"$2; do
@@ -80,17 +86,28 @@ class FarFile(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """Zeros where the host has no stat(1) to tell."""
+    """Zeros where the host's stat(1) cannot tell. So is the time of a file that has grown."""
 
     device: int = 0
     mtime: int = 0
+
+
+def _has_checksum(path: str, theirs: bytes) -> bool:
+    digest = hashlib.md5(usedforsecurity=False)
+    if len(theirs) == 2 * digest.digest_size:
+        for chunk in read_file(path):
+            digest.update(chunk)
+        return digest.hexdigest().encode() == theirs
+    with opened(path) as fd:
+        ours = subprocess.run(["cksum"], stdin=fd, capture_output=True, check=True).stdout
+    return ours.split()[0] == theirs
 
 
 class PlainHost:
     """One login. Its methods raise Unreachable if that breaks or falls silent."""
 
     def __init__(self, spec: HostSpec, access: Access) -> None:
-        self._name, self._patience = spec.name, access.patience
+        self._patience = access.patience
         self._marker, self._held = unique_name(), b""
         self._deadline, self._closed = time.monotonic() + max(self._patience, 30), threading.Event()
         self._shell: Shell | None = None
@@ -181,17 +198,19 @@ class PlainHost:
 
     def copy(self, file: FarFile, target: str) -> Identity:
         """Its listed bytes, as they lie. A second reading there must give the same checksum."""
-        path, source = shlex.quote(file.path), f"{self._name}:{quoted(file.path)}"
+        path = shlex.quote(file.path)
         read = f"head -c {file.size} {path}" if file.size else "true"
         size = write_file(target, self._output_of(read, self._patience))
-        checks = f"{read} | cksum; say ''; ls -diL {path}; say ''; stat -Lc '%d %.9Y' {path}"
+        checks = f"{read} | checksum; say ''; ls -diL {path}; say ''; stat -Lc '%d %s %.9Y' {path}"
         theirs, listed, stat = self._answer(checks, self._patience + size / SLOWEST_DISK).split(
             b"\0"
         )
-        with opened(target) as fd:
-            ours = subprocess.run(["cksum"], stdin=fd, capture_output=True, check=True).stdout
+        if not theirs:
+            raise DataError("it has neither cksum nor md5sum to verify its files with")
         is_same_file = listed.split()[:1] == [b"%d" % file.inode]
-        if size != file.size or ours.split() != theirs.split() or not is_same_file:
-            raise Changed(f"{source} changed while it was read")
-        device, _, mtime = stat.strip().replace(b".", b"").partition(b" ")
-        return Identity(*(int(text) if text.isdigit() else 0 for text in (device, mtime)))
+        if size != file.size or not is_same_file or not _has_checksum(target, theirs.split()[0]):
+            raise Changed(f"{quoted(file.path)} changed while it was read")
+        told = re.match(rb"(\d+) (?:%d (\d+)\.(\d{9}))?" % size, stat)
+        return (
+            Identity(int(told[1]), int(told[2] + told[3]) if told[2] else 0) if told else Identity()
+        )

@@ -35,6 +35,10 @@ class Dropped(Error):
     """sshd hung up before its greeting, as it does when many log in at once."""
 
 
+class TurnedAway(Error):
+    """sshd hung up during the login. The account may be barred, or the host still booting."""
+
+
 class Unsuited(Exception):
     """paramiko cannot log in, or cannot tell whether it should."""
 
@@ -106,6 +110,8 @@ class CommandShell(SocketChannel):
 
 
 def failure_from(complaint: str, otherwise: str) -> Error:
+    if "Connection closed by" in complaint and "kex_exchange" not in complaint:
+        return TurnedAway(complaint)
     refused = any(sign in complaint for sign in _REFUSALS)
     return (Refused if refused else Error)(complaint or otherwise)
 

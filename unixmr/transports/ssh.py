@@ -22,7 +22,7 @@ DROPPED_PAUSES = (0.2, 0.5, 1, 2)
 _OVERRIDES = {
     "batchmode": "yes", "clearallforwardings": "yes", "controlmaster": "no", "forwardagent": "no",
     "forwardx11": "no", "permitlocalcommand": "no", "remotecommand": "none", "stdinnull": "no",
-    "sessiontype": "default", "forkafterauthentication": "no", "loglevel": "error",
+    "sessiontype": "default", "forkafterauthentication": "no", "loglevel": "info",
 }  # fmt: skip
 
 _left_to_ssh: set[str] = set()

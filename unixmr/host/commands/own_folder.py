@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from unixmr.host.commands.template import CACHE
@@ -25,16 +25,20 @@ def _state(path: str) -> tuple[int, ...]:
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_mode
 
 
-def _files_under(path: str, template: str) -> Iterator[str]:
-    """A link into the template stands for a file that was moved or copied."""
-    is_foreign_link = os.path.islink(path) and not os.readlink(path).startswith(f"{template}/")
+def _target_of(path: str) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
+
+
+def _files_under(path: str, our_targets: Container[str]) -> Iterator[str]:
+    """One of our own links stands for a file that was moved or copied."""
+    is_foreign_link = os.path.islink(path) and os.readlink(path) not in our_targets
     if os.path.basename(path) == CACHE or is_foreign_link:
         return
     if os.path.isfile(path):
         yield path
     elif os.path.isdir(path):
         for entry in sorted(os.listdir(path)):
-            yield from _files_under(os.path.join(path, entry), template)
+            yield from _files_under(os.path.join(path, entry), our_targets)
 
 
 class Traces(NamedTuple):
@@ -56,7 +60,7 @@ class OwnFolder:
         self.path = os.path.normpath(root + template.folder)
         self._entries: dict[str, set[str]] = {}  # By folder.
         self._copies: dict[str, tuple[int, ...]] = {}
-        self._links: set[str] = set()
+        self._links: dict[str, str] = {}  # With their targets.
 
     def refresh(self) -> None:
         """Afterwards it is as new."""
@@ -68,7 +72,7 @@ class OwnFolder:
     def _build(self) -> None:
         template, copied = self._template, set(self._template.copied)
         remove(self.root)
-        self._entries, self._copies, self._links = {}, {}, set()
+        self._entries, self._copies, self._links = {}, {}, {}
         folders = set(template.folders)
         for folder in template.folders:
             os.makedirs(own := os.path.normpath(self.root + folder), exist_ok=True)
@@ -80,8 +84,10 @@ class OwnFolder:
                     shutil.copy2(source, target, follow_symlinks=False)
                     self._copies[target] = _state(target)
                 elif name not in folders:
-                    os.symlink(source, target)
-                    self._links.add(target)
+                    # To the user's file itself, so that a link which is moved away outlives the job.
+                    further = _target_of(source)
+                    self._links[target] = further if os.path.isabs(further) else source
+                    os.symlink(self._links[target], target)
 
     def _changes(self) -> set[str]:
         """The paths that have come, gone or changed."""
@@ -95,14 +101,14 @@ class OwnFolder:
             with os.scandir(folder) as listing:
                 found = {entry.name: entry for entry in listing if entry.name != CACHE}
             changes.update(os.path.join(folder, name) for name in found.keys() ^ expected)
-            changes.update(
-                e.path for e in found.values() if not e.is_symlink() and e.path in self._links
-            )
+            links = (entry.path for entry in found.values() if entry.path in self._links)
+            changes.update(path for path in links if _target_of(path) != self._links[path])
         return changes
 
     def traces(self) -> Traces:
         changes, traces = sorted(self._changes()), Traces([], [], [])
-        for path in dict.fromkeys(f for p in changes for f in _files_under(p, self._template.root)):
+        targets = set(self._links.values()) if changes else set()
+        for path in dict.fromkeys(file for top in changes for file in _files_under(top, targets)):
             name = os.path.relpath(path, self.path)
             has_a_dot = any(part.startswith(".") and part != ".." for part in name.split("/"))
             (traces.dot_names if has_a_dot else traces.made).append(name)

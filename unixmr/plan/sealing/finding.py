@@ -61,6 +61,7 @@ class Finder:
         self.withheld: dict[str, str] = {}  # With the reason.
         self.outside: set[str] = set()  # Named, and left where they are.
         self.data: set[str] = set()
+        self.in_trees: set[str] = set()  # The job may copy or move these, so they keep their bytes.
         self.written: set[str] = set()
         self.appended: set[str] = set()
         self.variables: set[str] = set()
@@ -157,6 +158,7 @@ class Finder:
                     f" {LARGEST_TREE:,} files to copy for each task; name it by its absolute path"
                 )
         self.folders.update(folders)
+        self.in_trees.update(paths)
         for path in filter(os.path.isfile, paths):
             if not self._stays_here:
                 self._consider(path, None, is_relative=True, is_named_by_user=False)

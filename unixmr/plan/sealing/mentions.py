@@ -1,6 +1,7 @@
 """What one command line or script refers to. Names here are candidates: none is looked up yet."""
 
 import contextlib
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -109,7 +110,8 @@ class Mentions:
             if token.role == "argument" and not (
                 is_last and re.fullmatch(_ENDS_IN_A_TARGET, token.owner)
             ):
-                self._add_tree(expanded(token.template, self._variables), token.owner)
+                word = expanded(token.template, self._variables)
+                self._add_tree(word if token.globs else glob.escape(word), token.owner)
             program = os.path.basename(token.template) if token.role == "program" else program
             self._read_token(token._replace(owner=token.owner or program))
 
@@ -190,7 +192,7 @@ class Mentions:
                 self.bases.add(os.path.join(self.own_folder, ".."))
             strings += [re.sub(r"^(.*\}|\$[\w:]+)?/", "", string) for string in strings]
         if re.search(_HANDLES_TREES, text):
-            self.moved.update(string for string in strings if re.search(r"\w", string))
+            self.moved.update(glob.escape(string) for string in strings if re.search(r"\w", string))
         if language == "sed":
             strings += re.findall(rf"[rR] ({_NAME})", text)
         for string in [*strings, *_joined_strings(text)]:

@@ -166,7 +166,8 @@ def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[st
         is_shared = info.st_size > min(room, LARGEST_COPIED)
         if not is_shared:
             content = b"".join(read_file(path))
-            is_cleaned = is_script(path) and ending(path) != ".py"  # Python reads CRLF itself.
+            # Python reads CRLF itself.
+            is_cleaned = is_script(path) and ending(path) != ".py" and name not in finder.in_trees
             contents[name] = cleaned(content) if is_cleaned else content
             room -= len(content)
         mode = info.st_mode & 0o777 | 0o600 | run_bit
