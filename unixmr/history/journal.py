@@ -44,8 +44,12 @@ class Entry(NamedTuple):
     key: str
 
     @property
+    def file_name(self) -> str:
+        return f"{self.id}.{self.key}.journal"
+
+    @property
     def path(self) -> str:
-        return os.path.join(jobs_folder(), f"{self.id}.{self.key}.journal")
+        return os.path.join(jobs_folder(), self.file_name)
 
     @property
     def marker(self) -> str:
@@ -102,7 +106,11 @@ def surplus() -> list[Entry]:
     found = []
     with contextlib.suppress(OSError):
         # No one journal, however large, may push all others out.
-        sizes = {entry: min(os.path.getsize(entry.path), MAX_BYTES // 2) for entry in entries()}
+        with os.scandir(jobs_folder()) as listing:
+            on_disk = {
+                file.name: file.stat().st_size for file in listing if file.name.endswith(".journal")
+            }
+        sizes = {entry: min(on_disk.get(entry.file_name, 0), MAX_BYTES // 2) for entry in entries()}
         count, total = len(sizes), sum(sizes.values())
         if count <= MAX_JOBS and total <= MAX_BYTES:
             return []

@@ -85,7 +85,7 @@ def _opened(path: str) -> CDLL:
 
 
 def _load() -> CDLL:
-    for by_own_compiler in (True, False):
+    for by_own_compiler in (False, True):
         path = os.path.join(FOLDER, file_name(this_platform(), by_own_compiler))
         with contextlib.suppress(OSError):
             if (place := runnable_place(FOLDER)) in (FOLDER, None):

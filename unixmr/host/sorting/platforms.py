@@ -19,7 +19,7 @@ def this_platform() -> str:
 
 
 def file_name(platform: str, by_own_compiler: bool = False) -> str:
-    """The build of the machine's own compiler may need its C library, or a later one."""
+    """The build of the machine's own compiler serves where Zig has made none that loads."""
     return f"{platform}-cc.so" if by_own_compiler else f"{platform}.so"
 
 
