@@ -7,6 +7,8 @@ import shutil
 import pytest
 from sshd import SSH, make_key
 
+from unixmr.transports.shell import Refused, TurnedAway, failure_from
+
 USER = getpass.getuser()
 AGENT = "TMPDIR=/tmp ssh-agent sh -c 'ssh-add -q {} && exec \"$@\"' sh"
 
@@ -131,3 +133,10 @@ def test_host_certificates(desk, cluster, h1, known, works):
     cluster.known_hosts.write_text(known.format(ca=ca, port=h1.port, stale=cluster[1].public_key))
     cluster.configure("StrictHostKeyChecking accept-new")
     assert logs_in(desk) == works
+
+
+def test_a_login_that_is_cut_short_is_told_from_a_refusal_and_from_a_busy_server():
+    assert type(failure_from("Connection closed by 192.0.2.1 port 22", "")) is TurnedAway
+    assert type(failure_from("me@h: Permission denied (publickey).", "")) is Refused
+    busy = "kex_exchange_identification: Connection closed by remote host"
+    assert not isinstance(failure_from(busy, ""), (TurnedAway, Refused))

@@ -92,9 +92,9 @@ class Surveyor:
             self._lose(host, cluster.down().get(host, "it is down"))
         names = [spec.name for spec in job.supervision.hosts]
         if not cluster.wait_for_any(names, job.access.patience):
-            advice = "; add `:` to the hosts file to use this machine" * bool(
-                cluster.without_python()
-            )
+            advice = ""
+            if cluster.without_python():
+                advice = "; add `:` to the hosts file to use this machine"
             raise Error(f"no host is left to run the job: {listed(names)}{advice}")
         found = self._find_own_files()
         own = {place: files for place, files in found.items() if place[1] not in self._copies}

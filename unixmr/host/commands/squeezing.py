@@ -23,7 +23,8 @@ def squeezed_bytes(stages: list[Element], variables: Mapping[str, str]) -> bytes
         flags = "".join(words[1:-2])
         if stage.needs_shell or stage.program != "tr" or not re.fullmatch("(-[cCs]+)*", flags):
             break
-        translations.append(["tr", *["-c"] * ("c" in flags.lower()), *words[-2:]])
+        complement = ["-c"] if "c" in flags.lower() else []
+        translations.append(["tr", *complement, *words[-2:]])
         if "s" in flags:
             return (
                 _turned_into_line_ends(translations, variables)

@@ -13,7 +13,7 @@ from unixmr.host.commands.scripts import ending, is_script
 from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.listing import absolute, id_of
-from unixmr.host.seal import INPUT_FILE, Seal, SealedFile
+from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
 from unixmr.host.system.disk import read_file
 from unixmr.host.system.environment import given_environment
 from unixmr.host.text import listed, quoted
@@ -120,12 +120,12 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         absolute_files += mover.files
         if line == plan.stages[0].mapper:
             named = [_shown(path) for path in sorted(finder.data) if data.is_input(path)]
-            named_input = named[0] if named else INPUT_FILE * finder.opens_input_file
+            if named or finder.opens_input_file:
+                named_input = named[0] if named else INPUT_FILE
             counts_lines = finder.counts_lines
         elif not stays_here:  # For a reducer, an input that its line names is a table.
-            words = {word.text or "/" for stage in lines[line] for word in stage.words}
-            for path in finder.data & {os.path.abspath(w) for w in words if not os.path.isabs(w)}:
-                finder.files |= {path: path} if data.is_input(path) else {}
+            tables = filter(data.is_input, finder.data & _relative_words(lines[line]))
+            finder.files |= {path: path for path in tables}
     if job.rules.setup:
         finder.add_line(job.rules.setup, [])
     files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
@@ -156,6 +156,12 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         if path not in finder.files and not any(is_under(name, path) for name in finder.files)
     }
     return Snapshot(seal, contents, _digest(seal, contents, finder, given), withheld)
+
+
+def _relative_words(stages: list[Element]) -> set[str]:
+    """Each as the path that it would name."""
+    words = (word.text for stage in stages for word in stage.words if word.text)
+    return {os.path.abspath(word) for word in words if not os.path.isabs(word)}
 
 
 def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[str, bytes]]:
