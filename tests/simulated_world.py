@@ -94,15 +94,16 @@ class World:
         self.add_splits(self.epoch, 0)
 
     def stock(self):
-        def take_part(index, part):
-            if self.scenario.policy.streaming or self.on_disk.get(index) != part:
-                return False
-            self.committed[index] = part
-            return True
+        def has_part(index, part):
+            return not self.scenario.policy.streaming and self.on_disk.get(index) == part
 
         alive = {name: worker.runs for name, worker in self.workers.items() if worker.alive}
         runs = {host: {run: self.contents[run][0] for run in own} for host, own in alive.items()}
-        return Stock(runs, take_part)
+        return Stock(runs, has_part)
+
+    def adopt(self, fact):
+        if fact.part:
+            self.committed[fact.task] = PartInfo(*fact.part)
 
     def add_splits(self, epoch, first):
         if epoch != self.epoch:
@@ -112,6 +113,7 @@ class World:
             self.journal.append(f.SplitsListed([1]))
             if offer := self.earlier.offer(TaskId(0, index), stock):
                 self.offered += 1
+                self.adopt(offer.fact)
                 self.journal.append(offer.fact)
             added.append(splits[index]._replace(reused=offer and offer.reused))
         self.tell(m.SplitsAdded(added))
@@ -119,6 +121,8 @@ class World:
             return self.later(self.scenario.input_seconds, self.add_splits, epoch, first + 1)
         stages, facts = self.earlier.offer_later_stages(len(splits), self.offered, self.stock())
         self.reused += len(facts)
+        for fact in facts:
+            self.adopt(fact)
         self.tell(m.InputEnded(stages))
         self.journal += facts
 

@@ -54,3 +54,10 @@ def test_a_long_record_is_set_aside_whole(desk):
     desk.write("in", b"good\n" + b"x" * 3_000_000 + b"\n")
     desk.ok("mr-master -s 9M --skip-bad 1 -m \"awk '/x/ { exit 1 } 1'\" -i in -o out")
     assert desk.ok("cut -f2 out/_SKIPPED | wc -c") == b"3000001\n"
+
+
+def test_an_old_result_is_kept_when_every_record_is_skipped(desk):
+    desk.script("m", "awk '/bad/ { exit 1 } 1'")
+    desk.ok("echo good | mr-master -m ./m -o out")
+    message = desk.fails("echo bad | mr-master -m ./m -o out --overwrite --skip-bad 1")
+    assert "every record was skipped" in message and desk.ok("cat out/part-*") == b"good\n"

@@ -8,7 +8,7 @@ JOB = """import sys
 from unixmr.cli.command import run_and_exit
 from unixmr.host.records.order import Order, parse_key
 from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.master.run import run_job
+from unixmr.master.invocation import run_job
 from unixmr.plan.job import Common, Job, Supervision
 from unixmr.spark.driver import run_on_spark
 from unixmr.transports.hosts import read_hosts

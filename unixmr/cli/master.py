@@ -14,7 +14,7 @@ from unixmr.host.errors import UsageError
 from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
 from unixmr.host.system.environment import given_environment, locale_of
 from unixmr.master.datasets import copies_for
-from unixmr.master.run import run_job
+from unixmr.master.invocation import run_job
 from unixmr.plan.job import NOT_ON_SPARK, Common, Job, Rules, Supervision, check_report_path
 from unixmr.plan.sealing.snapshot import arrival_name
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts

@@ -10,7 +10,7 @@ from unixmr.cli.options import complete_command
 from unixmr.hadoop.arguments import OPTIONS, parse_arguments
 from unixmr.hadoop.translation import job_from
 from unixmr.host.system.disk import TempFolder, default_scratch
-from unixmr.master.run import run_job
+from unixmr.master.invocation import run_job
 
 
 class _Verbatim(click.Command):

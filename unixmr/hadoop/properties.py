@@ -59,8 +59,8 @@ def _key(spec: str, default_flags: str, name: str) -> Key:
     position = r"([0-9]{1,6})(?:\.([0-9]{1,6}))?([nr]*)"
     if match := re.fullmatch(f"-k{position}(?:,{position})?", spec):
         flags = match[3] + (match[6] or "") or default_flags
-        place = int(match[1]), int(match[2] or 1), int(match[4] or 0), int(match[5] or 0)
-        key = Key(*place, numeric="n" in flags, reverse="r" in flags, strict="n" in flags)
+        span = int(match[1]), int(match[2] or 1), int(match[4] or 0), int(match[5] or 0)
+        key = Key(*span, numeric="n" in flags, reverse="r" in flags, strict="n" in flags)
         if key.first and key.first_char and not 0 < key.last < key.first:
             return key
     raise UsageError(f"{name}: cannot use {quoted(spec)}; write -kF[.C][,G[.C]][n][r]")

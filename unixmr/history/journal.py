@@ -38,7 +38,7 @@ def unlock_job(key: str, lock: int) -> None:
 
 
 class Entry(NamedTuple):
-    """One run of a job. Runs of the same job share a key."""
+    """One invocation of a job. Those of the same job share a key."""
 
     id: str
     key: str
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
     @property
     def marker(self) -> str:
-        """Exists while the run may have left data behind."""
+        """Exists while it may have left data behind."""
         return self.path.removesuffix("journal") + "left"
 
     def age(self) -> float:
@@ -102,7 +102,7 @@ def entries() -> list[Entry]:
 
 
 def surplus() -> list[Entry]:
-    """What to forget to get within the limits: never the last run, and resumable ones last."""
+    """What to forget to get within the limits: never the last entry, and resumable ones last."""
     found = []
     with contextlib.suppress(OSError):
         # No one journal, however large, may push all others out.
@@ -162,7 +162,7 @@ class Journal:
                 self.trouble = error
 
     def close(self, cleared: Iterable[Entry]) -> None:
-        """`cleared` are the runs of the job, this one among them, of which nothing is left."""
+        """`cleared` are the job's entries, this one among them, of which nothing is left."""
         for entry in cleared:
             remove(entry.marker)
         if self._lock is not None:

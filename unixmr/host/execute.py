@@ -189,7 +189,7 @@ class Execution:
         source, stage = self._spec.input, self._spec.task.stage
         if isinstance(source, FromPieces):
             mapped = chain.from_iterable(
-                self._map(piece, source.skip_bad) for piece in source.pieces
+                self._map(piece, source.may_skip) for piece in source.pieces
             )
             return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
         reduced = self._runner.reduce(self._merged(source), source.even_if_empty)
@@ -213,13 +213,13 @@ class Execution:
             self._read += len(chunk)
             yield chunk
 
-    def _map(self, piece: Piece, skip_bad: int) -> Iterator[bytes]:
+    def _map(self, piece: Piece, may_skip: int | None) -> Iterator[bytes]:
         if self._readings:  # The mapper starts anew with each file, and so does its folder.
             self._gather_left_files(len(self._readings) - 1)
             self._refresh_folder()
         with PieceReader(piece) as reader:
-            if skip_bad:
-                yield from self._map_skipping(reader, piece, skip_bad - len(self._skipped))
+            if may_skip is not None:
+                yield from self._map_skipping(reader, piece, may_skip - len(self._skipped))
             else:
                 yield from self._map_all(reader, piece)
             self._readings.append(reader.reading())

@@ -136,7 +136,7 @@ class RoutedInput(NamedTuple):
     """For each piece, the way to it; and a second way if the first leads to a mere copy."""
 
     routes: list[list[Route]]
-    skip_bad: int = 0
+    may_skip: int | None = None
 
 
 class GatheredInput(NamedTuple):

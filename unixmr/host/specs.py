@@ -15,6 +15,8 @@ from unixmr.host.text import printable
 SORT_MEMORY = 256 << 20
 
 Counters = dict[str, dict[str, int]]
+# "input": what the task read was damaged or out of reach. No retry can help the last two.
+Fault = Literal["task", "input", "fatal", "too many bad"]
 
 
 def is_built_in(line: str | None) -> bool:
@@ -164,7 +166,7 @@ class Setting(NamedTuple):
 
 class FromPieces(NamedTuple):
     pieces: list[Piece]
-    skip_bad: int = 0
+    may_skip: int | None = None  # How many bad records. With None it does not look for any.
 
 
 class Span(NamedTuple):
@@ -296,10 +298,8 @@ class Failure(NamedTuple):
     """An error on its way to another process."""
 
     message: str
-    # "fatal": no retry can help. "input": what it read was damaged or out of reach.
-    fault: Literal["task", "fatal", "input"] = "task"
+    fault: Fault = "task"
     changed: bool = False
-    too_many_bad: bool = False
     damaged: str = ""  # The path.
     program: str = ""
     status: int | None = None
@@ -313,9 +313,10 @@ class Failure(NamedTuple):
             return failure._replace(fault="input", damaged=error.path)
         if isinstance(error, CommandFailed):
             return failure._replace(program=error.program, status=error.exit_status)
+        if isinstance(error, TooManyBad):
+            return failure._replace(fault="too many bad")
         if isinstance(error, DataError):
-            changed, too_many_bad = isinstance(error, Changed), isinstance(error, TooManyBad)
-            return failure._replace(fault="fatal", changed=changed, too_many_bad=too_many_bad)
+            return failure._replace(fault="fatal", changed=isinstance(error, Changed))
         return failure
 
     def as_error(self) -> Error:

@@ -23,17 +23,17 @@ def _hosts_used(entry: Entry) -> set[str]:
     return {f.name for _, f in entry.facts() if isinstance(f, HostChanged) and f.state == "up"}
 
 
-def cleared_runs(current: Journal, now: JobBegan, cluster: Cluster) -> list[Entry]:
-    """The job's runs of which nothing is left: this run's workers have been wherever they were."""
+def cleared_entries(current: Journal, now: JobBegan, cluster: Cluster) -> list[Entry]:
+    """Invocations of which nothing is left, as our workers have been wherever theirs were."""
     cleared, cleaned = [] if cluster.unclean() else [current.entry], cluster.cleaned()
-    for run in current.earlier:
+    for entry in current.earlier:
         with contextlib.suppress(Error):
-            then = run.beginning() if os.path.exists(run.marker) else None
+            then = entry.beginning() if os.path.exists(entry.marker) else None
             if not then or (
                 then.access.scratch == now.access.scratch
-                and all(h in cleaned and then.hosts[h] == now.hosts[h] for h in _hosts_used(run))
+                and all(h in cleaned and then.hosts[h] == now.hosts[h] for h in _hosts_used(entry))
             ):
-                cleared.append(run)
+                cleared.append(entry)
     return cleared
 
 
@@ -74,11 +74,11 @@ def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
 
 
 def clear(entry: Entry, override: Access) -> list[str]:
-    """Forgets the run, unless data may remain: then returns where, and why."""
+    """Forgets the invocation, unless data may remain: then returns where, and why."""
     job = entry.beginning()
     if job and os.path.exists(entry.marker):
         if (lock := lock_job(entry.key)) is None:
-            return []  # A later run of the job has taken the data over.
+            return []  # A later invocation of the job has taken the data over.
         try:
             if left := _clear_data(entry, job, override):
                 return left
@@ -109,7 +109,7 @@ def tidy_history() -> None:
     """Drops old journals, and the work folders that no journal will lead to any more."""
     surplus = journal.surplus()
     marked = [entry for entry in journal.entries() if os.path.exists(entry.marker)]
-    for entry in {entry.key: entry for entry in marked}.values():  # The last run has the data.
+    for entry in {entry.key: entry for entry in marked}.values():  # The last one has the data.
         with contextlib.suppress(OSError, Error):
             if (entry in surplus or entry.age() > KEEP_SECONDS) and (job := entry.beginning()):
                 _remove_work_folder(job)

@@ -18,7 +18,6 @@ from unixmr.transports.hosts import HostSpec
 T = TypeVar("T")
 
 USUAL_SECONDS = 600
-SLOWEST_DISK = 20e6  # bytes a second
 
 
 class Connection:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unixmr.host.errors import Changed, DataError, Error, Unreachable, describe
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.host.inputs.stamps import stamp_of_open
+from unixmr.host.inputs.discovery import InputFile, described
 from unixmr.host.system.disk import TempFolder, opened, remove
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
@@ -30,19 +28,15 @@ def copy_files(
     while True:
         folder, tries = temp.new_folder(), tries + 1
         try:
-            return _copy_once(_logged_in(spec, access), patterns, newer_than, folder)
-        except (Changed, Unreachable) as error:
+            host = PlainHost(spec, access)
+        except (Error, OSError) as error:
+            raise Unreachable(describe(error)) from None
+        try:
+            return _copy_once(host, patterns, newer_than, folder)
+        except (Changed, Unreachable):
             remove(folder)
-            is_down = error.__cause__ is not None  # No login came about.
-            if is_down or tries == TRIES:
+            if tries == TRIES:
                 raise
-
-
-def _logged_in(spec: HostSpec, access: Access) -> PlainHost:
-    try:
-        return PlainHost(spec, access)
-    except (Error, OSError) as error:
-        raise Unreachable(describe(error)) from error
 
 
 def _copy_once(
@@ -82,8 +76,7 @@ def _copied(host: PlainHost, file: FarFile, path: str) -> tuple[InputFile, Input
     """The file as it is there, and its copy."""
     device, mtime = host.copy(file, path)
     with opened(path) as fd:
-        format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(file.path)
-        stamp = stamp_of_open(fd)
-    far_stamp = stamp._replace(inode=file.inode, mtime=mtime)
-    there = InputFile("file", file.path, file.path, far_stamp, None, format, device)
-    return there, InputFile("file", path, file.path, stamp, None, format)
+        copy = described(fd, path, file.path)
+    assert copy.stamp
+    far_stamp = copy.stamp._replace(inode=file.inode, mtime=mtime)
+    return copy._replace(path=file.path, stamp=far_stamp, device=device), copy

@@ -206,7 +206,7 @@ def remove_leftovers(leftovers: Leftovers, temp: TempFolder) -> list[str]:
 
 
 def remove_replaced(folder: FolderSink, temp: TempFolder, warn: Callable[[str], None]) -> None:
-    """After a publish: the copies of the replaced set, and those that earlier runs left."""
+    """After a publish: the copies of the replaced set, and those that earlier invocations left."""
     folder.leftovers.collect()
     if left := remove_leftovers(folder.leftovers, temp):
         warn(

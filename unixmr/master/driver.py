@@ -17,23 +17,24 @@ from unixmr.host import protocol as p
 from unixmr.host.commands.setting import lacking_secret
 from unixmr.host.commands.stderr import MAX_COUNTERS
 from unixmr.host.errors import Error
-from unixmr.host.inputs.readings import Reading, Readings, ReadPiece
 from unixmr.host.specs import Failure, LeftFiles, PartInfo, RunInfo, TaskId, bundle_of, stage_name
 from unixmr.host.system.disk import TempFolder, remove
-from unixmr.host.text import counted, host_text, quoted
+from unixmr.host.text import counted
 from unixmr.master import events as e
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster, HostJoined, HostLeft, HostSaid
 from unixmr.master.connection import Member
 from unixmr.master.errands import Errands, Mailbox
-from unixmr.master.explain import missing_program
+from unixmr.master.explain import NO_ANSWER, missing_program
 from unixmr.master.holders import Holders
+from unixmr.master.host_changes import arrival, arrival_warnings, departure
 from unixmr.master.orders import name_of, policy_of, start_order
 from unixmr.master.preparing import Server
 from unixmr.master.results import Results
 from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
 from unixmr.master.splits import MapInput, Window
 from unixmr.master.survey import Survey
+from unixmr.master.verifier import Verifier
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.snapshot import Snapshot
@@ -43,7 +44,6 @@ from unixmr.scheduler.core import Scheduler
 from unixmr.sinks.sink import PartsPrinted, Sink, SinkFailed
 
 TICK_SECONDS = 0.1
-VERIFIERS = 8
 
 
 class Means(NamedTuple):
@@ -73,9 +73,9 @@ class Driver:
         self._running: dict[int, m.Start] = {}
         self._setbacks: dict[TaskId, e.Setback] = {}
         self._left: dict[TaskId, tuple[LeftFiles, str]] = {}
-        self._results, self._readings, self._window = Results(), Readings(), Window()
-        self._to_verify: list[list[ReadPiece]] = []
-        self._verifying = self._printed = self._offered = self._reused = 0
+        self._results, self._window = Results(), Window()
+        self._verifier = Verifier(self._errands.verify)
+        self._printed = self._offered = self._reused = 0
         self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
 
@@ -84,7 +84,7 @@ class Driver:
         self._sink.listen(self._mail.put)
         self._errands.find_input(sources, self._snapshot.seal, self._earlier, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
-        while self._ending is None or (self._verifying and isinstance(self._ending, m.Finish)):
+        while not self._is_over():
             with contextlib.suppress(queue.Empty):
                 self._handle(self._mail.get(timeout=max(0, next_tick - time.monotonic())))
             if time.monotonic() >= next_tick:
@@ -102,6 +102,11 @@ class Driver:
             fail, setback, self._maps, self._holders, self._missing, skipped, has_input, self._left
         )
 
+    def _is_over(self) -> bool:
+        if isinstance(self._ending, m.Finish):
+            return not self._verifier.is_busy
+        return self._ending is not None
+
     def hot_keys(self) -> tuple[f.HotKey, ...]:
         return self._results.hot_keys()
 
@@ -117,6 +122,8 @@ class Driver:
                     self._hear(known.name, report)
             case e.Notice(warning):
                 self._recorder.warn(warning)
+            case m.OwnersMissing():
+                self._tell(event)
             case e.Surveyed(survey):
                 self._begin(survey)
             case e.SplitsFound(inputs):
@@ -126,8 +133,8 @@ class Driver:
             case e.FileVerified(host, doubt):
                 if doubt and host not in self._missing:
                     raise Error(doubt)
-                self._verifying -= 1
-                self._verify_next()
+                self._verifier.one_ended()
+                self._sink.hold(self._verifier.is_busy)
             case PartsPrinted(parts):
                 self._printed = parts
                 self._move_window()
@@ -137,25 +144,22 @@ class Driver:
     # Input
 
     def _begin(self, survey: Survey) -> None:
-        self._holders, self._missing = survey.holders, dict(survey.missing)
+        self._holders = survey.holders
         self._recorder.record(f.SplitSize(survey.split_size, survey.readers.slots))
-        for host in survey.missing:
-            self._recorder.record(f.HostChanged(host, "missing"))
         if message := missing_program([m for m in self._members.values() if m.readiness.slots]):
             raise Error(message)
-        self._tell(m.InputBegan(len(survey.missing)))
+        self._tell(m.InputBegan())
 
     def _stock(self) -> Stock:
         runs = {name: member.readiness.prepared.verified for name, member in self._members.items()}
-        return Stock(runs, self._sink.reuse)
+        return Stock(runs, self._sink.has)
 
     def _add(self, inputs: list[MapInput]) -> None:
         first, stock, splits = len(self._maps), self._stock(), []
         self._maps += inputs
         self._server.offer(task.pieces for task in inputs)
         self._recorder.record(f.SplitsListed([task.size for task in inputs]))
-        for piece in (piece for task in inputs for piece in task.pieces):
-            self._readings.expect(piece)
+        self._verifier.expect(piece for task in inputs for piece in task.pieces)
         for index, task in enumerate(inputs, first):
             offer = None
             if self._earlier.has_results:
@@ -184,47 +188,26 @@ class Driver:
             self._printed if maps_are_printed else len(self._results.maps_done), slots
         )
 
-    def _verify_next(self) -> None:
-        while self._to_verify and self._verifying < VERIFIERS:
-            self._verifying += 1
-            self._errands.verify(self._to_verify.pop())
-        self._sink.hold(bool(self._verifying))
-
     # Hosts
 
     def _join(self, member: Member) -> None:
         name, (slots, prepared, _) = member.name, member.readiness
         if prepared.lacking_secrets:
             raise Error(lacking_secret(name, prepared.lacking_secrets[0]))
-        for path in prepared.lacking_files:
-            self._recorder.warn(
-                f"{name} lacks {quoted(path)}; a script's absolute paths do not travel"
-            )
-        self._members[name], info = member, member.info
-        self._recorder.record(
-            f.HostChanged(name, "up", None, slots, info.python, info.sorter, prepared.lacks_bash)
-        )
+        for warning in arrival_warnings(member):
+            self._recorder.warn(warning)
+        self._members[name] = member
+        self._recorder.record(arrival(member))
         lacks = frozenset(stage for stage, programs in enumerate(prepared.missing) if programs)
         self._move_window()
         self._tell(m.HostUp(name, slots, member.spec.reduce is not False, lacks, prepared.runs))
 
     def _leave(self, left: HostLeft) -> None:
         self._members.pop(left.host, None)
-        state, verdict = "unreachable", "is unreachable"
-        if left.was_up:
-            state, verdict = "lost", "was lost"
-        elif left.for_good:
-            state, verdict = "refused", "cannot be used"
-        spec = self._cluster.specs[left.host]
-        gives_files = left.lacks_python and left.host in self._owners
-        self._recorder.record(
-            f.HostChanged(left.host, "files only" if gives_files else state, left.why)
-        )
-        is_expected = spec.runs_nothing or (gives_files and not spec.python)
-        if gives_files:
-            verdict = "only gives its files"
-        if not left.by_pause and not is_expected:
-            self._recorder.warn(f"{host_text(left.host)} {verdict}: {left.why}")
+        fact, warning = departure(left, self._cluster.specs[left.host], left.host in self._owners)
+        self._recorder.record(fact)
+        if warning:
+            self._recorder.warn(warning)
         self._tell(m.HostLost(left.host, left.for_good, left.by_pause))
         for part in self._sink.parts_lost_with(left.host):
             self._tell(m.PartLost(part))
@@ -309,7 +292,7 @@ class Driver:
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
             case m.LeaveOut(host):
-                self._missing[host] = self._cluster.down().get(host, "it was lost")
+                self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Uneven():
                 self._recorder.warn(
@@ -387,18 +370,15 @@ class Driver:
                 f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
             )
         self._reused += result.reused
+        if result.reused and result.part:
+            self._sink.adopt(result.task, PartInfo(*result.part))
         if result.kind != stage_name(0):
             return
         pieces = self._maps[result.task].pieces
         self._results.add_map(result, pieces, run)
         self._move_window()
-        for piece, reading in zip(pieces, result.readings, strict=False):
-            if due := self._readings.add(piece, Reading(*reading)):
-                self._to_verify.append(due)
-                self._verify_next()
-        # A task counts only its own, and gives up early. The job's total is known only here.
-        if result.skipped and len(self._results.skipped()) > self._job.supervision.skip_bad:
-            self._ending = m.Fail("too many bad")
+        self._verifier.add(pieces, result.readings)
+        self._sink.hold(self._verifier.is_busy)
 
     def _revoke(self, revoke: m.Revoke) -> None:
         self._recorder.record(fact_of(revoke))

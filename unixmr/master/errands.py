@@ -7,18 +7,19 @@ from functools import partial
 from unixmr.host.errors import Unreachable
 from unixmr.host.inputs.readings import ReadPiece, verify
 from unixmr.host.seal import Seal
-from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.host.system.threads import start_thread
 from unixmr.host.worker.questions import VerifyReadings
 from unixmr.master import events as e
 from unixmr.master.cluster import Cluster
-from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS
+from unixmr.master.connection import USUAL_SECONDS
 from unixmr.master.resume import Earlier
 from unixmr.master.splits import Window, batches
 from unixmr.master.survey import Surveyor, hold_trial
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Source
 from unixmr.plan.trial import Trial
+from unixmr.scheduler.messages import OwnersMissing
 
 Mailbox = queue.SimpleQueue[e.DriverEvent]
 
@@ -46,6 +47,9 @@ class Errands:
 
         start_thread(post)
 
+    def _miss(self, hosts: frozenset[str]) -> None:
+        self._mail.put(OwnersMissing(hosts))
+
     def _warn(self, text: str) -> None:
         self._mail.put(e.Notice(text))
 
@@ -54,7 +58,7 @@ class Errands:
     ) -> e.DriverEvent:
         job, cluster = self._job, self._cluster
         trial = Trial(job.plan, seal, partial(hold_trial, cluster), self._warn)
-        surveyor = Surveyor(job, sources, cluster, trial, self._temp, self._warn)
+        surveyor = Surveyor(job, sources, cluster, trial, self._temp, self._warn, self._miss)
         survey = surveyor.survey(set(earlier.runs_by_host()), earlier.split_size)
         self._mail.put(e.Surveyed(survey))
         for batch in batches(job, sources, survey, trial, self._temp, window):

@@ -8,7 +8,7 @@ from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
-from unixmr.scheduler.messages import Fail
+from unixmr.scheduler.messages import Fail, OwnersMissing
 from unixmr.sinks.sink import PartsPrinted, SinkFailed
 
 
@@ -39,7 +39,7 @@ class ThreadFailed(NamedTuple):
 
 DriverEvent = (
     ClusterEvent | PartsPrinted | SinkFailed | Notice | Surveyed | SplitsFound | AllSplitsFound
-    | FileVerified | ThreadFailed
+    | OwnersMissing | FileVerified | ThreadFailed
 )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from unixmr.host.text import counted, host_text, listed, printable, quoted
 from unixmr.master.connection import Member
 from unixmr.scheduler.messages import Fail
 
+NO_ANSWER = "it did not answer"
 # As Python, Perl, Ruby, Node and R say it.
 _NO_MODULE = (
     r"(?:No module named|Can't locate|cannot load such file --|Cannot find module"
@@ -17,8 +18,8 @@ _NO_MODULE = (
 )
 
 
-class PlacedRecord(NamedTuple):
-    place: str  # Such as access.log:31337.
+class LocatedRecord(NamedTuple):
+    where: str  # Such as access.log:31337.
     text: bytes
 
 
@@ -31,7 +32,7 @@ class Inquest(NamedTuple):
     host: str = ""  # Where that failure was.
     source: str = ""  # The file that the task was reading.
     is_own_file: bool = False
-    records: Sequence[PlacedRecord] = ()  # That make the mapper fail.
+    records: Sequence[LocatedRecord] = ()  # That make the mapper fail.
     skip_bad: int = 0
     file_to_send: str = ""  # One that the failure names, and that the master has.
     replay: str = ""
@@ -43,10 +44,16 @@ def explain(inquest: Inquest) -> str:
     hosts = listed(
         [f"{host} ({down[host]})" if host in down else host for host in dict.fromkeys(tried)]
     )
-    if why == "too many bad" or inquest.failure.too_many_bad:
-        headline = f"the mapper fails on more records than --skip-bad {inquest.skip_bad} allows"
-        return "\n".join([headline, *map(_at, inquest.records[:10])])
     match why:
+        case "too many bad":
+            headline = f"the mapper fails on more records than --skip-bad {inquest.skip_bad} allows"
+            return "\n".join([headline, *map(_at, inquest.records[:10])])
+        case "missing":
+            named = "; ".join(f"{host}: {down.get(host, NO_ANSWER)}" for host in tried)
+            return (
+                f"the result would leave out files of hosts that are down ({named});"
+                f" to accept that, give --allow-missing {len(tried)}"
+            )
         case "no hosts":
             return f"no host is left to run the job: {hosts or 'all others have reduce=no'}"
         case "crashes":
@@ -65,8 +72,8 @@ def explain(inquest: Inquest) -> str:
     return "\n".join(_task_failure(inquest))
 
 
-def _at(record: PlacedRecord) -> str:
-    return f"  at {record.place}: {printable(record.text.rstrip(), 100)}"
+def _at(record: LocatedRecord) -> str:
+    return f"  at {record.where}: {printable(record.text.rstrip(), 100)}"
 
 
 def _task_failure(inquest: Inquest) -> Iterator[str]:

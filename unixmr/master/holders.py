@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.stamps import Stamp, digest_of
+from unixmr.host.system.disk import SLOWEST_DISK
 from unixmr.host.system.threads import Background
 from unixmr.host.worker.questions import DigestFiles, FindLookalikes
-from unixmr.master.connection import SLOWEST_DISK, Connection, Member, ask_all
+from unixmr.master.connection import Connection, Member, ask_all
 
 ANSWER_SECONDS = 30
 

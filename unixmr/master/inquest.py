@@ -15,7 +15,7 @@ from unixmr.host.worker.questions import CountLines, FindCulprit
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster
 from unixmr.master.events import Outcome, Setback
-from unixmr.master.explain import Inquest, PlacedRecord, lacks_something, missing_module
+from unixmr.master.explain import Inquest, LocatedRecord, lacks_something, missing_module
 from unixmr.master.orders import routes_to
 from unixmr.master.results import Skipped
 from unixmr.plan.job import Job
@@ -36,7 +36,7 @@ def hold_inquest(
     if not task.stage and outcome.maps:
         pieces = outcome.maps[task.place].pieces
         piece = pieces[min(failure.piece, len(pieces) - 1)]
-        if outcome.fail.why == "too many bad" or failure.too_many_bad:
+        if outcome.fail.why == "too many bad":
             own = [Skipped(pieces[number], line, text) for number, line, text in setback.skipped]
             records = outcome.skipped + own
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
@@ -54,7 +54,7 @@ def hold_inquest(
         setback.host,
         piece.source if piece else "",
         bool(piece and piece.host),
-        placed(records, cluster),
+        located(records, cluster),
         job.supervision.skip_bad,
         _file_to_send(failure),
         line,
@@ -92,16 +92,16 @@ def _file_to_send(failure: Failure) -> str:
     return next(filter(os.path.isfile, reversed(names)), "")
 
 
-def placed(records: list[Skipped], cluster: Cluster) -> list[PlacedRecord]:
+def located(records: list[Skipped], cluster: Cluster) -> list[LocatedRecord]:
     first = _first_lines([record.piece for record in records], cluster)
 
-    def place(piece: Piece, line: int) -> str:
+    def where(piece: Piece, line: int) -> str:
         if piece not in first:
             return f"{piece.source}, line {line + 1} from byte {piece.offset}"
         name = replay.file_behind(piece) if piece.label == "-" else None
         return f"{quoted(name) if name else piece.source}:{first[piece] + line}"
 
-    return [PlacedRecord(place(piece, line), text) for piece, line, text in records]
+    return [LocatedRecord(where(piece, line), text) for piece, line, text in records]
 
 
 def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:

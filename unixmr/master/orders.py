@@ -25,13 +25,13 @@ def policy_of(job: Job) -> Policy:
         task_timeout=own.task_timeout,
         patience=job.access.patience,
         allow_missing=own.allow_missing,
-        skips_bad=bool(own.skip_bad),
+        skip_bad=own.skip_bad,
         streaming=job.common.output is None,
     )
 
 
 def name_of(token: str, attempt: int) -> str:
-    """For its run, draft or splits. The token keeps them apart from those of a resumed run."""
+    """For its run, draft or splits. The token keeps them apart from a resumed job's."""
     return f"{token}-{attempt}"
 
 
@@ -93,8 +93,7 @@ def start_order(
     if stage:
         source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop)
     else:
-        skip_bad = job.supervision.skip_bad if start.searches else 0
-        source = p.RoutedInput(routes_to(maps[index], index, member, holders), skip_bad)
+        source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip)
     delivery = _delivery(job, start, member, members.values(), len(maps), token, drafts)
     name = name_of(token, start.attempt)
     return p.StartAttempt(

@@ -1,4 +1,4 @@
-"""What a run writes into its journal of its results, and what a later run can take from that."""
+"""What a job writes into its journal of its results, and what --resume can take from that."""
 
 import os
 from collections import defaultdict
@@ -40,19 +40,19 @@ def fact_of(instruction: m.Revoke | m.CutsChosen) -> f.Fact:
 
 
 class Stock(NamedTuple):
-    """What is still there of the last run."""
+    """What is still there of the last invocation."""
 
     runs: Mapping[str, Mapping[str, RunInfo]]  # By host and name: those that verify.
-    take_part: Callable[[int, PartInfo], bool]
+    has_part: Callable[[int, PartInfo], bool]
 
 
 class Offer(NamedTuple):
     reused: m.Reused
-    fact: f.ResultAccepted  # For this run's journal.
+    fact: f.ResultAccepted  # For the new journal.
 
 
 class Earlier:
-    """The standing results of a run. Empty if it succeeded, or if the job has changed since."""
+    """The standing results of an invocation. Empty if it succeeded, or if the job has changed."""
 
     def __init__(self, facts: Iterable[f.Fact] = (), fingerprint: str = "") -> None:
         self._results: dict[TaskId, f.ResultAccepted] = {}
@@ -82,7 +82,7 @@ class Earlier:
 
     @classmethod
     def among(cls, entries: list[Entry], fingerprint: str) -> "Earlier":
-        """A run that died before it had taken stock leaves the one before it standing."""
+        """An invocation that died before it had taken stock leaves the one before it standing."""
         for entry in reversed(entries):
             if not os.path.exists(entry.marker) or entry.age() > KEEP_SECONDS:
                 break
@@ -111,21 +111,21 @@ class Earlier:
         return runs
 
     def offer(self, task: TaskId, stock: Stock, identity: str = "") -> Offer | None:
-        """Offering a part takes it into the sink. Files that tasks left have not been kept."""
+        """Files that tasks left have not been kept."""
         result = self._results.get(task)
         if not result or result.identity != identity or result.left_files:
             return None
+        skipped, reused = len(result.skipped), result._replace(reused=True)
         if result.part:
-            is_there = stock.take_part(task.place, PartInfo(*result.part))
-            return Offer(m.Reused(), result._replace(reused=True)) if is_there else None
+            is_there = stock.has_part(task.place, PartInfo(*result.part))
+            return Offer(m.Reused(skipped=skipped), reused) if is_there else None
         assert result.output
         name, digest, records = result.output
         if run := stock.runs.get(result.host, {}).get(name):
-            return Offer(
-                m.Reused(run._replace(digest=digest), result.host), result._replace(reused=True)
-            )
+            return Offer(m.Reused(run._replace(digest=digest), result.host, skipped), reused)
         # The run is gone, but its digest still vouches for the results that were made from it.
-        return Offer(m.Reused(RunInfo(name, digest, records)), result._replace(reused=False))
+        gone = m.Reused(RunInfo(name, digest, records), None, skipped)
+        return Offer(gone, result._replace(reused=False))
 
     def offer_later_stages(
         self, maps: int, offered: int, stock: Stock

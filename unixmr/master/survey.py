@@ -12,7 +12,7 @@ from unixmr.host.inputs.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.inputs.stamps import Stamp
-from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.host.system.threads import Background
 from unixmr.host.text import host_text, listed, quoted
 from unixmr.host.worker.questions import (
@@ -24,7 +24,7 @@ from unixmr.host.worker.questions import (
     TryMapper,
 )
 from unixmr.master.cluster import Cluster
-from unixmr.master.connection import SLOWEST_DISK, USUAL_SECONDS, ask_all
+from unixmr.master.connection import USUAL_SECONDS, ask_all
 from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
@@ -47,7 +47,6 @@ class Survey(NamedTuple):
     file_count: int
     holders: Holders
     own_pieces: dict[OnHost, list[Piece]]
-    missing: dict[str, str]  # Hosts whose own files are left out, and why.
     copied: dict[OnHost, list[InputFile]]  # The own files of hosts without a worker, now here.
 
 
@@ -74,6 +73,7 @@ class Surveyor:
         trial: Trial,
         temp: TempFolder,
         warn: Callable[[str], None],
+        report_missing: Callable[[frozenset[str]], None],
     ) -> None:
         self._job, self._cluster, self._trial, self._warn = job, cluster, trial, warn
         self._sources, self._temp = sources, temp
@@ -81,15 +81,15 @@ class Surveyor:
         self._patterns = {
             n: source for n, source in enumerate(sources) if isinstance(source, OwnFiles)
         }
-        self._missing: dict[str, str] = {}
+        self._report_missing = report_missing
+        self._silent: set[str] = set()  # Owners that are asked no more.
 
     def survey(self, needed: set[str], earlier: SplitSize | None) -> Survey:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
         owners = {host for source in self._patterns.values() for host in source.hosts}
         cluster.settle(needed | owners)
-        for host in sorted(owners - cluster.up().keys() - cluster.without_python()):
-            self._lose(host, cluster.down().get(host, "it is down"))
+        self._lose(owners - cluster.up().keys() - cluster.without_python())
         names = [spec.name for spec in job.supervision.hosts]
         if not cluster.wait_for_any(names, job.access.patience):
             advice = ""
@@ -97,7 +97,7 @@ class Surveyor:
                 advice = "; add `:` to the hosts file to use this machine"
             raise Error(f"no host is left to run the job: {listed(names)}{advice}")
         found = self._find_own_files()
-        own = {place: files for place, files in found.items() if place[1] not in self._copies}
+        own = {on_host: files for on_host, files in found.items() if on_host[1] not in self._copies}
         copied = {
             (number, host): [self._copies[host].here[file.path] for file in files]
             for (number, host), files in found.items()
@@ -122,23 +122,19 @@ class Surveyor:
                     self._trial.try_on(Sample(file, None, host))
         own_size = WHOLE if self._trial.forbids_cuts else size
         cuts = {
-            place: (place[1], CutFiles(files, own_size, job.plan.framing))
-            for place, files in own.items()
+            on_host: (on_host[1], CutFiles(files, own_size, job.plan.framing))
+            for on_host, files in own.items()
         }
         seconds = USUAL_SECONDS + sum(file.size for file in files) / SLOWEST_DISK
         pieces = self._ask_owners(cuts, seconds)
         holders = find_holders(ours, remote)
         readers = Readers(slots, codecs)
-        return Survey(readers, size, len(files), holders, pieces, self._missing, copied)
+        return Survey(readers, size, len(files), holders, pieces, copied)
 
-    def _lose(self, host: str, why: str) -> None:
-        self._missing[host] = why
-        if len(self._missing) > self._job.supervision.allow_missing:
-            named = "; ".join(f"{name}: {reason}" for name, reason in self._missing.items())
-            raise Error(
-                f"the result would leave out files of hosts that are down ({named});"
-                f" to accept that, give --allow-missing {len(self._missing)}"
-            )
+    def _lose(self, hosts: set[str]) -> None:
+        if hosts:
+            self._silent |= hosts
+            self._report_missing(frozenset(hosts))
 
     def _ask_owners(
         self, questions: Mapping[K, tuple[str, Question[T]]], seconds: float
@@ -156,18 +152,18 @@ class Surveyor:
         asked = {
             key: Background(ask)
             for key, (host, ask) in questions.items()
-            if host not in self._missing
+            if host not in self._silent
         }
         answers = {}
         for key, answer in asked.items():
             try:
                 answers[key] = answer.result()
-            except Unreachable as error:
-                self._lose(questions[key][0], str(error))
+            except Unreachable:
+                self._lose({questions[key][0]} - self._silent)
             except Error as error:
                 raise DataError(f"{questions[key][0]}: {error}") from None
         return {
-            key: answer for key, answer in answers.items() if questions[key][0] not in self._missing
+            key: answer for key, answer in answers.items() if questions[key][0] not in self._silent
         }
 
     def _find_own_files(self) -> dict[OnHost, list[InputFile]]:
@@ -199,9 +195,9 @@ class Surveyor:
         boots = {name: member.info.boot for name, member in (up | self._cluster.up()).items()}
         boots |= {host: copies.boot for host, copies in self._copies.items()}
         own_files = self._each_file_once(
-            {place: files for place, files in listings.items() if files}, boots
+            {on_host: files for on_host, files in listings.items() if files}, boots
         )
-        has_others = len(self._patterns) < len(self._sources) or self._missing
+        has_others = len(self._patterns) < len(self._sources) or self._silent
         if job.supervision.newer_than is not None and not own_files and not has_others:
             raise DataError(f"there is no input file{TOO_OLD}")
         return own_files

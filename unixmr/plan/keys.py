@@ -1,4 +1,4 @@
-"""Hashes of specs, which tell whether two runs are the same job and may share results."""
+"""Hashes of specs, which tell whether two invocations are the same job and may share results."""
 
 import json
 import os
@@ -16,7 +16,7 @@ def _hash(*values: object) -> str:
 
 
 def job_key(job: Job, history: str) -> str:
-    """Names a job across runs, so that a run drops what the last one kept."""
+    """Names a job across invocations, so that each drops what the last one kept."""
     reducer = job.plan.shuffles[0].reducer if job.plan.shuffles else None
     what: object = [os.getcwd(), job.plan.stages[0].mapper, reducer, job.common.inputs]
     if job.common.output:
@@ -26,7 +26,7 @@ def job_key(job: Job, history: str) -> str:
 
 
 def identity_of(pieces: Iterable[Piece]) -> str:
-    """Equal in two runs only if the mapper gets the same bytes."""
+    """Equal in two invocations only if the mapper gets the same bytes."""
     return _hash(*map(_wherever_it_lies, pieces))[:16]
 
 

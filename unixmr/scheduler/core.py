@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from unixmr.host.protocol import Gathered, GatherFailed, RunLost, StageSized
-from unixmr.host.specs import RunInfo, TaskId, TaskResult
+from unixmr.host.specs import Fault, RunInfo, TaskId, TaskResult
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.maps import Maps
+from unixmr.scheduler.omissions import Omissions
 from unixmr.scheduler.outputs import Outputs
 from unixmr.scheduler.parts import Parts
 from unixmr.scheduler.slots import Slots
@@ -37,8 +38,7 @@ class Scheduler:
         # The runs of stage n are outputs[n], and self._later[n] reads them.
         self.outputs = [Outputs(n, shuffle, emit) for n, shuffle in enumerate(policy.shuffles)]
         self._has_begun = self._is_over = False
-        self._missing = 0
-        self._left_out: set[frozenset[str]] = set()  # As the holders of their own files.
+        self._omissions = Omissions(policy)
         self._now = self._had_hosts_at = self._homes_checked = 0.0
         self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
 
@@ -93,8 +93,12 @@ class Scheduler:
                     return [host]
             case m.HostLost(name, for_good, by_pause):
                 self._host_lost(self.hosts[name], for_good, by_pause)
-            case m.InputBegan(missing):
-                self._has_begun, self._missing = True, missing
+            case m.OwnersMissing(hosts) if self._omissions.allows(hosts):
+                self._go_on_without(hosts)
+            case m.OwnersMissing(hosts):
+                self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | hosts)))
+            case m.InputBegan():
+                self._has_begun = True
             case m.SplitsAdded(splits):
                 for split in splits:
                     self._add_map(split)
@@ -121,7 +125,7 @@ class Scheduler:
     def _reuse(self, task: Task, reused: m.Reused | None) -> None:
         if reused:
             host = self.hosts.get(reused.host or "")
-            self._complete(task, host if host and host.up else None, reused.run)
+            self._complete(task, host if host and host.up else None, reused.run, reused.skipped)
 
     def _resume(self, reused: Sequence[m.ReusedStage]) -> None:
         for parts, (cuts, tasks) in zip(self._later, reused, strict=False):
@@ -143,11 +147,14 @@ class Scheduler:
         self._blame.succeeded(task, attempt.host)
         self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
         run = result.outcome if isinstance(result.outcome, RunInfo) else None
-        self._complete(task, attempt.host, run)
+        self._complete(task, attempt.host, run, len(result.skipped))
         return offered
 
-    def _complete(self, task: Task, host: Host | None, run: RunInfo | None) -> None:
+    def _complete(self, task: Task, host: Host | None, run: RunInfo | None, skipped: int) -> None:
         stage = task.id.stage
+        self._omissions.note_skipped(task.id, skipped)
+        if skipped and self._omissions.records_left() < 0:  # Tasks may have searched side by side.
+            self._give_up("too many bad", task)
         self.stages[stage].complete(task)
         if run and stage < len(self.outputs) and self.outputs[stage].add(task, host, run):
             self._redo_all_after(task)
@@ -192,10 +199,10 @@ class Scheduler:
 
     # Failures
 
-    def _failed(self, task: Task, host: Host, fault: str) -> None:
-        if fault == "fatal":
+    def _failed(self, task: Task, host: Host, fault: Fault) -> None:
+        if fault == "fatal" or fault == "too many bad":
             task.tried += (host,)
-            return self._give_up("fatal", task)
+            return self._give_up(fault, task)
         stage = self.stages[task.id.stage]
         if fault == "input":
             self._count_loss(task)
@@ -283,16 +290,19 @@ class Scheduler:
         is_printed = (
             self._policy.streaming and not self._later and own and own[0].id < first_unfinished.id
         )
-        if task.reach != "pinned" or self._missing >= self._policy.allow_missing or is_printed:
+        if task.reach != "pinned" or not self._omissions.allows(task.holders) or is_printed:
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
-        self._missing += 1
-        self._emit(m.LeaveOut(*task.holders))
-        self._left_out.add(task.holders)
+        self._go_on_without(task.holders)
         self._leave_out(own)
+
+    def _go_on_without(self, hosts: frozenset[str]) -> None:
+        self._omissions.hosts |= hosts
+        for host in sorted(hosts):
+            self._emit(m.LeaveOut(host))
 
     def _add_map(self, split: m.Split) -> None:
         task = self._maps.add(split)
-        if split.reach == "pinned" and split.holders in self._left_out:
+        if split.reach == "pinned" and split.holders <= self._omissions.hosts:
             self._leave_out([task])
         else:
             self._reuse(task, split.reused)
@@ -301,7 +311,7 @@ class Scheduler:
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
         for other in reversed(own):  # Or an emptied part would let a later one be printed.
             self._emit(m.Revoke(other.id, for_good=True))
-            self._complete(other, None, RunInfo("", ""))
+            self._complete(other, None, RunInfo("", ""), skipped=0)
 
     # What follows from the new state
 
@@ -355,9 +365,11 @@ class Scheduler:
 
     def _start(self, task: Task, host: Host) -> None:
         stage, index = task.id
-        searches = self._policy.skips_bad and not stage and self._blame.points_to_the_input(task)
+        may_skip = None
+        if self._policy.skip_bad and not stage and self._blame.points_to_the_input(task):
+            may_skip = self._omissions.records_left(but=task.id)
         even_if_empty = bool(stage) and not index and not self.outputs[stage - 1].records
-        self._slots.start(task, host, self._now, searches, even_if_empty)
+        self._slots.start(task, host, self._now, may_skip, even_if_empty)
 
     def _help_stragglers(self) -> None:
         """Slots that are free after a dispatch have nothing better to do."""

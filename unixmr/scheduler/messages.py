@@ -14,14 +14,15 @@ from unixmr.host.protocol import (
     StageVoid,
 )
 from unixmr.host.sorting.runs import Selection
-from unixmr.host.specs import RunInfo, Shuffle, TaskId, TaskResult
+from unixmr.host.specs import Fault, RunInfo, Shuffle, TaskId, TaskResult
 
 # Where a map may run: anywhere, anywhere while a holder is up, or on its holder alone.
 Reach = Literal["anywhere", "replicas", "pinned"]
 KillReason = Literal["overtaken", "timeout", "outdated", "lost"]
 FailReason = Literal[
-    "attempts", "fatal", "crashes", "losses", "no hosts", "stranded", "changed", "too many bad"
-]
+    "attempts", "fatal", "crashes", "losses", "no hosts", "stranded", "changed", "missing",
+    "too many bad",
+]  # fmt: skip
 
 
 class Policy(NamedTuple):
@@ -32,7 +33,7 @@ class Policy(NamedTuple):
     task_timeout: float | None = None
     patience: float = 30  # How long to wait for a host that the job cannot do without.
     allow_missing: int = 0
-    skips_bad: bool = False
+    skip_bad: int = 0
     streaming: bool = False  # Committed parts leave in order, and cannot be called back.
 
 
@@ -51,10 +52,11 @@ class Cuts(NamedTuple):
 
 
 class Reused(NamedTuple):
-    """A task's result from the run that this one resumes."""
+    """A task's result from the invocation that is resumed."""
 
     run: RunInfo | None = None  # None in the last stage, which makes parts.
     host: str | None = None  # None if the run is gone. Its digest still shows what was made of it.
+    skipped: int = 0
 
 
 class Split(NamedTuple):
@@ -83,8 +85,14 @@ class HostLost(NamedTuple):
     by_pause: bool = False  # Its worker gave up because the master itself was stopped.
 
 
+class OwnersMissing(NamedTuple):
+    """Their own files could not even be listed."""
+
+    hosts: frozenset[str]
+
+
 class InputBegan(NamedTuple):
-    missing: int = 0  # Hosts whose files have been left out already.
+    pass
 
 
 class SplitsAdded(NamedTuple):
@@ -102,7 +110,7 @@ class Done(NamedTuple):
 
 class Failed(NamedTuple):
     attempt: int
-    fault: Literal["task", "fatal", "input"] = "task"
+    fault: Fault = "task"
 
 
 class RunDoubted(NamedTuple):
@@ -121,7 +129,7 @@ class Tick(NamedTuple):
 
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
-    | GatherFailed | RunLost | RunDoubted | PartLost | Tick
+    | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | Tick
 )  # fmt: skip
 
 
@@ -132,7 +140,7 @@ class Start(NamedTuple):
     size: int
     number: int  # This task's attempts so far, counted from 1.
     backup: bool
-    searches: bool  # Whether to look for bad records, and skip them.
+    may_skip: int | None  # How many bad records. With None it does not look for any.
     even_if_empty: bool
 
 

@@ -84,7 +84,7 @@ class FolderSink(Sink):
         if self._lock is None:
             raise Error(f"another job is writing {quoted(target)}; mr-status shows it")
         if os.path.isdir(self._replaced) and not os.path.lexists(self.target):
-            os.rename(self._replaced, self.target)  # A run died between the two renames of a swap.
+            os.rename(self._replaced, self.target)  # A job died between the two renames of a swap.
         self.leftovers = Leftovers(self.work, access)
         self.leftovers.collect()
         remove(self._replaced)
@@ -132,14 +132,11 @@ class FolderSink(Sink):
             if self._parts.pop(index, None):
                 remove(self._path(index))
 
-    def reuse(self, index: int, part: PartInfo) -> bool:
-        if not self._has(index, part):
-            return False
+    def adopt(self, index: int, part: PartInfo) -> None:
         self._parts[index] = _Committed(FileState.of(self._path(index)), part)
         self._to_sync.put(index)
-        return True
 
-    def _has(self, index: int, part: PartInfo) -> bool:
+    def has(self, index: int, part: PartInfo) -> bool:
         try:
             deque(read_checked(Spooled(self._path(index), part.size, part.crc32)), 0)
             return os.path.getsize(self._path(index)) == part.size
@@ -170,7 +167,7 @@ class FolderSink(Sink):
         """A backup or a scanner can change a file's times. Then its checksum decides."""
         (state, part), now = self._parts[index], FileState.of(self._path(index))
         if part:
-            return state == now or self._has(index, part)
+            return state == now or self.has(index, part)
         return bool(state and now and state[:2] == now[:2])
 
     def _publish(self, notes: Notes) -> None:

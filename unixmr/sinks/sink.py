@@ -46,9 +46,13 @@ class Sink:
         with contextlib.suppress(OSError):
             os.unlink(os.path.join(self.drafts, draft))
 
-    def reuse(self, index: int, part: PartInfo) -> bool:
-        """Takes a part of the job's last run as committed, if it is still here and whole."""
+    def has(self, index: int, part: PartInfo) -> bool:
+        """Whether this part of an earlier invocation is still here, and whole."""
         return False
+
+    def adopt(self, index: int, part: PartInfo) -> None:
+        """Takes such a part as committed."""
+        raise NotImplementedError
 
     def parts_lost_with(self, host: str) -> list[int]:
         return []
@@ -65,7 +69,10 @@ class Sink:
 
     def publish(self, has_input: bool, notes: Notes | None = None) -> None:
         if not has_input and self.holds_a_result():
-            raise DataError(f"the input is empty, so the result in {quoted(self.label)} is kept")
+            why = (
+                "every record was skipped" if "_SKIPPED" in (notes or {}) else "the input is empty"
+            )
+            raise DataError(f"{why}, so the result in {quoted(self.label)} is kept")
         self._publish(notes or {})
 
     def _publish(self, notes: Notes) -> None:
@@ -91,9 +98,9 @@ class FileState(NamedTuple):
     ctime: int
 
     @classmethod
-    def of(cls, place: str | int) -> "FileState | None":
+    def of(cls, file: str | int) -> "FileState | None":
         with contextlib.suppress(FileNotFoundError):
-            info = os.stat(place)
+            info = os.stat(file)
             return cls(info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         return None
 

@@ -13,7 +13,7 @@ from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.spark.urls import UrlFiles, is_url
-from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.disk import TempFolder, is_under
 from unixmr.plan.job import Job
 from unixmr.plan.splitting import Readers, Splitter, even_size
 from unixmr.plan.trial import Trial
@@ -31,8 +31,8 @@ def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
         else:
             found += find_all(list(texts), replaced)
     if replaced:
-        inside = (replaced if is_url(replaced) else os.path.realpath(replaced)).rstrip("/") + "/"
-        if any(urls.resolved(f.url).startswith(inside) for f in found if isinstance(f, UrlRange)):
+        folder = replaced if is_url(replaced) else os.path.realpath(replaced)
+        if any(is_under(urls.resolved(f.url), folder) for f in found if isinstance(f, UrlRange)):
             raise holds_own_input(job.common.output or "")
     return found
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from unixmr.host.errors import Changed, DataError, Unreachable
 from unixmr.host.inputs.listing import all_passed_over
-from unixmr.host.system.disk import opened, read_file, unique_name, write_file
+from unixmr.host.system.disk import SLOWEST_DISK, opened, read_file, unique_name, write_file
 from unixmr.host.system.threads import start_thread
 from unixmr.host.text import printable, quoted
 from unixmr.transports.access import Access
@@ -22,7 +22,6 @@ from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Shell
 
 LISTING_SECONDS = 600
-SLOWEST_DISK = 20e6  # bytes a second
 
 # The rules of inputs/listing.py, for sh. Each record is a letter and a text, ended by a NUL.
 _FUNCTIONS = r"""

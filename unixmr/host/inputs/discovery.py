@@ -14,7 +14,7 @@ from unixmr.host.errors import DataError, UsageError
 from unixmr.host.inputs.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
 from unixmr.host.inputs.listing import WILDCARD, Kind, Listed, Lister, absolute
 from unixmr.host.inputs.stamps import Stamp, stamp_of_open
-from unixmr.host.system.disk import opened
+from unixmr.host.system.disk import is_under, opened
 from unixmr.host.text import quoted
 
 STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
@@ -65,8 +65,12 @@ def _plain_file(path: str, label: str) -> InputFile | None:
         ends_there = bool(os.pread(fd, 1, max(info.st_size - 1, 0))) == bool(info.st_size)
         if not ends_there and os.fstat(fd).st_size == info.st_size:
             return None
-        format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(label)
-        return InputFile("file", path, label, stamp_of_open(fd), None, format, info.st_dev)
+        return described(fd, path, label)
+
+
+def described(fd: int, path: str, label: str) -> InputFile:
+    format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(label)
+    return InputFile("file", path, label, stamp_of_open(fd), None, format, os.fstat(fd).st_dev)
 
 
 def standard_input() -> InputFile:
@@ -154,8 +158,8 @@ def holds_own_input(output: str) -> UsageError:
 
 
 def refuse_paths_in(output: str, paths: Iterable[str]) -> None:
-    inside = os.path.realpath(output).rstrip("/") + "/"
-    if any((os.path.realpath(path) + "/").startswith(inside) for path in paths if path != "-"):
+    folder = os.path.realpath(output)
+    if any(is_under(os.path.realpath(path) + "/", folder) for path in paths if path != "-"):
         raise holds_own_input(output)
 
 

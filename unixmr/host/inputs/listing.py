@@ -56,7 +56,7 @@ class Lister:
     """Leaves out what the job itself writes: `written` are those paths and descriptors."""
 
     def __init__(self, written: Iterable[str | int]) -> None:
-        self._skip = {id_of(os.stat(place)) for place in written if os.path.exists(place)}
+        self._skip = {id_of(os.stat(file)) for file in written if os.path.exists(file)}
         self._passed_over = ""
 
     def names(self, pattern: str) -> list[Listed] | None:

@@ -26,7 +26,7 @@ from typing import Any
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.platforms import FOLDER, file_name, this_platform
-from unixmr.host.system.disk import TempFolder, read_file, runnable_place, write_file
+from unixmr.host.system.disk import TempFolder, read_file, runnable_folder, write_file
 
 NONE, NO_MEMORY = -1, -2
 ORDER_SIZE = 4 * (7 + 7 * 64)  # Of the struct, with room for 64 keys.
@@ -88,9 +88,9 @@ def _load() -> CDLL:
     for by_own_compiler in (False, True):
         path = os.path.join(FOLDER, file_name(this_platform(), by_own_compiler))
         with contextlib.suppress(OSError):
-            if (place := runnable_place(FOLDER)) in (FOLDER, None):
+            if (folder := runnable_folder(FOLDER)) in (FOLDER, None):
                 return _opened(path)
-            with TempFolder(str(place)) as temp:  # The home of a hardened host may be noexec.
+            with TempFolder(str(folder)) as temp:  # The home of a hardened host may be noexec.
                 write_file(copy := temp.new_path(), read_file(path))
                 return _opened(copy)
     raise ImportError(f"no sorter loads on {this_platform()}")
@@ -193,9 +193,9 @@ def locate(block: Block, position: int, stride: int) -> list[int]:
 
 
 def expand(block: Block, size: int) -> Iterator[bytes]:
-    place = _Triple()
-    while place[0] < len(block[0]):
-        yield _output_of(_c.expand, *_sized(block), size, place) or b""
+    cursor = _Triple()
+    while cursor[0] < len(block[0]):
+        yield _output_of(_c.expand, *_sized(block), size, cursor) or b""
 
 
 def first_disorder(order: Order, text: bytes) -> int:

@@ -16,6 +16,7 @@ from unixmr.host.system.pipes import CHUNK, write_all
 RESERVE = 256 << 20
 RECHECK_AFTER = 32 << 20
 STEP = 256 << 10
+SLOWEST_DISK = 20e6  # Bytes a second, for time limits.
 
 
 def default_scratch() -> str:
@@ -28,7 +29,7 @@ def home_folder(variable: str, default: str) -> str:
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "unixmr")
 
 
-def runnable_place(wanted: str) -> str | None:
+def runnable_folder(wanted: str) -> str | None:
     """`wanted`, or another folder if programs may not run there. None if there is no such place."""
 
     def allows_programs(folder: str) -> bool:
@@ -45,6 +46,10 @@ def runnable_place(wanted: str) -> str | None:
     return None
 
 
+def is_under(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip("/") + "/")
+
+
 def unique_name() -> str:
     return os.urandom(6).hex()
 
@@ -54,9 +59,9 @@ def is_plain_name(name: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-z][0-9a-z-]*", name))
 
 
-def spare_space(place: str | int) -> int:
+def spare_space(file: str | int) -> int:
     """Free bytes beyond those left for others: 5% of the disk, up to 256 MiB."""
-    disk = os.statvfs(place)
+    disk = os.statvfs(file)
     if not disk.f_blocks:  # Pipes, and some network and FUSE file systems, have no size.
         return sys.maxsize
     return disk.f_bavail * disk.f_frsize - min(RESERVE, disk.f_blocks * disk.f_frsize // 20)

@@ -22,8 +22,8 @@ def listen(address: str | None) -> socket.socket:
     """On `address` if this host has it, and otherwise on all of its addresses."""
     if address:
         try:
-            family, _, _, _, place = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0]
-            return socket.create_server(place, family=family, backlog=1024)
+            family, _, _, _, endpoint = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0]
+            return socket.create_server(endpoint, family=family, backlog=1024)
         except OSError:
             pass
     if socket.has_dualstack_ipv6():
@@ -41,12 +41,12 @@ def _connect(addresses: Iterable[str], port: int) -> socket.socket:
         try:
             for address in addresses:
                 try:
-                    for family, kind, _, _, place in socket.getaddrinfo(
+                    for family, kind, _, _, endpoint in socket.getaddrinfo(
                         address, port, type=socket.SOCK_STREAM
                     ):
                         trying.append(socket.socket(family, kind))
                         trying[-1].setblocking(False)
-                        if trying[-1].connect_ex(place) in (0, errno.EINPROGRESS):
+                        if trying[-1].connect_ex(endpoint) in (0, errno.EINPROGRESS):
                             selector.register(trying[-1], selectors.EVENT_WRITE, trying[-1])
                 except (OSError, UnicodeError):
                     continue

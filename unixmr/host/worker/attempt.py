@@ -106,15 +106,17 @@ class HostAttempt:
     def _map(self, start: p.StartAttempt, source: p.RoutedInput) -> TaskResult:
         first = [routes[0] for routes in source.routes]
         last = [routes[-1] for routes in source.routes]
-        result = self._map_by(first, start, source.skip_bad)
+        result = self._map_by(first, start, source.may_skip)
         failure = result.outcome
         if last != first and isinstance(failure, Failure) and (failure.changed or failure.damaged):
-            return self._map_by(last, start, source.skip_bad)
+            return self._map_by(last, start, source.may_skip)
         return result
 
-    def _map_by(self, routes: list[p.Route], start: p.StartAttempt, skip_bad: int) -> TaskResult:
+    def _map_by(
+        self, routes: list[p.Route], start: p.StartAttempt, may_skip: int | None
+    ) -> TaskResult:
         pieces, by_master = zip(*(self._bring(route, start.task.place) for route in routes))
-        result = self._execute(start, FromPieces(list(pieces), skip_bad))
+        result = self._execute(start, FromPieces(list(pieces), may_skip))
         readings = tuple(theirs or ours for theirs, ours in zip(by_master, result.readings))
         return result._replace(
             readings=readings, local=all(isinstance(r, p.InPlace) for r in routes)

@@ -50,7 +50,7 @@ class Prepared(NamedTuple):
     programs: list[str]
     missing: list[list[str]]  # For each stage, the programs that the host lacks.
     runs: frozenset[str]  # All that it has taken over.
-    verified: dict[str, RunInfo]  # Those of them that are of the job's last run, sampled anew.
+    verified: dict[str, RunInfo]  # Those of them that are of the last invocation, sampled anew.
     lacking_secrets: list[str] = []
     lacks_bash: bool = False
     lacking_files: list[str] = []
@@ -63,7 +63,7 @@ class Prepare(NamedTuple):
     setup: str | None
     nice: bool
     earlier_runs: list[str]
-    token: str  # The names of this run's own runs start with it.
+    token: str  # The names of this invocation's runs start with it.
 
     def answer(self, session: Session) -> Prepared:
         earlier = set(self.earlier_runs)

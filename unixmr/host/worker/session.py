@@ -27,7 +27,7 @@ from unixmr.host.system import resources
 from unixmr.host.system.disk import (
     is_plain_name,
     read_file,
-    runnable_place,
+    runnable_folder,
     spare_space,
     unique_name,
 )
@@ -77,8 +77,8 @@ class Session:
 
     def allow_programs(self) -> None:
         """Moves the tasks' folders off a scratch disk that is mounted noexec."""
-        if (place := runnable_place(self.folder.root)) and place != self.folder.root:
-            self.for_tasks = JobFolder(place, unique_name(), self.host)
+        if (root := runnable_folder(self.folder.root)) and root != self.folder.root:
+            self.for_tasks = JobFolder(root, unique_name(), self.host)
             self.for_tasks.take_over()
 
     def run_path(self, run: str) -> str:

@@ -30,8 +30,8 @@ def setting_for(
     variables = variables_for(plan, seal.variables, session.host, root)
     setting = Setting(plan, folder, variables, {}, named_input=seal.named_input)
     if setup:  # On the master, what it makes stays in the user's folder.
-        place = setting._replace(folder=seal.folder if on_master else folder)
-        variables = _set_up(session, place, setup, as_login=not on_master)
+        first = setting._replace(folder=seal.folder if on_master else folder)
+        variables = _set_up(session, first, setup, as_login=not on_master)
     if root:
         link_the_rest(seal, root, sees_the_rest)
         variables = {**variables, "PWD": folder}

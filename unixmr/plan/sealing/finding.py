@@ -13,6 +13,7 @@ from unixmr.host.commands.scripts import ending, is_script
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.listing import absolute
 from unixmr.host.seal import function_variable
+from unixmr.host.system.disk import is_under
 from unixmr.host.text import quoted, size_text
 from unixmr.plan.sealing.mentions import Mentions, language_of
 from unixmr.plan.sealing.variables import describes_the_machine
@@ -27,10 +28,6 @@ _LOOKS_SECRET = (
     r"|\.(pem|p12|pfx)$|^id_(rsa|dsa|ecdsa|ed25519)"
 )
 _MODULE = (".pm", ".mjs", ".cjs")
-
-
-def is_under(path: str, folder: str) -> bool:
-    return path.startswith(folder.rstrip("/") + "/")
 
 
 def is_personal(path: str) -> bool:
@@ -79,6 +76,10 @@ class Finder:
             if not os.path.samefile(self.files.setdefault(name, path), path):
                 one, shown = self.files[name], os.path.relpath(name)
                 raise UsageError(f"{quoted(one)} and {quoted(path)} would both be {quoted(shown)}")
+
+    def add_table(self, path: str) -> None:
+        """An input that travels all the same, as a reducer looks things up in it."""
+        self.files[path] = path
 
     def add_line(self, line: str, absolute_files: list[str]) -> None:
         """`absolute_files` are those of its absolute paths that travel."""

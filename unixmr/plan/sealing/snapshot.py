@@ -14,12 +14,12 @@ from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.listing import absolute, id_of
 from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
-from unixmr.host.system.disk import read_file
+from unixmr.host.system.disk import is_under, read_file
 from unixmr.host.system.environment import given_environment
 from unixmr.host.text import listed, quoted
 from unixmr.plan.job import Job
 from unixmr.plan.lines import parse, treats_each_line_alone
-from unixmr.plan.sealing.finding import Finder, is_installed, is_personal, is_under
+from unixmr.plan.sealing.finding import Finder, is_installed, is_personal
 from unixmr.plan.sealing.moving import Mover
 from unixmr.plan.sealing.variables import sorted_out
 
@@ -88,9 +88,9 @@ class _JobData:
         self._input_folders = {os.path.dirname(file.path) for file in inputs}
         self._on_hosts = [text.rpartition(":")[2] for text in job.common.inputs if ":" in text]
         self._outputs = set()
-        for place in (1, 2, job.supervision.report or ""):
+        for file in (1, 2, job.supervision.report or ""):
             with contextlib.suppress(OSError):
-                self._outputs.add(id_of(os.stat(place)))
+                self._outputs.add(id_of(os.stat(file)))
         self._folder = os.path.realpath(job.common.output) if job.common.output else None
 
     def is_input(self, path: str) -> bool:
@@ -124,8 +124,8 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
                 named_input = named[0] if named else INPUT_FILE
             counts_lines = finder.counts_lines
         elif not stays_here:  # For a reducer, an input that its line names is a table.
-            tables = filter(data.is_input, finder.data & _relative_words(lines[line]))
-            finder.files |= {path: path for path in tables}
+            for path in filter(data.is_input, finder.data & _relative_words(lines[line])):
+                finder.add_table(path)
     if job.rules.setup:
         finder.add_line(job.rules.setup, [])
     files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
@@ -149,10 +149,10 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
             if is_personal(path) and not is_installed(path) and not os.access(path, os.X_OK)
         ),
     )
-    finder.withheld |= {path: "it is an input" for path in finder.data if data.is_input(path)}
+    named_inputs = {path: "it is an input" for path in finder.data if data.is_input(path)}
     withheld = {
         path: why
-        for path, why in sorted(finder.withheld.items())
+        for path, why in sorted((finder.withheld | named_inputs).items())
         if path not in finder.files and not any(is_under(name, path) for name in finder.files)
     }
     return Snapshot(seal, contents, _digest(seal, contents, finder, given), withheld)

@@ -18,7 +18,7 @@ from unixmr.host.system.resources import raise_descriptor_limit
 from unixmr.host.system.scratch import JobFolder, scratch_root
 from unixmr.host.system.signals import undisturbed
 from unixmr.host.text import printable
-from unixmr.master.clearing import cleared_runs, tidy_history
+from unixmr.master.clearing import cleared_entries, tidy_history
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.datasets import DatasetSink, remove_replaced
 from unixmr.master.driver import Driver, Means
@@ -43,12 +43,12 @@ INCOMPLETE = 3
 def run_job(job: Job) -> int:
     """Returns the exit status of a job that has a result, and raises for one that has none."""
     try:
-        run = JobRun(job)
-    except (Error, OSError) as error:  # The last run's report must not pass for this one's.
+        invocation = Invocation(job)
+    except (Error, OSError) as error:  # An earlier report must not pass for this one.
         began = f.JobBegan("-", job.command, os.getcwd(), job.common.output)
         _report(job, Ledger([f.Timed(0, began), f.Timed(0, _ending_by(error))]))
         raise
-    return run.to_the_end()
+    return invocation.to_the_end()
 
 
 def _report(job: Job, ledger: Ledger) -> None:
@@ -69,7 +69,7 @@ def _ending_by(error: BaseException) -> f.JobEnded:
     return f.JobEnded("failed", failure.status, str(failure))
 
 
-class JobRun:
+class Invocation:
     def __init__(self, job: Job) -> None:
         """All that can be refused before the job has a journal."""
         self._job, output = job, job.common.output
@@ -169,8 +169,8 @@ class JobRun:
             recorder.say(line)
         if job.supervision.resume and trouble:
             recorder.warn(f"this run cannot be resumed: {describe(trouble)}")
-        token, runs = unique_name(), self._journal.earlier if job.supervision.resume else []
-        earlier = Earlier.among(runs, self._began.fingerprint)
+        token, entries = unique_name(), self._journal.earlier if job.supervision.resume else []
+        earlier = Earlier.among(entries, self._began.fingerprint)
         self._means = means = self._open(token, earlier)
         self._driver = Driver(job, self._snapshot, token, earlier, means)
         cluster = means.cluster.start()
@@ -216,16 +216,16 @@ class JobRun:
             yield "_MISSING", "".join(f"{host}\n" for host in outcome.missing).encode()
         if not outcome.skipped:
             return
-        from unixmr.master.inquest import placed
+        from unixmr.master.inquest import located
 
         lines = []
-        for place, text in placed(outcome.skipped, cluster):
+        for where, text in located(outcome.skipped, cluster):
             lines += [
-                b"%s\t%s\n" % (os.fsencode(place), line)
+                b"%s\t%s\n" % (os.fsencode(where), line)
                 for line in text.removesuffix(b"\n").split(b"\n")
             ]
             if not self._folder:
-                self._recorder.say(f"skipped {place}: {printable(text.rstrip(), 1000)}")
+                self._recorder.say(f"skipped {where}: {printable(text.rstrip(), 1000)}")
         yield "_SKIPPED", b"".join(lines)
 
     def _end(self, ending: f.JobEnded, keep: bool) -> None:
@@ -244,7 +244,7 @@ class JobRun:
                 ending._replace(hot_keys=self._driver.hot_keys() if self._driver else ())
             )
             if means and not keep:
-                cleared = cleared_runs(self._journal, self._began, means.cluster)
+                cleared = cleared_entries(self._journal, self._began, means.cluster)
             self._journal.close(cleared)
             tidy_history()
             _report(self._job, self._recorder.ledger)

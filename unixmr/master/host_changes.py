@@ -1,0 +1,37 @@
+"""What the journal and the user are told when a host comes or goes."""
+
+from collections.abc import Iterator
+
+from unixmr.history.facts import HostChanged
+from unixmr.host.text import host_text, quoted
+from unixmr.master.cluster import HostLeft
+from unixmr.master.connection import Member
+from unixmr.transports.hosts import HostSpec
+
+
+def arrival(member: Member) -> HostChanged:
+    (slots, prepared, _), info = member.readiness, member.info
+    return HostChanged(
+        member.name, "up", None, slots, info.python, info.sorter, prepared.lacks_bash
+    )
+
+
+def arrival_warnings(member: Member) -> Iterator[str]:
+    for path in member.readiness.prepared.lacking_files:
+        yield f"{member.name} lacks {quoted(path)}; a script's absolute paths do not travel"
+
+
+def departure(left: HostLeft, spec: HostSpec, owns_files: bool) -> tuple[HostChanged, str]:
+    """With a warning, unless this was to be expected."""
+    is_expected = left.by_pause or spec.runs_nothing
+    if left.lacks_python and owns_files:
+        state, verdict = "files only", "only gives its files"
+        is_expected |= not spec.python
+    elif left.was_up:
+        state, verdict = "lost", "was lost"
+    elif left.for_good:
+        state, verdict = "refused", "cannot be used"
+    else:
+        state, verdict = "unreachable", "is unreachable"
+    warning = "" if is_expected else f"{host_text(left.host)} {verdict}: {left.why}"
+    return HostChanged(left.host, state, left.why), warning
