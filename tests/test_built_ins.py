@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from test_sorting import blocks, engine, made_of, many, seeded, temp  # noqa: F401
 
 from unixmr.host.commands.folding import BuiltIn
+from unixmr.host.records.keys import Key
 from unixmr.host.records.lines import split_lines
-from unixmr.host.records.order import Key, Order
+from unixmr.host.records.order import Order
 from unixmr.host.sorting import sorter
 from unixmr.host.sorting.sources import MergeSource
 

@@ -12,14 +12,16 @@ from hypothesis import strategies as st
 
 from unixmr.host.errors import Damaged, DataError
 from unixmr.host.records.hashing import part_function, portable_xxh64
+from unixmr.host.records.keys import Key
 from unixmr.host.records.lines import join_lines, split_lines
-from unixmr.host.records.order import HASHES, Key, Order
+from unixmr.host.records.order import HASHES, Order
+from unixmr.host.sorting import best, line_sorts, portable_engine, sorter
 from unixmr.host.sorting import engine as engines
-from unixmr.host.sorting import line_sorts, portable_engine, sorter
 from unixmr.host.sorting.runs import Run, Selection, write_run
 from unixmr.host.sorting.sampling import Sampler
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import TempFolder
+from unixmr.plan.sort_options import order_of, parse_key
 
 seeded = settings(
     derandomize=True,
@@ -244,3 +246,95 @@ def test_samples_stand_for_equal_shares_of_the_bytes(engine, temp):
     assert (sampler.records, sampler.size, sampler.bare) == (40_000, 240_000, 2000)
     assert 100 <= len(sampler.keys) <= 200
     assert abs(Counter(sampler.keys)[b"hot"] * sampler.stride - 180_000) <= sampler.stride
+
+
+def test_the_best_lines_are_the_first_of_the_whole_sort(engine, temp, monkeypatch):
+    monkeypatch.setattr(best, "FIRST_ROUND", 300)
+    lines = [b"%d %d" % (n * 7919 % 97, n * 31 % 50) for n in range(3000)]
+    chunks = [join_lines(lines[at : at + 20]) for at in range(0, len(lines), 20)]
+    for flags, keys in [
+        ("", []),
+        ("rn", []),
+        ("s", ["2,2n"]),
+        ("u", ["1,1nr"]),
+        ("u", []),
+        ("", ["2", "1n"]),
+    ]:
+        order = order_of(list(map(parse_key, keys)), flags, blanks=True)
+        whole = split_lines(text(blocks(lines, order, temp)))
+        for wanted in (0, 1, 5, 70, 5000):
+            some = best.contenders(chunks, order, wanted, 1 << 20, temp)
+            got = best.first_of(sorter.sort(some, order, 1 << 20, temp), wanted)
+            assert split_lines(text(got)) == whole[:wanted], (flags, keys, wanted)
+
+
+# What each kind of key reads in a way of its own.
+WORDS = {
+    "": b"a A b B z ~ - . 0 1 \0 \x01 \x7f \xe9".split(b" "),
+    "n": b"- + . 0 00 1 9 10 a e".split(),
+    "h": b"- . 0 1 1023 K k M m G Y x".split(),
+    "M": b"jan FEB Dec ma y may 1 x".split(),
+    "V": b". . - ~ _ a b Z tar 0 00 1 2 10 \0 \xe9".split(b" "),
+    "g": (
+        b"- + . 0 1 5 9 e E e- 0x p f inf \r 1e4932 1.2e4932 e-4950 e-4966 e99999999999999999999"
+        b" 18446744073709551615 0.10000000000000000000000000000000000 10384593717069655257060992658440193"
+    ).split(b" "),
+}
+
+
+@st.composite
+def sort_cases(draw):
+    """Lines, the words of a command of sort, and the same as an order."""
+    kind = draw(st.sampled_from(list(WORDS)))
+    letters = st.sets(st.sampled_from("bfr" + ("di" if kind in ("", "V") else "")), max_size=2)
+    flags = st.just("") | letters.map(lambda chosen: kind + "".join(sorted(chosen)))
+    keys = []
+    for _ in range(draw(st.integers(0, 2))):
+        first, character = draw(st.integers(1, 3)), st.sampled_from(["", "", ".1", ".2", ".9"])
+        last = draw(st.sampled_from(["", f",{first}", f",{first + 1}"]))
+        last = last and last + draw(character) + draw(st.sampled_from(["", "", "b"]))
+        keys.append(f"{first}{draw(character)}{draw(flags)}{last}")
+    whole = draw(flags) + draw(st.sampled_from(["", "", "s", "u"]))
+    blanks = draw(st.booleans())
+    words = [*(f"-{flag}" for flag in whole), *(f"-k{key}" for key in keys)]
+    order = order_of(list(map(parse_key, keys)), whole, ord(":"), blanks)
+    lines = draw(many(made_of(*WORDS[kind], b" ", b" ", b"\t", b":", most=8)))
+    return lines, words if blanks else ["-t:", *words], order
+
+
+def by_sort_with(words, lines):
+    variables = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
+    return subprocess.check_output(["sort", *words], input=join_lines(lines), env=variables)
+
+
+@settings(seeded, max_examples=int(os.environ.get("MR_TEST_EXAMPLES", "150")))
+@given(sort_cases(), MEMORY, st.integers(1, 14))
+def test_every_order_of_sort(engine, temp, case, memory, count):
+    lines, words, order = case
+    # sort(1) may have another long double than this Python's CPU, as under qemu.
+    bits = 64 if b"x86" in subprocess.check_output(["uname", "-m"]) else 113
+    order = order._replace(keys=tuple(key._replace(precision=bits) for key in order.keys))
+    expected = by_sort_with(words, lines)
+    assert text(blocks(lines, order, temp, memory)) == expected
+    assert engines.active.first_disorder(order, expected) == -1
+    step = len(lines) // count + 1
+    held = [blocks(lines[at : at + step], order, temp) for at in range(0, len(lines), step)]
+    sources = [MergeSource(own.__iter__, len(own), 100) for own in held]
+    assert text(sorter.merge(sources, order, memory, temp)) == expected
+    hashed = order.hashed(7)
+    for block in blocks(lines, hashed, temp):
+        assert set(map(part_function(hashed), split_lines(block[0]))) == {block[2]}
+
+
+@pytest.mark.parametrize("precision, are_equal", [(53, True), (64, True), (113, False)])
+def test_g_rounds_as_the_master_does_on_any_host(engine, temp, precision, are_equal):
+    order = Order((Key(kind="g", precision=precision),), unique=True)
+    lines = [b"18446744073709551617", b"0x10000000000000000", b"-nan", b"NaN", b"x"]
+    last = lines[:1] if are_equal else lines[1::-1]
+    assert split_lines(text(blocks(lines, order, temp))) == [b"x", b"NaN", b"-nan", *last]
+
+
+def test_a_stable_sort_on_several_threads(engine, temp):
+    lines = [b"%d\t%d" % (n * 7 % 13, n * 2654435761 % 2**32) for n in range(150_000)]
+    order = order_of([parse_key("1,1n")], "s")
+    assert text(blocks(lines, order, temp, 8 << 20, 3)) == by_sort_with(["-s", "-k1,1n"], lines)

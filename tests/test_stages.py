@@ -6,7 +6,8 @@ from test_spark import needs_spark, on_loopback  # noqa: F401
 
 JOB = """import sys
 from unixmr.cli.command import run_and_exit
-from unixmr.host.records.order import Order, parse_key
+from unixmr.host.records.order import Order
+from unixmr.plan.sort_options import parse_key
 from unixmr.host.specs import Plan, Shuffle, Stage
 from unixmr.master.invocation import run_job
 from unixmr.plan.job import Common, Job, Supervision

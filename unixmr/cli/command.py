@@ -68,6 +68,7 @@ def command(
         versioned = click.version_option(
             __version__, prog_name=program, message="%(prog)s %(version)s"
         )
+        # click leaves out a name that an option has, as mr-shuffle has -h.
         settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
         return click.command(program, cls, context_settings=settings)(versioned(guarded))
 

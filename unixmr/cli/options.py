@@ -11,8 +11,10 @@ import click
 
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.framing import Framing
-from unixmr.host.records.order import MAX_KEYS, Key, Order, parse_key
+from unixmr.host.records.order import Order
+from unixmr.host.system.resources import installed_memory
 from unixmr.host.text import UNITS
+from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -49,7 +51,9 @@ def parse_size(text: str) -> int:
 
 
 def parse_memory(text: str) -> int:
-    if (size := parse_size(text)) < 64 << 10:
+    share = re.fullmatch(r"\s*(100|[0-9]{1,2}(?:\.[0-9]+)?)\s*%\s*", text)
+    size = int(installed_memory() * float(share[1]) / 100) if share else parse_size(text)
+    if size < 64 << 10:
         raise UsageError(f"{text!r} is too little to sort in; give at least 64K, such as 256M")
     return size
 
@@ -65,13 +69,6 @@ def parse_range(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text)):
         raise UsageError(f"{text!r} is not OFFSET:LENGTH, both in bytes")
     return int(match[1]), int(match[2])
-
-
-def parse_separator(text: str) -> int:
-    data = os.fsencode({r"\t": "\t", r"\0": "\0"}.get(text, text))
-    if len(data) != 1 or data == b"\n":
-        raise UsageError(f"{text!r} is not one byte other than a newline")
-    return data[0]
 
 
 def parse_variable(text: str) -> tuple[str, str | None]:
@@ -142,7 +139,7 @@ memory = option(
     default="256M",
     metavar="SIZE",
     callback=converted(parse_memory),
-    help="Memory for one sort. Default: 256M.",
+    help="Memory for one sort, or a share of this machine's, such as 10%. Default: 256M.",
 )
 scratch = option(
     "-T",
@@ -189,9 +186,10 @@ order = group(
         "--key",
         "keys",
         multiple=True,
-        metavar="F[,G][n][r]",
+        metavar="F[.C][,G[.C]][FLAGS]",
         callback=converted(parse_key),
-        help="Order by fields F to G, as sort(1) does. May be repeated; the first is the key.",
+        help="Order by fields F to G, as sort(1) does, with its flags bdfghiMnrV."
+        " May be repeated; the first is the key.",
     ),
     option(
         "-t",
@@ -201,6 +199,13 @@ order = group(
         callback=converted(parse_separator),
         help="The byte between fields. Default: tab.",
     ),
+    option("--blanks", is_flag=True, help="Fields end at any blanks, as in sort(1) without -t."),
+)
+sort_flags = group(
+    *(
+        option(f"-{flag}", f"--{name}", is_flag=True, help=text)
+        for flag, (name, text) in FLAGS.items()
+    )
 )
 framing = group(
     option(
@@ -236,10 +241,12 @@ def spec_from(spec: Callable[..., T], options: Options, **given: Any) -> T:
 
 
 def order_from(options: Options) -> Order:
-    keys: tuple[Key, ...] = options["keys"]
-    if len(keys) > MAX_KEYS:
-        raise UsageError(f"-k is given more than {MAX_KEYS} times, the limit")
-    return Order(keys, options["separator"])
+    if options["blanks"] and given_options("separator"):
+        raise UsageError("give either --blanks or -t")
+    if "unique" not in options:  # Without -k, the key of the other commands ends at a tab.
+        refuse_without(options, "keys", "-k, such as -k1,1", "blanks")
+    flags = [flag for flag, (name, _) in FLAGS.items() if options.get(name.replace("-", "_"))]
+    return order_of(options["keys"], flags, options["separator"], options["blanks"])
 
 
 def framing_from(options: Options) -> Framing:

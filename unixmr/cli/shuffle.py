@@ -15,7 +15,7 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.runs import Run, Selection, is_run
-from unixmr.host.sorting.sorter import expand, in_order, merge, sort
+from unixmr.host.sorting.sorter import FieldWatch, expand, in_order, merge, sort
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.pipes import CHUNK
@@ -27,6 +27,7 @@ from unixmr.host.text import quoted
 @command("mr-shuffle")
 @click.argument("inputs", nargs=-1, type=PATH, metavar="[FILE]...")
 @shared.order
+@shared.sort_flags
 @option("-m", "--merge", is_flag=True, help="Merge runs or sorted text files instead of sorting.")
 @option(
     "--part",
@@ -49,12 +50,13 @@ def main(**options: Any) -> None:
     if runs and not options["merge"]:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")
     with temp_from(options) as temp:
+        fields = FieldWatch(order)
         if options["merge"]:
-            blocks = _merged(files, runs, order, options, temp)
+            lines = fields.checked(expand(_merged(files, runs, order, options, temp)))
         else:
-            lines = all_lines(files, options, temp)
-            blocks = sort(lines, order, options["memory"], temp, usable_cores())
-        print_chunks(read_ahead(expand(blocks), 8))
+            lines = fields.checked(all_lines(files, options, temp))
+            lines = expand(sort(lines, order, options["memory"], temp, usable_cores()))
+        print_chunks(read_ahead(lines, 8))
 
 
 def _merged(
@@ -65,8 +67,8 @@ def _merged(
     temp: TempFolder,
 ) -> Iterator[Block]:
     part, first = options["part"], next(iter(runs.values()), None)
-    if first and not shared.given_options("keys", "separator"):
-        order = first.order.unhashed()
+    if first and not order.keys and not shared.given_options("separator"):
+        order = first.order.unhashed()._replace(unique=order.unique)
 
     def text_blocks(file: InputFile) -> Iterator[Block]:
         lines = all_lines([file], options, temp)
@@ -75,7 +77,7 @@ def _merged(
     sources = []
     for file in files:
         run, name = runs.get(file), quoted(file.label)
-        if run and run.order.unhashed() != order:
+        if run and run.order.unhashed() != order._replace(stable=False, unique=False):
             theirs = " ".join(map(quoted, run.order.options())) or "no -k or -t"
             raise UsageError(f"{name} was sorted in another order, with {theirs}")
         if part is None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from unixmr.host.errors import UsageError
-from unixmr.host.records.order import Key
+from unixmr.host.records.keys import Key
 from unixmr.host.text import quoted
 
 MAX_NESTING = 20

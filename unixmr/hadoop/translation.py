@@ -11,7 +11,8 @@ from unixmr.hadoop.arguments import Arguments, command_words
 from unixmr.hadoop.properties import Properties
 from unixmr.host.errors import UsageError
 from unixmr.host.hadoop.records import Division
-from unixmr.host.records.order import MAX_KEYS, Key, Order
+from unixmr.host.records.keys import Key
+from unixmr.host.records.order import MAX_KEYS, Order
 from unixmr.host.specs import HadoopRules, KeyFields, Plan, Shuffle, Stage
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, locale_of

@@ -11,7 +11,8 @@ from operator import add, itemgetter
 
 from unixmr.host.errors import DataError
 from unixmr.host.records.blocks import Block, lines_and_counts
-from unixmr.host.records.order import Key, Order
+from unixmr.host.records.keys import Key
+from unixmr.host.records.order import Order
 from unixmr.host.text import printable
 
 Values = Iterable[tuple[bytes, int]]  # Each different value, and how often it came.

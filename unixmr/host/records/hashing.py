@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Callable, Iterable
 
-from unixmr.host.records.order import Order, plain_number
+from unixmr.host.records.numbers import plain_number
+from unixmr.host.records.order import Order
 
 _P1, _P2, _P3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 _P4, _P5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
@@ -58,9 +59,8 @@ def part_function(order: Order) -> Callable[[bytes], int]:
         except ImportError:
             xxh64 = portable_xxh64
         key = order.hash_keys[0]
-        if key.numeric:
-            return lambda line: xxh64(plain_number(order.text(key, line))) % order.parts
-        return lambda line: xxh64(order.text(key, line)) % order.parts
+        hashed = plain_number if key.numeric else key.identity
+        return lambda line: xxh64(hashed(order.text(key, line))) % order.parts
 
     def part_of(line: bytes) -> int:
         text = b"".join(order.text(key, line) for key in order.hash_keys)

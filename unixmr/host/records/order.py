@@ -1,79 +1,16 @@
-"""What a line's key is, and how lines are ordered. sorting/native/keys.c is the fast twin."""
+"""Where a line's keys lie, and how lines are ordered. sorting/native/keys.c is the fast twin."""
+
+from __future__ import annotations
 
 import re
 import struct
+from functools import cache
 from typing import Any, NamedTuple
 
-from unixmr.host.errors import UsageError
+from unixmr.host.records.keys import FIRST_FIELD, Key
 
 MAX_KEYS = 32
 HASHES = ("", "xxh64", "bytes-from-1", "bytes-from-0", "utf-16", "number")
-
-_INVERTED = bytes(range(255, -1, -1))
-_NUMBER = rb"(-?)0*([0-9]*)(?:\.([0-9]*))?"
-
-
-class Key(NamedTuple):
-    """Fields `first` to `last`, counted from 1. A last field or character of 0 means the end."""
-
-    first: int = 1
-    first_char: int = 1
-    last: int = 0
-    last_char: int = 0
-    numeric: bool = False
-    reverse: bool = False
-    strict: bool = False  # As in Hadoop: no blanks before a number, and an empty key sorts first.
-
-    def __str__(self) -> str:
-        span = f"{self.first},{self.last}" if self.last else str(self.first)
-        return span + ("n" if self.numeric else "") + ("r" if self.reverse else "")
-
-    def encode(self, text: bytes) -> bytes:
-        """Bytes that compare as this key's texts do, and are no prefix of each other."""
-        encoded = (
-            _number(text, self.strict) if self.numeric else text.replace(b"\0", b"\0\xff") + b"\0\0"
-        )
-        return encoded.translate(_INVERTED) if self.reverse else encoded
-
-    def identity(self, text: bytes) -> bytes:
-        """Equal for texts that this key does not tell apart."""
-        return _number(text, self.strict) if self.numeric else text
-
-
-FIRST_FIELD = Key(last=1)
-HASHED_DIGITS = 256
-
-
-def plain_number(text: bytes) -> bytes:
-    """What is hashed of a numeric key: equal numbers must land in one part."""
-    match = re.match(_NUMBER, text.lstrip(b" \t"))
-    assert match
-    whole, fraction = match[2][:HASHED_DIGITS], (match[3] or b"").rstrip(b"0")[:HASHED_DIGITS]
-    sign = match[1] if whole or fraction else b""
-    return sign + (whole or b"0") + (b"." + fraction if fraction else b"")
-
-
-def _number(text: bytes, strict: bool) -> bytes:
-    if strict and not text:
-        return b"\0"
-    match = re.match(_NUMBER, text if strict else text.lstrip(b" \t"))
-    assert match
-    whole, fraction = match[2], (match[3] or b"").rstrip(b"0")
-    if not whole and not fraction:
-        return b"\2"
-    size = bytes([len(whole)]) if len(whole) < 255 else b"\xff" + len(whole).to_bytes(4, "big")
-    body = size + whole + fraction + b"\0"
-    return b"\1" + body.translate(_INVERTED) if match[1] else b"\3" + body
-
-
-def parse_key(spec: str) -> Key:
-    match = re.fullmatch(r"([0-9]{1,6})([nr]*)(?:,([0-9]{1,6})([nr]*))?", spec)
-    if not match:
-        raise UsageError(f"{spec!r} is not a key; write FIELD[,FIELD][n][r], such as 2,2nr")
-    first, last, flags = int(match[1]), int(match[3] or 0), match[2] + (match[4] or "")
-    if not first or (match[3] and last < first):
-        raise UsageError(f"{spec!r} is not a key; fields count from 1, and the first comes first")
-    return Key(first=first, last=last, numeric="n" in flags, reverse="r" in flags)
 
 
 class Order(NamedTuple):
@@ -90,45 +27,64 @@ class Order(NamedTuple):
     hash_keys: tuple[Key, ...] = ()
     scope_separator: int = 9
     scope_fields: int = 0
+    blanks: bool = False  # A field is blanks and then other bytes, as sort(1) has it by default.
+    stable: bool = False  # Lines with equal keys keep the order of the input.
+    unique: bool = False  # Only the first of them is kept.
 
     @classmethod
-    def from_json(cls, data: list[Any]) -> "Order":
+    def from_json(cls, data: list[Any]) -> Order:
         order = cls(*data)
         return order._replace(
             keys=tuple(Key(*key) for key in order.keys),
             hash_keys=tuple(Key(*key) for key in order.hash_keys),
         )
 
-    def hashed(self, parts: int) -> "Order":
+    def hashed(self, parts: int) -> Order:
         return self._replace(hash="xxh64", parts=parts, hash_keys=(self.key,))
 
-    def unhashed(self) -> "Order":
+    def unhashed(self) -> Order:
         return self._replace(hash="", parts=1, hash_keys=())
 
     @property
     def key(self) -> Key:
         return self.keys[0] if self.keys else FIRST_FIELD
 
+    @property
+    def keeps_input_order(self) -> bool:
+        return bool(self.keys) and (self.stable or self.unique)
+
     def packed(self) -> bytes:
         numbers = [self.separator, self.scope_separator, self.scope_fields]
         numbers += [HASHES.index(self.hash), self.parts, len(self.keys), len(self.hash_keys)]
-        numbers += [number for key in self.keys + self.hash_keys for number in key]
+        numbers += [self.blanks, self.keeps_input_order, self.unique]
+        for key in self.keys + self.hash_keys:
+            numbers += [ord(field or "\0") if isinstance(field, str) else field for field in key]
         return struct.pack(f"={len(numbers)}i", *numbers)
 
     def span(self, key: Key, line: bytes) -> tuple[int, int]:
         end = len(line)
         if self.scope_fields and line:
             end = _skip(line, 0, end, self.scope_separator, self.scope_fields, end) - 1
-        field = _skip(line, 0, end, self.separator, key.first - 1, -1)
-        if field < 0:
-            return end, end
+        field = self._start_of_field(line, 0, end, key.first - 1)
         stop, between = end, key.last - key.first
-        if key.last and key.last_char:
-            stop = min(end, _skip(line, field, end, self.separator, between, end) + key.last_char)
+        if key.last < 0:
+            stop = len(line.rsplit(bytes([self.separator]), -key.last)[0])
+        elif key.last_char:
+            last = self._start_of_field(line, field, end, between)
+            stop = _advance(line, last, end, key.skips_last_blanks, key.last_char)
+        elif key.last and self.blanks:
+            stop = self._start_of_field(line, field, end, between + 1)
         elif key.last:
             stop = _skip(line, field, end, self.separator, between + 1, end + 1) - 1
-        start = min(end, field + key.first_char - 1)
+        start = _advance(line, field, end, key.skips_first_blanks, key.first_char - 1)
         return start, max(start, stop)
+
+    def _start_of_field(self, line: bytes, at: int, end: int, fields: int) -> int:
+        if not self.blanks:
+            return _skip(line, at, end, self.separator, fields, end)
+        skipped = _blank_fields(fields).match(line, at, end)
+        assert skipped
+        return skipped.end()
 
     def text(self, key: Key, line: bytes) -> bytes:
         start, stop = self.span(key, line)
@@ -148,11 +104,46 @@ class Order(NamedTuple):
         """What range cuts are compared with: a line at or above a cut goes to its right."""
         return self.key.encode(self.key_of(line)) if self.keys else line
 
+    @property
+    def highest_field(self) -> int:
+        """Of those at which a key starts."""
+        return max((key.first for key in self.keys), default=1)
+
+    def finds_all_fields(self, lines: bytes) -> bool:
+        """Whether one of these lines has a field for each key."""
+        before = self.highest_field - 1
+        if self.blanks:
+            return bool(re.search(rb"(?m)^[ \t]*(?:[^ \t\n]+[ \t]+){%d}[^ \t\n]" % before, lines))
+        if before and self.separator not in lines:
+            return False
+        field = rb"[^\x%02x\n]*\x%02x" % (self.separator, self.separator)
+        return bool(re.search(rb"(?m)^(?:%s){%d}" % (field, before), lines))
+
+    def no_such_field(self) -> str:
+        """A message for input in which no line has."""
+        ends = "blanks" if self.blanks else repr(chr(self.separator)).replace(r"'\t'", "tabs")
+        return (
+            f"no line has field {self.highest_field}, which -k names: fields end at {ends}."
+            " Give --blanks for fields as sort(1) has them, or their separator with -t"
+        )
+
     def options(self) -> list[str]:
-        """The -k and -t options that ask for this order."""
+        """The options of mr-shuffle that ask for this order."""
         separator = bytes([self.separator]).decode(errors="surrogateescape")
         words = [] if separator == "\t" else ["-t", separator]
-        return words + [f"-k{key}" for key in self.keys]
+        flags = {"--blanks": self.blanks, "-s": self.stable, "-u": self.unique}
+        return words + [flag for flag in flags if flags[flag]] + [f"-k{key}" for key in self.keys]
+
+
+@cache
+def _blank_fields(count: int) -> re.Pattern[bytes]:
+    return re.compile(rb"(?:[ \t]*[^ \t]*){%d}" % count)
+
+
+def _advance(line: bytes, at: int, end: int, skips_blanks: bool, by: int) -> int:
+    if skips_blanks:
+        at = end - len(line[at:end].lstrip(b" \t"))
+    return min(end, at + by)
 
 
 def _skip(line: bytes, at: int, end: int, separator: int, fields: int, missing: int) -> int:

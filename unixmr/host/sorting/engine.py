@@ -14,7 +14,8 @@ from unixmr.host.system.disk import TempFolder
 
 
 class Engine(Protocol):
-    """Chunks and texts hold whole lines. Blocks come in order, and no line is in two of them."""
+    """Chunks and texts hold whole lines. Blocks come in order, and no line is in two of them,
+    unless the order is stable. Sources are given in the order of the input."""
 
     NAME: str
 
@@ -45,6 +46,12 @@ class Engine(Protocol):
 
     def first_disorder(self, order: Order, text: bytes) -> int:
         """The index of the first line that sorts before the one above it, or -1."""
+
+    def lines_up_to(self, order: Order, text: bytes, last: bytes) -> bytes:
+        """At least those of its lines that sort before `last`."""
+
+    def tally(self, block: Block, width: int, keeps_single: bool, keeps_repeated: bool) -> bytes:
+        """As uniq(1) prints it; with a `width`, as uniq -c does."""
 
     def fold(self, order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
         """A quick way for commands.folding. None leaves the block to that."""

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import (
     CDLL,
+    CFUNCTYPE,
     POINTER,
     PyDLL,
     Structure,
@@ -18,18 +19,20 @@ from ctypes import (
     c_uint32,
     c_uint64,
     c_void_p,
+    memmove,
     string_at,
 )
 from functools import cache
 from typing import Any
 
+from unixmr.host.records import numbers
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.platforms import FOLDER, file_name, this_platform
 from unixmr.host.system.disk import TempFolder, read_file, runnable_folder, write_file
 
 NONE, NO_MEMORY = -1, -2
-ORDER_SIZE = 4 * (7 + 7 * 64)  # Of the struct, with room for 64 keys.
+ORDER_SIZE = 4 * (10 + 13 * 66)  # Of the struct, with room for 66 keys.
 
 
 class _Bytes(Structure):
@@ -38,7 +41,7 @@ class _Bytes(Structure):
     def copy(self) -> bytes:
         if self.failed:
             raise MemoryError
-        return string_at(self.at, self.size)
+        return string_at(self.at, self.size) if self.size else b""
 
 
 class _Block(Structure):
@@ -68,6 +71,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "locate": (None, *_TEXT, *_TEXT, c_uint64, c_uint64, _OUT),
     "expand": (None, *_TEXT, *_TEXT, c_size_t, _Triple, _OUT),
     "first_disorder": (c_ssize_t, c_char_p, *_TEXT),
+    "lines_up_to": (None, c_char_p, *_TEXT, *_TEXT, _OUT),
+    "tally": (None, *_TEXT, *_TEXT, c_int, c_bool, c_bool, _OUT),
+    "set_rounding_encoder": (None, c_void_p),
     "fold": (c_bool, c_char_p, c_int, c_bool, *_TEXT, *_TEXT, _OUT),
     "divide": (c_bool, *_TEXT, c_int, _OUT),
 }
@@ -99,8 +105,22 @@ def _load() -> CDLL:
 _c = _load()
 
 
+def _encode_rounded(text: int, size: int, precision: int, room: int) -> int:
+    encoded = numbers.general(string_at(text, size), precision)
+    memmove(room, encoded, len(encoded))
+    return len(encoded)
+
+
+@cache
+def _rounding_encoder() -> object:
+    """Made only on demand, as some hardened hosts forbid callbacks."""
+    return CFUNCTYPE(c_size_t, c_void_p, c_size_t, c_int, c_void_p)(_encode_rounded)
+
+
 @cache
 def _packed(order: Order) -> bytes:
+    if any(key.kind == "g" for key in order.keys + order.hash_keys):
+        _c.set_rounding_encoder(_rounding_encoder())
     packed = order.packed()
     assert len(packed) <= ORDER_SIZE
     return packed.ljust(ORDER_SIZE, b"\0")
@@ -200,6 +220,14 @@ def expand(block: Block, size: int) -> Iterator[bytes]:
 
 def first_disorder(order: Order, text: bytes) -> int:
     return _checked(_c.first_disorder(_packed(order), text, len(text)))
+
+
+def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:
+    return _output_of(_c.lines_up_to, _packed(order), text, len(text), last, len(last)) or b""
+
+
+def tally(block: Block, width: int, keeps_single: bool, keeps_repeated: bool) -> bytes:
+    return _output_of(_c.tally, *_sized(block), width, keeps_single, keeps_repeated) or b""
 
 
 def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:

@@ -11,8 +11,9 @@ from functools import cache
 from itertools import chain
 
 from unixmr.host.errors import Error
+from unixmr.host.records.keys import Key
 from unixmr.host.records.lines import join_lines, regroup, split_lines
-from unixmr.host.records.order import Key, Order
+from unixmr.host.records.order import Order
 from unixmr.host.system.disk import TempFolder, read_file, remove, write_file
 from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
 

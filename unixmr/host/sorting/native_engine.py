@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 import os
 from collections import deque
@@ -67,11 +66,10 @@ def _merge_at_once(sources: list[MergeSource], order: Order) -> Iterator[Block]:
 def merge(
     sources: list[MergeSource], order: Order, memory: int, temp: TempFolder
 ) -> Iterator[Block]:
-    """Merges the smallest sources into files until the rest fit into memory together."""
-    ticket = itertools.count()
-    waiting = [(source.size, next(ticket), source, "") for source in sources]
-    heapq.heapify(waiting)
-    descriptors = spare_descriptors()
+    """Merges some sources into files until the rest fit into memory together: the smallest, or
+    neighbours where their order matters."""
+    waiting, descriptors = list(sources), spare_descriptors()
+    paths: dict[MergeSource, str] = {}  # Of the files that we have made.
 
     def cost(source: MergeSource) -> int:
         # Under -k the merger also holds two lines with their sort keys.
@@ -79,27 +77,26 @@ def merge(
         share = memory // (descriptors if source.holds_descriptor else MAX_FAN_IN)
         return max(source.widest, needed, share) * 5 // 4
 
-    excess = sum(map(cost, sources)) - memory
+    excess, start = sum(map(cost, sources)) - memory, 0
     while excess > 0 and len(waiting) > 2:
-        group: list[tuple[int, int, MergeSource, str]] = []
-        costs = [0]
-        # No more than needed to make the rest fit: every byte merged here is read twice.
-        while waiting and (
-            len(group) < 2
-            or (sum(costs) + cost(waiting[0][2]) <= memory and sum(costs) - max(costs) < excess)
-        ):
-            group.append(heapq.heappop(waiting))
-            costs.append(cost(group[-1][2]))
-        path = temp.new_path()
-        merged = _spill(_merge_at_once([entry[2] for entry in group], order), path)
-        for *_, spent in group:
-            if spent:
-                os.unlink(spent)
-        excess -= sum(costs)
-        for source in merged.values():
-            heapq.heappush(waiting, (source.size, next(ticket), source, path))
-            excess += cost(source)
-    yield from _merge_at_once([entry[2] for entry in waiting], order)
+        if not order.keeps_input_order:
+            waiting.sort(key=lambda source: source.size)
+        if not order.keeps_input_order or start > len(waiting) - 2:
+            start = 0
+        costs = list(map(cost, waiting[start : start + 2]))
+        for more in map(cost, waiting[start + 2 : start + MAX_FAN_IN]):
+            # No more than needed to make the rest fit: every byte merged here is read twice.
+            if sum(costs) + more > memory or sum(costs) - max(costs) >= excess:
+                break
+            costs.append(more)
+        group, path = waiting[start : start + len(costs)], temp.new_path()
+        merged = list(_spill(_merge_at_once(group, order), path).values())
+        for spent in paths.keys() & set(group):
+            os.unlink(paths.pop(spent))
+        paths |= dict.fromkeys(merged, path)
+        waiting[start : start + len(group)] = merged
+        excess, start = excess - sum(costs) + sum(map(cost, merged)), start + 1
+    yield from _merge_at_once(waiting, order)
 
 
 class _Sorter:
@@ -147,10 +144,11 @@ class _Sorter:
             yield from self._buffer.sorted_blocks(BLOCK_SIZE)
             spare_buffers.append((self._order, self._buffer_size, self._buffer))
             return
-        self._sorted.append(self._empty(self._buffer, hold=bool(self._threads)))
+        last = self._empty(self._buffer, hold=bool(self._threads))
         del self._buffer  # Its memory goes to the merge.
         while self._sorting:
             self._sorted.append(self._sorting.popleft()[1].result())
+        self._sorted.append(last)
         memory = self._memory * 3 // 8 if self._threads else self._memory
         for part in sorted({part for parts in self._sorted for part in parts}):
             sources = [parts[part] for parts in self._sorted if part in parts]
@@ -188,3 +186,4 @@ def expand(block: Block) -> Iterator[bytes]:
 
 count_lines, measure, locate = library.count_lines, library.measure, library.locate
 first_disorder, fold, divide = library.first_disorder, library.fold, library.divide
+lines_up_to, tally = library.lines_up_to, library.tally

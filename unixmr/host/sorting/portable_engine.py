@@ -11,6 +11,7 @@ from operator import contains, gt, itemgetter, methodcaller, mul
 
 from unixmr.host.records.blocks import Block, encode_counts, lines_and_counts
 from unixmr.host.records.hashing import part_function
+from unixmr.host.records.keys import Key
 from unixmr.host.records.lines import join_lines, regroup, split_lines
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import line_sorts
@@ -20,7 +21,7 @@ from unixmr.host.system.pipes import CHUNK
 
 NAME = "sort"
 FAN_IN = 12
-PART_DIGITS = 8
+PART_DIGITS, TURN_DIGITS = 8, 16
 
 
 def collapse(chunks: Iterable[tuple[list[bytes], int]]) -> Iterator[Block]:
@@ -36,6 +37,10 @@ def collapse(chunks: Iterable[tuple[list[bytes], int]]) -> Iterator[Block]:
         yield join_lines(held), encode_counts(list(held.values())), part
 
 
+def _is_in_any_sort(key: Key) -> bool:
+    return key == Key(key.first, 1, max(key.last, 0), 0, key.numeric, key.reverse)
+
+
 class _Sort:
     """For one order. If sort's options cannot say the order, a tag before each line does."""
 
@@ -44,9 +49,12 @@ class _Sort:
         self._part_of = part_function(order) if order.hash else lambda line: 0
         self._tagged = bool(
             order.hash
+            or order.blanks
+            or order.keeps_input_order
             or (order.keys and (order.scope_fields or order.separator == 0 or not is_sound))
-            or any(key.first_char > 1 or key.last_char or key.strict for key in order.keys)
+            or not all(map(_is_in_any_sort, order.keys))
         )
+        self._turns, self._last_key = count(), b""
         self.lines: line_sorts.SystemSort | line_sorts.PythonSort
         if is_sound:
             folder = os.path.dirname(temp.new_path())
@@ -59,17 +67,28 @@ class _Sort:
 
     def _tag_line(self, line: bytes) -> bytes:
         key = self._order.sort_key(line).hex().encode()
+        if self._order.keeps_input_order:
+            key += b"%0*x" % (TURN_DIGITS, next(self._turns))
         return b"%0*x%s %s\n" % (PART_DIGITS, self._part_of(line), key, line)
 
     def blocks(self, output: Iterable[bytes]) -> Iterator[Block]:
+        if self._order.keeps_input_order:
+            return ((join_lines(lines), b"", part) for lines, part in self._untagged(output))
         return collapse(self._untagged(output))
+
+    def _has_a_new_key(self, tagged: bytes) -> bool:
+        before, self._last_key = self._last_key, tagged[: tagged.index(b" ") - TURN_DIGITS]
+        return self._last_key != before
 
     def _untagged(self, output: Iterable[bytes]) -> Iterator[tuple[list[bytes], int]]:
         for chunk in regroup(output):
             if not self._tagged:
                 yield split_lines(chunk), 0
                 continue
-            for part, lines in groupby(split_lines(chunk), itemgetter(slice(PART_DIGITS))):
+            tagged = split_lines(chunk)
+            if self._order.keys and self._order.unique:
+                tagged = list(filter(self._has_a_new_key, tagged))
+            for part, lines in groupby(tagged, itemgetter(slice(PART_DIGITS))):
                 fields = map(methodcaller("partition", b" "), lines)
                 yield list(map(itemgetter(2), fields)), int(part, 16)
 
@@ -146,9 +165,23 @@ def expand(block: Block) -> Iterator[bytes]:
 
 def first_disorder(order: Order, text: bytes) -> int:
     ranks = split_lines(text)
-    if order.keys:
+    if order.keeps_input_order:
+        ranks = list(map(order.sort_key, ranks))
+    elif order.keys:
         ranks = list(map(bytes.__add__, map(order.sort_key, ranks), ranks))
     return next(compress(count(1), map(gt, ranks, ranks[1:])), -1)
+
+
+def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:
+    return text
+
+
+def tally(block: Block, width: int, keeps_single: bool, keeps_repeated: bool) -> bytes:
+    return join_lines(
+        b"%*d %s" % (width, times, line) if width else line
+        for line, times in zip(*lines_and_counts(block))
+        if (keeps_single if times == 1 else keeps_repeated)
+    )
 
 
 def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:

@@ -7,7 +7,7 @@ import os
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unixmr.host.errors import Damaged, DataError
 from unixmr.host.records.blocks import HEADER, Block, Extent, header_for, split_block
@@ -20,18 +20,31 @@ from unixmr.host.system.disk import FileWriter, opened
 from unixmr.host.text import quoted
 
 MAGIC = b"\x89unixmr run "
-VERSION = b"1\n"
+VERSIONS = (b"1\n", b"2\n")  # The second has orders with more fields.
+FIELDS_OF_VERSION_1 = 7  # Of an order, and of a key.
 ENTRY = struct.Struct("<IQ")  # part, offset
 FOOTER = struct.Struct("<QQQI")  # sizes of the entries, heads and description; their checksum
 HEAD_LIMIT = 256
+
+
+def _stored(order: Order) -> tuple[bytes, list[Any]]:
+    """The oldest version that can hold an order, and its fields there."""
+    keys, hashed = (
+        tuple(key[:FIELDS_OF_VERSION_1] for key in own) for own in (order.keys, order.hash_keys)
+    )
+    fields = [keys, *order[1:4], hashed, *order[5:FIELDS_OF_VERSION_1]]
+    if Order.from_json(fields) == order and order.key.last >= 0:
+        return VERSIONS[0], fields
+    return VERSIONS[1], list(order)
 
 
 def write_run(path: str, blocks: Iterable[Block], order: Order) -> str:
     """Returns a digest of the lines that does not depend on how they fell into blocks."""
     entries, heads = [], []
     of_text = of_counts = text_size = widest = 0
+    version, fields = _stored(order)
     with FileWriter(path) as file:
-        file.write(MAGIC + VERSION)
+        file.write(MAGIC + version)
         for block in blocks:
             text, counts, part = block
             entries.append(ENTRY.pack(part, file.size))
@@ -40,7 +53,7 @@ def write_run(path: str, blocks: Iterable[Block], order: Order) -> str:
             file.write(header, text, counts)
             of_counts = crc32(counts or b"\1" * count_lines(text), of_counts)
             text_size, widest = text_size + len(text), max(widest, len(text))
-        description = json.dumps({"order": order, "widest": widest}).encode()
+        description = json.dumps({"order": fields, "widest": widest}).encode()
         index = [b"".join(entries), join_lines(heads), description]
         file.write(*index, FOOTER.pack(*map(len, index), crc32(b"".join(index))))
     return f"{of_text:08x}{of_counts:08x}-{text_size}"
@@ -96,8 +109,8 @@ class Run:
             raise Damaged(path, "the file is gone") from None
 
     def _read_index(self, fd: int) -> None:
-        start = os.pread(fd, len(MAGIC + VERSION), 0)
-        if start != MAGIC + VERSION:
+        start = os.pread(fd, len(MAGIC + VERSIONS[0]), 0)
+        if start not in [MAGIC + version for version in VERSIONS]:
             if start.startswith(MAGIC) and start[len(MAGIC) :][:1].isdigit():
                 raise DataError(
                     f"{quoted(self.path)} is a run of a later unixmr; upgrade to read it"

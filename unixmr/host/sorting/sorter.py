@@ -16,7 +16,12 @@ from unixmr.host.text import printable
 def sort(
     chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int = 1
 ) -> Iterator[Block]:
-    return engine.active.sort(chunks, order, within_address_limit(memory), temp, threads)
+    blocks = engine.active.sort(chunks, order, within_address_limit(memory), temp, threads)
+    return without_repeats(blocks) if order.unique else blocks
+
+
+def without_repeats(blocks: Iterable[Block]) -> Iterator[Block]:
+    return ((text, b"", part) for text, _, part in blocks)
 
 
 def merge(
@@ -24,7 +29,8 @@ def merge(
 ) -> Iterator[Block]:
     if not sources:
         return iter(())
-    return engine.active.merge(sources, order, within_address_limit(memory), temp)
+    blocks = engine.active.merge(sources, order, within_address_limit(memory), temp)
+    return without_repeats(blocks) if order.unique else blocks
 
 
 def count_lines(text: bytes) -> int:
@@ -45,6 +51,28 @@ def locate(block: Block, position: int, stride: int) -> list[int]:
 def expand(blocks: Iterable[Block]) -> Iterator[bytes]:
     for block in blocks:
         yield from engine.active.expand(block) if block[1] else [block[0]]
+
+
+class FieldWatch:
+    """Notices a -k for a field that no line has, which sort(1) would ignore."""
+
+    def __init__(self, order: Order) -> None:
+        self._order, self._has_lines = order, False
+        self.has_found_them = order.highest_field == 1
+
+    def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._has_lines = True
+            self.has_found_them = self.has_found_them or self._order.finds_all_fields(chunk)
+            yield chunk
+
+    def check(self) -> None:
+        if self._has_lines and not self.has_found_them:
+            raise DataError(self._order.no_such_field())
+
+    def checked(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        yield from self.watch(chunks)
+        self.check()
 
 
 def in_order(chunks: Iterable[bytes], order: Order, source: str) -> Iterator[bytes]:

@@ -44,16 +44,22 @@ def usable_cores(root: str = "") -> int:
     return min(limits)
 
 
-def usable_memory(root: str = "") -> int:
+def installed_memory(root: str = "") -> int:
+    """Within the limits of our control groups."""
     limits = [
         limit
         for folder in _cgroup_folders("memory", root)
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
         for limit in _numbers_in(folder, name)
     ]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def usable_memory(root: str = "") -> int:
+    limits = [installed_memory(root)]
     with contextlib.suppress(OSError), open("/proc/meminfo") as file:
         limits += [int(line.split()[1]) << 10 for line in file if line.startswith("MemAvailable")]
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+    return min(limits)
 
 
 def within_address_limit(sort_memory: int) -> int:

@@ -35,6 +35,8 @@ static void *allocate(size_t size) {
 
 static bool is_keyed(const Buffer *self) { return self->order.sort_keys || self->order.hash; }
 static Entry *entries_of(const Buffer *self) { return (Entry *)(self->arena + self->room) - self->count; }
+/* Equal lines may then have others between them, and cannot share a record. */
+static bool is_stable(const Buffer *self) { return self->order.keeps_input_order && !self->order.unique; }
 static void store32(byte *at, uint32_t value) { memcpy(at, &value, 4); }
 
 static bool resize_arena(Buffer *self, size_t room) {
@@ -167,10 +169,10 @@ static void judge_table(Buffer *self) {
 
 static const byte *add_lines(Buffer *self, const byte *at, const byte *end) {
     while (at < end && !self->failed && self->records < UINT32_MAX - BATCH) {
-        if (self->pause) {
+        if (self->pause || is_stable(self)) {
             Span line = take_line(&at, end);
             if (!store(self, line)) return line.at;
-            self->pause--, self->records++;
+            self->pause -= self->pause > 0, self->records++;
             continue;
         }
         if (2 * (self->slots_used + BATCH) > self->slot_count && self->slot_count < self->max_slots)
@@ -208,6 +210,13 @@ static uint32_t part_in(const Buffer *self, const Entry *entry) {
     return self->order.hash ? __builtin_bswap32(load32(self->arena + entry->offset)) : 0;
 }
 
+/* Records lie in the arena as their lines came. Under -u, all but the first are marked by a size of 0. */
+static void keep_input_order(Buffer *self, Entry *entries, Entry *spare, size_t count) {
+    for (size_t i = 0; i < count; i++) entries[i].symbol = (uint64_t)entries[i].offset << 8;
+    sort_entries(self->arena, entries, spare, count);
+    for (size_t i = 1; i < count && self->order.unique; i++) entries[i].size = 0;
+}
+
 /* Orders each stretch of equal keys by its lines. Equal keys end the sort with equal symbols,
  * so the arena is not touched for the others. */
 static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
@@ -219,6 +228,10 @@ static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
             if (!same(key, (Span){text + stop->offset, stop->size})) break;
         }
         if (stop - start == 1) continue;
+        if (self->order.keeps_input_order) {
+            keep_input_order(self, start, spare, (size_t)(stop - start));
+            continue;
+        }
         for (Entry *entry = start; entry < stop; entry++) {
             Span line = line_of(self, entry);
             *entry = (Entry){symbol(line.at, line.size), (uint32_t)(line.at - text), (uint32_t)line.size};
@@ -260,6 +273,19 @@ static uint32_t fill_block(Buffer *self, size_t limit) {
     return part;
 }
 
+static uint32_t fill_block_one_by_one(Buffer *self, size_t limit) {
+    const Entry *entry = entries_of(self) + self->next, *end = entries_of(self) + self->count;
+    uint32_t part = part_in(self, entry);
+    for (; entry < end; entry++) {
+        if (!entry->size) continue;
+        if (self->block.text.size >= limit || part_in(self, entry) != part) break;
+        if (end - entry > AHEAD) __builtin_prefetch(self->arena + entry[AHEAD].offset + entry[AHEAD].size, 0, 2);
+        block_add_line(&self->block, line_of(self, entry));
+    }
+    self->next = (size_t)(entry - entries_of(self));
+    return part;
+}
+
 static void empty(Buffer *self) {
     if (self->room != self->usual_room) resize_arena(self, self->usual_room);
     if (self->slots) memset(self->slots, 0, self->slot_count * sizeof *self->slots);
@@ -274,7 +300,7 @@ EXPORT const Block *buffer_read(Buffer *self, size_t limit) {
         return NULL;
     }
     block_clear(&self->block);
-    self->block.part = fill_block(self, limit);
+    self->block.part = self->order.keeps_input_order ? fill_block_one_by_one(self, limit) : fill_block(self, limit);
     return &self->block;
 }
 

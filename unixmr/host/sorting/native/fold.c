@@ -106,7 +106,7 @@ static bool absorb(Tally *into, Tally next, int kind) {
 /* Under -kFn, 1 and 01 are one key. `out` lends the room to find that out. */
 static bool is_same_key(const Order *order, Span a, Span b, Bytes *out) {
     if (same(a, b)) return true;
-    if (!order->sort_keys || !order->keys[0].numeric) return false;
+    if (!order->sort_keys || is_plain(order->keys)) return false;
     size_t start = out->size;
     append_key(out, order->keys, a);
     size_t middle = out->size;

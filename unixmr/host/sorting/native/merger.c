@@ -2,7 +2,7 @@
  *
  * A line's code says where it first differs from the line that last beat it, and its symbol
  * there. Most matches are settled by comparing two codes, however long a prefix the lines
- * share, and a code of zero marks a repeat. */
+ * share, and a code of zero marks a repeat. Of equal lines, that of the earlier source wins. */
 #include "native.h"
 
 typedef unsigned __int128 Code;
@@ -48,7 +48,7 @@ static bool add_sort_keys(const Order *order, Source *source) {
     for (Item *item = source->items; item < source->stop; item++) {
         size_t start = ranks->size;
         append_sort_key(ranks, order, item->line);
-        append(ranks, item->line.at, item->line.size);
+        if (!order->keeps_input_order) append(ranks, item->line.at, item->line.size);
         item->rank.size = ranks->size - start;
     }
     if (ranks->failed) return false;
@@ -91,11 +91,15 @@ EXPORT ptrdiff_t merger_feed(Merger *self, size_t index, const byte *text, size_
 
 /* For two lines with one code: says whether `a` wins, and gives the loser its code against the winner. */
 static bool settle(Merger *self, Node *a, Node *b) {
-    if (a->code == 0 || a->code == EXHAUSTED) return true;
+    if (a->code == 0 || a->code == EXHAUSTED) return a->source < b->source;
     Span x = self->sources[a->source].item->rank, y = self->sources[b->source].item->rank;
     size_t shared = shared_by(x, y, (UINT32_MAX - (size_t)(a->code >> 64)) * SYMBOL);
+    if (shared == x.size && shared == y.size) {
+        (a->source < b->source ? b : a)->code = 0;
+        return a->source < b->source;
+    }
     if (shared == x.size || (shared < y.size && x.at[shared] < y.at[shared])) {
-        b->code = shared == y.size ? 0 : code_at(y, shared);
+        b->code = code_at(y, shared);
         return true;
     }
     a->code = code_at(x, shared);
@@ -140,9 +144,11 @@ EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
     if (!self->is_built) self->tree[0] = build(self, 1), self->is_built = true;
     Node winner = self->tree[0];
     uint64_t count = 0; /* of the block's last line, while it is still open */
+    /* Under -s a repeat has only the same key, and is a line of its own. */
+    bool is_stable = self->order.keeps_input_order && !self->order.unique;
     if (self->is_waiting) {
         count = self->counted, self->is_waiting = false;
-        if ((winner = replay(self, winner)).code) block_add_count(&self->block, count), count = 0;
+        if ((winner = replay(self, winner)).code || is_stable) block_add_count(&self->block, count), count = 0;
     } else {
         block_clear(&self->block);
     }
@@ -155,7 +161,7 @@ EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
             return (ptrdiff_t)winner.source;
         }
         if (source->item == source->stop && !load_batch(&self->order, source)) return NO_MEMORY;
-        if ((winner = replay(self, winner)).code) block_add_count(&self->block, count), count = 0;
+        if ((winner = replay(self, winner)).code || is_stable) block_add_count(&self->block, count), count = 0;
     }
     self->tree[0] = winner;
     return NONE;

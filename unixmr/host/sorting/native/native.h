@@ -127,21 +127,66 @@ static inline size_t shared_prefix(const byte *a, const byte *b, size_t from, si
     return from;
 }
 
-/* ---- keys.c: -k orders and hash parts. The layout is that of Order.packed(). ---- */
+/* ---- Orders. The layout is that of Order.packed(). ---- */
 
-enum { MAX_KEYS = 64, PART_BYTES = 4 };
+enum { MAX_KEYS = 66, PART_BYTES = 4 };
 enum { NO_HASH, HASH_XXH64, HASH_BYTES_FROM_1, HASH_BYTES_FROM_0, HASH_UTF16, HASH_NUMBER };
 
-typedef struct { int32_t first, first_char, last, last_char, numeric, reverse, strict; } Key;
+/* `kind` and `only` hold a flag's letter, or 0. */
+typedef struct {
+    int32_t first, first_char, last, last_char, numeric, reverse, strict;
+    int32_t kind, only, folds_case, skips_first_blanks, skips_last_blanks, precision;
+} Key;
 typedef struct {
     int32_t separator, scope_separator, scope_fields, hash, parts, sort_keys, hash_keys;
+    int32_t blanks, keeps_input_order, unique;
     Key keys[MAX_KEYS]; /* the sort keys, then the hashed ones */
 } Order;
+
+/* Whether it takes only equal bytes for equal. */
+static inline bool is_plain(const Key *key) { return !(key->numeric | key->kind | key->only | key->folds_case); }
 
 Span key_text(const Order *order, const Key *key, Span line);
 void append_key(Bytes *out, const Key *key, Span text);
 void append_sort_key(Bytes *out, const Order *order, Span line);
 uint32_t part_of(const Order *order, Span line);
+
+/* ---- numbers.c ---- */
+
+static inline bool is_blank(byte c) { return c == ' ' || c == '\t'; }
+static inline bool is_digit(byte c) { return c >= '0' && c <= '9'; }
+static inline bool is_letter(byte c) { return (c | 32) >= 'a' && (c | 32) <= 'z'; }
+
+static inline void invert(Bytes *out, size_t from) {
+    byte *at = out->at;
+    for (size_t size = out->size; from < size; from++) at[from] ^= 255;
+}
+
+static inline Span take_digits(const byte **at, const byte *end) {
+    const byte *start = *at;
+    while (*at < end && is_digit(**at)) ++*at;
+    return (Span){start, (size_t)(*at - start)};
+}
+
+/* Without leading and trailing zeros. Zero has no digits. */
+typedef struct { bool negative; Span whole, fraction; } Digits;
+
+static inline Digits digits_of(Span text, bool strict) {
+    const byte *at = text.at, *end = at + text.size;
+    while (!strict && at < end && is_blank(*at)) at++;
+    bool negative = at < end && *at == '-';
+    at += negative;
+    while (at < end && *at == '0') at++;
+    Span whole = take_digits(&at, end), fraction = {at, 0};
+    if (at < end && *at++ == '.') fraction = take_digits(&at, end);
+    while (fraction.size && fraction.at[fraction.size - 1] == '0') fraction.size--;
+    return (Digits){negative && (whole.size || fraction.size), whole, fraction};
+}
+
+void append_length(Bytes *out, size_t length);
+void append_decimal(Bytes *out, Span text, bool strict);
+void append_human(Bytes *out, Span text, bool folds_case);
+void append_general(Bytes *out, Span text, int precision);
 
 /* ---- radix.c ---- */
 

@@ -78,10 +78,50 @@ EXPORT ptrdiff_t first_disorder(const Order *order, const byte *at, size_t size)
         if (key->failed) break;
         int by_key = index && order->sort_keys
                          ? compare((Span){last_key->at, last_key->size}, (Span){key->at, key->size}) : 0;
-        if ((by_key ? by_key : compare(last, line)) > 0) found = index;
+        if ((by_key || order->keeps_input_order ? by_key : compare(last, line)) > 0) found = index;
         last = line;
     }
     free(keys[0].at);
     free(keys[1].at);
     return keys[0].failed || keys[1].failed ? NO_MEMORY : found;
+}
+
+EXPORT void lines_up_to(const Order *order, const byte *at, size_t size, const byte *last, size_t last_size,
+                        Bytes *out) {
+    Span bound = {last, last_size};
+    Bytes bound_key = {0}, key = {0};
+    append_sort_key(&bound_key, order, bound);
+    for (const byte *end = at + size; at < end && !bound_key.failed;) {
+        Span line = take_line(&at, end);
+        int by_key = 0;
+        key.size = 0;
+        /* Key by key, as the first settles nearly all. No key's bytes start those of another. */
+        for (const Key *own = order->keys; own < order->keys + order->sort_keys && !by_key; own++) {
+            append_key(&key, own, key_text(order, own, line));
+            if (key.failed) break;
+            by_key = memcmp(key.at, bound_key.at, key.size < bound_key.size ? key.size : bound_key.size);
+        }
+        if (by_key < 0 || (!by_key && !order->keeps_input_order && compare(line, bound) < 0))
+            append(out, line.at, line.size + 1);
+    }
+    out->failed |= key.failed || bound_key.failed;
+    free(key.at);
+    free(bound_key.at);
+}
+
+EXPORT void tally(const byte *at, size_t size, const byte *counts, size_t counts_size, int width,
+                  bool keeps_single, bool keeps_repeated, Bytes *out) {
+    for (const byte *end = at + size, *counts_end = counts + counts_size; at < end;) {
+        Span line = take_line(&at, end);
+        uint64_t count = take_count(&counts, counts_end);
+        if (!(count == 1 ? keeps_single : keeps_repeated)) continue;
+        if (width) {
+            byte text[32], *stop = text + sizeof text, *digit = stop;
+            *--digit = ' ';
+            do *--digit = (byte)('0' + count % 10); while (count /= 10);
+            while (stop - digit <= width && digit > text) *--digit = ' ';
+            append(out, digit, (size_t)(stop - digit));
+        }
+        append(out, line.at, line.size + 1);
+    }
 }
