@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import xxhash
-from harness import PYTHON, assert_same, files_in
+from harness import PYTHON, assert_same, files_in, lines_of, wait_for
 
 
 def test_the_commands_compose(desk, sorter):
@@ -107,7 +107,7 @@ def test_the_filters_load_neither_paramiko_nor_the_master(desk):
         ("mr-split -o in in", 2, "in exists"),
         ("mr-split --record-start '(' in", 2, "--record-start"),
         ("mr-shuffle -k 0 in", 2, "count from 1"),
-        ("mr-shuffle -k 1.2 in", 2, "not a key"),
+        ("mr-shuffle -k 1x in", 2, "not a key"),
         ("mr-shuffle -t ab in", 2, "one byte"),
         ("mr-shuffle --merge --part 0 in", 2, "needs runs"),
         ("mr-map absent.sh", 1, "absent.sh was not found"),
@@ -115,7 +115,7 @@ def test_the_filters_load_neither_paramiko_nor_the_master(desk):
         ("mr-map 'exit 3' < in", 1, "status 3"),
         ("mr-reduce @total", 2, "@sum"),
         ("mr-map -o run cat < in; truncate -s -1 run; mr-shuffle --merge run", 1, "run is damaged"),
-        ("mr-map -k2 -o run cat < in; mr-shuffle -k1 --merge run", 2, "another order"),
+        ("mr-map -k1r -o run cat < in; mr-shuffle -k1 --merge run", 2, "another order"),
     ],
 )
 def test_bad_input_gets_one_message_and_loses_nothing(desk, line, status, cause):
@@ -124,3 +124,60 @@ def test_bad_input_gets_one_message_and_loses_nothing(desk, line, status, cause)
     desk.write("in", "a\n")
     assert cause in desk.fails(line, status)
     assert (desk / "in").read_text() == "a\n"
+
+
+@pytest.mark.parametrize(
+    "flags", ["-h", "-rn", "-fu", "-s -k2,2V", "-S 10% -k1.2,1.3 -k2b", "--reverse --unique"]
+)
+def test_mr_shuffle_takes_the_flags_of_sort(desk, flags):
+    desk.text("in", 3000)
+    desk.same(f"mr-shuffle --blanks {flags} in", f"sort {flags} in")
+
+
+def test_merging_with_u_keeps_the_first_files_line(desk):
+    desk.ok("printf 'a 2\\nb 2\\n' > one; printf 'a 1\\nc 1\\n' > two")
+    desk.same("mr-shuffle -mu --blanks -k1,1 one two", "sort -mu -k1,1 one two")
+
+
+@pytest.mark.parametrize("command", ["mr-shuffle", "mr-master -s 4 -m cat", "mr-map cat -o run"])
+def test_a_field_that_no_line_has_is_refused(desk, command):
+    done = desk.run(f"printf 'a 2\\nb 10\\n' | {command} -k2,2n", 1)
+    assert "--blanks" in done.stderr and "-t" in done.stderr and not done.stdout
+    desk.ok(f"printf 'a 2\\nb\\t10\\n' | {command} -k2,2n && {command} -k2 < /dev/null")
+
+
+def test_mr_master_groups_by_any_kind_of_key(desk):
+    desk.write("in", "x chr10 1\ny  Chr2 2\nz chr2 3\n")
+    assert (
+        desk.ok("mr-master -s 1 -m cat --blanks -k2b,2fV -r @sum -i in") == b"Chr2\t5\nchr10\t1\n"
+    )
+
+
+@pytest.mark.parametrize("make, order, reducer", [
+    ("./map.sh", "", "./reduce.py"),
+    ("tr ' ' '\\n' | sed 's/$/,1/'", "", "cut -d, -f1 | uniq -c"),
+    ("tr ' ' '\\t'", "-k2,2 -k1,1r", "cut -f2 | uniq -c"),
+    ("cut -c1-2 | sed 's/$/\\t1/'", "--per-key", "echo $MR_KEY $(wc -l)"),
+])  # fmt: skip
+def test_mr_reduce_cuts_only_between_keys(desk, make, order, reducer):
+    desk.text("in", 30_000 if order != "--per-key" else 30)
+    desk.ok(f"{{ {make}; }} < in | mr-shuffle {order.removeprefix('--per-key')} > sorted")
+    desk.env["REDUCER"] = f"echo >> ran; {reducer}"
+    desk.same(
+        f'mr-reduce -j 3 {order} "$REDUCER" < sorted', f'mr-reduce {order} "$REDUCER" < sorted'
+    )
+    assert len(lines_of(desk / "ran")) > 3
+
+
+def test_j_auto_on_empty_and_unsorted_input(desk):
+    assert desk.ok("mr-map -j auto 'wc -l' < /dev/null | mr-reduce -j auto 'wc -l'") == b"1\n"
+    assert desk.ok("mr-reduce -j auto 'wc -l' < /dev/null") == b"0\n"
+    assert "not sorted" in desk.fails("seq 20 | mr-reduce -j 2 cat")
+
+
+def test_a_few_lines_are_mapped_side_by_side(desk):
+    desk.gated("m")
+    job = desk.start("seq 4 | MR_HOST=x mr-map -j 4 ./m")
+    wait_for(lambda: len(lines_of(desk / "m.began")) == 4)
+    desk.go()
+    assert desk.finish(job).stdout == b"1\n2\n3\n4\n"

@@ -8,15 +8,15 @@ JOB = """import sys
 from unixmr.cli.command import run_and_exit
 from unixmr.host.records.order import Order
 from unixmr.plan.sort_options import parse_key
-from unixmr.host.specs import Plan, Shuffle, Stage
+from unixmr.host.specs import Mapper, Plan, Shuffle, Stage
 from unixmr.master.invocation import run_job
 from unixmr.plan.job import Common, Job, Supervision
 from unixmr.spark.driver import run_on_spark
 from unixmr.transports.hosts import read_hosts
 
 stages = (
-    Stage(mapper="./map.sh"),
-    Stage(Shuffle(parts=4, reducer="@sum"), mapper="./swap"),
+    Stage.mapping("./map.sh"),
+    Stage(Shuffle(parts=4, reducer="@sum"), (Mapper("./swap"),)),
     Stage(Shuffle(Order((parse_key("1,1n"),)), parts=3, reducer="@count")),
     Stage(Shuffle(Order((parse_key("2,2nr"),)), parts=1, reducer="./top")),
 )

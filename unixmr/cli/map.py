@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -24,10 +23,11 @@ from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting.runs import is_run, write_run
 from unixmr.host.specs import Failure, FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
 from unixmr.host.system.disk import read_file, remove, replacing, unique_name
-from unixmr.host.system.threads import Background
+from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.threads import in_turn
 from unixmr.host.text import quoted
 from unixmr.plan.splitting import Readers, Splitter, split_size
-from unixmr.sinks.stdout import StdoutSink
+from unixmr.sinks.stdout import print_in_order
 
 
 @command("mr-map")
@@ -37,13 +37,9 @@ from unixmr.sinks.stdout import StdoutSink
     shell_complete=shared.complete_command,
     callback=converted(shared.parse_command),
 )
-@option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(1),
-    default=1,
-    metavar="N",
-    help="Run CMD on N splits at a time, and keep their order. Default: once, on all input.",
+@shared.jobs(
+    "Run CMD on N splits at a time, or on all cores, and keep their order."
+    " Default: once, on all input."
 )
 @shared.inputs
 @shared.one_range
@@ -71,30 +67,29 @@ def main(**options: Any) -> None:
     target = options["output"]
     if target and os.path.isfile(target) and os.path.getsize(target) and not is_run(target):
         raise UsageError(f"{quoted(target)} exists and is not a run; remove it first")
-    plan = _plan(options)
+    plan, is_whole = _plan(options), options["jobs"] == 1
+    options["jobs"] = options["jobs"] or usable_cores()
     with temp_from(options) as temp, running_here(plan, 0, temp) as here:
         files = files_from(options["inputs"], target)
-        if options["span"] or (options["jobs"] == 1 and not plan.split_size):
+        if options["span"] or (is_whole and not plan.split_size):
             lines = _mapped_whole(here, files, options)
         elif target:
             lines = _lines_of(_mapped_in_splits(here, files, options, temp.new_folder()))
         else:
-            sink = StdoutSink(temp)
-            for index, path in enumerate(_mapped_in_splits(here, files, options, sink.drafts)):
-                sink.commit(index, path)
-                sink.wait_until_printed(index + 1)
-            return
+            return print_in_order(partial(_mapped_in_splits, here, files, options), temp)
         if not target:
             return print_chunks(lines)
         with replacing(target) as draft:
             write_run(draft, here.runner.run_blocks(lines, options["jobs"]), plan.shuffles[0].order)
+            here.runner.fields.check()
 
 
 def _plan(options: Options) -> Plan:
-    stages, order = [Stage(mapper=options["mapper"])], shared.order_from(options)
+    stages = [Stage.mapping(options["mapper"])._replace(spreads_finely=True)]
+    order = shared.order_from(options)
     if options["output"]:
         order = order.hashed(options["reducers"]) if options["reducers"] else order
-        stages.append(Stage(Shuffle(order, combiner=options["combiner"])))
+        stages.append(Stage(Shuffle(order, combiner=options["combiner"], checks_fields=True)))
     return shared.spec_from(
         Plan, options, stages=tuple(stages), framing=shared.framing_from(options)
     )
@@ -149,16 +144,9 @@ def _mapped_in_splits(
             remove(piece.content.path)
         return output.path
 
-    running: deque[Background[str]] = deque()
     pieces = map(_named, _pieces(here, files, options))
-    for piece in itertools.chain([next(pieces, NO_INPUT)], pieces):
-        if len(running) == options["jobs"]:
-            running[0].wait()
-        running.append(Background(partial(map_to_file, piece)))
-        if len(running) > options["jobs"]:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+    pieces_or_none = itertools.chain([next(pieces, NO_INPUT)], pieces)
+    yield from in_turn((partial(map_to_file, piece) for piece in pieces_or_none), options["jobs"])
     verify_disturbed(readings)
 
 

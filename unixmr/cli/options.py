@@ -1,9 +1,7 @@
 """Options that several commands share, and the types of their values."""
 
 import inspect
-import os
 import re
-import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -81,8 +79,16 @@ def parse_variable(text: str) -> tuple[str, str | None]:
 def parse_command(text: str) -> str:
     if not text.strip():
         raise UsageError("the command is empty")
-    # -m "$script", for a script with a space in its path.
-    return shlex.quote(text) if os.path.isfile(text) else text.strip()
+    from unixmr.plan.lines import command_line
+
+    return command_line(text)
+
+
+def parse_jobs(text: str) -> int:
+    """0 stands for auto."""
+    if not re.fullmatch("(?i)auto|0*[1-9][0-9]{0,5}", text):
+        raise UsageError(f"{text!r} is neither auto nor a number from 1 up")
+    return int(text) if text.isdigit() else 0
 
 
 def complete_command(_: click.Context, __: click.Parameter, begun: str) -> list[Any]:
@@ -232,6 +238,11 @@ access = group(
         help="Reach hosts with this command, such as 'ssh {host}' or 'docker exec -i {host}'.",
     ),
 )
+
+
+def jobs(help: str) -> Callable[[F], F]:
+    convert = converted(parse_jobs)
+    return option("-j", "--jobs", default="1", metavar="N|auto", callback=convert, help=help)
 
 
 def spec_from(spec: Callable[..., T], options: Options, **given: Any) -> T:

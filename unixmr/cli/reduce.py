@@ -1,21 +1,32 @@
 """mr-reduce"""
 
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
-from unixmr.cli.here import running_here
+from unixmr.cli.here import Here, running_here
 from unixmr.cli.options import converted
 from unixmr.cli.reading import temp_from
 from unixmr.host.commands.folding import BuiltIn
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.cutting import read_input
 from unixmr.host.inputs.discovery import standard_input
+from unixmr.host.inputs.pieces import Spooled, read_checked, spool_file
+from unixmr.host.records.lines import regroup
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.sorter import in_order
 from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
+from unixmr.host.system.disk import remove, unique_name, write_file
+from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.threads import in_turn
+from unixmr.plan.key_cuts import KeyCutter
+from unixmr.plan.splitting import fine_sizes
+from unixmr.sinks.stdout import print_in_order
 
 
 @command("mr-reduce")
@@ -24,6 +35,10 @@ from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
     metavar="CMD|@BUILTIN",
     shell_complete=shared.complete_command,
     callback=converted(shared.parse_command),
+)
+@shared.jobs(
+    "Cut the input between keys, run CMD on N parts at a time or on all cores, and keep their"
+    " order. Default: once, on all input."
 )
 @shared.per_key
 @shared.order
@@ -41,5 +56,27 @@ def main(**options: Any) -> None:
         lines = in_order(read_input(standard_input()), order, "stdin")
         if is_built_in(name):
             print_chunks(BuiltIn(name, order).of_lines(engine.active.blocks_of(lines, order)))
+        elif options["jobs"] != 1:
+            print_in_order(partial(_reduced_in_parts, here, lines, options["jobs"]), temp)
         else:
             print_chunks(here.runner.through(shuffle, lines, even_if_empty=True, stdout=1))
+
+
+def _reduced_in_parts(here: Here, lines: Iterable[bytes], jobs: int, folder: str) -> Iterator[str]:
+    """The path of each part's output, in order."""
+    shuffle, runner, jobs = here.setting.plan.shuffles[0], here.runner, jobs or usable_cores()
+    lines, sizes = fine_sizes(lines, jobs)
+    cutter = KeyCutter(lines, shuffle.order, has_command=not shuffle.per_key)
+
+    def reduce(part: Spooled) -> str:
+        output = os.path.join(folder, unique_name())
+        write_file(output, runner.through(shuffle, regroup(read_checked(part)), even_if_empty=True))
+        remove(part.path)
+        return output
+
+    def parts() -> Iterator[Spooled]:
+        yield spool_file(runner.temp.new_path(), cutter.take(next(sizes)))
+        while cutter.has_more():
+            yield spool_file(runner.temp.new_path(), cutter.take(next(sizes)))
+
+    return in_turn((partial(reduce, part) for part in parts()), jobs)

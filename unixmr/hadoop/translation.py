@@ -179,7 +179,7 @@ def _plan(
     order = _order(properties, Division(*rules.of_maps), partitioner, reducers)
     mapper = given.get("mapper")
     stages = [
-        Stage(mapper=_line(None if mapper == _IDENTITY_MAPPER else mapper, "-mapper", shipped))
+        Stage.mapping(_line(None if mapper == _IDENTITY_MAPPER else mapper, "-mapper", shipped))
     ]
     if not stages[0].mapper:  # The keys are then the lines' offsets, as numbers.
         order = order._replace(keys=(Key(numeric=True),))

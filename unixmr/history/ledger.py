@@ -1,7 +1,8 @@
 """What a job's facts add up to. The progress display, reports and mr-status all read this."""
 
+import copy
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unixmr.history import facts as f
 from unixmr.host.commands.stderr import add_counters
@@ -124,15 +125,17 @@ class Ledger:
     def counters(self) -> Counters:
         """From each task's one accepted attempt."""
         counters: Counters = {}
-        results, (maps, *later) = self.results, self.stages.values()
+        results = self.results
+        maps = [stage for kind, stage in self.stages.items() if kind.startswith("map")]
+        later = [stage for stage in self.stages.values() if stage not in maps]
         for result in results:
             add_counters(counters, {BUILT_IN_GROUP: result.totals})
             add_counters(counters, result.counters)
         starts = [attempt.start for attempt in self.attempts.values()]
         tasks = {
-            "map tasks": len(maps.sizes),
+            "map tasks": sum(len(stage.sizes) for stage in maps),
             "reduce tasks": sum(len(stage.sizes) for stage in later),
-            "local maps": sum(result.local for result in maps.results.values()),
+            "local maps": sum(result.local for stage in maps for result in stage.results.values()),
             "retries": sum(start.number > 1 and not start.backup for start in starts),
             "backup attempts": sum(start.backup for start in starts),
             "reused tasks": sum(result.reused for result in results),
@@ -162,3 +165,24 @@ class Ledger:
         for attempt in self.attempts.values():
             hosts[attempt.start.host].append(attempt)
         return hosts
+
+
+def joined(rounds: list[Ledger]) -> Ledger:
+    """The rounds of one pipeline as one job. The first has lasted from its start to its end."""
+    whole = copy.copy(rounds[0])
+    whole.stages, whole.attempts = dict(whole.stages), dict(whole.attempts)
+    for number, own in enumerate(rounds[1:], 2):
+        suffix, delay = f" of round {number}", (own.job.began or 0) - (whole.job.began or 0)
+        whole.hosts = own.hosts | whole.hosts
+        for kind, stage in own.stages.items():
+            renamed = whole.stages[kind + suffix] = copy.copy(stage)
+            renamed.kind = kind + suffix
+            renamed.results = {
+                task: result._replace(totals={n + suffix: v for n, v in result.totals.items()})
+                for task, result in stage.results.items()
+            }
+        for id, attempt in enumerate(own.attempts.values(), max(whole.attempts, default=0) + 1):
+            start = attempt.start._replace(attempt=id, kind=attempt.start.kind + suffix)
+            began, ended = attempt.began + delay, attempt.began + delay + attempt.seconds
+            whole.attempts[id] = replace(attempt, start=start, began=began, ended=ended)
+    return whole

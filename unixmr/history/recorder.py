@@ -116,13 +116,17 @@ class Recorder:
                 progress.erase()
 
     def summarize(self, on_a_new_line: bool) -> None:
-        """Not after a pipe, whose reader may be a pager that has the screen by now."""
-        is_piped = not self.ledger.job.output and _stdout_has_a_reader()
-        if (self._watched and not is_piped) or self._verbosity > 0:
+        if shows_a_summary(self._verbosity, bool(self.ledger.job.output)):
             if on_a_new_line:
                 with contextlib.suppress(OSError):
                     print(file=sys.stderr)
             self.say("\n".join(summary_lines(self.ledger)))
+
+
+def shows_a_summary(verbosity: int, has_folder: bool) -> bool:
+    """Not after a pipe, whose reader may be a pager that has the screen by now."""
+    is_piped = not has_folder and _stdout_has_a_reader()
+    return verbosity > 0 or (verbosity == 0 and os.isatty(2) and not is_piped)
 
 
 def _stdout_has_a_reader() -> bool:

@@ -148,7 +148,7 @@ def _bar(attempt: AttemptRecord, scale: float, top: float, height: float) -> str
     start, outcome, seconds = attempt.start, attempt.outcome, attempt.seconds
     style = "bad" if outcome in ("failed", "lost", "timeout") else "stopped"
     if outcome == "done":
-        style = "map" if start.kind == "map" else "reduce"
+        style = "map" if start.kind.startswith("map") else "reduce"
     width = seconds * scale
     width = width - 1 if width > 4 else max(width, 0.3 if outcome == "done" else 2)
     title = f"{start.kind} {start.task}: {attempt.message or outcome}, {duration_text(seconds)}"

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+from typing import Literal
 
 from unixmr.host.text import printable, quoted
 
@@ -31,6 +32,17 @@ class Damaged(Error):
 
 class Changed(DataError):
     """An input file no longer holds the bytes that were planned."""
+
+
+# What would make a pipeline's stage give other bytes for splits than for the whole stream:
+# NUL bytes for grep, values of several lines for jq, or the way in which files meet.
+Doubt = Literal["", "nul", "json", "files"]
+
+
+class NeedsWholeStream(DataError):
+    def __init__(self, doubt: Doubt, message: str) -> None:
+        super().__init__(message)
+        self.doubt = doubt
 
 
 class Unreachable(Error):

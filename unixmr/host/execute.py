@@ -14,7 +14,8 @@ from unixmr.host.commands.own_folder import OwnFolder
 from unixmr.host.commands.process import Context, Mirror
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
-from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, decode
+from unixmr.host.errors import CommandFailed
+from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, decode, pack_of
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.protocol import Headway
 from unixmr.host.records.blocks import Block, Extent
@@ -50,6 +51,7 @@ from unixmr.host.specs import (
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import FileWriter, TempFolder, read_file, write_file
+from unixmr.host.system.pipes import CHUNK
 from unixmr.host.system.resources import lower_priority
 
 
@@ -78,6 +80,18 @@ def context_for(
         variables["MR_PARTITION"] = str(task.place)
     plan, variables = setting.plan, variables | setting.variables
     return Context(setting.folder, variables, children, stderr, plan.ok_statuses, not plan.hadoop)
+
+
+def _coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Small files would else wake the mapper once each."""
+    held, size = [], 0
+    for chunk in chunks:
+        held.append(chunk)
+        if (size := size + len(chunk)) >= CHUNK:
+            yield b"".join(held)
+            held, size = [], 0
+    if held:
+        yield b"".join(held)
 
 
 def run_info(name: str, digest: str, sampler: Sampler) -> RunInfo:
@@ -188,6 +202,8 @@ class Execution:
     def _lines(self) -> Iterable[bytes]:
         source, stage = self._spec.input, self._spec.task.stage
         if isinstance(source, FromPieces):
+            if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
+                return self._map_packed(source.pieces, self._runner)
             mapped = chain.from_iterable(
                 self._map(piece, source.may_skip) for piece in source.pieces
             )
@@ -201,10 +217,13 @@ class Execution:
 
     def _merged(self, runs: FromRuns) -> Iterator[Block]:
         engine.active.free_spare_memory()
-        sources = [Run(path).source(runs.selection) for path in runs.runs]
-        for fetched in runs.fetched:
-            size = sum(end - start for start, end in fetched.spans)
-            sources.append(MergeSource(partial(_blocks_of, fetched), size, fetched.widest))
+        sources = []
+        for share in runs.shares:
+            if isinstance(share, FetchedBlocks):
+                size = sum(end - start for start, end in share.spans)
+                sources.append(MergeSource(partial(_blocks_of, share), size, share.widest))
+            else:
+                sources.append(Run(share.path).source(runs.selection))
         order = self._plan.shuffles[self._spec.task.stage - 1].order
         return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
 
@@ -223,6 +242,16 @@ class Execution:
             else:
                 yield from self._map_all(reader, piece)
             self._readings.append(reader.reading())
+
+    def _map_packed(self, pieces: list[Piece], runner: Runner) -> Iterator[bytes]:
+        def chunks() -> Iterator[bytes]:
+            for piece in pieces:
+                with PieceReader(piece) as reader:
+                    yield from decode(self._watched(reader), piece, self._plan.framing)
+                    self._readings.append(reader.reading())
+
+        yield from runner.map(unread := _coalesced(chunks()), pack_of(pieces))
+        deque(unread, 0)  # Damage to an archive shows only at its end.
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
         chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
@@ -256,10 +285,17 @@ class Execution:
 
     def _find_culprit(self) -> None:
         assert isinstance(self._spec.input, FromPieces)
-        piece = self._spec.input.pieces[0]
-        with PieceReader(piece) as reader:
-            search = Search(self._runner, piece, reader, self._plan.framing)
-        self._set_aside(search.culprits(1, ROUNDS_TO_NAME))
+        pieces, first = self._spec.input.pieces, 0
+        while half := len(pieces) // 2:
+            try:
+                deque(self._map_packed(pieces[:half], self._runner.for_trials()), 0)
+                pieces, first = pieces[half:], first + half
+            except CommandFailed:
+                pieces = pieces[:half]
+        with PieceReader(pieces[0]) as reader:
+            search = Search(self._runner, pieces[0], reader, self._plan.framing)
+        culprits = search.culprits(1, ROUNDS_TO_NAME)
+        self._skipped = [BadRecord(first, culprit.line, culprit.text) for culprit in culprits]
 
     def _set_aside(self, culprits: list[Culprit]) -> None:
         self._skipped += [BadRecord(len(self._readings), c.line, c.text) for c in culprits]
@@ -270,7 +306,8 @@ class Execution:
         order = self._plan.shuffles[self._spec.task.stage].order
         sampler = Sampler(order, target.samples, self._spec.task.place)
         digest = write_run(target.path, sampler.watch(self._runner.run_blocks(lines)), order)
-        return run_info(os.path.basename(target.path), digest, sampler)
+        info = run_info(os.path.basename(target.path), digest, sampler)
+        return info._replace(has_key_fields=self._runner.fields.has_found_them)
 
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
         chunks = self._dialect.pack(self._runner.counted(chunks, "output"))

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from unixmr.host.errors import Changed, CommandFailed, Damaged, DataError, Error, unexpected
+from unixmr.host.errors import (
+    Changed,
+    CommandFailed,
+    Damaged,
+    DataError,
+    Doubt,
+    Error,
+    NeedsWholeStream,
+    unexpected,
+)
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.inputs.readings import Reading
+from unixmr.host.records.lines import Ending
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.runs import Selection
 from unixmr.host.text import printable
@@ -26,6 +36,14 @@ def is_built_in(line: str | None) -> bool:
 # The plan
 
 
+class Uniq(NamedTuple):
+    """What uniq(1) prints of sorted lines."""
+
+    width: int = 0  # Of their counts, if it prints those.
+    keeps_single: bool = True
+    keeps_repeated: bool = True
+
+
 class Shuffle(NamedTuple):
     """How a stage gets the lines of the stage before: sorted, cut into parts, and reduced."""
 
@@ -34,13 +52,33 @@ class Shuffle(NamedTuple):
     combiner: str | None = None
     reducer: str | None = None
     per_key: bool = False
+    uniq: Uniq | None = None  # In place of a reducer.
+    limit: int | None = None  # Only so many first lines are wanted.
+    checks_fields: bool = False  # Whether a key's field that no line has fails the job.
+
+
+class Mapper(NamedTuple):
+    line: str
+    shown: str = ""  # As the user wrote it, if `line` has the values of its variables.
+    is_known: bool = False  # From mr-pipe's table: a missing last newline passes as in bash.
+    doubt: Doubt = ""
 
 
 class Stage(NamedTuple):
     """The first stage has a task for each split of the input, and a later one for each part."""
 
     shuffle: Shuffle | None = None  # None in the first stage only.
-    mapper: str | None = None
+    mappers: tuple[Mapper, ...] = ()  # Each reads the output of the one before.
+    spreads_finely: bool = False  # The user has said that it pays, however small the input.
+
+    @classmethod
+    def mapping(cls, line: str | None) -> Stage:
+        return cls(None, (Mapper(line),) if line else ())
+
+    @property
+    def mapper(self) -> str | None:
+        """The first one's line."""
+        return self.mappers[0].line if self.mappers else None
 
 
 class KeyFields(NamedTuple):
@@ -73,6 +111,18 @@ class Plan(NamedTuple):
     variables: dict[str, str] = {}
     idle_timeout: float | None = None
     hadoop: HadoopRules | None = None
+    pack: bool = False  # Whether the pieces of a task share one run of the mapper.
+    is_one_stream: bool = False  # As for mr-pipe: the first mapper reads what cat would print.
+    file_ending: Ending = "add"  # For all files but the last of one stream.
+
+    @property
+    def may_need_whole_stream(self) -> bool:
+        known = [mapper for stage in self.stages for mapper in stage.mappers if mapper.is_known]
+        return self.file_ending == "require" or any(m.doubt or "tr " in m.line for m in known)
+
+    def ending_of(self, is_last_file: bool) -> Ending:
+        keeps_it = self.is_one_stream and is_last_file and not self.framing.has_header
+        return "keep" if keeps_it else self.file_ending
 
     @property
     def shuffles(self) -> list[Shuffle]:
@@ -83,8 +133,9 @@ class Plan(NamedTuple):
 
     def lines_of(self, stage: int) -> list[str]:
         """The command lines that the tasks of a stage run."""
-        (before, mapper), after = self.stages[stage], self.shuffle_after(stage)
-        lines = [before.reducer if before else None, mapper, after.combiner if after else None]
+        (before, mappers, _), after = self.stages[stage], self.shuffle_after(stage)
+        lines = [before.reducer if before else None, *(mapper.line for mapper in mappers)]
+        lines.append(after.combiner if after else None)
         return [line for line in lines if line and not is_built_in(line)]
 
     @property
@@ -182,10 +233,13 @@ class FetchedBlocks(NamedTuple):
     widest: int
 
 
+class RunHere(NamedTuple):
+    path: str
+
+
 class FromRuns(NamedTuple):
     selection: Selection
-    runs: list[str]  # The paths of those that lie on this host.
-    fetched: list[FetchedBlocks]
+    shares: list[RunHere | FetchedBlocks]  # In the order of the tasks that made them.
     even_if_empty: bool = False
 
 
@@ -237,6 +291,7 @@ class RunInfo(NamedTuple):
     keys: tuple[bytes, ...] = ()  # A sample, each standing for `stride` bytes.
     stride: int = 1
     part_sizes: tuple[int, ...] = ()
+    has_key_fields: bool = True  # Whether some line has all fields that the keys name.
 
 
 class StoredSplit(NamedTuple):
@@ -300,6 +355,7 @@ class Failure(NamedTuple):
     message: str
     fault: Fault = "task"
     changed: bool = False
+    doubt: Doubt = ""
     damaged: str = ""  # The path.
     program: str = ""
     status: int | None = None
@@ -313,6 +369,8 @@ class Failure(NamedTuple):
             return failure._replace(fault="input", damaged=error.path)
         if isinstance(error, CommandFailed):
             return failure._replace(program=error.program, status=error.exit_status)
+        if isinstance(error, NeedsWholeStream):
+            return failure._replace(fault="fatal", doubt=error.doubt)
         if isinstance(error, TooManyBad):
             return failure._replace(fault="too many bad")
         if isinstance(error, DataError):
@@ -320,6 +378,8 @@ class Failure(NamedTuple):
         return failure
 
     def as_error(self) -> Error:
+        if self.doubt:
+            return NeedsWholeStream(self.doubt, self.message)
         if self.damaged:
             return Damaged(self.damaged, self.message.rpartition("damaged: ")[2])
         return DataError(self.message) if self.fault == "fatal" else Error(self.message)

@@ -41,7 +41,7 @@ from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.plan.sources import OwnFiles, Source
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
-from unixmr.sinks.sink import PartsPrinted, Sink, SinkFailed
+from unixmr.sinks.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
 
 TICK_SECONDS = 0.1
 
@@ -135,6 +135,8 @@ class Driver:
                     raise Error(doubt)
                 self._verifier.one_ended()
                 self._sink.hold(self._verifier.is_busy)
+            case ReaderLeft():
+                self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
                 self._printed = parts
                 self._move_window()
@@ -182,7 +184,7 @@ class Driver:
             self._recorder.say(f"resuming: reused {counted(self._reused, 'task')}{why}")
 
     def _move_window(self) -> None:
-        maps_are_printed = not self._job.plan.shuffles and not self._job.common.output
+        maps_are_printed = not self._job.plan.shuffles and self._job.is_streamed
         slots = sum(member.readiness.slots for member in self._members.values())
         self._window.move(
             self._printed if maps_are_printed else len(self._results.maps_done), slots

@@ -9,7 +9,7 @@ from unixmr.master.results import Skipped
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
 from unixmr.scheduler.messages import Fail, OwnersMissing
-from unixmr.sinks.sink import PartsPrinted, SinkFailed
+from unixmr.sinks.sink import SinkEvent
 
 
 class Notice(NamedTuple):
@@ -38,7 +38,7 @@ class ThreadFailed(NamedTuple):
 
 
 DriverEvent = (
-    ClusterEvent | PartsPrinted | SinkFailed | Notice | Surveyed | SplitsFound | AllSplitsFound
+    ClusterEvent | SinkEvent | Notice | Surveyed | SplitsFound | AllSplitsFound
     | OwnersMissing | FileVerified | ThreadFailed
 )  # fmt: skip
 

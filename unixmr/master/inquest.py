@@ -8,7 +8,7 @@ from collections import defaultdict
 from unixmr.host import protocol as p
 from unixmr.host.errors import Error
 from unixmr.host.inputs.cutting import lines_before
-from unixmr.host.inputs.pieces import FileRange, Piece
+from unixmr.host.inputs.pieces import FileRange, Piece, pack_of
 from unixmr.host.specs import Failure, TaskId, ToCulprit
 from unixmr.host.text import quoted
 from unixmr.host.worker.questions import CountLines, FindCulprit
@@ -35,12 +35,16 @@ def hold_inquest(
     records: list[Skipped] = []
     if not task.stage and outcome.maps:
         pieces = outcome.maps[task.place].pieces
-        piece = pieces[min(failure.piece, len(pieces) - 1)]
+        suspects = slice(failure.piece, failure.piece + 1)
+        if job.plan.pack or failure.piece >= len(pieces):
+            suspects = slice(0 if job.plan.pack else -1, None)
+        piece = pack_of(pieces[suspects])
         if outcome.fail.why == "too many bad":
             own = [Skipped(pieces[number], line, text) for number, line, text in setback.skipped]
             records = outcome.skipped + own
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
-            records = _culprit(task, piece, setback, outcome, cluster)
+            records = _culprit(task, suspects, setback, outcome, cluster)
+            piece = records[0].piece if records else piece
     line = ""
     if outcome.fail.why in ("attempts", "fatal"):
         record = records[0].text if records else None
@@ -63,16 +67,17 @@ def hold_inquest(
 
 
 def _culprit(
-    task: TaskId, piece: Piece, setback: Setback, outcome: Outcome, cluster: Cluster
+    task: TaskId, suspects: slice, setback: Setback, outcome: Outcome, cluster: Cluster
 ) -> list[Skipped]:
     if member := cluster.up().get(setback.host):
         routes = routes_to(outcome.maps[task.place], task.place, member, outcome.holders)
-        source = p.RoutedInput([routes[setback.failure.piece]])
+        source = p.RoutedInput(routes[suspects])
         start = p.StartAttempt(
             0, "search", task, setback.number, len(outcome.maps), source, ToCulprit()
         )
         with contextlib.suppress(Error):
             if record := member.connection.ask(FindCulprit(start), SEARCH_SECONDS):
+                piece = source.routes[record.piece][-1].piece
                 return [Skipped(piece, record.line, record.text)]
     return []
 

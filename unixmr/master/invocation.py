@@ -3,8 +3,11 @@
 import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from unixmr.history import facts as f
 from unixmr.history import journal
@@ -15,7 +18,7 @@ from unixmr.host.errors import Error, Interrupted, describe, unexpected
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.system.disk import unique_name
 from unixmr.host.system.resources import raise_descriptor_limit
-from unixmr.host.system.scratch import JobFolder, scratch_root
+from unixmr.host.system.scratch import JobFolder, own_scratch, scratch_root
 from unixmr.host.system.signals import undisturbed
 from unixmr.host.text import printable
 from unixmr.master.clearing import cleared_entries, tidy_history
@@ -30,9 +33,11 @@ from unixmr.master.resume import Earlier
 from unixmr.plan.job import Job
 from unixmr.plan.keys import fingerprint, job_key
 from unixmr.plan.sealing.snapshot import take_snapshot
-from unixmr.plan.sources import all_hosts, find_sources
+from unixmr.plan.sources import Feed, Source, all_hosts, find_sources
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
+from unixmr.sinks.outlet import Outlet
+from unixmr.sinks.piped import PipedSink
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.transports.local import ForkedWorker
@@ -40,18 +45,30 @@ from unixmr.transports.local import ForkedWorker
 INCOMPLETE = 3
 
 
-def run_job(job: Job) -> int:
+class Ends(NamedTuple):
+    """For a job that is one round of a pipeline."""
+
+    feed: Iterable[bytes] | None = None  # In place of stdin.
+    outlet: Outlet | None = None  # In place of stdout.
+    take_ledger: Callable[[Ledger], None] | None = None  # In place of a report and a summary.
+
+
+def run_job(job: Job, ends: Ends = Ends()) -> int:  # noqa: B008
     """Returns the exit status of a job that has a result, and raises for one that has none."""
     try:
-        invocation = Invocation(job)
+        invocation = Invocation(job, ends)
     except (Error, OSError) as error:  # An earlier report must not pass for this one.
-        began = f.JobBegan("-", job.command, os.getcwd(), job.common.output)
-        _report(job, Ledger([f.Timed(0, began), f.Timed(0, _ending_by(error))]))
+        (ends.take_ledger or partial(report, job))(ledger_of_refusal(job, error))
         raise
     return invocation.to_the_end()
 
 
-def _report(job: Job, ledger: Ledger) -> None:
+def ledger_of_refusal(job: Job, error: Exception) -> Ledger:
+    began = f.JobBegan("-", job.command, os.getcwd(), job.common.output)
+    return Ledger([f.Timed(0, began), f.Timed(0, _ending_by(error))])
+
+
+def report(job: Job, ledger: Ledger) -> None:
     if job.supervision.report:
         from unixmr.history.report import write_report
 
@@ -70,17 +87,22 @@ def _ending_by(error: BaseException) -> f.JobEnded:
 
 
 class Invocation:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, ends: Ends) -> None:
         """All that can be refused before the job has a journal."""
-        self._job, output = job, job.common.output
-        self._sources, self._warnings = find_sources(job)
+        self._job, self._ends, output = job, ends, job.common.output
+        self._sources: list[Source]
+        self._sources, self._warnings = (
+            find_sources(job) if ends.feed is None else ([Feed(ends.feed)], [])
+        )
 
         files = [source for source in self._sources if isinstance(source, InputFile)]
         self._snapshot = take_snapshot(job, files, stays_here=job.is_local)
         if not self._job.is_local:
             self._warnings += self._snapshot.warnings()
         self._hosts = all_hosts(job, self._sources)
-        self._forked = ForkedWorker() if any(spec.is_local for spec in self._hosts) else None
+        self._is_a_host = any(spec.is_local for spec in self._hosts)
+        can_fork = threading.active_count() == 1  # Not in a later round of a pipeline.
+        self._forked = ForkedWorker() if self._is_a_host and can_fork else None
         raise_descriptor_limit()
         suffix = job.plan.hadoop.suffix if job.plan.hadoop else ""
         self._folder = (
@@ -90,7 +112,7 @@ class Invocation:
         redactor = Redactor(self._snapshot.values())
         self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
         # A pipe's bytes can be told again only by reading them, which few reruns intend.
-        piped = any(isinstance(source, InputFile) and not source.stamp for source in self._sources)
+        piped = ends.feed is not None or not all(file.stamp for file in files)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
         self._began = self._first_fact()
         self._scratch: JobFolder | None = None
@@ -99,7 +121,6 @@ class Invocation:
 
     def _first_fact(self) -> f.JobBegan:
         job, shuffles = self._job, self._job.plan.shuffles
-        # -T names a folder on the hosts. A master that is not one of them need not have it.
         scratch = next((s.scratch for s in self._hosts if s.is_local), None) or job.common.scratch
         return f.JobBegan(
             self._journal.entry.id,
@@ -112,9 +133,7 @@ class Invocation:
             work=self._folder.work if self._folder else None,
             fingerprint=fingerprint(job, self._snapshot),
             access=job.access,
-            scratch=scratch_root(
-                scratch if self._forked or os.path.isdir(scratch_root(scratch)) else None
-            ),
+            scratch=scratch_root(scratch) if self._is_a_host else own_scratch(scratch),
             reducers=shuffles[0].parts if shuffles else 0,
             hadoop=bool(job.plan.hadoop),
             later_stages=max(0, len(shuffles) - 1),
@@ -128,14 +147,14 @@ class Invocation:
             # Ctrl-C and a reader that leaves mean "never mind"; a reboot sends SIGTERM.
             unwanted = ("SIGPIPE",) if self._job.supervision.resume else ("SIGPIPE", "SIGINT")
             self._end(ending, keep=self._resumable and ending.message not in unwanted)
-            if (stdout := self._stdout()) and not isinstance(error, Interrupted):
+            has_commands = self._ends.outlet and self._ends.outlet.has_commands
+            if (stdout := self._stdout()) and not (has_commands or isinstance(error, Interrupted)):
                 stdout.finish_part()
             raise
         self._end(f.JobEnded("incomplete" if status else "succeeded", status), keep=False)
         stdout = self._stdout()
-        self._recorder.summarize(
-            on_a_new_line=bool(stdout and stdout.ends_in_a_line and os.isatty(1))
-        )
+        if not self._ends.take_ledger:
+            self._recorder.summarize(bool(stdout and stdout.ends_in_a_line and os.isatty(1)))
         return status
 
     def _stdout(self) -> StdoutSink | None:
@@ -148,8 +167,14 @@ class Invocation:
         self._scratch = JobFolder(self._began.scratch, key, "master")
         self._scratch.take_over()
         temp, mail = self._scratch.temp, Mailbox()
-        sink: Sink = folder or StdoutSink(temp, self._recorder.make_way_for_results)
-        drafts = folder.drafts if folder else None
+        sink: Sink
+        if not folder:
+            sink = StdoutSink(temp, self._recorder.make_way_for_results, self._ends.outlet)
+        elif self._ends.outlet:
+            sink = PipedSink(temp, self._recorder.make_way_for_results, self._ends.outlet, folder)
+        else:
+            sink = folder
+        drafts = None if job.is_streamed else sink.drafts
         preparer = Preparer(job, self._snapshot, token, earlier.runs_by_host(), drafts)
         server = Server(self._snapshot, sink.drafts)
         purpose = Purpose(
@@ -176,15 +201,22 @@ class Invocation:
         cluster = means.cluster.start()
         outcome = self._driver.run(self._sources)
         recorder.count_the_rest_of_stderr()
+        if outcome.setback and outcome.setback.failure.doubt:
+            raise outcome.setback.failure.as_error()
+        if outcome.fail and outcome.fail.why == "no such field":
+            raise Error(job.plan.shuffles[outcome.fail.task.stage - 1].order.no_such_field())
         if outcome.fail:
             from unixmr.master.inquest import hold_inquest
 
             id = "" if self._journal.trouble else self._began.id
             raise Error(explain(hold_inquest(job, self._snapshot, outcome, cluster, id)))
-        for name in cluster.specs.keys() - cluster.up().keys() - cluster.down().keys():
+        silent = cluster.specs.keys() - cluster.up().keys() - cluster.down().keys()
+        for name in silent if outcome.has_input else ():
             recorder.warn(f"{name} had not answered by the end of the job")
         notes = dict(self._notes(outcome, cluster))
-        if not self._folder:
+        if self._ends.outlet and self._ends.outlet.has_commands:
+            recorder.stop_drawing()  # Later rounds draw their own progress.
+        elif not self._folder:
             cluster.ask_to_stop()  # Hosts clean up while a slow reader takes the last parts.
         harvest = Harvest(outcome.left)
         if harvest.warning:
@@ -247,4 +279,4 @@ class Invocation:
                 cleared = cleared_entries(self._journal, self._began, means.cluster)
             self._journal.close(cleared)
             tidy_history()
-            _report(self._job, self._recorder.ledger)
+            (self._ends.take_ledger or partial(report, self._job))(self._recorder.ledger)

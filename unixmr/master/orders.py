@@ -26,7 +26,10 @@ def policy_of(job: Job) -> Policy:
         patience=job.access.patience,
         allow_missing=own.allow_missing,
         skip_bad=own.skip_bad,
-        streaming=job.common.output is None,
+        streaming=job.is_streamed,
+        finely_spread=frozenset(
+            n for n, stage in enumerate(job.plan.stages) if stage.spreads_finely
+        ),
     )
 
 
@@ -75,7 +78,7 @@ def _delivery(
     if job.rules.replicas:
         return p.Replicate(token, keepers_among(members, job.supervision.hosts), job.rules.replicas)
     if member.readiness.sees_drafts:
-        return p.WriteDraft(drafts, checksummed=bool(job.common.output))
+        return p.WriteDraft(drafts, checksummed=not job.is_streamed)
     return p.UploadPart()
 
 

@@ -28,7 +28,7 @@ def command_for(
     host: str = "",
 ) -> str:
     """With a host, it runs there. Empty where our commands cannot do what the task does."""
-    if job.plan.hadoop or task.stage > 1:
+    if job.plan.hadoop or task.stage > (0 if job.plan.is_one_stream else 1):
         return ""
     spec = next((s for s in job.supervision.hosts if s.name == host and not s.is_local), None)
     spec = None if job.supervision.slurm else spec  # The allocation may be over.
@@ -128,7 +128,8 @@ def _map_command(
     job: Job, snapshot: Snapshot, piece: Piece, record: bytes | None, spec: HostSpec | None
 ) -> str:
     """A short `record` stands in for input that is gone."""
-    reader, mapper = _reader(job, piece), job.plan.stages[0].mapper or "cat"
+    reader, mappers = _reader(job, piece), job.plan.stages[0].mappers
+    mapper = " | ".join(own.shown or own.line for own in mappers) or "cat"
     is_gone = reader.startswith(_GONE) and not piece.header
     if is_gone and record and len(record) < SHORT_RECORD and b"\0" not in record:
         reader = _line("printf", r"%s\n", record[:-1].decode(errors="surrogateescape"))

@@ -9,13 +9,12 @@ from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled
 from unixmr.host.system.disk import TempFolder
 from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
-from unixmr.plan.sources import Dataset, OwnFiles, Source
-from unixmr.plan.splitting import Splitter, weight_of
+from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source
+from unixmr.plan.splitting import Packing, Splitter, weight_of
 from unixmr.plan.trial import Trial
 from unixmr.scheduler.messages import Reach
 from unixmr.transports.hosts import LOCAL
 
-MAX_FILES_A_TASK = 64
 MAX_BATCH = 4096
 SPOOL_AHEAD = 128 << 20
 
@@ -90,59 +89,74 @@ def _inputs(
         return map(held, hadoop_pieces(folders + files, job.plan.hadoop.split_size))
     files += [file for copied in survey.copied.values() for file in copied]
     splitter = Splitter(job.plan, files, survey.split_size, survey.readers, temp, trial)
-    framing = job.plan.framing
+    plan = job.plan
 
-    def singles(number: int, source: Source) -> Iterator[MapInput | None]:
-        if isinstance(source, OwnFiles):
-            for host in source.hosts:
-                for piece in survey.own_pieces.get((number, host), ()):
-                    yield MapInput([piece], frozenset([host]), "pinned")
-                for file in survey.copied.get((number, host), ()):
-                    for piece in splitter.pieces(file):
-                        yield MapInput([piece._replace(name=file.label, copied_from=host)])
-                        if splitter.spools(file):
-                            yield None
-        elif isinstance(source, Dataset):
-            for piece, hosts in source.manifest.pieces(source.folder, framing):
-                yield MapInput([piece], frozenset(hosts), "replicas")
-        elif splitter.spools(source):
-            yield None
-            for piece in splitter.pieces(source):
-                yield from (MapInput([piece]), None)
-        else:
-            for piece in splitter.pieces(source):
-                yield held(piece)
-                if piece.size < source.size and not framing.for_file(source.label).can_seek:
+    def on_hosts(number: int, source: OwnFiles) -> Iterator[MapInput | None]:
+        own: list[tuple[str, Piece | InputFile]] = []
+        for host in source.hosts:
+            own += ((host, piece) for piece in survey.own_pieces.get((number, host), ()))
+            own += ((host, file) for file in survey.copied.get((number, host), ()))
+        for count, (host, item) in enumerate(own, 1):
+            ending = plan.ending_of(number == len(sources) - 1 and count == len(own))
+            if isinstance(item, Piece):
+                yield MapInput([item._replace(ending=ending)], frozenset([host]), "pinned")
+                continue
+            for piece in splitter.pieces(item, ending):
+                yield MapInput([piece._replace(name=item.label, copied_from=host)])
+                if splitter.spools(item):
                     yield None
 
-    return _packed((single for item in enumerate(sources) for single in singles(*item)), survey)
+    def singles(number: int, source: Source) -> Iterator[MapInput | None]:
+        ending = plan.ending_of(is_last_file=number == len(sources) - 1)
+        if isinstance(source, OwnFiles):
+            yield from on_hosts(number, source)
+        elif isinstance(source, Dataset):
+            for piece, hosts in source.manifest.pieces(source.folder, plan.framing):
+                yield MapInput([piece], frozenset(hosts), "replicas")
+        elif isinstance(source, Feed):
+            for piece in splitter.pieces_of_feed(source.chunks):
+                yield from (MapInput([piece]), None)
+        elif splitter.spools(source):
+            yield None
+            for piece in splitter.pieces(source, ending):
+                yield from (MapInput([piece]), None)
+        else:
+            for piece in splitter.pieces(source, ending):
+                yield held(piece)
+                if piece.size < source.size and not plan.framing.for_file(source.label).can_seek:
+                    yield None
+
+    tasks = (single for item in enumerate(sources) for single in singles(*item))
+    packing = Packing.of(plan, survey.split_size, survey.file_count, survey.readers.slots)
+    return _packed(_as_one_stream(tasks) if plan.is_one_stream else tasks, packing)
 
 
-def _is_most_of_a_file(task: MapInput) -> bool:
-    content = task.pieces[0].content
-    return isinstance(content, FileRange) and 2 * content.length > content.stamp.size
-
-
-def _packed(singles: Iterable[MapInput | None], survey: Survey) -> Iterator[MapInput | None]:
-    """Small files that lie together share a task."""
-    most = max(1, min(MAX_FILES_A_TASK, survey.file_count // (4 * survey.readers.slots)))
-
-    def has_room(pack: MapInput, task: MapInput) -> bool:
-        if (task.holders, task.reach) != (pack.holders, pack.reach) or len(pack.pieces) >= most:
-            return False
-        return (
-            sum(weight_of(p.size, p.codec) for p in pack.pieces + task.pieces) <= survey.split_size
-        )
-
-    pack: MapInput | None = None
+def _as_one_stream(singles: Iterable[MapInput | None]) -> Iterator[MapInput | None]:
+    continues = False
     for task in singles:
-        if pack and task and _is_most_of_a_file(task) and has_room(pack, task):
+        yield task and task._replace(pieces=[task.pieces[0]._replace(continues=continues)])
+        continues |= task is not None
+
+
+def _packed(singles: Iterable[MapInput | None], packing: Packing) -> Iterator[MapInput | None]:
+    pack: MapInput | None = None
+    weight = 0
+    for task in singles:
+        lies_with_it = pack and task and (task.holders, task.reach) == (pack.holders, pack.reach)
+        if (
+            pack
+            and task
+            and lies_with_it
+            and packing.has_room(len(pack.pieces), weight, *task.pieces)
+        ):
             pack.pieces.extend(task.pieces)
-            continue
+        else:
+            if pack:
+                yield pack
+            pack, weight = task if task and packing.admits(*task.pieces) else None, 0
+            if not pack:
+                yield task
         if pack:
-            yield pack
-        pack = task if task and _is_most_of_a_file(task) else None
-        if not pack:
-            yield task
+            weight += weight_of(pack.pieces[-1].size, pack.pieces[-1].codec)
     if pack:
         yield pack

@@ -66,6 +66,12 @@ class Job(NamedTuple):
     rules: Rules = Rules()
     supervision: Supervision = Supervision()
     program: str = "mr-master"
+    has_outlet: bool = False  # Its parts go in order to the rest of a pipeline, even with -o.
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether its parts leave in order, and cannot be called back."""
+        return self.has_outlet or not self.common.output
 
     @property
     def access(self) -> Access:

@@ -1,4 +1,4 @@
-"""A command line as the stages that hosts run, and what is known of them without running them."""
+"""A command line as the stages that hosts run."""
 
 import os
 import re
@@ -10,7 +10,11 @@ from unixmr.host.specs import Span
 from unixmr.plan.grammar import Syntax, Token, syntax_of
 
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
-_SAFE_GREP = r"-[EFGPUaivwxohs]+|-[EFGPaivwxoh]*[ef]|[^-].*"
+
+
+def command_line(given: str) -> str:
+    """-m "$script" may give a script with a space in its path."""
+    return shlex.quote(given) if os.path.isfile(given) else given.strip()
 
 
 def parse(line: str) -> list[Element]:
@@ -67,37 +71,7 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
 
 def _is_one_command(words: list[Word], after: str) -> bool:
     """Perhaps with assignments and redirects."""
-    gaps = " ".join([*(word.before for word in words), after]).strip()
+    gaps = " ".join([*(word.before for word in words), after]).replace("\\\n", " ").strip()
     return sum(word.role == "program" for word in words) == 1 and bool(
-        re.fullmatch(r"(\w+=|\d*[<>]+&?|&>+|[ \t]|\\\n)*", gaps)
+        re.fullmatch(r"(\w+=|\d*[<>]+&?|&>+|[ \t])*", gaps)
     )
-
-
-def treats_each_line_alone(stages: list[Element]) -> bool:
-    """The table admits, and never guesses. Such a line also writes no file."""
-    return all(
-        not stage.needs_shell and _is_a_filter(*(word.text or "" for word in stage.words))
-        for stage in stages
-    )
-
-
-def _is_a_filter(program: str, *words: str) -> bool:
-    match program:
-        case "cat" | "rev":
-            return not words
-        case "cut":
-            return all(re.fullmatch(r"(?s)-[bcdf].*|-s|[0-9,-]+|.", word) for word in words)
-        case "grep" | "egrep" | "fgrep":
-            return all(re.fullmatch(_SAFE_GREP, word) for word in words)
-        case "tr":
-            return _keeps_line_ends(words)
-    return False
-
-
-def _keeps_line_ends(words: tuple[str, ...]) -> bool:
-    flags = "".join(word for word in words[:-2] if re.fullmatch("-[cCs]+", word))
-    if len(words) < 2 or len(flags) != len("".join(words[:-2])) or words[-2].startswith("-"):
-        return False
-    if words[-1] in ("\\n", "\n"):
-        return True
-    return "c" not in flags.lower() and not re.search(r"[\\\n]|space|cntrl", words[-2])

@@ -1,6 +1,7 @@
 """Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
@@ -25,7 +26,13 @@ class Dataset(NamedTuple):
     manifest: Manifest
 
 
-Source = InputFile | OwnFiles | Dataset
+class Feed(NamedTuple):
+    """Bytes in place of stdin."""
+
+    chunks: Iterable[bytes]
+
+
+Source = InputFile | OwnFiles | Dataset | Feed
 
 
 def find_sources(job: Job) -> tuple[list[Source], list[str]]:

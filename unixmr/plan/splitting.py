@@ -8,7 +8,8 @@ from typing import NamedTuple
 from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_input, spool
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.formats import CODECS
-from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.pieces import FileRange, Piece
+from unixmr.host.records.lines import Ending, whole_lines
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
 from unixmr.plan.trial import Sample, Trial
@@ -16,6 +17,10 @@ from unixmr.plan.trial import Sample, Trial
 PACKED_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20
 WHOLE = sys.maxsize  # As the size of splits.
+SMALLEST_SPLIT = 256 << 10
+WAVES = 4
+MOST_FILES, MOST_PACKED_FILES = 64, 4096  # Of a task.
+FED = InputFile("stream", "-", "-")
 
 
 class Readers(NamedTuple):
@@ -31,10 +36,50 @@ def weight_of(size: int, codec: str) -> int:
     return size * PACKED_RATIO if codec else size
 
 
-def even_size(total: int, slots: int) -> int:
+def even_size(total: int, slots: int, finely: bool = False) -> int:
     """At most 64M, in whole waves over the slots, and several waves where that is not tiny."""
-    waves = max(-(-total // (slots * MAX_SPLIT)), min(4, total // (slots * (16 << 20))), 1)
-    return max(256 << 10, -(-total // (slots * waves)))
+    waves = WAVES if finely else min(WAVES, total // (slots * (16 << 20)))
+    waves = max(-(-total // (slots * MAX_SPLIT)), waves, 1)
+    return max(1 if finely else SMALLEST_SPLIT, -(-total // (slots * waves)))
+
+
+def start_of(chunks: Iterable[bytes], size: int) -> tuple[list[bytes], Iterator[bytes]]:
+    """A stream's first chunks, up to that size if it has so much, and the whole stream."""
+    rest, taken = iter(chunks), []
+    while size > 0 and (chunk := next(rest, None)) is not None:
+        taken.append(chunk)
+        size -= len(chunk)
+    return taken, itertools.chain(taken, rest)
+
+
+def fine_sizes(chunks: Iterable[bytes], slots: int) -> tuple[Iterator[bytes], Iterator[int]]:
+    """The same stream, and sizes of splits that keep all slots busy even if it is short."""
+    start, whole = start_of(chunks, enough := min(slots * FIRST_OF_A_STREAM, MAX_SPLIT))
+    if (total := sum(map(len, start))) < enough:
+        return whole, itertools.repeat(even_size(total, slots, finely=True))
+    return whole, growing_sizes(slots)
+
+
+class Packing(NamedTuple):
+    """Small files that lie together share a task."""
+
+    size: int
+    most: int
+
+    @classmethod
+    def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Packing":
+        limit = MOST_PACKED_FILES if plan.pack else MOST_FILES
+        return cls(size, max(1, min(limit, files // (WAVES * slots))))
+
+    @staticmethod
+    def admits(piece: Piece) -> bool:
+        content = piece.content
+        return isinstance(content, FileRange) and 2 * content.length > content.stamp.size
+
+    def has_room(self, pieces: int, weight: int, piece: Piece) -> bool:
+        """In a pack of so many pieces, of that weight."""
+        fits = weight + weight_of(piece.size, piece.codec) <= self.size
+        return fits and pieces < self.most and self.admits(piece)
 
 
 def growing_sizes(slots: int) -> Iterator[int]:
@@ -46,7 +91,8 @@ def growing_sizes(slots: int) -> Iterator[int]:
 
 
 def split_size(plan: Plan, files: Iterable[InputFile], slots: int) -> int:
-    return plan.split_size or even_size(sum(weight_of(f.size, f.format) for f in files), slots)
+    total = sum(weight_of(file.size, file.format) for file in files)
+    return plan.split_size or even_size(total, slots, plan.stages[0].spreads_finely)
 
 
 class Splitter:
@@ -73,13 +119,17 @@ class Splitter:
             file in self._spread or file.format not in self._readers.codecs
         )
 
-    def pieces(self, file: InputFile) -> Iterator[Piece]:
+    def pieces(self, file: InputFile, ending: Ending = "add") -> Iterator[Piece]:
         if self.spools(file):
-            return self.spool(file, read_input(file))
+            return self.spool(file, read_input(file, ending), ending)
         size = self._size
         if not file.format and file.size > size:
             size = self.size_after_trial(file, read_input(file))
-        return cut_file(file, size, self._plan.framing)
+        return (piece._replace(ending=ending) for piece in cut_file(file, size, self._plan.framing))
+
+    def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
+        ending = self._plan.ending_of(is_last_file=True)
+        return self.spool(FED, whole_lines(chunks, FED.source, ending=ending), ending)
 
     def size_after_trial(self, file: InputFile, lines: Iterable[bytes]) -> int:
         """For a file that is larger than a split. Only its first lines are read, if any."""
@@ -89,15 +139,17 @@ class Splitter:
             self._trial.try_on(Sample(file, first_lines(lines)))
         return WHOLE if self._trial and self._trial.forbids_cuts else self._size
 
-    def spool(self, file: InputFile, lines: Iterable[bytes]) -> Iterator[Piece]:
-        given = self._plan.split_size
-        sizes = itertools.repeat(given) if given else growing_sizes(self._readers.slots)
+    def spool(
+        self, file: InputFile, lines: Iterable[bytes], ending: Ending = "add"
+    ) -> Iterator[Piece]:
+        given, slots = self._plan.split_size, self._readers.slots
+        sizes = itertools.repeat(given) if given else growing_sizes(slots)
+        if self._plan.stages[0].spreads_finely and not given:
+            lines, sizes = fine_sizes(lines, slots)
         if self._trial and (self._trial.is_due or self._trial.forbids_cuts):
-            lines, start, size = iter(lines), [], 0
-            while size < FIRST_OF_A_STREAM and (chunk := next(lines, None)) is not None:
-                start.append(chunk)
-                size += len(chunk)
-            lines = itertools.chain(start, lines)
-            if size >= FIRST_OF_A_STREAM and self.size_after_trial(file, start) == WHOLE:
+            start, lines = start_of(lines, FIRST_OF_A_STREAM)
+            is_large = sum(map(len, start)) >= FIRST_OF_A_STREAM
+            if is_large and self.size_after_trial(file, start) == WHOLE:
                 sizes = itertools.repeat(WHOLE)
-        return spool(lines, file, sizes, self._plan.framing, self._temp.new_path)
+        pieces = spool(lines, file, sizes, self._plan.framing, self._temp.new_path)
+        return (piece._replace(ending=ending) for piece in pieces)

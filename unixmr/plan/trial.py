@@ -7,7 +7,7 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.seal import Seal
 from unixmr.host.specs import Plan
-from unixmr.plan.lines import treats_each_line_alone
+from unixmr.plan.filters.table import treats_each_line_alone
 
 MAPPED_WHOLE = (
     "the mapper's output depends on earlier lines, so each file is mapped whole, on one core;"
@@ -34,6 +34,7 @@ class Trial:
         """`hold` says whether the mapper depends on order, or None if no host could try it."""
         self._hold, self._warn, mapper = hold, warn, plan.stages[0].mapper
         is_users_choice = plan.split_size or plan.framing != Framing() or plan.hadoop
+        is_users_choice = is_users_choice or plan.is_one_stream
         self.is_due = bool(
             mapper and not is_users_choice and not treats_each_line_alone(seal.lines[mapper])
         )

@@ -105,6 +105,8 @@ class Scheduler:
             case m.InputEnded(reused):
                 self._fix(self._maps)
                 self._resume(reused)
+            case m.ReaderSatisfied():
+                self._finish()
             case m.Tick():
                 self._tick()
             case _:
@@ -326,8 +328,11 @@ class Scheduler:
             if not parts.is_fixed:
                 return self._cut(before, outputs, parts)
         if self.stages[-1].is_fixed and not self.stages[-1].left:
-            self._is_over = True
-            self._emit(m.Finish())
+            self._finish()
+
+    def _finish(self) -> None:
+        self._is_over = True
+        self._emit(m.Finish())
 
     def _cut(self, before: Maps | Parts, outputs: Outputs, parts: Parts) -> None:
         """Cuts chosen early only start the fetching. They are judged again when all runs are in."""
@@ -337,9 +342,12 @@ class Scheduler:
         can_guess &= outputs.covered >= EARLY_CUTS_AFTER * before.size
         if not is_final and (cuts or not outputs.covered or (sample.needs_cuts and not can_guess)):
             return
+        if is_final and sample.lacks_key_fields:
+            return self._fail(m.Fail("no such field", TaskId(parts.number, 0)))
         slots = sum(host.slots for host in self.hosts.values() if host.takes_any_task) or 1
         expected = sample.size * before.size // max(outputs.covered, 1) or sample.size
-        count = parts.shuffle.parts or sample.auto_parts(expected, slots)
+        finely = parts.number in self._policy.finely_spread
+        count = parts.shuffle.parts or sample.auto_parts(expected, slots, finely)
         best = sample.cuts(count)
         if not cuts or not sample.is_safe(cuts) or sample.is_worse(cuts, best):
             parts.begin(cuts := best)

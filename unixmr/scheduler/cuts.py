@@ -10,7 +10,7 @@ from unixmr.scheduler.messages import Cuts
 SAMPLE_BYTES = 8 << 20
 ENTRY_BYTES = 100
 PART_SIZE = 64 << 20
-MAX_WAVES = 32
+MAX_WAVES, FINE_WAVES = 32, 3
 TOLERANCE = 1.2
 
 
@@ -27,11 +27,13 @@ class KeySample:
         self._weights: dict[bytes, int] = {}
         self._held = self._records = self._bare = self._alike = 0
         self._last_median: bytes | None = None
+        self._has_key_fields = False
         self.size = 0
         self._hash_sizes = [0] * shuffle.order.parts
 
     def add(self, run: RunInfo) -> None:
         self.size += run.size
+        self._has_key_fields |= run.has_key_fields
         self._records, self._bare = self._records + run.records, self._bare + run.bare
         for part, size in enumerate(run.part_sizes):
             self._hash_sizes[part] += size
@@ -50,6 +52,10 @@ class KeySample:
             low, high = bisect_left(ranks, median), bisect_right(ranks, median)
             alike = low <= 0.7 * len(ranks) and high >= 0.3 * len(ranks)
             self._alike = self._alike + 1 if alike else 0
+
+    @property
+    def lacks_key_fields(self) -> bool:
+        return bool(self._records) and not self._has_key_fields
 
     @property
     def is_steady(self) -> bool:
@@ -80,8 +86,10 @@ class KeySample:
             cut = cut[: end.start()]
         return cut
 
-    def auto_parts(self, size: int, slots: int) -> int:
+    def auto_parts(self, size: int, slots: int, finely: bool = False) -> int:
         waves = min(MAX_WAVES, -(-size // (slots * PART_SIZE)))
+        if finely:
+            return slots * max(waves, FINE_WAVES)
         smallest = 64 << 10 if self._has_command else 1 << 20
         return max(1, min(slots * waves, size // smallest))
 

@@ -21,7 +21,7 @@ Reach = Literal["anywhere", "replicas", "pinned"]
 KillReason = Literal["overtaken", "timeout", "outdated", "lost"]
 FailReason = Literal[
     "attempts", "fatal", "crashes", "losses", "no hosts", "stranded", "changed", "missing",
-    "too many bad",
+    "too many bad", "no such field",
 ]  # fmt: skip
 
 
@@ -35,6 +35,7 @@ class Policy(NamedTuple):
     allow_missing: int = 0
     skip_bad: int = 0
     streaming: bool = False  # Committed parts leave in order, and cannot be called back.
+    finely_spread: frozenset[int] = frozenset()  # Stages that get many parts, however small.
 
 
 class Cuts(NamedTuple):
@@ -123,13 +124,17 @@ class PartLost(NamedTuple):
     part: int
 
 
+class ReaderSatisfied(NamedTuple):
+    """What reads the parts wants no more of them."""
+
+
 class Tick(NamedTuple):
     pass
 
 
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
-    | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | Tick
+    | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderSatisfied | Tick
 )  # fmt: skip
 
 

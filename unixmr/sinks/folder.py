@@ -32,8 +32,8 @@ from unixmr.sinks.leftovers import Leftovers
 from unixmr.sinks.sink import (
     FileState,
     Notes,
-    PartsPrinted,
     Sink,
+    SinkEvent,
     SinkFailed,
     changed_part,
     check_replaceable,
@@ -112,7 +112,7 @@ class FolderSink(Sink):
     def add_files(self, harvest: Harvest) -> None:
         harvest.write_into(f"{self.drafts}/{LEFT_FILES}")
 
-    def listen(self, notify: Callable[[PartsPrinted | SinkFailed], None]) -> None:
+    def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify
 
     def _path(self, index: int, digits: int = 5) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -26,18 +27,29 @@ class SinkFailed(NamedTuple):
     error: BaseException
 
 
+class ReaderLeft(NamedTuple):
+    """The rest of a pipeline has stopped reading. Whether it has failed shows at the end."""
+
+
+SinkEvent = PartsPrinted | SinkFailed | ReaderLeft
+
+
 class Sink:
     """Tasks write drafts. The sink takes committed ones on from there, in a thread of its own."""
 
     drafts: str
     label = ""
 
-    def listen(self, notify: Callable[[PartsPrinted | SinkFailed], None]) -> None:
+    def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         """Without a draft the part is empty. `part` is what its task has said of it."""
         raise NotImplementedError
+
+    def bring_draft(self, path: str, draft: str) -> None:
+        """Makes a file of this machine a draft."""
+        shutil.move(path, os.path.join(self.drafts, draft))
 
     def revoke(self, index: int) -> None:
         raise NotImplementedError

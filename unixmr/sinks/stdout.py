@@ -1,54 +1,52 @@
 """Prints parts in order, each whole and as its task wrote it."""
 
 import os
-import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from unixmr.host.specs import PartInfo
 from unixmr.host.system.disk import TempFolder, opened, remove
-from unixmr.host.system.pipes import CHUNK, enlarge, splice_to_file, write_all
 from unixmr.host.system.threads import Background
-from unixmr.sinks.sink import FileState, Notes, PartsPrinted, Sink, SinkFailed, changed_part
-
-
-def _is_in(fd: int, state: FileState) -> bool:
-    """A failed job removes its files while the last part is printed, and that changes the ctime."""
-    now = FileState.of(fd)
-    return now == state or bool(now and now[:2] == state[:2] and not os.fstat(fd).st_nlink)
-
-
-def _print(fd: int, state: FileState) -> None:
-    """Ends at a line's end if the file changes."""
-    try:
-        # Not to a pipe, which would hold the file's own pages until its reader came.
-        at = splice_to_file(fd, 1) if stat.S_ISREG(os.fstat(1).st_mode) else 0
-        while (chunk := os.pread(fd, CHUNK, at)) and _is_in(fd, state):
-            is_last = at + len(chunk) == state.size
-            end = len(chunk) if is_last else chunk.rfind(b"\n") + 1 or len(chunk)
-            write_all(1, memoryview(chunk)[:end])
-            at += end
-    except OSError as error:
-        error.filename = "stdout"
-        raise
+from unixmr.sinks.outlet import Outlet, is_in
+from unixmr.sinks.sink import (
+    FileState,
+    Notes,
+    PartsPrinted,
+    ReaderLeft,
+    Sink,
+    SinkEvent,
+    SinkFailed,
+    changed_part,
+)
 
 
 class StdoutSink(Sink):
     def __init__(
-        self, temp: TempFolder, before_printing: Callable[[], None] = lambda: None
+        self,
+        temp: TempFolder,
+        before_printing: Callable[[], None] = lambda: None,
+        outlet: Outlet | None = None,
     ) -> None:
         self.drafts, self._before_printing = temp.new_folder(), before_printing
+        self._outlet = outlet or Outlet()
         self.ends_in_a_line = False
-        self._notify: Callable[[PartsPrinted | SinkFailed], None] = lambda _: None
+        self._notify: Callable[[SinkEvent], None] = lambda _: None
         self._changed, self._printing = threading.Condition(), threading.Lock()
         self._waiting: dict[int, tuple[str, FileState | None]] = {}
         self._printed = 0
         self._is_held = self._is_complete = self._is_closed = False
-        enlarge(1)
+        self._has_lost_its_reader = False
+        self._outlet.open(self._reader_left)
         self._printer = Background(self._print_in_order)
 
-    def listen(self, notify: Callable[[PartsPrinted | SinkFailed], None]) -> None:
+    def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify
+        if self._has_lost_its_reader:
+            notify(ReaderLeft())
+
+    def _reader_left(self) -> None:
+        self._has_lost_its_reader = True
+        self._notify(ReaderLeft())
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         path = os.path.join(self.drafts, draft) if draft else ""
@@ -100,20 +98,26 @@ class StdoutSink(Sink):
     def _print_part(self, path: str, state: FileState | None) -> None:
         if FileState.of(path) != state:
             raise changed_part(path)
-        if state and state.size:
+        if state and state.size and not self._has_lost_its_reader:
             self._before_printing()
             with opened(path) as fd:
-                _print(fd, state)
-                if not _is_in(fd, state):
+                self._outlet.take(fd, state)
+                if not is_in(fd, state):
                     raise changed_part(path)
                 self.ends_in_a_line = os.pread(fd, 1, state.size - 1) != b"\n"
         remove(path)
 
     def _publish(self, notes: Notes) -> None:
+        self._finish()
+
+    def _finish(self) -> str | None:
         with self._changed:
             self._is_complete = True
             self._changed.notify_all()
         self._printer.result()
+        if self._outlet.has_commands:
+            self._before_printing()
+        return self._outlet.finish()
 
     def close(self, keep_parts: bool = False) -> None:
         """No further part is begun."""
@@ -125,3 +129,11 @@ class StdoutSink(Sink):
         """After `close`: waits until the reader has the rest of the part that is being printed."""
         with self._printing:
             pass
+
+
+def print_in_order(make_files: Callable[[str], Iterable[str]], temp: TempFolder) -> None:
+    """`make_files` gets a folder to make them in."""
+    sink = StdoutSink(temp)
+    for index, path in enumerate(make_files(sink.drafts)):
+        sink.commit(index, path)
+        sink.wait_until_printed(index + 1)

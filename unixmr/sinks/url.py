@@ -43,6 +43,9 @@ class UrlSink(Sink):
                 self._urls.put(path, f"{self.drafts}/{LEFT_FILES}{path.removeprefix(here)}")
         self._drafts[LEFT_FILES] = LEFT_FILES
 
+    def bring_draft(self, path: str, draft: str) -> None:
+        self._urls.put(path, f"{self.drafts}/{draft}")
+
     def _move(self, source: str, target: str) -> None:
         if not self._system.rename(self._urls.at(source)[1], self._urls.at(target)[1]):
             raise Error(f"cannot rename {quoted(source)} to {quoted(target)}")

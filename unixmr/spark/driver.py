@@ -13,25 +13,29 @@ from unixmr.history.said import Said
 from unixmr.host.commands.template import lay_out
 from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.pieces import NO_INPUT, Piece, spool_file
+from unixmr.host.inputs.pieces import Piece, spool_file
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
 from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.specs import LeftFiles, PartInfo, RunInfo, TaskId
 from unixmr.host.system.disk import TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
+from unixmr.host.system.threads import do_nothing
 from unixmr.host.text import counted, printable_lines
 from unixmr.master.datasets import remove_replaced
+from unixmr.master.invocation import Ends
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
+from unixmr.plan.sources import Feed
 from unixmr.plan.trial import Sample, Trial
 from unixmr.scheduler.cuts import KeySample
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
+from unixmr.sinks.piped import PipedSink
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.sinks.url import UrlSink
-from unixmr.spark.inputs import find_inputs, pieces_of
+from unixmr.spark.inputs import find_inputs, pieces_of, size_for, splits_of
 from unixmr.spark.session import spark_context
 from unixmr.transports.bootstrap import bundled_source
 
@@ -86,11 +90,13 @@ def _hold_trial(context: Any, stage: SparkStage, sample: Sample) -> bool:
     return any(_through(context.parallelize([(piece, sample.lines)], 1), "trial", stage).collect())
 
 
-def _first_stage(context: Any, stage: SparkStage, pieces: list[Piece]) -> Computed:
-    splits = context.parallelize(list(map(PIECES.dumps, pieces)), len(pieces))
-    maps = _computed(_through(splits, "first_stage", stage))
+def _first_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
+    encoded = context.parallelize([list(map(PIECES.dumps, own)) for own in splits], len(splits))
+    maps = _computed(_through(encoded, "first_stage", stage))
     verify_disturbed(
-        ReadPiece(p, made.result.readings[0]) for p, made in zip(pieces, maps.made, strict=True)
+        ReadPiece(*read)
+        for pieces, made in zip(splits, maps.made, strict=True)
+        for read in zip(pieces, made.result.readings, strict=True)
     )
     return maps
 
@@ -101,7 +107,10 @@ def _later_stage(context: Any, stage: SparkStage, before: Computed) -> Computed:
     sample = KeySample(shuffle)
     for run in runs:
         sample.add(run)
-    cuts = sample.cuts(shuffle.parts or sample.auto_parts(sample.size, context.defaultParallelism))
+    if sample.lacks_key_fields:
+        raise Error(shuffle.order.no_such_field())
+    slots, finely = context.defaultParallelism, stage.plan.stages[stage.stage].spreads_finely
+    cuts = sample.cuts(shuffle.parts or sample.auto_parts(sample.size, slots, finely))
     selections = tuple(cuts.selection(part, bool(shuffle.order.hash)) for part in range(cuts.parts))
     stage = stage._replace(selections=selections, has_no_lines=not sample.size)
     shares = _through(before.records, "share_out", stage).partitionBy(cuts.parts, int)
@@ -148,48 +157,49 @@ def _harvest(stages: list[Computed], temp: TempFolder) -> Harvest:
     return Harvest(bundles)
 
 
-def _say(text: str) -> None:
-    print(printable_lines(f"mr-master: {text}"), file=sys.stderr, flush=True)
+def _say(job: Job, text: str) -> None:
+    print(printable_lines(f"{job.program}: {text}"), file=sys.stderr, flush=True)
 
 
-def _show_stderr(stages: list[Computed], verbosity: int) -> None:
-    said = Said(limit=None) if verbosity > 0 else Said()
+def _show_stderr(job: Job, stages: list[Computed]) -> None:
+    said = Said(limit=None) if job.common.verbosity > 0 else Said()
     for made in (made for stage in stages for made in stage.made):
         for line in said.news_in(made.result.stderr):
             print(line, file=sys.stderr)
     if said.not_shown:
-        _say(f"tasks wrote {counted(said.not_shown, 'more line')} to stderr; -v shows them")
+        _say(job, f"tasks wrote {counted(said.not_shown, 'more line')} to stderr; -v shows them")
 
 
 def _compute(
-    job: Job, context: Any, urls: UrlFiles, sink: Sink, temp: TempFolder
+    job: Job, ends: Ends, context: Any, urls: UrlFiles, sink: Sink, temp: TempFolder
 ) -> tuple[list[Computed], bool]:
     """All stages, and whether there was any input."""
-    common, found = job.common, find_inputs(job, urls)
+    common, found = job.common, find_inputs(job, urls) if ends.feed is None else [Feed(ends.feed)]
 
     def warn(text: str) -> None:
         if common.verbosity >= 0:
-            _say(f"warning: {text}")
+            _say(job, f"warning: {text}")
 
     snapshot = take_snapshot(job, [file for file in found if isinstance(file, InputFile)])
     for warning in snapshot.warnings():
         warn(warning)
     for line in snapshot.listing() if common.verbosity > 0 else ():
-        _say(line)
+        _say(job, line)
     context.addArchive(bundle := _bundle(snapshot, temp))
     settings = urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
-    drafts, bundle = sink.drafts if common.output else None, os.path.basename(bundle)
+    drafts, bundle = None if job.is_streamed else sink.drafts, os.path.basename(bundle)
     stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
     trial = Trial(job.plan, snapshot.seal, partial(_hold_trial, context, stage), warn)
-    pieces = list(pieces_of(job, found, trial, context, urls, temp)) or [NO_INPUT]
-    stages = [_first_stage(context, stage, pieces)]
+    size = size_for(job, found, slots := context.defaultParallelism)
+    splits = splits_of(job, pieces_of(job, found, size, trial, context, urls, temp), size, slots)
+    stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):
         stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))
     read = sum(made.result.totals.get("map input bytes", 0) for made in stages[0].made)
-    return stages, read > sum(piece.header for piece in pieces)
+    return stages, read > sum(piece.header for pieces in splits for piece in pieces)
 
 
-def run_on_spark(job: Job, master: str) -> int:
+def run_on_spark(job: Job, master: str, ends: Ends = Ends()) -> int:  # noqa: B008
     output, overwrite = job.common.output, job.common.overwrite
     with contextlib.ExitStack() as stack:
         temp = stack.enter_context(TempFolder(scratch_root(job.common.scratch)))
@@ -198,12 +208,17 @@ def run_on_spark(job: Job, master: str) -> int:
             stack.callback((sink := FolderSink(output, overwrite, job.access)).close)
         context = stack.enter_context(spark_context(job, master, temp))
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
+        if output and not sink:
+            stack.callback((sink := UrlSink(urls, output, overwrite, temp)).close)
+        folder = sink
         if not sink:
-            sink = UrlSink(urls, output, overwrite, temp) if output else StdoutSink(temp)
-            stack.callback(sink.close)
-        stages, has_input = _compute(job, context, urls, sink, temp)
+            stack.callback((sink := StdoutSink(temp, outlet=ends.outlet)).close)
+        elif ends.outlet:
+            stack.callback((sink := PipedSink(temp, do_nothing, ends.outlet, sink)).close)
+
+        stages, has_input = _compute(job, ends, context, urls, sink, temp)
         if job.common.verbosity >= 0:
-            _show_stderr(stages, job.common.verbosity)
+            _show_stderr(job, stages)
         last, harvest = stages[-1], _harvest(stages, temp)
         parts = [part for made in last.made if isinstance(part := made.result.outcome, PartInfo)]
         if isinstance(sink, StdoutSink):
@@ -212,12 +227,12 @@ def run_on_spark(job: Job, master: str) -> int:
             for index, (made, part) in enumerate(zip(last.made, parts, strict=True)):
                 sink.commit(index, made.draft, part)
         if harvest.warning and job.common.verbosity >= 0:
-            _say(f"warning: {harvest.warning}")
+            _say(job, f"warning: {harvest.warning}")
         if harvest and output:
             sink.add_files(harvest)
         sink.publish(has_input)
         if harvest and not output:
-            _say(harvest.put_aside(unique_name()))
-        if isinstance(sink, FolderSink):
-            remove_replaced(sink, temp, _say)
+            _say(job, harvest.put_aside(unique_name()))
+        if isinstance(folder, FolderSink):
+            remove_replaced(folder, temp, partial(_say, job))
     return 0

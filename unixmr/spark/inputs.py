@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,13 @@ from unixmr.host.errors import UsageError
 from unixmr.host.inputs.cutting import cut_readable, growing_reads, whole_piece
 from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
 from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange
+from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.system.disk import TempFolder, is_under
 from unixmr.plan.job import Job
-from unixmr.plan.splitting import Readers, Splitter, even_size
+from unixmr.plan.sources import Feed
+from unixmr.plan.splitting import Packing, Readers, Splitter, even_size, weight_of
 from unixmr.plan.trial import Trial
 
 
@@ -37,9 +38,32 @@ def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
     return found
 
 
+def splits_of(job: Job, pieces: Iterable[Piece], size: int, slots: int) -> list[list[Piece]]:
+    pieces = list(pieces) or [NO_INPUT]
+    if job.plan.is_one_stream:
+        pieces[1:] = (piece._replace(continues=True) for piece in pieces[1:])
+    packing, weight = Packing.of(job.plan, size, len(pieces) if job.plan.pack else 0, slots), 0
+    splits: list[list[Piece]] = []
+    for piece in pieces:
+        is_open = splits and packing.admits(splits[-1][0])
+        if not (is_open and packing.has_room(len(splits[-1]), weight, piece)):
+            splits.append([])
+            weight = 0
+        splits[-1].append(piece)
+        weight += weight_of(piece.size, piece.codec)
+    return splits
+
+
+def size_for(job: Job, found: Sequence[InputFile | UrlRange | Feed], slots: int) -> int:
+    total = sum(file.size for file in found if isinstance(file, InputFile))
+    total += sum(file.length for file in found if isinstance(file, UrlRange))
+    return job.plan.split_size or even_size(total, slots, job.plan.stages[0].spreads_finely)
+
+
 def pieces_of(
     job: Job,
-    found: list[InputFile | UrlRange],
+    found: Sequence[InputFile | UrlRange | Feed],
+    size: int,
     trial: Trial,
     context: Any,
     urls: UrlFiles,
@@ -48,10 +72,9 @@ def pieces_of(
     framing = job.plan.framing
     # A spool is sent to every executor.
     readers = Readers(context.defaultParallelism, can_open_stdin=False, get_spools_cheaply=False)
-    total = sum(file.size if isinstance(file, InputFile) else file.length for file in found)
-    size = job.plan.split_size or even_size(total, readers.slots)
     splitter = Splitter(job.plan, [], size, readers, temp, trial)
-    for file in found:
+    for number, file in enumerate(found, 1):
+        ending = job.plan.ending_of(is_last_file=number == len(found))
         if isinstance(file, UrlRange):
             read = partial(urls.read, file.url, temp)
             head = b"".join(read(0, min(file.length, HEAD_SIZE)))
@@ -60,12 +83,16 @@ def pieces_of(
             if not format and file.length > size:
                 lines = whole_lines(growing_reads(read, 0, file.length), named.source)
                 own_size = splitter.size_after_trial(named, lines)
-            whole = whole_piece(named, framing)._replace(content=file)
+            whole = whole_piece(named, framing)._replace(content=file, ending=ending)
             yield from cut_readable(whole, read, own_size, framing)
-        elif file.kind == "dataset":
+        elif isinstance(file, InputFile) and file.kind == "dataset":
             raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
         else:
-            for piece in splitter.pieces(file):
+            for piece in (
+                splitter.pieces_of_feed(file.chunks)
+                if isinstance(file, Feed)
+                else splitter.pieces(file, ending)
+            ):
                 if isinstance(piece.content, Spooled):
                     context.addFile(piece.content.path)
                 yield piece

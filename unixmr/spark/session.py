@@ -22,6 +22,10 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
         raise UsageError(
             "--spark needs Java 17 and the extra: pip install 'unixmr[spark]'"
         ) from None
+    if pyspark.SparkContext._active_spark_context:  # For a later round of a pipeline.
+        with _explaining():
+            yield pyspark.SparkContext.getOrCreate()
+        return
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if threads := re.fullmatch(r"local(?:\[(\d+|\*)\])?", master):  # As it is, it never retries.
@@ -52,13 +56,20 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
         os.dup2(saved[0], 1)
         os.dup2(saved[1], 2)
     try:
-        yield context
+        with _explaining():
+            yield context
+    finally:
+        context.stop()
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
     except (Error, OSError):
         raise
     except Exception as error:
         raise _explained(str(error)) from None
-    finally:
-        context.stop()
 
 
 def _explained(text: str) -> Error:
@@ -77,6 +88,8 @@ def _explained(text: str) -> Error:
         causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
         return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")
     task, host, failure = FAILURES.loads(bytes.fromhex(told[1]))
+    if failure.doubt:
+        return failure.as_error()
     return Error(
         "\n".join([f"{task} failed on {host}: {failure.message}", *failure.stderr_lines()])
     )

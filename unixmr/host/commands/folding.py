@@ -64,7 +64,7 @@ class BuiltIn:
         self._kind = "@count" if name == "@distinct" else name
         self._separator = bytes([order.separator])
         # Partials keep a run in order only if they are ordered as the lines are.
-        self._runs_hold_partials = name in KINDS and not order.keys
+        self._runs_hold_partials = name in KINDS and not order.keys and not order.unique
 
     def for_run(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """The map side: sorted blocks made as small as the final result allows."""

@@ -12,17 +12,48 @@ from unixmr.host.commands.per_key import by_key
 from unixmr.host.commands.process import Context, Mirror, run
 from unixmr.host.commands.squeezing import without_leading
 from unixmr.host.commands.stderr import StderrLog
-from unixmr.host.errors import CommandFailed
+from unixmr.host.errors import CommandFailed, NeedsWholeStream
 from unixmr.host.inputs.formats import peek
-from unixmr.host.inputs.pieces import Piece, Spooled
+from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled
 from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import whole_lines
+from unixmr.host.records.lines import ended, whole_lines
 from unixmr.host.records.order import Order
 from unixmr.host.seal import INPUT_FILE
-from unixmr.host.sorting.sorter import count_lines, expand, measure, sort
-from unixmr.host.specs import Command, Setting, Shuffle, is_built_in, stage_name
+from unixmr.host.sorting import engine
+from unixmr.host.sorting.best import contenders, first_of
+from unixmr.host.sorting.sorter import FieldWatch, count_lines, expand, measure, sort
+from unixmr.host.specs import Mapper, Setting, Shuffle, is_built_in, stage_name
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
+
+JQ_BAD_INPUT = (2, 4, 5)  # Its statuses for input that it cannot parse, or its program fails on.
+
+
+def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
+    format, output = peek(output, up_to_a_line=True)
+    yield from output if format else whole_lines(output, source)
+
+
+def _without_nuls(chunks: Iterable[bytes], source: str) -> Iterator[bytes]:
+    for chunk in chunks:
+        if b"\0" in chunk:
+            raise NeedsWholeStream(
+                "nul", f"{source} has NUL bytes, after which grep prints no lines; write grep -a"
+            )
+        yield chunk
+
+
+def _doubting_jq(output: Iterable[bytes], shown: str, source: str) -> Iterator[bytes]:
+    try:
+        yield from output
+    except CommandFailed as error:
+        if error.program != "jq" or error.exit_status not in JQ_BAD_INPUT:
+            raise
+        raise NeedsWholeStream(
+            "json",
+            f"jq fails on a split of {source}, which may not be one JSON value a line;"
+            f" to run it once on all input, write {{ {shown}; }}",
+        ) from None
 
 
 class Runner:
@@ -34,6 +65,8 @@ class Runner:
         self._setting, self._stage, self._dialect = setting, stage, dialect
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
+        shuffle = self._plan.shuffle_after(stage)
+        self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
 
     def for_trials(self, children: Children | None = None) -> Runner:
         """One whose totals, counters and stderr go nowhere."""
@@ -50,13 +83,18 @@ class Runner:
     def map(
         self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
     ) -> Iterator[bytes]:
-        """The mapper's output for one piece, as whole lines."""
-        mapper, dialect = self._plan.stages[self._stage].mapper, self._dialect
+        """The mappers' output for one piece: whole lines, if it is to be sorted."""
+        mappers, dialect = self._plan.stages[self._stage].mappers, self._dialect
         name = f"map{self._stage + 1}" if self._stage else "map"
-        output = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
-        if mapper:
-            output = self._through_mapper(self._setting.commands[mapper], chunks, piece, mirror)
-        lines = self._as_lines(output, f"the mapper's output for {piece.source}")
+        source = f"the mapper's output for {piece.source}"
+        is_sorted_next = bool(self._plan.shuffle_after(self._stage) or self._plan.hadoop)
+        lines = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
+        for number, mapper in enumerate(mappers, 1):
+            lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)
+            if not mapper.is_known and (number < len(mappers) or not is_sorted_next):
+                lines = _as_lines_or_archive(lines, source)
+        if is_sorted_next:
+            lines = whole_lines(lines, source)
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
         try:
@@ -67,26 +105,37 @@ class Runner:
         deque(unread, 0)
 
     def _through_mapper(
-        self, command: Command, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None
+        self, mapper: Mapper, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None
     ) -> Iterator[bytes]:
-        plan, named = self._plan, self._setting.named_input
-        variables = {"MR_INPUT_FILE": piece.name, **self._dialect.piece_variables(piece)}
-        context = self._context.with_variables(variables)
+        plan, named, command = (
+            self._plan,
+            self._setting.named_input,
+            self._setting.commands[mapper.line],
+        )
         follows_a_cut = piece.follows_a_cut and not plan.framing.has_header
-        if not self._stage and (named != INPUT_FILE or follows_a_cut):
+        context = self._context.with_variables(self._dialect.piece_variables(piece))
+        if plan.is_one_stream:
+            context, follows_a_cut = context.with_variables({"MR_INPUT_FILE": "-"}), piece.continues
+            chunks = chunks if mapper.is_known else ended(chunks, piece.source)
+        elif not plan.pack:
+            context = context.with_variables({"MR_INPUT_FILE": piece.name})
+        if not self._stage and not mapper.is_known and (named != INPUT_FILE or follows_a_cut):
             context = context._replace(named_input=named)
-        if command.squeezes and follows_a_cut and not plan.hadoop:
+        if mapper.doubt == "nul":
+            chunks = _without_nuls(chunks, "its input" if self._stage else piece.source)
+        if command.squeezes and (follows_a_cut or mapper.is_known) and not plan.hadoop:
             first = next(chunks, b"")
-            chunks = without_leading(chain([first], chunks), command.squeezes)
-            mirror = None if first[:1] in command.squeezes else mirror
-        return run(command, chunks, context, mirror=mirror)
-
-    def _as_lines(self, output: Iterable[bytes], source: str) -> Iterator[bytes]:
-        """Output that is the job's result may be an archive, and then stays as it is."""
-        format = ""
-        if not self._plan.shuffle_after(self._stage) and not self._plan.hadoop:
-            format, output = peek(output, up_to_a_line=True)
-        yield from output if format else whole_lines(output, source)
+            chunks = chain([first], chunks)
+            if follows_a_cut:
+                chunks = without_leading(chunks, command.squeezes)
+                mirror = None if first[:1] in command.squeezes else mirror
+            elif not first and piece.ending != "keep" and piece != NO_INPUT:
+                why = f"{piece.source} is empty, and tr -s must know where its input starts"
+                raise NeedsWholeStream("files", f"{why}; leave that file out")
+        output = run(command, chunks, context, mirror=mirror)
+        yield from (
+            _doubting_jq(output, mapper.shown, piece.source) if mapper.doubt == "json" else output
+        )
 
     def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
         """The stage's output as a run holds it: sorted, combined, and folded for a built-in."""
@@ -99,6 +148,10 @@ class Runner:
             combined = self._combined(shuffle.combiner, blocks, shuffle.order)
             combined = whole_lines(combined, "the combiner's output")
             lines = self.counted(self._dialect.from_combiner(combined), "combiner output")
+        lines = self.fields.watch(lines)
+        if shuffle.limit is not None:
+            lines = contenders(lines, shuffle.order, shuffle.limit, memory, self.temp)
+            return first_of(sort(lines, shuffle.order, memory // 2, self.temp), shuffle.limit)
         blocks = sort(lines, shuffle.order, memory, self.temp, threads)
         if shuffle.reducer and is_built_in(shuffle.reducer):
             return BuiltIn(shuffle.reducer, shuffle.order).for_run(blocks)
@@ -114,10 +167,14 @@ class Runner:
         """The reducer's output, from the merge of a part's runs."""
         shuffle, name = self._plan.stages[self._stage].shuffle, f"{stage_name(self._stage)} input"
         assert shuffle
+        if shuffle.limit is not None:
+            blocks = first_of(blocks, shuffle.limit)
         tallied, lines = (
             self._tallied(blocks, shuffle.order, name),
             self.counted(expand(blocks), name),
         )
+        if uniq := shuffle.uniq:
+            return filter(None, (engine.active.tally(block, *uniq) for block in tallied))
         if not shuffle.reducer:
             return self._dialect.to_part(self._dialect.own_reducer(tallied) or lines, "merge")
         if is_built_in(shuffle.reducer):

@@ -16,7 +16,7 @@ from unixmr.host.specs import Command, Plan, Setting, SetupInfo, SetupSpec, Step
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, parse_environment, with_locale
 
-TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION")
+TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION", "MR_INPUT_FILE")
 
 # A profile may replace the PATH. What sshd gave comes after the profile's, as in a login; what
 # Slurm or a container gave was chosen by the user, and stays first.

@@ -12,7 +12,7 @@ from unixmr.host.inputs.framing import Framing, RecordCutter
 from unixmr.host.inputs.pieces import FileRange, Piece, UrlRange, spool_file, unpacked
 from unixmr.host.inputs.readings import read_verified
 from unixmr.host.inputs.stamps import PlannedFile, Stamp
-from unixmr.host.records.lines import whole_lines
+from unixmr.host.records.lines import Ending, whole_lines
 from unixmr.host.sorting.sorter import count_lines
 from unixmr.host.system.disk import opened
 from unixmr.host.system.pipes import CHUNK, enlarge, read_chunks
@@ -115,11 +115,11 @@ def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
     return counts[1:]
 
 
-def read_input(file: InputFile) -> Iterator[bytes]:
+def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:
     """All of a file or stream, unpacked, as chunks of whole lines."""
     whole = whole_piece(file, Framing())
     chunks = read_verified(whole) if file.stamp else _read_stream(file)
-    return whole_lines(unpacked(chunks, whole), whole.source)
+    return whole_lines(unpacked(chunks, whole), whole.source, ending=ending)
 
 
 def _read_stream(file: InputFile) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from unixmr.host.errors import Damaged
 from unixmr.host.inputs.formats import CODECS, not_lines, peek
 from unixmr.host.inputs.framing import Framing, RecordCutter
 from unixmr.host.inputs.stamps import Stamp
-from unixmr.host.records.lines import ended, regroup
+from unixmr.host.records.lines import Ending, ended, regroup
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import opened, read_range, write_file
 from unixmr.host.text import quoted
@@ -60,6 +60,9 @@ class Piece(NamedTuple):
     first_line: int = 0  # 0 where it would have to be counted.
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
     copied_from: str = ""  # A host without a worker, whose file now lies on the master.
+    ending: Ending = "add"
+    continues: bool = False  # The job's files are one stream, and this is not its start.
+    others: int = 0  # Files that the mapper reads after it, for messages.
 
     @property
     def source(self) -> str:
@@ -67,7 +70,8 @@ class Piece(NamedTuple):
         if self.label == "-":
             return "stdin"
         host = self.host or self.copied_from
-        return f"{host}:{quoted(self.label)}" if host else quoted(self.label)
+        name = f"{host}:{quoted(self.label)}" if host else quoted(self.label)
+        return f"{name} or one of the next {self.others} files" if self.others else name
 
     @property
     def size(self) -> int:
@@ -92,6 +96,14 @@ class Piece(NamedTuple):
 
 
 NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.
+
+
+def pack_of(pieces: list[Piece]) -> Piece:
+    """Stands for pieces that one run of the mapper reads."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    return first._replace(ending=pieces[-1].ending, others=len(pieces) - 1)
 
 
 def read_checked(file: Spooled) -> Iterator[bytes]:
@@ -128,7 +140,7 @@ def unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
 
 def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
     """What the mapper reads, from the piece's stored bytes."""
-    chunks = ended(unpacked(chunks, piece), piece.source, piece.offset - piece.header)
+    chunks = ended(unpacked(chunks, piece), piece.source, piece.offset - piece.header, piece.ending)
     if not piece.drop_header:
         return chunks
     return without_header(regroup(chunks), framing.csv, piece.source)

@@ -1,8 +1,12 @@
 """Streams of bytes as streams of lines."""
 
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
-from unixmr.host.errors import DataError
+from unixmr.host.errors import DataError, NeedsWholeStream
+
+# What becomes of a file's last line if it has no newline.
+Ending = Literal["add", "keep", "require"]
 
 MAX_LINE = 256 << 20
 CR_ADVICE = r"its lines end in carriage returns (CR); pass it through tr '\r' '\n' first"
@@ -27,12 +31,16 @@ def regroup(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(pending)
 
 
-def whole_lines(chunks: Iterable[bytes], source: str, offset: int = 0) -> Iterator[bytes]:
+def whole_lines(
+    chunks: Iterable[bytes], source: str, offset: int = 0, ending: Ending = "add"
+) -> Iterator[bytes]:
     """Chunks of whole lines, each within the limit."""
-    return regroup(ended(chunks, source, offset))
+    return regroup(ended(chunks, source, offset, ending))
 
 
-def ended(chunks: Iterable[bytes], source: str, offset: int = 0) -> Iterator[bytes]:
+def ended(
+    chunks: Iterable[bytes], source: str, offset: int = 0, ending: Ending = "add"
+) -> Iterator[bytes]:
     """The same chunks, uncopied, with the line limit checked and the last line ended."""
     line_start = offset
     for chunk in chunks:
@@ -44,7 +52,13 @@ def ended(chunks: Iterable[bytes], source: str, offset: int = 0) -> Iterator[byt
             line_start = offset + end
         offset += len(chunk)
         yield chunk
-    if line_start < offset:
+    if line_start < offset and ending == "require":
+        raise NeedsWholeStream(
+            "files",
+            f"{source} lacks its last newline, so cat joins that line to the next file's first;"
+            " name the files with -i, and each ends a line",
+        )
+    if line_start < offset and ending == "add":
         yield b"\n"
 
 

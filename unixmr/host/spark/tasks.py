@@ -26,6 +26,7 @@ from unixmr.host.specs import (
     FromPieces,
     FromRuns,
     Plan,
+    RunHere,
     RunInfo,
     Setting,
     Span,
@@ -165,9 +166,10 @@ def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
     return piece._replace(content=content)
 
 
-def first_stage(work: SparkStage, place: int, pieces: Iterable[bytes]) -> Iterator[Any]:
+def first_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> Iterator[Any]:
     with TempFolder(scratch_root(work.scratch)) as temp:
-        source = FromPieces([_here(work, PIECES.loads(piece), temp) for piece in pieces])
+        pieces = map(PIECES.loads, chain.from_iterable(splits))
+        source = FromPieces([_here(work, piece, temp) for piece in pieces])
         yield from _run(work, place, source, temp)
 
 
@@ -193,11 +195,11 @@ def later_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterato
                 span = Span(file.size, file.size + len(block))
                 blocks.setdefault((source, digest), []).append((position, span))
                 file.write(block)
-        fetched = []
-        for own in blocks.values():  # Spark does not promise to keep a run's blocks in order.
+        fetched: list[RunHere | FetchedBlocks] = []
+        for _, own in sorted(blocks.items()):  # Spark does not promise to keep any order.
             spans = [span for _, span in sorted(own)]
             fetched.append(
                 FetchedBlocks(file.path, spans, max(end - start for start, end in spans))
             )
-        runs = FromRuns(Selection(), [], fetched, even_if_empty=place == 0 and work.has_no_lines)
+        runs = FromRuns(Selection(), fetched, even_if_empty=place == 0 and work.has_no_lines)
         yield from _run(work, place, runs, temp, hash_of(blocks))

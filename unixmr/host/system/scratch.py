@@ -46,6 +46,11 @@ def scratch_root(given: str | None) -> str:
     return os.path.abspath(os.path.expanduser(given or default_scratch()))
 
 
+def own_scratch(given: str | None) -> str:
+    """-T names a folder on the hosts. A master that is not one of them need not have it."""
+    return scratch_root(given if os.path.isdir(scratch_root(given)) else None)
+
+
 def sweep(root: str) -> None:
     """Removes the folders of jobs that no longer run and can no longer be resumed."""
     for folder in _our_folders(root, _prefix()):

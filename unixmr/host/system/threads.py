@@ -2,7 +2,9 @@
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from unixmr.host.errors import Error, address_limit
@@ -10,6 +12,10 @@ from unixmr.host.errors import Error, address_limit
 T = TypeVar("T")
 
 STACK_SIZE = 1 << 20  # The usual 8 MiB each would soon use up a ulimit -v.
+
+
+def do_nothing() -> None:
+    """For a callback that nobody needs."""
 
 
 def start_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
@@ -29,6 +35,7 @@ class Background(Generic[T]):
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._error: BaseException | None = None
+        self.is_done = False
         self.wait = start_thread(self._run, work).join
 
     def _run(self, work: Callable[[], T]) -> None:
@@ -36,6 +43,7 @@ class Background(Generic[T]):
             self._value = work()
         except BaseException as error:
             self._error = error
+        self.is_done = True
 
     def result(self) -> T:
         self.wait()
@@ -60,3 +68,22 @@ def read_ahead(items: Iterable[T], depth: int) -> Iterator[T]:
     while (item := ready.get()) is not end:
         yield item
     producer.result()
+
+
+def in_turn(works: Iterable[Callable[[], T]], at_once: int) -> Iterator[T]:
+    """Their results in order, with so many at work at a time and as many more done ahead."""
+    free, begun = threading.Semaphore(at_once), deque[Background[T]]()
+
+    def run(work: Callable[[], T]) -> T:
+        try:
+            return work()
+        finally:
+            free.release()
+
+    for work in works:
+        while begun and (len(begun) >= 2 * at_once or begun[0].is_done):
+            yield begun.popleft().result()
+        free.acquire()
+        begun.append(Background(partial(run, work)))
+    while begun:
+        yield begun.popleft().result()

@@ -12,7 +12,7 @@ from unixmr.host.errors import Error, unexpected
 from unixmr.host.protocol import GetSegment, SegmentHead, ToMaster
 from unixmr.host.records.blocks import verify_stored
 from unixmr.host.sorting.runs import Run, Selection
-from unixmr.host.specs import FetchedBlocks, FromRuns, Span, TaskId
+from unixmr.host.specs import FetchedBlocks, FromRuns, RunHere, Span, TaskId
 from unixmr.host.system.disk import FileWriter, remove
 from unixmr.host.system.scratch import JobFolder
 from unixmr.host.system.threads import start_thread
@@ -67,13 +67,16 @@ class Fetcher:
         with self._lock:
             if not (share := self._gatherer.complete_share(task)):
                 return None
-            runs = [os.path.join(self._folder.runs, run) for run in share.in_place.values() if run]
-            return FromRuns(share.selection, runs, list(share.fetched.values()), even_if_empty)
+            shares: dict[int, RunHere | FetchedBlocks] = dict(share.fetched)
+            for index, run in share.in_place.items():
+                if run:
+                    shares[index] = RunHere(os.path.join(self._folder.runs, run))
+            return FromRuns(share.selection, [shares[n] for n in sorted(shares)], even_if_empty)
 
     def found_damage(self, task: TaskId, source: FromRuns, path: str, message: str) -> None:
-        if path in source.runs:
+        if RunHere(path) in source.shares:
             self.handle(DamageFound(task, os.path.basename(path), message))
-        elif any(path == fetched.path for fetched in source.fetched):
+        elif any(path == share.path for share in source.shares):
             self.handle(DamageFound(task, None, message))
 
     def _fetch_for_ever(self) -> None:

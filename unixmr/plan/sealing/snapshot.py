@@ -17,8 +17,9 @@ from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
 from unixmr.host.system.disk import is_under, read_file
 from unixmr.host.system.environment import given_environment
 from unixmr.host.text import listed, quoted
+from unixmr.plan.filters.table import treats_each_line_alone
 from unixmr.plan.job import Job
-from unixmr.plan.lines import parse, treats_each_line_alone
+from unixmr.plan.lines import parse
 from unixmr.plan.sealing.finding import Finder, is_installed, is_personal
 from unixmr.plan.sealing.moving import Mover
 from unixmr.plan.sealing.variables import sorted_out
@@ -130,6 +131,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         finder.add_line(job.rules.setup, [])
     files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
     referred = finder.variables - plan.variables.keys()
+    known = {mapper.line for stage in plan.stages for mapper in stage.mappers if mapper.is_known}
     seal = Seal(
         folder=os.getcwd(),
         lines=lines,
@@ -141,7 +143,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         absolute_scripts=list(filter(is_script, absolute_files)),
         variables=sorted_out(referred, finder.functions, job.common.sent_variables, given),
         named_input=named_input,
-        writes_nothing=all(map(treats_each_line_alone, lines.values())),
+        writes_nothing=all(line in known or treats_each_line_alone(lines[line]) for line in lines),
         may_count_lines=counts_lines,
         expected=sorted(
             path

@@ -15,6 +15,10 @@ _OF_THE_MACHINE = (
 _LOOKS_SECRET = r"(?i)PASS|SECRET|TOKEN|KEY|CREDENTIAL"
 
 
+def looks_secret(name: str) -> bool:
+    return bool(re.search(_LOOKS_SECRET, name))
+
+
 def describes_the_machine(name: str) -> bool:
     return bool(re.fullmatch(_OF_THE_MACHINE, name)) or is_locale(name)
 
@@ -30,7 +34,7 @@ def sorted_out(
         if name not in environment:
             raise UsageError(f"--env {name}: no such variable is exported; give --env {name}=VALUE")
     own = sorted(name for name in names if name not in asked_for)
-    secrets = [name for name in own if re.search(_LOOKS_SECRET, name)]
+    secrets = list(filter(looks_secret, own))
     sent = [name for name in own if name not in secrets]
     sent += map(function_variable, sorted(functions))
     return Variables(

@@ -1,0 +1,102 @@
+"""Which commands the table takes for treating each line alone."""
+
+import shlex
+
+import pytest
+
+from unixmr.plan.filters.table import as_filter
+from unixmr.plan.filters.words import NotAdmitted
+
+ADMITTED = r"""
+awk '{print $7}'
+awk -F: -v min=3 '$2 > min { print $1, $NF }'
+awk 'BEGIN { FS = OFS = "\t" } { $1 = ""; print }'
+awk '{ for (i = 1; i <= NF; i++) print tolower($i) "\t" 1 }'
+awk '{ n = split($4, t, ":"); if (n > 1) print t[2] }'
+awk '/a|b/ && !/[[:digit:]]/ { x = $1 / 2; printf "%s %d\n", $2, x }'
+awk 'match($0, /a+/) { print substr($0, RSTART, RLENGTH) }'
+awk '{ if ($1 > 2) print ($1 > 5); else next } # NR'
+awk 'length > 3'
+sed 's/ .*//'
+sed -E -e 's|[^a]+|/|2g; /x/I!d' -e y/ab/ba/
+sed -n '/a/{s/a/b/;p}'
+grep -iw -e a -e b --color=never
+cut -d, -f2- --complement
+tr -d 0-9
+tr -cs '[:alpha:]' '[\n*]'
+jq -r --arg n 1 '.input | select(.now == $n)'
+"""
+REFUSED = r"""
+awk 'NR > 1'
+awk '!seen[$1]++'
+awk '{ s += $1; print s }'
+awk '{ print last; last = $1 }'
+awk '{ x = x $1; print x }'
+awk '$1 { x = $1 } { print x }'
+awk '{ if ($1) x = $1; print x }'
+awk '{ if ($1) { x = $1 }; print x }'
+awk '{ if ($1) print; else x = 1; print x }'
+awk '{ $1 && x = 1; print x }'
+awk '{ $1 && split($1, a); print a[1] }'
+awk '{ if ($1) for (i = 1; i < 3; i++) $2 = 1; print i }'
+awk '{ for (i = 1; i < NF; j = i++) print; print j }'
+awk '$1 && match($0, /a/) { print } { print RSTART }'
+awk -v n=0 '{ print n++ }'
+awk -v n=0 '{ print ++n }'
+awk -v s=a '{ sub(/a/, "aa", s); print s }'
+awk 'BEGIN { n = 1 } { n *= 2; print n }'
+awk '{ FS = ":"; print $1 }'
+awk 'BEGIN { print "head" } 1'
+awk 'BEGIN { ORS = " " } 1'
+awk -v RS= 1
+awk 'END { print }'
+awk '/a/, /b/'
+awk '{ printf "%s ", $1 }'
+awk '{ printf "%s\\n", $1 }'
+awk '{ print > $1 }'
+awk '{ print | "sort" }'
+awk '{ getline; print }'
+awk '/x/ { exit } 1'
+awk '{ print rand() }'
+sed 1d
+sed '$d'
+sed '/a/,/b/d'
+sed 'N;s/\n/ /'
+sed '/a/q'
+sed 's/a/b/w out'
+sed 's/a/b/e'
+sed 'h;x'
+sed =
+sed -i s/a/b/
+sed -z s/a/b/
+grep -n a
+grep -m1 a
+grep -A1 a
+grep -2 a
+grep -q a
+cut -z -f1
+cat -n
+tr '\n' ' '
+tr -d '\n'
+tr -cd a-z
+tr -s '[:space:]' ' '
+jq -s length
+jq -n inputs
+jq -c '[., input]'
+jq -j .a
+"""
+
+
+@pytest.mark.parametrize("line", ADMITTED.strip().splitlines())
+def test_admitted(line):
+    program, *words = shlex.split(line)
+    assert not as_filter(program, words).files
+
+
+@pytest.mark.parametrize(
+    "line", [*REFUSED.strip().splitlines(), "awk '{ if ($1)\nx = 1\nprint x }'"]
+)
+def test_refused(line):
+    program, *words = shlex.split(line)
+    with pytest.raises(NotAdmitted):
+        as_filter(program, words)

@@ -1,0 +1,189 @@
+"""The options that mr-master and mr-pipe share, and the job that they describe."""
+
+import click
+
+from unixmr.cli import options as shared
+from unixmr.cli.options import PATH, Options, converted, group, option, parse_duration
+from unixmr.cli.reading import access_from
+from unixmr.host.errors import UsageError
+from unixmr.host.specs import Plan, Stage
+from unixmr.host.system.environment import given_environment, locale_of
+from unixmr.master.datasets import copies_for
+from unixmr.plan.job import NOT_ON_SPARK, Common, Job, Rules, Supervision, check_report_path
+from unixmr.plan.sealing.snapshot import arrival_name
+from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
+
+_duration = converted(parse_duration)
+
+hosts_file = click.argument("hosts_file", metavar="[HOSTS]", required=False, type=PATH)
+input_and_output = group(
+    shared.inputs,
+    option(
+        "-o",
+        "--output",
+        type=PATH,
+        metavar="DIR",
+        help="Write the parts into this new folder. Default: print them in order.",
+    ),
+    shared.overwrite,
+)
+reading = group(
+    shared.split_size,
+    shared.framing,
+    option(
+        "--newer-than",
+        metavar="AGE",
+        callback=_duration,
+        help="Skip input files that have not changed for AGE, such as 2d.",
+    ),
+)
+surroundings = group(
+    option(
+        "--file",
+        "files",
+        multiple=True,
+        type=PATH,
+        metavar="PATH",
+        help="Send this file or folder with the scripts. May be repeated.",
+    ),
+    option(
+        "--env",
+        "variables",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        callback=converted(shared.parse_variable),
+        help="A variable for tasks; without a value, yours. May be repeated.",
+    ),
+    option(
+        "--setup",
+        metavar="SHELL",
+        callback=converted(shared.parse_command),
+        help="Run this once a host; tasks inherit the environment that it leaves.",
+    ),
+    shared.ok_status,
+)
+resources = group(
+    option(
+        "-j",
+        "--slots",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Tasks at a time on a host. Default: its usable cores, within its memory.",
+    ),
+    shared.memory,
+    shared.scratch,
+    option("--nice", is_flag=True, help="Run tasks at low CPU and I/O priority."),
+)
+faults = group(
+    option(
+        "--attempts",
+        type=click.IntRange(1),
+        default=4,
+        metavar="N",
+        help="Fail the job when a task has failed N times. Default: 4.",
+    ),
+    option(
+        "--skip-bad",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Set aside up to N input records that make the mapper fail.",
+    ),
+    option(
+        "--task-timeout",
+        metavar="TIME",
+        callback=_duration,
+        help="Stop and retry a task that runs longer than this.",
+    ),
+    option(
+        "--host-timeout",
+        metavar="TIME",
+        default="15",
+        callback=_duration,
+        help="Count a host as lost after this much silence. Default: 15 seconds.",
+    ),
+    option(
+        "--no-backup-tasks", is_flag=True, help="Never run a slow task a second time elsewhere."
+    ),
+    option(
+        "--allow-missing",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Go on without the own files of up to N hosts that are down, and exit 3.",
+    ),
+    option(
+        "--resume",
+        is_flag=True,
+        help="Reuse what this job finished last time, if it was cut short.",
+    ),
+)
+hosts = group(
+    shared.access,
+    option("--no-listen", is_flag=True, help="Open no ports: send all data through the logins."),
+    option("--slurm", is_flag=True, help="Run on the nodes of the current Slurm allocation."),
+    option("--spark", metavar="MASTER", help="Run on Spark, such as spark://HOST:7077 or yarn."),
+    shared.replicas,
+    option("--check", is_flag=True, help="Run nothing; show whether each host could run the job."),
+)
+telling = group(
+    option(
+        "--report", type=PATH, metavar="FILE", help="Describe the job in a .json or .html file."
+    ),
+    option("-v", "--verbose", is_flag=True, help="Log each event and task command."),
+    option("-q", "--quiet", is_flag=True, help="Show no progress, summary or warnings."),
+)
+
+
+def plan_from(options: Options, stages: tuple[Stage, ...]) -> Plan:
+    return shared.spec_from(
+        Plan,
+        options,
+        stages=stages,
+        framing=shared.framing_from(options),
+        locale=locale_of(given_environment()),
+        variables={name: value for name, value in options["variables"] if value is not None},
+    )
+
+
+def _hosts(options: Options) -> list[HostSpec]:
+    if options["slurm"]:
+        if other := shared.given_options("hosts_file", "rsh", "ssh_config"):
+            raise UsageError(
+                f"--slurm takes its hosts from the allocation, and cannot use {other[0]}"
+            )
+        from unixmr.transports.slurm import allocation
+
+        return [spec._replace(slots=options["slots"] or spec.slots) for spec in allocation()]
+    shared.refuse_without(options, "hosts_file", "a hosts file", "replicas")
+    hosts = read_hosts(options["hosts_file"]) if options["hosts_file"] else []
+    return [*hosts, HostSpec(LOCAL)] if all(spec.runs_nothing for spec in hosts) else hosts
+
+
+def check_reducers(job: Job) -> None:
+    if job.plan.shuffles and all(spec.reduce is False for spec in job.supervision.hosts):
+        raise UsageError("every host has reduce=no, so none could reduce; add one, such as `:`")
+
+
+def job_from(options: Options, plan: Plan, program: str) -> Job:
+    if options["spark"] == "":
+        raise UsageError("--spark needs a master, such as spark://HOST:7077")
+    if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):
+        raise UsageError(f"{refused[0]} means nothing with --spark")
+    shared.refuse_without(options, "output", "-o DIR", "replicas")
+    if options["output"] == "":
+        raise UsageError("-o needs a folder's name")
+    specs = _hosts(options)
+    if options["replicas"]:
+        copies_for(options["replicas"], specs)
+    check_report_path(options["report"], options["output"])
+    common = shared.spec_from(
+        Common,
+        options,
+        inputs=options["inputs"] or ("-",),
+        side_files=[(arrival_name(path), path) for path in options["files"]],
+        sent_variables=[name for name, value in options["variables"] if value is None],
+        verbosity=-1 if options["quiet"] else int(options["verbose"]),
+    )
+    supervision = shared.spec_from(Supervision, options, hosts=specs, rsh=access_from(options).rsh)
+    return Job(plan, common, shared.spec_from(Rules, options), supervision, program)

@@ -1,0 +1,170 @@
+"""Builds one plan from as many consecutive stages of a pipeline as can be spread."""
+
+from typing import NamedTuple
+
+from unixmr.host.errors import Doubt
+from unixmr.host.records.keys import Key
+from unixmr.host.records.order import Order
+from unixmr.host.specs import Mapper, Shuffle, Stage, Uniq, is_built_in
+from unixmr.pipeline import kinds as k
+from unixmr.plan.filters.words import NotAdmitted
+
+MOST_KEPT_BY_MAPS = 1_000_000
+FEW_LINES = 100_000  # bash sorts these faster than a job starts.
+DOUBTS = {
+    "nul": "its input has NUL bytes, after which grep prints nothing; grep -a is spread",
+    "json": "its input is not one JSON value a line",
+}
+
+
+class Verdict(NamedTuple):
+    """For --explain."""
+
+    text: str
+    where: str
+    why: str
+    advice: str = ""
+
+
+class Once(NamedTuple):
+    """A command for bash, on this machine."""
+
+    text: str
+    advice: str = ""  # How to declare it.
+    wanted_lines: int | None = None  # If it is known to stop after that many.
+
+
+def _comparable(order: Order) -> Order:
+    """Without what makes no difference to the order of the lines."""
+    has_fields = any(key.first > 1 or key.last for key in order.keys)
+    return order if has_fields else order._replace(separator=9)
+
+
+class RoundBuilder:
+    """`add` raises for a stage that cannot come next."""
+
+    def __init__(self, doubts: frozenset[Doubt], stdin_size: int | None) -> None:
+        """`doubts` are those that have proved true. `stdin_size` is None for a pipe."""
+        self._doubts, self._stdin_size = doubts, stdin_size
+        self.stages = [Stage()]
+        self.verdicts: list[Verdict] = []
+        self.last_word: Once | None = (
+            None  # Finishes what the parts have begun, and ends the round.
+        )
+        self.leaves_few_lines = self.has_declared = False
+        self._has_lines_from_the_start = True  # So that the first split is the stream's start.
+
+    @property
+    def sorts(self) -> bool:
+        return len(self.stages) > 1
+
+    def add(self, stage: k.PipeStage) -> None:
+        place = "in the reduces" if self.sorts else "as maps"
+        match kind := stage.kind:
+            case k.Unknown(why):
+                raise NotAdmitted(why)
+            case k.Reads():
+                where, why = "as the input", "its files are cut into splits"
+                if not stage.files:
+                    where, why = "nowhere", "it changes nothing"
+            case k.Filters():
+                self._add_filter(stage.text, kind)
+                where, why = place, "it treats each line alone"
+            case k.Maps(line):
+                self._add_mapper(Mapper(line), keeps_a_line=False)
+                self._declare()
+                where, why = place, "mr-map -j says that it treats each line alone"
+            case k.Sorts(order, checks_fields):
+                self.stages.append(Stage(Shuffle(order, None, checks_fields=checks_fields)))
+                self._has_lines_from_the_start = False
+                where, why = "as a shuffle", "it orders the lines"
+            case k.Uniques():
+                where, why = place, self._add_uniq(stage.text, kind)
+            case k.Reduces():
+                self._add_reducer(kind)
+                where, why = place, "it treats each key alone"
+            case k.Ends():
+                where, why = f"{place}, then once", self._add_end(stage.text, kind)
+            case k.Counts(line, _, doubt):
+                self._add_known(stage.text, line, doubt)
+                adding = k.sum_of_counts(kind, None if self.verdicts else self._stdin_size)
+                self.last_word, self.leaves_few_lines = Once(adding), True
+                where, why = f"{place}, then once", "the counts of the parts are added up"
+        self.verdicts.append(Verdict(stage.text, where, why))
+
+    def _declare(self) -> None:
+        self.has_declared = True
+        self.stages[-1] = self.stages[-1]._replace(spreads_finely=True)
+
+    def _add_mapper(self, mapper: Mapper, keeps_a_line: bool, joins: bool = False) -> None:
+        """With `joins`, it may share a plain pipeline with the known commands before it."""
+        mappers = self.stages[-1].mappers
+        if joins and mappers and mappers[-1].is_known and mappers[-1].doubt != "json":
+            *before, last = mappers
+            line, shown = f"{last.line} | {mapper.line}", f"{last.shown} | {mapper.shown}"
+            mappers, mapper = tuple(before), last._replace(line=line, shown=shown)
+        self.stages[-1] = self.stages[-1]._replace(mappers=(*mappers, mapper))
+        self._has_lines_from_the_start &= keeps_a_line
+
+    def _add_known(
+        self, text: str, line: str, doubt: Doubt, keeps_a_line: bool = False, joins: bool = True
+    ) -> None:
+        if doubt in self._doubts:
+            raise NotAdmitted(DOUBTS[doubt])
+        self._add_mapper(Mapper(line, text, True, doubt), keeps_a_line, joins and not doubt)
+
+    def _add_filter(self, text: str, filters: k.Filters) -> None:
+        _, keeps_a_line, squeezes, doubt = filters.traits
+        if squeezes and (not self._has_lines_from_the_start or "files" in self._doubts):
+            raise NotAdmitted("it squeezes line ends, and no split can tell what came before it")
+        self._add_known(text, filters.line, doubt, keeps_a_line, joins=not squeezes)
+
+    def _fresh_shuffle(self) -> Shuffle | None:
+        """The last sort, if nothing has come since."""
+        shuffle, mappers, _ = self.stages[-1]
+        return shuffle if shuffle and not (mappers or shuffle.reducer or shuffle.uniq) else None
+
+    def _set_shuffle(self, shuffle: Shuffle) -> None:
+        self.stages[-1] = self.stages[-1]._replace(shuffle=shuffle)
+
+    def _add_uniq(self, text: str, uniques: k.Uniques) -> str:
+        if not (shuffle := self._fresh_shuffle()):
+            raise NotAdmitted("it compares neighbours, and does not follow a sort directly")
+        order = shuffle.order
+        if uniques.ignores_case and order.key._replace(reverse=False) != Key(folds_case=True):
+            raise NotAdmitted("it ignores case, and the sort before it is not sort -f")
+        if uniques.ignores_case or order.keeps_input_order:
+            self._add_known(text, uniques.line, "")
+            return "the sort has put equal lines into one part"
+        if uniques.uniq == Uniq() and not order.keys:
+            self._set_shuffle(shuffle._replace(order=order._replace(unique=True)))
+        else:
+            self._set_shuffle(shuffle._replace(uniq=uniques.uniq))
+        return "the sort has counted equal lines already"
+
+    def _add_reducer(self, reduces: k.Reduces) -> None:
+        if not (shuffle := self._fresh_shuffle()):
+            raise NotAdmitted("it does not follow a sort directly")
+        order = reduces.order._replace(unique=shuffle.order.unique and not shuffle.order.keys)
+        if _comparable(order) != _comparable(shuffle.order):
+            raise NotAdmitted("its -k and -t are not those of the sort before it")
+        self._set_shuffle(
+            shuffle._replace(order=order, reducer=reduces.line, per_key=reduces.per_key)
+        )
+        if not is_built_in(reduces.line):
+            self._declare()
+
+    def _add_end(self, text: str, ends: k.Ends) -> str:
+        wanted = (ends.number if ends.counts_lines else 0) if ends.is_head else None
+        self.last_word, self.leaves_few_lines = (
+            Once(ends.line, "", wanted),
+            ends.number <= FEW_LINES,
+        )
+        shuffle = self._fresh_shuffle()
+        if shuffle and ends.is_head and ends.counts_lines and ends.number <= MOST_KEPT_BY_MAPS:
+            self._set_shuffle(shuffle._replace(parts=1, limit=ends.number))
+            return "each task before the sort keeps only its best lines"
+        self._add_known(text, ends.line, "")
+        if ends.is_head:
+            return "the work before it ends when it has enough"
+        return "the last lines of each part are enough"

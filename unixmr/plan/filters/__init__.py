@@ -1,0 +1,1 @@
+"""The table of commands that treat each line alone. It admits, and never guesses."""

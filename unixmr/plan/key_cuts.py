@@ -1,0 +1,59 @@
+"""Cuts sorted lines between keys, for mr-reduce -j."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+
+from unixmr.host.records.blocks import Block
+from unixmr.host.records.lines import last_line_start, line_at
+from unixmr.host.records.order import Order
+from unixmr.host.sorting.sorter import measure
+
+
+class KeyCutter:
+    """Takes chunks of whole lines, and holds one at a time."""
+
+    def __init__(self, chunks: Iterable[bytes], order: Order, has_command: bool) -> None:
+        """A command may see keys where we see none."""
+        self._chunks, self._order, self._has_command = iter(chunks), order, has_command
+        self._held = b""
+        self._has_bare_lines = False
+
+    def has_more(self) -> bool:
+        if not self._held:
+            self._held = next(self._chunks, b"")
+            block: Block = (self._held, b"", 0)
+            self._has_bare_lines |= bool(self._held and measure(block, self._order.separator)[2])
+        return bool(self._held)
+
+    def _group_of(self, line: bytes) -> bytes:
+        """Equal for lines that must stay together. The rule is that of scheduler/cuts.py."""
+        if self._order.keys:
+            return self._order.rank(line)
+        if not self._has_bare_lines:
+            return self._order.key_of(line)
+        ends = rb" ,;|" if self._has_command else b""
+        return re.split(rb"[\0-\x%02x%s]" % (self._order.separator, ends), line, maxsplit=1)[0]
+
+    def _end_of_group(self, member: bytes, start: int) -> int:
+        """In the held chunk, from the line at `start` on."""
+        text, group = self._held, self._group_of(member)
+
+        def is_past(offset: int) -> bool:
+            return self._group_of(line_at(text, text.rfind(b"\n", 0, offset) + 1)) != group
+
+        if not is_past(last_line_start(text)):
+            return len(text)
+        return bisect_left(range(len(text)), True, lo=start, key=is_past)
+
+    def take(self, size: int) -> Iterator[bytes]:
+        """The next part: up to the first end of a key that makes it at least `size` bytes."""
+        while self.has_more() and len(self._held) < size:
+            text, self._held = self._held, b""
+            size -= len(text)
+            yield text
+        start = self._held.rfind(b"\n", 0, size - 1) + 1
+        member = line_at(self._held, start) if self._held else b""
+        while self.has_more() and (end := self._end_of_group(member, start)):
+            text, self._held, start = self._held[:end], self._held[end:], 0
+            yield text

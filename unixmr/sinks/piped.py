@@ -1,0 +1,30 @@
+"""A folder whose one part is what the rest of a pipeline makes of a job's parts."""
+
+from collections.abc import Callable
+
+from unixmr.host.system.disk import TempFolder, unique_name
+from unixmr.sinks.left_files import Harvest
+from unixmr.sinks.outlet import Outlet
+from unixmr.sinks.sink import Notes, Sink
+from unixmr.sinks.stdout import StdoutSink
+
+
+class PipedSink(StdoutSink):
+    def __init__(
+        self, temp: TempFolder, before_printing: Callable[[], None], outlet: Outlet, folder: Sink
+    ) -> None:
+        super().__init__(temp, before_printing, outlet)
+        self._folder, self.label = folder, folder.label
+
+    def holds_a_result(self) -> bool:
+        return self._folder.holds_a_result()
+
+    def add_files(self, harvest: Harvest) -> None:
+        self._folder.add_files(harvest)
+
+    def _publish(self, notes: Notes) -> None:
+        result, draft = self._finish(), unique_name()
+        assert result
+        self._folder.bring_draft(result, draft)
+        self._folder.commit(0, draft)
+        self._folder.publish(True, notes)
