@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.host.commands.folding import check_built_in
+from unixmr.cli.options import check_built_ins
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.setting import with_commands
 from unixmr.host.errors import Error
 from unixmr.host.execute import context_for, dialect_of
-from unixmr.host.specs import Plan, Setting, TaskId, is_built_in
+from unixmr.host.specs import Plan, Setting, TaskId
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment
@@ -22,13 +22,6 @@ class Here(NamedTuple):
     setting: Setting
     children: Children
     runner: Runner
-
-
-def check_built_ins(plan: Plan) -> None:
-    for shuffle in plan.shuffles:
-        for line in (shuffle.combiner, shuffle.reducer):
-            if line and is_built_in(line):
-                check_built_in(line, shuffle.order)
 
 
 @contextlib.contextmanager

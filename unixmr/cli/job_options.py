@@ -3,15 +3,30 @@
 import click
 
 from unixmr.cli import options as shared
-from unixmr.cli.options import PATH, Options, converted, group, option, parse_duration
+from unixmr.cli.options import (
+    PATH,
+    Options,
+    check_built_ins,
+    converted,
+    group,
+    option,
+    parse_duration,
+)
 from unixmr.cli.reading import access_from
 from unixmr.host.errors import UsageError
 from unixmr.host.specs import Plan, Stage
 from unixmr.host.system.environment import given_environment, locale_of
-from unixmr.master.datasets import copies_for
-from unixmr.plan.job import NOT_ON_SPARK, Common, Job, Rules, Supervision, check_report_path
-from unixmr.plan.sealing.snapshot import arrival_name
+from unixmr.plan.job import (
+    NOT_ON_SPARK,
+    Common,
+    Job,
+    Rules,
+    Supervision,
+    arrival_name,
+    check_report_path,
+)
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
+from unixmr.transports.local import fork_ahead
 
 _duration = converted(parse_duration)
 
@@ -160,7 +175,15 @@ def _hosts(options: Options) -> list[HostSpec]:
     return [*hosts, HostSpec(LOCAL)] if all(spec.runs_nothing for spec in hosts) else hosts
 
 
-def check_reducers(job: Job) -> None:
+def warm_up(job: Job, options: Options) -> None:
+    """Call it before the master's own code is imported."""
+    is_a_host = any(spec.is_local for spec in job.supervision.hosts)
+    if is_a_host and not options["spark"] and not options["check"]:
+        fork_ahead()
+
+
+def check_plan(job: Job) -> None:
+    check_built_ins(job.plan)
     if job.plan.shuffles and all(spec.reduce is False for spec in job.supervision.hosts):
         raise UsageError("every host has reduce=no, so none could reduce; add one, such as `:`")
 
@@ -175,6 +198,8 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
         raise UsageError("-o needs a folder's name")
     specs = _hosts(options)
     if options["replicas"]:
+        from unixmr.master.datasets import copies_for
+
         copies_for(options["replicas"], specs)
     check_report_path(options["report"], options["output"])
     common = shared.spec_from(

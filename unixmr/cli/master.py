@@ -8,11 +8,9 @@ import click
 from unixmr.cli import job_options
 from unixmr.cli import options as shared
 from unixmr.cli.command import command
-from unixmr.cli.here import check_built_ins
 from unixmr.cli.options import MAX_PARTS, Options, converted, option
 from unixmr.host.errors import UsageError
 from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
-from unixmr.master.invocation import run_job
 
 
 def _parse_reducers(text: str) -> int | str:
@@ -77,7 +75,8 @@ def main(**options: Any) -> int:
     """Print what `cat INPUT | MAPPER | LC_ALL=C sort | REDUCER` prints, using all cores of this
     machine or of the hosts in the file HOSTS."""
     job = job_options.job_from(options, _plan(options), "mr-master")
-    job_options.check_reducers(job)
+    job_options.warm_up(job, options)
+    job_options.check_plan(job)
     if options["check"]:
         from unixmr.master.check import check
 
@@ -91,6 +90,8 @@ def main(**options: Any) -> int:
         from unixmr.spark.driver import run_on_spark
 
         return run_on_spark(job, options["spark"])
+    from unixmr.master.invocation import run_job
+
     return run_job(job)
 
 
@@ -125,5 +126,4 @@ def _plan(options: Options) -> Plan:
     plan = job_options.plan_from(options, tuple(stages))
     if plan.pack and plan.framing.header:
         raise UsageError("--pack would put headers between the records; give --skip-header")
-    check_built_ins(plan)
     return plan

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -11,8 +11,11 @@ from unixmr.host.errors import UsageError
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.records.order import Order
 from unixmr.host.system.resources import installed_memory
-from unixmr.host.text import UNITS
+from unixmr.host.text import UNITS, command_line
 from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
+
+if TYPE_CHECKING:
+    from unixmr.host.specs import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -79,8 +82,6 @@ def parse_variable(text: str) -> tuple[str, str | None]:
 def parse_command(text: str) -> str:
     if not text.strip():
         raise UsageError("the command is empty")
-    from unixmr.plan.lines import command_line
-
     return command_line(text)
 
 
@@ -258,6 +259,15 @@ def order_from(options: Options) -> Order:
         refuse_without(options, "keys", "-k, such as -k1,1", "blanks")
     flags = [flag for flag, (name, _) in FLAGS.items() if options.get(name.replace("-", "_"))]
     return order_of(options["keys"], flags, options["separator"], options["blanks"])
+
+
+def check_built_ins(plan: "Plan") -> None:
+    for shuffle in plan.shuffles:
+        for line in (shuffle.combiner, shuffle.reducer):
+            if line and line.startswith("@"):
+                from unixmr.host.commands.folding import check_built_in
+
+                check_built_in(line, shuffle.order)
 
 
 def framing_from(options: Options) -> Framing:

@@ -27,6 +27,11 @@ class Codec(Generic[T]):
     def __init__(self, kind: Any) -> None:
         self._kind = kind
 
+    def warm_up(self) -> None:
+        """Does now what the first use of each type would, so that forked processes inherit it."""
+        for member in get_args(self._kind):
+            _converter(member)
+
     def to_json(self, value: T) -> Json:
         return _converter(self._kind).write(value)
 

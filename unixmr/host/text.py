@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 
 UNITS = "KMGT"
 
@@ -37,6 +39,11 @@ def quoted(word: str) -> str:
     data = word.encode(errors="surrogateescape")
     plain = set(range(32, 127)) - set(b"\\'")
     return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"
+
+
+def command_line(given: str) -> str:
+    """-m "$script" may give a script with a space in its path."""
+    return shlex.quote(given) if os.path.isfile(given) else given.strip()
 
 
 def host_text(host: str) -> str:

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -40,7 +39,7 @@ from unixmr.sinks.outlet import Outlet
 from unixmr.sinks.piped import PipedSink
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
-from unixmr.transports.local import ForkedWorker
+from unixmr.transports.local import forked_worker
 
 INCOMPLETE = 3
 
@@ -101,8 +100,7 @@ class Invocation:
             self._warnings += self._snapshot.warnings()
         self._hosts = all_hosts(job, self._sources)
         self._is_a_host = any(spec.is_local for spec in self._hosts)
-        can_fork = threading.active_count() == 1  # Not in a later round of a pipeline.
-        self._forked = ForkedWorker() if self._is_a_host and can_fork else None
+        self._forked = forked_worker() if self._is_a_host else None
         raise_descriptor_limit()
         suffix = job.plan.hadoop.suffix if job.plan.hadoop else ""
         self._folder = (

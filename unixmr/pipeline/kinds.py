@@ -9,10 +9,10 @@ from typing import NamedTuple
 from unixmr.host.errors import Doubt, UsageError
 from unixmr.host.records.order import Order
 from unixmr.host.specs import Uniq, is_built_in
+from unixmr.host.text import command_line
 from unixmr.pipeline.reading import SimpleCommand, as_simple_command, require_the_usual
 from unixmr.plan.filters import table
 from unixmr.plan.filters.words import NotAdmitted, options_in
-from unixmr.plan.lines import command_line
 from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
 
 # What each unpacks, and the flags without which it does something else.

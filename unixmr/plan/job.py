@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
+from unixmr.host.inputs.listing import absolute
 from unixmr.host.specs import Plan
 from unixmr.host.text import quoted
 from unixmr.transports.access import Access
@@ -93,6 +94,15 @@ class Job(NamedTuple):
     @property
     def command(self) -> str:
         return " ".join(map(quoted, [self.program, *sys.argv[1:]]))
+
+
+def is_inside(name: str) -> bool:
+    return not os.path.isabs(name) and ".." not in name.split("/")
+
+
+def arrival_name(path: str) -> str:
+    """For --file. A path under the current folder keeps its place; any other, its last name."""
+    return os.path.normpath(path) if is_inside(path) else os.path.basename(absolute(path))
 
 
 def check_report_path(path: str | None, output: str | None) -> None:

@@ -12,11 +12,6 @@ from unixmr.plan.grammar import Syntax, Token, syntax_of
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 
 
-def command_line(given: str) -> str:
-    """-m "$script" may give a script with a space in its path."""
-    return shlex.quote(given) if os.path.isfile(given) else given.strip()
-
-
 def parse(line: str) -> list[Element]:
     """The stages of a plain `a | b | c`, or else one for the whole line."""
     source = os.fsencode(line.strip())

@@ -8,6 +8,7 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from unixmr.host.errors import DataError, UsageError
@@ -73,9 +74,14 @@ def described(fd: int, path: str, label: str) -> InputFile:
     return InputFile("file", path, label, stamp_of_open(fd), None, format, os.fstat(fd).st_dev)
 
 
+@cache
+def stdin_path() -> str | None:
+    """If it is a plain file. Forked workers inherit this descriptor, whatever becomes of its name."""
+    return f"/dev/fd/{os.dup(0)}" if stat.S_ISREG(os.fstat(0).st_mode) else None
+
+
 def standard_input() -> InputFile:
-    if stat.S_ISREG(os.fstat(0).st_mode) and not os.lseek(0, 0, os.SEEK_CUR):
-        path = f"/dev/fd/{os.dup(0)}"  # Forked workers inherit it, whatever becomes of the name.
+    if (path := stdin_path()) and not os.lseek(0, 0, os.SEEK_CUR):
         with contextlib.suppress(OSError):  # Under sudo it may be open, but not ours to open.
             if file := _plain_file(path, "-"):
                 os.lseek(0, 0, os.SEEK_END)

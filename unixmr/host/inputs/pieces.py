@@ -110,7 +110,7 @@ def read_checked(file: Spooled) -> Iterator[bytes]:
     """Damage is raised after the last chunk."""
     try:
         with opened(file.path) as fd:
-            chunks = Checksummed(read_range(fd, 0, file.size))
+            chunks = Checksummed(read_range(fd, 0, file.size, quickly=True))
             yield from chunks
     except FileNotFoundError:
         raise Damaged(file.path, "the file is gone") from None

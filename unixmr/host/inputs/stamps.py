@@ -57,6 +57,8 @@ class PlannedFile:
     Its checks are quick, and miss a small edit in a file that has also grown. See readings.py.
     """
 
+    is_read_quickly = False  # Only in a task's process, which another can replace.
+
     def __init__(self, path: str, stamp: Stamp, source: str) -> None:
         self._stamp, self._source = stamp, source
         self._checked = (stamp.size, stamp.mtime)
@@ -116,7 +118,7 @@ class PlannedFile:
         self._checked = (info.st_size, info.st_mtime_ns)
 
     def read(self, offset: int, length: int) -> Iterator[bytes]:
-        for chunk in read_range(self.fd, offset, length):
+        for chunk in read_range(self.fd, offset, length, self.is_read_quickly):
             self.check()
             length -= len(chunk)
             yield chunk

@@ -14,7 +14,7 @@ from unixmr.host.errors import Damaged
 from unixmr.host.records.lines import line_at, split_lines
 from unixmr.host.records.order import Order
 from unixmr.host.system.checksums import crc32
-from unixmr.host.system.disk import opened
+from unixmr.host.system.disk import opened, read_quickly
 
 Block = tuple[bytes, bytes, int]
 
@@ -106,7 +106,7 @@ class Extent(NamedTuple):
                     at = text_at + text_size + counts_size
                     if at > self.end:
                         raise Damaged(self.path, "a block's header is wrong or missing")
-                    text = os.pread(fd, text_size, text_at)
+                    text = read_quickly(fd, text_size, text_at)
                     counts = os.pread(fd, counts_size, text_at + text_size) if counts_size else b""
             except FileNotFoundError:
                 raise Damaged(self.path, "the file is gone") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import mmap
 import os
 import re
 import shutil
@@ -16,6 +17,11 @@ from unixmr.host.system.pipes import CHUNK, write_all
 RESERVE = 256 << 20
 RECHECK_AFTER = 32 << 20
 STEP = 256 << 10
+# On Arm, the kernel's copy out of its cache takes five times as long as ours from a mapping.
+MAPPING_PAYS, SMALLEST_MAPPED = (
+    sys.platform == "linux" and os.uname().machine == "aarch64",
+    64 << 10,
+)
 SLOWEST_DISK = 20e6  # Bytes a second, for time limits.
 
 
@@ -147,10 +153,23 @@ def opened(path: str) -> Iterator[int]:
         os.close(fd)
 
 
-def read_range(fd: int, offset: int, length: int) -> Iterator[bytes]:
+def read_quickly(fd: int, size: int, offset: int) -> bytes:
+    """As os.pread. If the file is cut short in that very moment, SIGBUS ends the process."""
+    if size < SMALLEST_MAPPED or not MAPPING_PAYS:
+        return os.pread(fd, size, offset)
+    before = offset % mmap.ALLOCATIONGRANULARITY
+    flags, protection = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0), mmap.PROT_READ
+    try:
+        with mmap.mmap(fd, before + size, flags, protection, offset=offset - before) as pages:
+            return pages[before:]
+    except (ValueError, OSError):  # It is shorter than that, or cannot be mapped.
+        return os.pread(fd, size, offset)
+
+
+def read_range(fd: int, offset: int, length: int, quickly: bool = False) -> Iterator[bytes]:
     """Ends early where the file does."""
-    end = offset + length
-    while offset < end and (chunk := os.pread(fd, min(CHUNK, end - offset), offset)):
+    end, read = offset + length, read_quickly if quickly else os.pread
+    while offset < end and (chunk := read(fd, min(CHUNK, end - offset), offset)):
         offset += len(chunk)
         yield chunk
 

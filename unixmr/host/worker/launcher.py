@@ -106,6 +106,8 @@ def _how_it_ended(status: int) -> str:
     how = f"was killed by {signal_name(os.WTERMSIG(status))}"
     if os.WTERMSIG(status) == signal.SIGKILL:
         how += "; the host may have run out of memory"
+    elif os.WTERMSIG(status) == signal.SIGBUS:
+        how += "; a file was cut short while it was read, or its disk has failed"
     return how
 
 

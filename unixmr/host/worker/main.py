@@ -26,7 +26,7 @@ from unixmr.host.worker.attempt import HostAttempt
 from unixmr.host.worker.launcher import Launcher
 from unixmr.host.worker.questions import QUESTIONS, codec_of_answer
 from unixmr.host.worker.session import Session
-from unixmr.host.worker.task_process import serve_tasks
+from unixmr.host.worker.task_process import serve_tasks, warm_up
 
 
 def _complain(error: BaseException) -> None:
@@ -54,6 +54,7 @@ def serve_on_stdio(patience: float | None, temporary_bundle: str | None = None) 
 
 class Worker:
     def __init__(self, source: int, target: int, patience: float | None) -> None:
+        warm_up()
         self._launcher = Launcher(serve_tasks, close_in_child=[source, target])
         resources.raise_descriptor_limit()
         keep_heap_warm()

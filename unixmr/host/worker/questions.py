@@ -1,4 +1,7 @@
-"""What the master can ask a worker. Each question is a class, and `answer` runs on the host."""
+"""What the master can ask a worker. Each question is a class, and `answer` runs on the host.
+
+What only hosts need is imported there, as the master would start later for it.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,10 @@ import os
 import zlib
 from collections import deque
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Union
 
 from unixmr.host.codec import Codec, annotated_type
 from unixmr.host.errors import Changed, DataError, Error
-from unixmr.host.execute import run_info
 from unixmr.host.inputs.cutting import cut_file, lines_before, read_input
 from unixmr.host.inputs.discovery import InputFile, find_each
 from unixmr.host.inputs.formats import CODECS
@@ -26,10 +28,9 @@ from unixmr.host.sorting.sampling import SAMPLES, Sampler
 from unixmr.host.specs import BadRecord, Failure, Plan, RunInfo, Verdict
 from unixmr.host.system.disk import read_file, remove, unique_name, write_file
 from unixmr.host.text import quoted
-from unixmr.host.worker.attempt import HostAttempt
-from unixmr.host.worker.replicas import spread_split
-from unixmr.host.worker.session import Session
-from unixmr.host.worker.unsealing import setting_for
+
+if TYPE_CHECKING:
+    from unixmr.host.worker.session import Session
 
 A = TypeVar("A")
 A_co = TypeVar("A_co", covariant=True)
@@ -66,6 +67,8 @@ class Prepare(NamedTuple):
     token: str  # The names of this invocation's runs start with it.
 
     def answer(self, session: Session) -> Prepared:
+        from unixmr.host.worker.unsealing import setting_for
+
         earlier = set(self.earlier_runs)
         session.folder.take_over(lambda name: name in earlier or name.startswith(self.token))
         setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
@@ -97,6 +100,7 @@ class TryMapper(NamedTuple):
 
     def answer(self, session: Session) -> bool:
         from unixmr.host.commands.trial import first_lines
+        from unixmr.host.worker.attempt import HostAttempt
 
         lines = first_lines(read_input(self.file)) if self.lines is None else self.lines
         with HostAttempt(session) as attempt:
@@ -110,6 +114,8 @@ class TryMapper(NamedTuple):
 
 def _sampled(path: str) -> RunInfo | None:
     """None unless the whole run verifies."""
+    from unixmr.host.execute import run_info
+
     name = os.path.basename(path)
     try:
         run = Run(path)
@@ -246,6 +252,8 @@ class FindCulprit(NamedTuple):
     start: StartAttempt
 
     def answer(self, session: Session) -> BadRecord | None:
+        from unixmr.host.worker.attempt import HostAttempt
+
         with HostAttempt(session) as attempt:
             return next(iter(attempt.run(self.start).skipped), None)
 
@@ -266,6 +274,8 @@ class CopySplit(NamedTuple):
     copies: int
 
     def answer(self, session: Session) -> list[str]:
+        from unixmr.host.worker.replicas import spread_split
+
         read = partial(read_file, session.store.path(self.put.dataset, self.put.name))
         return spread_split(session.network, self.put, read, self.hosts, self.copies)[0]
 

@@ -21,6 +21,7 @@ from unixmr.host.commands.setting import run_setup
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import Error, Garbled
 from unixmr.host.execute import Execution, own_folder_for
+from unixmr.host.inputs.stamps import PlannedFile
 from unixmr.host.protocol import Alive, Headway
 from unixmr.host.specs import Failure, SetupSpec, TaskResult, TaskSpec
 from unixmr.host.system.children import Children
@@ -61,6 +62,11 @@ def converse(
     raise Error("the task's process ended without a word")
 
 
+def warm_up() -> None:
+    _SPECS.warm_up()
+    _REPORTS.warm_up()
+
+
 def serve_tasks(line: socket.socket) -> None:
     _TaskProcess(line).serve()
 
@@ -91,6 +97,7 @@ class _TaskProcess:
 
     def serve(self) -> None:
         keep_heap_warm()
+        PlannedFile.is_read_quickly = True
         sees_all_descendants = adopt_orphans()
         start_thread(self._watch)
         folder = None

@@ -12,13 +12,13 @@ from unixmr.host.commands.clean_copies import cleaned
 from unixmr.host.commands.scripts import ending, is_script
 from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.listing import absolute, id_of
+from unixmr.host.inputs.listing import id_of
 from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
 from unixmr.host.system.disk import is_under, read_file
 from unixmr.host.system.environment import given_environment
 from unixmr.host.text import listed, quoted
 from unixmr.plan.filters.table import treats_each_line_alone
-from unixmr.plan.job import Job
+from unixmr.plan.job import Job, is_inside
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.finding import Finder, is_installed, is_personal
 from unixmr.plan.sealing.moving import Mover
@@ -71,15 +71,6 @@ def _shown(path: str) -> str:
     return quoted(os.path.relpath(path) if is_under(path, os.getcwd()) else path)
 
 
-def arrival_name(path: str) -> str:
-    """For --file. A path under the current folder keeps its place; any other, its last name."""
-    return os.path.normpath(path) if _is_inside(path) else os.path.basename(absolute(path))
-
-
-def _is_inside(name: str) -> bool:
-    return not os.path.isabs(name) and ".." not in name.split("/")
-
-
 class _JobData:
     """The job's inputs and outputs."""
 
@@ -112,7 +103,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     finder, side_files = Finder(environment, data.holds, stays_here), job.common.side_files
     for arrival, path in side_files:
         finder.add_side_file(arrival, path)
-    arrivals = {path: arrival for arrival, path in side_files if not _is_inside(path)}
+    arrivals = {path: arrival for arrival, path in side_files if not is_inside(path)}
     lines, named_input, absolute_files, counts_lines = {}, "", [], False
     for line in plan.lines:
         mover = Mover(line, environment, arrivals, data.holds)

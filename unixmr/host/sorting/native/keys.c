@@ -16,25 +16,15 @@ static const byte *skip_blanks(const byte *at, const byte *end) {
     return at;
 }
 
-/* The high bit of each byte of the word that equals `wanted`. */
-static inline uint64_t marks_of(uint64_t word, byte wanted) {
-    const uint64_t low_bits = 0x7F7F7F7F7F7F7F7F, differs = word ^ 0x0101010101010101 * wanted;
-    return ~(((differs & low_bits) + low_bits) | differs | low_bits);
-}
-
 /* Such a field is blanks and then other bytes, so it ends at a blank that follows no blank. */
 static const byte *skip_blank_fields(const byte *at, const byte *end, int fields) {
     if (fields <= 0) return at;
     bool after_blank = true;
-    for (; end - at >= 8; at += 8) {
-        uint64_t blanks = marks_of(load64(at), ' ') | marks_of(load64(at), '\t');
-        uint64_t ends = blanks & ~(blanks << 8 | (uint64_t)after_blank << 7);
-        int count = (int)((ends >> 7) * 0x0101010101010101 >> 56);
-        if (count >= fields) {
-            while (--fields) ends &= ends - 1;
-            return at + __builtin_ctzll(ends) / 8;
-        }
-        fields -= count, after_blank = blanks >> 63;
+    for (; end - at >= 16; at += 16) {
+        uint64_t blanks = marks_of(at, ' ') | marks_of(at, '\t');
+        for (uint64_t ends = blanks & ~(blanks << MARK_STEP | after_blank); ends; ends &= ends - 1)
+            if (!--fields) return at + __builtin_ctzll(ends) / MARK_STEP;
+        after_blank = is_blank(at[15]);
     }
     for (; at < end; after_blank = is_blank(*at++))
         if (is_blank(*at) && !after_blank && !--fields) return at;

@@ -49,20 +49,33 @@ static inline void append_byte(Bytes *bytes, byte value) {
 
 /* ---- Lines and their counts ---- */
 
+/* For each of 16 bytes that equals `wanted`, one bit. They lie MARK_STEP bits apart. */
+#if defined(__ARM_NEON)
+enum { MARK_STEP = 4 };
+static inline uint64_t marks_of(const byte *at, byte wanted) {
+    uint16x8_t equal = vreinterpretq_u16_u8(vceqq_u8(vld1q_u8(at), vdupq_n_u8(wanted)));
+    return vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16(equal, 4)), 0) & 0x1111111111111111;
+}
+#elif defined(__SSE2__)
+enum { MARK_STEP = 1 };
+static inline uint64_t marks_of(const byte *at, byte wanted) {
+    __m128i bytes = _mm_loadu_si128((const __m128i *)at);
+    return (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8((char)wanted)));
+}
+#else
+enum { MARK_STEP = 1 };
+static inline uint64_t marks_of(const byte *at, byte wanted) {
+    uint64_t marks = 0;
+    for (int i = 0; i < 16; i++) marks |= (uint64_t)(at[i] == wanted) << i;
+    return marks;
+}
+#endif
+
 /* memchr, but inline: for most lines the call would cost more than the search. */
 static inline const byte *find_byte(const byte *at, const byte *end, byte wanted) {
     for (int round = 0; round < 8 && end - at >= 16; round++, at += 16) {
-#if defined(__ARM_NEON)
-        uint16x8_t equal = vreinterpretq_u16_u8(vceqq_u8(vld1q_u8(at), vdupq_n_u8(wanted)));
-        uint64_t nibbles = vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16(equal, 4)), 0);
-        if (nibbles) return at + __builtin_ctzll(nibbles) / 4;
-#elif defined(__SSE2__)
-        __m128i bytes = _mm_loadu_si128((const __m128i *)at);
-        int bits = _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8((char)wanted)));
-        if (bits) return at + __builtin_ctz((unsigned)bits);
-#else
-        break;
-#endif
+        uint64_t marks = marks_of(at, wanted);
+        if (marks) return at + __builtin_ctzll(marks) / MARK_STEP;
     }
     return memchr(at, wanted, (size_t)(end - at));
 }

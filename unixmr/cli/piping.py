@@ -1,0 +1,90 @@
+"""What mr-pipe does with its line: refuses, explains, checks or runs it."""
+
+import time
+from functools import partial
+
+from unixmr.cli.command import print_chunks, say
+from unixmr.cli.job_options import check_plan
+from unixmr.history.ledger import joined
+from unixmr.history.recorder import shows_a_summary
+from unixmr.history.summary import summary_lines
+from unixmr.host.errors import Error, UsageError
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.environment import given_environment, with_locale
+from unixmr.host.system.scratch import own_scratch
+from unixmr.master.invocation import Ends, ledger_of_refusal, report, run_job
+from unixmr.pipeline.arranging import arranged
+from unixmr.pipeline.explaining import advice_on, explanation
+from unixmr.pipeline.kinds import Unknown, classified
+from unixmr.pipeline.reading import check_syntax, stages_of
+from unixmr.pipeline.running import PASSING_ON, PipelineRun, Piping, has_inputs, job_for
+from unixmr.pipeline.stdin import Stdin
+from unixmr.plan.job import Job
+
+
+def _run_on_spark(master: str, job: Job, ends: Ends) -> int:
+    from unixmr.spark.driver import run_on_spark
+
+    return run_on_spark(job, master, ends)
+
+
+class PipeCommand:
+    def __init__(self, line: str, job: Job) -> None:
+        self._environment = with_locale(
+            given_environment() | job.plan.variables, job.plan.locale or {}
+        )
+        stages = [classified(text, self._environment) for text in stages_of(line)]
+        if any(isinstance(stage.kind, Unknown) for stage in stages):
+            check_syntax(line)
+        self._piping = Piping(job, stages, stdin := Stdin(0))
+        self._arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, frozenset())
+        rounds = self._arrangement.rounds or [PASSING_ON]
+        self._jobs = [job_for(job, self._arrangement, round) for round in rounds]
+        self._refuse_misfits()
+
+    def _refuse_misfits(self) -> None:
+        for job in self._jobs:
+            check_plan(job)
+        job, (first, rounds, *_) = self._jobs[0], self._arrangement
+        if job.rules.replicas and rounds and (rounds[0].then or rounds[0].rest):
+            raise UsageError(
+                "--replicas needs a line with no stage that runs once after the hosts'"
+            )
+        mappers, framing = job.plan.stages[0].mappers, job.plan.framing
+        if framing.header and (first or not mappers or mappers[0].is_known):
+            raise UsageError("--header needs a line that starts with mr-map -j auto")
+        if framing.skip_header and first:
+            raise UsageError("--skip-header needs the input to be named with -i, for this line")
+
+    def explain(self) -> int:
+        print_chunks(f"{line}\n".encode() for line in explanation(self._arrangement.verdicts))
+        return 0
+
+    def check(self) -> int:
+        from unixmr.master.check import check
+
+        for job in self._jobs:
+            check(job)
+        return 0
+
+    def run(self, spark: str | None) -> int:
+        job, began = self._piping.job, time.monotonic()
+        run_round = partial(_run_on_spark, spark) if spark else run_job
+        with (
+            TempFolder(own_scratch(job.common.scratch)) as temp,
+            PipelineRun(self._environment, temp, run_round) as run,
+        ):
+            try:
+                status = run.run(self._piping)
+            except (Error, OSError) as error:
+                if not run.ledgers:
+                    run.ledgers.append(ledger_of_refusal(job, error))
+                raise
+            finally:
+                if run.ledgers:
+                    report(job, joined(run.ledgers))
+        lines = list(summary_lines(joined(run.ledgers))) if run.ledgers else []
+        lines += (f"  {line}" for line in advice_on(run.waits, time.monotonic() - began))
+        if lines and shows_a_summary(job.common.verbosity, bool(job.common.output)):
+            say(job.program, "\n".join(lines).lstrip())
+        return status
