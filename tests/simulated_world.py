@@ -296,6 +296,10 @@ class World:
             return self.report(m.Failed(start.attempt))
         if records is None or self.befalls(start.task, "input"):
             return self.report(m.Failed(start.attempt, "input"))
+        # A check of a kept map ends before the map's first result.
+        is_first = not start.task.stage and start.number == 1 and not self.printed
+        if is_first and not self.earlier.has_results and self.befalls(start.task, "stale"):
+            return self.tell(m.Failed(start.attempt, "stale"))
         name = f"{self.epoch}-{start.attempt}"
         if start.task.stage == self.last_stage:
             outcome = PartInfo(len(records), crc(sorted(records)))

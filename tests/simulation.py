@@ -36,11 +36,13 @@ def random_scenario(seed):
         allow_missing=rng.choice([0, 8]),
         streaming=rng.random() < 0.3,
     )
-    reaches = rng.choice([["anywhere"]] * 3 + [["anywhere", "replicas", "pinned"]])
+    reaches = rng.choice(
+        [["anywhere"]] * 2 + [["anywhere", "kept"], ["anywhere", "replicas", "pinned"]]
+    )
 
     def split():
         reach = rng.choice(reaches)
-        count = {"anywhere": rng.randint(0, 2), "replicas": 2, "pinned": 1}[reach]
+        count = {"anywhere": rng.randint(0, 2), "kept": 1, "replicas": 2, "pinned": 1}[reach]
         able = [name for name in names if name not in broken]
         return m.Split(100, frozenset(rng.sample(able, min(count, len(able)))), reach)
 
@@ -49,7 +51,7 @@ def random_scenario(seed):
         (rng.uniform(0, 40), rng.choice(kinds), rng.choice(others), rng.choice([0, 2, 20]))
         for _ in range(rng.randint(0, 6) if others else 0)
     ]
-    mishaps = ["fails", "input", "gather"] + (["hangs"] if policy.task_timeout else [])
+    mishaps = ["fails", "input", "gather", "stale"] + (["hangs"] if policy.task_timeout else [])
     return Scenario(
         policy,
         len(names),
@@ -76,7 +78,7 @@ def run_schedule(seed, scheduler=Scheduler, log=None, **parts):
         justified = {
             "finished": True,
             "changed": scenario.random_stages and scenario.policy.streaming,
-            "stranded": outages and any(split.reach != "anywhere" for split in scenario.splits),
+            "stranded": outages and any(s.reach in ("replicas", "pinned") for s in scenario.splits),
             "crashes": outages >= 4,
             # The sound host failed it too, or was away, before any host had shown that it works.
             "attempts": scenario.broken

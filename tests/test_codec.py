@@ -84,6 +84,7 @@ def test_each_option_is_in_a_spec_or_goes_into_the_plan():
         "partition",
         "keys",
         "separator",
+        "blanks",
     }
     others = {
         "files",

@@ -31,7 +31,7 @@ def test_a_journal(desk):
 
 
 def test_later_versions_are_refused_by_name(desk):
-    desk.write("run", (STORED / "run").read_bytes().replace(b"run 1", b"run 2"))
+    desk.write("run", (STORED / "run").read_bytes().replace(b"run 1", b"run 3"))
     desk.write("set/_MANIFEST", json.dumps({"version": 2}))
     fact = b'{"fact":"job","version":2}\n'
     desk.write(

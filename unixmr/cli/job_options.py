@@ -133,6 +133,19 @@ faults = group(
         help="Reuse what this job finished last time, if it was cut short.",
     ),
 )
+keeping = group(
+    option(
+        "--incremental",
+        is_flag=True,
+        help="Keep each map's result, and next time map only the input that is new.",
+    ),
+    option(
+        "--keep-at-most",
+        metavar="SIZE",
+        callback=converted(shared.parse_size),
+        help="The most that --incremental keeps on a host. Default: 10G, or a tenth of its disk.",
+    ),
+)
 hosts = group(
     shared.access,
     option("--no-listen", is_flag=True, help="Open no ports: send all data through the logins."),
@@ -194,6 +207,7 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
     if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):
         raise UsageError(f"{refused[0]} means nothing with --spark")
     shared.refuse_without(options, "output", "-o DIR", "replicas")
+    shared.refuse_without(options, "incremental", "--incremental", "keep_at_most")
     if options["output"] == "":
         raise UsageError("-o needs a folder's name")
     specs = _hosts(options)

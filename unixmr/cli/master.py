@@ -68,6 +68,7 @@ _command = converted(shared.parse_command)
 )
 @job_options.surroundings
 @job_options.resources
+@job_options.keeping
 @job_options.faults
 @job_options.hosts
 @job_options.telling

@@ -20,6 +20,7 @@ from unixmr.host.system.environment import locale_of
 @job_options.reading
 @job_options.surroundings
 @job_options.resources
+@job_options.keeping
 @job_options.faults
 @job_options.hosts
 @job_options.telling

@@ -13,7 +13,7 @@ from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, with_locale
 from unixmr.host.system.scratch import own_scratch
 from unixmr.master.invocation import Ends, ledger_of_refusal, report, run_job
-from unixmr.pipeline.arranging import arranged
+from unixmr.pipeline.arranging import ONCE, arranged
 from unixmr.pipeline.explaining import advice_on, explanation
 from unixmr.pipeline.kinds import Unknown, classified
 from unixmr.pipeline.reading import check_syntax, stages_of
@@ -36,6 +36,8 @@ class PipeCommand:
         stages = [classified(text, self._environment) for text in stages_of(line)]
         if any(isinstance(stage.kind, Unknown) for stage in stages):
             check_syntax(line)
+        if stages[0].files:
+            job = job._replace(inputs_as_written=stages[0].text)
         self._piping = Piping(job, stages, stdin := Stdin(0))
         self._arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, frozenset())
         rounds = self._arrangement.rounds or [PASSING_ON]
@@ -51,13 +53,16 @@ class PipeCommand:
                 "--replicas needs a line with no stage that runs once after the hosts'"
             )
         mappers, framing = job.plan.stages[0].mappers, job.plan.framing
+        text, where, why, _ = self._arrangement.placements[0]
+        if self._piping.job.rules.incremental and where == ONCE:
+            raise UsageError(f"--incremental has no maps to keep: `{text}` runs once, as {why}")
         if framing.header and (first or not mappers or mappers[0].is_known):
             raise UsageError("--header needs a line that starts with mr-map -j auto")
         if framing.skip_header and first:
             raise UsageError("--skip-header needs the input to be named with -i, for this line")
 
     def explain(self) -> int:
-        print_chunks(f"{line}\n".encode() for line in explanation(self._arrangement.verdicts))
+        print_chunks(f"{line}\n".encode() for line in explanation(self._arrangement.placements))
         return 0
 
     def check(self) -> int:

@@ -1,6 +1,9 @@
 """mr-status"""
 
 import json
+import os
+import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,8 +18,11 @@ from unixmr.history import journal, views
 from unixmr.history.facts import Timed
 from unixmr.history.journal import Entry
 from unixmr.history.json_report import overview_of, report_of
+from unixmr.history.kept import KeptNote
 from unixmr.host.errors import Error, UsageError
 from unixmr.host.text import listed, printable
+
+RECENT = 10
 
 
 @command("mr-status")
@@ -27,6 +33,7 @@ from unixmr.host.text import listed, printable
         n for n in ["last", *(e.id for e in journal.entries())] if n.startswith(asked[2])
     ],
 )
+@option("--all", is_flag=True, help=f"List all jobs, not only the last {RECENT}.")
 @option(
     "--tasks", is_flag=True, help="List all of JOB's tasks, not only those running or troubled."
 )
@@ -41,7 +48,7 @@ from unixmr.host.text import listed, printable
 @option(
     "--clear",
     is_flag=True,
-    help="Forget JOB, or all ended jobs, and remove what they left on hosts.",
+    help="Forget JOB, or all ended jobs, and remove what they left or keep on hosts.",
 )
 @shared.access
 def main(**options: Any) -> None:
@@ -52,7 +59,11 @@ def main(**options: Any) -> None:
         return _clear(chosen, options)
     lines: Iterable[str]
     if not options["job"]:
-        lines = [_overviews(chosen[::-1]) if options["as_json"] else views.job_table(chosen[::-1])]
+        lines = (
+            [_overviews(chosen[::-1])]
+            if options["as_json"]
+            else _listing(chosen[::-1], options["all"])
+        )
     elif options["logs"] or options["follow"]:
         facts = _followed(chosen[0]) if options["follow"] else chosen[0].facts()
         lines = views.log_lines(facts) if options["logs"] else views.event_lines(facts)
@@ -61,6 +72,20 @@ def main(**options: Any) -> None:
     else:
         lines = views.details(views.ledger_of(chosen[0]), options["tasks"])
     print_chunks(f"{line}\n".encode() for line in lines)
+
+
+def _listing(entries: list[Entry], wants_all: bool) -> Iterator[str]:
+    """Programs that read it get every job, uncut."""
+    is_for_a_person = os.isatty(1) or "COLUMNS" in os.environ
+    width = shutil.get_terminal_size().columns if is_for_a_person else sys.maxsize
+    shown = entries
+    if is_for_a_person and not wants_all:
+        shown = [entry for n, entry in enumerate(entries) if n < RECENT or entry.is_running()]
+    yield views.job_table(shown, width)
+    if older := len(entries) - len(shown):
+        yield f"and {older} older: mr-status --all"
+    if kept := views.kept_table(KeptNote.all(), width):
+        yield f"\n{kept}"
 
 
 def _overviews(entries: list[Entry]) -> str:
@@ -90,12 +115,15 @@ def _followed(entry: Entry) -> Iterator[Timed]:
 
 
 def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
-    from unixmr.master.clearing import clear, clear_leftovers
+    from unixmr.master.clearing import clear, clear_kept, clear_leftovers
 
     if options["job"] and entries[0].is_running():
         raise UsageError(f"{entries[0].id} is still running")
     access = access_from(options)
     left = clear_leftovers(access, only=entries[0] if options["job"] else None)
+    owners = {job.keeps for entry in entries if (job := entry.beginning())}
+    notes = [note for note in KeptNote.all() if note.owner in owners or not options["job"]]
+    left |= {note.path: clear_kept(note, access) for note in notes}
     left |= {entry.path: clear(entry, access) for entry in entries if not entry.is_running()}
     if problems := [f"{listed(hosts)}, noted in {path}" for path, hosts in left.items() if hosts]:
         raise Error(

@@ -23,6 +23,7 @@ class JobBegan(NamedTuple):
     reducers: int | None = 1
     hadoop: bool = False
     later_stages: int = 0  # After the first map and reduce.
+    keeps: str = ""  # Under --incremental, the name of its kept maps.
 
 
 class HostChanged(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from unixmr.history import facts as f
 from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
 from unixmr.host.sorting import platforms
+from unixmr.host.specs import REUSED_BYTES
 from unixmr.host.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
@@ -54,6 +55,9 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
         f"{name} {counted(own[f'{stage} records'], 'line')} ({size_text(own[f'{stage} bytes'])})"
         for name, stage in (("read", "map input"), ("mapped", "map output"), ("wrote", "output"))
     )
+    if ledger.job.keeps:
+        reused, read = own[REUSED_BYTES], own["map input bytes"]
+        yield f"  reused the kept maps of {size_text(reused)} ({100 * reused // max(read, 1)}% of the input)"
     rows = [
         (group, *item)
         for group, values in sorted(counters.items())

@@ -6,9 +6,20 @@ from collections.abc import Iterable, Iterator
 
 from unixmr.history import facts as f
 from unixmr.history.journal import Entry
+from unixmr.history.kept import KeptNote
 from unixmr.history.ledger import AttemptRecord, Ledger, StageRecord
 from unixmr.history.summary import event_line
-from unixmr.host.text import duration_text, host_text, printable, printable_lines, table
+from unixmr.host.text import (
+    duration_text,
+    host_text,
+    listed,
+    printable,
+    printable_lines,
+    size_text,
+    table,
+)
+
+ROOM_FOR_ALL = 110
 
 
 def ledger_of(entry: Entry) -> Ledger:
@@ -25,16 +36,38 @@ def _done_of(stages: list[StageRecord]) -> str:
     return f"{sum(len(s.results) for s in stages)}/{sum(len(s.sizes) for s in stages)}"
 
 
-def job_table(entries: Iterable[Entry]) -> str:
+def job_table(entries: Iterable[Entry], width: int) -> str:
     rows = []
     for entry in entries:
         ledger = ledger_of(entry)
         maps, *later = ledger.stages.values()
         began = time.strftime("%b %d %H:%M", time.localtime(ledger.job.began or 0))
         progress = [duration_text(ledger.seconds), _done_of([maps]), _done_of(later)]
-        rows.append([entry.id, ledger.status, began, *progress, printable(ledger.job.command, 100)])
-    heads = ["job", "status", "began", "took", "maps", "reduces", "command"]
-    return table([heads, *rows]) if rows else "no jobs"
+        rows.append([entry.id, ledger.status, began, *progress, printable(ledger.job.command, 500)])
+    rows.insert(0, ["job", "status", "began", "took", "maps", "reduces", "command"])
+    if width < ROOM_FOR_ALL:  # The id tells when it began.
+        rows = [[*row[:2], *row[3:]] for row in rows]
+    return _within(table(rows), width) if rows[1:] else "no jobs"
+
+
+def kept_table(notes: Iterable[KeptNote], width: int) -> str:
+    """Empty if --incremental keeps nothing."""
+    rows = [
+        [
+            size_text(sum(note.sizes.values())),
+            listed(list(map(host_text, note.sizes)), 3),
+            printable(note.command),
+        ]
+        for note in notes
+        if note.sizes
+    ]
+    return _within(table([["kept", "on", "by --incremental for"], *rows]), width) if rows else ""
+
+
+def _within(text: str, width: int) -> str:
+    return "\n".join(
+        line if len(line) <= width else line[: width - 3] + "..." for line in text.split("\n")
+    )
 
 
 def _attempt_text(attempt: AttemptRecord) -> str:

@@ -49,6 +49,10 @@ class Unreachable(Error):
     """A stream to another host broke. It says nothing about the data."""
 
 
+class Stale(Error):
+    """A kept map is not what its input gives now."""
+
+
 class Garbled(Error):
     """Bytes that should be a message or a stored value, and are not."""
 

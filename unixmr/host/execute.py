@@ -23,7 +23,7 @@ from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.runs import Run, write_run
 from unixmr.host.sorting.sampling import Sampler
-from unixmr.host.sorting.sorter import merge
+from unixmr.host.sorting.sorter import expand, merge, sort
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.specs import (
     BadRecord,
@@ -94,13 +94,6 @@ def _coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(held)
 
 
-def run_info(name: str, digest: str, sampler: Sampler) -> RunInfo:
-    sizes = (sampler.records, sampler.size, sampler.bare)
-    return RunInfo(
-        name, digest, *sizes, tuple(sampler.keys), sampler.stride, tuple(sampler.part_sizes)
-    )
-
-
 def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
     for start, end in fetched.spans:
         yield from Extent(fetched.path, start, end).blocks()
@@ -139,7 +132,7 @@ class Execution:
                 self._folder.check_shared(after_use=False)
             self._refresh_folder()
             if isinstance(spec.output, ToRun):
-                return self._with_left_files(self._write_run(self._lines(), spec.output))
+                return self._with_left_files(self._write_run(self._blocks(), spec.output))
             if isinstance(spec.output, ToFile):
                 return self._with_left_files(self._write_part(self._lines(), spec.output))
             if isinstance(spec.output, ToVerdict):
@@ -199,6 +192,16 @@ class Execution:
 
     # The input
 
+    def _blocks(self) -> Iterable[Block]:
+        """Of its run."""
+        source = self._spec.input
+        if self._spec.task.stage or isinstance(source, FromPieces):
+            return self._runner.run_blocks(self._lines())
+        blocks, order = self._merged(source), self._plan.shuffles[0].order  # Of kept maps.
+        if order.hash:
+            return sort(expand(blocks), order, self._plan.memory, self._runner.temp)
+        return blocks
+
     def _lines(self) -> Iterable[bytes]:
         source, stage = self._spec.input, self._spec.task.stage
         if isinstance(source, FromPieces):
@@ -224,7 +227,7 @@ class Execution:
                 sources.append(MergeSource(partial(_blocks_of, share), size, share.widest))
             else:
                 sources.append(Run(share.path).source(runs.selection))
-        order = self._plan.shuffles[self._spec.task.stage - 1].order
+        order = self._plan.shuffles[max(0, self._spec.task.stage - 1)].order
         return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
 
     def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -259,11 +262,13 @@ class Execution:
         if is_altered or not reader.file or not isinstance(content, FileRange):
             yield from self._runner.map(chunks, piece)
             return
+        mirror = Mirror(reader.file.settled_fd(), content.offset, content.offset + content.length)
         try:
-            mirror = Mirror(reader.file.fd, content.offset, content.offset + content.length)
             yield from self._runner.map(chunks, piece, mirror)
         finally:
-            reader.file.check()  # The mapper has read the file's pages, later than we did.
+            # The mapper has read the file's pages, later than we did.
+            if reader.file.settled_fd() != mirror.fd:
+                raise reader.file.changed("copied and truncated")
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
         search = Search(self._runner, piece, reader, self._plan.framing)
@@ -302,12 +307,17 @@ class Execution:
 
     # The output
 
-    def _write_run(self, lines: Iterable[bytes], target: ToRun) -> RunInfo:
+    def _write_run(self, blocks: Iterable[Block], target: ToRun) -> RunInfo:
         order = self._plan.shuffles[self._spec.task.stage].order
         sampler = Sampler(order, target.samples, self._spec.task.place)
-        digest = write_run(target.path, sampler.watch(self._runner.run_blocks(lines)), order)
-        info = run_info(os.path.basename(target.path), digest, sampler)
-        return info._replace(has_key_fields=self._runner.fields.has_found_them)
+        digest = write_run(target.path, sampler.watch(blocks), order)
+        return RunInfo(
+            os.path.basename(target.path),
+            digest,
+            *(sampler.records, sampler.size, sampler.bare),
+            *(tuple(sampler.keys), sampler.stride, tuple(sampler.part_sizes)),
+            self._runner.fields.has_found_them,
+        )
 
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
         chunks = self._dialect.pack(self._runner.counted(chunks, "output"))

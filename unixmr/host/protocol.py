@@ -10,6 +10,7 @@ from typing import NamedTuple, Union
 from unixmr.host.codec import Codec, Json
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.inputs.readings import Reading
+from unixmr.host.keeping import KeptUse
 from unixmr.host.sorting.runs import Selection
 from unixmr.host.specs import Failure, TaskId, TaskResult, ToCulprit
 
@@ -137,6 +138,7 @@ class RoutedInput(NamedTuple):
 
     routes: list[list[Route]]
     may_skip: int | None = None
+    kept: KeptUse | None = None
 
 
 class GatheredInput(NamedTuple):

@@ -12,10 +12,11 @@ from unixmr.host.errors import (
     Doubt,
     Error,
     NeedsWholeStream,
+    Stale,
     unexpected,
 )
 from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.pieces import Piece, Segment
 from unixmr.host.inputs.readings import Reading
 from unixmr.host.records.lines import Ending
 from unixmr.host.records.order import Order
@@ -26,7 +27,8 @@ SORT_MEMORY = 256 << 20
 
 Counters = dict[str, dict[str, int]]
 # "input": what the task read was damaged or out of reach. No retry can help the last two.
-Fault = Literal["task", "input", "fatal", "too many bad"]
+Fault = Literal["task", "input", "stale", "fatal", "too many bad"]
+REUSED_BYTES = "reused input bytes"  # Among a task's totals.
 
 
 def is_built_in(line: str | None) -> bool:
@@ -371,6 +373,8 @@ class Failure(NamedTuple):
             return failure._replace(program=error.program, status=error.exit_status)
         if isinstance(error, NeedsWholeStream):
             return failure._replace(fault="fatal", doubt=error.doubt)
+        if isinstance(error, Stale):
+            return failure._replace(fault="stale")
         if isinstance(error, TooManyBad):
             return failure._replace(fault="too many bad")
         if isinstance(error, DataError):
@@ -399,3 +403,4 @@ class TaskResult(NamedTuple):
     readings: tuple[Reading, ...] = ()  # One for each piece.
     local: bool = False  # Whether its pieces lay on its host.
     left: LeftFiles | None = None
+    segments: tuple[tuple[Segment, ...], ...] = ()  # Of each piece, under --incremental.

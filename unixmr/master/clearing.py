@@ -6,17 +6,18 @@ import os
 from unixmr.history import journal
 from unixmr.history.facts import HostChanged, JobBegan
 from unixmr.history.journal import Entry, Journal, lock_job, unlock_job
+from unixmr.history.kept import KeptNote
 from unixmr.host.errors import Error
 from unixmr.host.system.disk import TempFolder, default_scratch
 from unixmr.host.system.scratch import KEEP_SECONDS, JobFolder
-from unixmr.host.worker.questions import DropEarlier
+from unixmr.host.worker.questions import DropEarlier, DropKept, Question
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.connection import ask_all
 from unixmr.master.datasets import remove_leftovers
 from unixmr.sinks.folder import abandoned
 from unixmr.sinks.leftovers import Leftovers
 from unixmr.transports.access import Access
-from unixmr.transports.hosts import parse_hosts
+from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts
 
 
 def _hosts_used(entry: Entry) -> set[str]:
@@ -62,12 +63,30 @@ def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
         for spec in parse_hosts(job.hosts.values(), "the journal")
         if spec.name in used
     ]
+    return _tell_all(hosts, access, DropEarlier(), entry.key)
+
+
+def clear_kept(note: KeptNote, override: Access) -> list[str]:
+    """Removes a job's kept maps. Returns where some may remain, and why."""
+    hosts = [spec for spec in parse_hosts(note.hosts.values(), note.path) if not spec.runs_nothing]
+    if note.access.slurm:  # The allocation is over, but its nodes most likely share our home.
+        hosts = [HostSpec(LOCAL)]
+    access = _overridden(note.access._replace(slurm=False), override)
+    if not (left := _tell_all(hosts, access, DropKept(note.owner))):
+        note.forget()
+    return left
+
+
+def _tell_all(
+    hosts: list[HostSpec], access: Access, order: Question[None], job: str = ""
+) -> list[str]:
+    """Returns the hosts that did not carry it out, and why."""
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(hosts, access, temp, Purpose(entry.key)) as cluster,
+        Cluster(hosts, access, temp, Purpose(job)) as cluster,
     ):
         cluster.settle(cluster.specs)
-        done = ask_all(cluster.up().values(), lambda connection: connection.ask(DropEarlier()))
+        done = ask_all(cluster.up().values(), lambda connection: connection.ask(order))
         return [
             f"{host} ({cluster.down().get(host)})" for host in cluster.specs if host not in done
         ]

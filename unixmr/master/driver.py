@@ -32,6 +32,7 @@ from unixmr.master.orders import name_of, policy_of, start_order
 from unixmr.master.preparing import Server
 from unixmr.master.results import Results
 from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
+from unixmr.master.reuse import STALE, Reuse
 from unixmr.master.splits import MapInput, Window
 from unixmr.master.survey import Survey
 from unixmr.master.verifier import Verifier
@@ -59,8 +60,15 @@ class Means(NamedTuple):
 
 class Driver:
     def __init__(
-        self, job: Job, snapshot: Snapshot, token: str, earlier: Earlier, means: Means
+        self,
+        job: Job,
+        snapshot: Snapshot,
+        token: str,
+        earlier: Earlier,
+        reuse: Reuse | None,
+        means: Means,
     ) -> None:
+        self._reuse = reuse
         self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
         self._mail, self._cluster, self._server, self._sink, self._recorder, temp = means
         self._errands = Errands(job, self._cluster, temp, self._mail)
@@ -82,7 +90,8 @@ class Driver:
     def run(self, sources: list[Source]) -> e.Outcome:
         self._owners = {host for s in sources if isinstance(s, OwnFiles) for host in s.hosts}
         self._sink.listen(self._mail.put)
-        self._errands.find_input(sources, self._snapshot.seal, self._earlier, self._window)
+        kept = self._reuse.kept if self._reuse else None
+        self._errands.find_input(sources, self._snapshot.seal, self._earlier, kept, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
         while not self._is_over():
             with contextlib.suppress(queue.Empty):
@@ -134,7 +143,7 @@ class Driver:
                 if doubt and host not in self._missing:
                     raise Error(doubt)
                 self._verifier.one_ended()
-                self._sink.hold(self._verifier.is_busy)
+                self._hold_if_in_doubt()
             case ReaderLeft():
                 self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
@@ -163,15 +172,16 @@ class Driver:
         self._recorder.record(f.SplitsListed([task.size for task in inputs]))
         self._verifier.expect(piece for task in inputs for piece in task.pieces)
         for index, task in enumerate(inputs, first):
+            if self._reuse:
+                self._reuse.expect(index, task)
             offer = None
             if self._earlier.has_results:
                 offer = self._earlier.offer(TaskId(0, index), stock, identity_of(task.pieces))
             if offer:
                 self._offered += 1
-                self._keep(offer.fact, offer.reused.run)
-            splits.append(
-                m.Split(task.size, task.holders, task.reach, offer.reused if offer else None)
-            )
+                self._adopt(offer.fact, offer.reused.run)
+            splits.append(task.as_split(offer.reused if offer else None))
+        self._hold_if_in_doubt()
         self._tell(m.SplitsAdded(splits))
 
     def _end_input(self) -> None:
@@ -258,6 +268,7 @@ class Driver:
             )
             self._recorder.record(f.AttemptOver(id, "failed", failure.message))
             self._tell(m.Failed(id, failure.fault))
+            self._hold_if_in_doubt()
 
     # Instructions
 
@@ -268,7 +279,7 @@ class Driver:
             if isinstance(instruction, m.CutsChosen):
                 for fact in reused:
                     if fact.kind == stage_name(instruction.stage):
-                        self._keep(fact, None)
+                        self._adopt(fact, None)
 
     def _carry_out(self, instruction: m.Instruction) -> None:
         match instruction:
@@ -296,6 +307,12 @@ class Driver:
             case m.LeaveOut(host):
                 self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
+            case m.Distrust():
+                if self._printed:
+                    raise Error(f"{STALE}. Parts that were kept have gone to stdout; run it again")
+                assert self._reuse
+                self._reuse.distrust()
+                self._recorder.warn(STALE)
             case m.Uneven():
                 self._recorder.warn(
                     "the parts are very uneven: lines without a tab stay together up to their first"
@@ -328,8 +345,9 @@ class Driver:
                 line,
             )
         )
+        kept, drafts = self._reuse.use_for(index) if self._reuse else None, self._sink.drafts
         order = start_order(
-            job, start, self._members, self._maps, self._holders, self._token, self._sink.drafts
+            job, start, self._members, self._maps, self._holders, self._token, drafts, kept
         )
         self._send(start.host, order)
 
@@ -354,6 +372,8 @@ class Driver:
         identity = "" if stage else identity_of(self._maps[index].pieces)
         self._keep(result_fact(accept, identity), outcome if isinstance(outcome, RunInfo) else None)
         self._recorder.show_stderr(accept.attempt)
+        if self._reuse and not stage:
+            self._reuse.accepted(index, accept.host, accept.result.segments)
         self._left.pop(accept.task, None)
         if left := accept.result.left:
             bundle = bundle_of(name_of(self._token, accept.attempt))
@@ -371,16 +391,25 @@ class Driver:
             self._recorder.warn(
                 f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
             )
-        self._reused += result.reused
-        if result.reused and result.part:
-            self._sink.adopt(result.task, PartInfo(*result.part))
         if result.kind != stage_name(0):
             return
         pieces = self._maps[result.task].pieces
         self._results.add_map(result, pieces, run)
         self._move_window()
         self._verifier.add(pieces, result.readings)
-        self._sink.hold(self._verifier.is_busy)
+        if self._reuse:
+            self._reuse.settled(result.task)
+        self._hold_if_in_doubt()
+
+    def _adopt(self, result: f.ResultAccepted, run: RunInfo | None) -> None:
+        """From the invocation that is resumed."""
+        self._reused += result.reused
+        if result.part:
+            self._sink.adopt(result.task, PartInfo(*result.part))
+        self._keep(result, run)
+
+    def _hold_if_in_doubt(self) -> None:
+        self._sink.hold(self._verifier.is_busy or bool(self._reuse and self._reuse.is_checking))
 
     def _revoke(self, revoke: m.Revoke) -> None:
         self._recorder.record(fact_of(revoke))
@@ -388,6 +417,8 @@ class Driver:
         stage, index = revoke.task
         if not stage:
             self._results.drop_map(index)
+            if self._reuse and revoke.for_good:
+                self._reuse.settled(index)
         if not self._job.plan.shuffle_after(stage):
             self._sink.revoke(index)
             if revoke.for_good:

@@ -14,7 +14,8 @@ from unixmr.master import events as e
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import USUAL_SECONDS
 from unixmr.master.resume import Earlier
-from unixmr.master.splits import Window, batches
+from unixmr.master.reuse import Kept
+from unixmr.master.splits import Window, batches, map_inputs
 from unixmr.master.survey import Surveyor, hold_trial
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Source
@@ -29,10 +30,10 @@ class Errands:
         self._job, self._cluster, self._temp, self._mail = job, cluster, temp, mail
 
     def find_input(
-        self, sources: list[Source], seal: Seal, earlier: Earlier, window: Window
+        self, sources: list[Source], seal: Seal, earlier: Earlier, kept: Kept | None, window: Window
     ) -> None:
         """Posts Surveyed, then SplitsFound any number of times, and AllSplitsFound."""
-        self._in_thread(partial(self._find_input, sources, seal, earlier, window))
+        self._in_thread(partial(self._find_input, sources, seal, earlier, kept, window))
 
     def verify(self, readings: list[ReadPiece]) -> None:
         """Of one file. Posts FileVerified."""
@@ -54,14 +55,20 @@ class Errands:
         self._mail.put(e.Notice(text))
 
     def _find_input(
-        self, sources: list[Source], seal: Seal, earlier: Earlier, window: Window
+        self, sources: list[Source], seal: Seal, earlier: Earlier, kept: Kept | None, window: Window
     ) -> e.DriverEvent:
         job, cluster = self._job, self._cluster
         trial = Trial(job.plan, seal, partial(hold_trial, cluster), self._warn)
         surveyor = Surveyor(job, sources, cluster, trial, self._temp, self._warn, self._miss)
-        survey = surveyor.survey(set(earlier.runs_by_host()), earlier.split_size)
+        needed = set(earlier.runs_by_host()) | (kept.hosts if kept else set())
+        survey = surveyor.survey(needed, earlier.split_size)
         self._mail.put(e.Surveyed(survey))
-        for batch in batches(job, sources, survey, trial, self._temp, window):
+        place = None
+        if kept:
+            from unixmr.master.placing import Placer
+
+            place = Placer(job, kept.keeping, kept.segments, cluster).placed
+        for batch in batches(map_inputs(job, sources, survey, trial, self._temp, place), window):
             self._mail.put(e.SplitsFound(batch))
         return e.AllSplitsFound()
 

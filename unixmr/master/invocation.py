@@ -29,10 +29,11 @@ from unixmr.master.events import Outcome
 from unixmr.master.explain import explain
 from unixmr.master.preparing import Preparer, Server
 from unixmr.master.resume import Earlier
+from unixmr.master.reuse import Reuse
 from unixmr.plan.job import Job
 from unixmr.plan.keys import fingerprint, job_key
 from unixmr.plan.sealing.snapshot import take_snapshot
-from unixmr.plan.sources import Feed, Source, all_hosts, find_sources
+from unixmr.plan.sources import Feed, Source, all_hosts, find_sources, held_open
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.outlet import Outlet
@@ -98,6 +99,11 @@ class Invocation:
         self._snapshot = take_snapshot(job, files, stays_here=job.is_local)
         if not self._job.is_local:
             self._warnings += self._snapshot.warnings()
+        self._keeping = None
+        if job.rules.incremental:
+            from unixmr.plan.map_side import keeping_for
+
+            self._keeping = keeping_for(job, self._sources, self._snapshot)
         self._hosts = all_hosts(job, self._sources)
         self._is_a_host = any(spec.is_local for spec in self._hosts)
         self._forked = forked_worker() if self._is_a_host else None
@@ -135,6 +141,7 @@ class Invocation:
             reducers=shuffles[0].parts if shuffles else 0,
             hadoop=bool(job.plan.hadoop),
             later_stages=max(0, len(shuffles) - 1),
+            keeps=self._keeping.owner if self._keeping else "",
         )
 
     def to_the_end(self) -> int:
@@ -173,7 +180,9 @@ class Invocation:
         else:
             sink = folder
         drafts = None if job.is_streamed else sink.drafts
-        preparer = Preparer(job, self._snapshot, token, earlier.runs_by_host(), drafts)
+        preparer = Preparer(
+            job, self._snapshot, token, earlier.runs_by_host(), drafts, self._keeping
+        )
         server = Server(self._snapshot, sink.drafts)
         purpose = Purpose(
             key, job.plan.memory, self._resumable, preparer.prepare, server.serve, mail.put
@@ -195,9 +204,11 @@ class Invocation:
         token, entries = unique_name(), self._journal.earlier if job.supervision.resume else []
         earlier = Earlier.among(entries, self._began.fingerprint)
         self._means = means = self._open(token, earlier)
-        self._driver = Driver(job, self._snapshot, token, earlier, means)
+        sources = held_open(job, self._sources, means.temp.new_path())
+        reuse = Reuse(job, self._keeping) if self._keeping else None
+        self._driver = Driver(job, self._snapshot, token, earlier, reuse, means)
         cluster = means.cluster.start()
-        outcome = self._driver.run(self._sources)
+        outcome = self._driver.run(sources)
         recorder.count_the_rest_of_stderr()
         if outcome.setback and outcome.setback.failure.doubt:
             raise outcome.setback.failure.as_error()
@@ -212,6 +223,8 @@ class Invocation:
         for name in silent if outcome.has_input else ():
             recorder.warn(f"{name} had not answered by the end of the job")
         notes = dict(self._notes(outcome, cluster))
+        if reuse:
+            reuse.finish(outcome.maps, cluster, recorder.warn)
         if self._ends.outlet and self._ends.outlet.has_commands:
             recorder.stop_drawing()  # Later rounds draw their own progress.
         elif not self._folder:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from unixmr.host import protocol as p
 from unixmr.host.inputs.pieces import FileRange, Piece, Replica
+from unixmr.host.keeping import KeptUse
 from unixmr.host.sorting.sampling import SAMPLES
 from unixmr.master.connection import Member
 from unixmr.master.datasets import keepers_among
@@ -55,7 +56,7 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
         if isinstance(content, FileRange) and (
             stamp := holders.get(content.path, {}).get(member.name)
         ):
-            copy = piece._replace(content=content._replace(stamp=stamp))
+            copy = piece._replace(content=content._replace(stamp=stamp, refuge=None))
             return [p.InPlace(copy), p.ViaMaster(piece, number)]
         return [p.ViaMaster(piece, number)]
 
@@ -90,13 +91,14 @@ def start_order(
     holders: Holders,
     token: str,
     drafts: str,
+    kept: KeptUse | None,
 ) -> p.StartAttempt:
     member, (stage, index) = members[start.host], start.task
     source: p.RoutedInput | p.GatheredInput
     if stage:
         source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop)
     else:
-        source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip)
+        source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip, kept)
     delivery = _delivery(job, start, member, members.values(), len(maps), token, drafts)
     name = name_of(token, start.attempt)
     return p.StartAttempt(

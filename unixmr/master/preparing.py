@@ -7,6 +7,7 @@ from unixmr.host import protocol as p
 from unixmr.host.errors import Damaged, Error
 from unixmr.host.inputs.pieces import Piece, Replica, spool_file
 from unixmr.host.inputs.readings import PieceReader
+from unixmr.host.keeping import Keeping
 from unixmr.host.system.disk import is_plain_name, remove, unique_name, write_file
 from unixmr.host.wire.exchange import Exchange, write_body
 from unixmr.host.worker.questions import Prepare, SignBeside
@@ -29,10 +30,11 @@ class Preparer:
         token: str,
         earlier_runs: Mapping[str, list[str]] = {},
         drafts: str | None = None,
+        keeping: Keeping | None = None,
     ) -> None:
         """`drafts` is the output's folder, which hosts may turn out to see."""
         self._job, self._seal, self._token = job, snapshot.seal, token
-        self._earlier_runs, self._drafts = earlier_runs, drafts
+        self._earlier_runs, self._drafts, self._keeping = earlier_runs, drafts, keeping
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
@@ -46,6 +48,7 @@ class Preparer:
             nice=job.supervision.nice,
             earlier_runs=self._earlier_runs.get(spec.name, []),
             token=self._token,
+            keeping=self._keeping,
         )
         prepared = connection.ask(question, SETUP_SECONDS)
         sees_drafts = spec.is_local or bool(

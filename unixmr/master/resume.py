@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from unixmr.history import facts as f
 from unixmr.history.journal import Entry
-from unixmr.host.specs import PartInfo, RunInfo, TaskId, stage_name, stage_number
+from unixmr.host.specs import REUSED_BYTES, PartInfo, RunInfo, TaskId, stage_name, stage_number
 from unixmr.host.system.scratch import KEEP_SECONDS
 from unixmr.scheduler import messages as m
 
 
 def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
-    """Without the sampled keys: a resume samples a run anew, as it has to read it anyway."""
+    """Without the sampled keys, which lie with the run on its host's shelf."""
     result, outcome = accept.result, accept.result.outcome
     return f.ResultAccepted(
         stage_name(accept.task.stage),
@@ -29,7 +29,8 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
         result.local,
         tuple(f.KeptRecord(*record) for record in result.skipped),
         tuple(f.KeptReading(*reading) for reading in result.readings),
-        left_files=len(result.left.files) + len(result.left.removed) if result.left else 0,
+        result.totals.get(REUSED_BYTES, -1) == result.totals.get("map input bytes", 0),
+        len(result.left.files) + len(result.left.removed) if result.left else 0,
     )
 
 

@@ -1,7 +1,7 @@
 """Turns a job's sources into the input of its map tasks, as fast as the maps take it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.host.inputs.discovery import InputFile
@@ -10,9 +10,9 @@ from unixmr.host.system.disk import TempFolder
 from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source
-from unixmr.plan.splitting import Packing, Splitter, weight_of
+from unixmr.plan.splitting import WHOLE, Packing, Splitter, weight_of
 from unixmr.plan.trial import Trial
-from unixmr.scheduler.messages import Reach
+from unixmr.scheduler.messages import Reach, Reused, Split
 from unixmr.transports.hosts import LOCAL
 
 MAX_BATCH = 4096
@@ -23,6 +23,16 @@ class MapInput(NamedTuple):
     pieces: list[Piece]
     holders: frozenset[str] = frozenset()
     reach: Reach = "anywhere"
+    keeper: str = ""  # Under --incremental, the host that keeps its result.
+    check: str = ""  # The key of a kept map that it makes again.
+
+    def as_split(self, reused: Reused | None) -> Split:
+        if self.keeper and self.reach != "pinned":
+            return Split(self.size, frozenset([self.keeper]), "kept", reused)
+        return Split(self.size, self.holders, self.reach, reused)
+
+    def lies_with(self, other: "MapInput") -> bool:
+        return self[1:4] == other[1:4] and not self.check and not other.check
 
     @property
     def size(self) -> int:
@@ -32,6 +42,9 @@ class MapInput(NamedTuple):
     def spool(self) -> Spooled | None:
         content = self.pieces[0].content
         return content if isinstance(content, Spooled) else None
+
+
+Singles = Iterable[MapInput | None]  # Of one piece each. None says that the next may be slow.
 
 
 class Window:
@@ -54,13 +67,11 @@ class Window:
             )
 
 
-def batches(
-    job: Job, sources: list[Source], survey: Survey, trial: Trial, temp: TempFolder, window: Window
-) -> Iterator[list[MapInput]]:
+def batches(tasks: Iterable[MapInput | None], window: Window) -> Iterator[list[MapInput]]:
     """In input order. A batch ends where the next input may be a while in coming."""
     batch: list[MapInput] = []
     made = 0
-    for task in _inputs(job, sources, survey, trial, temp):
+    for task in tasks:
         if task:
             batch.append(task)
         if batch and (task is None or len(batch) >= MAX_BATCH):
@@ -71,10 +82,15 @@ def batches(
     yield batch if batch or made else [MapInput([NO_INPUT])]
 
 
-def _inputs(
-    job: Job, sources: list[Source], survey: Survey, trial: Trial, temp: TempFolder
+def map_inputs(
+    job: Job,
+    sources: list[Source],
+    survey: Survey,
+    trial: Trial,
+    temp: TempFolder,
+    place: Callable[[Singles], Singles] | None,
 ) -> Iterator[MapInput | None]:
-    """None says that the next one may be slow."""
+    """None says that the next one may be slow. `place` finds the kept ones, under --incremental."""
     files = [source for source in sources if isinstance(source, InputFile)]
     here = {LOCAL} if any(spec.is_local for spec in job.supervision.hosts) else set()
 
@@ -126,23 +142,27 @@ def _inputs(
                 if piece.size < source.size and not plan.framing.for_file(source.label).can_seek:
                     yield None
 
-    tasks = (single for item in enumerate(sources) for single in singles(*item))
+    def finished(tasks: Singles) -> Singles:
+        continues = False
+        for task in tasks:
+            if task:
+                piece = task.pieces[0]._replace(continues=continues)
+                if place and piece.codec:
+                    may_cut = not trial.is_due and not trial.forbids_cuts
+                    piece = piece._replace(segment_size=survey.split_size if may_cut else WHOLE)
+                task, continues = task._replace(pieces=[piece]), plan.is_one_stream
+            yield task
+
+    tasks = finished(single for item in enumerate(sources) for single in singles(*item))
     packing = Packing.of(plan, survey.split_size, survey.file_count, survey.readers.slots)
-    return _packed(_as_one_stream(tasks) if plan.is_one_stream else tasks, packing)
-
-
-def _as_one_stream(singles: Iterable[MapInput | None]) -> Iterator[MapInput | None]:
-    continues = False
-    for task in singles:
-        yield task and task._replace(pieces=[task.pieces[0]._replace(continues=continues)])
-        continues |= task is not None
+    return _packed(place(tasks) if place else tasks, packing)
 
 
 def _packed(singles: Iterable[MapInput | None], packing: Packing) -> Iterator[MapInput | None]:
     pack: MapInput | None = None
     weight = 0
     for task in singles:
-        lies_with_it = pack and task and (task.holders, task.reach) == (pack.holders, pack.reach)
+        lies_with_it = pack and task and task.lies_with(pack)
         if (
             pack
             and task

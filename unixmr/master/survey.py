@@ -29,7 +29,7 @@ from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
 from unixmr.plan.sources import TOO_OLD, OwnFiles, Source
-from unixmr.plan.splitting import WHOLE, Readers, split_size
+from unixmr.plan.splitting import SEGMENT, WHOLE, Readers, may_be_cut, split_size
 from unixmr.plan.trial import Sample, Trial
 
 if TYPE_CHECKING:
@@ -109,7 +109,10 @@ class Surveyor:
         slots = sum(member.readiness.slots for member in able) or 1
         ours = [source for source in self._sources if isinstance(source, InputFile)]
         files = ours + [file for files in found.values() for file in files]
-        size = split_size(job.plan, files, slots)
+        is_incremental = job.rules.incremental
+        size = (
+            job.plan.split_size or SEGMENT if is_incremental else split_size(job.plan, files, slots)
+        )
         if earlier:  # Its maps can be reused only if the input is divided in the same way.
             size, slots = earlier.size, earlier.slots or slots
         remote = [member for member in able if not member.spec.is_local]
@@ -118,7 +121,7 @@ class Surveyor:
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
         for (_, host), listing in own.items():
             for file in listing:
-                if self._trial.is_due and not file.format and file.size > size:
+                if self._trial.is_due and may_be_cut(file, size, is_incremental):
                     self._trial.try_on(Sample(file, None, host))
         own_size = WHOLE if self._trial.forbids_cuts else size
         cuts = {
@@ -128,7 +131,9 @@ class Surveyor:
         seconds = USUAL_SECONDS + sum(file.size for file in files) / SLOWEST_DISK
         pieces = self._ask_owners(cuts, seconds)
         holders = find_holders(ours, remote)
-        readers = Readers(slots, codecs)
+        # An archive that is kept need not be unpacked.
+        has_kept_maps = any(member.readiness.prepared.kept for member in able)
+        readers = Readers(slots, codecs, True, not has_kept_maps, is_incremental)
         return Survey(readers, size, len(files), holders, pieces, copied)
 
     def _lose(self, hosts: set[str]) -> None:

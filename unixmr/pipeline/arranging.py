@@ -11,7 +11,7 @@ from unixmr.host.records.lines import Ending
 from unixmr.host.specs import Stage
 from unixmr.host.text import printable, quoted
 from unixmr.pipeline import kinds as k
-from unixmr.pipeline.rounds import Once, RoundBuilder, Verdict
+from unixmr.pipeline.rounds import Once, Placement, RoundBuilder
 from unixmr.plan.filters.words import NotAdmitted
 
 ONCE = "once, here"
@@ -28,7 +28,7 @@ class Arrangement(NamedTuple):
     rounds: list[Round]
     files: Sequence[str]  # The input, if the line names it.
     file_ending: Ending  # What happens between two of them, if one lacks its last newline.
-    verdicts: list[Verdict]
+    placements: list[Placement]
 
 
 def _format_of(path: str) -> str | None:
@@ -85,7 +85,7 @@ class _Arranger:
 
     def arrangement(self) -> Arrangement:
         first: list[Once] = []
-        rounds, verdicts, at = list[Round](), list[Verdict](), 0
+        rounds, placements, at = list[Round](), list[Placement](), 0
         files: Sequence[str] = ()
         ending: Ending = "add"
         while at < len(self._stages):
@@ -97,8 +97,8 @@ class _Arranger:
                     rounds[-1].rest.extend(self._stages[at:])
                 then = [builder.last_word] if builder.last_word else []
                 rounds.append(Round(tuple(builder.stages), then, []))
-                verdicts += builder.verdicts
-                at += len(builder.verdicts)
+                placements += builder.placements
+                at += len(builder.placements)
                 self._has_few_lines = builder.leaves_few_lines
                 continue
             if not at and self._has_inputs:  # A round without commands brings them here.
@@ -106,11 +106,11 @@ class _Arranger:
             advice = _advice(stage, self._stages[at - 1] if at else None)
             (rounds[-1].then if rounds else first).append(Once(stage.text, advice))
             why = self._refusals.get(at, "there is nothing to gain")
-            verdicts.append(Verdict(stage.text, ONCE, why, advice))
-            if builder.last_word and len(builder.verdicts) == 1:
+            placements.append(Placement(stage.text, ONCE, why, advice))
+            if builder.last_word and len(builder.placements) == 1:
                 self._has_few_lines = builder.leaves_few_lines
             at += 1
-        return Arrangement(first, rounds, files, ending, verdicts)
+        return Arrangement(first, rounds, files, ending, placements)
 
     def _longest_round(self, start: int) -> RoundBuilder:
         size = None if start else _size_for(self._stages[0], self._stdin_size)
@@ -129,7 +129,7 @@ class _Arranger:
     def _is_worth_it(self, builder: RoundBuilder, start: int) -> bool:
         if builder.has_declared or (builder.sorts and not self._has_few_lines):
             return True
-        kinds = [stage.kind for stage in self._stages[start : start + len(builder.verdicts)]]
+        kinds = [stage.kind for stage in self._stages[start : start + len(builder.placements)]]
         if start or not kinds:  # Filters in mid-stream run side by side in bash as well.
             return False
         unpacks = isinstance(kinds[0], k.Reads) and any(kinds[0].formats)

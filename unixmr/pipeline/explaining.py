@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from unixmr.host.text import duration_text, printable
-from unixmr.pipeline.rounds import Verdict
+from unixmr.pipeline.rounds import Placement
 from unixmr.pipeline.running import Wait
 
 WORTH_A_WORD = 1.0  # seconds
 
 
-def explanation(verdicts: Sequence[Verdict]) -> Iterator[str]:
-    for number, (text, where, why, advice) in enumerate(verdicts, 1):
+def explanation(placements: Sequence[Placement]) -> Iterator[str]:
+    for number, (text, where, why, advice) in enumerate(placements, 1):
         yield f"{number}. {printable(text)}"
         yield f"   runs {where}: {printable(why)}"
         if advice:

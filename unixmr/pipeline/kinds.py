@@ -35,7 +35,7 @@ class Filters(NamedTuple):
     traits: table.Filter
 
 
-class Maps(NamedTuple):
+class Declared(NamedTuple):
     """As the user has declared."""
 
     line: str
@@ -60,7 +60,7 @@ class Reduces(NamedTuple):
     per_key: bool
 
 
-class Ends(NamedTuple):
+class Clips(NamedTuple):
     """head or tail. It runs on each part, and again on what they give."""
 
     line: str
@@ -81,7 +81,7 @@ class Unknown(NamedTuple):
     why: str
 
 
-Kind = Reads | Filters | Maps | Sorts | Uniques | Reduces | Ends | Counts | Unknown
+Kind = Reads | Filters | Declared | Sorts | Uniques | Reduces | Clips | Counts | Unknown
 
 
 class PipeStage(NamedTuple):
@@ -130,7 +130,7 @@ def _kind_of(command: SimpleCommand, environment: Mapping[str, str]) -> tuple[Ki
         case "wc":
             return _as_wc(command), ()
         case "sed" if len(words) == 1 and re.fullmatch("[1-9][0-9]{0,17} *q", words[0]):
-            return Ends(_line_of(command), True, int(words[0][:-1])), ()
+            return Clips(_line_of(command), True, int(words[0][:-1])), ()
     if program in _UNPACKERS:
         return _as_unpacker(command)
     try:
@@ -214,7 +214,7 @@ def _as_uniq(command: SimpleCommand) -> Uniques:
     return Uniques(_line_of(command), Uniq(width, "d" not in flags, "u" not in flags), "i" in flags)
 
 
-def _as_declared(command: SimpleCommand) -> Maps | Reduces:
+def _as_declared(command: SimpleCommand) -> Declared | Reduces:
     reduces = command.program == "mr-reduce"
     short, long = ("j:k:t:", ["jobs=", "per-key", *_KEY_OPTIONS]) if reduces else ("j:", ["jobs="])
     options, operands = options_in(command.words, short, long)
@@ -227,10 +227,10 @@ def _as_declared(command: SimpleCommand) -> Maps | Reduces:
         return Reduces(line, _order_in(options, blanks_by_default=False), per_key)
     if not is_declared or is_built_in(line):
         raise NotAdmitted("it has no -j auto")
-    return Maps(line)
+    return Declared(line)
 
 
-def _as_end(command: SimpleCommand) -> tuple[Ends, list[str]]:
+def _as_end(command: SimpleCommand) -> tuple[Clips, list[str]]:
     words = list(command.words)
     if words and re.fullmatch("-[0-9]+", words[0]):
         words[0] = f"-n{words[0][1:]}"
@@ -239,7 +239,7 @@ def _as_end(command: SimpleCommand) -> tuple[Ends, list[str]]:
     if not re.fullmatch("[0-9]{1,18}", count):
         raise NotAdmitted("it counts from the other end, or in units")
     is_head, counts_lines = command.program == "head", name in ("-n", "--lines")
-    return Ends(_line_of(command, files), is_head, int(count), counts_lines), files
+    return Clips(_line_of(command, files), is_head, int(count), counts_lines), files
 
 
 def _as_wc(command: SimpleCommand) -> Counts:

@@ -17,7 +17,7 @@ DOUBTS = {
 }
 
 
-class Verdict(NamedTuple):
+class Placement(NamedTuple):
     """For --explain."""
 
     text: str
@@ -47,7 +47,7 @@ class RoundBuilder:
         """`doubts` are those that have proved true. `stdin_size` is None for a pipe."""
         self._doubts, self._stdin_size = doubts, stdin_size
         self.stages = [Stage()]
-        self.verdicts: list[Verdict] = []
+        self.placements: list[Placement] = []
         self.last_word: Once | None = (
             None  # Finishes what the parts have begun, and ends the round.
         )
@@ -70,7 +70,7 @@ class RoundBuilder:
             case k.Filters():
                 self._add_filter(stage.text, kind)
                 where, why = place, "it treats each line alone"
-            case k.Maps(line):
+            case k.Declared(line):
                 self._add_mapper(Mapper(line), keeps_a_line=False)
                 self._declare()
                 where, why = place, "mr-map -j says that it treats each line alone"
@@ -83,14 +83,14 @@ class RoundBuilder:
             case k.Reduces():
                 self._add_reducer(kind)
                 where, why = place, "it treats each key alone"
-            case k.Ends():
+            case k.Clips():
                 where, why = f"{place}, then once", self._add_end(stage.text, kind)
             case k.Counts(line, _, doubt):
                 self._add_known(stage.text, line, doubt)
-                adding = k.sum_of_counts(kind, None if self.verdicts else self._stdin_size)
+                adding = k.sum_of_counts(kind, None if self.placements else self._stdin_size)
                 self.last_word, self.leaves_few_lines = Once(adding), True
                 where, why = f"{place}, then once", "the counts of the parts are added up"
-        self.verdicts.append(Verdict(stage.text, where, why))
+        self.placements.append(Placement(stage.text, where, why))
 
     def _declare(self) -> None:
         self.has_declared = True
@@ -154,7 +154,7 @@ class RoundBuilder:
         if not is_built_in(reduces.line):
             self._declare()
 
-    def _add_end(self, text: str, ends: k.Ends) -> str:
+    def _add_end(self, text: str, ends: k.Clips) -> str:
         wanted = (ends.number if ends.counts_lines else 0) if ends.is_head else None
         self.last_word, self.leaves_few_lines = (
             Once(ends.line, "", wanted),

@@ -21,7 +21,7 @@ from unixmr.host.system.disk import TempFolder, opened
 from unixmr.host.system.pipes import enlarge, read_chunks
 from unixmr.master.invocation import Ends
 from unixmr.pipeline import first_look
-from unixmr.pipeline.arranging import Arrangement, Round, arranged
+from unixmr.pipeline.arranging import ONCE, Arrangement, Round, arranged
 from unixmr.pipeline.kinds import PipeStage
 from unixmr.pipeline.rounds import Once
 from unixmr.pipeline.stdin import Stdin
@@ -57,12 +57,19 @@ def has_inputs(job: Job) -> bool:
 def job_for(template: Job, arrangement: Arrangement, round: Round) -> Job:
     plan = template.plan._replace(stages=round.stages, file_ending=arrangement.file_ending)
     inputs = arrangement.files or template.common.inputs
-    return template._replace(plan=plan, common=template.common._replace(inputs=inputs))
+    job = template._replace(plan=plan, common=template.common._replace(inputs=inputs))
+    if arrangement.placements and arrangement.placements[0].where != ONCE:
+        return job
+    return _without_keeping(job)  # Its maps only pass the input on.
+
+
+def _without_keeping(job: Job) -> Job:
+    return job._replace(rules=job.rules._replace(incremental=False))
 
 
 def _for_a_later_round(job: Job) -> Job:
     """Without the options that speak of the line's input and output."""
-    return job._replace(
+    return _without_keeping(job)._replace(
         plan=job.plan._replace(framing=Framing()),
         common=job.common._replace(inputs=("-",), output=None),
         supervision=job.supervision._replace(newer_than=None, skip_bad=0, report=None),
@@ -104,7 +111,10 @@ class PipelineRun:
             return self._leave_it_to_bash(piping, first + _skipping(printed))
         if first:
             output = Stdin(None, self._output_of(first, job, stdin))
-            return self.run(piping._replace(stages=stages[len(first) :], stdin=output), doubts)
+            rest = Piping(
+                _without_keeping(job), stages[len(first) :], output, piping.stdout, printed
+            )
+            return self.run(rest, doubts)
 
         round = rounds[0] if rounds else PASSING_ON
         own = job_for(job, arrangement, round)

@@ -8,7 +8,8 @@ from unixmr.host.inputs.cutting import part_of, ranges, whole_piece
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece
-from unixmr.host.inputs.stamps import PlannedFile, stamp_of
+from unixmr.host.inputs.planned import PlannedFile
+from unixmr.host.inputs.stamps import stamp_of
 from unixmr.host.text import quoted
 
 SLOP = 1.1

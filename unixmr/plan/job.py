@@ -25,6 +25,7 @@ from unixmr.transports.hosts import LOCAL, HostSpec
 class Rules(NamedTuple):
     setup: str | None = None
     replicas: int | None = None
+    incremental: bool = False
 
 
 class Common(NamedTuple):
@@ -55,6 +56,7 @@ class Supervision(NamedTuple):
     task_timeout: float | None = None
     no_backup_tasks: bool = False
     resume: bool = False
+    keep_at_most: int | None = None
     report: str | None = None
 
 
@@ -68,6 +70,7 @@ class Job(NamedTuple):
     supervision: Supervision = Supervision()
     program: str = "mr-master"
     has_outlet: bool = False  # Its parts go in order to the rest of a pipeline, even with -o.
+    inputs_as_written: str = ""  # The stage of a pipeline that names them, with its wildcards.
 
     @property
     def is_streamed(self) -> bool:

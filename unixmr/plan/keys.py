@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import xxhash
 
-from unixmr.host.inputs.pieces import FileRange, Piece, Spooled
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import FileRange, Piece, Replica, Spooled
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot
 
@@ -33,9 +34,23 @@ def identity_of(pieces: Iterable[Piece]) -> str:
 
 
 def _wherever_it_lies(piece: Piece) -> Piece:
-    if isinstance(piece.content, (FileRange, Spooled)):
-        return piece._replace(content=piece.content._replace(path=""))
-    return piece
+    content = piece.content
+    if isinstance(content, FileRange):
+        content = content._replace(path="", refuge=None)
+    elif isinstance(content, Spooled):
+        content = content._replace(path="")
+    return piece._replace(content=content)
+
+
+def index_key(piece: Piece, framing: Framing) -> str:
+    """Equal only while a piece has the same segments. Empty where nothing can vouch for that."""
+    content = piece.content
+    if isinstance(content, FileRange) and content.refuge:
+        content = content._replace(refuge=None)
+    elif not isinstance(content, Replica):
+        return ""
+    how = piece.codec, piece.header, piece.drop_header, piece.ending, piece.segment_size
+    return _hash(piece.host, content, how, framing)
 
 
 def fingerprint(job: Job, snapshot: Snapshot) -> str:

@@ -1,11 +1,15 @@
 """Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from os.path import expanduser
 from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile, NoMatch, find_each
+from unixmr.host.inputs.refuges import with_refuges
 from unixmr.host.text import quoted
 from unixmr.plan.job import Job
 from unixmr.plan.manifest import Manifest
@@ -13,6 +17,7 @@ from unixmr.transports.hosts import HostSpec
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
 TOO_OLD = " as new as --newer-than asks"
+MOST_PATTERNS = 20  # More than that are names, which the shell has made of a glob.
 
 
 class OwnFiles(NamedTuple):
@@ -64,6 +69,26 @@ def _own_files(job: Job, text: str) -> OwnFiles:
     raise UsageError(
         f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host"
     )
+
+
+def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
+    """The same sources, safe from rotation. `folder` is for copies that must be unpacked."""
+    files = [source for source in sources if isinstance(source, InputFile)]
+    patterns = {file: _pattern_of(file, job.common.inputs) for file in files}
+    by_pattern: dict[str, list[InputFile]] = defaultdict(list)
+    for file, pattern in patterns.items():
+        by_pattern[pattern].append(file)
+    listings = with_refuges(list(by_pattern.values()), list(by_pattern), folder)
+    held = {file._replace(refuge=None): file for own in listings for file in own or ()}
+    return [held[source] if isinstance(source, InputFile) else source for source in sources]
+
+
+def _pattern_of(file: InputFile, inputs: Sequence[str]) -> str:
+    """The glob or folder that has matched it, or else its own name."""
+    wider = (
+        text for text in inputs[:MOST_PATTERNS] if fnmatchcase(file.label, f"{expanduser(text)}*")
+    )
+    return next(wider, file.label)
 
 
 def all_hosts(job: Job, sources: list[Source]) -> list[HostSpec]:

@@ -19,6 +19,8 @@ FIRST_OF_A_STREAM = 1 << 20
 WHOLE = sys.maxsize  # As the size of splits.
 SMALLEST_SPLIT = 256 << 10
 WAVES = 4
+SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
+HIGHEST_RATIO = 64  # An archive that is so much smaller than a split is not cut.
 MOST_FILES, MOST_PACKED_FILES = 64, 4096  # Of a task.
 FED = InputFile("stream", "-", "-")
 
@@ -30,10 +32,15 @@ class Readers(NamedTuple):
     codecs: Container[str] = CODECS  # That all of them can unpack.
     can_open_stdin: bool = True  # If it is a file.
     get_spools_cheaply: bool = True
+    cut_archives: bool = False  # Into segments, under --incremental.
 
 
 def weight_of(size: int, codec: str) -> int:
     return size * PACKED_RATIO if codec else size
+
+
+def may_be_cut(file: InputFile, size: int, cuts_archives: bool) -> bool:
+    return cuts_archives and file.size * HIGHEST_RATIO > size if file.format else file.size > size
 
 
 def even_size(total: int, slots: int, finely: bool = False) -> int:
@@ -123,7 +130,7 @@ class Splitter:
         if self.spools(file):
             return self.spool(file, read_input(file, ending), ending)
         size = self._size
-        if not file.format and file.size > size:
+        if may_be_cut(file, size, self._readers.cut_archives):
             size = self.size_after_trial(file, read_input(file))
         return (piece._replace(ending=ending) for piece in cut_file(file, size, self._plan.framing))
 
@@ -143,6 +150,7 @@ class Splitter:
         self, file: InputFile, lines: Iterable[bytes], ending: Ending = "add"
     ) -> Iterator[Piece]:
         given, slots = self._plan.split_size, self._readers.slots
+        given = self._size if self._readers.cut_archives else given
         sizes = itertools.repeat(given) if given else growing_sizes(slots)
         if self._plan.stages[0].spreads_finely and not given:
             lines, sizes = fine_sizes(lines, slots)

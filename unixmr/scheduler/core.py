@@ -206,6 +206,9 @@ class Scheduler:
             task.tried += (host,)
             return self._give_up(fault, task)
         stage = self.stages[task.id.stage]
+        if fault == "stale":
+            self._maps.requeue(task)
+            return self._map_all_again()
         if fault == "input":
             self._count_loss(task)
             if isinstance(stage, Parts):
@@ -218,6 +221,18 @@ class Scheduler:
             stage.find_homes(self._now)
         else:
             stage.requeue(task)
+
+    def _map_all_again(self) -> None:
+        self._emit(m.Distrust())
+        for task in self._maps.tasks:
+            if attempts := task.attempts:
+                for attempt in attempts:
+                    self._slots.kill(attempt, "outdated")
+                self._maps.requeue(task)
+            elif task.completed and not self._omissions.leaves_out(task.reach, task.holders):
+                for outputs in self.outputs[:1]:
+                    outputs.withdraw(task)
+                self._revoke(task)
 
     def _count_loss(self, task: Task) -> None:
         task.losses += 1
@@ -304,7 +319,7 @@ class Scheduler:
 
     def _add_map(self, split: m.Split) -> None:
         task = self._maps.add(split)
-        if split.reach == "pinned" and split.holders <= self._omissions.hosts:
+        if self._omissions.leaves_out(split.reach, split.holders):
             self._leave_out([task])
         else:
             self._reuse(task, split.reused)

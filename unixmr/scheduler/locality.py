@@ -1,7 +1,7 @@
 """Idle maps, queued by who holds their input."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from unixmr.scheduler.messages import Reach
 from unixmr.scheduler.state import Host, Task
@@ -59,11 +59,15 @@ class MapQueue:
     def take_unheld(self) -> Task | None:
         return self._take(NOWHERE) if NOWHERE in self._queues else None
 
-    def take_from_others(self, has_waited: bool) -> Task | None:
+    def take_from_others(
+        self, has_waited: bool, takes_new_work: Callable[[Host], bool]
+    ) -> Task | None:
         """From the far end, which its holders would have come to last."""
         for key in reversed(self._movable):
             holders = [self._hosts[name] for name in key[0]]
             if key[1] == "replicas" and not any(holder.up for holder in holders):
+                continue
+            if key[1] == "kept" and any(takes_new_work(holder) for holder in holders):
                 continue
             if has_waited or not any(holder.takes_any_task for holder in holders):
                 return self._take(key, last=True)
@@ -72,4 +76,8 @@ class MapQueue:
 
     def only_on(self, host: Host) -> Iterator[Task]:
         """One map of each queue that cannot run without this host or another holder."""
-        return (self._queues[key][0] for key in self._held_by[host.name] if key[1] != "anywhere")
+        return (
+            self._queues[key][0]
+            for key in self._held_by[host.name]
+            if key[1] in ("replicas", "pinned")
+        )

@@ -1,6 +1,7 @@
 """The first stage's tasks: which are idle, and which host should take one."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from unixmr.host.specs import TaskId
 from unixmr.scheduler.blame import Blame
@@ -53,7 +54,8 @@ class Maps:
             task.completed = False
 
     def can_read(self, task: Task) -> bool:
-        return task.reach == "anywhere" or any(self._hosts[name].up for name in task.holders)
+        is_free = task.reach in ("anywhere", "kept")
+        return is_free or any(self._hosts[name].up for name in task.holders)
 
     def host_for_backup(self, task: Task, free: Iterable[Host]) -> Host | None:
         """Only at the stage's end: a slot that waits for a holder is not spare."""
@@ -86,4 +88,5 @@ class Maps:
         if host.waiting_since is None:
             host.waiting_since = now
         wait = min(max(SHORTEST_WAIT, self.pace.median()), LONGEST_WAIT)
-        return self._queue.take_from_others(has_waited=now - host.waiting_since >= wait)
+        has_waited = now - host.waiting_since >= wait
+        return self._queue.take_from_others(has_waited, partial(self._blame.takes_new_work, 0))

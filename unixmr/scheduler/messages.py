@@ -16,8 +16,9 @@ from unixmr.host.protocol import (
 from unixmr.host.sorting.runs import Selection
 from unixmr.host.specs import Fault, RunInfo, Shuffle, TaskId, TaskResult
 
-# Where a map may run: anywhere, anywhere while a holder is up, or on its holder alone.
-Reach = Literal["anywhere", "replicas", "pinned"]
+# Where a map may run: anywhere; on its holder, or anywhere if that cannot take it; anywhere
+# while a holder is up; or on its holder alone.
+Reach = Literal["anywhere", "kept", "replicas", "pinned"]
 KillReason = Literal["overtaken", "timeout", "outdated", "lost"]
 FailReason = Literal[
     "attempts", "fatal", "crashes", "losses", "no hosts", "stranded", "changed", "missing",
@@ -192,6 +193,10 @@ class Uneven(NamedTuple):
     """Keeping tabless lines together has left the parts very uneven."""
 
 
+class Distrust(NamedTuple):
+    """A kept map has proved stale. All maps run again, and none may be taken from those kept."""
+
+
 class SetAside(NamedTuple):
     host: str
 
@@ -212,5 +217,5 @@ class Fail(NamedTuple):
 
 Instruction = (
     Start | Kill | Accept | Revoke | Announce | Tell | CutsChosen | Uneven | SetAside | LeaveOut
-    | Finish | Fail
+    | Distrust | Finish | Fail
 )  # fmt: skip

@@ -1,7 +1,7 @@
 """What the user has allowed the result to lack, and how much of that is used up."""
 
 from unixmr.host.specs import TaskId
-from unixmr.scheduler.messages import Policy
+from unixmr.scheduler.messages import Policy, Reach
 
 
 class Omissions:
@@ -12,6 +12,9 @@ class Omissions:
 
     def allows(self, more_hosts: frozenset[str]) -> bool:
         return len(self.hosts | more_hosts) <= self._policy.allow_missing
+
+    def leaves_out(self, reach: Reach, holders: frozenset[str]) -> bool:
+        return reach == "pinned" and holders <= self.hosts
 
     def note_skipped(self, task: TaskId, records: int) -> None:
         self._skipped.pop(task, None)

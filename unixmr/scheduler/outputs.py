@@ -49,6 +49,12 @@ class Outputs:
     def lose(self, task: Task) -> None:
         self._place(task, None)
 
+    def withdraw(self, task: Task) -> None:
+        """For a task that is about to run again anyway."""
+        self.lose(task)
+        self.lost.pop(task, None)
+        self.awaited.pop(task, None)
+
     def find(self, host: Host, runs: frozenset[str]) -> None:
         for task in [task for task in self.lost if task.run in runs]:
             self._place(task, host)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain
+from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing, RecordCutter
 from unixmr.host.inputs.pieces import FileRange, Piece, UrlRange, spool_file, unpacked
+from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.inputs.readings import read_verified
-from unixmr.host.inputs.stamps import PlannedFile, Stamp
+from unixmr.host.inputs.stamps import Stamp
 from unixmr.host.records.lines import Ending, whole_lines
 from unixmr.host.sorting.sorter import count_lines
 from unixmr.host.system.disk import opened
@@ -60,7 +62,7 @@ def ranges(
 
 def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
     file.require_lines(host)
-    content = FileRange(file.path, file.stamp, 0, file.size) if file.stamp else None
+    content = FileRange(file.path, file.stamp, 0, file.size, file.refuge) if file.stamp else None
     return Piece(content, file.name, file.label, host, file.format, drop_header=framing.skip_header)
 
 
@@ -87,7 +89,7 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
 def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
     assert file.stamp
     whole = whole_piece(file, framing, host)
-    with PlannedFile(file.path, file.stamp, whole.source) as planned:
+    with PlannedFile(file.path, file.stamp, whole.source, file.refuge) as planned:
         yield from cut_readable(whole, planned.read, size, framing)
 
 
@@ -128,16 +130,18 @@ def _read_stream(file: InputFile) -> Iterator[bytes]:
         yield from read_chunks(fd)
 
 
-def spool(
-    chunks: Iterable[bytes],
-    file: InputFile,
-    sizes: Iterator[int],
-    framing: Framing,
-    new_path: Callable[[], str],
-) -> Iterator[Piece]:
-    """Writes each split of a file's lines to a file of its own, as soon as it has come."""
-    cutter = RecordCutter(chunks, framing.for_file(file.label))
-    header = cutter.take_header(file.source)
+class Split(NamedTuple):
+    chunks: Iterator[bytes]
+    header: int  # Bytes of it that come first.
+    first_line: int
+
+
+def splits_in(
+    chunks: Iterable[bytes], sizes: Iterator[int], framing: Framing, source: str
+) -> Iterator[Split]:
+    """Of a stream of whole lines. Each must be read before the next is asked for."""
+    cutter = RecordCutter(chunks, framing)
+    header = cutter.take_header(source)
     lines = count_lines(header)
     header = header if framing.header else b""
 
@@ -149,6 +153,20 @@ def spool(
 
     header_alone = bool(header)
     while cutter.has_more() or header_alone:
-        first_line, header_alone = lines + 1, False
-        content = spool_file(new_path(), chain([header], counted(cutter.take(next(sizes)))))
-        yield Piece(content, file.name, file.label, header=len(header), first_line=first_line)
+        header_alone = False
+        yield Split(chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1)
+
+
+def spool(
+    chunks: Iterable[bytes],
+    file: InputFile,
+    sizes: Iterator[int],
+    framing: Framing,
+    new_path: Callable[[], str],
+) -> Iterator[Piece]:
+    """Writes each split of a file's lines to a file of its own, as soon as it has come."""
+    for split in splits_in(chunks, sizes, framing.for_file(file.label), file.source):
+        content = spool_file(new_path(), split.chunks)
+        yield Piece(
+            content, file.name, file.label, header=split.header, first_line=split.first_line
+        )

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from unixmr.host.errors import DataError, UsageError
 from unixmr.host.inputs.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
 from unixmr.host.inputs.listing import WILDCARD, Kind, Listed, Lister, absolute
-from unixmr.host.inputs.stamps import Stamp, stamp_of_open
+from unixmr.host.inputs.stamps import Refuge, Stamp, stamp_of_open
 from unixmr.host.system.disk import is_under, opened
 from unixmr.host.text import quoted
 
@@ -37,6 +37,7 @@ class InputFile(NamedTuple):
     fd: int | None = None  # For a stream that is open already.
     format: str = ""  # A key of formats.FORMATS, or "" for lines.
     device: int = 0
+    refuge: Refuge | None = None
 
     @property
     def source(self) -> str:

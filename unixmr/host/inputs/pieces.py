@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unixmr.host.errors import Damaged
 from unixmr.host.inputs.formats import CODECS, not_lines, peek
 from unixmr.host.inputs.framing import Framing, RecordCutter
-from unixmr.host.inputs.stamps import Stamp
+from unixmr.host.inputs.stamps import Refuge, Stamp
 from unixmr.host.records.lines import Ending, ended, regroup
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import opened, read_range, write_file
@@ -24,6 +24,7 @@ class FileRange(NamedTuple):
     stamp: Stamp
     offset: int
     length: int
+    refuge: Refuge | None = None
 
 
 class UrlRange(NamedTuple):
@@ -49,6 +50,13 @@ class Replica(NamedTuple):
     crc32: int
 
 
+class Segment(NamedTuple):
+    """What one kept map has read."""
+
+    digest: str
+    line: int  # Lines of its piece before it.
+
+
 class Piece(NamedTuple):
     content: FileRange | UrlRange | Spooled | Replica | None  # None if the caller brings the bytes.
     name: str  # MR_INPUT_FILE
@@ -63,6 +71,10 @@ class Piece(NamedTuple):
     ending: Ending = "add"
     continues: bool = False  # The job's files are one stream, and this is not its start.
     others: int = 0  # Files that the mapper reads after it, for messages.
+    # Under --incremental. With `segments`, only those of an archive are meant.
+    segment_size: int = 0
+    first_segment: int = 0
+    segments: tuple[Segment, ...] = ()
 
     @property
     def source(self) -> str:
@@ -90,6 +102,8 @@ class Piece(NamedTuple):
     @property
     def follows_a_cut(self) -> bool:
         """Whether lines of its file come before it, other than a header that it repeats."""
+        if self.continues:
+            return True
         if isinstance(self.content, Spooled):
             return self.first_line > 1 + bool(self.header)
         return self.offset > self.header

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.host.inputs.pieces import FileRange, Piece, Spooled, read_checked
-from unixmr.host.inputs.stamps import PlannedFile
+from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.system.checksums import Checksummed
 
 
@@ -37,7 +37,9 @@ class PieceReader:
         self.file: PlannedFile | None = None  # A user's file stays open until the mapper is done.
         self._checked = Checksummed(())
         if isinstance(content, FileRange):
-            self.file = file = PlannedFile(content.path, content.stamp, piece.source)
+            self.file = file = PlannedFile(
+                content.path, content.stamp, piece.source, content.refuge
+            )
             records = file.read(content.offset, content.length)
             self._checked = Checksummed(chain(file.read(0, piece.header), records))
         else:

@@ -1,17 +1,14 @@
 """Telling whether a file still holds the bytes that were planned, or another host's does."""
 
-import contextlib
 import os
-import time
 import zlib
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.host.errors import Changed
 from unixmr.host.system.disk import opened, read_range
 
 SAMPLES = 8
 SAMPLE_SIZE = 4096
+READ_WHOLE = 1 << 20  # For a larger file, its times stand for its content.
 
 
 class Stamp(NamedTuple):
@@ -22,7 +19,18 @@ class Stamp(NamedTuple):
     ctime: int
 
 
-def _sample(fd: int, size: int) -> int:
+class Refuge(NamedTuple):
+    """How to get at a planned file's bytes once it has been rotated."""
+
+    held: str  # A path to the file as the planning process holds it open.
+    pattern: str  # That has matched it.
+    since: int  # When, by its host's clock.
+    head: int  # The checksum of its first block.
+    planned: tuple[int, ...]  # The inodes of planned files that start like it.
+    folder: str  # For a copy that must be unpacked.
+
+
+def sample_of(fd: int, size: int) -> int:
     """A checksum of a few blocks of the first `size` bytes, the first and last among them."""
     if size <= SAMPLES * SAMPLE_SIZE:
         return zlib.crc32(os.pread(fd, size, 0))
@@ -32,7 +40,7 @@ def _sample(fd: int, size: int) -> int:
 
 def stamp_of_open(fd: int) -> Stamp:
     info = os.fstat(fd)
-    samples = _sample(fd, info.st_size)
+    samples = sample_of(fd, info.st_size)
     return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, samples, info.st_ctime_ns)
 
 
@@ -51,85 +59,14 @@ def digest_of(path: str, size: int) -> str:
     return digest.hexdigest()
 
 
-class PlannedFile:
-    """An open file that gives its planned bytes, or says that it changed. Appending is no change.
-
-    Its checks are quick, and miss a small edit in a file that has also grown. See readings.py.
-    """
-
-    is_read_quickly = False  # Only in a task's process, which another can replace.
-
-    def __init__(self, path: str, stamp: Stamp, source: str) -> None:
-        self._stamp, self._source = stamp, source
-        self._checked = (stamp.size, stamp.mtime)
-        self._ctime = stamp.ctime
-        self.fd = self._open(path)
-
-    def _open(self, path: str) -> int:
-        for candidate in self._places(path):
-            with contextlib.suppress(FileNotFoundError):
-                fd = os.open(candidate, os.O_RDONLY | os.O_NONBLOCK)
-                info = os.fstat(fd)
-                # Some network file systems have no lasting inode numbers.
-                if info.st_ino == self._stamp.inode or (
-                    (info.st_size, info.st_mtime_ns) == self._checked
-                    and _sample(fd, info.st_size) == self._stamp.samples
-                ):
-                    return fd
-                os.close(fd)
-        raise self.changed("removed or replaced")
-
-    def _places(self, path: str) -> Iterator[str]:
-        yield path
-        # A rotated log has a new name beside the old one.
-        with contextlib.suppress(OSError), os.scandir(os.path.dirname(path)) as entries:
-            renamed = [entry.path for entry in entries if entry.inode() == self._stamp.inode]
-            yield from renamed
-
-    def changed(self, how: str) -> Changed:
-        return Changed(f"{self._source} changed while the job ran: it was {how}")
-
-    def is_untouched(self) -> bool:
-        info, stamp = os.fstat(self.fd), self._stamp
-        now = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
-        return now == (stamp.size, stamp.mtime, stamp.ctime)
-
-    def check(self) -> None:
-        info = os.fstat(self.fd)
-        if (info.st_size, info.st_mtime_ns) == self._checked:
-            # A rename changes this time too, and so does a rewrite that puts the other back.
-            if (
-                info.st_ctime_ns != self._ctime
-                and _sample(self.fd, self._stamp.size) != self._stamp.samples
-            ):
-                raise self.changed("rewritten")
-            self._ctime = info.st_ctime_ns
-            return
-        if info.st_size == self._checked[0]:
-            time.sleep(0.05)  # An append under way shows its time before its size.
-            info = os.fstat(self.fd)
-        if info.st_size < self._checked[0]:
-            raise self.changed("truncated")
-        if (
-            info.st_size == self._checked[0]
-            or _sample(self.fd, self._stamp.size) != self._stamp.samples
-        ):
-            raise self.changed("rewritten")
-        self._checked = (info.st_size, info.st_mtime_ns)
-
-    def read(self, offset: int, length: int) -> Iterator[bytes]:
-        for chunk in read_range(self.fd, offset, length, self.is_read_quickly):
-            self.check()
-            length -= len(chunk)
-            yield chunk
-        if length:
-            raise self.changed("truncated")
-
-    def close(self) -> None:
-        os.close(self.fd)
-
-    def __enter__(self) -> "PlannedFile":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def state_of(path: str) -> str:
+    """Changes with a file's content. Empty for a folder, and for a file that is empty or gone."""
+    try:
+        info = os.stat(path)
+        if not info.st_size or not os.path.isfile(path):
+            return ""
+        if info.st_size > READ_WHOLE:
+            return f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+        return digest_of(path, info.st_size)
+    except OSError:
+        return ""

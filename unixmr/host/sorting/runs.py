@@ -38,10 +38,27 @@ def _stored(order: Order) -> tuple[bytes, list[Any]]:
     return VERSIONS[1], list(order)
 
 
+class _Digest:
+    """Of a run's lines. It does not depend on how they fall into blocks."""
+
+    def __init__(self) -> None:
+        self._of_text = self._of_counts = self._size = 0
+
+    def add(self, block: Block) -> bytes:
+        """Returns the block's header."""
+        text, counts, _ = block
+        header, self._of_text = header_for(block, self._of_text)
+        self._of_counts = crc32(counts or b"\1" * count_lines(text), self._of_counts)
+        self._size += len(text)
+        return header
+
+    def __str__(self) -> str:
+        return f"{self._of_text:08x}{self._of_counts:08x}-{self._size}"
+
+
 def write_run(path: str, blocks: Iterable[Block], order: Order) -> str:
-    """Returns a digest of the lines that does not depend on how they fell into blocks."""
-    entries, heads = [], []
-    of_text = of_counts = text_size = widest = 0
+    """Returns its digest."""
+    entries, heads, digest, widest = [], [], _Digest(), 0
     version, fields = _stored(order)
     with FileWriter(path) as file:
         file.write(MAGIC + version)
@@ -49,14 +66,12 @@ def write_run(path: str, blocks: Iterable[Block], order: Order) -> str:
             text, counts, part = block
             entries.append(ENTRY.pack(part, file.size))
             heads.append(text[:HEAD_LIMIT].partition(b"\n")[0])
-            header, of_text = header_for(block, of_text)
-            file.write(header, text, counts)
-            of_counts = crc32(counts or b"\1" * count_lines(text), of_counts)
-            text_size, widest = text_size + len(text), max(widest, len(text))
+            file.write(digest.add(block), text, counts)
+            widest = max(widest, len(text))
         description = json.dumps({"order": fields, "widest": widest}).encode()
         index = [b"".join(entries), join_lines(heads), description]
         file.write(*index, FOOTER.pack(*map(len, index), crc32(b"".join(index))))
-    return f"{of_text:08x}{of_counts:08x}-{text_size}"
+    return str(digest)
 
 
 def is_run(path: str) -> bool:
@@ -185,6 +200,12 @@ class Run:
 
     def sources(self) -> list[MergeSource]:
         return [self.source(Selection(part)) for part in sorted(set(self._parts))]
+
+    def digest(self) -> str:
+        digest = _Digest()
+        for block in self.blocks():
+            digest.add(block)
+        return str(digest)
 
     def blocks(self) -> Iterator[Block]:
         """All of them, each verified."""

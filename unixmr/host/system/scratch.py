@@ -68,7 +68,7 @@ class JobFolder:
     """Holds `runs`, which may outlive the job for a resume, and `temp`, which never does."""
 
     def __init__(self, root: str, job: str, owner: str, resumable: bool = False) -> None:
-        self.root, self._resumable = root, resumable
+        self.root, self.is_resumable = root, resumable
         family = f"{_prefix()}{job}-{short_hash(owner)}-"
         self._earlier = list(_our_folders(root, family))
         self.path = os.path.join(root, family + unique_name())
@@ -91,7 +91,7 @@ class JobFolder:
 
     def make_resumable(self) -> None:
         open(f"{self.path}/resumable", "wb").close()
-        self._resumable = True
+        self.is_resumable = True
 
     def take_over(self, is_wanted: Callable[[str], bool] = lambda _: False) -> None:
         """Moves in the wanted runs of the job's last life on this host, and drops all else of it."""
@@ -104,7 +104,7 @@ class JobFolder:
 
     def close(self, keep_runs: bool = False) -> None:
         with contextlib.suppress(OSError):
-            if keep_runs and self._resumable and os.listdir(self.runs):
+            if keep_runs and self.is_resumable and os.listdir(self.runs):
                 return remove(self.temp.path)
         if self._lock is not None:
             remove_locked(self.path, self._lock)

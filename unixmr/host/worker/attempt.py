@@ -9,17 +9,19 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from unixmr.host import protocol as p
-from unixmr.host.errors import Error, Unreachable
+from unixmr.host.errors import Changed, Damaged, Error, Unreachable
 from unixmr.host.inputs.cutting import MAX_SPLIT, ranges
 from unixmr.host.inputs.formats import HEAD_SIZE, format_of
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, Replica, Spooled, read_checked, spool_file
 from unixmr.host.inputs.readings import Reading
 from unixmr.host.specs import (
+    REUSED_BYTES,
     Failure,
     FromPieces,
     FromRuns,
     PartInfo,
+    RunInfo,
     Setting,
     SetupSpec,
     StoredSplit,
@@ -85,6 +87,8 @@ class HostAttempt:
                 size = sum(file.size for file in result.left.files)
                 bundle = Spooled(bundle_of(self._temp), size, result.left.crc32)
                 self._upload(bundle, bundle_of(start.name))
+            if isinstance(result.outcome, RunInfo) and self._session.folder.is_resumable:
+                self._session.shelf.record(start.name, result._replace(left=None))
             if isinstance(result.outcome, PartInfo):
                 result = result._replace(outcome=self._deliver(start, result.outcome))
         except Unreachable as error:
@@ -92,7 +96,7 @@ class HostAttempt:
         except Exception as error:
             result = result._replace(outcome=Failure.of(error))
         if self._killed or isinstance(result.outcome, Failure):
-            remove(self._session.run_path(start.name))
+            self._session.drop_run(start.name)
         return result
 
     def _until_killed(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -106,21 +110,36 @@ class HostAttempt:
     def _map(self, start: p.StartAttempt, source: p.RoutedInput) -> TaskResult:
         first = [routes[0] for routes in source.routes]
         last = [routes[-1] for routes in source.routes]
-        result = self._map_by(first, start, source.may_skip)
+        result = self._map_by(first, start, source)
         failure = result.outcome
-        if last != first and isinstance(failure, Failure) and (failure.changed or failure.damaged):
-            return self._map_by(last, start, source.may_skip)
+        # A file that was rotated while it was read can be found again.
+        if isinstance(failure, Failure) and (
+            failure.changed or (failure.damaged and last != first)
+        ):
+            return self._map_by(last, start, source)
         return result
 
     def _map_by(
-        self, routes: list[p.Route], start: p.StartAttempt, may_skip: int | None
+        self, routes: list[p.Route], start: p.StartAttempt, source: p.RoutedInput
     ) -> TaskResult:
-        pieces, by_master = zip(*(self._bring(route, start.task.place) for route in routes))
-        result = self._execute(start, FromPieces(list(pieces), may_skip))
+        def bring(number: int) -> tuple[Piece, Reading | None]:
+            return self._bring(routes[number], start.task.place)
+
+        is_local = all(isinstance(route, p.InPlace) for route in routes)
+        if source.kept and (kept := self._session.kept):
+            from unixmr.host.worker.incremental import IncrementalMap
+
+            spec = self._spec(start, FromPieces([route.piece for route in routes], source.may_skip))
+            execute = partial(self._execute, start)
+            try:
+                result = IncrementalMap(spec, kept, source.kept, execute, bring).run()
+            except (Changed, Damaged) as error:
+                result = TaskResult(Failure.of(error))
+            return result._replace(local=is_local or REUSED_BYTES in result.totals)
+        pieces, by_master = zip(*map(bring, range(len(routes))))
+        result = self._execute(start, self._spec(start, FromPieces(list(pieces), source.may_skip)))
         readings = tuple(theirs or ours for theirs, ours in zip(by_master, result.readings))
-        return result._replace(
-            readings=readings, local=all(isinstance(r, p.InPlace) for r in routes)
-        )
+        return result._replace(readings=readings, local=is_local)
 
     def _bring(self, route: p.Route, split: int) -> tuple[Piece, Reading | None]:
         """The piece as it can be read here, and the master's reading of it if it came from there."""
@@ -146,14 +165,14 @@ class HostAttempt:
         fetcher = self._session.fetcher
         if not (runs := fetcher.input_of(start.task, source.even_if_empty)):
             raise Unreachable("some of its input was lost")
-        result = self._execute(start, runs)
+        result = self._execute(start, self._spec(start, runs))
         if isinstance(failure := result.outcome, Failure) and failure.damaged:
             fetcher.found_damage(start.task, runs, failure.damaged, failure.message)
         return result
 
     # The work
 
-    def _execute(self, start: p.StartAttempt, source: FromPieces | FromRuns) -> TaskResult:
+    def _spec(self, start: p.StartAttempt, source: FromPieces | FromRuns) -> TaskSpec:
         session, delivery = self._session, start.delivery
         assert session.setting
         output: ToRun | ToFile | ToCulprit = ToFile(f"{self._temp}/part", checksummed=True)
@@ -163,10 +182,13 @@ class HostAttempt:
             output = ToFile(os.path.join(delivery.folder, start.name), delivery.checksummed)
         elif isinstance(delivery, ToCulprit):
             output = delivery
-        spec = TaskSpec(
+        return TaskSpec(
             session.setting, start.task, start.number, start.maps, source, output, self._temp
         )
-        return self._launch(spec, lambda news: session.tell(p.AttemptAdvanced(start.attempt, news)))
+
+    def _execute(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
+        tell = self._session.tell
+        return self._launch(spec, lambda news: tell(p.AttemptAdvanced(start.attempt, news)))
 
     def _launch(
         self, spec: TaskSpec | SetupSpec, on_headway: Callable[[p.Headway], None]

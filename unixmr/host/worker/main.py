@@ -116,7 +116,7 @@ class Worker:
         elif isinstance(message, p.KillAttempt):
             if attempt := self._attempts.get(message.attempt):
                 attempt.kill()
-            start_thread(remove, session.run_path(message.name))
+            start_thread(session.drop_run, message.name)
         elif isinstance(message, p.NoCall):
             session.network.call_ended(message.call)
         else:

@@ -7,26 +7,25 @@ from __future__ import annotations
 
 import contextlib
 import os
-import zlib
-from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Union
 
 from unixmr.host.codec import Codec, annotated_type
-from unixmr.host.errors import Changed, DataError, Error
+from unixmr.host.errors import Changed, DataError
 from unixmr.host.inputs.cutting import cut_file, lines_before, read_input
 from unixmr.host.inputs.discovery import InputFile, find_each
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.pieces import Piece, Segment
+from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.inputs.readings import ReadPiece, verify
-from unixmr.host.inputs.stamps import PlannedFile, Stamp, digest_of, stamp_of
+from unixmr.host.inputs.refuges import with_refuges
+from unixmr.host.inputs.stamps import Stamp, digest_of, stamp_of
+from unixmr.host.keeping import Keeping, KeptState
 from unixmr.host.protocol import PutSplit, StartAttempt
 from unixmr.host.seal import Seal
-from unixmr.host.sorting.runs import Run
-from unixmr.host.sorting.sampling import SAMPLES, Sampler
 from unixmr.host.specs import BadRecord, Failure, Plan, RunInfo, Verdict
-from unixmr.host.system.disk import read_file, remove, unique_name, write_file
+from unixmr.host.system.disk import is_plain_name, read_file, unique_name, write_file
 from unixmr.host.text import quoted
 
 if TYPE_CHECKING:
@@ -51,10 +50,11 @@ class Prepared(NamedTuple):
     programs: list[str]
     missing: list[list[str]]  # For each stage, the programs that the host lacks.
     runs: frozenset[str]  # All that it has taken over.
-    verified: dict[str, RunInfo]  # Those of them that are of the last invocation, sampled anew.
+    verified: dict[str, RunInfo]  # Those of them that are of the last invocation.
     lacking_secrets: list[str] = []
     lacks_bash: bool = False
     lacking_files: list[str] = []
+    kept: dict[str, int] = {}  # Under --incremental: by key, when each kept map was last made.
 
 
 class Prepare(NamedTuple):
@@ -65,12 +65,17 @@ class Prepare(NamedTuple):
     nice: bool
     earlier_runs: list[str]
     token: str  # The names of this invocation's runs start with it.
+    keeping: Keeping | None = None
 
     def answer(self, session: Session) -> Prepared:
+        from unixmr.host.worker.kept_maps import KeptMaps
+        from unixmr.host.worker.shelf import entry_of
         from unixmr.host.worker.unsealing import setting_for
 
         earlier = set(self.earlier_runs)
-        session.folder.take_over(lambda name: name in earlier or name.startswith(self.token))
+        session.folder.take_over(
+            lambda name: entry_of(name) in earlier or name.startswith(self.token)
+        )
         setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
         session.setting, commands = setting._replace(nice=self.nice), setting.commands
         programs = {
@@ -80,7 +85,18 @@ class Prepare(NamedTuple):
             [program for line in self.plan.lines_of(stage) for program in commands[line].missing]
             for stage in range(len(self.plan.stages))
         ]
-        verified = {run: info for run in earlier if (info := _sampled(session.run_path(run)))}
+        results = {run: session.shelf.take(run) for run in filter(is_plain_name, earlier)}
+        verified = {
+            run: result.outcome
+            for run, result in results.items()
+            if result and isinstance(result.outcome, RunInfo)
+        }
+        if self.keeping:
+            root = setting.template.root if setting.template else "\0"
+            values = {
+                n: setting.variables.get(n, "").removeprefix(root) for n in self.keeping.variables
+            }
+            session.kept = KeptMaps(session.kept_root, session.host, self.keeping, values)
         return Prepared(
             sorted(programs),
             missing,
@@ -89,6 +105,7 @@ class Prepare(NamedTuple):
             [name for name in self.seal.variables.secrets if name not in setting.variables],
             any(command.lacks_bash for command in commands.values()),
             [path for path in self.seal.expected if not os.path.exists(path)],
+            session.kept.listing() if session.kept else {},
         )
 
 
@@ -112,19 +129,22 @@ class TryMapper(NamedTuple):
         return outcome == Verdict(depends_on_order=True)
 
 
-def _sampled(path: str) -> RunInfo | None:
-    """None unless the whole run verifies."""
-    from unixmr.host.execute import run_info
+class SettleKept(NamedTuple):
+    """Drops the job's kept maps but these."""
 
-    name = os.path.basename(path)
-    try:
-        run = Run(path)
-        sampler = Sampler(run.order, 2 * SAMPLES, seed=zlib.crc32(name.encode()))
-        deque(sampler.watch(run.blocks()), 0)
-    except (Error, OSError):
-        remove(path)
-        return None
-    return run_info(name, "", sampler)
+    keys: list[str]
+
+    def answer(self, session: Session) -> KeptState:
+        return session.kept.settle(self.keys) if session.kept else KeptState(0)
+
+
+class DropKept(NamedTuple):
+    owner: str
+
+    def answer(self, session: Session) -> None:
+        from unixmr.host.worker.kept_maps import drop_shelves
+
+        drop_shelves(session.kept_root, self.owner)
 
 
 class DropEarlier(NamedTuple):
@@ -172,7 +192,18 @@ class FindFiles(NamedTuple):
             raise DataError(
                 f"{quoted(file.label)} is not a plain file of known size; copy it to one"
             )
-        return [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
+        wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
+        return with_refuges(wanted, self.patterns, session.folder.temp.new_path())
+
+
+class DigestPieces(NamedTuple):
+    pieces: list[Piece]
+    framing: Framing
+
+    def answer(self, session: Session) -> list[list[Segment]]:
+        from unixmr.host.inputs.segments import segments_of
+
+        return segments_of(self.pieces, self.framing)
 
 
 class StartsWith(NamedTuple):
@@ -299,6 +330,6 @@ QUESTIONS: Codec[Question[Any]] = Codec(
     Union[
         Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindLookalikes,
         DigestFiles, ListCodecs, VerifyReadings, CountLines, FindCulprit, ListSplits, CopySplit,
-        SealDataset, RemoveDataset, TryMapper,
+        SealDataset, RemoveDataset, TryMapper, DigestPieces, SettleKept, DropKept,
     ]
 )  # fmt: skip

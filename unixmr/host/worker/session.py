@@ -37,7 +37,9 @@ from unixmr.host.wire.network import Network
 from unixmr.host.wire.tls import Tls, listen
 from unixmr.host.wire.tunnels import Send
 from unixmr.host.worker.fetcher import Fetcher, send_segment
+from unixmr.host.worker.kept_maps import KeptMaps, root_of
 from unixmr.host.worker.launcher import Launcher
+from unixmr.host.worker.shelf import Shelf
 from unixmr.host.worker.store import Store
 
 
@@ -51,7 +53,9 @@ class Session:
         self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
         self.store = Store(order.stores, order.host)
+        self.shelf, self.kept_root = Shelf(self.folder.runs), root_of(order.stores.get(""))
         self.setting: Setting | None = None  # Once the master has asked us to prepare.
+        self.kept: KeptMaps | None = None  # Likewise, under --incremental.
         self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
         ssh_ends = os.environ.get("SSH_CONNECTION", "").split()
         self._masters_address = tuple(ssh_ends[:1])
@@ -85,6 +89,9 @@ class Session:
         if not is_plain_name(run):
             raise Damaged(run, "no run has such a name")
         return os.path.join(self.folder.runs, run)
+
+    def drop_run(self, run: str) -> None:
+        self.shelf.drop(os.path.basename(self.run_path(run)))
 
     def learn(self, item: NewsItem) -> None:
         if isinstance(item, PeerUp):

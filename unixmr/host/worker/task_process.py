@@ -21,7 +21,7 @@ from unixmr.host.commands.setting import run_setup
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import Error, Garbled
 from unixmr.host.execute import Execution, own_folder_for
-from unixmr.host.inputs.stamps import PlannedFile
+from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.protocol import Alive, Headway
 from unixmr.host.specs import Failure, SetupSpec, TaskResult, TaskSpec
 from unixmr.host.system.children import Children

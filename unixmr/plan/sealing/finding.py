@@ -62,8 +62,10 @@ class Finder:
         self.written: set[str] = set()
         self.appended: set[str] = set()
         self.variables: set[str] = set()
+        self.referred: set[str] = set()  # Also those that are not set here.
         self.functions: set[str] = set()
         self.opens_input_file = self.counts_lines = False
+        self.texts: list[tuple[str, str]] = []  # All code that it has read, with its language.
         self._module_folders = {self._cwd}
         self._modules: set[str] = set()
         self._read: set[str] = set()
@@ -99,6 +101,7 @@ class Finder:
     def _follow(self, mentions: Mentions, is_named_by_user: bool) -> None:
         self.opens_input_file |= mentions.opens_input_file
         self.counts_lines |= mentions.counts_lines
+        self.texts += mentions.texts
         self.written.update(map(self._at, mentions.written))
         self.appended.update(map(self._at, mentions.appended))
         self._modules |= mentions.modules
@@ -121,6 +124,7 @@ class Finder:
 
     def _follow_names(self, mentions: Mentions) -> None:
         environment = self._environment
+        self.referred |= {name for name in mentions.variables if not describes_the_machine(name)}
         for name in mentions.variables & environment.keys() - self.variables:
             if not describes_the_machine(name):
                 self.variables.add(name)

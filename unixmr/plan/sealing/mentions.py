@@ -87,9 +87,11 @@ class Mentions:
         )  # Paths that are read with all below them, if they are folders.
         self.moved: set[str] = set()  # Or removed.
         self.opens_input_file = self.counts_lines = False
+        self.texts: list[tuple[str, str]] = []  # All that it has read, with their languages.
 
     def read(self, text: str, language: str) -> "Mentions":
         self.counts_lines |= bool(re.search(_COUNTS_LINES, text))
+        self.texts.append((text, language))
         if language == "sh":
             self._read_shell(os.fsencode(text))
         else:

@@ -13,6 +13,7 @@ from unixmr.host.commands.scripts import ending, is_script
 from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.listing import id_of
+from unixmr.host.inputs.stamps import state_of
 from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
 from unixmr.host.system.disk import is_under, read_file
 from unixmr.host.system.environment import given_environment
@@ -26,10 +27,18 @@ from unixmr.plan.sealing.variables import sorted_out
 
 # Files within these limits are held in memory, and each attempt gets a copy. Others are shared.
 LARGEST_COPIED, ALL_COPIED = 16 << 20, 64 << 20
-READ_WHOLE = 1 << 20  # Of a file that stays behind. For a larger one its times are hashed.
 
 
 MOST_WARNINGS = 10
+
+
+class Touched(NamedTuple):
+    """What a job's code touches besides the snapshot. Only --incremental needs it."""
+
+    texts: list[tuple[str, str]]  # All code, with its language.
+    behind: list[str]  # Files that it names, and that stay where they are.
+    inputs: list[str]  # Inputs that it names.
+    variables: list[str]  # That it refers to, whether they are set or not.
 
 
 class Snapshot(NamedTuple):
@@ -37,6 +46,7 @@ class Snapshot(NamedTuple):
     contents: dict[str, bytes]  # Of the files that are copied, by name.
     digest: str
     withheld: dict[str, str]  # What scripts name and hosts do not get, with the reason.
+    touched: Touched
 
     def read(self, file: SealedFile) -> Iterator[bytes]:
         if not file.is_shared:
@@ -148,7 +158,12 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         for path, why in sorted((finder.withheld | named_inputs).items())
         if path not in finder.files and not any(is_under(name, path) for name in finder.files)
     }
-    return Snapshot(seal, contents, _digest(seal, contents, finder, given), withheld)
+    behind = finder.outside | finder.withheld.keys()
+    behind -= finder.written | finder.appended | finder.data
+    touched = Touched(finder.texts, sorted(behind), sorted(named_inputs), sorted(finder.referred))
+    return Snapshot(
+        seal, contents, _digest(seal, contents, touched.behind, given), withheld, touched
+    )
 
 
 def _relative_words(stages: list[Element]) -> set[str]:
@@ -174,29 +189,18 @@ def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[st
     return sorted(files), contents
 
 
-def _digest(seal: Seal, contents: dict[str, bytes], finder: Finder, given: dict[str, str]) -> str:
+def _digest(
+    seal: Seal, contents: dict[str, bytes], behind: list[str], given: dict[str, str]
+) -> str:
     """It also covers what the job names and leaves here, which tasks on this machine do read."""
     files = [
         (file.name, file.mode, xxhash.xxh3_128_hexdigest(contents[file.name]))
         if file.name in contents
-        else (file.name, _state_of(file.source))
+        else (file.name, state_of(file.source))
         for file in seal.files
     ]
-    behind = finder.outside | finder.withheld.keys()
-    behind -= finder.written | finder.appended | finder.data
-    states = [(path, state) for path in sorted(behind) if (state := _state_of(path))]
+    states = [(path, state) for path in behind if (state := state_of(path))]
     secrets = [given[name] for name in seal.variables.secrets]
     return xxhash.xxh3_128_hexdigest(
         ascii([seal.lines, files, seal.links, seal.variables, secrets, states]).encode()
     )
-
-
-def _state_of(path: str) -> str:
-    """Empty for a folder, and for a file that is empty or gone."""
-    try:
-        info = os.stat(path)
-        if info.st_size > READ_WHOLE and os.path.isfile(path):
-            return f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
-        return xxhash.xxh3_128_hexdigest(b"".join(read_file(path))) if info.st_size else ""
-    except OSError:
-        return ""

@@ -1,0 +1,68 @@
+"""What --incremental keeps maps by: the digests of a piece's bytes, as the mapper gets them.
+
+A plain file's piece is one segment. An archive is cut where its unpacked stream would be, so
+packing a file changes none of its segments.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from unixmr.host.inputs.cutting import Split, splits_in
+from unixmr.host.inputs.formats import CODECS
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import Piece, Segment, decode
+from unixmr.host.inputs.readings import PieceReader, ReadPiece, verify_disturbed
+from unixmr.host.records.lines import regroup
+from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.threads import in_turn
+
+
+class Digested:
+    """Passes chunks on."""
+
+    def __init__(self, split: Split) -> None:
+        self._split, self._hash = split, hashlib.sha256()
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._split.chunks:
+            self._hash.update(chunk)
+            yield chunk
+
+    def segment(self) -> Segment:
+        """Once all have passed."""
+        return Segment(self._hash.hexdigest()[:40], self._split.first_line - 1)
+
+
+def splits_of(stored: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[Split]:
+    """Each must be read before the next is asked for. Their lines count from the piece's start."""
+    if piece.codec not in CODECS:
+        lines_before = 1 if piece.drop_header else 0
+        yield Split(decode(stored, piece, framing), piece.header, 1 + lines_before)
+        return
+    lines = regroup(decode(stored, piece._replace(drop_header=False), framing))
+    sizes = itertools.repeat(piece.segment_size)
+    splits = splits_in(lines, sizes, framing.for_file(piece.label), piece.source)
+    yield next(splits, Split(iter(()), 0, 1))  # The mapper runs on an empty archive too.
+    yield from splits
+
+
+def _segments_of(piece: Piece, framing: Framing) -> tuple[list[Segment], ReadPiece]:
+    segments = []
+    with PieceReader(piece) as reader:
+        for digested in map(Digested, splits_of(reader, piece, framing)):
+            deque(digested, 0)
+            segments.append(digested.segment())
+        return segments, ReadPiece(piece, reader.reading())
+
+
+def segments_of(pieces: list[Piece], framing: Framing) -> list[list[Segment]]:
+    """For pieces that lie on this machine."""
+    works = (partial(_segments_of, piece, framing) for piece in pieces)
+    found = list(in_turn(works, usable_cores()))
+    verify_disturbed([reading for _, reading in found])
+    return [segments for segments, _ in found]

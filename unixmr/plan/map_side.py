@@ -1,0 +1,80 @@
+"""All but the input that decides what a map gives, as --incremental compares it."""
+
+import hashlib
+import os
+
+from unixmr import __version__
+from unixmr.host.errors import Error, UsageError
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.stamps import state_of
+from unixmr.host.keeping import Keeping
+from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
+from unixmr.host.system.disk import read_file
+from unixmr.host.text import printable, quoted
+from unixmr.plan.job import Job
+from unixmr.plan.sealing.clocks import clock_in
+from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
+from unixmr.plan.sources import Feed, Source
+
+INPUT_NAME = "MR_INPUT_FILE"
+
+
+def _hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+def _map_side_of(plan: Plan) -> Plan:
+    stages = [Stage(None, plan.stages[0].mappers)]
+    if after := plan.shuffle_after(0):
+        built_in = after.reducer if is_built_in(after.reducer) else None
+        shuffle = Shuffle(after.order.unhashed(), 1, after.combiner, built_in, limit=after.limit)
+        stages.append(Stage(shuffle._replace(checks_fields=after.checks_fields)))
+    return plan._replace(stages=tuple(stages), memory=0, split_size=None)
+
+
+def _may_use_names(snapshot: Snapshot) -> bool:
+    """Programs are searched too, whatever they are written in, unless they are the system's."""
+    shared = [file.source for file in snapshot.seal.files if file.is_shared]
+    programs = [
+        path
+        for path in [*shared, *snapshot.touched.behind]
+        if os.path.isfile(path)
+        and os.access(path, os.R_OK | os.X_OK)
+        and not path.startswith(("/usr/bin/", "/bin/"))
+    ]
+    return (
+        any(INPUT_NAME in text for text, _ in snapshot.touched.texts)
+        or any(INPUT_NAME.encode() in content for content in snapshot.contents.values())
+        or any(INPUT_NAME.encode() in b"".join(read_file(path)) for path in programs)
+    )
+
+
+def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
+    """`whole` is the snapshot that tasks get."""
+    for source in sources:
+        if isinstance(source, Feed) or (isinstance(source, InputFile) and not source.stamp):
+            name = "stdin" if isinstance(source, Feed) else source.source
+            raise UsageError(f"--incremental needs files to keep maps by, and {name} is a pipe")
+    plan, files = _map_side_of(job.plan), [s for s in sources if isinstance(s, InputFile)]
+    own = take_snapshot(job._replace(plan=plan), files, stays_here=job.is_local)
+    for name, content in own.contents.items():
+        if whole.contents.get(name, content) != content:
+            raise Error(f"{quoted(name)} changed while the job started")
+    texts, behind, named_inputs, variables = own.touched
+    if clock := next(filter(None, (clock_in(*text) for text in texts)), ""):
+        raise UsageError(
+            f"--incremental cannot keep maps that read the clock, as `{printable(clock, 60)}` does;"
+            ' pass the date in a variable instead, as in --env DAY="$(date +%F)"'
+        )
+    inputs = job.inputs_as_written or job.common.inputs
+    lines = [mapper.shown or mapper.line for mapper in plan.stages[0].mappers]
+    return Keeping(
+        owner=_hash(os.uname().nodename, os.getcwd(), inputs, lines, plan.stages[1:]),
+        family=_hash(__version__, plan, job.rules.setup, own.digest, *map(state_of, named_inputs)),
+        uses_names=_may_use_names(own) and not plan.pack and not plan.is_one_stream,
+        uses_places=any(e.program == "tr" for stages in own.seal.lines.values() for e in stages),
+        is_one_stream=plan.is_one_stream,
+        named_files=[path for path in behind if not path.startswith(("/proc/", "/sys/", "/dev/"))],
+        variables=variables,
+        limit=job.supervision.keep_at_most,
+    )
