@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from unixmr import __version__
+from unixmr.cli.help import GroupedCommand
 from unixmr.host.errors import Interrupted, unexpected
 from unixmr.host.system.pipes import enlarge, keep_heap_warm, write_all
 from unixmr.host.system.resources import fit_into_address_limit
@@ -57,10 +58,21 @@ def run_and_exit(program: str, work: Callable[[], int | None]) -> NoReturn:
     os._exit(status)  # All is written and removed; threads may still hang on dead hosts.
 
 
+def _rejoin_completed_word() -> None:
+    """bash breaks @sum into two words before it asks for completions."""
+    words, at = os.environ.get("COMP_WORDS", "").split("\n"), os.environ.get("COMP_CWORD", "")
+    if at.isdigit() and "@" in words[: int(at)]:
+        before = "\n".join(words[: int(at) + 1]).replace("\n@\n", "\n@")
+        os.environ.update(COMP_WORDS=before, COMP_CWORD=str(before.count("\n")))
+
+
 def command(
-    program: str, cls: type[click.Command] = click.Command
+    program: str, cls: type[click.Command] = GroupedCommand
 ) -> Callable[[Callable[..., int | None]], click.Command]:
     def decorate(work: Callable[..., int | None]) -> click.Command:
+        if f"_{program.upper().replace('-', '_')}_COMPLETE" in os.environ:
+            _rejoin_completed_word()
+
         @functools.wraps(work)
         def guarded(**options: Any) -> None:
             run_and_exit(program, lambda: work(**options))

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from unixmr.cli.options import check_built_ins
 from unixmr.host.commands.runner import Runner
-from unixmr.host.commands.setting import with_commands
+from unixmr.host.commands.setting import not_found_here, with_commands
 from unixmr.host.errors import Error
 from unixmr.host.execute import context_for, dialect_of
 from unixmr.host.specs import Plan, Setting, TaskId
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment
-from unixmr.host.text import quoted
 from unixmr.plan.lines import parse
 
 
@@ -34,7 +33,7 @@ def running_here(plan: Plan, stage: int, temp: TempFolder) -> Iterator[Here]:
     for program in (
         program for command in setting.commands.values() for program in command.missing
     ):
-        raise Error(f"{quoted(program)} was not found, neither in this folder nor on the PATH")
+        raise Error(not_found_here(program))
     children = Children()
     context = context_for(setting, TaskId(stage, 0), 1, None, children)
     with children.ending_on_failure():

@@ -3,6 +3,8 @@
 import click
 
 from unixmr.cli import options as shared
+from unixmr.cli.first_mistakes import glob_advice, hosts_file_among
+from unixmr.cli.help import under
 from unixmr.cli.options import (
     PATH,
     Options,
@@ -16,6 +18,7 @@ from unixmr.cli.reading import access_from
 from unixmr.host.errors import UsageError
 from unixmr.host.specs import Plan, Stage
 from unixmr.host.system.environment import given_environment, locale_of
+from unixmr.host.text import quoted
 from unixmr.plan.job import (
     NOT_ON_SPARK,
     Common,
@@ -25,12 +28,12 @@ from unixmr.plan.job import (
     arrival_name,
     check_report_path,
 )
-from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
+from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts, read_hosts
 from unixmr.transports.local import fork_ahead
 
 _duration = converted(parse_duration)
 
-hosts_file = click.argument("hosts_file", metavar="[HOSTS]", required=False, type=PATH)
+hosts_file = click.argument("hosts_file", metavar="[HOSTS]", nargs=-1, type=PATH)
 input_and_output = group(
     shared.inputs,
     option(
@@ -41,6 +44,20 @@ input_and_output = group(
         help="Write the parts into this new folder. Default: print them in order.",
     ),
     shared.overwrite,
+    option(
+        "-H",
+        "--hosts",
+        "host_lists",
+        multiple=True,
+        metavar="LIST",
+        help="Run on these hosts, such as 'web[1,3-4],db1', in place of a hosts file.",
+    ),
+    option(
+        "--sample",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Try the job on the first N records of each input file, and print the result.",
+    ),
 )
 reading = group(
     shared.split_size,
@@ -51,8 +68,14 @@ reading = group(
         callback=_duration,
         help="Skip input files that have not changed for AGE, such as 2d.",
     ),
+    option(
+        "--with-filename",
+        is_flag=True,
+        help="Put [HOST:]PATH and a tab before each line of the input.",
+    ),
 )
-surroundings = group(
+surroundings = under(
+    "What scripts need",
     option(
         "--file",
         "files",
@@ -77,7 +100,8 @@ surroundings = group(
     ),
     shared.ok_status,
 )
-resources = group(
+resources = under(
+    "Resources",
     option(
         "-j",
         "--slots",
@@ -89,7 +113,8 @@ resources = group(
     shared.scratch,
     option("--nice", is_flag=True, help="Run tasks at low CPU and I/O priority."),
 )
-faults = group(
+faults = under(
+    "Faults",
     option(
         "--attempts",
         type=click.IntRange(1),
@@ -133,7 +158,8 @@ faults = group(
         help="Reuse what this job finished last time, if it was cut short.",
     ),
 )
-keeping = group(
+keeping = under(
+    "Repeated jobs",
     option(
         "--incremental",
         is_flag=True,
@@ -146,7 +172,8 @@ keeping = group(
         help="The most that --incremental keeps on a host. Default: 10G, or a tenth of its disk.",
     ),
 )
-hosts = group(
+hosts = under(
+    "Hosts",
     shared.access,
     option("--no-listen", is_flag=True, help="Open no ports: send all data through the logins."),
     option("--slurm", is_flag=True, help="Run on the nodes of the current Slurm allocation."),
@@ -154,7 +181,8 @@ hosts = group(
     shared.replicas,
     option("--check", is_flag=True, help="Run nothing; show whether each host could run the job."),
 )
-telling = group(
+telling = under(
+    "Progress",
     option(
         "--report", type=PATH, metavar="FILE", help="Describe the job in a .json or .html file."
     ),
@@ -174,17 +202,36 @@ def plan_from(options: Options, stages: tuple[Stage, ...]) -> Plan:
     )
 
 
+def _named_hosts(options: Options) -> list[HostSpec]:
+    path = options["hosts_file"]
+    if path and options["host_lists"]:
+        advice = glob_advice(options["inputs"], path) or "give either -H or a hosts file"
+        raise UsageError(f"{quoted(path)} would be a hosts file beside -H; {advice}")
+    if options["host_lists"]:
+        if not (hosts := parse_hosts(options["host_lists"], "-H")):
+            raise UsageError("-H names no host")
+        return hosts
+    try:
+        return read_hosts(path) if path else []
+    except UsageError as error:
+        advice = glob_advice(options["inputs"], path)
+        raise (
+            UsageError(f"{error}\n  It is read as the hosts file; {advice}") if advice else error
+        ) from None
+
+
 def _hosts(options: Options) -> list[HostSpec]:
+    named_file = ["HOSTS"] if options["hosts_file"] else []
     if options["slurm"]:
-        if other := shared.given_options("hosts_file", "rsh", "ssh_config"):
+        if other := shared.given_options("host_lists", "rsh", "ssh_config") + named_file:
             raise UsageError(
                 f"--slurm takes its hosts from the allocation, and cannot use {other[0]}"
             )
         from unixmr.transports.slurm import allocation
 
         return [spec._replace(slots=options["slots"] or spec.slots) for spec in allocation()]
-    shared.refuse_without(options, "hosts_file", "a hosts file", "replicas")
-    hosts = read_hosts(options["hosts_file"]) if options["hosts_file"] else []
+    if not (hosts := _named_hosts(options)) and options["replicas"]:
+        raise UsageError("--replicas needs a hosts file, or -H")
     return [*hosts, HostSpec(LOCAL)] if all(spec.runs_nothing for spec in hosts) else hosts
 
 
@@ -202,6 +249,9 @@ def check_plan(job: Job) -> None:
 
 
 def job_from(options: Options, plan: Plan, program: str) -> Job:
+    options["hosts_file"] = hosts_file_among(options["hosts_file"], options["inputs"])
+    if options["sample"] and (whole := shared.given_options("output", "incremental", "resume")):
+        raise UsageError(f"--sample gives no real result, and cannot use {whole[0]}")
     if options["spark"] == "":
         raise UsageError("--spark needs a master, such as spark://HOST:7077")
     if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):

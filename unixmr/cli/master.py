@@ -8,9 +8,12 @@ import click
 from unixmr.cli import job_options
 from unixmr.cli import options as shared
 from unixmr.cli.command import command
+from unixmr.cli.help import under
 from unixmr.cli.options import MAX_PARTS, Options, converted, option
+from unixmr.host.built_ins import is_a_report, is_built_in
 from unixmr.host.errors import UsageError
-from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.specs import Plan, Shuffle, Stage
 
 
 def _parse_reducers(text: str) -> int | str:
@@ -22,59 +25,83 @@ def _parse_reducers(text: str) -> int | str:
 
 
 _command = converted(shared.parse_command)
+_ABOUT_LINES = ("split_size", "pack", "with_filename", *set(Framing._fields) - {"whole_files"})
 
 
 @command("mr-master")
 @job_options.hosts_file
-@option(
-    "-m",
-    "--mapper",
-    metavar="CMD",
-    shell_complete=shared.complete_command,
-    callback=_command,
-    help="Pass each split through CMD.",
+@under(
+    "Common options",
+    option(
+        "-m",
+        "--mapper",
+        metavar="CMD",
+        shell_complete=shared.complete_command,
+        callback=_command,
+        help="Pass each split of the input through CMD. Default: take the lines as they are.",
+    ),
+    option(
+        "-r",
+        "--reducer",
+        metavar="CMD",
+        shell_complete=shared.complete_command,
+        callback=_command,
+        help="Pass the sorted lines through CMD, or through a built-in: @sum, @count, @min, @max,"
+        " @mean, @median, @pNN, @distinct, @uniq, or several, as in @count,mean,p99."
+        " Default: print them.",
+    ),
+    job_options.input_and_output,
 )
-@option(
-    "-r",
-    "--reducer",
-    metavar="CMD",
-    shell_complete=shared.complete_command,
-    callback=_command,
-    help="Pass the sorted lines through CMD, or through @sum, @count, @min, @max, @mean,"
-    " @distinct or @uniq. Default: print them.",
+@under(
+    "Sorting and reducing",
+    shared.order,
+    option(
+        "-R",
+        "--reducers",
+        metavar="N|auto",
+        callback=converted(_parse_reducers),
+        help="How many reducers; 0 only maps. Default: 1 for a command, else auto.",
+    ),
+    option(
+        "--partition",
+        type=click.Choice(["range", "hash"], case_sensitive=False),
+        default="range",
+        help="range: the parts, in order, are the sorted whole (default). hash: XXH64(key) mod N.",
+    ),
+    shared.per_key,
+    shared.combiner,
 )
-@shared.combiner
-@shared.per_key
-@job_options.input_and_output
-@option(
-    "-R",
-    "--reducers",
-    metavar="N|auto",
-    callback=converted(_parse_reducers),
-    help="How many reducers; 0 only maps. Default: 1 for a command, else auto.",
-)
-@option(
-    "--partition",
-    type=click.Choice(["range", "hash"], case_sensitive=False),
-    default="range",
-    help="range: the parts, in order, are the sorted whole (default). hash: XXH64(key) mod N.",
-)
-@shared.order
-@job_options.reading
-@option(
-    "--pack",
-    is_flag=True,
-    help="Let small files share a run of the mapper. $MR_INPUT_FILE is then unset.",
+@under(
+    "Reading the input",
+    job_options.reading,
+    shared.keep_header,
+    option(
+        "--pack",
+        is_flag=True,
+        help="Let small files share a run of the mapper. $MR_INPUT_FILE is then unset.",
+    ),
+    option(
+        "--whole-files",
+        is_flag=True,
+        help="Give each file to one mapper as it is, on stdin and at the path $MR_INPUT_FILE.",
+    ),
 )
 @job_options.surroundings
-@job_options.resources
 @job_options.keeping
-@job_options.faults
 @job_options.hosts
+@job_options.resources
+@job_options.faults
 @job_options.telling
 def main(**options: Any) -> int:
     """Print what `cat INPUT | MAPPER | LC_ALL=C sort | REDUCER` prints, using all cores of this
-    machine or of the hosts in the file HOSTS."""
+    machine or of the hosts in the file HOSTS.
+
+    \b
+      mr-master -m map.sh -r reduce.py -i 'logs/*.gz'
+      mr-master -m "cut -d' ' -f9" -r @count -H 'web[1-4]' -i '*:access.log'
+
+    The mapper prints key<TAB>value lines, and the reducer reads them sorted by key.
+    """
     job = job_options.job_from(options, _plan(options), "mr-master")
     job_options.warm_up(job, options)
     job_options.check_plan(job)
@@ -83,8 +110,6 @@ def main(**options: Any) -> int:
 
         check(job)
         return 0
-    if not options["mapper"]:
-        raise UsageError("give a mapper with -m; `-m cat` passes the input on as it is")
     if "-" in job.common.inputs and os.isatty(0):
         raise UsageError("stdin is a terminal; name the input with -i, or pipe it in")
     if options["spark"]:
@@ -113,7 +138,7 @@ def _shuffle(options: Options) -> Shuffle | None:
         parts = 1  # Only then are `wc -l` and a top ten right.
     if is_built_in(combiner) and combiner == reducer:
         combiner = None  # It combines by itself, and in the right way.
-    if combiner in ("@mean", "@distinct"):
+    if combiner in ("@mean", "@distinct") or (is_built_in(combiner) and is_a_report(combiner)):
         raise UsageError(f"{combiner} cannot be a combiner: the result would depend on the splits")
     return Shuffle(order, None if parts == "auto" else parts, combiner, reducer, options["per_key"])
 
@@ -125,6 +150,11 @@ def _plan(options: Options) -> Plan:
     if shuffle := _shuffle(options):
         stages.append(Stage(shuffle._replace(checks_fields=True)))
     plan = job_options.plan_from(options, tuple(stages))
-    if plan.pack and plan.framing.header:
-        raise UsageError("--pack would put headers between the records; give --skip-header")
+    plan = plan._replace(pack=plan.pack or plan.with_filename)
+    for packing in shared.given_options("pack", "with_filename") if plan.framing.header else ():
+        raise UsageError(f"{packing} would put headers between the records; give --skip-header")
+    if plan.framing.whole_files and not options["mapper"]:
+        raise UsageError("--whole-files needs a mapper")
+    if plan.framing.whole_files and (cuts := shared.given_options(*_ABOUT_LINES)):
+        raise UsageError(f"--whole-files gives files as they are, and cannot use {cuts[0]}")
     return plan

@@ -3,12 +3,15 @@
 import inspect
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from unixmr.cli.help import GroupedOption
+from unixmr.host.built_ins import check_built_in, is_built_in
 from unixmr.host.errors import UsageError
-from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.framing import Framing, line_pattern
 from unixmr.host.records.order import Order
 from unixmr.host.system.resources import installed_memory
 from unixmr.host.text import UNITS, command_line
@@ -95,7 +98,7 @@ def parse_jobs(text: str) -> int:
 def complete_command(_: click.Context, __: click.Parameter, begun: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from unixmr.host.commands.folding import NAMES
+    from unixmr.host.built_ins import NAMES
 
     return (
         [name for name in NAMES if name.startswith(begun)]
@@ -113,7 +116,7 @@ def group(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-option = click.option
+option = partial(click.option, cls=GroupedOption)
 
 inputs = option(
     "-i",
@@ -214,11 +217,22 @@ sort_flags = group(
         for flag, (name, text) in FLAGS.items()
     )
 )
+keep_header = option(
+    "--keep-header",
+    is_flag=True,
+    help="Take each file's first line out, and print the first file's above the result.",
+)
+header_match = option(
+    "--header-match",
+    metavar="REGEX",
+    help="A header is all leading lines that match, such as '^#', in place of the first line.",
+)
 framing = group(
     option(
         "--header", is_flag=True, help="Give each file's first line to every one of its splits."
     ),
     option("--skip-header", is_flag=True, help="Drop each file's first line."),
+    header_match,
     option("--csv", is_flag=True, help="Never cut inside a quoted field."),
     option("--record-start", metavar="REGEX", help="Cut only before a line that matches REGEX."),
     option(
@@ -264,14 +278,27 @@ def order_from(options: Options) -> Order:
 def check_built_ins(plan: "Plan") -> None:
     for shuffle in plan.shuffles:
         for line in (shuffle.combiner, shuffle.reducer):
-            if line and line.startswith("@"):
-                from unixmr.host.commands.folding import check_built_in
-
+            if line == "sum":
+                raise UsageError(
+                    "sum is sum(1), which prints a checksum; for the built-in, write @sum."
+                    " For that program, write 'command sum'"
+                )
+            if line and is_built_in(line):
                 check_built_in(line, shuffle.order)
 
 
 def framing_from(options: Options) -> Framing:
     chosen = spec_from(Framing, options)
+    if chosen.header_match is not None:
+        line_pattern(chosen.header_match, "--header-match")
+        if not chosen.has_header and not chosen.keep_header:
+            names = ("keep_header", "header", "skip_header")
+            known = [f"--{name.replace('_', '-')}" for name in names if name in options]
+            raise UsageError(f"--header-match needs {' or '.join(known)}")
+    if chosen.keep_header and chosen.skip_header:
+        raise UsageError("give either --keep-header or --skip-header")
+    if chosen.keep_header and not chosen.header:
+        chosen = chosen._replace(skip_header=True)
     if chosen.header and chosen.skip_header:
         raise UsageError("give either --header or --skip-header")
     if chosen.csv + (chosen.record_start is not None) + (chosen.record_lines > 1) > 1:

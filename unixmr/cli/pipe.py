@@ -6,6 +6,7 @@ import click
 
 from unixmr.cli import job_options
 from unixmr.cli.command import command
+from unixmr.cli.help import under
 from unixmr.cli.options import option
 from unixmr.host.errors import UsageError
 from unixmr.host.specs import Stage
@@ -15,18 +16,31 @@ from unixmr.host.system.environment import locale_of
 @command("mr-pipe")
 @click.argument("line", metavar="'LINE'")
 @job_options.hosts_file
-@job_options.input_and_output
-@option("--explain", is_flag=True, help="Run nothing; show where each stage would run, and why.")
-@job_options.reading
+@under(
+    "Common options",
+    job_options.input_and_output,
+    option(
+        "--explain", is_flag=True, help="Run nothing; show where each stage would run, and why."
+    ),
+)
+@under("Reading the input", job_options.reading)
 @job_options.surroundings
-@job_options.resources
 @job_options.keeping
-@job_options.faults
 @job_options.hosts
+@job_options.resources
+@job_options.faults
 @job_options.telling
 def main(**options: Any) -> int:
     """Print what bash prints for the pipeline LINE, with LC_COLLATE=C and LC_NUMERIC=C, using all
-    cores of this machine or of the hosts in the file HOSTS."""
+    cores of this machine or of the hosts in the file HOSTS.
+
+    \b
+      mr-pipe "cut -d' ' -f7 | sort | uniq -c | sort -rn | head" < access.log
+      mr-pipe -H 'web[1-4]' -i '*:access.log' 'mr-map -j auto ./parse | sort -u'
+
+    Known commands are spread, and so are yours in mr-map -j auto and mr-reduce -j auto. Any other
+    stage runs once, on this machine.
+    """
     if not options["line"].strip():
         raise UsageError("the line is empty")
     plan = job_options.plan_from(options, (Stage(),))

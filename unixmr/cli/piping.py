@@ -5,6 +5,7 @@ from functools import partial
 
 from unixmr.cli.command import print_chunks, say
 from unixmr.cli.job_options import check_plan
+from unixmr.cli.options import given_options
 from unixmr.history.ledger import joined
 from unixmr.history.recorder import shows_a_summary
 from unixmr.history.summary import summary_lines
@@ -58,8 +59,8 @@ class PipeCommand:
             raise UsageError(f"--incremental has no maps to keep: `{text}` runs once, as {why}")
         if framing.header and (first or not mappers or mappers[0].is_known):
             raise UsageError("--header needs a line that starts with mr-map -j auto")
-        if framing.skip_header and first:
-            raise UsageError("--skip-header needs the input to be named with -i, for this line")
+        for option in given_options("skip_header", "sample", "with_filename") if first else ():
+            raise UsageError(f"{option} needs the input to be named with -i, for this line")
 
     def explain(self) -> int:
         print_chunks(f"{line}\n".encode() for line in explanation(self._arrangement.placements))

@@ -12,6 +12,7 @@ from unixmr.cli.command import command, print_chunks
 from unixmr.cli.here import Here, running_here
 from unixmr.cli.options import converted
 from unixmr.cli.reading import temp_from
+from unixmr.host.built_ins import is_a_report, is_built_in
 from unixmr.host.commands.folding import BuiltIn
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.cutting import read_input
@@ -20,7 +21,7 @@ from unixmr.host.inputs.pieces import Spooled, read_checked, spool_file
 from unixmr.host.records.lines import regroup
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.sorter import in_order
-from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
+from unixmr.host.specs import Plan, Shuffle, Stage
 from unixmr.host.system.disk import remove, unique_name, write_file
 from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import in_turn
@@ -43,10 +44,12 @@ from unixmr.sinks.stdout import print_in_order
 @shared.per_key
 @shared.order
 @shared.ok_status
+@shared.memory
 @shared.scratch
 def main(**options: Any) -> None:
-    """Pass sorted stdin through CMD, or through @sum, @count, @min, @max, @mean, @distinct or
-    @uniq. Input that is not sorted is an error."""
+    """Pass sorted stdin through CMD, or through a built-in: @sum, @count, @min, @max, @mean,
+    @median, @pNN, @distinct, @uniq, or several, as in @count,mean,p99. Input that is not sorted
+    is an error."""
     name, order = options["reducer"], shared.order_from(options)
     if options["per_key"] and is_built_in(name):
         raise UsageError("--per-key needs a command; a built-in works by key already")
@@ -54,7 +57,10 @@ def main(**options: Any) -> None:
     plan = shared.spec_from(Plan, options, stages=(Stage(), Stage(shuffle)))
     with temp_from(options) as temp, running_here(plan, 1, temp) as here:
         lines = in_order(read_input(standard_input()), order, "stdin")
-        if is_built_in(name):
+        if is_built_in(name) and is_a_report(name):
+            by_value = here.runner.for_stage(0).run_blocks(lines, usable_cores())
+            print_chunks(here.runner.reduce(by_value, even_if_empty=True))
+        elif is_built_in(name):
             print_chunks(BuiltIn(name, order).of_lines(engine.active.blocks_of(lines, order)))
         elif options["jobs"] != 1:
             print_in_order(partial(_reduced_in_parts, here, lines, options["jobs"]), temp)

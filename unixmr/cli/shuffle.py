@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
@@ -9,9 +10,10 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
-from unixmr.cli.reading import all_lines, files_from, temp_from
+from unixmr.cli.reading import files_from, streams_of, temp_from
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import RecordCutter
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.runs import Run, Selection, is_run
@@ -28,6 +30,8 @@ from unixmr.host.text import quoted
 @click.argument("inputs", nargs=-1, type=PATH, metavar="[FILE]...")
 @shared.order
 @shared.sort_flags
+@shared.keep_header
+@shared.header_match
 @option("-m", "--merge", is_flag=True, help="Merge runs or sorted text files instead of sorting.")
 @option(
     "--part",
@@ -50,29 +54,42 @@ def main(**options: Any) -> None:
     if runs and not options["merge"]:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")
     with temp_from(options) as temp:
-        fields = FieldWatch(order)
+        fields, text = FieldWatch(order), _Text(options, temp)
         if options["merge"]:
-            lines = fields.checked(expand(_merged(files, runs, order, options, temp)))
+            lines = fields.checked(expand(_merged(files, runs, order, options, text)))
         else:
-            lines = fields.checked(all_lines(files, options, temp))
+            lines = fields.checked(text.records(files))
             lines = expand(sort(lines, order, options["memory"], temp, usable_cores()))
-        print_chunks(read_ahead(lines, 8))
+        first = next(lines, b"")  # By then every file's header has been read.
+        print_chunks(chain([text.header(files), first], read_ahead(lines, 8)))
+
+
+class _Text:
+    """Reads files of lines, and takes their headers out."""
+
+    def __init__(self, options: Options, temp: TempFolder) -> None:
+        self._options, self._framing, self.temp = options, shared.framing_from(options), temp
+        self._headers: dict[InputFile, bytes] = {}
+
+    def records(self, files: list[InputFile]) -> Iterator[bytes]:
+        for file, lines in streams_of(files, self._options, self.temp):
+            cutter = RecordCutter(lines, self._framing)
+            self._headers.setdefault(file, cutter.take_header(file.source))
+            yield from cutter.rest()
+
+    def header(self, files: list[InputFile]) -> bytes:
+        return next(filter(None, map(self._headers.get, files)), b"")
 
 
 def _merged(
-    files: list[InputFile],
-    runs: dict[InputFile, Run],
-    order: Order,
-    options: Options,
-    temp: TempFolder,
+    files: list[InputFile], runs: dict[InputFile, Run], order: Order, options: Options, text: _Text
 ) -> Iterator[Block]:
     part, first = options["part"], next(iter(runs.values()), None)
     if first and not order.keys and not shared.given_options("separator"):
         order = first.order.unhashed()._replace(unique=order.unique)
 
     def text_blocks(file: InputFile) -> Iterator[Block]:
-        lines = all_lines([file], options, temp)
-        return ((text, b"", 0) for text in in_order(lines, order, file.source))
+        return ((lines, b"", 0) for lines in in_order(text.records([file]), order, file.source))
 
     sources = []
     for file in files:
@@ -97,4 +114,4 @@ def _merged(
             raise UsageError(f"{name} was written with -R {run.order.parts}: {wanted}")
         else:
             sources.append(run.source(Selection(part)))
-    return merge(sources, order, options["memory"], temp)
+    return merge(sources, order, options["memory"], text.temp)

@@ -24,6 +24,7 @@ class JobBegan(NamedTuple):
     hadoop: bool = False
     later_stages: int = 0  # After the first map and reduce.
     keeps: str = ""  # Under --incremental, the name of its kept maps.
+    may_pack: bool = False  # Whether --pack and -s could be added.
 
 
 class HostChanged(NamedTuple):

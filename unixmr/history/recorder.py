@@ -13,7 +13,7 @@ from unixmr.history.journal import Journal
 from unixmr.history.ledger import Ledger
 from unixmr.history.redaction import Redactor
 from unixmr.history.said import Said
-from unixmr.history.summary import event_line, summary_lines
+from unixmr.history.summary import event_line, summary_lines, what_is_kept
 from unixmr.host.text import counted, printable_lines
 
 if TYPE_CHECKING:
@@ -114,6 +114,11 @@ class Recorder:
             progress, self._progress, self._may_draw = self._progress, None, False
             if progress:
                 progress.erase()
+
+    def say_what_is_kept(self, can_resume: bool) -> None:
+        """After Ctrl-C."""
+        if self._verbosity >= 0:
+            self.say(f"interrupted; {what_is_kept(self.ledger, can_resume)}")
 
     def summarize(self, on_a_new_line: bool) -> None:
         if shows_a_summary(self._verbosity, bool(self.ledger.job.output)):

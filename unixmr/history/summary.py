@@ -10,6 +10,7 @@ from unixmr.host.specs import REUSED_BYTES
 from unixmr.host.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
+MANY_FILES, SMALL_FILE = 50, 200_000  # A script takes about as long to start as to read that.
 
 
 def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
@@ -70,6 +71,39 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
     yield from (f"  {advice}" for advice in advice_lines(ledger))
 
 
+def what_is_kept(ledger: Ledger, can_resume: bool) -> str:
+    maps, tasks = len(ledger.stages["map"].results), len(ledger.results)
+    if can_resume and tasks:
+        return f"kept {counted(tasks, 'finished task')}, which the same command will reuse"
+    if ledger.job.keeps and maps:
+        return f"kept {counted(maps, 'finished map')} for --incremental"
+    return "nothing was kept" + ("; with --resume, finished tasks would be" if tasks else "")
+
+
+def _advice_on_maps(ledger: Ledger, slots: int) -> Iterator[str]:
+    maps = [a for a in ledger.attempts.values() if a.start.kind == "map" and a.outcome == "done"]
+    span = max((a.began + a.seconds for a in maps), default=0) - min(
+        (a.began for a in maps), default=0
+    )
+    if not ledger.job.may_pack or span < max(1, ledger.seconds / 2):
+        return
+    stage = ledger.stages["map"]
+    starts, size = stage.total("mapper starts"), stage.total("map input bytes")
+    if starts >= MANY_FILES and size < starts * SMALL_FILE and not ledger.job.keeps:
+        yield (
+            f"Starting the mapper for each of {starts:,} small files took most of the time. If it"
+            " needs no $MR_INPUT_FILE, --pack lets them share one."
+        )
+    longest = max(maps, key=lambda attempt: attempt.seconds)
+    is_lopsided = sum(a.seconds for a in maps) < 0.6 * slots * span and longest.seconds > 0.8 * span
+    if is_lopsided and stage.total("map input records") > len(stage.sizes):
+        smaller = max(1, stage.sizes[longest.start.task] // (4 * slots))
+        yield (
+            f"One map took {duration_text(longest.seconds)} while slots were idle. If the mapper"
+            f" treats each line alone, smaller splits spread it: -s {smaller}."
+        )
+
+
 def advice_lines(ledger: Ledger) -> Iterator[str]:
     if slow := [host_text(name) for name, host in ledger.hosts.items() if host.sorter == "sort"]:
         yield f"The native sorter does not load on {listed(slow)}; a slower one was used."
@@ -88,6 +122,7 @@ def advice_lines(ledger: Ledger) -> Iterator[str]:
         a for a in ledger.attempts.values() if a.start.kind == "reduce" and a.outcome == "done"
     ]
     slots = sum(host.slots or 0 for host in ledger.hosts.values())
+    yield from _advice_on_maps(ledger, slots)
     if ledger.job.reducers == 1 and not ledger.job.hadoop and reduces and slots > 1:
         seconds = reduces[-1].seconds
         if seconds > max(1, ledger.seconds / 2):

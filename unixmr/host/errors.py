@@ -65,6 +65,14 @@ class CommandFailed(Error):
         self.program, self.exit_status = program, exit_status
 
 
+class BadValue(CommandFailed):
+    """A built-in cannot read a line. As for a mapper's failure, the record to blame is looked for."""
+
+    def __init__(self, built_in: str, why: str) -> None:
+        super().__init__(built_in, os.EX_DATAERR)
+        self.args = (f"{built_in}: {why}",)
+
+
 def signal_name(number: int) -> str:
     names = {known.value: known.name for known in signal.Signals}
     return names.get(number, f"signal {number}")

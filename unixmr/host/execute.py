@@ -8,13 +8,21 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 
-from unixmr.host.commands.culprits import ROUNDS_TO_NAME, ROUNDS_TO_SKIP, Culprit, Search
+from unixmr.host.commands.culprits import (
+    ROUNDS_TO_NAME,
+    ROUNDS_TO_SKIP,
+    Culprit,
+    Search,
+    always_fails,
+)
 from unixmr.host.commands.dialect import Dialect
 from unixmr.host.commands.own_folder import OwnFolder
 from unixmr.host.commands.process import Context, Mirror
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed
+from unixmr.host.inputs.feeding import coalesced, with_filename
+from unixmr.host.inputs.formats import below_header
 from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, decode, pack_of
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.protocol import Headway
@@ -51,7 +59,6 @@ from unixmr.host.specs import (
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import FileWriter, TempFolder, read_file, write_file
-from unixmr.host.system.pipes import CHUNK
 from unixmr.host.system.resources import lower_priority
 
 
@@ -80,18 +87,6 @@ def context_for(
         variables["MR_PARTITION"] = str(task.place)
     plan, variables = setting.plan, variables | setting.variables
     return Context(setting.folder, variables, children, stderr, plan.ok_statuses, not plan.hadoop)
-
-
-def _coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Small files would else wake the mapper once each."""
-    held, size = [], 0
-    for chunk in chunks:
-        held.append(chunk)
-        if (size := size + len(chunk)) >= CHUNK:
-            yield b"".join(held)
-            held, size = [], 0
-    if held:
-        yield b"".join(held)
 
 
 def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
@@ -197,7 +192,7 @@ class Execution:
         source = self._spec.input
         if self._spec.task.stage or isinstance(source, FromPieces):
             return self._runner.run_blocks(self._lines())
-        blocks, order = self._merged(source), self._plan.shuffles[0].order  # Of kept maps.
+        blocks, order = self._merged(source), self._plan.shuffles[0].run_order  # Of kept maps.
         if order.hash:
             return sort(expand(blocks), order, self._plan.memory, self._runner.temp)
         return blocks
@@ -206,7 +201,7 @@ class Execution:
         source, stage = self._spec.input, self._spec.task.stage
         if isinstance(source, FromPieces):
             if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
-                return self._map_packed(source.pieces, self._runner)
+                return self._map_packed(source.pieces)
             mapped = chain.from_iterable(
                 self._map(piece, source.may_skip) for piece in source.pieces
             )
@@ -227,7 +222,7 @@ class Execution:
                 sources.append(MergeSource(partial(_blocks_of, share), size, share.widest))
             else:
                 sources.append(Run(share.path).source(runs.selection))
-        order = self._plan.shuffles[max(0, self._spec.task.stage - 1)].order
+        order = self._plan.shuffles[max(0, self._spec.task.stage - 1)].run_order
         return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
 
     def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -246,14 +241,19 @@ class Execution:
                 yield from self._map_all(reader, piece)
             self._readings.append(reader.reading())
 
-    def _map_packed(self, pieces: list[Piece], runner: Runner) -> Iterator[bytes]:
+    def _packed(self, pieces: list[Piece]) -> Iterator[bytes]:
         def chunks() -> Iterator[bytes]:
             for piece in pieces:
                 with PieceReader(piece) as reader:
-                    yield from decode(self._watched(reader), piece, self._plan.framing)
+                    own = decode(self._watched(reader), piece, self._plan.framing)
+                    is_named_here = self._plan.with_filename and len(pieces) > 1
+                    yield from with_filename(own, piece) if is_named_here else own
                     self._readings.append(reader.reading())
 
-        yield from runner.map(unread := _coalesced(chunks()), pack_of(pieces))
+        return coalesced(chunks())
+
+    def _map_packed(self, pieces: list[Piece]) -> Iterator[bytes]:
+        yield from self._runner.map(unread := self._packed(pieces), pack_of(pieces))
         deque(unread, 0)  # Damage to an archive shows only at its end.
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
@@ -271,6 +271,8 @@ class Execution:
                 raise reader.file.changed("copied and truncated")
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
+        if self._plan.framing.whole_files:
+            return self._map_or_skip_whole(reader, piece, allowed)
         search = Search(self._runner, piece, reader, self._plan.framing)
         culprits = search.culprits(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
         self._set_aside(culprits)
@@ -278,6 +280,18 @@ class Execution:
             raise TooManyBad
         self._refresh_folder()
         return self._runner.map(self._watched(search.without(culprits)), piece)
+
+    def _map_or_skip_whole(
+        self, reader: PieceReader, piece: Piece, allowed: int
+    ) -> Iterator[bytes]:
+        is_bad = always_fails(self._runner, piece)
+        self._refresh_folder()
+        if not is_bad:
+            return self._map_all(reader, piece)
+        self._set_aside([Culprit(0, piece.size, 0, b"(the whole file)\n")])
+        if not allowed:
+            raise TooManyBad
+        return iter(())
 
     def _hold_trial(self) -> Verdict:
         from unixmr.host.commands.trial import Swap
@@ -293,7 +307,9 @@ class Execution:
         pieces, first = self._spec.input.pieces, 0
         while half := len(pieces) // 2:
             try:
-                deque(self._map_packed(pieces[:half], self._runner.for_trials()), 0)
+                self._runner.for_trials().try_on(
+                    self._packed(pieces[:half]), pack_of(pieces[:half])
+                )
                 pieces, first = pieces[half:], first + half
             except CommandFailed:
                 pieces = pieces[:half]
@@ -308,7 +324,7 @@ class Execution:
     # The output
 
     def _write_run(self, blocks: Iterable[Block], target: ToRun) -> RunInfo:
-        order = self._plan.shuffles[self._spec.task.stage].order
+        order = self._plan.shuffles[self._spec.task.stage].run_order
         sampler = Sampler(order, target.samples, self._spec.task.place)
         digest = write_run(target.path, sampler.watch(blocks), order)
         return RunInfo(
@@ -320,7 +336,9 @@ class Execution:
         )
 
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
-        chunks = self._dialect.pack(self._runner.counted(chunks, "output"))
+        chunks = self._dialect.pack(
+            self._runner.counted(below_header(target.header, chunks), "output")
+        )
         checked = Checksummed(chunks)
         size = write_file(target.path, checked if target.checksummed else chunks)
         return PartInfo(size, checked.checksum)

@@ -24,7 +24,7 @@ class Keeping(NamedTuple):
     def key_of(self, piece: Piece, number: int, segment: Segment) -> str:
         import hashlib
 
-        name = piece.name if self.uses_names else ""
+        name = [piece.name, piece.label, piece.host, piece.copied_from] if self.uses_names else []
         follows = self.uses_places and self.follows(piece, number)
         return hashlib.sha256(ascii([segment.digest, name, follows]).encode()).hexdigest()[:40]
 

@@ -177,6 +177,7 @@ class StartAttempt(NamedTuple):
     maps: int
     input: RoutedInput | GatheredInput
     delivery: Delivery
+    header: bytes = b""  # For the top of its part.
 
 
 class KillAttempt(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from unixmr.host.built_ins import is_built_in, order_of_runs
 from unixmr.host.errors import (
     Changed,
     CommandFailed,
@@ -31,10 +32,6 @@ Fault = Literal["task", "input", "stale", "fatal", "too many bad"]
 REUSED_BYTES = "reused input bytes"  # Among a task's totals.
 
 
-def is_built_in(line: str | None) -> bool:
-    return bool(line and line.startswith("@"))
-
-
 # The plan
 
 
@@ -57,6 +54,15 @@ class Shuffle(NamedTuple):
     uniq: Uniq | None = None  # In place of a reducer.
     limit: int | None = None  # Only so many first lines are wanted.
     checks_fields: bool = False  # Whether a key's field that no line has fails the job.
+
+    @property
+    def built_in(self) -> str | None:
+        return self.reducer if is_built_in(self.reducer) else None
+
+    @property
+    def run_order(self) -> Order:
+        """Of what lies in its runs, which a built-in may have folded."""
+        return order_of_runs(self.built_in, self.order) if self.built_in else self.order
 
 
 class Mapper(NamedTuple):
@@ -114,6 +120,7 @@ class Plan(NamedTuple):
     idle_timeout: float | None = None
     hadoop: HadoopRules | None = None
     pack: bool = False  # Whether the pieces of a task share one run of the mapper.
+    with_filename: bool = False
     is_one_stream: bool = False  # As for mr-pipe: the first mapper reads what cat would print.
     file_ending: Ending = "add"  # For all files but the last of one stream.
 
@@ -123,6 +130,8 @@ class Plan(NamedTuple):
         return self.file_ending == "require" or any(m.doubt or "tr " in m.line for m in known)
 
     def ending_of(self, is_last_file: bool) -> Ending:
+        if self.framing.whole_files:
+            return "raw"
         keeps_it = self.is_one_stream and is_last_file and not self.framing.has_header
         return "keep" if keeps_it else self.file_ending
 
@@ -253,6 +262,7 @@ class ToRun(NamedTuple):
 class ToFile(NamedTuple):
     path: str
     checksummed: bool
+    header: bytes = b""  # To put first.
 
 
 class ToCulprit(NamedTuple):

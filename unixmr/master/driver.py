@@ -33,7 +33,7 @@ from unixmr.master.preparing import Server
 from unixmr.master.results import Results
 from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
 from unixmr.master.reuse import STALE, Reuse
-from unixmr.master.splits import MapInput, Window
+from unixmr.master.splits import Backlog, MapInput, Window
 from unixmr.master.survey import Survey
 from unixmr.master.verifier import Verifier
 from unixmr.plan.job import Job
@@ -83,7 +83,9 @@ class Driver:
         self._left: dict[TaskId, tuple[LeftFiles, str]] = {}
         self._results, self._window = Results(), Window()
         self._verifier = Verifier(self._errands.verify)
-        self._printed = self._offered = self._reused = 0
+        self._backlog = Backlog()
+        self._offered = self._reused = 0
+        self._only_prints = not job.plan.shuffles and job.is_streamed
         self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
 
@@ -147,8 +149,9 @@ class Driver:
             case ReaderLeft():
                 self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
-                self._printed = parts
+                self._backlog.advance(parts)
                 self._move_window()
+                self._pace_maps()
             case SinkFailed(error) | e.ThreadFailed(error):
                 raise error
 
@@ -194,11 +197,15 @@ class Driver:
             self._recorder.say(f"resuming: reused {counted(self._reused, 'task')}{why}")
 
     def _move_window(self) -> None:
-        maps_are_printed = not self._job.plan.shuffles and self._job.is_streamed
         slots = sum(member.readiness.slots for member in self._members.values())
-        self._window.move(
-            self._printed if maps_are_printed else len(self._results.maps_done), slots
-        )
+        done = self._backlog.printed if self._only_prints else len(self._results.maps_done)
+        self._window.move(done, slots)
+
+    def _pace_maps(self) -> None:
+        """Not while the sink is held, which may be for a map that is far ahead."""
+        if self._only_prints:
+            is_behind = self._backlog.is_large and not self._is_in_doubt()
+            self._tell(m.ReaderBehind(self._backlog.printed if is_behind else None))
 
     # Hosts
 
@@ -258,6 +265,9 @@ class Driver:
         self._recorder.record_stderr(id, result.stderr, failed=isinstance(failure, Failure))
         if start and not isinstance(failure, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))
+            if isinstance(failure, PartInfo):
+                self._backlog.add(start.task.place, failure.size)
+                self._pace_maps()
             return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
         self._sink.discard(name_of(self._token, id))
@@ -308,7 +318,7 @@ class Driver:
                 self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():
-                if self._printed:
+                if self._backlog.printed:
                     raise Error(f"{STALE}. Parts that were kept have gone to stdout; run it again")
                 assert self._reuse
                 self._reuse.distrust()
@@ -408,8 +418,11 @@ class Driver:
             self._sink.adopt(result.task, PartInfo(*result.part))
         self._keep(result, run)
 
+    def _is_in_doubt(self) -> bool:
+        return self._verifier.is_busy or bool(self._reuse and self._reuse.is_checking)
+
     def _hold_if_in_doubt(self) -> None:
-        self._sink.hold(self._verifier.is_busy or bool(self._reuse and self._reuse.is_checking))
+        self._sink.hold(self._is_in_doubt())
 
     def _revoke(self, revoke: m.Revoke) -> None:
         self._recorder.record(fact_of(revoke))

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from unixmr.host.built_ins import advice_for
+from unixmr.host.commands.setting import not_found_here
 from unixmr.host.specs import Failure
 from unixmr.host.text import counted, host_text, listed, printable, quoted
 from unixmr.master.connection import Member
@@ -141,8 +143,10 @@ def missing_program(members: list[Member]) -> str | None:
             continue
         program = quoted(lacking[0][0])
         if all(member.spec.is_local for member in members):
-            return f"{program} was not found, neither in this folder nor on the PATH"
+            return not_found_here(lacking[0][0])
         hosts = listed([member.name for member in members])
+        if advice := advice_for(lacking[0][0]):
+            return f"{program} was not found on {hosts}{advice}"
         if os.path.exists(lacking[0][0]):
             return (
                 f"{program} is on this machine, but not on {hosts}. Install it there; or, for a"

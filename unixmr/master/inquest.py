@@ -42,6 +42,8 @@ def hold_inquest(
         if outcome.fail.why == "too many bad":
             own = [Skipped(pieces[number], line, text) for number, line, text in setback.skipped]
             records = outcome.skipped + own
+        elif job.plan.framing.whole_files:
+            pass
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
             records = _culprit(task, suspects, setback, outcome, cluster)
             piece = records[0].piece if records else piece

@@ -51,6 +51,7 @@ class Ends(NamedTuple):
     feed: Iterable[bytes] | None = None  # In place of stdin.
     outlet: Outlet | None = None  # In place of stdout.
     take_ledger: Callable[[Ledger], None] | None = None  # In place of a report and a summary.
+    is_a_later_round: bool = False
 
 
 def run_job(job: Job, ends: Ends = Ends()) -> int:  # noqa: B008
@@ -142,6 +143,7 @@ class Invocation:
             hadoop=bool(job.plan.hadoop),
             later_stages=max(0, len(shuffles) - 1),
             keeps=self._keeping.owner if self._keeping else "",
+            may_pack=not (job.plan.pack or job.plan.hadoop or job.plan.framing.whole_files),
         )
 
     def to_the_end(self) -> int:
@@ -151,7 +153,9 @@ class Invocation:
             ending = _ending_by(error)
             # Ctrl-C and a reader that leaves mean "never mind"; a reboot sends SIGTERM.
             unwanted = ("SIGPIPE",) if self._job.supervision.resume else ("SIGPIPE", "SIGINT")
-            self._end(ending, keep=self._resumable and ending.message not in unwanted)
+            self._end(ending, keep := self._resumable and ending.message not in unwanted)
+            if ending.message == "SIGINT" and not self._ends.is_a_later_round:
+                self._recorder.say_what_is_kept(can_resume=keep)
             has_commands = self._ends.outlet and self._ends.outlet.has_commands
             if (stdout := self._stdout()) and not (has_commands or isinstance(error, Interrupted)):
                 stdout.finish_part()

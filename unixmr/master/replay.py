@@ -30,6 +30,8 @@ def command_for(
     """With a host, it runs there. Empty where our commands cannot do what the task does."""
     if job.plan.hadoop or task.stage > (0 if job.plan.is_one_stream else 1):
         return ""
+    if job.plan.with_filename or job.plan.framing.whole_files or (piece and piece.others):
+        return ""
     spec = next((s for s in job.supervision.hosts if s.name == host and not s.is_local), None)
     spec = None if job.supervision.slurm else spec  # The allocation may be over.
     if task.stage:
@@ -151,14 +153,17 @@ def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostS
     order, framing, inputs = shuffle.order.options(), job.plan.framing, job.common.inputs
     stdin = next(filter(None, (file_behind(piece) for piece in pieces if piece.label == "-")), None)
     words = ["-m", job.plan.stages[0].mapper or "cat"]
+    if framing.sample:
+        words += ["--sample", str(framing.sample)]
     if shuffle.combiner:
         words += ["-c", shuffle.combiner]
     words += order + framing.header_options() + framing.rule_options()
     for name in filter(None, (stdin if text == "-" else text for text in inputs)):
         words += ["-i", name]
     needs_hosts = any(p.host or p.copied_from or isinstance(p.content, Replica) for p in pieces)
-    if job.supervision.hosts_file and needs_hosts:
-        words += [*job.access.options(), job.supervision.hosts_file]
+    if needs_hosts:
+        words += [*job.access.options(), *filter(None, [job.supervision.hosts_file])]
+        words += [f"-H{hosts}" for hosts in job.supervision.host_lists]
     commands = [_GONE] if "-" in inputs and not stdin else []
     commands.append(_command(job, "mr-master", *words))
     if shuffle.reducer:

@@ -67,6 +67,26 @@ class Window:
             )
 
 
+class Backlog:
+    """The output of a job that only maps, as far as it waits to be printed."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._size = self.printed = 0
+
+    def add(self, index: int, size: int) -> None:
+        self._size += size - self._sizes.get(index, 0)
+        self._sizes[index] = size
+
+    def advance(self, printed: int) -> None:
+        self._size -= sum(self._sizes.pop(index, 0) for index in range(self.printed, printed))
+        self.printed = printed
+
+    @property
+    def is_large(self) -> bool:
+        return self._size > SPOOL_AHEAD
+
+
 def batches(tasks: Iterable[MapInput | None], window: Window) -> Iterator[list[MapInput]]:
     """In input order. A batch ends where the next input may be a while in coming."""
     batch: list[MapInput] = []
@@ -143,10 +163,13 @@ def map_inputs(
                     yield None
 
     def finished(tasks: Singles) -> Singles:
-        continues = False
+        continues = has_a_header = False
         for task in tasks:
             if task:
                 piece = task.pieces[0]._replace(continues=continues)
+                if has_a_header:
+                    piece = piece._replace(kept_header=b"")
+                has_a_header |= bool(piece.kept_header)
                 if place and piece.codec:
                     may_cut = not trial.is_due and not trial.forbids_cuts
                     piece = piece._replace(segment_size=survey.split_size if may_cut else WHOLE)

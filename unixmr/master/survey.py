@@ -231,7 +231,7 @@ class Surveyor:
             if hosts:
                 self._warn(f"{quoted(source.pattern)} matches no file{how} on {listed(hosts, 50)}")
         for host, files in found.items():
-            for file in files or ():
+            for file in () if self._job.plan.framing.whole_files else files or ():
                 file.require_lines(host)
             if self._job.common.output:
                 refuse_parts_of(self._job.common.output, files or ())

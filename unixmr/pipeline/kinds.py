@@ -6,9 +6,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from unixmr.host.built_ins import is_built_in
 from unixmr.host.errors import Doubt, UsageError
 from unixmr.host.records.order import Order
-from unixmr.host.specs import Uniq, is_built_in
+from unixmr.host.specs import Uniq
 from unixmr.host.text import command_line
 from unixmr.pipeline.reading import SimpleCommand, as_simple_command, require_the_usual
 from unixmr.plan.filters import table

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from unixmr.host.built_ins import is_built_in
 from unixmr.host.errors import Doubt
 from unixmr.host.records.keys import Key
 from unixmr.host.records.order import Order
-from unixmr.host.specs import Mapper, Shuffle, Stage, Uniq, is_built_in
+from unixmr.host.specs import Mapper, Shuffle, Stage, Uniq
 from unixmr.pipeline import kinds as k
 from unixmr.plan.filters.words import NotAdmitted
 

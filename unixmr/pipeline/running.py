@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from unixmr.history.ledger import Ledger
-from unixmr.host.errors import Doubt, NeedsWholeStream
+from unixmr.host.errors import Doubt, Error, NeedsWholeStream
 from unixmr.host.inputs.discovery import STDIN_NAMES, InputFile, find_each
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.specs import Stage
@@ -48,6 +48,7 @@ class Piping(NamedTuple):
     stdin: Stdin
     stdout: int = 1  # Unless the job has -o.
     printed: int = 0  # Bytes that an earlier try has printed already.
+    is_a_later_round: bool = False
 
 
 def has_inputs(job: Job) -> bool:
@@ -70,7 +71,7 @@ def _without_keeping(job: Job) -> Job:
 def _for_a_later_round(job: Job) -> Job:
     """Without the options that speak of the line's input and output."""
     return _without_keeping(job)._replace(
-        plan=job.plan._replace(framing=Framing()),
+        plan=job.plan._replace(framing=Framing(), with_filename=False),
         common=job.common._replace(inputs=("-",), output=None),
         supervision=job.supervision._replace(newer_than=None, skip_bad=0, report=None),
     )
@@ -102,11 +103,13 @@ class PipelineRun:
 
     def run(self, piping: Piping, doubts: frozenset[Doubt] = frozenset()) -> int:
         """`doubts` are those that have proved true."""
-        job, stages, stdin, _, printed = piping
+        job, stages, stdin, _, printed, _ = piping
         arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, doubts)
         first, rounds = arrangement.first, arrangement.rounds
         for commands in (first, *(round.then for round in rounds)):
             steps_for(commands, self._environment, self._temp)  # Names a missing program now.
+        if first and (job.plan.framing != Framing() or job.plan.with_filename) and doubts:
+            raise Error(f"`{first[0].text}` must run once on this input; name that with -i")
         if first and not (rounds or job.common.output or job.supervision.report):
             return self._leave_it_to_bash(piping, first + _skipping(printed))
         if first:
@@ -122,7 +125,8 @@ class PipelineRun:
             return self.run(piping, doubts | {doubt})
         outlet = self._outlet(piping, round, may_begin_again=own.plan.may_need_whole_stream)
         feed = None if has_inputs(own) else stdin.as_feed()
-        ends = Ends(feed, outlet, partial(self.ledgers.insert, 0))  # Later rounds end first.
+        # Later rounds end first.
+        ends = Ends(feed, outlet, partial(self.ledgers.insert, 0), piping.is_a_later_round)
         try:
             return self._run_job(own._replace(has_outlet=outlet is not None), ends)
         except NeedsWholeStream as found:
@@ -191,7 +195,7 @@ class PipelineRun:
             if round.rest:
                 with opened(between) as fd:
                     later = _for_a_later_round(job)
-                    self.run(Piping(later, round.rest, Stdin(fd), stdout, piping.printed))
+                    self.run(Piping(later, round.rest, Stdin(fd), stdout, piping.printed, True))
             return result
 
         lines = commands[0].wanted_lines

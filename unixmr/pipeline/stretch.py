@@ -11,12 +11,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from unixmr.host.commands.scripts import Resolver
+from unixmr.host.commands.setting import not_found_here
 from unixmr.host.errors import CommandFailed, Error
 from unixmr.host.specs import Step
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.threads import Background, do_nothing
-from unixmr.host.text import quoted
 from unixmr.pipeline.rounds import Once
 from unixmr.plan.lines import parse
 
@@ -28,7 +28,7 @@ def steps_for(
     for once in commands:
         command = resolver.command(parse(once.text))
         for program in command.missing:
-            raise Error(f"{quoted(program)} was not found, neither in this folder nor on the PATH")
+            raise Error(not_found_here(program))
         steps += [step._replace(name=f"the stage `{once.text}`") for step in command.steps]
     return steps
 

@@ -42,6 +42,7 @@ class Common(NamedTuple):
 class Supervision(NamedTuple):
     hosts: Sequence[HostSpec] = (HostSpec(LOCAL),)
     hosts_file: str | None = None
+    host_lists: Sequence[str] = ()
     ssh_config: str | None = None
     rsh: list[str] | None = None
     slurm: bool = False

@@ -47,18 +47,23 @@ class Manifest(NamedTuple):
             raise UsageError(
                 f"{folder.source} was not cut with {options}; scatter it again with that"
             )
+        if framing.keep_header or framing.whole_files:
+            option = "--keep-header" if framing.keep_header else "--whole-files"
+            raise UsageError(f"{option} needs files, and {folder.source} is a data set")
         for index, split in enumerate(self.splits):
+            if framing.sample and not split.first:
+                continue
             name, label = (
                 os.path.join(to, f"part-{index:05}") for to in (folder.path, folder.label)
             )
-            has_unwanted_header = framing.skip_header if split.first else bool(split.header)
             piece = Piece(
                 Replica(self.id, split.name, split.size, split.crc32),
                 name,
                 label,
                 codec=ANY_CODEC,  # A manifest does not say whether the reducer packed its parts.
                 header=split.header if framing.header else 0,
-                drop_header=has_unwanted_header and not framing.header,
+                drop_header=split.first and framing.skip_header,
+                dropped=0 if split.first or framing.header else split.header,
             )
             yield piece, split.hosts
 

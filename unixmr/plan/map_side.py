@@ -8,7 +8,7 @@ from unixmr.host.errors import Error, UsageError
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.stamps import state_of
 from unixmr.host.keeping import Keeping
-from unixmr.host.specs import Plan, Shuffle, Stage, is_built_in
+from unixmr.host.specs import Plan, Shuffle, Stage
 from unixmr.host.system.disk import read_file
 from unixmr.host.text import printable, quoted
 from unixmr.plan.job import Job
@@ -26,8 +26,9 @@ def _hash(*values: object) -> str:
 def _map_side_of(plan: Plan) -> Plan:
     stages = [Stage(None, plan.stages[0].mappers)]
     if after := plan.shuffle_after(0):
-        built_in = after.reducer if is_built_in(after.reducer) else None
-        shuffle = Shuffle(after.order.unhashed(), 1, after.combiner, built_in, limit=after.limit)
+        shuffle = Shuffle(
+            after.order.unhashed(), 1, after.combiner, after.built_in, limit=after.limit
+        )
         stages.append(Stage(shuffle._replace(checks_fields=after.checks_fields)))
     return plan._replace(stages=tuple(stages), memory=0, split_size=None)
 
@@ -71,7 +72,7 @@ def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
     return Keeping(
         owner=_hash(os.uname().nodename, os.getcwd(), inputs, lines, plan.stages[1:]),
         family=_hash(__version__, plan, job.rules.setup, own.digest, *map(state_of, named_inputs)),
-        uses_names=_may_use_names(own) and not plan.pack and not plan.is_one_stream,
+        uses_names=plan.with_filename or (not plan.pack and _may_use_names(own)),
         uses_places=any(e.program == "tr" for stages in own.seal.lines.values() for e in stages),
         is_one_stream=plan.is_one_stream,
         named_files=[path for path in behind if not path.startswith(("/proc/", "/sys/", "/dev/"))],

@@ -54,7 +54,8 @@ def find_sources(job: Job) -> tuple[list[Source], list[str]]:
         if not files:
             warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
         for file in files:
-            file.require_lines()
+            if not job.plan.framing.whole_files:
+                file.require_lines()
             sources.append(
                 Dataset(file, Manifest.load(file.path)) if file.kind == "dataset" else file
             )
@@ -66,6 +67,11 @@ def _own_files(job: Job, text: str) -> OwnFiles:
         raise NoMatch(text)
     if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
         return OwnFiles(text, hosts, split[2])
+    if job.is_local:
+        raise UsageError(
+            f"the input {quoted(text)} is no file here; to read it on {quoted(split[1])}, name that"
+            f" host with -H {quoted(split[1])}, or in a hosts file"
+        )
     raise UsageError(
         f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host"
     )

@@ -2,13 +2,15 @@
 
 import itertools
 import sys
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_input, spool
+from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_bytes, read_input, spool
 from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import CODECS
-from unixmr.host.inputs.pieces import FileRange, Piece
+from unixmr.host.inputs.framing import sample_in
+from unixmr.host.inputs.pieces import FileRange, Piece, spool_file
 from unixmr.host.records.lines import Ending, whole_lines
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
@@ -20,7 +22,7 @@ WHOLE = sys.maxsize  # As the size of splits.
 SMALLEST_SPLIT = 256 << 10
 WAVES = 4
 SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
-HIGHEST_RATIO = 64  # An archive that is so much smaller than a split is not cut.
+HIGHEST_RATIO = 64  # Of an archive that does not say how large it gets.
 MOST_FILES, MOST_PACKED_FILES = 64, 4096  # Of a task.
 FED = InputFile("stream", "-", "-")
 
@@ -40,7 +42,10 @@ def weight_of(size: int, codec: str) -> int:
 
 
 def may_be_cut(file: InputFile, size: int, cuts_archives: bool) -> bool:
-    return cuts_archives and file.size * HIGHEST_RATIO > size if file.format else file.size > size
+    if not file.format:
+        return file.size > size
+    ratio = PACKED_RATIO if file.format == "gz" else HIGHEST_RATIO
+    return cuts_archives and max(file.size * ratio, file.last_member) > size
 
 
 def even_size(total: int, slots: int, finely: bool = False) -> int:
@@ -120,36 +125,48 @@ class Splitter:
         self._spread = set(large if is_worth_it else ())
 
     def spools(self, file: InputFile) -> bool:
-        if not file.stamp or (file.label == "-" and not self._readers.can_open_stdin):
+        framing = self._plan.framing
+        can_open_stdin = self._readers.can_open_stdin and not framing.whole_files
+        if not file.stamp or (file.label == "-" and not can_open_stdin):
             return True
+        if framing.whole_files or framing.sample:
+            return bool(file.format and framing.sample)
         return bool(file.format) and (
             file in self._spread or file.format not in self._readers.codecs
         )
 
     def pieces(self, file: InputFile, ending: Ending = "add") -> Iterator[Piece]:
+        if self.spools(file) and self._plan.framing.whole_files:
+            whole = Piece(None, file.name, file.label, ending=ending)
+            path = path_for_copy(whole, self._temp.new_folder())
+            return iter(
+                [whole._replace(content=spool_file(path, read_bytes(file._replace(format=""))))]
+            )
         if self.spools(file):
             return self.spool(file, read_input(file, ending), ending)
         size = self._size
         if may_be_cut(file, size, self._readers.cut_archives):
-            size = self.size_after_trial(file, read_input(file))
+            size = self.size_after_trial(file, lambda: read_bytes(file))
         return (piece._replace(ending=ending) for piece in cut_file(file, size, self._plan.framing))
 
     def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
         ending = self._plan.ending_of(is_last_file=True)
         return self.spool(FED, whole_lines(chunks, FED.source, ending=ending), ending)
 
-    def size_after_trial(self, file: InputFile, lines: Iterable[bytes]) -> int:
+    def size_after_trial(self, file: InputFile, read: Callable[[], Iterable[bytes]]) -> int:
         """For a file that is larger than a split. Only its first lines are read, if any."""
         if self._trial and self._trial.is_due:
             from unixmr.host.commands.trial import first_lines
 
-            self._trial.try_on(Sample(file, first_lines(lines)))
+            self._trial.try_on(Sample(file, first_lines(read())))
         return WHOLE if self._trial and self._trial.forbids_cuts else self._size
 
     def spool(
         self, file: InputFile, lines: Iterable[bytes], ending: Ending = "add"
     ) -> Iterator[Piece]:
-        given, slots = self._plan.split_size, self._readers.slots
+        given, slots, framing = self._plan.split_size, self._readers.slots, self._plan.framing
+        if framing.sample:  # Before anything reads ahead.
+            lines = sample_in(lines, framing.for_file(file.label), file.source)
         given = self._size if self._readers.cut_archives else given
         sizes = itertools.repeat(given) if given else growing_sizes(slots)
         if self._plan.stages[0].spreads_finely and not given:
@@ -157,7 +174,7 @@ class Splitter:
         if self._trial and (self._trial.is_due or self._trial.forbids_cuts):
             start, lines = start_of(lines, FIRST_OF_A_STREAM)
             is_large = sum(map(len, start)) >= FIRST_OF_A_STREAM
-            if is_large and self.size_after_trial(file, start) == WHOLE:
+            if is_large and self.size_after_trial(file, lambda: start) == WHOLE:
                 sizes = itertools.repeat(WHOLE)
         pieces = spool(lines, file, sizes, self._plan.framing, self._temp.new_path)
         return (piece._replace(ending=ending) for piece in pieces)

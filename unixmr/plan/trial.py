@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import Framing
 from unixmr.host.seal import Seal
 from unixmr.host.specs import Plan
 from unixmr.plan.filters.table import treats_each_line_alone
@@ -33,7 +32,7 @@ class Trial:
     ) -> None:
         """`hold` says whether the mapper depends on order, or None if no host could try it."""
         self._hold, self._warn, mapper = hold, warn, plan.stages[0].mapper
-        is_users_choice = plan.split_size or plan.framing != Framing() or plan.hadoop
+        is_users_choice = plan.split_size or plan.framing.is_the_users_choice or plan.hadoop
         is_users_choice = is_users_choice or plan.is_one_stream
         self.is_due = bool(
             mapper and not is_users_choice and not treats_each_line_alone(seal.lines[mapper])

@@ -105,6 +105,8 @@ class Scheduler:
             case m.InputEnded(reused):
                 self._fix(self._maps)
                 self._resume(reused)
+            case m.ReaderBehind(printed):
+                self._maps.next_printed = printed
             case m.ReaderSatisfied():
                 self._finish()
             case m.Tick():

@@ -4,7 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, pairwise
 
-from unixmr.host.specs import RunInfo, Shuffle, is_built_in
+from unixmr.host.built_ins import is_built_in
+from unixmr.host.specs import RunInfo, Shuffle
 from unixmr.scheduler.messages import Cuts
 
 SAMPLE_BYTES = 8 << 20
@@ -16,7 +17,7 @@ TOLERANCE = 1.2
 
 class KeySample:
     def __init__(self, shuffle: Shuffle) -> None:
-        self._order, self._parts = shuffle.order, shuffle.parts
+        self._order, self._parts = shuffle.run_order, shuffle.parts
         self.needs_cuts = not shuffle.order.hash and shuffle.parts != 1
         # A command may see keys where we see none.
         self._has_command = bool(shuffle.reducer) and not (

@@ -42,6 +42,12 @@ class MapQueue:
             self.drop(key)
         return task
 
+    def remove(self, task: Task) -> None:
+        key = (task.holders, task.reach)
+        self._queues[key].remove(task)
+        if not self._queues[key]:
+            self.drop(key)
+
     def drop(self, key: QueueKey) -> None:
         self._queues.pop(key, None)
         self._movable.pop(key, None)

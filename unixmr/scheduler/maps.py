@@ -21,6 +21,7 @@ class Maps:
         self.is_fixed = False
         self.pace = Pace()
         self.left = self.size = 0
+        self.next_printed: int | None = None  # While too much output waits.
         self._queue = MapQueue(hosts)
         self._retries: dict[Task, None] = {}  # Idle, with a host to avoid.
 
@@ -72,6 +73,15 @@ class Maps:
         yield from self._queue.only_on(host)
         yield from (task for task in self._retries if task.reach == "replicas")
 
+    def _next_to_print(self, host: Host, first: int) -> Task | None:
+        slots = sum(own.slots for own in self._hosts.values() if own.up)
+        for task in self.tasks[first : first + slots]:
+            is_queued = task.idle and task not in self._retries
+            if is_queued and self._blame.suits(task, host) and self.can_read(task):
+                self._queue.remove(task)
+                return task
+        return None
+
     def next_for(self, host: Host, now: float) -> Task | None:
         for retry in self._retries:
             if self._blame.suits(retry, host) and self.can_read(retry):
@@ -79,6 +89,8 @@ class Maps:
                 return retry
         if not self._queue:
             return None
+        if self.next_printed is not None:
+            return self._next_to_print(host, self.next_printed)
         task = self._queue.take_own(host)
         if task or not self._blame.takes_new_work(0, host):
             return task

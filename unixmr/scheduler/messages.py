@@ -125,6 +125,12 @@ class PartLost(NamedTuple):
     part: int
 
 
+class ReaderBehind(NamedTuple):
+    """Much output waits to be printed. Only the maps that are printed next may start."""
+
+    printed: int | None  # None once it has caught up.
+
+
 class ReaderSatisfied(NamedTuple):
     """What reads the parts wants no more of them."""
 
@@ -135,7 +141,8 @@ class Tick(NamedTuple):
 
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
-    | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderSatisfied | Tick
+    | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderBehind
+    | ReaderSatisfied | Tick
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from unixmr.history.said import Said
 from unixmr.host.commands.template import lay_out
 from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.pieces import Piece, spool_file
+from unixmr.host.inputs.pieces import Piece, kept_header_of, spool_file
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
 from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
 from unixmr.host.spark.urls import UrlFiles, is_url
@@ -192,6 +192,7 @@ def _compute(
     trial = Trial(job.plan, snapshot.seal, partial(_hold_trial, context, stage), warn)
     size = size_for(job, found, slots := context.defaultParallelism)
     splits = splits_of(job, pieces_of(job, found, size, trial, context, urls, temp), size, slots)
+    stage = stage._replace(header=kept_header_of(itertools.chain.from_iterable(splits)))
     stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):
         stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))

@@ -11,7 +11,6 @@ from unixmr.host.inputs.cutting import cut_readable, growing_reads, whole_piece
 from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
 from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange
-from unixmr.host.records.lines import whole_lines
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.system.disk import TempFolder, is_under
 from unixmr.plan.job import Job
@@ -81,8 +80,9 @@ def pieces_of(
             format = format_of(head) or codec_by_ending(file.url)
             named, own_size = InputFile("file", file.url, file.url, format=format), size
             if not format and file.length > size:
-                lines = whole_lines(growing_reads(read, 0, file.length), named.source)
-                own_size = splitter.size_after_trial(named, lines)
+                own_size = splitter.size_after_trial(
+                    named, partial(growing_reads, read, 0, file.length)
+                )
             whole = whole_piece(named, framing)._replace(content=file, ending=ending)
             yield from cut_readable(whole, read, own_size, framing)
         elif isinstance(file, InputFile) and file.kind == "dataset":

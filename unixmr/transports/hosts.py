@@ -20,7 +20,7 @@ _TARGET = r"""(?x)
       | (?: \[ (?P<ipv6> [0-9a-fA-F]* : [\w:.%]+ ) \] | (?P<name> \w [\w.-]* ) )
         (?: : (?P<port> [0-9]+ ) )? )
 """
-_RANGE = r"\[([0-9]+)-([0-9]+)\]"
+_RANGES = r"\[([0-9]{1,18}(?:-[0-9]{1,18})?(?:,[0-9]{1,18}(?:-[0-9]{1,18})?)*)\]"
 _OPTIONS = ("slots", "python", "scratch", "addr", "store", "reduce")
 
 
@@ -62,23 +62,34 @@ class HostSpec(NamedTuple):
 
     def matches(self, glob: str) -> bool:
         names = (self.name, self.host.lower())
-        return any(
-            fnmatch.fnmatchcase(name, g) for g in expand_ranges(glob.lower()) for name in names
-        )
+        globs = list(expand_list(glob.lower()))
+        if re.search(r"\[[0-9]+\]", glob):  # To a glob, web[12] is web1 and web2.
+            globs.append(glob.lower())
+        return any(fnmatch.fnmatchcase(name, own) for own in globs for name in names)
 
 
-def expand_ranges(text: str) -> Iterator[str]:
-    match = re.search(_RANGE, text)
+def expand_list(text: str) -> Iterator[str]:
+    """web[1,3-4],db1, as pdsh and Slurm have it."""
+    for item in filter(None, re.split(r",(?![^\[]*\])", text)):
+        yield from _expand_ranges(item)
+
+
+def _expand_ranges(text: str) -> Iterator[str]:
+    match = re.search(_RANGES, text)
     if not match:
         yield text
         return
-    first, last = int(match[1]), int(match[2])
-    if not 0 <= last - first < MAX_HOSTS:
-        raise UsageError(f"the range {match[0]} must ascend, and have at most {MAX_HOSTS:,} hosts")
-    for number in range(first, last + 1):
-        yield from expand_ranges(
-            f"{text[: match.start()]}{number:0{len(match[1])}}{text[match.end() :]}"
-        )
+    for span in match[1].split(","):
+        low, _, high = span.partition("-")
+        first, last = int(low), int(high or low)
+        if not 0 <= last - first < MAX_HOSTS:
+            raise UsageError(
+                f"the range [{span}] must ascend, and have at most {MAX_HOSTS:,} hosts"
+            )
+        for number in range(first, last + 1):
+            yield from _expand_ranges(
+                f"{text[: match.start()]}{number:0{len(low)}}{text[match.end() :]}"
+            )
 
 
 def _number(text: str, what: str, highest: int) -> int:
@@ -120,6 +131,7 @@ def _parse_line(line: str) -> Iterator[HostSpec]:
     line = re.sub(
         r"^ *([0-9]+) */ *", r"\1/", re.sub(r" *= *", "=", re.sub(r"[\s\ufeff]", " ", line))
     )
+    line = re.sub(r"^ *([^ =,]+ *, *)+", lambda hosts: hosts[0].replace(" ", ""), line)
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.escape = True, ""
     try:
@@ -127,7 +139,7 @@ def _parse_line(line: str) -> Iterator[HostSpec]:
     except ValueError:
         raise UsageError("a quote is not closed") from None
     options = _options(words[1:])
-    for target in expand_ranges(words[0]) if words else ():
+    for target in expand_list(words[0]) if words else ():
         match = re.fullmatch(_TARGET, target)
         if not match:
             raise UsageError(f"'{printable(target, 60)}' is not [SLOTS/][USER@]HOST[:PORT]")
@@ -146,7 +158,8 @@ def parse_hosts(lines: Iterable[str], source: str) -> list[HostSpec]:
                 if max(seen, len(hosts)) > MAX_HOSTS:
                     raise UsageError(f"that is more than {MAX_HOSTS:,} hosts, the limit")
         except UsageError as error:
-            raise UsageError(f"{quoted(source)}:{number}: {error}") from None
+            where = source if source == "-H" else f"{quoted(source)}:{number}"
+            raise UsageError(f"{where}: {error}") from None
     return list(hosts.values())
 
 

@@ -6,9 +6,9 @@ then fail in round after round in which a harmless input, tried at a random turn
 
 from __future__ import annotations
 
+import contextlib
 import random
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -20,6 +20,7 @@ from unixmr.host.inputs.csv_rows import first_row_end
 from unixmr.host.inputs.cutting import header_end, ranges
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, decode
+from unixmr.host.inputs.readings import PieceReader
 from unixmr.host.sorting.sorter import count_lines
 from unixmr.host.system.disk import opened, read_range, remove, write_file
 
@@ -41,6 +42,16 @@ class Culprit(NamedTuple):
     text: bytes
 
 
+def always_fails(runner: Runner, piece: Piece) -> bool:
+    """For a file that is one record. No harmless one can be tried, so an outage is waited out."""
+    for round in range(ROUNDS_TO_SKIP):
+        time.sleep(PAUSE_SECONDS if round else 0)
+        with contextlib.suppress(CommandFailed), PieceReader(piece) as reader:
+            runner.for_trials().try_on(reader, piece)
+            return False
+    return True
+
+
 class Search:
     """Works on an unpacked copy of one piece."""
 
@@ -52,7 +63,7 @@ class Search:
         self._size = write_file(
             self._path, decode(stored, piece._replace(drop_header=False), framing)
         )
-        header = Framing(header=framing.header or piece.drop_header, csv=framing.csv)
+        header = framing._replace(header=framing.header or piece.drop_header, skip_header=False)
         self._start = header_end(self._read, self._size, header, piece.source)
         self._header = self._start if framing.header else 0
         # A record that has passed, if any has.
@@ -65,7 +76,7 @@ class Search:
     def _fails(self, start: int, end: int) -> bool:
         try:
             records = chain(self._read(0, self._header), self._read(start, end - start))
-            deque(self._runner.for_trials().map(records, self._piece), 0)
+            self._runner.for_trials().try_on(records, self._piece)
         except CommandFailed:
             return True
         if start < end and self._harmless[0] == self._harmless[1]:

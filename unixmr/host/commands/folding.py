@@ -13,15 +13,14 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_05UP, ROUND_HALF_EVEN, Context, De
 from itertools import groupby
 from operator import itemgetter
 
-from unixmr.host.errors import DataError, UsageError
-from unixmr.host.records.blocks import Block, lines_and_counts
-from unixmr.host.records.lines import last_line_start, split_lines
+from unixmr.host.built_ins import KINDS, holds_partials, needs_values
+from unixmr.host.errors import BadValue
+from unixmr.host.records.blocks import Block, encode_counts, lines_and_counts
+from unixmr.host.records.lines import join_lines, last_line_start, split_lines
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import engine
 from unixmr.host.text import printable
 
-KINDS = ("@sum", "@count", "@min", "@max", "@mean")  # In the order of fold.c.
-NAMES = (*KINDS, "@distinct", "@uniq")
 MEAN_PLACES = 16
 MAX_DIGITS = 2000
 
@@ -31,16 +30,6 @@ _NUMBER = rb"\s*([-+]?(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([-+]?[0-9]+))?)
 _EXACT = Context(prec=4 * MAX_DIGITS, rounding=ROUND_05UP, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 Tally = tuple[Decimal, int]  # A value, and the number of lines behind it.
-
-
-def check_built_in(name: str, order: Order) -> None:
-    if name not in NAMES:
-        raise UsageError(f"{printable(name)} is not a built-in; they are {', '.join(NAMES)}")
-    if order.separator in b"0123456789.-":
-        raise UsageError(f"{name} cannot work with a separator that numbers contain")
-    if not order.key.last and name not in ("@count", "@distinct", "@uniq"):
-        first = order.key.first
-        raise UsageError(f"-k{order.key} leaves no value for {name}; write -k{first},{first}")
 
 
 def _parse(text: bytes) -> Decimal:
@@ -58,19 +47,45 @@ def _format(number: Decimal) -> bytes:
     return f"{_EXACT.normalize(number):f}".encode() if number else b"0"
 
 
+def plain_spelling(value: bytes) -> bytes:
+    return value if re.fullmatch(rb"0|-?[1-9][0-9]*", value) else _format(_parse(value))
+
+
+def _without_blank_lines(block: Block) -> Block:
+    kept = [(line, count) for line, count in zip(*lines_and_counts(block)) if line.strip()]
+    return (
+        join_lines(line for line, _ in kept),
+        encode_counts([count for _, count in kept]),
+        block[2],
+    )
+
+
+def with_numbers(blocks: Iterable[Block], name: str, order: Order) -> Iterator[Block]:
+    """The same without blank lines. Raises for a value that is no number."""
+    checker = BuiltIn("@max", order, shown_as=name)
+    for block in blocks:
+        if checker.fold_natively(block, partials=False) is None:
+            checker.fold_in_python(block := _without_blank_lines(block), partials=False)
+        if block[0]:
+            yield block
+
+
 class BuiltIn:
-    def __init__(self, name: str, order: Order) -> None:
-        self._name, self._order = name, order
+    """One of those that can be folded, or @distinct or @uniq."""
+
+    def __init__(self, name: str, order: Order, shown_as: str = "") -> None:
+        self._name, self._order, self._shown = name, order, shown_as or name
         self._kind = "@count" if name == "@distinct" else name
         self._separator = bytes([order.separator])
-        # Partials keep a run in order only if they are ordered as the lines are.
-        self._runs_hold_partials = name in KINDS and not order.keys and not order.unique
+        self._runs_hold_partials = holds_partials(name, order)
 
     def for_run(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """The map side: sorted blocks made as small as the final result allows."""
         if self._runs_hold_partials:
             for part, group in groupby(blocks, itemgetter(2)):
                 yield from ((text, b"", part) for text in self._joined(self._lifted(group)))
+        elif needs_values(self._name):
+            yield from with_numbers(blocks, self._name, self._order)
         elif self._name in KINDS:
             yield from blocks
         else:
@@ -99,8 +114,8 @@ class BuiltIn:
     def _joined(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """One partial a key, in order, from chunks in which a key may come again."""
         held = b""
-        for chunk in chunks:
-            text = self._fold_natively((held + chunk, b"", 0), partials=True)
+        for chunk in filter(None, chunks):
+            text = self.fold_natively((held + chunk, b"", 0), partials=True)
             if text is None:
                 text, held = self._join_in_python(held + chunk)
             else:
@@ -113,7 +128,7 @@ class BuiltIn:
     def _join_in_python(self, text: bytes) -> tuple[bytes, bytes]:
         # A key's lines can be apart: `a` sorts before `a\1`, and that before `a\t1`.
         last_key = self._read_partial(text[last_line_start(text) : -1])[0]
-        partials = split_lines(self._fold_in_python((text, b"", 0), partials=True))
+        partials = split_lines(self.fold_in_python((text, b"", 0), partials=True))
         identity = self._order.key.identity
         done: list[bytes] = []
         held: list[bytes] = []
@@ -128,16 +143,18 @@ class BuiltIn:
         return b"".join(done), b"".join(held)
 
     def _fold(self, block: Block, partials: bool) -> bytes:
-        return self._fold_natively(block, partials) or self._fold_in_python(block, partials)
+        return self.fold_natively(block, partials) or self.fold_in_python(block, partials)
 
-    def _fold_natively(self, block: Block, partials: bool) -> bytes | None:
+    def fold_natively(self, block: Block, partials: bool) -> bytes | None:
         return engine.active.fold(self._order, KINDS.index(self._kind), partials, block)
 
-    def _fold_in_python(self, block: Block, partials: bool) -> bytes:
+    def fold_in_python(self, block: Block, partials: bool) -> bytes:
         tallies: dict[bytes, Tally] = {}
         spellings: dict[bytes, bytes] = {}
         key = b""
         read = self._read_partial if partials else self._read_line
+        if not partials and needs_values(self._name):
+            block = _without_blank_lines(block)
         for line, repeats in zip(*lines_and_counts(block)):
             key, (value, count) = read(line)
             key = spellings.setdefault(self._order.key.identity(key), key)
@@ -161,7 +178,9 @@ class BuiltIn:
             what = f"the value '{printable(value, 60)}' of the key '{printable(key, 60)}' {error}"
             if key == line:
                 what = f"the line '{printable(line, 60)}' has no value after its key"
-            raise DataError(f"{self._name}: {what}") from None
+                if b" " in line.strip() and self._separator == b"\t":
+                    what += "; put a tab between them, or give -t ' '"
+            raise BadValue(self._shown, what) from None
 
     def _read_partial(self, line: bytes) -> tuple[bytes, Tally]:
         key, value, *count = line.rsplit(self._separator, 2 if self._kind == "@mean" else 1)

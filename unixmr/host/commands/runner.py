@@ -6,15 +6,17 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from unixmr.host.built_ins import is_a_report, is_built_in, needs_values
 from unixmr.host.commands.dialect import Dialect
-from unixmr.host.commands.folding import BuiltIn
+from unixmr.host.commands.folding import BuiltIn, with_numbers
 from unixmr.host.commands.per_key import by_key
 from unixmr.host.commands.process import Context, Mirror, run
 from unixmr.host.commands.squeezing import without_leading
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed, NeedsWholeStream
+from unixmr.host.inputs.feeding import with_filename
 from unixmr.host.inputs.formats import peek
-from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled
+from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.lines import ended, whole_lines
 from unixmr.host.records.order import Order
@@ -22,7 +24,7 @@ from unixmr.host.seal import INPUT_FILE
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.best import contenders, first_of
 from unixmr.host.sorting.sorter import FieldWatch, count_lines, expand, measure, sort
-from unixmr.host.specs import Mapper, Setting, Shuffle, is_built_in, stage_name
+from unixmr.host.specs import Mapper, Setting, Shuffle, stage_name
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 
@@ -74,6 +76,9 @@ class Runner:
         quiet = self._context._replace(stderr=StderrLog(), children=children, has_left_files=bool)
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
+    def for_stage(self, stage: int) -> Runner:
+        return Runner(self._setting, stage, self._context, self.temp, self._dialect)
+
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         for chunk in chunks:
             self.totals[f"{name} bytes"] += len(chunk)
@@ -89,6 +94,9 @@ class Runner:
         source = f"the mapper's output for {piece.source}"
         is_sorted_next = bool(self._plan.shuffle_after(self._stage) or self._plan.hadoop)
         lines = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
+        if self._plan.with_filename and not self._stage and not piece.others:
+            lines, mirror = with_filename(lines, piece), None
+        self.totals["mapper starts"] += bool(mappers)
         for number, mapper in enumerate(mappers, 1):
             lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)
             if not mapper.is_known and (number < len(mappers) or not is_sorted_next):
@@ -117,6 +125,8 @@ class Runner:
         if plan.is_one_stream:
             context, follows_a_cut = context.with_variables({"MR_INPUT_FILE": "-"}), piece.continues
             chunks = chunks if mapper.is_known else ended(chunks, piece.source)
+        elif plan.framing.whole_files and isinstance(piece.content, (FileRange, Spooled)):
+            context, named = context.with_variables({"MR_INPUT_FILE": piece.content.path}), ""
         elif not plan.pack:
             context = context.with_variables({"MR_INPUT_FILE": piece.name})
         if not self._stage and not mapper.is_known and (named != INPUT_FILE or follows_a_cut):
@@ -152,10 +162,19 @@ class Runner:
         if shuffle.limit is not None:
             lines = contenders(lines, shuffle.order, shuffle.limit, memory, self.temp)
             return first_of(sort(lines, shuffle.order, memory // 2, self.temp), shuffle.limit)
+        if (name := shuffle.built_in) and is_a_report(name):
+            blocks = sort(lines, shuffle.run_order, memory, self.temp, threads)
+            return with_numbers(blocks, name, shuffle.order) if needs_values(name) else blocks
         blocks = sort(lines, shuffle.order, memory, self.temp, threads)
-        if shuffle.reducer and is_built_in(shuffle.reducer):
-            return BuiltIn(shuffle.reducer, shuffle.order).for_run(blocks)
-        return blocks
+        return BuiltIn(name, shuffle.order).for_run(blocks) if name else blocks
+
+    def try_on(self, chunks: Iterable[bytes], piece: Piece) -> None:
+        """Raises if the mapper fails on these records, or gives a built-in no number for them."""
+        lines, shuffle = self.map(chunks, piece), self._plan.shuffle_after(self._stage)
+        names = [shuffle.built_in, shuffle.combiner] if shuffle else []
+        if any(name and is_built_in(name) and needs_values(name) for name in names):
+            deque(self.run_blocks(lines), 0)
+        deque(lines, 0)
 
     def _combined(self, combiner: str, blocks: Iterable[Block], order: Order) -> Iterator[bytes]:
         if is_built_in(combiner):
@@ -177,7 +196,11 @@ class Runner:
             return filter(None, (engine.active.tally(block, *uniq) for block in tallied))
         if not shuffle.reducer:
             return self._dialect.to_part(self._dialect.own_reducer(tallied) or lines, "merge")
-        if is_built_in(shuffle.reducer):
+        if shuffle.built_in and is_a_report(shuffle.built_in):
+            from unixmr.host.commands.reports import report
+
+            return report(shuffle.built_in, shuffle.order, tallied, self.temp)
+        if shuffle.built_in:
             return BuiltIn(shuffle.reducer, shuffle.order).of_runs(tallied)
         output = self.through(shuffle, self._dialect.to_reducer(lines), even_if_empty)
         return self._dialect.to_part(output, "reducer")

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Mapping
 
+from unixmr.host.built_ins import advice_for
 from unixmr.host.commands.process import Context, run
 from unixmr.host.commands.scripts import Resolver
 from unixmr.host.errors import Error
@@ -15,6 +16,7 @@ from unixmr.host.seal import Element, Variables
 from unixmr.host.specs import Command, Plan, Setting, SetupInfo, SetupSpec, Step
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, parse_environment, with_locale
+from unixmr.host.text import quoted
 
 TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION", "MR_INPUT_FILE")
 
@@ -57,6 +59,10 @@ def variables_for(plan: Plan, sealed: Variables, host: str, root: str) -> dict[s
     variables |= sealed.given | plan.variables | {"MR_HOST": host}
     # A job may be started by a task of another.
     return {name: value for name, value in variables.items() if name not in TASK_VARIABLES}
+
+
+def not_found_here(program: str) -> str:
+    return f"{quoted(program)} was not found, neither in this folder nor on the PATH{advice_for(program)}"
 
 
 def lacking_secret(host: str, name: str) -> str:

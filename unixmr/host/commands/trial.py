@@ -17,7 +17,7 @@ from unixmr.host.inputs.pieces import Piece
 from unixmr.host.specs import Setting
 from unixmr.host.system.children import Children
 
-SAMPLE_SIZE = 256 << 10
+SAMPLE_SIZE, LONGEST_TRIED = 256 << 10, 4 << 20
 # Primes, so that a swap also shifts a mapper that counts lines in twos, threes or fours.
 FIRST, SECOND = 7, 13
 NEAR = 500  # Records among which one that gives output is looked for.
@@ -32,8 +32,13 @@ class _NoVerdict(Exception):
 
 
 def first_lines(chunks: Iterable[bytes]) -> bytes:
-    """Enough for a trial, from chunks of whole lines."""
-    return b"".join(RecordCutter(chunks, Framing()).take(SAMPLE_SIZE))
+    """Enough for a trial. A huge line is left out, with all after it."""
+    start = bytearray()
+    for chunk in chunks:
+        start += chunk[:LONGEST_TRIED]
+        if (end := start.find(b"\n", SAMPLE_SIZE - 1) + 1) or len(start) >= LONGEST_TRIED:
+            return bytes(start[: end or start.rfind(b"\n") + 1])
+    return bytes(start)
 
 
 class Swap:

@@ -4,16 +4,21 @@ import importlib
 import shutil
 import subprocess
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from unixmr.host.errors import DataError, Error
+from unixmr.host.system.checksums import HAS_ZLIB_NG
 from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
 from unixmr.host.system.threads import Background
 
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-_MODULES = {"gz": "zlib", "bz2": "bz2", "xz": "lzma", "zst": _ZSTD_MODULE}
+_MODULES = {
+    "gz": "zlib_ng.zlib_ng" if HAS_ZLIB_NG else "zlib",
+    "bz2": "bz2",
+    "xz": "lzma",
+    "zst": _ZSTD_MODULE,
+}
 _PROGRAMS = {"gz": "gzip", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
 
 
@@ -34,7 +39,7 @@ def unpack(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
     if not module:
         return _by_program(chunks, _PROGRAMS[codec], source)
     if codec == "gz":
-        return _members(chunks, _Inflater, zlib.error, source)
+        return _members(chunks, lambda: _Inflater(module), module.error, source)
     if codec == "bz2":
         return _members(chunks, module.BZ2Decompressor, OSError, source)
     if codec == "xz":
@@ -48,11 +53,11 @@ def unpack(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
 class _Inflater:
     """zlib's decompressor with the interface of the other three."""
 
-    def __init__(self) -> None:
+    def __init__(self, zlib: Any) -> None:
         self._zlib = zlib.decompressobj(wbits=47)  # gzip, or zlib as in Hadoop's .deflate
 
     def decompress(self, data: bytes, limit: int) -> bytes:
-        text = self._zlib.decompress(data or self._zlib.unconsumed_tail, limit)
+        text: bytes = self._zlib.decompress(data or self._zlib.unconsumed_tail, limit)
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
         self.needs_input = not self._zlib.unconsumed_tail and len(text) < limit
         return text

@@ -14,7 +14,7 @@ from unixmr.host.inputs.pieces import FileRange, Piece, UrlRange, spool_file, un
 from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.inputs.readings import read_verified
 from unixmr.host.inputs.stamps import Stamp
-from unixmr.host.records.lines import Ending, whole_lines
+from unixmr.host.records.lines import Ending, ended, whole_lines
 from unixmr.host.sorting.sorter import count_lines
 from unixmr.host.system.disk import opened
 from unixmr.host.system.pipes import CHUNK, enlarge, read_chunks
@@ -40,6 +40,15 @@ def header_end(read: Reader, size: int, framing: Framing, source: str) -> int:
     return min(size, len(_cutter(read, 0, size, framing, source).take_header(source)))
 
 
+def _line_end(read: Reader, at: int, end: int, source: str) -> int:
+    """Of the line that holds that byte, which is never held whole."""
+    for chunk in ended(growing_reads(read, at, end), source, at):
+        if (newline := chunk.find(b"\n")) >= 0:
+            return at + newline + 1
+        at += len(chunk)
+    return end
+
+
 def ranges(
     read: Reader, start: int, end: int, size: int, framing: Framing, source: str
 ) -> Iterator[tuple[int, int]]:
@@ -48,6 +57,8 @@ def ranges(
     while start < end:
         if end - start <= size:
             length = end - start
+        elif framing.can_seek and framing.record_start is None:
+            length = _line_end(read, start + size - 1, end, source) - start
         elif framing.can_seek:
             seeker = _cutter(read, start + size - 1, end, framing, source)
             length = size - 1 + sum(map(len, seeker.take(1)))
@@ -61,6 +72,8 @@ def ranges(
 
 
 def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
+    if framing.whole_files:
+        file = file._replace(format="")
     file.require_lines(host)
     content = FileRange(file.path, file.stamp, 0, file.size, file.refuge) if file.stamp else None
     return Piece(content, file.name, file.label, host, file.format, drop_header=framing.skip_header)
@@ -74,16 +87,23 @@ def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
 
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
     """An archive is one piece, and an empty file none."""
-    if whole.codec or (0 < whole.size <= size and not framing.has_header):
+    if framing.keep_header:
+        lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
+        whole = whole._replace(kept_header=RecordCutter(lines, framing).take_header(whole.source))
+    is_one_piece = 0 < whole.size <= size and not framing.has_header and not framing.sample
+    if whole.codec or framing.whole_files or is_one_piece:
         yield whole
         return
-    start = header_end(read, whole.size, framing, whole.source)
-    header = start if framing.header else 0
-    if header == whole.size > 0:
+    start, end = header_end(read, whole.size, framing, whole.source), whole.size
+    header, records = start if framing.header else 0, framing.for_file(whole.label)
+    if start == end > 0 and (header or framing.keep_header):
         yield part_of(whole, start, 0, header)
-    records = framing.for_file(whole.label)
-    for offset, length in ranges(read, start, whole.size, size, records, whole.source):
+    if framing.sample:
+        sampled = _cutter(read, start, end, records, whole.source).take_records(framing.sample)
+        end = min(end, start + sum(map(len, sampled)))
+    for offset, length in ranges(read, start, end, size, records, whole.source):
         yield part_of(whole, offset, length, header)
+        whole = whole._replace(kept_header=b"")
 
 
 def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
@@ -117,11 +137,15 @@ def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
     return counts[1:]
 
 
-def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:
-    """All of a file or stream, unpacked, as chunks of whole lines."""
+def read_bytes(file: InputFile) -> Iterable[bytes]:
+    """All of a file or stream, unpacked."""
     whole = whole_piece(file, Framing())
-    chunks = read_verified(whole) if file.stamp else _read_stream(file)
-    return whole_lines(unpacked(chunks, whole), whole.source, ending=ending)
+    return unpacked(read_verified(whole) if file.stamp else _read_stream(file), whole)
+
+
+def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:
+    """The same, as chunks of whole lines."""
+    return whole_lines(read_bytes(file), file.source, ending=ending)
 
 
 def _read_stream(file: InputFile) -> Iterator[bytes]:
@@ -134,6 +158,7 @@ class Split(NamedTuple):
     chunks: Iterator[bytes]
     header: int  # Bytes of it that come first.
     first_line: int
+    kept_header: bytes = b""
 
 
 def splits_in(
@@ -142,7 +167,7 @@ def splits_in(
     """Of a stream of whole lines. Each must be read before the next is asked for."""
     cutter = RecordCutter(chunks, framing)
     header = cutter.take_header(source)
-    lines = count_lines(header)
+    lines, kept = count_lines(header), header if framing.keep_header else b""
     header = header if framing.header else b""
 
     def counted(split: Iterable[bytes]) -> Iterator[bytes]:
@@ -151,10 +176,12 @@ def splits_in(
             lines += count_lines(chunk)
             yield chunk
 
-    header_alone = bool(header)
+    header_alone = bool(header or kept)
     while cutter.has_more() or header_alone:
-        header_alone = False
-        yield Split(chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1)
+        yield Split(
+            chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1, kept
+        )
+        header_alone, kept = False, b""
 
 
 def spool(
@@ -166,7 +193,7 @@ def spool(
 ) -> Iterator[Piece]:
     """Writes each split of a file's lines to a file of its own, as soon as it has come."""
     for split in splits_in(chunks, sizes, framing.for_file(file.label), file.source):
-        content = spool_file(new_path(), split.chunks)
-        yield Piece(
-            content, file.name, file.label, header=split.header, first_line=split.first_line
+        piece = Piece(spool_file(new_path(), split.chunks), file.name, file.label)
+        yield piece._replace(
+            header=split.header, first_line=split.first_line, kept_header=split.kept_header
         )

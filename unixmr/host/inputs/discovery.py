@@ -38,6 +38,7 @@ class InputFile(NamedTuple):
     format: str = ""  # A key of formats.FORMATS, or "" for lines.
     device: int = 0
     refuge: Refuge | None = None
+    last_member: int = 0  # Of a gzip archive: its unpacked size, modulo 4 GiB.
 
     @property
     def source(self) -> str:
@@ -72,7 +73,9 @@ def _plain_file(path: str, label: str) -> InputFile | None:
 
 def described(fd: int, path: str, label: str) -> InputFile:
     format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(label)
-    return InputFile("file", path, label, stamp_of_open(fd), None, format, os.fstat(fd).st_dev)
+    file = InputFile("file", path, label, stamp_of_open(fd), None, format, os.fstat(fd).st_dev)
+    trailer = os.pread(fd, 4, max(0, file.size - 4)) if format == "gz" else b""
+    return file._replace(last_member=int.from_bytes(trailer, "little"))
 
 
 @cache

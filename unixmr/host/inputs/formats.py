@@ -68,6 +68,15 @@ def peek(chunks: Iterable[bytes], up_to_a_line: bool = False) -> tuple[str, Iter
     return format_of(head), chain(taken, rest)
 
 
+def below_header(header: bytes, output: Iterable[bytes]) -> Iterator[bytes]:
+    if header:
+        format, output = peek(output)
+        if format:
+            raise DataError(f"--keep-header cannot put a header above {FORMATS[format].title}")
+        yield header
+    yield from output
+
+
 def not_lines(label: str, host: str, format: str, inside: str = "") -> DataError:
     """`inside` is the format of what the file holds once it is unpacked."""
     name = "/dev/stdin" if label == "-" else os.path.join("." if label[0] == "-" else "", label)

@@ -30,6 +30,15 @@ class Framing(NamedTuple):
     record_start: str | None = None
     record_lines: int = 1
     perhaps_csv: bool = False  # Only the file's name says so, and its quotes may not pair.
+    header_match: str | None = None  # The header is then all leading lines that match.
+    keep_header: bool = False  # The first file's goes above the result.
+    sample: int | None = None  # Only so many records of each file are read.
+    whole_files: bool = False
+
+    @property
+    def is_the_users_choice(self) -> bool:
+        """Whether it says how files may be cut."""
+        return self._replace(sample=None) != Framing()
 
     def for_file(self, name: str) -> Framing:
         """Where the user has not said what a record is, a file's ending may."""
@@ -66,9 +75,18 @@ class Framing(NamedTuple):
         return ["--record-lines", str(self.record_lines)] if self.record_lines > 1 else []
 
     def header_options(self) -> list[str]:
+        matching = [] if self.header_match is None else ["--header-match", self.header_match]
         if self.header:
-            return ["--header"]
-        return ["--skip-header"] if self.skip_header else []
+            return ["--header", *matching]
+        return ["--skip-header", *matching] if self.skip_header else []
+
+
+def line_pattern(pattern: str, option: str) -> re.Pattern[bytes]:
+    source = re.sub(r"\[:(\w+):\]", lambda name: _POSIX_CLASSES.get(name[1], name[0]), pattern)
+    try:
+        return re.compile(os.fsencode(source.replace(r"\A", "^")), re.MULTILINE)
+    except re.error as error:
+        raise UsageError(f"{option} {pattern!r}: {error}") from None
 
 
 class Rule(Protocol):
@@ -99,11 +117,7 @@ class LineGroups(Lines):
 
 class StartingLines(Lines):
     def __init__(self, pattern: str) -> None:
-        source = re.sub(r"\[:(\w+):\]", lambda name: _POSIX_CLASSES.get(name[1], name[0]), pattern)
-        try:
-            self._pattern = re.compile(os.fsencode(source.replace(r"\A", "^")), re.MULTILINE)
-        except re.error as error:
-            raise UsageError(f"--record-start {pattern!r}: {error}") from None
+        self._pattern = line_pattern(pattern, "--record-start")
 
     def cut(self, text: bytes, at: int) -> int | None:
         start = super().cut(text, at) if at > 0 else 0
@@ -134,9 +148,11 @@ class RecordCutter:
         return bool(self._held)
 
     def take_header(self, source: str) -> bytes:
-        """The first line or CSV row, if the input has a header. Call it first."""
+        """The first line, CSV row or matching lines, if the input has a header. Call it first."""
         if not self._framing.has_header or not self.has_more():
             return b""
+        if self._framing.header_match is not None:
+            return self._matching_lines(line_pattern(self._framing.header_match, ""), source)
         end = self._first_row_end() if self._framing.csv else self._held.index(b"\n") + 1
         if not end:
             raise DataError(f"{source}:1: a quote in the header is not closed where its field ends")
@@ -146,6 +162,28 @@ class RecordCutter:
         if end > MAX_HEADER:
             raise DataError(f"{source}:1: the header is longer than 16 MiB, the limit")
         return header
+
+    def _matching_lines(self, pattern: re.Pattern[bytes], source: str) -> bytes:
+        header = bytearray()
+        while self.has_more():
+            at = 0
+            while at < len(self._held) and pattern.search(line := line_at(self._held, at)):
+                at += len(line) + 1
+            if len(header) + at > MAX_HEADER:
+                raise DataError(f"{source}:1: the header is longer than 16 MiB, the limit")
+            header, self._held = header + self._held[:at], self._held[at:]
+            if self._held:
+                break
+        return bytes(header)
+
+    def take_records(self, count: int) -> Iterator[bytes]:
+        while count and self.has_more():
+            if type(self._rule) is Lines and (lines := count_lines(self._held)) <= count:
+                text, self._held, count = self._held, b"", count - lines
+                yield text
+            else:
+                yield from self.take(1)
+                count -= 1
 
     def _first_row_end(self) -> int | None:
         rule, texts, size = CsvRows(), [self._held], len(self._held)
@@ -171,3 +209,10 @@ class RecordCutter:
             if end is not None:
                 return
             size -= len(text)
+
+
+def sample_in(lines: Iterable[bytes], framing: Framing, source: str) -> Iterator[bytes]:
+    """A file's header and as many records as --sample asks for. No more is read."""
+    cutter = RecordCutter(lines, framing)
+    yield from filter(None, [cutter.take_header(source)])
+    yield from cutter.take_records(framing.sample or 0)

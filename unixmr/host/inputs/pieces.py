@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unixmr.host.errors import Damaged
 from unixmr.host.inputs.formats import CODECS, not_lines, peek
-from unixmr.host.inputs.framing import Framing, RecordCutter
+from unixmr.host.inputs.framing import Framing, RecordCutter, sample_in
 from unixmr.host.inputs.stamps import Refuge, Stamp
 from unixmr.host.records.lines import Ending, ended, regroup
 from unixmr.host.system.checksums import Checksummed
@@ -71,6 +71,8 @@ class Piece(NamedTuple):
     ending: Ending = "add"
     continues: bool = False  # The job's files are one stream, and this is not its start.
     others: int = 0  # Files that the mapper reads after it, for messages.
+    kept_header: bytes = b""  # Under --keep-header, in a file's first piece.
+    dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
     # Under --incremental. With `segments`, only those of an archive are meant.
     segment_size: int = 0
     first_segment: int = 0
@@ -110,6 +112,10 @@ class Piece(NamedTuple):
 
 
 NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.
+
+
+def kept_header_of(pieces: Iterable[Piece]) -> bytes:
+    return next(filter(None, (piece.kept_header for piece in pieces)), b"")
 
 
 def pack_of(pieces: list[Piece]) -> Piece:
@@ -154,13 +160,23 @@ def unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
 
 def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
     """What the mapper reads, from the piece's stored bytes."""
-    chunks = ended(unpacked(chunks, piece), piece.source, piece.offset - piece.header, piece.ending)
+    chunks = _past(unpacked(chunks, piece), piece.dropped)
+    chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
+    if piece.codec and framing.sample:  # Other pieces have been cut to that length.
+        chunks = sample_in(regroup(chunks), framing.for_file(piece.label), piece.source)
     if not piece.drop_header:
         return chunks
-    return without_header(regroup(chunks), framing.csv, piece.source)
+    return without_header(regroup(chunks), framing, piece.source)
 
 
-def without_header(lines: Iterable[bytes], csv: bool, source: str) -> Iterator[bytes]:
-    cutter = RecordCutter(lines, Framing(skip_header=True, csv=csv))
+def _past(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        if len(chunk) > size:
+            yield chunk[size:]
+        size = max(0, size - len(chunk))
+
+
+def without_header(lines: Iterable[bytes], framing: Framing, source: str) -> Iterator[bytes]:
+    cutter = RecordCutter(lines, framing._replace(skip_header=True))
     cutter.take_header(source)
     return cutter.rest()

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.host.errors import Damaged
-from unixmr.host.records.lines import line_at, split_lines
+from unixmr.host.records.lines import split_lines
 from unixmr.host.records.order import Order
 from unixmr.host.system.checksums import crc32
 from unixmr.host.system.disk import opened, read_quickly
@@ -55,8 +55,9 @@ def split_block(block: Block, order: Order, cut: bytes) -> tuple[Block, Block]:
     low, high = 0, len(text)
     while low < high:
         start = text.rfind(b"\n", 0, (low + high) // 2) + 1
-        line = line_at(text, start)
-        low, high = (start + len(line) + 1, high) if order.rank(line) < cut else (low, start)
+        end = text.index(b"\n", start)
+        line = text[start : end if order.keys else min(end, start + len(cut))]  # It may be huge.
+        low, high = (end + 1, high) if order.rank(line) < cut else (low, start)
     at = text.count(b"\n", 0, low) if counts else 0
     if not counts.isascii():
         skipped = re.match(b"(?:%s){%d}" % (_COUNT, at), counts)

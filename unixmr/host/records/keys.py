@@ -27,7 +27,8 @@ _WORD_END = b"\1"
 class Key(NamedTuple):
     """Fields `first` to `last`, counted from 1. A last field or character of 0 means the end.
 
-    A negative `last` leaves out that many fields at the end.
+    A negative `last` leaves out that many fields at the end, and a negative `last_char` ends
+    the key just before its last field.
     """
 
     first: int = 1

@@ -5,15 +5,18 @@ from typing import Literal
 
 from unixmr.host.errors import DataError, NeedsWholeStream
 
-# What becomes of a file's last line if it has no newline.
-Ending = Literal["add", "keep", "require"]
+# What becomes of a file's last line if it has no newline. A "raw" file need not be lines at all.
+Ending = Literal["add", "keep", "require", "raw"]
 
 MAX_LINE = 256 << 20
+NUL_ADVICE = r"it is a run of NUL bytes, as a crash can leave; pass it through tr -d '\0' first"
 CR_ADVICE = r"its lines end in carriage returns (CR); pass it through tr '\r' '\n' first"
 
 
 def too_long(source: str, offset: int, sample: bytes) -> DataError:
     message = f"{source}: the line that holds byte {offset} is longer than 256 MiB, the limit"
+    if sample and not sample.strip(b"\0"):
+        return DataError(f"{message}; {NUL_ADVICE}")
     return DataError(f"{message}; {CR_ADVICE}" if b"\r" in sample else message)
 
 
@@ -44,10 +47,10 @@ def ended(
     """The same chunks, uncopied, with the line limit checked and the last line ended."""
     line_start = offset
     for chunk in chunks:
-        if offset + len(chunk) - line_start > MAX_LINE:
+        if offset + len(chunk) - line_start > MAX_LINE and ending != "raw":
             first_end = chunk.find(b"\n")
             if offset + (len(chunk) if first_end < 0 else first_end) - line_start > MAX_LINE:
-                raise too_long(source, line_start, chunk.partition(b"\n")[0])
+                raise too_long(source, line_start, chunk.partition(b"\n")[0][:4096] or b"?")
         if end := chunk.rfind(b"\n") + 1:
             line_start = offset + end
         offset += len(chunk)

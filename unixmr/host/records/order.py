@@ -71,7 +71,7 @@ class Order(NamedTuple):
             stop = len(line.rsplit(bytes([self.separator]), -key.last)[0])
         elif key.last_char:
             last = self._start_of_field(line, field, end, between)
-            stop = _advance(line, last, end, key.skips_last_blanks, key.last_char)
+            stop = _advance(line, last, end, key.skips_last_blanks, max(key.last_char, 0))
         elif key.last and self.blanks:
             stop = self._start_of_field(line, field, end, between + 1)
         elif key.last:

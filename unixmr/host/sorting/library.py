@@ -32,6 +32,7 @@ from unixmr.host.sorting.platforms import FOLDER, file_name, this_platform
 from unixmr.host.system.disk import TempFolder, read_file, runnable_folder, write_file
 
 NONE, NO_MEMORY = -1, -2
+HUGE_BLOCK = 8 << 20  # Room for a huge line is not kept for the next block.
 ORDER_SIZE = 4 * (10 + 13 * 66)  # Of the struct, with room for 66 keys.
 
 
@@ -48,7 +49,10 @@ class _Block(Structure):
     _fields_ = (("text", _Bytes), ("counts", _Bytes), ("repeats", c_bool), ("part", c_uint32))
 
     def copy(self) -> Block:
-        return self.text.copy(), self.counts.copy() if self.repeats else b"", self.part
+        block = self.text.copy(), self.counts.copy() if self.repeats else b"", self.part
+        if self.text.room > HUGE_BLOCK:
+            _c.bytes_free(self.text)
+        return block
 
 
 _TEXT, _OUT, _Triple = (c_char_p, c_size_t), POINTER(_Bytes), c_uint64 * 3

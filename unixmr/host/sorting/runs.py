@@ -33,7 +33,7 @@ def _stored(order: Order) -> tuple[bytes, list[Any]]:
         tuple(key[:FIELDS_OF_VERSION_1] for key in own) for own in (order.keys, order.hash_keys)
     )
     fields = [keys, *order[1:4], hashed, *order[5:FIELDS_OF_VERSION_1]]
-    if Order.from_json(fields) == order and order.key.last >= 0:
+    if Order.from_json(fields) == order and min(order.key.last, order.key.last_char) >= 0:
         return VERSIONS[0], fields
     return VERSIONS[1], list(order)
 

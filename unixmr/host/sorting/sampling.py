@@ -4,11 +4,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import line_at
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.sorter import locate, measure
 
-KEY_LIMIT = 4096
+KEY_LIMIT, LINE_LIMIT = 4096, 1 << 20  # A sample that is cut short makes a worse cut, no wrong one.
 SAMPLES = 64  # Of a map, at least.
 
 
@@ -33,9 +32,7 @@ class Sampler:
                 self._halve()
             if self._next < self.size + size:
                 offsets = locate(block, self._next - self.size, self.stride)
-                keys = {
-                    at: self._order.key_of(line_at(block[0], at))[:KEY_LIMIT] for at in set(offsets)
-                }
+                keys = {at: self._key_at(block[0], at) for at in set(offsets)}
                 self.keys += map(keys.__getitem__, offsets)
                 self._next += len(offsets) * self.stride
             self.records, self.size, self.bare = (
@@ -44,6 +41,10 @@ class Sampler:
                 self.bare + bare,
             )
             yield block
+
+    def _key_at(self, text: bytes, at: int) -> bytes:
+        end = text.find(b"\n", at, at + LINE_LIMIT)
+        return self._order.key_of(text[at : at + LINE_LIMIT if end < 0 else end])[:KEY_LIMIT]
 
     def _halve(self) -> None:
         kept = self._choices >> self.stride.bit_length() % 32 & 1

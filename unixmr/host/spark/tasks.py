@@ -16,6 +16,7 @@ from unixmr.host.commands.setting import lacking_secret, variables_for, with_com
 from unixmr.host.commands.template import template_at
 from unixmr.host.errors import Error
 from unixmr.host.execute import execute
+from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange, spool_file
 from unixmr.host.seal import Seal
 from unixmr.host.sorting.runs import Run, Selection
@@ -59,6 +60,7 @@ class SparkStage(NamedTuple):
     hadoop_settings: bytes
     selections: tuple[Selection, ...] = ()  # Of each of its tasks, after the first stage.
     has_no_lines: bool = False
+    header: bytes = b""  # For the top of the first part.
 
 
 class Made(NamedTuple):
@@ -127,7 +129,9 @@ def _run(
     drafts = None if work.plan.shuffle_after(work.stage) else work.drafts
     if drafts and not is_url(drafts):
         path = os.path.join(drafts, name)
-    output = ToRun(path, SAMPLES) if work.plan.shuffle_after(work.stage) else ToFile(path, True)
+    output: ToRun | ToFile = ToFile(path, True, b"" if place else work.header)
+    if work.plan.shuffle_after(work.stage):
+        output = ToRun(path, SAMPLES)
     number = TaskContext.get().attemptNumber() + 1
     setting, own = _setting(work, temp), temp.new_folder()
     result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
@@ -162,7 +166,7 @@ def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
     elif isinstance(content, UrlRange):
         url, spans = content.url, [(0, piece.header), (content.offset, content.length)]
         chunks = (_urls(work).read(url, temp, offset, length) for offset, length in spans if length)
-        content = spool_file(temp.new_path(), chain.from_iterable(chunks))
+        content = spool_file(path_for_copy(piece, temp.new_folder()), chain.from_iterable(chunks))
     return piece._replace(content=content)
 
 

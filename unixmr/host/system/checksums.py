@@ -5,10 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 crc32: Callable[..., int]
 try:
     from zlib_ng.zlib_ng import crc32
+
+    HAS_ZLIB_NG = True
 except ImportError:
     from zlib import crc32
 
-__all__ = ["Checksummed", "crc32"]
+    HAS_ZLIB_NG = False
+
+__all__ = ["HAS_ZLIB_NG", "Checksummed", "crc32"]
 
 
 class Checksummed:

@@ -18,10 +18,8 @@ RESERVE = 256 << 20
 RECHECK_AFTER = 32 << 20
 STEP = 256 << 10
 # On Arm, the kernel's copy out of its cache takes five times as long as ours from a mapping.
-MAPPING_PAYS, SMALLEST_MAPPED = (
-    sys.platform == "linux" and os.uname().machine == "aarch64",
-    64 << 10,
-)
+MAPPING_PAYS = sys.platform == "linux" and os.uname().machine == "aarch64"
+SMALLEST_MAPPED, LARGEST_MAPPED = 64 << 10, 4 << 20  # Mapped pages count as our memory.
 SLOWEST_DISK = 20e6  # Bytes a second, for time limits.
 
 
@@ -155,7 +153,7 @@ def opened(path: str) -> Iterator[int]:
 
 def read_quickly(fd: int, size: int, offset: int) -> bytes:
     """As os.pread. If the file is cut short in that very moment, SIGBUS ends the process."""
-    if size < SMALLEST_MAPPED or not MAPPING_PAYS:
+    if not (MAPPING_PAYS and SMALLEST_MAPPED <= size <= LARGEST_MAPPED):
         return os.pread(fd, size, offset)
     before = offset % mmap.ALLOCATIONGRANULARITY
     flags, protection = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0), mmap.PROT_READ

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import struct
+import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -11,19 +13,21 @@ from unixmr.host.errors import Garbled, Unreachable, describe
 from unixmr.host.protocol import ON_STREAM, Okay, OnStream
 from unixmr.host.specs import Failure
 from unixmr.host.wire.link import Channel
+from unixmr.host.wire.packing import Packer
 
 T = TypeVar("T")
 
-_HEADER = struct.Struct("<?I")  # is it data, size
+_HEADER = struct.Struct("<BI")  # kind, size
+_MESSAGE, _DATA, _PACKED_DATA = range(3)
 
 
 class Exchange:
     def __init__(self, channel: Channel) -> None:
-        self.channel = channel
+        self.channel, self._packer = channel, Packer(channel)
 
-    def _send(self, is_data: bool, payload: bytes) -> None:
+    def _send(self, kind: int, payload: bytes) -> None:
         try:
-            self.channel.sendall(_HEADER.pack(is_data, len(payload)) + payload)
+            self.channel.sendall(_HEADER.pack(kind, len(payload)) + payload)
         except OSError as error:
             raise Unreachable(describe(error)) from None
 
@@ -40,16 +44,21 @@ class Exchange:
         return b"".join(pieces)
 
     def _receive(self) -> bytes | OnStream:
-        is_data, size = _HEADER.unpack(self._read(_HEADER.size))
+        kind, size = _HEADER.unpack(self._read(_HEADER.size))
         payload = self._read(size)
-        if is_data:
+        if kind == _DATA:
             return payload
+        if kind == _PACKED_DATA:
+            try:
+                return zlib.decompress(payload)
+            except zlib.error as error:
+                raise Garbled(str(error)) from None
         if isinstance(message := ON_STREAM.loads(payload), Failure):
             raise message.as_error()
         return message
 
     def send(self, message: OnStream) -> None:
-        self._send(False, ON_STREAM.dumps(message))
+        self._send(_MESSAGE, ON_STREAM.dumps(message))
 
     def receive(self, kind: type[T]) -> T:
         if not isinstance(message := self._receive(), kind):
@@ -58,7 +67,9 @@ class Exchange:
 
     def send_body(self, chunks: Iterable[bytes]) -> None:
         for chunk in filter(None, chunks):
-            self._send(True, chunk)
+            packed, began = self._packer.packed(chunk), time.monotonic()
+            self._send(_PACKED_DATA if packed else _DATA, packed or chunk)
+            self._packer.note_sent(len(packed or chunk), time.monotonic() - began)
         self.send(Okay())
 
     def receive_body(self) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from functools import partial
 from unixmr.host import protocol as p
 from unixmr.host.errors import Changed, Damaged, Error, Unreachable
 from unixmr.host.inputs.cutting import MAX_SPLIT, ranges
+from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import HEAD_SIZE, format_of
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, Replica, Spooled, read_checked, spool_file
@@ -35,7 +36,7 @@ from unixmr.host.specs import (
     bundle_of,
 )
 from unixmr.host.system.checksums import Checksummed
-from unixmr.host.system.disk import opened, read_range, remove, unique_name
+from unixmr.host.system.disk import TempFolder, opened, read_range, remove, unique_name
 from unixmr.host.wire.exchange import Exchange
 from unixmr.host.worker.replicas import fetch_split, spread_split
 from unixmr.host.worker.session import Session
@@ -145,6 +146,8 @@ class HostAttempt:
         """The piece as it can be read here, and the master's reading of it if it came from there."""
         piece, session = route.piece, self._session
         path = os.path.join(self._temp, unique_name())
+        if piece.ending == "raw":
+            path = path_for_copy(piece, TempFolder(self._temp).new_folder())
         if isinstance(route, p.ViaKeepers):
             return fetch_split(session.network, piece, route.hosts, path), None
         if isinstance(route, p.ViaMaster):
@@ -182,6 +185,8 @@ class HostAttempt:
             output = ToFile(os.path.join(delivery.folder, start.name), delivery.checksummed)
         elif isinstance(delivery, ToCulprit):
             output = delivery
+        if isinstance(output, ToFile):
+            output = output._replace(header=start.header)
         return TaskSpec(
             session.setting, start.task, start.number, start.maps, source, output, self._temp
         )

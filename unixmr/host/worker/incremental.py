@@ -11,6 +11,8 @@ from typing import NamedTuple
 from unixmr.host.commands.stderr import add_counters
 from unixmr.host.errors import Changed, Stale
 from unixmr.host.inputs.cutting import Split
+from unixmr.host.inputs.feeding import path_for_copy
+from unixmr.host.inputs.formats import below_header
 from unixmr.host.inputs.pieces import Piece, Segment, spool_file
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.inputs.segments import Digested, splits_of
@@ -141,7 +143,8 @@ class IncrementalMap:
         """For the piece's nth segment. `earlier` is what was kept of it, if it is to be checked."""
         piece, keeping = self._source.pieces[number], self._kept.keeping
         # It is copied, so that the mapper gets the very bytes that were digested.
-        content = spool_file(self._temp.new_path(), digested := Digested(split))
+        path = path_for_copy(piece, self._temp.new_folder())
+        content = spool_file(path, digested := Digested(split))
         segment, place = digested.segment(), piece.first_segment + n
         if piece.segments and segment != piece.segments[n]:
             raise Changed(f"{piece.source} changed while the job ran: it was rewritten")
@@ -205,9 +208,8 @@ class IncrementalMap:
     def _joined(self) -> RunInfo | PartInfo:
         target, (first, *others) = self._output.path, self._mapped
         if isinstance(self._output, ToFile):  # Never a link: the user may change it.
-            part = spool_file(
-                target, chain.from_iterable(read_file(own.path) for own in self._mapped)
-            )
+            chunks = chain.from_iterable(read_file(mapped.path) for mapped in self._mapped)
+            part = spool_file(target, below_header(self._output.header, chunks))
             return PartInfo(part.size, part.crc32)
         runs = [run for own in self._mapped if isinstance(run := own.result.outcome, RunInfo)]
         if not others and _unhashed(self._spec.setting) == self._spec.setting:

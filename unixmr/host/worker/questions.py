@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Union
 
 from unixmr.host.codec import Codec, annotated_type
 from unixmr.host.errors import Changed, DataError
-from unixmr.host.inputs.cutting import cut_file, lines_before, read_input
+from unixmr.host.inputs.cutting import cut_file, lines_before, read_bytes
 from unixmr.host.inputs.discovery import InputFile, find_each
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.framing import Framing
@@ -119,7 +119,7 @@ class TryMapper(NamedTuple):
         from unixmr.host.commands.trial import first_lines
         from unixmr.host.worker.attempt import HostAttempt
 
-        lines = first_lines(read_input(self.file)) if self.lines is None else self.lines
+        lines = first_lines(read_bytes(self.file)) if self.lines is None else self.lines
         with HostAttempt(session) as attempt:
             outcome = attempt.hold_trial(
                 Piece(None, self.file.name, self.file.label), lines

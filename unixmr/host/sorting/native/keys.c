@@ -59,7 +59,7 @@ Span key_text(const Order *order, const Key *key, Span line) {
         for (int left = -key->last; left && stop > field;) left -= *--stop == order->separator;
     } else if (key->last_char) {
         const byte *last = start_of_field(order, field, end, key->last - key->first);
-        stop = advance(last, end, key->skips_last_blanks, key->last_char);
+        stop = advance(last, end, key->skips_last_blanks, key->last_char < 0 ? 0 : key->last_char);
     } else if (key->last) {
         stop = end_of_field(order, field, end, key->last - key->first);
     }

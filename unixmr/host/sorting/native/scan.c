@@ -1,7 +1,10 @@
 /* Single passes over a buffer of lines. sorting/engine.py says what each returns. */
 #include "native.h"
 
-EXPORT void bytes_free(Bytes *bytes) { free(bytes->at); }
+EXPORT void bytes_free(Bytes *bytes) {
+    free(bytes->at);
+    *bytes = (Bytes){0};
+}
 
 EXPORT size_t count_lines(const byte *text, size_t size) {
     size_t at = 0, lines = 0;

@@ -1,0 +1,41 @@
+"""--help with examples, and with its options in groups."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class GroupedOption(click.Option):
+    heading = "Options"
+
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        """Each help text says its own default, and a range such as x>=1 tells nobody anything."""
+        return {}
+
+
+def under(heading: str, *options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        parameters = function.__dict__.setdefault("__click_params__", [])
+        known = len(parameters)
+        for option in reversed(options):
+            function = option(function)
+        for parameter in parameters[known:]:
+            parameter.heading = heading
+        return function
+
+    return decorate
+
+
+class GroupedCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                groups.setdefault(getattr(parameter, "heading", "Options"), []).append(row)
+        for heading, rows in groups.items():
+            is_the_rest = heading == "Options" and len(groups) > 1
+            with formatter.section("Others" if is_the_rest else heading):
+                formatter.write_dl(rows)

@@ -1,0 +1,54 @@
+"""Packs the chunks of a body while its link is slower than packing them is."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+import sys
+import time
+import zlib
+
+SLOW_LINK = 30e6  # Bytes a second. zlib's first level packs about five times as fast.
+SMALLEST_PACKED = 2000
+STAYS_SLOW = 1.0  # Seconds. A link that has rested may let a burst through.
+WORTHWHILE, PAUSE = 0.8, 16  # After a chunk that shrinks less, so many go as they are.
+LEAST_WAIT = 0.2  # Seconds of sending, before they say anything about the link.
+_DELIVERY_RATE = struct.Struct("=160xQ")  # In Linux's struct tcp_info.
+
+_slow_until: dict[str, float] = {}  # By address, for all of this process's streams.
+
+
+class Packer:
+    """For what one stream sends."""
+
+    def __init__(self, channel: object) -> None:
+        self._socket = channel if isinstance(channel, socket.socket) else None
+        self._sent, self._seconds, self._pause = 0, 0.0, 0
+
+    def note_sent(self, size: int, seconds: float) -> None:
+        self._sent, self._seconds = self._sent + size, self._seconds + seconds
+
+    def _is_slow(self) -> bool:
+        """By the kernel's own measure, which a busy CPU does not mislead; else by our waits."""
+        with contextlib.suppress(OSError, struct.error):
+            if self._socket and sys.platform == "linux":
+                info = self._socket.getsockopt(
+                    socket.IPPROTO_TCP, socket.TCP_INFO, _DELIVERY_RATE.size
+                )
+                address, now = self._socket.getpeername()[0], time.monotonic()
+                rate, is_measured = _DELIVERY_RATE.unpack(info)[0], not info[7] & 1
+                if is_measured and rate < SLOW_LINK:
+                    _slow_until[address] = now + STAYS_SLOW
+                return rate < SLOW_LINK or now < _slow_until.get(address, 0)
+        return self._seconds > LEAST_WAIT and self._sent < SLOW_LINK * self._seconds
+
+    def packed(self, chunk: bytes) -> bytes | None:
+        """None if it should go as it is."""
+        self._pause -= 1
+        if len(chunk) < SMALLEST_PACKED or self._pause > 0 or not self._is_slow():
+            return None
+        if len(packed := zlib.compress(chunk, 1)) < WORTHWHILE * len(chunk):
+            return packed
+        self._pause = PAUSE
+        return None
