@@ -29,7 +29,7 @@ from unixmr.host.protocol import Headway
 from unixmr.host.records.blocks import Block, Extent
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting import engine
-from unixmr.host.sorting.runs import Run, write_run
+from unixmr.host.sorting.runs import Run, Selection, write_run
 from unixmr.host.sorting.sampling import Sampler
 from unixmr.host.sorting.sorter import expand, merge, sort
 from unixmr.host.sorting.sources import MergeSource
@@ -39,6 +39,7 @@ from unixmr.host.specs import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
+    JoinRuns,
     LeftFile,
     LeftFiles,
     PartInfo,
@@ -190,12 +191,14 @@ class Execution:
     def _blocks(self) -> Iterable[Block]:
         """Of its run."""
         source = self._spec.input
-        if self._spec.task.stage or isinstance(source, FromPieces):
+        if not isinstance(source, JoinRuns):
             return self._runner.run_blocks(self._lines())
-        blocks, order = self._merged(source), self._plan.shuffles[0].run_order  # Of kept maps.
-        if order.hash:
-            return sort(expand(blocks), order, self._plan.memory, self._runner.temp)
-        return blocks
+        order, memory = self._plan.shuffles[self._spec.task.stage].run_order, self._plan.memory
+        runs = (Run(run.path) for run in source.runs)
+        if order.hash:  # The runs may be divided otherwise, or not at all.
+            lines = expand(block for run in runs for block in run.blocks())
+            return sort(lines, order, memory, self._runner.temp)
+        return merge([run.source(Selection()) for run in runs], order, memory, self._runner.temp)
 
     def _lines(self) -> Iterable[bytes]:
         source, stage = self._spec.input, self._spec.task.stage
@@ -206,6 +209,7 @@ class Execution:
                 self._map(piece, source.may_skip) for piece in source.pieces
             )
             return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+        assert isinstance(source, FromRuns)
         reduced = self._runner.reduce(self._merged(source), source.even_if_empty)
         if self._plan.stages[stage].mapper:
             return self._runner.map(reduced, NO_INPUT)
@@ -222,7 +226,7 @@ class Execution:
                 sources.append(MergeSource(partial(_blocks_of, share), size, share.widest))
             else:
                 sources.append(Run(share.path).source(runs.selection))
-        order = self._plan.shuffles[max(0, self._spec.task.stage - 1)].run_order
+        order = self._plan.shuffles[self._spec.task.stage - 1].run_order
         return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
 
     def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -143,6 +143,7 @@ class RoutedInput(NamedTuple):
 
 class GatheredInput(NamedTuple):
     even_if_empty: bool
+    parts: int  # Of its stage.
 
 
 class KeepRun(NamedTuple):

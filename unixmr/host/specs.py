@@ -254,6 +254,12 @@ class FromRuns(NamedTuple):
     even_if_empty: bool = False
 
 
+class JoinRuns(NamedTuple):
+    """Whole runs of the task's stage, to be made one."""
+
+    runs: list[RunHere]
+
+
 class ToRun(NamedTuple):
     path: str
     samples: int
@@ -278,7 +284,7 @@ class TaskSpec(NamedTuple):
     task: TaskId
     number: int  # This task's attempts so far, counted from 1.
     maps: int
-    input: FromPieces | FromRuns
+    input: FromPieces | FromRuns | JoinRuns
     output: ToRun | ToFile | ToCulprit | ToVerdict
     temp: str
     own_folder: str = ""  # Where to make it, if the setting has a template.

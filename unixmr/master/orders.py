@@ -96,7 +96,7 @@ def start_order(
     member, (stage, index) = members[start.host], start.task
     source: p.RoutedInput | p.GatheredInput
     if stage:
-        source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop)
+        source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop, start.tasks)
     else:
         source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip, kept)
     delivery = _delivery(job, start, member, members.values(), len(maps), token, drafts)

@@ -394,7 +394,8 @@ class Scheduler:
         if self._policy.skip_bad and not stage and self._blame.points_to_the_input(task):
             may_skip = self._omissions.records_left(but=task.id)
         even_if_empty = bool(stage) and not index and not self.outputs[stage - 1].records
-        self._slots.start(task, host, self._now, may_skip, even_if_empty)
+        tasks = len(self.stages[stage].tasks)
+        self._slots.start(task, host, self._now, may_skip, even_if_empty, tasks)
 
     def _help_stragglers(self) -> None:
         """Slots that are free after a dispatch have nothing better to do."""

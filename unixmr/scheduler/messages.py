@@ -155,6 +155,7 @@ class Start(NamedTuple):
     backup: bool
     may_skip: int | None  # How many bad records. With None it does not look for any.
     even_if_empty: bool
+    tasks: int  # Of its stage, so far.
 
 
 class Kill(NamedTuple):

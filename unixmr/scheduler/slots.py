@@ -13,7 +13,13 @@ class Slots:
         self.free: dict[Host, None] = {}
 
     def start(
-        self, task: Task, host: Host, now: float, may_skip: int | None, even_if_empty: bool
+        self,
+        task: Task,
+        host: Host,
+        now: float,
+        may_skip: int | None,
+        even_if_empty: bool,
+        tasks: int,
     ) -> None:
         attempt = Attempt(next(self._ids), task, host, now, searches=may_skip is not None)
         self.running[attempt.id] = host.running[attempt.id] = attempt
@@ -22,7 +28,7 @@ class Slots:
         task.attempts += (attempt,)
         if not host.free:
             del self.free[host]
-        how = (task.started, is_backup, may_skip, even_if_empty)
+        how = (task.started, is_backup, may_skip, even_if_empty, tasks)
         self._emit(Start(attempt.id, host.name, task.id, task.size, *how))
 
     def end(self, attempt: Attempt) -> None:

@@ -18,7 +18,7 @@ from unixmr.host.inputs.feeding import with_filename
 from unixmr.host.inputs.formats import peek
 from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled
 from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import ended, whole_lines
+from unixmr.host.records.lines import ended, regroup, whole_lines
 from unixmr.host.records.order import Order
 from unixmr.host.seal import INPUT_FILE
 from unixmr.host.sorting import engine
@@ -93,6 +93,8 @@ class Runner:
         name = f"map{self._stage + 1}" if self._stage else "map"
         source = f"the mapper's output for {piece.source}"
         is_sorted_next = bool(self._plan.shuffle_after(self._stage) or self._plan.hadoop)
+        if is_sorted_next and not mappers:  # So that input and output are the very same chunks.
+            chunks = regroup(chunks)
         lines = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
         if self._plan.with_filename and not self._stage and not piece.others:
             lines, mirror = with_filename(lines, piece), None

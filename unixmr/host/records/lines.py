@@ -22,16 +22,17 @@ def too_long(source: str, offset: int, sample: bytes) -> DataError:
 
 def regroup(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, in chunks that end where a line or the stream does."""
-    pending: list[bytes | memoryview] = []
+    pending = bytearray()  # One piece of memory, which goes back to the system if it was huge.
     for chunk in chunks:
         if end := chunk.rfind(b"\n") + 1:
-            pending.append(chunk if end == len(chunk) else memoryview(chunk)[:end])
-            lines, pending = b"".join(pending), []
+            is_whole = end == len(chunk) and not pending
+            lines = chunk if is_whole else b"".join([pending, memoryview(chunk)[:end]])
+            pending = bytearray()
             yield lines
-        if end < len(chunk):
-            pending.append(chunk[end:])
+            del lines
+        pending += memoryview(chunk)[end:]
     if pending:
-        yield b"".join(pending)
+        yield bytes(pending)
 
 
 def whole_lines(

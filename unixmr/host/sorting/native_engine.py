@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from unixmr.host.records.blocks import BLOCK_SIZE, Block, Extent, header_for
+from unixmr.host.records.lines import last_line_start, line_at
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import library
 from unixmr.host.sorting.sources import MergeSource
@@ -35,17 +36,38 @@ def _buffer_for(order: Order, size: int) -> library.Buffer:
     return library.Buffer(order, size)
 
 
+def _span_of(first: Block, last: Block) -> tuple[bytes, bytes] | None:
+    if len(first[0]) + len(last[0]) > 4 * CHUNK:  # Huge lines are not kept.
+        return None
+    return line_at(first[0], 0), last[0][last_line_start(last[0]) : -1]
+
+
+def _in_a_row(sources: list[MergeSource], order: Order) -> list[MergeSource] | None:
+    """If each ends before the next begins, as with input that was sorted, none needs merging."""
+
+    def rank(line: bytes) -> bytes:
+        return order.sort_key(line) + (b"" if order.keeps_input_order else line)
+
+    spans = [(rank(own.span[0]), rank(own.span[1]), n) for n, own in enumerate(sources) if own.span]
+    spans.sort()
+    if len(spans) < len(sources) or any(a[1] >= b[0] for a, b in zip(spans, spans[1:])):
+        return None
+    return [sources[n] for _, _, n in spans]
+
+
 def _spill(blocks: Iterable[Block], path: str) -> Parts:
     parts = {}
     with FileWriter(path) as file:
         for part, group in itertools.groupby(blocks, lambda block: block[2]):
-            start, widest, seed = file.size, 0, 0
+            start, widest, seed, first = file.size, 0, 0, None
             for block in group:
+                first = first or block
                 header, seed = header_for(block, seed)
                 file.write(header, block[0], block[1])
                 widest = max(widest, len(block[0]))
             extent = Extent(file.path, start, file.size)
-            parts[part] = MergeSource(extent.blocks, file.size - start, widest)
+            span = _span_of(first or block, block)
+            parts[part] = MergeSource(extent.blocks, file.size - start, widest, span=span)
     return parts
 
 
@@ -53,9 +75,8 @@ def _hold(blocks: Iterable[Block]) -> Parts:
     parts = {}
     for part, group in itertools.groupby(blocks, lambda block: block[2]):
         held = list(group)
-        parts[part] = MergeSource(
-            partial(iter, held), sum(len(block[0]) for block in held), widest=0
-        )
+        size, span = sum(len(block[0]) for block in held), _span_of(held[0], held[-1])
+        parts[part] = MergeSource(partial(iter, held), size, widest=0, span=span)
     return parts
 
 
@@ -68,6 +89,10 @@ def merge(
 ) -> Iterator[Block]:
     """Merges some sources into files until the rest fit into memory together: the smallest, or
     neighbours where their order matters."""
+    if row := _in_a_row(sources, order):
+        for source in row:
+            yield from source.blocks()
+        return
     waiting, descriptors = list(sources), spare_descriptors()
     paths: dict[MergeSource, str] = {}  # Of the files that we have made.
 
@@ -165,8 +190,7 @@ def sort(
 ) -> Iterator[Block]:
     sorter = _Sorter(order, memory, temp, threads)
     try:
-        for chunk in chunks:
-            sorter.add(chunk)
+        deque(map(sorter.add, chunks), 0)  # A loop would keep the last chunk, which may be huge.
         yield from sorter.blocks()
     finally:
         sorter.close()

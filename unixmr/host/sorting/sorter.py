@@ -12,6 +12,9 @@ from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.resources import within_address_limit
 from unixmr.host.text import printable
 
+LARGEST_NOTED = 1 << 20
+_last_counted = [(b"", 0)]
+
 
 def sort(
     chunks: Iterable[bytes], order: Order, memory: int, temp: TempFolder, threads: int = 1
@@ -34,11 +37,23 @@ def merge(
 
 
 def count_lines(text: bytes) -> int:
-    return engine.active.count_lines(text)
+    """A chunk that passes from hand to hand is counted once."""
+    counted, lines = _last_counted[0]
+    if text is not counted:
+        _note_count(text, lines := engine.active.count_lines(text))
+    return lines
+
+
+def _note_count(text: bytes, lines: int) -> None:
+    if len(text) < LARGEST_NOTED:
+        _last_counted[0] = text, lines
 
 
 def measure(block: Block, separator: int) -> tuple[int, int, int]:
-    return engine.active.measure(block, separator)
+    totals = engine.active.measure(block, separator)
+    if not block[1]:
+        _note_count(block[0], totals[0])
+    return totals
 
 
 def locate(block: Block, position: int, stride: int) -> list[int]:

@@ -1,5 +1,7 @@
 """What a merge reads from."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -13,3 +15,4 @@ class MergeSource(NamedTuple):
     size: int
     widest: int = BLOCK_SIZE
     holds_descriptor: bool = False
+    span: tuple[bytes, bytes] | None = None  # Its first and last line, if they are known.

@@ -21,7 +21,9 @@ from unixmr.host.specs import (
     Failure,
     FromPieces,
     FromRuns,
+    JoinRuns,
     PartInfo,
+    RunHere,
     RunInfo,
     Setting,
     SetupSpec,
@@ -168,8 +170,17 @@ class HostAttempt:
         fetcher = self._session.fetcher
         if not (runs := fetcher.input_of(start.task, source.even_if_empty)):
             raise Unreachable("some of its input was lost")
-        result = self._execute(start, self._spec(start, runs))
+        spec, before = self._spec(start, runs), TaskId(start.task.stage - 1, 0)
+
+        def join(own: list[RunHere], path: str) -> bool:
+            joining = spec._replace(task=before, input=JoinRuns(own), output=ToRun(path, 1))
+            return isinstance(self._launch(joining, lambda _: None).outcome, RunInfo)
+
+        is_ordered = spec.setting.plan.shuffles[before.stage].order.keeps_input_order
+        fewer = self._session.consolidator.fewer(runs, source.parts, is_ordered, join)
+        result = self._execute(start, spec._replace(input=fewer))
         if isinstance(failure := result.outcome, Failure) and failure.damaged:
+            self._session.consolidator.found_damage(failure.damaged)
             fetcher.found_damage(start.task, runs, failure.damaged, failure.message)
         return result
 

@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from unixmr.host.errors import Error, unexpected
 from unixmr.host.protocol import GetSegment, SegmentHead, ToMaster
@@ -48,6 +48,7 @@ class Fetcher:
         self._files: dict[int, tuple[str, int]] = {}  # By share: its path, and the size reserved.
         self._fetches: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
         self._threads = 0
+        self._run_here = cache(lambda run: RunHere(os.path.join(folder.runs, run)))
 
     def handle(self, event: GathererEvent) -> None:
         with self._lock:
@@ -70,7 +71,7 @@ class Fetcher:
             shares: dict[int, RunHere | FetchedBlocks] = dict(share.fetched)
             for index, run in share.in_place.items():
                 if run:
-                    shares[index] = RunHere(os.path.join(self._folder.runs, run))
+                    shares[index] = self._run_here(run)
             return FromRuns(share.selection, [shares[n] for n in sorted(shares)], even_if_empty)
 
     def found_damage(self, task: TaskId, source: FromRuns, path: str, message: str) -> None:

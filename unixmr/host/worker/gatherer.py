@@ -134,8 +134,16 @@ class Gatherer:
             share = Share(next(self._numbers), order.task, order.selection)
             self._shares[order.task] = self._by_number[share.number] = share
         share.ticket = order.ticket
-        for index in self._places[order.task.stage - 1]:
-            self._want(share, index)
+        for index, placed in self._places[order.task.stage - 1].items():
+            if (
+                placed.host == self._host
+                and index not in share.fetched
+                and index not in share.under_way
+            ):
+                share.in_place[index] = placed.run  # As `_want` would, for less.
+            else:
+                self._want(share, index)
+        self._answer_if_complete(share)
 
     def _release(self, task: TaskId) -> None:
         if share := self._shares.pop(task, None):

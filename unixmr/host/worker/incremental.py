@@ -17,14 +17,13 @@ from unixmr.host.inputs.pieces import Piece, Segment, spool_file
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.inputs.segments import Digested, splits_of
 from unixmr.host.keeping import KeptUse
-from unixmr.host.sorting.runs import Selection
 from unixmr.host.specs import (
     REUSED_BYTES,
     BadRecord,
     Counters,
     Failure,
     FromPieces,
-    FromRuns,
+    JoinRuns,
     LeftFiles,
     PartInfo,
     RunHere,
@@ -215,7 +214,7 @@ class IncrementalMap:
         if not others and _unhashed(self._spec.setting) == self._spec.setting:
             link_or_copy(first.path, target)
             return runs[0]._replace(name=os.path.basename(target))
-        source = FromRuns(Selection(), [RunHere(mapped.path) for mapped in self._mapped])
+        source = JoinRuns([RunHere(mapped.path) for mapped in self._mapped])
         joined = self._execute(
             self._spec._replace(input=source, temp=self._temp.new_folder())
         ).outcome

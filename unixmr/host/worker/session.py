@@ -36,6 +36,7 @@ from unixmr.host.wire.exchange import Exchange, write_body
 from unixmr.host.wire.network import Network
 from unixmr.host.wire.tls import Tls, listen
 from unixmr.host.wire.tunnels import Send
+from unixmr.host.worker.consolidation import Consolidator
 from unixmr.host.worker.fetcher import Fetcher, send_segment
 from unixmr.host.worker.kept_maps import KeptMaps, root_of
 from unixmr.host.worker.launcher import Launcher
@@ -52,7 +53,10 @@ class Session:
         tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
         self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
-        self.store = Store(order.stores, order.host)
+        self.store, self.consolidator = (
+            Store(order.stores, order.host),
+            Consolidator(self.folder.temp),
+        )
         self.shelf, self.kept_root = Shelf(self.folder.runs), root_of(order.stores.get(""))
         self.setting: Setting | None = None  # Once the master has asked us to prepare.
         self.kept: KeptMaps | None = None  # Likewise, under --incremental.

@@ -242,10 +242,26 @@ static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
     }
 }
 
+/* Entries lie last first. So input that came in order is turned round, and reversed input is done. */
+static bool put_in_order_cheaply(const byte *text, Entry *entries, size_t count) {
+    int direction = 0;
+    for (Entry *a = entries, *b = a + 1; b < entries + count; a = b++) {
+        int order = a->symbol != b->symbol ? (a->symbol > b->symbol) - (a->symbol < b->symbol)
+                                           : compare((Span){text + a->offset, a->size}, (Span){text + b->offset, b->size});
+        if (order && direction && (order > 0) != (direction > 0)) return false;
+        if (order) direction = order;
+    }
+    for (Entry *low = entries, *high = entries + count - 1; direction > 0 && low < high; low++, high--) {
+        Entry held = *low;
+        *low = *high, *high = held;
+    }
+    return true;
+}
+
 EXPORT void buffer_sort(Buffer *self) {
     if (!self->count) return;
     Entry *entries = entries_of(self), *spare = entries - self->count;
-    sort_entries(self->arena, entries, spare, self->count);
+    if (!put_in_order_cheaply(self->arena, entries, self->count)) sort_entries(self->arena, entries, spare, self->count);
     if (is_keyed(self)) break_ties(self, entries, spare);
 }
 
