@@ -42,7 +42,7 @@ def test_every_message_comes_back_as_it_went(codec):
             message = example_of(kind, choice)
             assert repr(codec.loads(codec.dumps(message))) == repr(message)
             if codec is QUESTIONS:
-                assert _converter(codec_of_answer(message)._kind)
+                assert _converter(codec_of_answer(message)._kind, False)
 
 
 @pytest.mark.parametrize(
@@ -55,14 +55,24 @@ def test_every_message_comes_back_as_it_went(codec):
         {"type": "Stop", "keep_runs": 1},
         {"type": "Release", "task": [0, 1]},
         {"type": "News", "items": [{"type": "Stop", "keep_runs": True}]},
+        {"type": "AttemptEnded", "attempt": True},
+        ["Launch", []],
+        [["Stop"], [True]],
+        ["Stop", []],
+        ["Stop", [1]],
+        ["Stop", [True, True]],
+        ["Stop", [True], []],
+        ["Release", [[0, "1"]]],
+        ["News", [[["Stop", [True]]]]],
         [],
         None,
     ],
 )
 def test_what_is_no_message_is_garbled(data):
     for text in (json.dumps(data).encode(), b"\xff", b'{"type": "Stop", '):
-        with pytest.raises(Garbled):
-            p.TO_WORKER.loads(text)
+        for codec in (p.TO_WORKER, p.TO_MASTER):
+            with pytest.raises(Garbled):
+                codec.loads(text)
 
 
 def test_each_class_name_means_one_thing():

@@ -2,6 +2,9 @@
 
 A NamedTuple is an object of its fields, with "type" added where a union needs it. Bytes are
 Latin-1 text. Whatever does not fit the declared type raises Garbled, and nothing else does.
+
+A terse codec writes a NamedTuple as a list, and a union's member as [name, list]. That is several
+times as fast for tasks that name thousands of files, but both ends must have the same version.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ import json
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import compress
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from unixmr.host.errors import Garbled
@@ -24,20 +28,20 @@ class _Converter(NamedTuple):
 
 
 class Codec(Generic[T]):
-    def __init__(self, kind: Any) -> None:
-        self._kind = kind
+    def __init__(self, kind: Any, is_terse: bool = False) -> None:
+        self._kind, self._is_terse = kind, is_terse
 
     def warm_up(self) -> None:
         """Does now what the first use of each type would, so that forked processes inherit it."""
         for member in get_args(self._kind):
-            _converter(member)
+            _converter(member, self._is_terse)
 
     def to_json(self, value: T) -> Json:
-        return _converter(self._kind).write(value)
+        return _converter(self._kind, self._is_terse).write(value)
 
     def from_json(self, data: Json) -> T:
         try:
-            value: T = _converter(self._kind).read(data)
+            value: T = _converter(self._kind, self._is_terse).read(data)
         except (ValueError, TypeError) as error:
             raise Garbled(str(error)) from None
         return value
@@ -84,7 +88,7 @@ def _as_it_is(value: Any) -> Any:
 
 
 @cache
-def _converter(kind: Any) -> _Converter:
+def _converter(kind: Any, is_terse: bool) -> _Converter:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Any:
         return _Converter(_as_it_is, _as_it_is)
@@ -96,28 +100,29 @@ def _converter(kind: Any) -> _Converter:
         kinds = (float, int) if kind is float else (kind or type(None),)
         return _Converter(_as_it_is, lambda data: _expect(data, *kinds))
     if origin is None:
-        return _record(kind)
+        return _terse_record(kind) if is_terse else _record(kind)
     if origin is Literal:
         return _Converter(_as_it_is, lambda data: arguments[arguments.index(data)])
     if origin in (dict, Mapping):
-        write, read = _converter(arguments[1])
+        write, read = _converter(arguments[1], is_terse)
         return _Converter(
             lambda items: {key: write(value) for key, value in items.items()},
             lambda data: {key: read(value) for key, value in _expect(data, dict).items()},
         )
     if origin in (list, frozenset) or (origin is tuple and arguments[1:] == (...,)):
-        write, read = _converter(arguments[0])
+        write, read = _converter(arguments[0], is_terse)
+        is_json = is_terse and write is _as_it_is and origin is not frozenset
         return _Converter(
-            lambda items: list(map(write, items)),
+            _as_it_is if is_json else lambda items: list(map(write, items)),
             lambda data: origin(map(read, _expect(data, list))),
         )
-    return _union(arguments)
+    return _union(arguments, is_terse)
 
 
 def _record(kind: Any) -> _Converter:
     """Fields that the type lacks are passed over, so that stored data outlives them."""
     fields = {
-        name: _converter(annotated_type(annotation, kind.__module__))
+        name: _converter(annotated_type(annotation, kind.__module__), False)
         for name, annotation in kind.__annotations__.items()
     }
     writers = [(name, field.write) for name, field in fields.items()]
@@ -129,22 +134,49 @@ def _record(kind: Any) -> _Converter:
     return _Converter(lambda value: {n: write(v) for (n, write), v in zip(writers, value)}, read)
 
 
-def _union(members: tuple[Any, ...]) -> _Converter:
+def _terse_record(kind: Any) -> _Converter:
+    """Only fields that JSON has no type for cost a call each."""
+    kinds = [annotated_type(each, kind.__module__) for each in kind.__annotations__.values()]
+    fields = list(enumerate(_converter(each, True) for each in kinds))
+    is_plain = [each in (bool, int, str) for each in kinds]
+    plain_kinds = list(compress(kinds, is_plain))
+    writers = [(place, field.write) for place, field in fields if field.write is not _as_it_is]
+    readers = [(place, field.read) for place, field in fields if not is_plain[place]]
+
+    def converted(record: Any, steps: list[tuple[int, Callable[[Any], Any]]]) -> list[Any]:
+        values = list(record)
+        for place, convert in steps:
+            values[place] = convert(values[place])
+        return values
+
+    def read(data: Json) -> Any:
+        found = list(map(type, compress(_expect(data, list), is_plain)))
+        if len(data) != len(kinds) or found != plain_kinds:
+            raise ValueError(f"{str(data)[:60]!r} is no {kind.__name__}")
+        return kind._make(converted(data, readers))
+
+    return _Converter((lambda value: converted(value, writers)) if writers else _as_it_is, read)
+
+
+def _union(members: tuple[Any, ...], is_terse: bool) -> _Converter:
     others = tuple(member for member in members if member is not type(None))
     if others != members:
-        write, read = _converter(others[0]) if len(others) == 1 else _union(others)
+        only = len(others) == 1
+        write, read = _converter(others[0], is_terse) if only else _union(others, is_terse)
         return _Converter(
-            lambda value: None if value is None else write(value),
+            write if write is _as_it_is else lambda value: None if value is None else write(value),
             lambda data: None if data is None else read(data),
         )
     by_name = {member.__name__: member for member in members}
 
-    def read_member(data: Json) -> Any:
-        if (name := _expect(data, dict).get("type")) not in by_name:
-            raise ValueError(f"{str(name)[:60]!r} is no known type here")
-        return _converter(by_name[name]).read(data)
+    def write_member(value: Any) -> Json:
+        name, fields = type(value).__name__, _converter(value.__class__, is_terse).write(value)
+        return [name, fields] if is_terse else {"type": name, **fields}
 
-    return _Converter(
-        lambda value: {"type": type(value).__name__, **_converter(value.__class__).write(value)},
-        read_member,
-    )
+    def read_member(data: Json) -> Any:
+        name, fields = _expect(data, list) if is_terse else (_expect(data, dict).get("type"), data)
+        if name not in by_name:
+            raise ValueError(f"{str(name)[:60]!r} is no known type here")
+        return _converter(by_name[name], is_terse).read(fields)
+
+    return _Converter(write_member, read_member)

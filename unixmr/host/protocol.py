@@ -261,12 +261,12 @@ class Hello(NamedTuple):
     call: int
 
 
-class GetSegment(NamedTuple):
+class GetShare(NamedTuple):
     run: str
     selection: Selection
 
 
-class SegmentHead(NamedTuple):
+class ShareHead(NamedTuple):
     size: int
     widest: int
 
@@ -304,10 +304,10 @@ class Okay(NamedTuple):
 
 
 OnStream = Union[
-    Hello, GetSegment, SegmentHead, GetSplit, PutSplit, GetPiece, Reading, GetFiles, PutPart,
+    Hello, GetShare, ShareHead, GetSplit, PutSplit, GetPiece, Reading, GetFiles, PutPart,
     Okay, Failure,
 ]  # fmt: skip
 
-TO_WORKER: Codec[ToWorker] = Codec(ToWorker)
+TO_WORKER: Codec[ToWorker] = Codec(ToWorker, is_terse=True)
 TO_MASTER: Codec[ToMaster] = Codec(ToMaster)
 ON_STREAM: Codec[OnStream] = Codec(OnStream)

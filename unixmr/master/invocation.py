@@ -15,6 +15,7 @@ from unixmr.history.recorder import Recorder
 from unixmr.history.redaction import Redactor
 from unixmr.host.errors import Error, Interrupted, describe, unexpected
 from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.refuges import make_room_to_hold
 from unixmr.host.system.disk import unique_name
 from unixmr.host.system.resources import raise_descriptor_limit
 from unixmr.host.system.scratch import JobFolder, own_scratch, scratch_root
@@ -109,6 +110,7 @@ class Invocation:
         self._is_a_host = any(spec.is_local for spec in self._hosts)
         self._forked = forked_worker() if self._is_a_host else None
         raise_descriptor_limit()
+        make_room_to_hold(len(files))
         suffix = job.plan.hadoop.suffix if job.plan.hadoop else ""
         self._folder = (
             FolderSink(output, job.common.overwrite, job.access, suffix) if output else None

@@ -176,7 +176,9 @@ def map_inputs(
                 task, continues = task._replace(pieces=[piece]), plan.is_one_stream
             yield task
 
-    tasks = finished(single for item in enumerate(sources) for single in singles(*item))
+    tasks: Singles = (single for item in enumerate(sources) for single in singles(*item))
+    if place or plan.is_one_stream or plan.framing.keep_header:
+        tasks = finished(tasks)
     packing = Packing.of(plan, survey.split_size, survey.file_count, survey.readers.slots)
     return _packed(place(tasks) if place else tasks, packing)
 

@@ -30,16 +30,17 @@ def job_key(job: Job, history: str) -> str:
 
 def identity_of(pieces: Iterable[Piece]) -> str:
     """Equal in two invocations only if the mapper gets the same bytes."""
-    return _hash(*map(_wherever_it_lies, pieces))[:16]
+    described = json.dumps(list(map(_wherever_it_lies, pieces)), default=bytes.hex)
+    return xxhash.xxh3_64_hexdigest(described.encode())
 
 
-def _wherever_it_lies(piece: Piece) -> Piece:
-    content = piece.content
+def _wherever_it_lies(piece: Piece) -> tuple[object, ...]:
+    content, rest = piece.content, piece[1:]
     if isinstance(content, FileRange):
-        content = content._replace(path="", refuge=None)
-    elif isinstance(content, Spooled):
-        content = content._replace(path="")
-    return piece._replace(content=content)
+        return content.stamp, content.offset, content.length, rest
+    if isinstance(content, Spooled):
+        return content.size, content.crc32, rest
+    return content, rest
 
 
 def index_key(piece: Piece, framing: Framing) -> str:

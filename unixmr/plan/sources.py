@@ -1,9 +1,8 @@
 """Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable
+from fnmatch import translate
 from os.path import expanduser
 from typing import NamedTuple
 
@@ -80,21 +79,16 @@ def _own_files(job: Job, text: str) -> OwnFiles:
 def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
     """The same sources, safe from rotation. `folder` is for copies that must be unpacked."""
     files = [source for source in sources if isinstance(source, InputFile)]
-    patterns = {file: _pattern_of(file, job.common.inputs) for file in files}
-    by_pattern: dict[str, list[InputFile]] = defaultdict(list)
-    for file, pattern in patterns.items():
-        by_pattern[pattern].append(file)
-    listings = with_refuges(list(by_pattern.values()), list(by_pattern), folder)
-    held = {file._replace(refuge=None): file for own in listings for file in own or ()}
-    return [held[source] if isinstance(source, InputFile) else source for source in sources]
-
-
-def _pattern_of(file: InputFile, inputs: Sequence[str]) -> str:
-    """The glob or folder that has matched it, or else its own name."""
-    wider = (
-        text for text in inputs[:MOST_PATTERNS] if fnmatchcase(file.label, f"{expanduser(text)}*")
-    )
-    return next(wider, file.label)
+    wider = {
+        text: re.compile(translate(f"{expanduser(text)}*"))
+        for text in job.common.inputs[:MOST_PATTERNS]
+    }
+    # The glob or folder that has matched each, or else its own name.
+    patterns = [
+        next((t for t in wider if wider[t].match(file.label)), file.label) for file in files
+    ]
+    held = iter(with_refuges(files, patterns, folder))
+    return [next(held) if isinstance(source, InputFile) else source for source in sources]
 
 
 def all_hosts(job: Job, sources: list[Source]) -> list[HostSpec]:

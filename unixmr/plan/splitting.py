@@ -80,8 +80,10 @@ class Packing(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Packing":
-        limit = MOST_PACKED_FILES if plan.pack else MOST_FILES
-        return cls(size, max(1, min(limit, files // (WAVES * slots))))
+        if plan.pack:  # Each task costs a start of the mapper, so leave no few files over.
+            roomy = plan.split_size or size + size // 8
+            return cls(roomy, min(MOST_PACKED_FILES, -(-files // slots)))
+        return cls(size, min(MOST_FILES, files // (WAVES * slots)))
 
     @staticmethod
     def admits(piece: Piece) -> bool:
@@ -147,7 +149,8 @@ class Splitter:
         size = self._size
         if may_be_cut(file, size, self._readers.cut_archives):
             size = self.size_after_trial(file, lambda: read_bytes(file))
-        return (piece._replace(ending=ending) for piece in cut_file(file, size, self._plan.framing))
+        pieces = cut_file(file, size, self._plan.framing)
+        return pieces if ending == "add" else (piece._replace(ending=ending) for piece in pieces)
 
     def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
         ending = self._plan.ending_of(is_last_file=True)

@@ -85,13 +85,17 @@ def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
     return whole._replace(content=content, header=header, drop_header=False)
 
 
+def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
+    is_small = 0 < whole.size <= size and not framing.has_header and not framing.sample
+    return is_small or bool(whole.codec) or framing.whole_files
+
+
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
     """An archive is one piece, and an empty file none."""
     if framing.keep_header:
         lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
         whole = whole._replace(kept_header=RecordCutter(lines, framing).take_header(whole.source))
-    is_one_piece = 0 < whole.size <= size and not framing.has_header and not framing.sample
-    if whole.codec or framing.whole_files or is_one_piece:
+    if _is_one_piece(whole, size, framing):
         yield whole
         return
     start, end = header_end(read, whole.size, framing, whole.source), whole.size
@@ -109,6 +113,9 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
 def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
     assert file.stamp
     whole = whole_piece(file, framing, host)
+    if _is_one_piece(whole, size, framing) and not framing.keep_header:  # It need not be opened.
+        yield whole
+        return
     with PlannedFile(file.path, file.stamp, whole.source, file.refuge) as planned:
         yield from cut_readable(whole, planned.read, size, framing)
 
@@ -154,7 +161,7 @@ def _read_stream(file: InputFile) -> Iterator[bytes]:
         yield from read_chunks(fd)
 
 
-class Split(NamedTuple):
+class Slice(NamedTuple):
     chunks: Iterator[bytes]
     header: int  # Bytes of it that come first.
     first_line: int
@@ -163,7 +170,7 @@ class Split(NamedTuple):
 
 def splits_in(
     chunks: Iterable[bytes], sizes: Iterator[int], framing: Framing, source: str
-) -> Iterator[Split]:
+) -> Iterator[Slice]:
     """Of a stream of whole lines. Each must be read before the next is asked for."""
     cutter = RecordCutter(chunks, framing)
     header = cutter.take_header(source)
@@ -178,7 +185,7 @@ def splits_in(
 
     header_alone = bool(header or kept)
     while cutter.has_more() or header_alone:
-        yield Split(
+        yield Slice(
             chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1, kept
         )
         header_alone, kept = False, b""

@@ -64,18 +64,17 @@ class InputFile(NamedTuple):
 def _plain_file(path: str, label: str) -> InputFile | None:
     """None for files that misstate their size, as under /proc, and must be read like pipes."""
     with opened(path if label == "-" else label) as fd:
-        info = os.fstat(fd)
-        ends_there = bool(os.pread(fd, 1, max(info.st_size - 1, 0))) == bool(info.st_size)
-        if not ends_there and os.fstat(fd).st_size == info.st_size:
-            return None
-        return described(fd, path, label)
+        file = described(fd, path, label)
+        ends_there = bool(os.pread(fd, 1, max(file.size - 1, 0))) == bool(file.size)
+        return file if ends_there or os.fstat(fd).st_size != file.size else None
 
 
 def described(fd: int, path: str, label: str) -> InputFile:
+    info = os.fstat(fd)
     format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(label)
-    file = InputFile("file", path, label, stamp_of_open(fd), None, format, os.fstat(fd).st_dev)
-    trailer = os.pread(fd, 4, max(0, file.size - 4)) if format == "gz" else b""
-    return file._replace(last_member=int.from_bytes(trailer, "little"))
+    trailer = os.pread(fd, 4, max(0, info.st_size - 4)) if format == "gz" else b""
+    last_member, stamp = int.from_bytes(trailer, "little"), stamp_of_open(fd, info)
+    return InputFile("file", path, label, stamp, None, format, info.st_dev, None, last_member)
 
 
 @cache

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -44,15 +45,21 @@ CODECS = ("gz", "bz2", "xz", "zst")  # These are unpacked, and the others refuse
 
 def format_of(head: bytes) -> str:
     """The key in FORMATS for a file that starts so, or "" for lines."""
-    for name, known in FORMATS.items():
-        if re.match(known.start, head[:HEAD_SIZE], re.DOTALL):
-            return name
-    return ""
+    found = _any_format().match(head[:HEAD_SIZE])
+    return list(FORMATS)[int(found.lastgroup[1:])] if found and found.lastgroup else ""
+
+
+@cache
+def _any_format() -> re.Pattern[bytes]:
+    starts = (
+        b"(?P<f%d>%s)" % (number, known.start) for number, known in enumerate(FORMATS.values())
+    )
+    return re.compile(b"|".join(starts), re.DOTALL)
 
 
 def codec_by_ending(path: str) -> str:
     """For a named pipe, and for an archive whose first bytes are damaged."""
-    ending = os.path.splitext(path)[1][1:].lower()
+    ending = path.rpartition(".")[2].lower() if "." in path else ""
     return ending if ending in CODECS else ""
 
 

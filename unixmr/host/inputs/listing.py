@@ -37,8 +37,10 @@ def id_of(info: os.stat_result) -> FileId:
 
 def absolute(path: str) -> str:
     """Unlike abspath, right when .. follows a link."""
-    folder, name = os.path.split(path)
-    return os.path.abspath(os.path.join(os.path.realpath(folder), name) if ".." in path else path)
+    if ".." in path:
+        folder, name = os.path.split(path)
+        path = os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(path)
 
 
 def all_passed_over(pattern: str, example: str) -> DataError:
@@ -111,8 +113,9 @@ class Lister:
         elif os.path.isfile(os.path.join(label, MANIFEST)):
             yield Listed(label, id, "dataset")
         else:
+            folder = os.path.join(label, "")
             for name in sorted(os.listdir(label), key=os.fsencode):
-                path = os.path.join(label, name)
+                path = folder + name
                 if not name.startswith(HIDDEN):
                     yield from self._walk(path, (*parents, id))
                 elif name.startswith("_") and name != LEFT_FILES and holds_data(path):

@@ -20,53 +20,65 @@ from unixmr.host.inputs.listing import absolute
 from unixmr.host.inputs.stamps import SAMPLE_SIZE, Refuge
 
 FIRST_BYTES = 64  # A copy that is under way has at least these.
-# Libraries that use select() need the low descriptors.
-LOW_DESCRIPTORS, HIGH_DESCRIPTORS = 256, 1024
+MOST_ALIKE = 32  # More files than that with the same start are no logs with their copies.
+# Libraries that use select() need the descriptors between these.
+FEW_DESCRIPTORS, HIGH_DESCRIPTORS = 128, 1024
 
 
-def _held(fd: int) -> str:
-    """The path by which other processes of ours can open it. Empty if it is closed instead."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if fd >= LOW_DESCRIPTORS // 2:
-        low = fd
-        try:
-            fd = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS)
-        finally:
-            os.close(low)
-    if fd < limit // 2 and os.path.exists(path := f"/proc/{os.getpid()}/fd/{fd}"):
-        return path
-    os.close(fd)
-    return ""
+def make_room_to_hold(files: int) -> None:
+    """Call it early: once there are threads, Linux pauses for each growth of the table."""
+    with contextlib.suppress(OSError):
+        if files > FEW_DESCRIPTORS // 4:
+            os.close(fcntl.fcntl(2, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS + files))
+
+
+def _out_of_the_way(fd: int, limit: int) -> int | None:
+    """The same file, if there is room to keep it open."""
+    if fd < min(FEW_DESCRIPTORS, limit):
+        return fd
+    try:
+        if limit > HIGH_DESCRIPTORS:
+            high = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS)
+            if high < limit:
+                return high
+            os.close(high)
+        return None
+    finally:
+        os.close(fd)
+
+
+def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
+    """Its first block, and a descriptor that stays open."""
+    with contextlib.suppress(OSError):
+        if file.stamp and file.label != "-":
+            fd = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+            return os.pread(fd, min(SAMPLE_SIZE, file.size), 0), _out_of_the_way(fd, limit)
+    return b"", None
 
 
 def with_refuges(
-    listings: Sequence[list[InputFile] | None], patterns: Sequence[str], folder: str
-) -> list[list[InputFile] | None]:
-    """This process holds the files until it ends. `folder` is for copies that must be unpacked."""
-    since, found = time.time_ns(), {}
-    alike: dict[bytes, set[int]] = defaultdict(set)
-    for file in {file for files in listings for file in files or ()}:
-        with contextlib.suppress(OSError):
-            if file.stamp and file.label != "-":
-                fd = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
-                head = os.pread(fd, min(SAMPLE_SIZE, file.size), 0)
-                alike[head[:FIRST_BYTES]].add(file.stamp.inode)
-                found[file] = head, ""
-                found[file] = head, _held(fd)
-
-    def secured(file: InputFile, pattern: str) -> InputFile:
-        if file not in found:
-            return file
-        head, held = found[file]
+    files: Sequence[InputFile], patterns: Sequence[str], folder: str
+) -> list[InputFile]:
+    """This process holds the files until it ends. `patterns` has what has matched each, and
+    `folder` is for copies that must be unpacked."""
+    since, descriptors = time.time_ns(), f"/proc/{os.getpid()}/fd"
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 if os.path.isdir(descriptors) else 0
+    searched = {pattern: absolute(os.path.expanduser(pattern)) for pattern in set(patterns)}
+    alike: dict[bytes, list[int]] = defaultdict(list)
+    held = []
+    for file in files:
+        head, fd = _hold(file, limit)
         twins = alike[head[:FIRST_BYTES]]
-        # Many files that start alike are no logs with their copies.
-        searched = absolute(os.path.expanduser(pattern)) if len(twins) <= 32 else ""
-        planned = tuple(sorted(twins)) if searched else ()
+        twins += [file.stamp.inode] if file.stamp else []
+        held.append((zlib.crc32(head), twins, "" if fd is None else f"{descriptors}/{fd}"))
+
+    def secured(file: InputFile, pattern: str, head: int, twins: list[int], path: str) -> InputFile:
+        if not file.stamp or file.label == "-":
+            return file
+        if len(twins) > MOST_ALIKE:
+            return file._replace(refuge=Refuge(path, "", since, head, (), ""))
         return file._replace(
-            refuge=Refuge(held, searched, since, zlib.crc32(head), planned, folder)
+            refuge=Refuge(path, searched[pattern], since, head, tuple(twins), folder)
         )
 
-    return [
-        files and [secured(file, pattern) for file in files]
-        for files, pattern in zip(listings, patterns)
-    ]
+    return [secured(file, pattern, *own) for file, pattern, own in zip(files, patterns, held)]

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from unixmr.host.inputs.cutting import Split, splits_in
+from unixmr.host.inputs.cutting import Slice, splits_in
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, Segment, decode
@@ -25,7 +25,7 @@ from unixmr.host.system.threads import in_turn
 class Digested:
     """Passes chunks on."""
 
-    def __init__(self, split: Split) -> None:
+    def __init__(self, split: Slice) -> None:
         self._split, self._hash = split, hashlib.sha256()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -33,21 +33,21 @@ class Digested:
             self._hash.update(chunk)
             yield chunk
 
-    def segment(self) -> Segment:
+    def locate(self) -> Segment:
         """Once all have passed."""
         return Segment(self._hash.hexdigest()[:40], self._split.first_line - 1)
 
 
-def splits_of(stored: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[Split]:
+def splits_of(stored: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[Slice]:
     """Each must be read before the next is asked for. Their lines count from the piece's start."""
     if piece.codec not in CODECS:
         lines_before = 1 if piece.drop_header else 0
-        yield Split(decode(stored, piece, framing), piece.header, 1 + lines_before)
+        yield Slice(decode(stored, piece, framing), piece.header, 1 + lines_before)
         return
     lines = regroup(decode(stored, piece._replace(drop_header=False), framing))
     sizes = itertools.repeat(piece.segment_size)
     splits = splits_in(lines, sizes, framing.for_file(piece.label), piece.source)
-    yield next(splits, Split(iter(()), 0, 1))  # The mapper runs on an empty archive too.
+    yield next(splits, Slice(iter(()), 0, 1))  # The mapper runs on an empty archive too.
     yield from splits
 
 
@@ -56,7 +56,7 @@ def _segments_of(piece: Piece, framing: Framing) -> tuple[list[Segment], ReadPie
     with PieceReader(piece) as reader:
         for digested in map(Digested, splits_of(reader, piece, framing)):
             deque(digested, 0)
-            segments.append(digested.segment())
+            segments.append(digested.locate())
         return segments, ReadPiece(piece, reader.reading())
 
 

@@ -38,15 +38,14 @@ def sample_of(fd: int, size: int) -> int:
     return zlib.crc32(b"".join(os.pread(fd, SAMPLE_SIZE, offset) for offset in offsets))
 
 
-def stamp_of_open(fd: int) -> Stamp:
-    info = os.fstat(fd)
+def stamp_of_open(fd: int, info: os.stat_result) -> Stamp:
     samples = sample_of(fd, info.st_size)
     return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, samples, info.st_ctime_ns)
 
 
 def stamp_of(path: str) -> Stamp:
     with opened(path) as fd:
-        return stamp_of_open(fd)
+        return stamp_of_open(fd, os.fstat(fd))
 
 
 def digest_of(path: str, size: int) -> str:

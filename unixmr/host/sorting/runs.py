@@ -89,7 +89,7 @@ class Selection(NamedTuple):
     high: bytes | None = None
 
 
-class Segment(NamedTuple):
+class Located(NamedTuple):
     """A selection found in a run: whole blocks in place, and trimmed copies of those at its ends."""
 
     before: list[Block]
@@ -178,7 +178,7 @@ class Run:
             first = max(first, self._first_from(low, first, stop) - 1)
         return first, stop
 
-    def segment(self, selection: Selection) -> Segment:
+    def locate(self, selection: Selection) -> Located:
         _, low, high = selection
         first, stop = self._bounds(selection)
         before, after = [], []
@@ -190,13 +190,13 @@ class Run:
             before.append(split_block(block, self.order, low)[1])
             first = min(first + 1, stop)
         before, after = ([block for block in end if block[0]] for end in (before, after))
-        return Segment(before, self._extent(first, stop), after)
+        return Located(before, self._extent(first, stop), after)
 
     def source(self, selection: Selection) -> MergeSource:
         """Holds no index and no block until it is read: a merge may have thousands."""
         path, (first, stop) = self.path, self._bounds(selection)
         size = self._offsets[stop] - self._offsets[first]
-        return MergeSource(lambda: Run(path).segment(selection).blocks(), size, 2 * self.widest)
+        return MergeSource(lambda: Run(path).locate(selection).blocks(), size, 2 * self.widest)
 
     def sources(self) -> list[MergeSource]:
         return [self.source(Selection(part)) for part in sorted(set(self._parts))]

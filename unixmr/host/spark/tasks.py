@@ -187,7 +187,7 @@ def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[
         run = Run(path)
         for part, selection in enumerate(work.selections):
             yield part, (place, info.digest, 0, b"")
-            for position, block in enumerate(run.segment(selection).stored(), 1):
+            for position, block in enumerate(run.locate(selection).stored(), 1):
                 yield part, (place, info.digest, position, b"".join(block))
 
 

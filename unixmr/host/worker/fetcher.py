@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 from unixmr.host.errors import Error, unexpected
-from unixmr.host.protocol import GetSegment, SegmentHead, ToMaster
+from unixmr.host.protocol import GetShare, ShareHead, ToMaster
 from unixmr.host.records.blocks import verify_stored
 from unixmr.host.sorting.runs import Run, Selection
 from unixmr.host.specs import FetchedBlocks, FromRuns, RunHere, Span, TaskId
@@ -32,11 +32,11 @@ from unixmr.host.worker.gatherer import (
 _open_run = lru_cache(maxsize=256)(Run)
 
 
-def send_segment(path: str, selection: Selection, exchange: Exchange) -> None:
+def send_share(path: str, selection: Selection, exchange: Exchange) -> None:
     run = _open_run(path)
-    segment = run.segment(selection)
-    exchange.send(SegmentHead(segment.size, run.widest))
-    exchange.send_body(map(b"".join, segment.stored()))
+    share = run.locate(selection)
+    exchange.send(ShareHead(share.size, run.widest))
+    exchange.send_body(map(b"".join, share.stored()))
 
 
 class Fetcher:
@@ -94,8 +94,8 @@ class Fetcher:
                 self.handle(FetchDone(fetch, blocks))
 
     def _receive(self, fetch: Fetch, exchange: Exchange) -> FetchedBlocks:
-        exchange.send(GetSegment(fetch.source.run, fetch.selection))
-        head = exchange.receive(SegmentHead)
+        exchange.send(GetShare(fetch.source.run, fetch.selection))
+        head = exchange.receive(ShareHead)
         with self._lock:
             path, start = self._files.get(fetch.share) or (self._folder.temp.new_path(), 0)
             self._files[fetch.share] = path, start + head.size

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from unixmr.host.commands.stderr import add_counters
 from unixmr.host.errors import Changed, Stale
-from unixmr.host.inputs.cutting import Split
+from unixmr.host.inputs.cutting import Slice
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import below_header
 from unixmr.host.inputs.pieces import Piece, Segment, spool_file
@@ -138,13 +138,13 @@ class IncrementalMap:
             yield mapped
         self._readings.append(reading)
 
-    def _of_split(self, number: int, n: int, split: Split, earlier: Mapped | None) -> Mapped:
+    def _of_split(self, number: int, n: int, split: Slice, earlier: Mapped | None) -> Mapped:
         """For the piece's nth segment. `earlier` is what was kept of it, if it is to be checked."""
         piece, keeping = self._source.pieces[number], self._kept.keeping
         # It is copied, so that the mapper gets the very bytes that were digested.
         path = path_for_copy(piece, self._temp.new_folder())
         content = spool_file(path, digested := Digested(split))
-        segment, place = digested.segment(), piece.first_segment + n
+        segment, place = digested.locate(), piece.first_segment + n
         if piece.segments and segment != piece.segments[n]:
             raise Changed(f"{piece.source} changed while the job ran: it was rewritten")
         key = keeping.key_of(piece, place, segment)

@@ -193,7 +193,10 @@ class FindFiles(NamedTuple):
                 f"{quoted(file.label)} is not a plain file of known size; copy it to one"
             )
         wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
-        return with_refuges(wanted, self.patterns, session.folder.temp.new_path())
+        files = [file for own in wanted for file in own or ()]
+        patterns = [pattern for own, pattern in zip(wanted, self.patterns) for _ in own or ()]
+        held = iter(with_refuges(files, patterns, session.folder.temp.new_path()))
+        return [own and [next(held) for _ in own] for own in wanted]
 
 
 class DigestPieces(NamedTuple):

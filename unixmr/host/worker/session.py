@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from unixmr.host.errors import Damaged, Error
 from unixmr.host.protocol import (
-    GetSegment,
+    GetShare,
     GetSplit,
     HostInfo,
     NewsItem,
@@ -37,7 +37,7 @@ from unixmr.host.wire.network import Network
 from unixmr.host.wire.tls import Tls, listen
 from unixmr.host.wire.tunnels import Send
 from unixmr.host.worker.consolidation import Consolidator
-from unixmr.host.worker.fetcher import Fetcher, send_segment
+from unixmr.host.worker.fetcher import Fetcher, send_share
 from unixmr.host.worker.kept_maps import KeptMaps, root_of
 from unixmr.host.worker.launcher import Launcher
 from unixmr.host.worker.shelf import Shelf
@@ -108,8 +108,8 @@ class Session:
             self.fetcher.handle(item)
 
     def _serve(self, request: OnStream, exchange: Exchange) -> None:
-        if isinstance(request, GetSegment):
-            send_segment(self.run_path(request.run), request.selection, exchange)
+        if isinstance(request, GetShare):
+            send_share(self.run_path(request.run), request.selection, exchange)
         elif isinstance(request, GetSplit):
             exchange.send_body(read_file(self.store.path(request.dataset, request.name)))
         elif isinstance(request, PutSplit):

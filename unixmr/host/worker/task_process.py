@@ -38,7 +38,7 @@ class Ending(NamedTuple):
     stays: bool
 
 
-_SPECS: Codec[TaskSpec | SetupSpec] = Codec(Union[TaskSpec, SetupSpec])
+_SPECS: Codec[TaskSpec | SetupSpec] = Codec(Union[TaskSpec, SetupSpec], is_terse=True)
 _REPORTS: Codec[Alive | Headway | Ending] = Codec(Union[Alive, Headway, Ending])
 
 
