@@ -21,14 +21,13 @@ class _Options(click.HelpFormatter):
 
     def write_dl(self, rows: Iterable[tuple[str, str]], *_: int, **__: int) -> None:
         for names, text in rows:
-            words = re.sub(r"\s*\[[0-9<=x>]+\]$", "", text)
-            lines = [
-                f"\\&{line}" if line[0] == "." else line for line in textwrap.wrap(_roff(words), 78)
-            ]
+            wrapped = textwrap.wrap(_roff(text), 78, break_on_hyphens=False)
+            lines = [f"\\&{line}" if line[0] == "." else line for line in wrapped]
             self.buffer += [f"{line}\n" for line in (".TP", f"\\fB{_roff(names)}\\fR", *lines)]
 
     def write_heading(self, heading: str) -> None:
-        pass
+        if heading != "Options":
+            self.buffer.append(f".SS {heading}\n")
 
     def write_paragraph(self) -> None:
         pass

@@ -1,9 +1,14 @@
 import os
 import shutil
+import signal
 
 import pytest
 from harness import Desk
 from sshd import SSHD, Cluster, unshare
+
+# Under nohup or in the background these are ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

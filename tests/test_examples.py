@@ -20,6 +20,9 @@ PIPELINES = {
     "secondary-sort": f"awk -f readings.awk input.txt | {SORT} -k1,1 -k2,2nr | awk -f first.awk",
     "top-ten": f"cd ../wordcount; ./map.sh < input.txt | {SORT} | ./reduce.py | {SORT} -k2,2nr | sed 10q",
     "server-logs": EACH.format("cat $f |", "status.awk") + f" | {SORT} | ../wordcount/reduce.py",
+    "tf-idf": "grep -H '' input/* | sed 's/:/\\t/' | awk -f words.awk | LC_ALL=C sort | uniq -c"
+    f" | awk -v OFS='\\t' '{{ print $3, $2, $1 }}' | {SORT} | FILES=3 awk -f weigh.awk"
+    f" | {SORT} -k1,1 -k2,2nr | awk -f best.awk",
 }
 
 
@@ -30,7 +33,7 @@ def examples(desk):
 
 def test_every_example_is_tested_and_listed():
     folders = {path.name for path in (ROOT / "examples").iterdir() if path.is_dir()}
-    assert folders == {*PIPELINES, "slurm"}
+    assert folders == {*PIPELINES, "recipes", "slurm"}
     assert all(f"`{name}`" in (ROOT / "examples/README.md").read_text() for name in folders)
 
 

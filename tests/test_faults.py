@@ -186,13 +186,11 @@ def test_no_task_outlives_the_master(desk, cluster, hosts, number):
         "m",
         f'trap "" TERM HUP; {escape} sleep 600 & echo $! $$ > "$DESK/p"; mv "$DESK/p" "$DESK/pids"; wait',
     )
-    reset = "import os, signal as s, sys; [s.signal(n, s.SIG_DFL) for n in (1, 2)]; os.execvp('mr-master', sys.argv[1:])"
-    job = desk.start(f'exec python3 -c "{reset}" {SSH} -m ./m -o out {hosts} < <(echo a)')
+    job = desk.start(f"exec {SSH} -m ./m -o out {hosts} < <(echo a)")
     wait_for((desk / "pids").exists)
     job.send_signal(number)
-    assert (
-        desk.finish(job, status=-number if number == signal.SIGKILL else 128 + number).stderr == ""
-    )
+    said = desk.finish(job, status=-number if number == signal.SIGKILL else 128 + number).stderr
+    assert said == ("mr-master: interrupted; nothing was kept\n" if number == signal.SIGINT else "")
     wait_for(lambda: not any(map(is_alive, (desk / "pids").read_text().split())))
     wait_for(lambda: not any(host.kept() for host in cluster))
     assert not (desk / "out").exists()

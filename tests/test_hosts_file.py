@@ -39,7 +39,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     "line, cause",
     [
         ("b c", "one host a line"),
-        ("b,c", "is not"),
+        ("b;c", "is not"),
         ("-oProxyCommand=x", "is not"),
         ("$(id)", "is not"),
         ("0/b", "slots"),

@@ -135,7 +135,7 @@ def test_a_line_past_the_limit_is_refused_with_its_place(desk):
         ("seq 9 >> in", True),
         ("mv in in.1; echo new > in", True),
         (": > in", False),
-        ("rm in", False),
+        ("rm in", True),
         ("seq 2 90000 1<> in", False),
         ("cp -p in ref; echo X 1<> in; touch -r ref in", False),
     ],

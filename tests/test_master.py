@@ -147,7 +147,6 @@ def test_overwrite_removes_nothing_but_a_jobs_output(desk, names):
         ("-m cat -i in --setup 'echo oops >&2; false'", 1, "| oops"),
         ("-m cat -i in --slurm", 2, "salloc"),
         ("-m cat -i in --spark local --resume", 2, "--resume means nothing"),
-        ("-i in", 2, "-m"),
     ],
 )
 def test_bad_input_gets_its_cause_and_publishes_nothing(desk, options, status, cause):

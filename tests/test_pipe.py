@@ -211,3 +211,10 @@ def test_a_host_that_is_lost_between_two_sorts(desk, cluster):
     cluster[1].crash()
     desk.go()
     assert_same(desk.finish(job).stdout, desk.ok("LC_ALL=C sort -r in"))
+
+
+def test_by_a_remote_shell(desk, cluster):
+    desk.text("in", 3000)
+    line = r"tr -s ' ' '\n' | sort | uniq -c | sort -rn"
+    rsh = "--rsh 'ssh -F ssh_config {host}'"
+    desk.same(f'mr-pipe {rsh} -s 20K -i in "{line}" hosts.txt', f"cat in | {line}")

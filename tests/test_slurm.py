@@ -169,6 +169,13 @@ def test_a_job_outlives_a_node(desk, slurm):
     assert [host["state"] for host in desk.report()["hosts"]] == ["up", "lost", "up"]
 
 
+def test_a_pipeline(desk, slurm):
+    desk.text("in", 3000)
+    line = r"tr -s ' ' '\n' | sort | uniq -c | sort -rn | tac"
+    salloc = f"{slurm.enter} salloc -Q --nodes=3"
+    desk.same(f'{salloc} mr-pipe --slurm -s 20K -i in "{line}"', f"cat in | {line}")
+
+
 def test_the_sbatch_example(desk, slurm):
     shutil.copytree(ROOT / "examples", desk / "examples")
     submit = f"{slurm.enter} sbatch --wait ../slurm/wordcount.sbatch input.txt out > /dev/null"

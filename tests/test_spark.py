@@ -122,3 +122,10 @@ def test_a_job_is_sealed_there_too(desk):
     assert done.stderr.count("careful") == 1 and "--header" in done.stderr
     assert (desk / "out/_files/seen").read_text() == "yes"
     desk.same("cat out/part-*", "python3 m.py < in | sort | cksum")
+
+
+@needs_spark
+def test_a_pipeline_of_two_sorts_and_a_stage_that_runs_once(desk):
+    desk.text("in", 3000)
+    line = r"tr -s ' ' '\n' | sort | uniq -c | sort -k1,1nr -k2 | head -n 50 | tac"
+    desk.same(f'mr-pipe --spark "local[2]" -s 50K -i in "{line}"', f"cat in | {line}")

@@ -15,6 +15,10 @@ def test_a_run(desk, sorter):
     assert desk.ok(f"for n in 0 1; do {line} --part $n | wc -l; done").split() == [b"1", b"201"]
 
 
+def test_a_run_of_version_2(desk, sorter):
+    assert desk.ok(f"mr-shuffle --merge '{STORED}'/../2/run") == b"x  chr2\ny chr10\ny chr10\n"
+
+
 def test_a_data_set(desk):
     shutil.copytree(STORED / "store", desk.root / "home/.local/share/unixmr")
     assert desk.ok(f"mr-split '{STORED}'/set") == b"id\n1\n2\n"

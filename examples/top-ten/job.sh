@@ -1,4 +1,4 @@
 #!/bin/sh
-# The first job counts. In the second each map keeps its own top ten, and one reducer picks from those.
-mr-master -m ../wordcount/map.sh -r @sum -i input.txt "$@" |
-    mr-master -m cat -k2,2nr -c 'head -n 10' -r 'head -n 10' "$@"
+# One job of two rounds. The first counts, and each of its tasks passes on only its own top ten.
+mr-pipe -i input.txt "$@" '
+    mr-map -j auto ../wordcount/map.sh | mr-shuffle | mr-reduce @sum | mr-shuffle -k2,2nr | head'

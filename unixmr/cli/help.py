@@ -33,9 +33,10 @@ class GroupedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if row := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
                 groups.setdefault(getattr(parameter, "heading", "Options"), []).append(row)
+        others = groups.pop("Options")
+        groups["Others" if groups else "Options"] = others
         for heading, rows in groups.items():
-            is_the_rest = heading == "Options" and len(groups) > 1
-            with formatter.section("Others" if is_the_rest else heading):
+            with formatter.section(heading):
                 formatter.write_dl(rows)
