@@ -23,6 +23,7 @@ man: .venv/ready
 	.venv/bin/python man/update.py
 
 benchmark: .venv/ready
+	.venv/bin/pip install --quiet --editable '.[benchmark]'
 	.venv/bin/python benchmark/run.py
 
 .venv/ready: setup.cfg setup.py $(wildcard unixmr/host/sorting/native/*)

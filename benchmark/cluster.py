@@ -18,7 +18,8 @@ RATE = 200e6
 
 
 @contextlib.contextmanager
-def hosts(count: int, throttled: bool = False) -> Iterator[list[str]]:
+def hosts(count: int, rate: float = 0) -> Iterator[list[str]]:
+    """With links of that many bits a second, if it is given."""
     names, daemons = [f"192.0.2.{n}" for n in range(1, count + 1)], []
     shell(f"""rm -rf {KEYS}; mkdir -p {KEYS} /run/sshd; cd {KEYS}; ssh-keygen -q -t ed25519 -N '' -f key
         echo "* $(cat key.pub)" > known; printf 'IdentityFile {KEYS}/key\\nUserKnownHostsFile {KEYS}/known\\n' > config
@@ -26,12 +27,12 @@ def hosts(count: int, throttled: bool = False) -> Iterator[list[str]]:
         ip -n {SPACE} addr add 192.0.2.254/24 dev net; ip -n {SPACE} link set net up""")
     try:
         for number, name in enumerate(names):
-            own, shape = f"{SPACE}-{name}", f"root tbf rate {RATE:.0f}bit burst 256k latency 50ms"
+            own, shape = f"{SPACE}-{name}", f"root tbf rate {rate:.0f}bit burst 256k latency 50ms"
             shell(f"""mkdir {KEYS}/{name}; echo {name} >> {KEYS}/hosts; ip netns add {own}
                 ip -n {SPACE} link add to{number} type veth peer net netns {own}
                 ip -n {SPACE} link set to{number} master net up
                 ip -n {own} addr add {name}/24 dev net; ip -n {own} link set net up""")
-            if throttled:
+            if rate:
                 shell(
                     f"tc -n {own} qdisc add dev net {shape}; tc -n {SPACE} qdisc add dev to{number} {shape}"
                 )
@@ -67,7 +68,7 @@ def _share_out(names: list[str], kind: str, megabytes: int) -> None:
 
 
 def _links() -> None:
-    with hosts(4, throttled=True) as names:
+    with hosts(4, RATE) as names:
         _share_out(names, "records", 1000)
         line = f"{JOB} -j 1 -m cat -r cksum -R auto -i '*:~/records' {KEYS}/hosts > /dev/null"
         samples = []
@@ -93,9 +94,19 @@ def _links() -> None:
         )
 
 
+def _slow_links() -> None:
+    with hosts(4, 100e6) as names:
+        _share_out(names, "log", 400)
+        before = _received(4)
+        shell(f"{JOB} -r cksum -R auto -i '*:~/log' {KEYS}/hosts > /dev/null")
+        moved = (_received(4) - before) / data("log", 400).stat().st_size
+        row("share of 400 MB of logs that a sort moves among 4 hosts at 100 Mbit/s", f"{moved:.0%}")
+
+
 def cluster() -> None:
     table("measure", "result")
     _links()
+    _slow_links()
     with hosts(32) as names:
         waiting = (
             "seq 100 195 | " + JOB + " -j 1 -s 1 -m 'sleep 0.75; cat' <(head -n {} ~/cluster/hosts)"

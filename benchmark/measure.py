@@ -43,20 +43,35 @@ def _reset() -> None:
     shell(f"rm -rf {OUT} ~/parts; mkdir ~/parts; sync")
 
 
-def in_turns(lines: dict[str, str], rounds: int = ROUNDS, compare: bool = True) -> dict[str, float]:
-    """Median wall seconds for each line. All must print the same bytes."""
+def in_turns(
+    lines: dict[str, str], rounds: int = ROUNDS, compare: bool = True, before: str = ""
+) -> dict[str, float]:
+    """Median wall seconds for each line. All must print the same bytes. `before` starts a round."""
     seconds: dict[str, list[float]] = {name: [] for name in lines}
-    sums = set()
     for _ in range(rounds):
+        shell(before)
+        sums = set()
         for name, line in lines.items():
             _reset()
             began = time.perf_counter()
             shell(f"({line}) > {OUT}")
             seconds[name].append(time.perf_counter() - began)
             sums.add(shell(f"cksum < {OUT}"))
-    if compare and len(sums) > 1:
-        sys.exit(f"the outputs differ: {list(lines.values())}")
+        if compare and len(sums) > 1:
+            sys.exit(f"the outputs differ: {list(lines.values())}")
     return {name: statistics.median(own) for name, own in seconds.items()}
+
+
+def machine_cpu_seconds(line: str) -> float:
+    """Of all processes: workers outlive the master by a moment, so they are not its children."""
+
+    def busy() -> float:
+        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+        return (int(user) + int(nice) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    before = busy()
+    shell(line)
+    return busy() - before
 
 
 def cpu_seconds(line: str) -> float:

@@ -1,9 +1,10 @@
 """The benchmark. It prints the tables of docs/performance.md.
 
-usage: python benchmark/run.py [jobs] [sorter] [overhead] [streaming] [growth] [cluster]
+usage: python benchmark/run.py [SECTION...]
 
-With no arguments it runs the first four. They need Linux, mawk and GNU parallel, and 4 GB of
-disk. growth needs 45 GB; cluster needs root, sshd and iproute2.
+The sections are jobs, pipe, peers, nightly, cliffs, sorter, overhead and streaming, which run by
+default, and growth and cluster. They need Linux, mawk, GNU parallel, the benchmark extra, and 6 GB
+of disk. growth needs 45 GB; cluster needs root, sshd and iproute2.
 """
 
 import os
@@ -14,6 +15,7 @@ import sysconfig
 from chart import draw
 from cluster import cluster
 from measure import WORK, cpu_seconds, data, in_turns, made, peak_memory, row, shell, table
+from shapes import cliffs, nightly, peers, pipe
 
 WORDS, SUM, VISITS = "mawk -f words.awk", "mawk -f sum.awk", "mawk -f visits.awk"
 
@@ -106,6 +108,10 @@ def sorter() -> None:
         "`-k3,3 -k2,2r`": (visits, "-k3,3 -k2,2r"),
         "`-t ' ' -k10,10n`": (log, "-t ' ' -k10,10n"),
     }
+    sizes = made("sizes", f"""mawk '{{ print $10 / 100 substr("KMG", NR % 3 + 1, 1) }}' {log}""")
+    paths = made("paths", f"mawk 'NR % 2 {{ print $7 $10 }}' {log}")
+    shapes |= {f"sizes, `-{flag}`": (sizes, f"-{flag}") for flag in "ngh"}
+    shapes |= {f"paths, `-{flag}`": (paths, f"-{flag}") for flag in "rufbV"}
     table("lines", "MB", "sort", "mr-shuffle", "ratio")
     for name, (path, keys) in shapes.items():
         tab = "" if "-t" in keys else "-t $'\\t'"
@@ -155,8 +161,9 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    sections = {own.__name__: own for own in (jobs, sorter, overhead, streaming, growth, cluster)}
+    usual = [jobs, pipe, peers, nightly, cliffs, sorter, overhead, streaming]
+    sections = {own.__name__: own for own in [*usual, growth, cluster]}
     if not sections.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
-    for section in sys.argv[1:] or list(sections)[:4]:
+    for section in sys.argv[1:] or list(sections)[: len(usual)]:
         sections[section]()
