@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 
 from unixmr.history import facts as f
 from unixmr.host import protocol as p
-from unixmr.host.specs import FetchedBlocks, PartInfo, RunInfo, TaskId, TaskResult, stage_name
+from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.host.specs import FetchedBlocks, TaskId, stage_name
 from unixmr.host.worker import gatherer as g
-from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
+from unixmr.master.result_facts import fact_of, result_fact
+from unixmr.master.resume import Earlier, Stock
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 
@@ -84,7 +86,7 @@ class World:
         self.scheduler = self.make_scheduler(self.scenario.policy, self.workers)
         self.earlier, self.journal = self.make_earlier(self.journal), [f.SplitSize(1)]
         self.news, self.committed, self.missing, self.printed, self.offered = [], {}, set(), 0, 0
-        self.unplaced, self.waiting = set(range(len(self.scenario.splits))), {}
+        self.unplaced, self.waiting, self.offers = set(range(len(self.scenario.splits))), {}, {}
         kept = self.earlier.runs_by_host()
         for name, worker in self.workers.items():
             worker.known = worker.alive
@@ -101,7 +103,10 @@ class World:
         runs = {host: {run: self.contents[run][0] for run in own} for host, own in alive.items()}
         return Stock(runs, has_part)
 
-    def adopt(self, fact):
+    def on_adopt(self, adopt):
+        fact = self.offers.pop(adopt.task)
+        self.reused += bool(adopt.task.stage)
+        self.journal.append(fact)
         if fact.part:
             self.committed[fact.task] = PartInfo(*fact.part)
 
@@ -113,18 +118,14 @@ class World:
             self.journal.append(f.SplitsListed([1]))
             if offer := self.earlier.offer(TaskId(0, index), stock):
                 self.offered += 1
-                self.adopt(offer.fact)
-                self.journal.append(offer.fact)
+                self.offers[TaskId(0, index)] = offer.fact
             added.append(splits[index]._replace(reused=offer and offer.reused))
         self.tell(m.SplitsAdded(added))
         if first + len(added) < len(splits):
             return self.later(self.scenario.input_seconds, self.add_splits, epoch, first + 1)
         stages, facts = self.earlier.offer_later_stages(len(splits), self.offered, self.stock())
-        self.reused += len(facts)
-        for fact in facts:
-            self.adopt(fact)
+        self.offers |= facts
         self.tell(m.InputEnded(stages))
-        self.journal += facts
 
     def tick(self):
         self.tell(m.Tick())
@@ -187,8 +188,11 @@ class World:
         if stage == self.last_stage:
             assert index >= self.printed, "a printed part was called back"
             self.committed.pop(index, None)
-            if revoke.for_good:
-                self.commit(index, None)
+
+    def on_omit(self, omit):
+        self.on_revoke(omit)
+        if not self.last_stage:
+            self.commit(omit.task.place, None)
 
     def on_announce(self, announce):
         if self.scenario.in_bulk:

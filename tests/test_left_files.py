@@ -8,7 +8,8 @@ from sshd import SSH
 
 from unixmr.host.errors import Error
 from unixmr.host.inputs.pieces import spool_file
-from unixmr.host.specs import LeftFile, LeftFiles, TaskId
+from unixmr.host.outcomes import LeftFile, LeftFiles
+from unixmr.host.specs import TaskId
 from unixmr.sinks.left_files import Harvest
 
 BY_DAY = "-m cat --per-key -R 2 -r 'mkdir -p days; cat > days/$MR_KEY' -i in"

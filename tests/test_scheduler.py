@@ -7,8 +7,9 @@ import pytest
 from simulated_world import Scenario, World
 from simulation import large_scenario, run_schedule
 
+from unixmr.host.outcomes import RunInfo, TaskResult
 from unixmr.host.records.order import Order
-from unixmr.host.specs import RunInfo, Shuffle, TaskId, TaskResult
+from unixmr.host.specs import Shuffle, TaskId
 from unixmr.host.worker.gatherer import Gatherer
 from unixmr.master.resume import Earlier
 from unixmr.scheduler import messages as m
@@ -185,6 +186,6 @@ def test_a_host_that_is_left_out_stays_out_of_input_that_is_listed_later():
     events = [m.HostUp("b", 1), m.InputBegan(), m.HostLost("a", True), m.SplitsAdded([own])]
     events += [m.Tick(), m.HostUp("a", 1), m.SplitsAdded([own]), m.InputEnded(), m.Tick()]
     said = [order for event in events for order in scheduler.handle(event, 0)]
-    assert [order.task.place for order in said if isinstance(order, m.Revoke)] == [0, 1]
+    assert [order.task.place for order in said if isinstance(order, m.Omit)] == [0, 1]
     assert not any(isinstance(order, m.Start) and not order.task.stage for order in said)
     assert not any(isinstance(order, m.Fail) for order in said)

@@ -19,9 +19,10 @@ from unixmr.host.inputs.cutting import whole_piece
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
+from unixmr.host.outcomes import Failure
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting.runs import is_run, write_run
-from unixmr.host.specs import Failure, FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
+from unixmr.host.specs import FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
 from unixmr.host.system.disk import read_file, remove, replacing, unique_name
 from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import in_turn

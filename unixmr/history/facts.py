@@ -100,41 +100,44 @@ class RunMissed(NamedTuple):
     kind: str = "map"
 
 
-class KeptRun(NamedTuple):
+class JournaledRun(NamedTuple):
     run: str
     digest: str
     records: int
 
 
-class KeptPart(NamedTuple):
+class JournaledPart(NamedTuple):
     size: int
     crc32: int
 
 
-class KeptRecord(NamedTuple):
+class JournaledRecord(NamedTuple):
     piece: int
     line: int
     text: bytes
 
 
-class KeptReading(NamedTuple):
+class JournaledReading(NamedTuple):
     size: int
     crc32: int
     disturbed: bool
 
 
 class ResultAccepted(NamedTuple):
+    """It stands until it is revoked or replaced. One whose run is lost is neither: its task just
+    starts again, and --resume can still compare the digest."""
+
     kind: str
     task: int
     host: str
     totals: dict[str, int]
     counters: dict[str, dict[str, int]]
-    output: KeptRun | None = None
-    part: KeptPart | None = None
+    output: JournaledRun | None = None
+    part: JournaledPart | None = None
     identity: str = ""  # Of a map's input.
     local: bool = False
-    skipped: tuple[KeptRecord, ...] = ()
-    readings: tuple[KeptReading, ...] = ()
+    skipped: tuple[JournaledRecord, ...] = ()
+    readings: tuple[JournaledReading, ...] = ()
     reused: bool = False
     left_files: int = 0
 

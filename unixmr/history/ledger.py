@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from unixmr.history import facts as f
 from unixmr.host.commands.stderr import add_counters
-from unixmr.host.specs import Counters, stage_name
+from unixmr.host.outcomes import Counters
+from unixmr.host.specs import stage_name
 
 BUILT_IN_GROUP = "unixmr"
 

@@ -34,6 +34,12 @@ class Redactor:
                 return fact._replace(why=self._text(why))
             case f.PartsCut(_, cuts) if any(self._bytes(cut) != cut for cut in cuts):
                 return fact._replace(cuts=(), are_withheld=True)
+            case f.ResultAccepted():
+                counters = {
+                    self._text(group): {self._text(name): n for name, n in own.items()}
+                    for group, own in fact.counters.items()
+                }
+                return fact._replace(counters=counters)
             case f.JobEnded(_, _, message, hot_keys):
                 keys = tuple(hot._replace(key=self._text(hot.key)) for hot in hot_keys)
                 return fact._replace(message=message and self._text(message), hot_keys=keys)

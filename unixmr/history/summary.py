@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from unixmr.history import facts as f
 from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
+from unixmr.host.outcomes import REUSED_BYTES
 from unixmr.host.sorting import platforms
-from unixmr.host.specs import REUSED_BYTES
 from unixmr.host.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20

@@ -21,10 +21,22 @@ from unixmr.host.commands.process import Context, Mirror
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed
-from unixmr.host.inputs.feeding import coalesced, with_filename
+from unixmr.host.inputs.feeding import coalesced
 from unixmr.host.inputs.formats import below_header
 from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, decode, pack_of
 from unixmr.host.inputs.readings import PieceReader, Reading
+from unixmr.host.outcomes import (
+    BadRecord,
+    Failure,
+    LeftFile,
+    LeftFiles,
+    PartInfo,
+    RunInfo,
+    TaskResult,
+    TooManyBad,
+    Verdict,
+    bundle_of,
+)
 from unixmr.host.protocol import Headway
 from unixmr.host.records.blocks import Block, Extent
 from unixmr.host.records.lines import whole_lines
@@ -34,27 +46,17 @@ from unixmr.host.sorting.sampling import Sampler
 from unixmr.host.sorting.sorter import expand, merge, sort
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.specs import (
-    BadRecord,
-    Failure,
     FetchedBlocks,
     FromPieces,
     FromRuns,
     JoinRuns,
-    LeftFile,
-    LeftFiles,
-    PartInfo,
     Plan,
-    RunInfo,
     Setting,
     TaskId,
-    TaskResult,
     TaskSpec,
     ToFile,
-    TooManyBad,
     ToRun,
     ToVerdict,
-    Verdict,
-    bundle_of,
     stage_name,
 )
 from unixmr.host.system.checksums import Checksummed
@@ -250,8 +252,7 @@ class Execution:
             for piece in pieces:
                 with PieceReader(piece) as reader:
                     own = decode(self._watched(reader), piece, self._plan.framing)
-                    is_named_here = self._plan.with_filename and len(pieces) > 1
-                    yield from with_filename(own, piece) if is_named_here else own
+                    yield from self._runner.named(own, piece) if len(pieces) > 1 else own
                     self._readings.append(reader.reading())
 
         return coalesced(chunks())

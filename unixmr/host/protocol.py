@@ -11,8 +11,9 @@ from unixmr.host.codec import Codec, Json
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.inputs.readings import Reading
 from unixmr.host.keeping import KeptUse
+from unixmr.host.outcomes import Failure, TaskResult
 from unixmr.host.sorting.runs import Selection
-from unixmr.host.specs import Failure, TaskId, TaskResult, ToCulprit
+from unixmr.host.specs import TaskId, ToCulprit
 
 
 class Peer(NamedTuple):

@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from unixmr.host.built_ins import is_built_in, order_of_runs
-from unixmr.host.errors import (
-    Changed,
-    CommandFailed,
-    Damaged,
-    DataError,
-    Doubt,
-    Error,
-    NeedsWholeStream,
-    Stale,
-    unexpected,
-)
+from unixmr.host.errors import Doubt
 from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import Piece, Segment
-from unixmr.host.inputs.readings import Reading
+from unixmr.host.inputs.pieces import Piece
 from unixmr.host.records.lines import Ending
 from unixmr.host.records.order import Order
 from unixmr.host.sorting.runs import Selection
-from unixmr.host.text import printable
 
 SORT_MEMORY = 256 << 20
-
-Counters = dict[str, dict[str, int]]
-# "input": what the task read was damaged or out of reach. No retry can help the last two.
-Fault = Literal["task", "input", "stale", "fatal", "too many bad"]
-REUSED_BYTES = "reused input bytes"  # Among a task's totals.
 
 
 # The plan
@@ -295,128 +278,3 @@ class SetupSpec(NamedTuple):
     script: str
     as_login: bool
     temp: str
-
-
-# Its result
-
-
-class RunInfo(NamedTuple):
-    name: str
-    digest: str  # Of its lines. Empty for a map that was left out.
-    records: int = 0
-    size: int = 0
-    bare: int = 0  # Lines without the separator.
-    keys: tuple[bytes, ...] = ()  # A sample, each standing for `stride` bytes.
-    stride: int = 1
-    part_sizes: tuple[int, ...] = ()
-    has_key_fields: bool = True  # Whether some line has all fields that the keys name.
-
-
-class StoredSplit(NamedTuple):
-    name: str
-    size: int
-    crc32: int
-    hosts: list[str]
-    header: int = 0  # Bytes of its file's header that it starts with.
-    first: bool = True  # Whether it is the first split of its file.
-
-
-class PartInfo(NamedTuple):
-    size: int
-    crc32: int
-    splits: tuple[StoredSplit, ...] = ()  # If it is kept on the hosts.
-
-
-class SetupInfo(NamedTuple):
-    variables: dict[str, str]
-
-
-class Verdict(NamedTuple):
-    depends_on_order: bool
-
-
-class LeftFile(NamedTuple):
-    name: str  # From the attempt's current folder.
-    size: int
-    mode: int
-    piece: int = 0
-
-
-class LeftFiles(NamedTuple):
-    """Their bytes lie in a row in one bundle, which has this checksum."""
-
-    files: tuple[LeftFile, ...]
-    crc32: int
-    removed: tuple[str, ...] = ()  # Of the snapshot's files and folders.
-    dropped: str = ""  # One of the dot-names that are not kept.
-
-
-def bundle_of(name: str) -> str:
-    """Where the files lie that the attempt with this name or folder has left."""
-    return f"{name}-left"
-
-
-class BadRecord(NamedTuple):
-    piece: int
-    line: int  # Lines of the piece before it.
-    text: bytes
-
-
-class TooManyBad(DataError):
-    def __init__(self) -> None:
-        super().__init__("more records make the mapper fail than --skip-bad allows")
-
-
-class Failure(NamedTuple):
-    """An error on its way to another process."""
-
-    message: str
-    fault: Fault = "task"
-    changed: bool = False
-    doubt: Doubt = ""
-    damaged: str = ""  # The path.
-    program: str = ""
-    status: int | None = None
-    piece: int = 0
-    last_words: bytes = b""
-
-    @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        failure = cls(str(unexpected(error)))
-        if isinstance(error, Damaged):
-            return failure._replace(fault="input", damaged=error.path)
-        if isinstance(error, CommandFailed):
-            return failure._replace(program=error.program, status=error.exit_status)
-        if isinstance(error, NeedsWholeStream):
-            return failure._replace(fault="fatal", doubt=error.doubt)
-        if isinstance(error, Stale):
-            return failure._replace(fault="stale")
-        if isinstance(error, TooManyBad):
-            return failure._replace(fault="too many bad")
-        if isinstance(error, DataError):
-            return failure._replace(fault="fatal", changed=isinstance(error, Changed))
-        return failure
-
-    def as_error(self) -> Error:
-        if self.doubt:
-            return NeedsWholeStream(self.doubt, self.message)
-        if self.damaged:
-            return Damaged(self.damaged, self.message.rpartition("damaged: ")[2])
-        return DataError(self.message) if self.fault == "fatal" else Error(self.message)
-
-    def stderr_lines(self) -> list[str]:
-        """Its command's last words, as part of a message."""
-        lines = self.last_words.splitlines()[-12:]
-        return [f"  | {printable(line.expandtabs(), 300)}" for line in lines]
-
-
-class TaskResult(NamedTuple):
-    outcome: RunInfo | PartInfo | SetupInfo | Verdict | Failure | None = None
-    totals: dict[str, int] = {}
-    counters: Counters = {}
-    stderr: bytes = b""
-    skipped: tuple[BadRecord, ...] = ()
-    readings: tuple[Reading, ...] = ()  # One for each piece.
-    local: bool = False  # Whether its pieces lay on its host.
-    left: LeftFiles | None = None
-    segments: tuple[tuple[Segment, ...], ...] = ()  # Of each piece, under --incremental.

@@ -9,7 +9,8 @@ from unixmr.host.text import listed, printable, quoted, size_text, table
 from unixmr.host.worker.questions import CanReach
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.connection import Connection, Member, ask_all
-from unixmr.master.preparing import Preparer, Server
+from unixmr.master.preparing import Preparer
+from unixmr.master.serving import Server
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import take_snapshot
 from unixmr.plan.sources import OwnFiles, find_sources

@@ -85,6 +85,10 @@ class Member(NamedTuple):
     def spec(self) -> HostSpec:
         return self.connection.spec
 
+    @property
+    def takes_any_task(self) -> bool:
+        return bool(self.readiness.slots) and self.spec.reduce is not False
+
 
 def ask_all(members: Iterable[Member], ask: Callable[[Connection], T]) -> dict[str, T]:
     """The answers of those that gave one."""

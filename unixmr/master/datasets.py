@@ -13,9 +13,9 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.listing import MANIFEST
 from unixmr.host.inputs.pieces import Piece, Spooled, decode, read_checked
+from unixmr.host.outcomes import PartInfo, StoredSplit
 from unixmr.host.protocol import PutSplit
 from unixmr.host.records.lines import regroup
-from unixmr.host.specs import PartInfo, StoredSplit
 from unixmr.host.system.disk import TempFolder, read_file, remove
 from unixmr.host.system.threads import Background
 from unixmr.host.text import counted, listed, quoted

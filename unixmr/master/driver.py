@@ -5,41 +5,41 @@ the scheduler answers.
 """
 
 import contextlib
-import os
 import queue
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
 from unixmr.host import protocol as p
 from unixmr.host.commands.setting import lacking_secret
-from unixmr.host.commands.stderr import MAX_COUNTERS
 from unixmr.host.errors import Error
-from unixmr.host.specs import Failure, LeftFiles, PartInfo, RunInfo, TaskId, bundle_of, stage_name
-from unixmr.host.system.disk import TempFolder, remove
+from unixmr.host.outcomes import Failure, PartInfo, RunInfo, bundle_of
+from unixmr.host.specs import TaskId, stage_name
+from unixmr.host.system.disk import TempFolder
 from unixmr.host.text import counted
 from unixmr.master import events as e
 from unixmr.master import replay
+from unixmr.master.accepting import Acceptor
 from unixmr.master.cluster import Cluster, HostJoined, HostLeft, HostSaid
 from unixmr.master.connection import Member
 from unixmr.master.errands import Errands, Mailbox
 from unixmr.master.explain import NO_ANSWER, missing_program
 from unixmr.master.holders import Holders
 from unixmr.master.host_changes import arrival, arrival_warnings, departure
+from unixmr.master.incremental import STALE, IncrementalJob
 from unixmr.master.orders import name_of, policy_of, start_order
-from unixmr.master.preparing import Server
-from unixmr.master.results import Results
-from unixmr.master.resume import Earlier, Stock, fact_of, result_fact
-from unixmr.master.reuse import STALE, Reuse
-from unixmr.master.splits import Backlog, MapInput, Window
+from unixmr.master.pacing import Backlog, Window
+from unixmr.master.result_facts import fact_of
+from unixmr.master.resume import Earlier, Stock
+from unixmr.master.serving import Server
+from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
 from unixmr.master.verifier import Verifier
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.snapshot import Snapshot
-from unixmr.plan.sources import OwnFiles, Source
+from unixmr.plan.sources import Source, owners_of
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.sinks.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
@@ -65,10 +65,10 @@ class Driver:
         snapshot: Snapshot,
         token: str,
         earlier: Earlier,
-        reuse: Reuse | None,
+        incremental: IncrementalJob | None,
         means: Means,
     ) -> None:
-        self._reuse = reuse
+        self._incremental = incremental
         self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
         self._mail, self._cluster, self._server, self._sink, self._recorder, temp = means
         self._errands = Errands(job, self._cluster, temp, self._mail)
@@ -76,23 +76,25 @@ class Driver:
         self._members: dict[str, Member] = {}  # As the scheduler knows them.
         self._maps: list[MapInput] = []
         self._holders: Holders = {}
-        self._missing: dict[str, str] = {}
+        self._missing: dict[str, str] = {}  # Why, for each host that the scheduler has left out.
         self._owners: set[str] = set()
+        self._offers: dict[TaskId, tuple[f.ResultAccepted, RunInfo | None]] = {}
         self._running: dict[int, m.Start] = {}
         self._setbacks: dict[TaskId, e.Setback] = {}
-        self._left: dict[TaskId, tuple[LeftFiles, str]] = {}
-        self._results, self._window = Results(), Window()
         self._verifier = Verifier(self._errands.verify)
-        self._backlog = Backlog()
-        self._offered = self._reused = 0
+        self._acceptor = Acceptor(
+            job, token, self._sink, self._recorder, self._verifier, incremental
+        )
+        self._window, self._backlog = Window(), Backlog()
+        self._offered = 0
         self._only_prints = not job.plan.shuffles and job.is_streamed
         self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, sources: list[Source]) -> e.Outcome:
-        self._owners = {host for s in sources if isinstance(s, OwnFiles) for host in s.hosts}
+        self._owners = owners_of(sources)
         self._sink.listen(self._mail.put)
-        kept = self._reuse.kept if self._reuse else None
+        kept = self._incremental.kept if self._incremental else None
         self._errands.find_input(sources, self._snapshot.seal, self._earlier, kept, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
         while not self._is_over():
@@ -108,9 +110,10 @@ class Driver:
             self._kill(start.attempt, start.host)
         fail = self._ending if isinstance(self._ending, m.Fail) else None
         setback = self._setbacks.get(fail.task) if fail else None
-        skipped, has_input = self._results.skipped(), bool(self._results.maps_with_input)
+        results, left = self._acceptor.results, self._acceptor.left
+        skipped, has_input = results.skipped(), bool(results.maps_with_input)
         return e.Outcome(
-            fail, setback, self._maps, self._holders, self._missing, skipped, has_input, self._left
+            fail, setback, self._maps, self._holders, self._missing, skipped, has_input, left
         )
 
     def _is_over(self) -> bool:
@@ -119,7 +122,7 @@ class Driver:
         return self._ending is not None
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
-        return self._results.hot_keys()
+        return self._acceptor.results.hot_keys()
 
     def _handle(self, event: e.DriverEvent) -> None:
         match event:
@@ -145,7 +148,7 @@ class Driver:
                 if doubt and host not in self._missing:
                     raise Error(doubt)
                 self._verifier.one_ended()
-                self._hold_if_in_doubt()
+                self._acceptor.hold_if_in_doubt()
             case ReaderLeft():
                 self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
@@ -175,36 +178,37 @@ class Driver:
         self._recorder.record(f.SplitsListed([task.size for task in inputs]))
         self._verifier.expect(piece for task in inputs for piece in task.pieces)
         for index, task in enumerate(inputs, first):
-            if self._reuse:
-                self._reuse.expect(index, task)
+            if self._incremental:
+                self._incremental.expect(index, task)
             offer = None
             if self._earlier.has_results:
                 offer = self._earlier.offer(TaskId(0, index), stock, identity_of(task.pieces))
             if offer:
                 self._offered += 1
-                self._adopt(offer.fact, offer.reused.run)
+                self._offers[TaskId(0, index)] = offer.fact, offer.reused.run
             splits.append(task.as_split(offer.reused if offer else None))
-        self._hold_if_in_doubt()
+        self._acceptor.hold_if_in_doubt()
         self._tell(m.SplitsAdded(splits))
 
     def _end_input(self) -> None:
         self._recorder.record(f.InputComplete())
         earlier = self._earlier
         stages, facts = earlier.offer_later_stages(len(self._maps), self._offered, self._stock())
-        self._tell(m.InputEnded(stages), facts)
+        self._offers |= {task: (fact, None) for task, fact in facts.items()}
+        self._tell(m.InputEnded(stages))
         if (earlier.has_results or earlier.has_changed) and self._job.common.verbosity >= 0:
             why = ": the scripts, side files or options have changed" if earlier.has_changed else ""
-            self._recorder.say(f"resuming: reused {counted(self._reused, 'task')}{why}")
+            self._recorder.say(f"resuming: reused {counted(self._acceptor.adopted, 'task')}{why}")
 
     def _move_window(self) -> None:
         slots = sum(member.readiness.slots for member in self._members.values())
-        done = self._backlog.printed if self._only_prints else len(self._results.maps_done)
-        self._window.move(done, slots)
+        done = len(self._acceptor.results.maps_ever_done)
+        self._window.move(self._backlog.printed if self._only_prints else done, slots)
 
     def _pace_maps(self) -> None:
         """Not while the sink is held, which may be for a map that is far ahead."""
         if self._only_prints:
-            is_behind = self._backlog.is_large and not self._is_in_doubt()
+            is_behind = self._backlog.is_large and not self._acceptor.is_in_doubt
             self._tell(m.ReaderBehind(self._backlog.printed if is_behind else None))
 
     # Hosts
@@ -261,35 +265,33 @@ class Driver:
 
     def _attempt_ended(self, report: p.AttemptEnded) -> None:
         id, result = report
-        start, failure = self._running.pop(id, None), result.outcome
-        self._recorder.record_stderr(id, result.stderr, failed=isinstance(failure, Failure))
-        if start and not isinstance(failure, Failure):
+        start, outcome = self._running.pop(id, None), result.outcome
+        self._recorder.record_stderr(id, result.stderr, failed=isinstance(outcome, Failure))
+        if start and not isinstance(outcome, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))
-            if isinstance(failure, PartInfo):
-                self._backlog.add(start.task.place, failure.size)
+            if isinstance(outcome, PartInfo):
+                self._backlog.add(start.task.place, outcome.size)
                 self._pace_maps()
             return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
         self._sink.discard(name_of(self._token, id))
         self._sink.discard(bundle_of(name_of(self._token, id)))
-        if start and isinstance(failure, Failure):
+        if start and isinstance(outcome, Failure):
             self._setbacks[start.task] = e.Setback(
-                failure, start.host, start.number, result.skipped
+                outcome, start.host, start.number, result.skipped
             )
-            self._recorder.record(f.AttemptOver(id, "failed", failure.message))
-            self._tell(m.Failed(id, failure.fault))
-            self._hold_if_in_doubt()
+            self._recorder.record(f.AttemptOver(id, "failed", outcome.message))
+            self._tell(m.Failed(id, outcome.fault))
+            self._acceptor.hold_if_in_doubt()
 
     # Instructions
 
-    def _tell(self, event: m.Event, reused: Sequence[f.ResultAccepted] = ()) -> None:
-        """`reused` are results of later stages. Each is recorded once its stage has its cuts."""
-        for instruction in self._scheduler.handle(event, self._cluster.clock.now()):
+    def _tell(self, event: m.Event) -> None:
+        instructions = self._scheduler.handle(event, self._cluster.clock.now())
+        for instruction in instructions:
             self._carry_out(instruction)
-            if isinstance(instruction, m.CutsChosen):
-                for fact in reused:
-                    if fact.kind == stage_name(instruction.stage):
-                        self._adopt(fact, None)
+        if any(isinstance(one, (m.Accept, m.Adopt, m.Omit)) for one in instructions):
+            self._move_window()
 
     def _carry_out(self, instruction: m.Instruction) -> None:
         match instruction:
@@ -298,9 +300,13 @@ class Driver:
             case m.Kill():
                 self._killed(instruction)
             case m.Accept():
-                self._accept(instruction)
+                self._acceptor.accept(instruction, self._maps, commits=self._ending is None)
+            case m.Adopt(task):
+                self._acceptor.adopt(task, *self._offers.pop(task), self._maps)
             case m.Revoke():
-                self._revoke(instruction)
+                self._acceptor.revoke(instruction)
+            case m.Omit():
+                self._acceptor.omit(instruction)
             case m.Announce(item):
                 self._cluster.publish(item)
             case m.Tell(host, message):
@@ -318,10 +324,10 @@ class Driver:
                 self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():
-                if self._backlog.printed:
+                if self._sink.has_begun_printing:
                     raise Error(f"{STALE}. Parts that were kept have gone to stdout; run it again")
-                assert self._reuse
-                self._reuse.distrust()
+                assert self._incremental
+                self._incremental.distrust()
                 self._recorder.warn(STALE)
             case m.Uneven():
                 self._recorder.warn(
@@ -355,7 +361,10 @@ class Driver:
                 line,
             )
         )
-        kept, drafts = self._reuse.use_for(index) if self._reuse else None, self._sink.drafts
+        kept, drafts = (
+            self._incremental.use_for(index) if self._incremental else None,
+            self._sink.drafts,
+        )
         order = start_order(
             job, start, self._members, self._maps, self._holders, self._token, drafts, kept
         )
@@ -374,65 +383,3 @@ class Driver:
                 f"it ran for more than {self._job.supervision.task_timeout:g} s (--task-timeout)"
             )
             self._setbacks[kill.task] = e.Setback(Failure(message), kill.host)
-
-    # Results
-
-    def _accept(self, accept: m.Accept) -> None:
-        (stage, index), outcome = accept.task, accept.result.outcome
-        identity = "" if stage else identity_of(self._maps[index].pieces)
-        self._keep(result_fact(accept, identity), outcome if isinstance(outcome, RunInfo) else None)
-        self._recorder.show_stderr(accept.attempt)
-        if self._reuse and not stage:
-            self._reuse.accepted(index, accept.host, accept.result.segments)
-        self._left.pop(accept.task, None)
-        if left := accept.result.left:
-            bundle = bundle_of(name_of(self._token, accept.attempt))
-            self._left[accept.task] = left, os.path.join(self._sink.drafts, bundle)
-        if isinstance(outcome, PartInfo) and self._ending is None:
-            self._sink.commit(index, name_of(self._token, accept.attempt), outcome)
-            spool = None if stage else self._maps[index].spool
-            if spool and not (self._job.rules.replicas or accept.result.skipped):
-                remove(spool.path)  # With its part at its place, this map never runs again.
-
-    def _keep(self, result: f.ResultAccepted, run: RunInfo | None) -> None:
-        had_lost_counters = self._results.has_lost_counters
-        self._recorder.record(self._results.with_capped_counters(result))
-        if self._results.has_lost_counters and not had_lost_counters:
-            self._recorder.warn(
-                f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
-            )
-        if result.kind != stage_name(0):
-            return
-        pieces = self._maps[result.task].pieces
-        self._results.add_map(result, pieces, run)
-        self._move_window()
-        self._verifier.add(pieces, result.readings)
-        if self._reuse:
-            self._reuse.settled(result.task)
-        self._hold_if_in_doubt()
-
-    def _adopt(self, result: f.ResultAccepted, run: RunInfo | None) -> None:
-        """From the invocation that is resumed."""
-        self._reused += result.reused
-        if result.part:
-            self._sink.adopt(result.task, PartInfo(*result.part))
-        self._keep(result, run)
-
-    def _is_in_doubt(self) -> bool:
-        return self._verifier.is_busy or bool(self._reuse and self._reuse.is_checking)
-
-    def _hold_if_in_doubt(self) -> None:
-        self._sink.hold(self._is_in_doubt())
-
-    def _revoke(self, revoke: m.Revoke) -> None:
-        self._recorder.record(fact_of(revoke))
-        self._left.pop(revoke.task, None)
-        stage, index = revoke.task
-        if not stage:
-            self._results.drop_map(index)
-            if self._reuse and revoke.for_good:
-                self._reuse.settled(index)
-        if not self._job.plan.shuffle_after(stage):
-            self._sink.revoke(index)
-            if revoke.for_good:
-                self._sink.commit(index, None)

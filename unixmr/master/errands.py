@@ -1,4 +1,4 @@
-"""What the driver has done in other threads. Each reads nothing that changes, and posts events."""
+"""What the driver has done in other threads. They ask the cluster, and post events."""
 
 import queue
 from collections.abc import Callable
@@ -13,9 +13,10 @@ from unixmr.host.worker.questions import VerifyReadings
 from unixmr.master import events as e
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import USUAL_SECONDS
+from unixmr.master.incremental import Kept
+from unixmr.master.pacing import Window, batches
 from unixmr.master.resume import Earlier
-from unixmr.master.reuse import Kept
-from unixmr.master.splits import Window, batches, map_inputs
+from unixmr.master.splits import map_inputs
 from unixmr.master.survey import Surveyor, hold_trial
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Source

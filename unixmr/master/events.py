@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from unixmr.host.specs import BadRecord, Failure, LeftFiles, TaskId
+from unixmr.host.outcomes import BadRecord, Failure, LeftFiles
+from unixmr.host.specs import TaskId
 from unixmr.master.cluster import ClusterEvent
 from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unixmr.host.built_ins import advice_for
 from unixmr.host.commands.setting import not_found_here
-from unixmr.host.specs import Failure
+from unixmr.host.outcomes import Failure
 from unixmr.host.text import counted, host_text, listed, printable, quoted
 from unixmr.master.connection import Member
 from unixmr.scheduler.messages import Fail

@@ -9,7 +9,8 @@ from unixmr.host import protocol as p
 from unixmr.host.errors import Error
 from unixmr.host.inputs.cutting import lines_before
 from unixmr.host.inputs.pieces import FileRange, Piece, pack_of
-from unixmr.host.specs import Failure, TaskId, ToCulprit
+from unixmr.host.outcomes import Failure
+from unixmr.host.specs import TaskId, ToCulprit
 from unixmr.host.text import quoted
 from unixmr.host.worker.questions import CountLines, FindCulprit
 from unixmr.master import replay

@@ -28,9 +28,10 @@ from unixmr.master.driver import Driver, Means
 from unixmr.master.errands import Mailbox
 from unixmr.master.events import Outcome
 from unixmr.master.explain import explain
-from unixmr.master.preparing import Preparer, Server
+from unixmr.master.incremental import IncrementalJob
+from unixmr.master.preparing import Preparer
 from unixmr.master.resume import Earlier
-from unixmr.master.reuse import Reuse
+from unixmr.master.serving import Server
 from unixmr.plan.job import Job
 from unixmr.plan.keys import fingerprint, job_key
 from unixmr.plan.sealing.snapshot import take_snapshot
@@ -211,8 +212,8 @@ class Invocation:
         earlier = Earlier.among(entries, self._began.fingerprint)
         self._means = means = self._open(token, earlier)
         sources = held_open(job, self._sources, means.temp.new_path())
-        reuse = Reuse(job, self._keeping) if self._keeping else None
-        self._driver = Driver(job, self._snapshot, token, earlier, reuse, means)
+        incremental = IncrementalJob(job, self._keeping) if self._keeping else None
+        self._driver = Driver(job, self._snapshot, token, earlier, incremental, means)
         cluster = means.cluster.start()
         outcome = self._driver.run(sources)
         recorder.count_the_rest_of_stderr()
@@ -229,8 +230,8 @@ class Invocation:
         for name in silent if outcome.has_input else ():
             recorder.warn(f"{name} had not answered by the end of the job")
         notes = dict(self._notes(outcome, cluster))
-        if reuse:
-            reuse.finish(outcome.maps, cluster, recorder.warn)
+        if incremental:
+            incremental.finish(outcome.maps, cluster, recorder.warn)
         if self._ends.outlet and self._ends.outlet.has_commands:
             recorder.stop_drawing()  # Later rounds draw their own progress.
         elif not self._folder:

@@ -21,7 +21,7 @@ from unixmr.plan.keys import index_key
 
 
 class Placer:
-    """For the input thread. It asks the hosts what they keep when it is made."""
+    """For the input thread. Each host has said what it keeps when it was prepared."""
 
     def __init__(self, job: Job, keeping: Keeping, index: Index, cluster: Cluster) -> None:
         self._framing, self._keeping, self._index = job.plan.framing, keeping, index
@@ -29,10 +29,8 @@ class Placer:
         self._kept: dict[str, Mapping[str, int]] = {
             m.name: m.readiness.prepared.kept for m in members
         }
-        self._general = [
-            m.name for m in members if m.readiness.slots and m.spec.reduce is not False
-        ]
-        self._slots = sum(m.readiness.slots for m in members if m.name in self._general) or 1
+        self._general = [m.name for m in members if m.takes_any_task]
+        self._slots = sum(m.readiness.slots for m in members if m.takes_any_task) or 1
         self._unchecked = set(self._kept)
         self.has_kept_maps = any(self._kept.values())
 

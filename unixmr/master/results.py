@@ -6,7 +6,7 @@ from typing import NamedTuple
 from unixmr.history.facts import HotKey, ResultAccepted
 from unixmr.host.commands.stderr import OVERFLOW, CounterNames
 from unixmr.host.inputs.pieces import Piece
-from unixmr.host.specs import RunInfo
+from unixmr.host.outcomes import RunInfo
 from unixmr.host.text import printable
 
 HOT_KEYS = 10
@@ -24,7 +24,7 @@ class Results:
         self._counter_names = CounterNames()
         self.has_lost_counters = False
         self.maps_with_input: set[int] = set()
-        self.maps_done: set[int] = set()
+        self.maps_ever_done: set[int] = set()
         self._skipped: dict[int, list[Skipped]] = {}
         self._sampled: set[int] = set()
         self._key_bytes: Counter[bytes] = Counter()
@@ -37,7 +37,6 @@ class Results:
 
     def add_map(self, result: ResultAccepted, pieces: list[Piece], run: RunInfo | None) -> None:
         self.drop_map(result.task)
-        self.maps_done.add(result.task)
         if result.totals.get("map input bytes", 0) > sum(piece.header for piece in pieces):
             self.maps_with_input.add(result.task)
         if result.skipped:

@@ -1,4 +1,4 @@
-"""What a job writes into its journal of its results, and what --resume can take from that."""
+"""What --resume can take from an earlier invocation's journal."""
 
 import os
 from collections import defaultdict
@@ -7,37 +7,10 @@ from typing import NamedTuple
 
 from unixmr.history import facts as f
 from unixmr.history.journal import Entry
-from unixmr.host.specs import REUSED_BYTES, PartInfo, RunInfo, TaskId, stage_name, stage_number
+from unixmr.host.outcomes import PartInfo, RunInfo
+from unixmr.host.specs import TaskId, stage_number
 from unixmr.host.system.scratch import KEEP_SECONDS
 from unixmr.scheduler import messages as m
-
-
-def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
-    """Without the sampled keys, which lie with the run on its host's shelf."""
-    result, outcome = accept.result, accept.result.outcome
-    return f.ResultAccepted(
-        stage_name(accept.task.stage),
-        accept.task.place,
-        accept.host,
-        result.totals,
-        result.counters,
-        f.KeptRun(outcome.name, outcome.digest, outcome.records)
-        if isinstance(outcome, RunInfo)
-        else None,
-        f.KeptPart(outcome.size, outcome.crc32) if isinstance(outcome, PartInfo) else None,
-        identity,
-        result.local,
-        tuple(f.KeptRecord(*record) for record in result.skipped),
-        tuple(f.KeptReading(*reading) for reading in result.readings),
-        result.totals.get(REUSED_BYTES, -1) == result.totals.get("map input bytes", 0),
-        len(result.left.files) + len(result.left.removed) if result.left else 0,
-    )
-
-
-def fact_of(instruction: m.Revoke | m.CutsChosen) -> f.Fact:
-    if isinstance(instruction, m.Revoke):
-        return f.ResultRevoked(stage_name(instruction.task.stage), instruction.task.place)
-    return f.PartsCut(*instruction.cuts, stage_name(instruction.stage))
 
 
 class Stock(NamedTuple):
@@ -130,10 +103,10 @@ class Earlier:
 
     def offer_later_stages(
         self, maps: int, offered: int, stock: Stock
-    ) -> tuple[list[m.ReusedStage], list[f.ResultAccepted]]:
+    ) -> tuple[list[m.ReusedStage], dict[TaskId, f.ResultAccepted]]:
         """A stage's results hold only if every task of the stage before is known and unchanged."""
         stages: list[m.ReusedStage] = []
-        facts = []
+        facts: dict[TaskId, f.ResultAccepted] = {}
         is_known = self._maps == maps == offered
         while is_known and (cuts := self._cuts.get(stage := len(stages) + 1)):
             offers = {
@@ -144,6 +117,6 @@ class Earlier:
             if not offers:
                 break
             stages.append(m.ReusedStage(cuts, {n: offer.reused for n, offer in offers.items()}))
-            facts += [offer.fact for offer in offers.values()]
+            facts |= {TaskId(stage, n): offer.fact for n, offer in offers.items()}
             is_known = len(offers) == cuts.parts
         return stages, facts

@@ -1,22 +1,19 @@
-"""Turns a job's sources into the input of its map tasks, as fast as the maps take it."""
+"""Turns a job's sources into the input of its map tasks."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled
+from unixmr.host.inputs.pieces import FileRange, Piece, Spooled
+from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
 from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source
-from unixmr.plan.splitting import WHOLE, Packing, Splitter, weight_of
+from unixmr.plan.splitting import Packing, Splitter, weight_of
 from unixmr.plan.trial import Trial
 from unixmr.scheduler.messages import Reach, Reused, Split
 from unixmr.transports.hosts import LOCAL
-
-MAX_BATCH = 4096
-SPOOL_AHEAD = 128 << 20
 
 
 class MapInput(NamedTuple):
@@ -45,61 +42,6 @@ class MapInput(NamedTuple):
 
 
 Singles = Iterable[MapInput | None]  # Of one piece each. None says that the next may be slow.
-
-
-class Window:
-    """Keeps a fast or endless pipe from filling the disk ahead of slow maps or a slow reader."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._consumed = self._slots = 0
-
-    def move(self, consumed: int, slots: int) -> None:
-        with self._changed:
-            self._consumed, self._slots = consumed, slots
-            self._changed.notify()
-
-    def wait_for_room(self, made: int, size: int) -> None:
-        by_size = min(1000, SPOOL_AHEAD // max(size, 1))
-        with self._changed:
-            self._changed.wait_for(
-                lambda: made - self._consumed < max(2 * self._slots + 2, by_size)
-            )
-
-
-class Backlog:
-    """The output of a job that only maps, as far as it waits to be printed."""
-
-    def __init__(self) -> None:
-        self._sizes: dict[int, int] = {}
-        self._size = self.printed = 0
-
-    def add(self, index: int, size: int) -> None:
-        self._size += size - self._sizes.get(index, 0)
-        self._sizes[index] = size
-
-    def advance(self, printed: int) -> None:
-        self._size -= sum(self._sizes.pop(index, 0) for index in range(self.printed, printed))
-        self.printed = printed
-
-    @property
-    def is_large(self) -> bool:
-        return self._size > SPOOL_AHEAD
-
-
-def batches(tasks: Iterable[MapInput | None], window: Window) -> Iterator[list[MapInput]]:
-    """In input order. A batch ends where the next input may be a while in coming."""
-    batch: list[MapInput] = []
-    made = 0
-    for task in tasks:
-        if task:
-            batch.append(task)
-        if batch and (task is None or len(batch) >= MAX_BATCH):
-            yield batch
-            made, last, batch = made + len(batch), batch[-1], []
-            if last.spool:
-                window.wait_for_room(made, last.size)
-    yield batch if batch or made else [MapInput([NO_INPUT])]
 
 
 def map_inputs(
@@ -162,28 +104,28 @@ def map_inputs(
                 if piece.size < source.size and not plan.framing.for_file(source.label).can_seek:
                     yield None
 
-    def finished(tasks: Singles) -> Singles:
-        continues = has_a_header = False
-        for task in tasks:
-            if task:
-                piece = task.pieces[0]._replace(continues=continues)
-                if has_a_header:
-                    piece = piece._replace(kept_header=b"")
-                has_a_header |= bool(piece.kept_header)
-                if place and piece.codec:
-                    may_cut = not trial.is_due and not trial.forbids_cuts
-                    piece = piece._replace(segment_size=survey.split_size if may_cut else WHOLE)
-                task, continues = task._replace(pieces=[piece]), plan.is_one_stream
-            yield task
-
     tasks: Singles = (single for item in enumerate(sources) for single in singles(*item))
-    if place or plan.is_one_stream or plan.framing.keep_header:
-        tasks = finished(tasks)
+    tasks = as_one_input(tasks, plan)
     packing = Packing.of(plan, survey.split_size, survey.file_count, survey.readers.slots)
-    return _packed(place(tasks) if place else tasks, packing)
+    return packed(place(tasks) if place else tasks, packing)
 
 
-def _packed(singles: Iterable[MapInput | None], packing: Packing) -> Iterator[MapInput | None]:
+def as_one_input(singles: Singles, plan: Plan) -> Singles:
+    """Adds what a piece owes to the files before it."""
+    is_first, has_a_header = True, False
+    for task in singles:
+        if task and (plan.is_one_stream or plan.framing.keep_header):
+            [piece] = task.pieces
+            header = b"" if has_a_header else piece.kept_header
+            piece = piece._replace(
+                continues=plan.is_one_stream and not is_first, kept_header=header
+            )
+            task = task._replace(pieces=[piece])
+            is_first, has_a_header = False, has_a_header or bool(header)
+        yield task
+
+
+def packed(singles: Singles, packing: Packing) -> Iterator[MapInput | None]:
     pack: MapInput | None = None
     weight = 0
     for task in singles:

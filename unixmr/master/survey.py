@@ -28,8 +28,8 @@ from unixmr.master.connection import USUAL_SECONDS, ask_all
 from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
-from unixmr.plan.sources import TOO_OLD, OwnFiles, Source
-from unixmr.plan.splitting import SEGMENT, WHOLE, Readers, may_be_cut, split_size
+from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
+from unixmr.plan.splitting import SEGMENT, Readers, may_be_cut, split_size
 from unixmr.plan.trial import Sample, Trial
 
 if TYPE_CHECKING:
@@ -82,12 +82,13 @@ class Surveyor:
             n: source for n, source in enumerate(sources) if isinstance(source, OwnFiles)
         }
         self._report_missing = report_missing
-        self._silent: set[str] = set()  # Owners that are asked no more.
+        # Owners that are asked no more. Whether the job may do without them is the scheduler's say.
+        self._silent: set[str] = set()
 
     def survey(self, needed: set[str], earlier: SplitSize | None) -> Survey:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
-        owners = {host for source in self._patterns.values() for host in source.hosts}
+        owners = owners_of(self._sources)
         cluster.settle(needed | owners)
         self._lose(owners - cluster.up().keys() - cluster.without_python())
         names = [spec.name for spec in job.supervision.hosts]
@@ -103,9 +104,7 @@ class Surveyor:
             for (number, host), files in found.items()
             if host in self._copies
         }
-        able = [
-            m for m in cluster.up().values() if m.readiness.slots and m.spec.reduce is not False
-        ]
+        able = [member for member in cluster.up().values() if member.takes_any_task]
         slots = sum(member.readiness.slots for member in able) or 1
         ours = [source for source in self._sources if isinstance(source, InputFile)]
         files = ours + [file for files in found.values() for file in files]
@@ -121,9 +120,9 @@ class Surveyor:
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
         for (_, host), listing in own.items():
             for file in listing:
-                if self._trial.is_due and may_be_cut(file, size, is_incremental):
-                    self._trial.try_on(Sample(file, None, host))
-        own_size = WHOLE if self._trial.forbids_cuts else size
+                if may_be_cut(file, file.size, size, is_incremental):
+                    self._trial.size_for(size, partial(Sample, file, None, host))
+        own_size = self._trial.size_for(size)
         cuts = {
             on_host: (on_host[1], CutFiles(files, own_size, job.plan.framing))
             for on_host, files in own.items()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from unixmr.history.facts import KeptReading
+from unixmr.history.facts import JournaledReading
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.inputs.readings import Reading, Readings, ReadPiece
 
@@ -25,7 +25,7 @@ class Verifier:
         for piece in pieces:
             self._readings.expect(piece)
 
-    def add(self, pieces: Iterable[Piece], readings: Iterable[KeptReading]) -> None:
+    def add(self, pieces: Iterable[Piece], readings: Iterable[JournaledReading]) -> None:
         for piece, reading in zip(pieces, readings, strict=False):
             if due := self._readings.add(piece, Reading(*reading)):
                 self._waiting.append(due)

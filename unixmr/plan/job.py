@@ -27,6 +27,11 @@ class Rules(NamedTuple):
     replicas: int | None = None
     incremental: bool = False
 
+    @property
+    def parts_are_final(self) -> bool:
+        """Else a committed part may go with its host, or prove stale."""
+        return not (self.replicas or self.incremental)
+
 
 class Common(NamedTuple):
     inputs: Sequence[str] = ("-",)

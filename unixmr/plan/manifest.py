@@ -9,7 +9,7 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.listing import MANIFEST
 from unixmr.host.inputs.pieces import ANY_CODEC, Piece, Replica
-from unixmr.host.specs import StoredSplit
+from unixmr.host.outcomes import StoredSplit
 from unixmr.host.system.disk import is_plain_name
 from unixmr.host.text import quoted
 from unixmr.plan.stored import StoredFormat

@@ -91,6 +91,11 @@ def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
     return [next(held) if isinstance(source, InputFile) else source for source in sources]
 
 
+def owners_of(sources: list[Source]) -> set[str]:
+    """The hosts whose own files are input."""
+    return {host for source in sources if isinstance(source, OwnFiles) for host in source.hosts}
+
+
 def all_hosts(job: Job, sources: list[Source]) -> list[HostSpec]:
     """The job's hosts, and those that only keep a data set that it reads."""
     hosts = {spec.name: spec for spec in job.supervision.hosts}

@@ -1,7 +1,6 @@
 """How large splits are, and whether a file is cut where it lies or spooled into new files."""
 
 import itertools
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,11 +13,10 @@ from unixmr.host.inputs.pieces import FileRange, Piece, spool_file
 from unixmr.host.records.lines import Ending, whole_lines
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
-from unixmr.plan.trial import Sample, Trial
+from unixmr.plan.trial import WHOLE, Sample, Trial
 
 PACKED_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20
-WHOLE = sys.maxsize  # As the size of splits.
 SMALLEST_SPLIT = 256 << 10
 WAVES = 4
 SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
@@ -41,11 +39,18 @@ def weight_of(size: int, codec: str) -> int:
     return size * PACKED_RATIO if codec else size
 
 
-def may_be_cut(file: InputFile, size: int, cuts_archives: bool) -> bool:
+def may_be_cut(file: InputFile, length: int, size: int, cuts_archives: bool) -> bool:
+    """A file of that length, into splits of that size."""
     if not file.format:
-        return file.size > size
+        return length > size
     ratio = PACKED_RATIO if file.format == "gz" else HIGHEST_RATIO
-    return cuts_archives and max(file.size * ratio, file.last_member) > size
+    return cuts_archives and max(length * ratio, file.last_member) > size
+
+
+def _sample_of(file: InputFile, chunks: Iterable[bytes]) -> Sample:
+    from unixmr.host.commands.trial import first_lines
+
+    return Sample(file, first_lines(chunks))
 
 
 def even_size(total: int, slots: int, finely: bool = False) -> int:
@@ -104,8 +109,8 @@ def growing_sizes(slots: int) -> Iterator[int]:
         size = min(2 * size, MAX_SPLIT)
 
 
-def split_size(plan: Plan, files: Iterable[InputFile], slots: int) -> int:
-    total = sum(weight_of(file.size, file.format) for file in files)
+def split_size(plan: Plan, files: Iterable[InputFile], slots: int, other_bytes: int = 0) -> int:
+    total = other_bytes + sum(weight_of(file.size, file.format) for file in files)
     return plan.split_size or even_size(total, slots, plan.stages[0].spreads_finely)
 
 
@@ -146,23 +151,21 @@ class Splitter:
             )
         if self.spools(file):
             return self.spool(file, read_input(file, ending), ending)
-        size = self._size
-        if may_be_cut(file, size, self._readers.cut_archives):
-            size = self.size_after_trial(file, lambda: read_bytes(file))
-        pieces = cut_file(file, size, self._plan.framing)
-        return pieces if ending == "add" else (piece._replace(ending=ending) for piece in pieces)
+        size = self.size_for(file, file.size, lambda: read_bytes(file))
+        return cut_file(file, size, self._plan.framing, ending=ending)
 
     def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
         ending = self._plan.ending_of(is_last_file=True)
         return self.spool(FED, whole_lines(chunks, FED.source, ending=ending), ending)
 
-    def size_after_trial(self, file: InputFile, read: Callable[[], Iterable[bytes]]) -> int:
-        """For a file that is larger than a split. Only its first lines are read, if any."""
-        if self._trial and self._trial.is_due:
-            from unixmr.host.commands.trial import first_lines
+    def size_for(self, file: InputFile, length: int, read: Callable[[], Iterable[bytes]]) -> int:
+        """Of that file's splits. Only its first lines are read, if any."""
 
-            self._trial.try_on(Sample(file, first_lines(read())))
-        return WHOLE if self._trial and self._trial.forbids_cuts else self._size
+        def sample() -> Sample | None:
+            is_large = may_be_cut(file, length, self._size, self._readers.cut_archives)
+            return _sample_of(file, read()) if is_large else None
+
+        return self._trial.size_for(self._size, sample) if self._trial else self._size
 
     def spool(
         self, file: InputFile, lines: Iterable[bytes], ending: Ending = "add"
@@ -174,10 +177,12 @@ class Splitter:
         sizes = itertools.repeat(given) if given else growing_sizes(slots)
         if self._plan.stages[0].spreads_finely and not given:
             lines, sizes = fine_sizes(lines, slots)
-        if self._trial and (self._trial.is_due or self._trial.forbids_cuts):
+
+        def sample() -> Sample | None:
+            nonlocal lines
             start, lines = start_of(lines, FIRST_OF_A_STREAM)
-            is_large = sum(map(len, start)) >= FIRST_OF_A_STREAM
-            if is_large and self.size_after_trial(file, lambda: start) == WHOLE:
-                sizes = itertools.repeat(WHOLE)
-        pieces = spool(lines, file, sizes, self._plan.framing, self._temp.new_path)
-        return (piece._replace(ending=ending) for piece in pieces)
+            return _sample_of(file, start) if sum(map(len, start)) >= FIRST_OF_A_STREAM else None
+
+        if self._trial and self._trial.size_for(self._size, sample) == WHOLE:
+            sizes = itertools.repeat(WHOLE)
+        return spool(lines, file, sizes, framing, self._temp.new_path, ending)

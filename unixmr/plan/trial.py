@@ -1,5 +1,6 @@
 """Whether a job may cut its files by its own choice, which depends on what its mapper does."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from unixmr.host.seal import Seal
 from unixmr.host.specs import Plan
 from unixmr.plan.filters.table import treats_each_line_alone
 
+WHOLE = sys.maxsize  # As the size of splits. It is always right.
 MAPPED_WHOLE = (
     "the mapper's output depends on earlier lines, so each file is mapped whole, on one core;"
     " if it only needs or skips a header, give --header, and files are spread"
@@ -34,13 +36,19 @@ class Trial:
         self._hold, self._warn, mapper = hold, warn, plan.stages[0].mapper
         is_users_choice = plan.split_size or plan.framing.is_the_users_choice or plan.hadoop
         is_users_choice = is_users_choice or plan.is_one_stream
-        self.is_due = bool(
+        self._is_due = bool(
             mapper and not is_users_choice and not treats_each_line_alone(seal.lines[mapper])
         )
-        self.forbids_cuts = False
+        self._allows_cuts = not self._is_due
 
-    def try_on(self, sample: Sample) -> None:
-        verdict = self._hold(sample)
-        self.is_due, self.forbids_cuts = False, verdict is not False  # Whole is always right.
-        if verdict:
-            self._warn(MAPPED_WHOLE)
+    def size_for(self, size: int, sample: Callable[[], Sample | None] = lambda: None) -> int:
+        """That size of splits, once the mapper is known to bear cuts; else WHOLE.
+
+        `sample` gives the start of a file that would be cut, and is called only if needed.
+        """
+        if self._is_due and (start := sample()):
+            depends_on_order = self._hold(start)
+            self._is_due, self._allows_cuts = False, depends_on_order is False
+            if depends_on_order:
+                self._warn(MAPPED_WHOLE)
+        return size if self._allows_cuts else WHOLE

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 
+from unixmr.host.outcomes import Fault, RunInfo, TaskResult
 from unixmr.host.protocol import Gathered, GatherFailed, RunLost, StageSized
-from unixmr.host.specs import Fault, RunInfo, TaskId, TaskResult
+from unixmr.host.specs import TaskId
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.blame import Blame
+from unixmr.scheduler.cutting import can_guess_cuts, parts_wanted
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.omissions import Omissions
 from unixmr.scheduler.outputs import Outputs
 from unixmr.scheduler.parts import Parts
 from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
+from unixmr.scheduler.stragglers import backups
 
-MAX_AT_ONCE = 3
 MAX_CRASHES = 4
 LOSSES_AN_ATTEMPT = 4
 SEARCH_TIMEOUTS = 20  # A search for bad records runs the mapper many times.
 RECHECK_HOMES = 10.0  # seconds; it takes a look at every part
-EARLY_CUTS_AFTER = 0.2  # of the input
 
 
 class Scheduler:
@@ -52,7 +53,7 @@ class Scheduler:
             self._advance()
             self._dispatch(offered)
             if isinstance(event, m.Tick) and not self._is_over:
-                self._help_stragglers()
+                self._back_up_stragglers()
         instructions = self._out.copy()
         self._out.clear()
         return instructions
@@ -128,6 +129,7 @@ class Scheduler:
 
     def _reuse(self, task: Task, reused: m.Reused | None) -> None:
         if reused:
+            self._emit(m.Adopt(task.id))
             host = self.hosts.get(reused.host or "")
             self._complete(task, host if host and host.up else None, reused.run, reused.skipped)
 
@@ -165,8 +167,7 @@ class Scheduler:
 
     def _redo_all_after(self, changed: Task) -> None:
         """Lines may have moved between parts, so nothing made from the old version can stand."""
-        last = self.stages[-1].tasks
-        if self._policy.streaming and last and last[0].completed:
+        if self._may_be_printed(TaskId(len(self._later), 0)):
             why: m.FailReason = "changed" if changed.digest else "stranded"
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
         following, *beyond = self._later[changed.id.stage :]
@@ -181,6 +182,12 @@ class Scheduler:
         following.gather_all_again(self._now)
         for parts in beyond:
             parts.begin(None)
+
+    def _may_be_printed(self, task: TaskId) -> bool:
+        """Parts leave in order, each as soon as it and all before it are complete."""
+        up_to_it = self.stages[task.stage].tasks[: task.place + 1]
+        is_a_part = task.stage == len(self._later) and bool(up_to_it)
+        return self._policy.streaming and is_a_part and all(part.completed for part in up_to_it)
 
     def _revoke(self, task: Task) -> None:
         if task.completed:
@@ -305,11 +312,8 @@ class Scheduler:
         """No host that has this map's input is left."""
         tasks = self._maps.tasks
         own = [other for other in tasks if (other.holders, other.reach) == (task.holders, "pinned")]
-        first_unfinished = next(other for other in tasks if not other.completed)
-        is_printed = (
-            self._policy.streaming and not self._later and own and own[0].id < first_unfinished.id
-        )
-        if task.reach != "pinned" or not self._omissions.allows(task.holders) or is_printed:
+        may_let_go = task.reach == "pinned" and self._omissions.allows(task.holders)
+        if not may_let_go or self._may_be_printed(own[0].id):
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
         self._go_on_without(task.holders)
         self._leave_out(own)
@@ -329,7 +333,7 @@ class Scheduler:
     def _leave_out(self, own: list[Task]) -> None:
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
         for other in reversed(own):  # Or an emptied part would let a later one be printed.
-            self._emit(m.Revoke(other.id, for_good=True))
+            self._emit(m.Omit(other.id))
             self._complete(other, None, RunInfo("", ""), skipped=0)
 
     # What follows from the new state
@@ -355,17 +359,13 @@ class Scheduler:
         """Cuts chosen early only start the fetching. They are judged again when all runs are in."""
         sample, cuts = outputs.sample, parts.cuts
         is_final = before.is_fixed and not before.left and not outputs.lost
-        can_guess = before.is_fixed and len(self.hosts) > 1 and sample.is_steady
-        can_guess &= outputs.covered >= EARLY_CUTS_AFTER * before.size
-        if not is_final and (cuts or not outputs.covered or (sample.needs_cuts and not can_guess)):
+        if not is_final and (cuts or not can_guess_cuts(before, outputs, len(self.hosts))):
             return
         if is_final and sample.lacks_key_fields:
             return self._fail(m.Fail("no such field", TaskId(parts.number, 0)))
         slots = sum(host.slots for host in self.hosts.values() if host.takes_any_task) or 1
-        expected = sample.size * before.size // max(outputs.covered, 1) or sample.size
         finely = parts.number in self._policy.finely_spread
-        count = parts.shuffle.parts or sample.auto_parts(expected, slots, finely)
-        best = sample.cuts(count)
+        best = sample.cuts(count := parts_wanted(before, outputs, parts, slots, finely))
         if not cuts or not sample.is_safe(cuts) or sample.is_worse(cuts, best):
             parts.begin(cuts := best)
             parts.find_homes(self._now)
@@ -397,21 +397,6 @@ class Scheduler:
         tasks = len(self.stages[stage].tasks)
         self._slots.start(task, host, self._now, may_skip, even_if_empty, tasks)
 
-    def _help_stragglers(self) -> None:
-        """Slots that are free after a dispatch have nothing better to do."""
-        free = self._slots.free
-        for parts in self._later:
-            parts.overtake.clear()
-        for attempt in list(self._running.values()) if self._policy.backups and free else ():
-            task, stage = attempt.task, self.stages[attempt.task.id.stage]
-            if attempt is not task.attempts[-1] or len(task.attempts) >= MAX_AT_ONCE:
-                continue
-            if not stage.pace.is_slow(self._now - attempt.began, task.size):
-                continue
-            if isinstance(stage, Parts):
-                stage.overtake.add(task)
-            elif host := stage.host_for_backup(task, free):
-                self._start(task, host)
-        for parts in self._later:
-            if parts.is_fixed:
-                parts.use_spare_hosts(free, self._now)
+    def _back_up_stragglers(self) -> None:
+        for task, host in backups(self._maps, self._later, self._slots, self._policy, self._now):
+            self._start(task, host)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from unixmr.host.outcomes import Fault, RunInfo, TaskResult
 from unixmr.host.protocol import (
     Gather,
     Gathered,
@@ -14,7 +15,7 @@ from unixmr.host.protocol import (
     StageVoid,
 )
 from unixmr.host.sorting.runs import Selection
-from unixmr.host.specs import Fault, RunInfo, Shuffle, TaskId, TaskResult
+from unixmr.host.specs import Shuffle, TaskId
 
 # Where a map may run: anywhere; on its holder, or anywhere if that cannot take it; anywhere
 # while a holder is up; or on its holder alone.
@@ -174,11 +175,22 @@ class Accept(NamedTuple):
     result: TaskResult
 
 
-class Revoke(NamedTuple):
-    """A task's result is void. `for_good` leaves the task out of the job."""
+class Adopt(NamedTuple):
+    """The result that was offered from the resumed invocation is the task's."""
 
     task: TaskId
-    for_good: bool = False
+
+
+class Revoke(NamedTuple):
+    """A task's result is void, and it runs again."""
+
+    task: TaskId
+
+
+class Omit(NamedTuple):
+    """A map is done, with an empty result in place of any that it had."""
+
+    task: TaskId
 
 
 class Announce(NamedTuple):
@@ -224,6 +236,6 @@ class Fail(NamedTuple):
 
 
 Instruction = (
-    Start | Kill | Accept | Revoke | Announce | Tell | CutsChosen | Uneven | SetAside | LeaveOut
-    | Distrust | Finish | Fail
+    Start | Kill | Accept | Adopt | Revoke | Omit | Announce | Tell | CutsChosen | Uneven
+    | SetAside | LeaveOut | Distrust | Finish | Fail
 )  # fmt: skip

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unixmr.host.errors import Damaged, Error, describe
 from unixmr.host.inputs.listing import LEFT_FILES, MANIFEST
 from unixmr.host.inputs.pieces import Spooled, read_checked
-from unixmr.host.specs import PartInfo
+from unixmr.host.outcomes import PartInfo
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import (
     exchange,

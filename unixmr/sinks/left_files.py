@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from unixmr.host.errors import Error
 from unixmr.host.inputs.pieces import Spooled, read_checked
-from unixmr.host.specs import LeftFile, LeftFiles, TaskId
+from unixmr.host.outcomes import LeftFile, LeftFiles
+from unixmr.host.specs import TaskId
 from unixmr.host.system.disk import opened, read_range, replacing, sync_folder, write_file
 from unixmr.host.text import counted, quoted
 from unixmr.plan.sealing.snapshot import Snapshot

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from unixmr.host.errors import Damaged, DataError, UsageError
-from unixmr.host.specs import PartInfo
+from unixmr.host.outcomes import PartInfo
 from unixmr.host.text import quoted
 from unixmr.sinks.left_files import Harvest
 
@@ -39,6 +39,7 @@ class Sink:
 
     drafts: str
     label = ""
+    has_begun_printing = False  # It stays as it is while the sink is held.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""

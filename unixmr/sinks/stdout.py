@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 
-from unixmr.host.specs import PartInfo
+from unixmr.host.outcomes import PartInfo
 from unixmr.host.system.disk import TempFolder, opened, remove
 from unixmr.host.system.threads import Background
 from unixmr.sinks.outlet import Outlet, is_in
@@ -77,6 +77,7 @@ class StdoutSink(Sink):
             self._changed.wait_for(
                 lambda: self._is_complete or (self._printed in self._waiting and not self._is_held)
             )
+            self.has_begun_printing = True
             return self._waiting.pop(self._printed, None)
 
     def _print_in_order(self) -> None:

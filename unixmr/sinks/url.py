@@ -4,8 +4,8 @@ import os
 
 from unixmr.host.errors import Error
 from unixmr.host.inputs.listing import LEFT_FILES
+from unixmr.host.outcomes import PartInfo
 from unixmr.host.spark.urls import UrlFiles
-from unixmr.host.specs import PartInfo
 from unixmr.host.system.disk import TempFolder, unique_name
 from unixmr.host.text import quoted
 from unixmr.sinks.left_files import Harvest

@@ -15,9 +15,10 @@ from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import Piece, kept_header_of, spool_file
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
+from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo
 from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
 from unixmr.host.spark.urls import UrlFiles, is_url
-from unixmr.host.specs import LeftFiles, PartInfo, RunInfo, TaskId
+from unixmr.host.specs import TaskId
 from unixmr.host.system.disk import TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
 from unixmr.host.system.threads import do_nothing

@@ -13,9 +13,10 @@ from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.system.disk import TempFolder, is_under
+from unixmr.master.splits import MapInput, as_one_input, packed
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Feed
-from unixmr.plan.splitting import Packing, Readers, Splitter, even_size, weight_of
+from unixmr.plan.splitting import Packing, Readers, Splitter, split_size
 from unixmr.plan.trial import Trial
 
 
@@ -38,25 +39,15 @@ def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
 
 
 def splits_of(job: Job, pieces: Iterable[Piece], size: int, slots: int) -> list[list[Piece]]:
-    pieces = list(pieces) or [NO_INPUT]
-    if job.plan.is_one_stream:
-        pieces[1:] = (piece._replace(continues=True) for piece in pieces[1:])
-    packing, weight = Packing.of(job.plan, size, len(pieces) if job.plan.pack else 0, slots), 0
-    splits: list[list[Piece]] = []
-    for piece in pieces:
-        is_open = splits and packing.admits(splits[-1][0])
-        if not (is_open and packing.has_room(len(splits[-1]), weight, piece)):
-            splits.append([])
-            weight = 0
-        splits[-1].append(piece)
-        weight += weight_of(piece.size, piece.codec)
-    return splits
+    singles = [MapInput([piece]) for piece in pieces] or [MapInput([NO_INPUT])]
+    packing = Packing.of(job.plan, size, len(singles) if job.plan.pack else 0, slots)
+    return [task.pieces for task in packed(as_one_input(singles, job.plan), packing) if task]
 
 
 def size_for(job: Job, found: Sequence[InputFile | UrlRange | Feed], slots: int) -> int:
-    total = sum(file.size for file in found if isinstance(file, InputFile))
-    total += sum(file.length for file in found if isinstance(file, UrlRange))
-    return job.plan.split_size or even_size(total, slots, job.plan.stages[0].spreads_finely)
+    files = [file for file in found if isinstance(file, InputFile)]
+    at_urls = sum(file.length for file in found if isinstance(file, UrlRange))
+    return split_size(job.plan, files, slots, at_urls)
 
 
 def pieces_of(
@@ -78,12 +69,10 @@ def pieces_of(
             read = partial(urls.read, file.url, temp)
             head = b"".join(read(0, min(file.length, HEAD_SIZE)))
             format = format_of(head) or codec_by_ending(file.url)
-            named, own_size = InputFile("file", file.url, file.url, format=format), size
-            if not format and file.length > size:
-                own_size = splitter.size_after_trial(
-                    named, partial(growing_reads, read, 0, file.length)
-                )
-            whole = whole_piece(named, framing)._replace(content=file, ending=ending)
+            named = InputFile("file", file.url, file.url, format=format)
+            start = partial(growing_reads, read, 0, file.length)
+            own_size = splitter.size_for(named, file.length, start)
+            whole = whole_piece(named, framing, ending=ending)._replace(content=file)
             yield from cut_readable(whole, read, own_size, framing)
         elif isinstance(file, InputFile) and file.kind == "dataset":
             raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")

@@ -85,6 +85,11 @@ class Runner:
             self.totals[f"{name} records"] += count_lines(chunk)
             yield chunk
 
+    def named(self, chunks: Iterator[bytes], piece: Piece) -> Iterator[bytes]:
+        """Under --with-filename. A pack of pieces has passed through here one by one."""
+        is_due = self._plan.with_filename and not self._stage and not piece.others
+        return with_filename(chunks, piece) if is_due else chunks
+
     def map(
         self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
     ) -> Iterator[bytes]:
@@ -95,9 +100,9 @@ class Runner:
         is_sorted_next = bool(self._plan.shuffle_after(self._stage) or self._plan.hadoop)
         if is_sorted_next and not mappers:  # So that input and output are the very same chunks.
             chunks = regroup(chunks)
-        lines = chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
-        if self._plan.with_filename and not self._stage and not piece.others:
-            lines, mirror = with_filename(lines, piece), None
+        chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
+        if (lines := self.named(chunks, piece)) is not chunks:
+            mirror = None
         self.totals["mapper starts"] += bool(mappers)
         for number, mapper in enumerate(mappers, 1):
             lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)

@@ -12,8 +12,9 @@ from unixmr.host.built_ins import advice_for
 from unixmr.host.commands.process import Context, run
 from unixmr.host.commands.scripts import Resolver
 from unixmr.host.errors import Error
+from unixmr.host.outcomes import SetupInfo
 from unixmr.host.seal import Element, Variables
-from unixmr.host.specs import Command, Plan, Setting, SetupInfo, SetupSpec, Step
+from unixmr.host.specs import Command, Plan, Setting, SetupSpec, Step
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, parse_environment, with_locale
 from unixmr.host.text import quoted

@@ -2,7 +2,7 @@
 
 import re
 
-from unixmr.host.specs import Counters
+from unixmr.host.outcomes import Counters
 
 KEPT = 32 << 10
 MAX_COUNTERS = 1000

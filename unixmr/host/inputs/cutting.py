@@ -71,12 +71,13 @@ def ranges(
         start += length
 
 
-def whole_piece(file: InputFile, framing: Framing, host: str = "") -> Piece:
+def whole_piece(file: InputFile, framing: Framing, host: str = "", ending: Ending = "add") -> Piece:
     if framing.whole_files:
         file = file._replace(format="")
     file.require_lines(host)
     content = FileRange(file.path, file.stamp, 0, file.size, file.refuge) if file.stamp else None
-    return Piece(content, file.name, file.label, host, file.format, drop_header=framing.skip_header)
+    codec, skips = file.format, framing.skip_header
+    return Piece(content, file.name, file.label, host, codec, drop_header=skips, ending=ending)
 
 
 def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
@@ -110,9 +111,13 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
         whole = whole._replace(kept_header=b"")
 
 
-def cut_file(file: InputFile, size: int, framing: Framing, host: str = "") -> Iterator[Piece]:
+def cut_file(
+    file: InputFile, size: int, framing: Framing, host: str = "", ending: Ending = "add"
+) -> Iterator[Piece]:
     assert file.stamp
-    whole = whole_piece(file, framing, host)
+    whole = whole_piece(file, framing, host, ending)
+    if whole.codec:
+        whole = whole._replace(segment_size=size)
     if _is_one_piece(whole, size, framing) and not framing.keep_header:  # It need not be opened.
         yield whole
         return
@@ -197,10 +202,11 @@ def spool(
     sizes: Iterator[int],
     framing: Framing,
     new_path: Callable[[], str],
+    ending: Ending = "add",
 ) -> Iterator[Piece]:
     """Writes each split of a file's lines to a file of its own, as soon as it has come."""
     for split in splits_in(chunks, sizes, framing.for_file(file.label), file.source):
-        piece = Piece(spool_file(new_path(), split.chunks), file.name, file.label)
+        piece = Piece(spool_file(new_path(), split.chunks), file.name, file.label, ending=ending)
         yield piece._replace(
             header=split.header, first_line=split.first_line, kept_header=split.kept_header
         )

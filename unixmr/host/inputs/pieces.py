@@ -1,4 +1,4 @@
-"""A piece is the part of one file that one run of the mapper reads."""
+"""A piece is the part of one file that one task reads."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Piece(NamedTuple):
     label: str  # The file as the user named it.
     host: str = ""  # The host whose own file it is.
     codec: str = ""
-    header: int = 0  # This many bytes from the file's start come first.
+    header: int = 0  # Its first bytes are the file's header. A range reads them from offset 0.
     drop_header: bool = False  # Its own first record is a header to leave out.
     first_line: int = 0  # 0 where it would have to be counted.
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.

@@ -18,27 +18,23 @@ from unixmr.host.errors import Error
 from unixmr.host.execute import execute
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange, spool_file
+from unixmr.host.outcomes import Failure, RunInfo, TaskResult, Verdict, bundle_of
 from unixmr.host.seal import Seal
 from unixmr.host.sorting.runs import Run, Selection
 from unixmr.host.spark.urls import UrlFiles, is_url, on_executor
 from unixmr.host.specs import (
-    Failure,
     FetchedBlocks,
     FromPieces,
     FromRuns,
     Plan,
     RunHere,
-    RunInfo,
     Setting,
     Span,
     TaskId,
-    TaskResult,
     TaskSpec,
     ToFile,
     ToRun,
     ToVerdict,
-    Verdict,
-    bundle_of,
 )
 from unixmr.host.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from unixmr.host.errors import Garbled, Unreachable, describe
+from unixmr.host.outcomes import Failure
 from unixmr.host.protocol import ON_STREAM, Okay, OnStream
-from unixmr.host.specs import Failure
 from unixmr.host.wire.link import Channel
 from unixmr.host.wire.packing import Packer
 

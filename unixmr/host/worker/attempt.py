@@ -16,26 +16,28 @@ from unixmr.host.inputs.formats import HEAD_SIZE, format_of
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, Replica, Spooled, read_checked, spool_file
 from unixmr.host.inputs.readings import Reading
-from unixmr.host.specs import (
+from unixmr.host.outcomes import (
     REUSED_BYTES,
     Failure,
+    PartInfo,
+    RunInfo,
+    StoredSplit,
+    TaskResult,
+    bundle_of,
+)
+from unixmr.host.specs import (
     FromPieces,
     FromRuns,
     JoinRuns,
-    PartInfo,
     RunHere,
-    RunInfo,
     Setting,
     SetupSpec,
-    StoredSplit,
     TaskId,
-    TaskResult,
     TaskSpec,
     ToCulprit,
     ToFile,
     ToRun,
     ToVerdict,
-    bundle_of,
 )
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import TempFolder, opened, read_range, remove, unique_name

@@ -17,24 +17,18 @@ from unixmr.host.inputs.pieces import Piece, Segment, spool_file
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.inputs.segments import Digested, splits_of
 from unixmr.host.keeping import KeptUse
-from unixmr.host.specs import (
+from unixmr.host.outcomes import (
     REUSED_BYTES,
     BadRecord,
     Counters,
     Failure,
-    FromPieces,
-    JoinRuns,
     LeftFiles,
     PartInfo,
-    RunHere,
     RunInfo,
-    Setting,
     TaskResult,
-    TaskSpec,
-    ToFile,
-    ToRun,
     bundle_of,
 )
+from unixmr.host.specs import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
 from unixmr.host.system.disk import TempFolder, read_file, remove
 from unixmr.host.worker.kept_maps import KeptMaps
 from unixmr.host.worker.shelf import Shelf, link_or_copy

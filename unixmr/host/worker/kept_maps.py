@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from unixmr.host.errors import describe
 from unixmr.host.inputs.stamps import state_of
 from unixmr.host.keeping import Keeping, KeptState
-from unixmr.host.specs import TaskResult
+from unixmr.host.outcomes import TaskResult
 from unixmr.host.system.disk import home_folder, is_plain_name, remove
 from unixmr.host.system.scratch import short_hash
 from unixmr.host.text import size_text

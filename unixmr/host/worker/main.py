@@ -14,7 +14,7 @@ from typing import NoReturn
 from unixmr.host import protocol as p
 from unixmr.host.codec import Codec
 from unixmr.host.errors import unexpected
-from unixmr.host.specs import Failure
+from unixmr.host.outcomes import Failure
 from unixmr.host.system import resources
 from unixmr.host.system.disk import remove
 from unixmr.host.system.pipes import keep_heap_warm

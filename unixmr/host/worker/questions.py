@@ -22,9 +22,10 @@ from unixmr.host.inputs.readings import ReadPiece, verify
 from unixmr.host.inputs.refuges import with_refuges
 from unixmr.host.inputs.stamps import Stamp, digest_of, stamp_of
 from unixmr.host.keeping import Keeping, KeptState
+from unixmr.host.outcomes import BadRecord, Failure, RunInfo, Verdict
 from unixmr.host.protocol import PutSplit, StartAttempt
 from unixmr.host.seal import Seal
-from unixmr.host.specs import BadRecord, Failure, Plan, RunInfo, Verdict
+from unixmr.host.specs import Plan
 from unixmr.host.system.disk import is_plain_name, read_file, unique_name, write_file
 from unixmr.host.text import quoted
 

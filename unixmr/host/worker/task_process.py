@@ -22,8 +22,9 @@ from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import Error, Garbled
 from unixmr.host.execute import Execution, own_folder_for
 from unixmr.host.inputs.planned import PlannedFile
+from unixmr.host.outcomes import Failure, TaskResult
 from unixmr.host.protocol import Alive, Headway
-from unixmr.host.specs import Failure, SetupSpec, TaskResult, TaskSpec
+from unixmr.host.specs import SetupSpec, TaskSpec
 from unixmr.host.system.children import Children
 from unixmr.host.system.pipes import keep_heap_warm
 from unixmr.host.system.resources import adopt_orphans

@@ -7,9 +7,10 @@ import os
 from unixmr.host.commands.setting import variables_for, with_commands
 from unixmr.host.commands.template import lay_out, link_the_rest, template_at
 from unixmr.host.errors import Error
+from unixmr.host.outcomes import Failure, SetupInfo
 from unixmr.host.protocol import MASTER, GetFiles
 from unixmr.host.seal import Seal
-from unixmr.host.specs import Failure, Plan, Setting, SetupInfo
+from unixmr.host.specs import Plan, Setting
 from unixmr.host.text import quoted
 from unixmr.host.wire.exchange import Exchange
 from unixmr.host.worker.attempt import HostAttempt

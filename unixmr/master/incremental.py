@@ -39,7 +39,7 @@ class Kept(NamedTuple):
     hosts: set[str]
 
 
-class Reuse:
+class IncrementalJob:
     def __init__(self, job: Job, keeping: Keeping) -> None:
         self._job, self.keeping = job, keeping
         earlier = KeptNote.of(keeping.owner)

@@ -1,0 +1,108 @@
+"""The driver's side of results: what is done once the scheduler has said which ones stand."""
+
+import os
+from collections.abc import Sequence
+
+from unixmr.history import facts as f
+from unixmr.history.recorder import Recorder
+from unixmr.host.commands.stderr import MAX_COUNTERS
+from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
+from unixmr.host.specs import TaskId
+from unixmr.host.system.disk import remove
+from unixmr.master.incremental import IncrementalJob
+from unixmr.master.orders import name_of
+from unixmr.master.result_facts import fact_of, result_fact
+from unixmr.master.results import Results
+from unixmr.master.splits import MapInput
+from unixmr.master.verifier import Verifier
+from unixmr.plan.job import Job
+from unixmr.plan.keys import identity_of
+from unixmr.scheduler import messages as m
+from unixmr.sinks.sink import Sink
+
+
+class Acceptor:
+    """It belongs to the driver, which only reads `results`, `left` and `adopted`."""
+
+    def __init__(
+        self,
+        job: Job,
+        token: str,
+        sink: Sink,
+        recorder: Recorder,
+        verifier: Verifier,
+        incremental: IncrementalJob | None,
+    ) -> None:
+        self._job, self._token, self._sink, self._recorder = job, token, sink, recorder
+        self._verifier, self._incremental = verifier, incremental
+        self.results, self.adopted = Results(), 0
+        self.left: dict[TaskId, tuple[LeftFiles, str]] = {}
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether an input file or a kept map is being checked."""
+        return self._verifier.is_busy or bool(self._incremental and self._incremental.is_checking)
+
+    def hold_if_in_doubt(self) -> None:
+        self._sink.hold(self.is_in_doubt)
+
+    def accept(self, accept: m.Accept, maps: Sequence[MapInput], commits: bool) -> None:
+        (stage, index), result, outcome = accept.task, accept.result, accept.result.outcome
+        name = name_of(self._token, accept.attempt)
+        fact = result_fact(accept, "" if stage else identity_of(maps[index].pieces))
+        self._record(accept.task, fact, outcome if isinstance(outcome, RunInfo) else None, maps)
+        self._recorder.show_stderr(accept.attempt)
+        if self._incremental and not stage:
+            self._incremental.accepted(index, accept.host, result.segments)
+        self.left.pop(accept.task, None)
+        if result.left:
+            self.left[accept.task] = result.left, os.path.join(self._sink.drafts, bundle_of(name))
+        if isinstance(outcome, PartInfo) and commits:
+            self._sink.commit(index, name, outcome)
+            spool = None if stage else maps[index].spool
+            if spool and self._job.rules.parts_are_final and not result.skipped:
+                remove(spool.path)
+
+    def adopt(
+        self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None, maps: Sequence[MapInput]
+    ) -> None:
+        self.adopted += fact.reused
+        if fact.part:
+            self._sink.adopt(task.place, PartInfo(*fact.part))
+        self._record(task, fact, run, maps)
+
+    def revoke(self, revoke: m.Revoke | m.Omit) -> None:
+        self._recorder.record(fact_of(revoke))
+        self.left.pop(revoke.task, None)
+        stage, index = revoke.task
+        if not stage:
+            self.results.drop_map(index)
+        if not self._job.plan.shuffle_after(stage):
+            self._sink.revoke(index)
+
+    def omit(self, omit: m.Omit) -> None:
+        self.revoke(omit)
+        self._settle_map(omit.task.place)
+        if not self._job.plan.shuffles:
+            self._sink.commit(omit.task.place, None)
+
+    def _record(
+        self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None, maps: Sequence[MapInput]
+    ) -> None:
+        had_lost_counters = self.results.has_lost_counters
+        self._recorder.record(self.results.with_capped_counters(fact))
+        if self.results.has_lost_counters and not had_lost_counters:
+            self._recorder.warn(
+                f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
+            )
+        if not task.stage:
+            pieces = maps[task.place].pieces
+            self.results.add_map(fact, pieces, run)
+            self._verifier.add(pieces, fact.readings)
+            self._settle_map(task.place)
+
+    def _settle_map(self, index: int) -> None:
+        self.results.maps_ever_done.add(index)
+        if self._incremental:
+            self._incremental.settled(index)
+        self.hold_if_in_doubt()

@@ -1,0 +1,34 @@
+"""What a job writes into its journal of the scheduler's decisions."""
+
+from unixmr.history import facts as f
+from unixmr.host.outcomes import REUSED_BYTES, PartInfo, RunInfo
+from unixmr.host.specs import stage_name
+from unixmr.scheduler import messages as m
+
+
+def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
+    """Without the sampled keys, which lie with the run on its host's shelf."""
+    result, outcome = accept.result, accept.result.outcome
+    return f.ResultAccepted(
+        stage_name(accept.task.stage),
+        accept.task.place,
+        accept.host,
+        result.totals,
+        result.counters,
+        f.JournaledRun(outcome.name, outcome.digest, outcome.records)
+        if isinstance(outcome, RunInfo)
+        else None,
+        f.JournaledPart(outcome.size, outcome.crc32) if isinstance(outcome, PartInfo) else None,
+        identity,
+        result.local,
+        tuple(f.JournaledRecord(*record) for record in result.skipped),
+        tuple(f.JournaledReading(*reading) for reading in result.readings),
+        result.totals.get(REUSED_BYTES, -1) == result.totals.get("map input bytes", 0),
+        len(result.left.files) + len(result.left.removed) if result.left else 0,
+    )
+
+
+def fact_of(instruction: m.Revoke | m.Omit | m.CutsChosen) -> f.Fact:
+    if isinstance(instruction, (m.Revoke, m.Omit)):
+        return f.ResultRevoked(stage_name(instruction.task.stage), instruction.task.place)
+    return f.PartsCut(*instruction.cuts, stage_name(instruction.stage))

@@ -1,0 +1,33 @@
+"""Gives slots that are free after a dispatch to tasks that are slow."""
+
+from collections.abc import Iterator
+
+from unixmr.scheduler.maps import Maps
+from unixmr.scheduler.messages import Policy
+from unixmr.scheduler.parts import Parts
+from unixmr.scheduler.slots import Slots
+from unixmr.scheduler.state import Host, Task
+
+MAX_AT_ONCE = 3
+
+
+def backups(
+    maps: Maps, later: list[Parts], slots: Slots, policy: Policy, now: float
+) -> Iterator[tuple[Task, Host]]:
+    """Maps to start once more. A part must first be gathered on its second host."""
+    stages: list[Maps | Parts] = [maps, *later]
+    for parts in later:
+        parts.overtake.clear()
+    for attempt in list(slots.running.values()) if policy.backups and slots.free else ():
+        task, stage = attempt.task, stages[attempt.task.id.stage]
+        if attempt is not task.attempts[-1] or len(task.attempts) >= MAX_AT_ONCE:
+            continue
+        if not stage.pace.is_slow(now - attempt.began, task.size):
+            continue
+        if isinstance(stage, Parts):
+            stage.overtake.add(task)
+        elif host := stage.host_for_backup(task, slots.free):
+            yield task, host
+    for parts in later:
+        if parts.is_fixed:
+            parts.use_spare_hosts(slots.free, now)
