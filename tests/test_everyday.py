@@ -120,6 +120,15 @@ def test_a_sample_of_each_input(desk, cluster):
     ("echo word | tee a.log > b.log; mr-master -i *.log", 2, "put quotes"),
     ("touch a.log b.log c.log; mr-pipe sort -i *.log", 2, "put quotes"),
     ("truncate -s 300M in; mr-master -i in", 1, "NUL bytes"),
+    ("echo a | mr-master -r '@sum | gzip'", 2, "must stand alone"),
+    ("echo a | mr-pipe 'sort | @sum'", 1, "mr-reduce @sum"),
+    ("mr-master -i '*:/absent'", 1, "name hosts with -H"),
+    ("echo '{} {}' > rows; mr-master -m cat rows", 2, "given with -i"),
+    ("printf 'id,n\\na,1\\n' > in; mr-master -m cat -t, -r @sum -i in", 1, "--skip-header"),
+    ("printf 'a\\tx\\n' > in; mr-master -m cat -r @sum -i in", 1, "| mr-reduce @sum"),
+    ("echo a | mr-master --header -k1,1", 2, "--keep-header"),
+    ("echo a | mr-master --csv -t, -k1,1", 2, "knows no quotes"),
+    ("seq 9 > in; mr-master -m 'cat in' -i in --file in", 1, "stdin unread"),
 ])  # fmt: skip
 def test_a_first_mistake_gets_its_remedy(desk, line, status, advice):
     assert advice in desk.fails(line, status)
@@ -181,3 +190,16 @@ def test_the_list_of_jobs_fits_a_terminal(desk):
         == len(desk.ok("COLUMNS=80 mr-status --all").splitlines())
         == 13
     )
+
+
+def test_line_numbers_start_anew_with_each_named_file(desk):
+    desk.ok("for n in $(seq 10 49); do seq 3 > in$n; done")
+    found = desk.ok("mr-master --with-filename -m 'grep -n 3$' -R 0 -i 'in*'").splitlines()
+    assert found == [b"3:in%d\t3" % n for n in range(10, 50)]
+
+
+def test_what_is_written_beside_a_whole_file_on_a_host_comes_back(desk, apart):
+    desk.write("bams/a.bam", "x")
+    mapper = """'wc -c < "$MR_INPUT_FILE" > "$MR_INPUT_FILE.bai"'"""
+    desk.ok(f"{SSH} --whole-files -R 0 -m {mapper} -i bams -o out hosts.txt")
+    assert (desk / "out/_files/bams/a.bam.bai").read_text().strip() == "1"

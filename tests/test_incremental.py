@@ -135,6 +135,7 @@ def test_headers_in_plain_and_packed_files(desk, nights, option):
 @pytest.mark.parametrize("mapper", [
     "grep $(date +%F)", "awk '{ print systime() }'", "python3 -c 'import datetime as d; d.datetime.now()'",
     "perl -pe '$t = time;'", "jq now", "sed s/a/$EPOCHSECONDS/",
+    'grep "$(date -d "$N days ago" +%F)"', "perl -pe 'BEGIN{@t=localtime}'",
 ])  # fmt: skip
 def test_a_mapper_that_reads_the_clock_is_refused(desk, mapper):
     desk.env["MAPPER"] = mapper

@@ -152,3 +152,11 @@ def test_a_host_that_is_cut_off_during_its_login_keeps_no_process(desk):
     for name in ("c1", "c2", "c3"):
         [pid] = wait_for(lambda: lines_of(desk / f"{name}.pid"))  # noqa: B023
         wait_for(lambda: not is_alive(pid))  # noqa: B023
+
+
+def test_a_value_in_a_counters_name_is_not_stored(desk):
+    desk.env["TOKEN"] = "hunter22"
+    desk.script("m", 'echo "reporter:counter:g,$TOKEN,1" >&2; cat')
+    desk.ok("echo a | mr-master --env TOKEN -m ./m --report r.json")
+    assert desk.report()["counters"]["g"] == {"$TOKEN": 1}
+    assert desk.ok("grep -rl hunter22 ~ || true") == b""

@@ -153,3 +153,13 @@ def test_a_data_set_remembers_its_headers(desk, cluster):
         desk.ok(f"{SSH} -R 0 --header -m 'paste -s -' -i set hosts.txt") == b"id\t1\nid\t2\nid\t3\n"
     )
     assert "not cut with --csv" in desk.refuses(f"{SSH} --csv -m cat -i set hosts.txt")
+
+
+def test_maps_that_are_left_out_do_not_hold_a_pipe_back(desk, cluster):
+    desk.ok(f"seq 1000 2199 > {cluster[0].home}/own")
+    desk.script("m", 'if [ "$MR_HOST" = h1 ]; then touch "$DESK/began"; sleep 600; fi; cat')
+    options = "-s 1 --host-timeout 1 --allow-missing 1 -i h1:own -i -"
+    job = desk.start(f"seq 5 | {SSH} -m ./m {options} hosts.txt")
+    wait_for((desk / "began").exists)
+    cluster[0].crash()
+    assert desk.finish(job, status=3).stdout == b"1\n2\n3\n4\n5\n"

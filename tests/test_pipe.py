@@ -218,3 +218,28 @@ def test_by_a_remote_shell(desk, cluster):
     line = r"tr -s ' ' '\n' | sort | uniq -c | sort -rn"
     rsh = "--rsh 'ssh -F ssh_config {host}'"
     desk.same(f'mr-pipe {rsh} -s 20K -i in "{line}" hosts.txt', f"cat in | {line}")
+
+
+@pytest.mark.parametrize("line", [
+    "cut -f1 -d\\  | sort", "sort | tr -d \\ ", "grep -v a\u3000 | sort", "tr -d \u3000 | sort",
+    "awk -v h=~/x '{ print h }' | sort -u", "gr\\\nep a | sort", "grep a\\\n\\ b | sort",
+    'grep -F --regexp="$PWD/words" | wc -l', 'jq -R --arg p "$PWD/words" \'$p\' | sort -u',
+    "grep -n absent < words | wc -l", "grep -f /dev/fd/7 | sort", "sed -f /dev/fd/8 | sort",
+    "zcat -f plain.gz words | grep -c a", "grep a | sort & wait",
+])  # fmt: skip
+def test_words_mean_what_they_mean_to_bash(desk, line):
+    desk.write("in", f"a b\na\nx\u3000y\n{desk / 'words'}\n")
+    desk.ok("echo a | tee words > plain.gz")
+    desk.env |= {"LINE": line, "LANG": "C.UTF-8", "LC_COLLATE": "C"}
+    streams = "< in 7< words 8< <(echo s/a/X/)"
+    assert desk.ok(f'mr-pipe "$LINE" {streams}') == desk.ok(f'bash -c "$LINE" {streams}')
+
+
+def test_a_redirect_that_fails_is_no_grep_that_finds_nothing(desk):
+    assert "grep -n a < absent" in desk.fails("mr-pipe 'grep -n a < absent | wc -l'")
+
+
+def test_a_late_nul_gives_the_lines_of_bash_or_fails(desk):
+    desk.write("in", b"a line here\n" * 120_000 + b"a\0\n" + b"a z\n" * 10)
+    line = "if mr-pipe -s 100K 'grep a in' > out 2> said; then grep a in | cmp - out; else"
+    desk.ok(f"{line} grep -q 'write grep -a' said; fi")

@@ -71,7 +71,7 @@ reading = group(
     option(
         "--with-filename",
         is_flag=True,
-        help="Put [HOST:]PATH and a tab before each line of the input.",
+        help="Put [HOST:]PATH and a tab before each line of the input. It implies --pack.",
     ),
 )
 surroundings = under(
@@ -215,6 +215,7 @@ def _named_hosts(options: Options) -> list[HostSpec]:
         return read_hosts(path) if path else []
     except UsageError as error:
         advice = glob_advice(options["inputs"], path)
+        advice = advice if options["inputs"] else "input is given with -i"
         raise (
             UsageError(f"{error}\n  It is read as the hosts file; {advice}") if advice else error
         ) from None

@@ -153,6 +153,10 @@ def _plan(options: Options) -> Plan:
     plan = plan._replace(pack=plan.pack or plan.with_filename)
     for packing in shared.given_options("pack", "with_filename") if plan.framing.header else ():
         raise UsageError(f"{packing} would put headers between the records; give --skip-header")
+    if shuffle and not options["mapper"] and plan.framing.header:
+        raise UsageError("--header is for a mapper; to sort, give --keep-header or --skip-header")
+    if shuffle and not options["mapper"] and plan.framing.csv:
+        raise UsageError("--csv is for a mapper: the sort takes lines, and knows no quotes")
     if plan.framing.whole_files and not options["mapper"]:
         raise UsageError("--whole-files needs a mapper")
     if plan.framing.whole_files and (cuts := shared.given_options(*_ABOUT_LINES)):

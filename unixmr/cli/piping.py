@@ -89,6 +89,8 @@ class PipeCommand:
             finally:
                 if run.ledgers:
                     report(job, joined(run.ledgers))
+        for warning in run.warnings if job.common.verbosity >= 0 else ():
+            say(job.program, warning)
         lines = list(summary_lines(joined(run.ledgers))) if run.ledgers else []
         lines += (f"  {line}" for line in advice_on(run.waits, time.monotonic() - began))
         if lines and shows_a_summary(job.common.verbosity, bool(job.common.output)):

@@ -54,12 +54,11 @@ def kept_table(notes: Iterable[KeptNote], width: int) -> str:
     """Empty if --incremental keeps nothing."""
     rows = [
         [
-            size_text(sum(note.sizes.values())),
-            listed(list(map(host_text, note.sizes)), 3),
+            size_text(sum(note.sizes.values())) if note.sizes else "?",  # No run has succeeded.
+            listed(list(map(host_text, note.sizes or note.hosts)), 3),
             printable(note.command),
         ]
         for note in notes
-        if note.sizes
     ]
     return _within(table([["kept", "on", "by --incremental for"], *rows]), width) if rows else ""
 

@@ -40,6 +40,8 @@ def needs_values(name: str) -> bool:
 
 def check_built_in(name: str, order: Order) -> None:
     columns = columns_of(name)
+    if "|" in name:
+        raise UsageError("a built-in must stand alone; pipe the job's output into what follows it")
     for column in columns if "," in name else [name]:
         if column not in NAMES and not is_a_percentile(column):
             known = ", ".join(own for own in NAMES if not own.startswith("@p"))
@@ -57,6 +59,8 @@ def check_built_in(name: str, order: Order) -> None:
 
 def advice_for(program: str) -> str:
     """For a program that is missing, or the wrong one."""
+    if is_built_in(program):
+        return f"; in a pipeline, write mr-reduce {program}"
     name = f"@{program}"
     is_known = all(column in NAMES or is_a_percentile(column) for column in columns_of(name))
     return f"; for the built-in, write {name}" if is_known else ""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 
+from unixmr.host.commands.bundle import Bundle
 from unixmr.host.commands.culprits import (
     ROUNDS_TO_NAME,
     ROUNDS_TO_SKIP,
@@ -21,15 +22,21 @@ from unixmr.host.commands.process import Context, Mirror
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed
-from unixmr.host.inputs.feeding import coalesced
+from unixmr.host.inputs.feeding import coalesced, path_for_copy
 from unixmr.host.inputs.formats import below_header
-from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, decode, pack_of
+from unixmr.host.inputs.pieces import (
+    NO_INPUT,
+    FileRange,
+    Piece,
+    Spooled,
+    decode,
+    pack_of,
+    spool_file,
+)
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.outcomes import (
     BadRecord,
     Failure,
-    LeftFile,
-    LeftFiles,
     PartInfo,
     RunInfo,
     TaskResult,
@@ -61,7 +68,7 @@ from unixmr.host.specs import (
 )
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.children import Children
-from unixmr.host.system.disk import FileWriter, TempFolder, read_file, write_file
+from unixmr.host.system.disk import TempFolder, write_file
 from unixmr.host.system.resources import lower_priority
 
 
@@ -104,7 +111,7 @@ class Execution:
         self, spec: TaskSpec, folder: OwnFolder | None, children: Children | None = None
     ) -> None:
         self._spec, self._plan, self._folder = spec, spec.setting.plan, folder
-        self._left = LeftFiles((), 0)
+        self._bundle = Bundle(bundle_of(spec.temp))
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
         self._skipped: list[BadRecord] = []
         self._readings: list[Reading] = []
@@ -163,30 +170,15 @@ class Execution:
         if self._folder:
             self._folder.refresh()
 
-    def _gather_left_files(self, piece: int) -> None:
-        if not self._folder or not any(traces := self._folder.traces()):
-            return
-        files, _, removed, dropped = self._left
-        new = []
-        with FileWriter(bundle_of(self._spec.temp), sum(file.size for file in files)) as bundle:
-            for name in traces.made:
-                start, path = bundle.size, os.path.join(self._folder.path, name)
-                for chunk in read_file(path):
-                    bundle.write(chunk)
-                new.append(
-                    LeftFile(name, bundle.size - start, os.stat(path).st_mode & 0o777, piece)
-                )
-        dropped = dropped or "".join(traces.dot_names[:1])
-        self._left = LeftFiles((*files, *new), 0, (*removed, *traces.removed), dropped)
+    def _gather_left_files(self) -> None:
+        if self._folder:
+            self._bundle.add(self._folder, piece=max(0, len(self._readings) - 1))
 
     def _with_left_files(self, outcome: RunInfo | PartInfo) -> TaskResult:
-        self._gather_left_files(max(0, len(self._readings) - 1))
+        self._gather_left_files()
         if self._folder:
             self._folder.check_shared(after_use=True)
-        if not any(self._left):
-            return self._result(outcome)
-        deque(bundle := Checksummed(read_file(bundle_of(self._spec.temp))), 0)
-        return self._result(outcome)._replace(left=self._left._replace(crc32=bundle.checksum))
+        return self._result(outcome)._replace(left=self._bundle.described())
 
     # The input
 
@@ -238,10 +230,12 @@ class Execution:
 
     def _map(self, piece: Piece, may_skip: int | None) -> Iterator[bytes]:
         if self._readings:  # The mapper starts anew with each file, and so does its folder.
-            self._gather_left_files(len(self._readings) - 1)
+            self._gather_left_files()
             self._refresh_folder()
         with PieceReader(piece) as reader:
-            if may_skip is not None:
+            if self._plan.framing.whole_files:
+                yield from self._map_whole(reader, piece, may_skip)
+            elif may_skip is not None:
                 yield from self._map_skipping(reader, piece, may_skip - len(self._skipped))
             else:
                 yield from self._map_all(reader, piece)
@@ -276,8 +270,6 @@ class Execution:
                 raise reader.file.changed("copied and truncated")
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
-        if self._plan.framing.whole_files:
-            return self._map_or_skip_whole(reader, piece, allowed)
         search = Search(self._runner, piece, reader, self._plan.framing)
         culprits = search.culprits(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
         self._set_aside(culprits)
@@ -286,17 +278,27 @@ class Execution:
         self._refresh_folder()
         return self._runner.map(self._watched(search.without(culprits)), piece)
 
-    def _map_or_skip_whole(
-        self, reader: PieceReader, piece: Piece, allowed: int
+    def _map_whole(
+        self, reader: PieceReader, piece: Piece, may_skip: int | None
     ) -> Iterator[bytes]:
-        is_bad = always_fails(self._runner, piece)
-        self._refresh_folder()
-        if not is_bad:
-            return self._map_all(reader, piece)
-        self._set_aside([Culprit(0, piece.size, 0, b"(the whole file)\n")])
-        if not allowed:
-            raise TooManyBad
-        return iter(())
+        """The mapper may open the file by its path, so that must lead to the planned bytes."""
+        if reader.file and not reader.file.is_at_its_path():
+            path = path_for_copy(piece, self._runner.temp.new_folder())
+            piece = piece._replace(content=spool_file(path, reader))
+            reader = PieceReader(piece)
+        if may_skip is not None:
+            is_bad = always_fails(self._runner, piece)
+            self._refresh_folder()
+            if is_bad:
+                self._set_aside([Culprit(0, piece.size, 0, b"(the whole file)\n")])
+                if len(self._skipped) > may_skip:
+                    raise TooManyBad
+                return
+        yield from self._map_all(reader, piece)
+        if reader.file and reader.file.has_other_bytes_at_its_path():  # The next try gets a copy.
+            raise reader.file.changed("replaced or appended to")
+        if self._folder and isinstance(piece.content, Spooled):
+            self._folder.take_from_beside(piece.content.path, piece.name)
 
     def _hold_trial(self) -> Verdict:
         from unixmr.host.commands.trial import Swap

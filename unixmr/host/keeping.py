@@ -13,8 +13,11 @@ class Keeping(NamedTuple):
     uses_names: bool  # Whether the mapper looks at its file's name.
     uses_places: bool  # Whether it matters if lines came before, as it does for tr -s.
     is_one_stream: bool
-    named_files: list[str]  # That the map side names, and that each host has for itself.
-    variables: list[str]  # Likewise.
+    # What the map side names, and each host may have in a version of its own.
+    patterns: list[str]
+    programs: list[str]
+    variables: list[str]
+    sealed_files: list[str]  # --setup may change them.
     limit: int | None  # Of all that a host keeps, in bytes.
 
     def follows(self, piece: Piece, number: int) -> bool:

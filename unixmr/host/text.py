@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 
+BLANKS = " \t\r\n"
 UNITS = "KMGT"
 
 
@@ -41,9 +42,16 @@ def quoted(word: str) -> str:
     return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"
 
 
+def trimmed(line: str) -> str:
+    r"""Without the blanks that a shell would pass over. Those of `cut -d\ ` and of Unicode stay."""
+    text = line.strip(BLANKS)
+    is_escaped = (len(text) - len(text.rstrip("\\"))) % 2
+    return line.lstrip(BLANKS)[: len(text) + is_escaped]
+
+
 def command_line(given: str) -> str:
     """-m "$script" may give a script with a space in its path."""
-    return shlex.quote(given) if os.path.isfile(given) else given.strip()
+    return shlex.quote(given) if os.path.isfile(given) else trimmed(given)
 
 
 def host_text(host: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from unixmr.host.built_ins import advice_for
+from unixmr.host.built_ins import advice_for, is_built_in
 from unixmr.host.commands.setting import not_found_here
 from unixmr.host.outcomes import Failure
 from unixmr.host.text import counted, host_text, listed, printable, quoted
@@ -39,6 +39,7 @@ class Inquest(NamedTuple):
     file_to_send: str = ""  # One that the failure names, and that the master has.
     replay: str = ""
     journal: str = ""  # The job's id, if its stderr was kept.
+    input_path: str = ""
 
 
 def explain(inquest: Inquest) -> str:
@@ -127,6 +128,12 @@ def _next_step(inquest: Inquest, is_remote: bool) -> str | None:
         return f"a program is missing: install it{where} or put it on the PATH with --setup"
     if status == 1 and not last:
         return "if the script ends in a grep, 1 only means that nothing matched: give --ok-status 1"
+    if is_built_in(failure.program) and any(r.where.endswith(":1") for r in inquest.records):
+        return "if that line is a header, give --skip-header"
+    if b"not in gzip format" in last:
+        return "the mapper gets its input unpacked already"
+    if is_remote and file and file == inquest.input_path:
+        return "for a mapper that opens its input by name, give --whole-files"
     if is_remote and file:
         return f"hosts do not have {quoted(file)}: send it with --file"
     if status == -9:
@@ -153,7 +160,7 @@ def missing_program(members: list[Member]) -> str | None:
                 " venv, begin the script with #!/usr/bin/env python3 and make one with --setup"
             )
         return (
-            f"{program} was not found on {hosts};"
+            f"{program} was not found on {hosts}, nor in this folder;"
             " install it there, send it with --file, or put it on the PATH with --setup"
         )
     return None

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 
 from unixmr.host import protocol as p
+from unixmr.host.built_ins import is_built_in
 from unixmr.host.errors import Error
 from unixmr.host.inputs.cutting import lines_before
 from unixmr.host.inputs.pieces import FileRange, Piece, pack_of
@@ -54,6 +55,8 @@ def hold_inquest(
         # Here the task might pass.
         host = setback.host if lacks_something(failure) else ""
         line = replay.command_for(job, snapshot, task, outcome.maps, piece, record, host)
+        if line and not task.stage and is_built_in(failure.program):
+            line += replay.reducing(job.plan.shuffles[0], failure.program)
     return Inquest(
         outcome.fail,
         cluster.down(),
@@ -66,6 +69,7 @@ def hold_inquest(
         _file_to_send(failure),
         line,
         journal,
+        piece.name if piece else "",
     )
 
 

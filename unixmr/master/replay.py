@@ -39,6 +39,12 @@ def command_for(
     return _map_command(job, snapshot, piece or maps[task.place].pieces[0], record, spec)
 
 
+def reducing(shuffle: Shuffle, built_in: str) -> str:
+    """To follow a map's command, if a built-in has refused one of its values."""
+    order = shuffle.order.options()
+    return f" | {_line('mr-shuffle', *order)} | {_line('mr-reduce', *order, built_in)}"
+
+
 def _on_host(job: Job, spec: HostSpec, *words: str) -> str:
     options = [f"--ok-status={status}" for status in job.plan.ok_statuses]
     options += [f"--env={name}={value}" for name, value in job.plan.variables.items()]
@@ -131,7 +137,7 @@ def _map_command(
 ) -> str:
     """A short `record` stands in for input that is gone."""
     reader, mappers = _reader(job, piece), job.plan.stages[0].mappers
-    mapper = " | ".join(own.shown or own.line for own in mappers) or "cat"
+    mapper = " | ".join(own.line for own in mappers) or "cat"
     is_gone = reader.startswith(_GONE) and not piece.header
     if is_gone and record and len(record) < SHORT_RECORD and b"\0" not in record:
         reader = _line("printf", r"%s\n", record[:-1].decode(errors="surrogateescape"))

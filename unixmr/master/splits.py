@@ -106,7 +106,8 @@ def map_inputs(
 
     tasks: Singles = (single for item in enumerate(sources) for single in singles(*item))
     tasks = as_one_input(tasks, plan)
-    packing = Packing.of(plan, survey.split_size, survey.file_count, survey.readers.slots)
+    count = survey.file_count if trial.allows_packs else 0
+    packing = Packing.of(plan, survey.split_size, count, survey.readers.slots)
     return packed(place(tasks) if place else tasks, packing)
 
 

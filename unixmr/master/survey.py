@@ -224,7 +224,8 @@ class Surveyor:
         """`found` is without the hosts that are down."""
         without = [host for host, files in found.items() if files is None]
         if without == source.hosts:
-            raise NoMatch(source.text, " on any host")
+            no_hosts = " on this machine; name hosts with -H, or in a hosts file"
+            raise NoMatch(source.text, no_hosts if self._job.is_local else " on any host")
         too_old = [host for host, files in found.items() if files == []]
         for hosts, how in ((without, ""), (too_old, TOO_OLD)):
             if hosts:

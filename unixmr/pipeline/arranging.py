@@ -1,6 +1,7 @@
 """Divides a pipeline into rounds that are spread, and stretches between them that bash runs."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from unixmr.host.specs import Stage
 from unixmr.host.text import printable, quoted
 from unixmr.pipeline import kinds as k
 from unixmr.pipeline.rounds import Once, Placement, RoundBuilder
-from unixmr.plan.filters.words import NotAdmitted
+from unixmr.plan.filters.words import NotAdmitted, is_read_once
 
 ONCE = "once, here"
 
@@ -34,10 +35,11 @@ class Arrangement(NamedTuple):
 def _format_of(path: str) -> str | None:
     """None unless it is a plain file that can be read."""
     try:
-        if path == "-" or path.startswith("/dev/") or not os.path.isfile(path):
+        if is_read_once(path) or re.search(r"(?i)\.(tar\.\w+|t[bgx]z)$", path):
             return None
         with open(path, "rb") as file:
-            return format_of(file.read(HEAD_SIZE)) or codec_by_ending(path)
+            format = format_of(file.read(HEAD_SIZE))
+        return format if format or not codec_by_ending(path) else None
     except OSError:
         return None
 
@@ -47,7 +49,7 @@ def _check_files(stage: k.PipeStage, is_first: bool, doubts: frozenset[Doubt]) -
     if stage.files and not is_first:
         raise NotAdmitted("it reads files of its own")
     if len(stage.files) > 1 and isinstance(stage.kind, k.Reads) and "files" in doubts:
-        raise NotAdmitted("it joins a file that lacks its last newline to the next")
+        raise NotAdmitted("it joins a file that lacks its last newline to the next; -i would not")
     for path in stage.files:
         if _format_of(path) not in formats:
             raise NotAdmitted(f"{quoted(path)} is no plain file of lines for it")

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from unixmr.host.commands.scripts import is_script
 from unixmr.host.errors import UsageError
 from unixmr.host.seal import Word, function_variable
-from unixmr.host.text import printable
+from unixmr.host.text import BLANKS, printable, trimmed
 from unixmr.plan.filters.words import NotAdmitted
 from unixmr.plan.grammar import syntax_of
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.variables import looks_secret
 
-_BLANK = r"(?:\s|\\\n)*"
+_CONTINUED_ENDS = r"\A(?:[ \t\r\n]|\\\n)*|(?<!\\)(?:\\\n[ \t\r\n]*)+\Z"
 _INERT = r"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 _SCRIPTS_OF_THE_SYSTEM = ("egrep", "fgrep", "zcat", "gunzip", "mr-map", "mr-reduce", "mr-shuffle")
 
@@ -34,12 +34,12 @@ def _shell() -> str:
 
 def stages_of(line: str) -> list[str]:
     """Those of a plain `a | b | c`, or else the whole line. A last `> FILE` becomes `cat > FILE`."""
-    source = os.fsencode(line.strip())
+    source = os.fsencode(trimmed(line))
     syntax, code = syntax_of(source), bytearray(source)
     for start, end in syntax.comments:
         code[start:end] = b" " * (end - start)
     texts = (os.fsdecode(bytes(code[start:end])) for start, end in syntax.stages)
-    stages = [re.sub(rf"\A{_BLANK}|(?<!\\){_BLANK}\Z", "", text) for text in texts]
+    stages = [trimmed(re.sub(_CONTINUED_ENDS, "", text)) for text in texts]
     last = parse(stages[-1])[0]
     redirect = last.words[-1].before.strip() if last.program and not last.after else ""
     if redirect in (">", ">>") and len(stages) > 1:
@@ -73,11 +73,11 @@ def _first_unparsed(line: str) -> str:
 
 def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleCommand:
     element, *others = parse(text)
-    if others or not element.program or element.after.strip():
+    if others or not element.program or element.after.strip(BLANKS):
         raise NotAdmitted("it is more than one plain command")
     settings, arguments, stdin = [], [], None
     for word in element.words:
-        gap = word.before.replace("\\\n", "").strip()
+        gap = word.before.replace("\\\n", "").strip(BLANKS)
         if word.role == "assignment" and re.fullmatch(r"(LC_\w+|LANG)=", gap) and word.text == "C":
             settings.append(f"{gap}C")
         elif gap == "<" and stdin is None and len(names := _expanded([word], environment)) == 1:

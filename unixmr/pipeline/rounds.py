@@ -33,6 +33,7 @@ class Once(NamedTuple):
     text: str
     advice: str = ""  # How to declare it.
     wanted_lines: int | None = None  # If it is known to stop after that many.
+    name: str = ""  # For messages, if the text is ours.
 
 
 def _comparable(order: Order) -> Order:

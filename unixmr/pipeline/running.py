@@ -94,6 +94,7 @@ class PipelineRun:
         self._cleanup = contextlib.ExitStack()
         self.ledgers: list[Ledger] = []  # Of the rounds, in order.
         self.waits: list[Wait] = []
+        self.warnings: list[str] = []
 
     def __enter__(self) -> "PipelineRun":
         return self
@@ -110,6 +111,10 @@ class PipelineRun:
             steps_for(commands, self._environment, self._temp)  # Names a missing program now.
         if first and (job.plan.framing != Framing() or job.plan.with_filename) and doubts:
             raise Error(f"`{first[0].text}` must run once on this input; name that with -i")
+        if job.rules.incremental and (first_place := arrangement.placements[0]).where == ONCE:
+            self.warnings.append(
+                f"no kept map was used, since `{first_place.text}` ran once: {first_place.why}"
+            )
         if first and not (rounds or job.common.output or job.supervision.report):
             return self._leave_it_to_bash(piping, first + _skipping(printed))
         if first:
@@ -205,4 +210,6 @@ class PipelineRun:
 
 def _skipping(printed: int) -> list[Once]:
     """A line that begins again prints the same, up to where it stopped."""
-    return [Once(f"tail -c +{printed + 1}")] if printed else []
+    text = f"{{ tail -c +{printed} | {{ read -r last && cat; }}; }}"
+    name = "grep stops before lines that are printed already; write grep -a. The check of them"
+    return [Once(text, name=name)] if printed else []

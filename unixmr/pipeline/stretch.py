@@ -29,7 +29,9 @@ def steps_for(
         command = resolver.command(parse(once.text))
         for program in command.missing:
             raise Error(not_found_here(program))
-        steps += [step._replace(name=f"the stage `{once.text}`") for step in command.steps]
+        steps += [
+            step._replace(name=once.name or f"the stage `{once.text}`") for step in command.steps
+        ]
     return steps
 
 
@@ -44,7 +46,7 @@ class Stretch:
         self, steps: list[Step], environment: Mapping[str, str], ok_statuses: Collection[int]
     ) -> None:
         self._steps, self._environment, self._ok_statuses = steps, environment, ok_statuses
-        self._children, self._watchers = Children(), list[Background[None]]()
+        self._children, self._watchers = Children(inherit=True), list[Background[None]]()
         self._failure: Exception | None = None
 
     def start(

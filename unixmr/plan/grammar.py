@@ -103,14 +103,16 @@ def _bars(node: "Node") -> list[int] | None:
 
 
 def _with_its_redirects(pipeline: "Node") -> Span | None:
-    """None for one that is negated, or only the start of a longer pipeline."""
+    """None for one that is negated, in the background, or only the start of a longer pipeline."""
     node = pipeline
     while (parent := node.parent) and (
         parent.type == "redirected_statement"
         or (parent.type == "list" and parent.end_byte == node.end_byte)
     ):
         node = parent
-    if _text(pipeline).startswith("!") or (parent and parent.type == "pipeline"):
+    is_in_the_background = node.next_sibling and node.next_sibling.type == "&"
+    is_a_start = parent and parent.type == "pipeline"
+    if _text(pipeline).startswith("!") or is_a_start or is_in_the_background:
         return None
     return Span(pipeline.start_byte, node.end_byte)
 

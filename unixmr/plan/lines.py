@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from unixmr.host.seal import BUILT_INS, Element, Word
 from unixmr.host.specs import Span
+from unixmr.host.text import BLANKS, trimmed
 from unixmr.plan.grammar import Syntax, Token, syntax_of
 
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
@@ -14,7 +15,7 @@ _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 
 def parse(line: str) -> list[Element]:
     """The stages of a plain `a | b | c`, or else one for the whole line."""
-    source = os.fsencode(line.strip())
+    source = os.fsencode(trimmed(line))
     syntax = syntax_of(source)
     return [_element(source, stage, syntax) for stage in syntax.stages]
 
@@ -22,7 +23,7 @@ def parse(line: str) -> list[Element]:
 def _literal(source: str) -> str | None:
     unquoted = re.sub(_QUOTED, "_", source)
     in_double_quotes = "".join(re.findall(_QUOTED, source))
-    if re.search(r"""[$`*?\[{('"]|^~|\\\n""", unquoted):
+    if re.search(r"""[$`*?\[{('"]|(^|[=:])~|\\\n""", unquoted):
         return None
     if re.search(r"[$`]|\\\n", in_double_quotes):
         return None
@@ -54,7 +55,7 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
     gaps = [word.before for word in words]
     program = next((word.text for word in words if word.role == "program"), None)
     is_plain = (
-        not "".join([*gaps, after]).strip()
+        not "".join([*gaps, after]).strip(BLANKS)
         and all(gaps[1:])
         and not any("\n" in gap for gap in gaps[1:])
         and all(word.text is not None for word in words)
@@ -66,7 +67,9 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
 
 def _is_one_command(words: list[Word], after: str) -> bool:
     """Perhaps with assignments and redirects."""
-    gaps = " ".join([*(word.before for word in words), after]).replace("\\\n", " ").strip()
+    if any(re.fullmatch(r"(\\\n)+", word.before) for word in words[1:]):
+        return False  # The parser has broken one word at a continued line.
+    gaps = " ".join([*(word.before for word in words), after]).replace("\\\n", " ").strip(BLANKS)
     return sum(word.role == "program" for word in words) == 1 and bool(
         re.fullmatch(r"(\w+=|\d*[<>]+&?|&>+|[ \t])*", gaps)
     )

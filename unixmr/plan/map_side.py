@@ -1,7 +1,9 @@
 """All but the input that decides what a map gives, as --incremental compares it."""
 
+import glob
 import hashlib
 import os
+import re
 
 from unixmr import __version__
 from unixmr.host.errors import Error, UsageError
@@ -9,7 +11,7 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.stamps import state_of
 from unixmr.host.keeping import Keeping
 from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.system.disk import read_file
+from unixmr.host.system.disk import is_under, read_file
 from unixmr.host.text import printable, quoted
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.clocks import clock_in
@@ -50,6 +52,20 @@ def _may_use_names(snapshot: Snapshot) -> bool:
     )
 
 
+def _as_hosts_may_have_them(patterns: list[str]) -> list[str]:
+    """Each may have been named in full, from the current folder, or from the home."""
+    found, home = set(), glob.escape(os.path.expanduser("~"))
+    for pattern in patterns:
+        if not re.match("/(proc|sys|dev(?!/shm))/", pattern):
+            found |= {
+                pattern,
+                os.path.join(".", os.path.relpath(pattern, glob.escape(os.getcwd()))),
+            }
+        if is_under(pattern, home):
+            found.add(os.path.join("~", os.path.relpath(pattern, home)))
+    return sorted(found)
+
+
 def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
     """`whole` is the snapshot that tasks get."""
     for source in sources:
@@ -61,7 +77,7 @@ def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
     for name, content in own.contents.items():
         if whole.contents.get(name, content) != content:
             raise Error(f"{quoted(name)} changed while the job started")
-    texts, behind, named_inputs, variables = own.touched
+    texts, behind, named_inputs, variables, patterns, programs = own.touched
     if clock := next(filter(None, (clock_in(*text) for text in texts)), ""):
         raise UsageError(
             f"--incremental cannot keep maps that read the clock, as `{printable(clock, 60)}` does;"
@@ -75,7 +91,9 @@ def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
         uses_names=plan.with_filename or (not plan.pack and _may_use_names(own)),
         uses_places=any(e.program == "tr" for stages in own.seal.lines.values() for e in stages),
         is_one_stream=plan.is_one_stream,
-        named_files=[path for path in behind if not path.startswith(("/proc/", "/sys/", "/dev/"))],
+        patterns=_as_hosts_may_have_them([*patterns, *map(glob.escape, behind)]),
+        programs=programs,
+        sealed_files=[file.name for file in own.seal.files],
         variables=variables,
         limit=job.supervision.keep_at_most,
     )

@@ -16,8 +16,9 @@ _OPTIONS_WITH_VALUES = {
     "grep": "-[ABCm]|--(ex|in)clude(-dir)?",
     "jq": "-L|--indent",
 }
+# Their values are patterns, or other text.
 _NAMES_NO_FILE = (
-    r"-i?(name|path|regex|wholename)|--(ex|in)clude(-dir)?"  # Their values are patterns.
+    r"-i?(name|path|regex|wholename)|--((ex|in)clude(-dir)?|regexp|label|(output-)?delimiter)"
 )
 _SETTING = r"(?s)-.*|\w+=.*|[0-9.]+[smhd]?|[A-Z]+"
 
@@ -63,6 +64,8 @@ def _role_of(word: str, program: str, before: list[str]) -> Role:
 def _role_for_a_filter(word: str, program: str, before: list[str]) -> Role:
     last = before[-1] if before else ""
     takes_code = re.fullmatch(_TAKES_CODE, program)
+    if before[-2:-1] in (["--arg"], ["--argjson"]):
+        return "text"
     if re.fullmatch(r"-[a-zA-Z]*f|--file|--from-file", last):
         return "script" if takes_code else "argument"
     has_its_program = any(re.match(r"-[a-zA-Z]*[ef]|--(file|regexp|expr)", w) for w in before)

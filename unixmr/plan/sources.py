@@ -1,9 +1,8 @@
 """Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
 
+import os
 import re
 from collections.abc import Iterable
-from fnmatch import translate
-from os.path import expanduser
 from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
@@ -16,7 +15,6 @@ from unixmr.transports.hosts import HostSpec
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
 TOO_OLD = " as new as --newer-than asks"
-MOST_PATTERNS = 20  # More than that are names, which the shell has made of a glob.
 
 
 class OwnFiles(NamedTuple):
@@ -63,7 +61,8 @@ def find_sources(job: Job) -> tuple[list[Source], list[str]]:
 
 def _own_files(job: Job, text: str) -> OwnFiles:
     if not (split := re.fullmatch(_ON_HOSTS, text)):
-        raise NoMatch(text)
+        on_hosts = f" here; for the hosts' own files write {quoted('*:' + text)}"
+        raise NoMatch(text, "" if job.is_local or not os.path.isabs(text) else on_hosts)
     if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
         return OwnFiles(text, hosts, split[2])
     if job.is_local:
@@ -79,15 +78,7 @@ def _own_files(job: Job, text: str) -> OwnFiles:
 def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
     """The same sources, safe from rotation. `folder` is for copies that must be unpacked."""
     files = [source for source in sources if isinstance(source, InputFile)]
-    wider = {
-        text: re.compile(translate(f"{expanduser(text)}*"))
-        for text in job.common.inputs[:MOST_PATTERNS]
-    }
-    # The glob or folder that has matched each, or else its own name.
-    patterns = [
-        next((t for t in wider if wider[t].match(file.label)), file.label) for file in files
-    ]
-    held = iter(with_refuges(files, patterns, folder))
+    held = iter(with_refuges(files, job.common.inputs, folder))
     return [next(held) if isinstance(source, InputFile) else source for source in sources]
 
 

@@ -12,7 +12,7 @@ from unixmr.plan.filters.table import treats_each_line_alone
 WHOLE = sys.maxsize  # As the size of splits. It is always right.
 MAPPED_WHOLE = (
     "the mapper's output depends on earlier lines, so each file is mapped whole, on one core;"
-    " if it only needs or skips a header, give --header, and files are spread"
+    " to spread files, give --header if it needs or skips one, or --record-lines N for such records"
 )
 
 
@@ -40,6 +40,8 @@ class Trial:
             mapper and not is_users_choice and not treats_each_line_alone(seal.lines[mapper])
         )
         self._allows_cuts = not self._is_due
+        # Under --with-filename the user has not asked for packs, and grep -n would count on.
+        self.allows_packs = not (self._is_due and plan.with_filename and seal.may_count_lines)
 
     def size_for(self, size: int, sample: Callable[[], Sample | None] = lambda: None) -> int:
         """That size of splits, once the mapper is known to bear cuts; else WHOLE.

@@ -192,7 +192,8 @@ def _compute(
     stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
     trial = Trial(job.plan, snapshot.seal, partial(_hold_trial, context, stage), warn)
     size = size_for(job, found, slots := context.defaultParallelism)
-    splits = splits_of(job, pieces_of(job, found, size, trial, context, urls, temp), size, slots)
+    pieces = pieces_of(job, found, size, trial, context, urls, temp)
+    splits = splits_of(job, pieces, size, slots, job.plan.pack and trial.allows_packs)
     stage = stage._replace(header=kept_header_of(itertools.chain.from_iterable(splits)))
     stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):

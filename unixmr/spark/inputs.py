@@ -38,9 +38,11 @@ def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
     return found
 
 
-def splits_of(job: Job, pieces: Iterable[Piece], size: int, slots: int) -> list[list[Piece]]:
+def splits_of(
+    job: Job, pieces: Iterable[Piece], size: int, slots: int, packs: bool
+) -> list[list[Piece]]:
     singles = [MapInput([piece]) for piece in pieces] or [MapInput([NO_INPUT])]
-    packing = Packing.of(job.plan, size, len(singles) if job.plan.pack else 0, slots)
+    packing = Packing.of(job.plan, size, len(singles) if packs else 0, slots)
     return [task.pieces for task in packed(as_one_input(singles, job.plan), packing) if task]
 
 

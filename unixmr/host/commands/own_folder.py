@@ -117,6 +117,14 @@ class OwnFolder:
                 traces.removed.append(os.path.relpath(path, self.path))
         return traces
 
+    def take_from_beside(self, copy: str, original: str) -> None:
+        """What was written beside the copy of an input goes where it would lie beside that."""
+        folder, name = os.path.split(copy)
+        place = os.path.dirname(original)
+        for entry in set(os.listdir(folder)) - {name}:
+            os.makedirs(target := self.root + place if place else self.path, exist_ok=True)
+            shutil.move(os.path.join(folder, entry), os.path.join(target, entry))
+
     def check_shared(self, after_use: bool) -> None:
         """On the master a shared file is the user's own, so a change by the last task is not lost."""
         if after_use and self._template.on_master:

@@ -22,6 +22,8 @@ INTERPRETERS = {
     ".awk": ["awk", "-f"], ".sed": ["sed", "-f"], ".rb": ["ruby"], ".r": ["Rscript"],
     ".js": ["node"], ".php": ["php"], ".lua": ["lua"], ".jq": ["jq", "-r", "-f"],
 }  # fmt: skip
+# A redirect that fails also gives status 1, so only grep's own is passed over.
+_MAY_MISS = '{0}() {{ command {0} "$@"; return $(($? == 1 ? 0 : $?)); }}; '
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
 
 # The guards around a line's inner pipelines call this with $? and the status of each stage.
@@ -82,8 +84,10 @@ class Resolver:
             sets_path = any(word.before.endswith("PATH=") for word in stage.words)
             if stage.program and not is_function and not sets_path:
                 missing += filter(None, map(self._lacking, stage.words, replacements))
-            # A redirect that fails also gives status 1.
             opens_files = any(word.role in ("input", "output", "appended") for word in stage.words)
+            if opens_files and stage.program in GREPS and stage.needs_shell and not is_function:
+                script = argv.index("-c") + 1
+                argv[script] = _MAY_MISS.format(stage.program) + argv[script]
             is_grep = os.path.basename(stage.program) in GREPS and not opens_files
             steps.append(Step(argv, stage.program or _as_given(stage), is_grep))
         lacks_bash = self._wanted_bash and not self._bash

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from unixmr.host.errors import DataError, UsageError
 from unixmr.host.inputs.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
 from unixmr.host.inputs.listing import WILDCARD, Kind, Listed, Lister, absolute
+from unixmr.host.inputs.packers import once_packed
 from unixmr.host.inputs.stamps import Refuge, Stamp, stamp_of_open
 from unixmr.host.system.disk import is_under, opened
 from unixmr.host.text import quoted
@@ -116,7 +117,7 @@ def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] 
     has_only_grown, gone = False, ""
     for _ in range(MAX_LISTINGS):
         try:
-            listings = list(map(lister.names, patterns))
+            listings = once_packed(lambda: list(map(lister.names, patterns)))
             seen = {listed for listing in listings for listed in listing or ()}
             if seen == last or (has_only_grown and last is not None and last <= seen):
                 return files

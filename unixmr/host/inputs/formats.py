@@ -79,7 +79,10 @@ def below_header(header: bytes, output: Iterable[bytes]) -> Iterator[bytes]:
     if header:
         format, output = peek(output)
         if format:
-            raise DataError(f"--keep-header cannot put a header above {FORMATS[format].title}")
+            raise DataError(
+                f"--keep-header cannot put a header above {FORMATS[format].title};"
+                " pack the job's output instead, as in mr-master ... | gzip"
+            )
         yield header
     yield from output
 

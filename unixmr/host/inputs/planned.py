@@ -80,6 +80,17 @@ class PlannedFile:
     def changed(self, how: str) -> Changed:
         return Changed(f"{self._source} changed while the job ran: it was {how}")
 
+    def is_at_its_path(self) -> bool:
+        """Whether opening it by name gives the planned bytes and no others, as far as can be seen."""
+        with contextlib.suppress(OSError):
+            info = os.stat(self._path)
+            is_the_same = os.path.samestat(info, os.fstat(self.fd))
+            return is_the_same and (info.st_size, info.st_mtime_ns) == self._stamp[1:3]
+        return False
+
+    def has_other_bytes_at_its_path(self) -> bool:
+        return os.path.exists(self._path) and not self.is_at_its_path()
+
     def is_untouched(self) -> bool:
         info, stamp = os.fstat(self.fd), self._stamp
         now = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)

@@ -9,16 +9,19 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import resource
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.listing import absolute
+from unixmr.host.inputs.listing import WILDCARD, absolute
 from unixmr.host.inputs.stamps import SAMPLE_SIZE, Refuge
 
+MOST_PATTERNS = 8  # Each piece carries them.
 FIRST_BYTES = 64  # A copy that is under way has at least these.
 MOST_ALIKE = 32  # More files than that with the same start are no logs with their copies.
 # Libraries that use select() need the descriptors between these.
@@ -56,29 +59,29 @@ def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
     return b"", None
 
 
-def with_refuges(
-    files: Sequence[InputFile], patterns: Sequence[str], folder: str
-) -> list[InputFile]:
-    """This process holds the files until it ends. `patterns` has what has matched each, and
-    `folder` is for copies that must be unpacked."""
+def with_refuges(files: Sequence[InputFile], inputs: Sequence[str], folder: str) -> list[InputFile]:
+    """This process holds the files until it ends. `folder` is for copies that must be unpacked."""
     since, descriptors = time.time_ns(), f"/proc/{os.getpid()}/fd"
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 if os.path.isdir(descriptors) else 0
-    searched = {pattern: absolute(os.path.expanduser(pattern)) for pattern in set(patterns)}
-    alike: dict[bytes, list[int]] = defaultdict(list)
+    wide = (text for text in inputs if re.search(WILDCARD, text) or os.path.isdir(text))
+    patterns = tuple(absolute(os.path.expanduser(text)) for text in islice(wide, MOST_PATTERNS))
+    alike: dict[bytes | int, list[int]] = defaultdict(list)
     held = []
     for file in files:
-        head, fd = _hold(file, limit)
-        twins = alike[head[:FIRST_BYTES]]
-        twins += [file.stamp.inode] if file.stamp else []
-        held.append((zlib.crc32(head), twins, "" if fd is None else f"{descriptors}/{fd}"))
+        block, fd = _hold(file, limit)
+        head, path = zlib.crc32(block), "" if fd is None else f"{descriptors}/{fd}"
+        if file.stamp:
+            alike[block[:FIRST_BYTES]].append(file.stamp.inode)
+            alike[head].append(file.stamp.inode)
+        held.append((head, alike[block[:FIRST_BYTES]], path))
 
-    def secured(file: InputFile, pattern: str, head: int, twins: list[int], path: str) -> InputFile:
+    def secured(file: InputFile, head: int, twins: list[int], path: str) -> InputFile:
         if not file.stamp or file.label == "-":
             return file
+        if len(twins) > MOST_ALIKE:  # As with a common header.
+            twins = alike[head]
         if len(twins) > MOST_ALIKE:
-            return file._replace(refuge=Refuge(path, "", since, head, (), ""))
-        return file._replace(
-            refuge=Refuge(path, searched[pattern], since, head, tuple(twins), folder)
-        )
+            return file._replace(refuge=Refuge(path, (), since, head, (), ""))
+        return file._replace(refuge=Refuge(path, patterns, since, head, tuple(twins), folder))
 
-    return [secured(file, pattern, *own) for file, pattern, own in zip(files, patterns, held)]
+    return [secured(file, *own) for file, own in zip(files, held)]

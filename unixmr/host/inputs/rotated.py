@@ -21,7 +21,8 @@ CLOCK_SLACK = 2 * 10**9  # File times may be this coarse.
 
 def _candidates(path: str, refuge: Refuge) -> Iterator[str]:
     """Files that have appeared since the job began, among its inputs or under a longer name."""
-    patterns = [refuge.pattern, os.path.join(refuge.pattern, "**"), glob.escape(path) + "?*"]
+    patterns = [glob.escape(path) + "?*", *refuge.patterns]
+    patterns += [os.path.join(pattern, "**") for pattern in refuge.patterns]
     for name in dict.fromkeys(n for p in patterns for n in glob.iglob(p, recursive=True)):
         with contextlib.suppress(OSError):
             info = os.stat(name)
@@ -69,7 +70,7 @@ def _unpacked(archive: str, stamp: Stamp, refuge: Refuge, kept_as: str) -> int |
 
 
 def open_copy(path: str, stamp: Stamp, refuge: Refuge) -> int | None:
-    if not refuge.pattern:
+    if not refuge.folder:
         return None
     kept_as = os.path.join(refuge.folder, f"{stamp.inode}-{stamp.size}-{stamp.samples}")
     for _ in range(2):  # The copy may be packed and removed while we look.

@@ -33,7 +33,7 @@ class Digested:
             self._hash.update(chunk)
             yield chunk
 
-    def locate(self) -> Segment:
+    def segment(self) -> Segment:
         """Once all have passed."""
         return Segment(self._hash.hexdigest()[:40], self._split.first_line - 1)
 
@@ -56,7 +56,7 @@ def _segments_of(piece: Piece, framing: Framing) -> tuple[list[Segment], ReadPie
     with PieceReader(piece) as reader:
         for digested in map(Digested, splits_of(reader, piece, framing)):
             deque(digested, 0)
-            segments.append(digested.locate())
+            segments.append(digested.segment())
         return segments, ReadPiece(piece, reader.reading())
 
 

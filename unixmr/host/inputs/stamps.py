@@ -23,11 +23,11 @@ class Refuge(NamedTuple):
     """How to get at a planned file's bytes once it has been rotated."""
 
     held: str  # A path to the file as the planning process holds it open.
-    pattern: str  # That has matched it.
+    patterns: tuple[str, ...]  # The job's globs and folders, which may come to match a copy.
     since: int  # When, by its host's clock.
     head: int  # The checksum of its first block.
     planned: tuple[int, ...]  # The inodes of planned files that start like it.
-    folder: str  # For a copy that must be unpacked.
+    folder: str  # For a copy that must be unpacked. Without one, no copy is looked for.
 
 
 def sample_of(fd: int, size: int) -> int:

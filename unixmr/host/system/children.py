@@ -37,7 +37,9 @@ def _kill_tree(root: int) -> None:
 class Children:
     """They stay in our process group, where they can use the terminal and get its Ctrl-C."""
 
-    def __init__(self) -> None:
+    def __init__(self, inherit: bool = False) -> None:
+        """With `inherit` they get the descriptors that we were given, as those of <(...)."""
+        self._inherit = inherit
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self.has_ended = False
@@ -54,7 +56,13 @@ class Children:
             if self.has_ended:
                 raise Error("the command is ending")
             process = subprocess.Popen(
-                argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, env=variables
+                argv,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=folder,
+                env=variables,
+                close_fds=not self._inherit,
             )
             self._running.add(process)
         return process

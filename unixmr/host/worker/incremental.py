@@ -13,7 +13,7 @@ from unixmr.host.errors import Changed, Stale
 from unixmr.host.inputs.cutting import Slice
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import below_header
-from unixmr.host.inputs.pieces import Piece, Segment, spool_file
+from unixmr.host.inputs.pieces import Piece, Segment, Spooled, spool_file
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.inputs.segments import Digested, splits_of
 from unixmr.host.keeping import KeptUse
@@ -115,9 +115,9 @@ class IncrementalMap:
                     if keys and n not in to_map:
                         deque(split.chunks, 0)
                     elif keys:
-                        lent[n] = self._of_split(number, n, split, lent[n])
+                        lent[n] = self._of_split(number, n, split, lent[n], here, reader)
                     else:
-                        yield self._of_split(number, n, split, None)
+                        yield self._of_split(number, n, split, None, here, reader)
                     if (
                         keys
                         and n >= 0
@@ -132,13 +132,23 @@ class IncrementalMap:
             yield mapped
         self._readings.append(reading)
 
-    def _of_split(self, number: int, n: int, split: Slice, earlier: Mapped | None) -> Mapped:
+    def _of_split(
+        self,
+        number: int,
+        n: int,
+        split: Slice,
+        earlier: Mapped | None,
+        here: Piece,
+        reader: PieceReader,
+    ) -> Mapped:
         """For the piece's nth segment. `earlier` is what was kept of it, if it is to be checked."""
-        piece, keeping = self._source.pieces[number], self._kept.keeping
-        # It is copied, so that the mapper gets the very bytes that were digested.
-        path = path_for_copy(piece, self._temp.new_folder())
-        content = spool_file(path, digested := Digested(split))
-        segment, place = digested.locate(), piece.first_segment + n
+        piece, keeping, digested = self._source.pieces[number], self._kept.keeping, Digested(split)
+        if self._spec.setting.plan.framing.whole_files and reader.file:
+            deque(digested, 0)  # The mapper may look at its path, and checks that it is the same.
+            content = here.content
+        else:  # It is copied, so that the mapper gets the very bytes that were digested.
+            content = spool_file(path_for_copy(piece, self._temp.new_folder()), digested)
+        segment, place = digested.segment(), piece.first_segment + n
         if piece.segments and segment != piece.segments[n]:
             raise Changed(f"{piece.source} changed while the job ran: it was rewritten")
         key = keeping.key_of(piece, place, segment)
@@ -151,7 +161,8 @@ class IncrementalMap:
                 continues=keeping.follows(piece, place),
             )
             mapped = Mapped(number, segment, *self._map(alone, key, earlier))
-        remove(content.path)
+        if isinstance(content, Spooled):
+            remove(content.path)
         return mapped
 
     def _map(self, piece: Piece, key: str, earlier: Mapped | None) -> tuple[str, TaskResult]:

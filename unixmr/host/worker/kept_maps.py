@@ -11,10 +11,9 @@ import glob
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 
 from unixmr.host.errors import describe
-from unixmr.host.inputs.stamps import state_of
 from unixmr.host.keeping import Keeping, KeptState
 from unixmr.host.outcomes import TaskResult
 from unixmr.host.system.disk import home_folder, is_plain_name, remove
@@ -25,6 +24,7 @@ from unixmr.host.worker.shelf import Shelf, entry_of, record_of
 USUAL_LIMIT = 10 << 30  # And a tenth of the disk.
 LEFT_FREE = 5 << 30  # Or a tenth of the disk.
 IDLE_SECONDS = 35 * 24 * 3600  # After which a job's shelf goes.
+RESTING_SECONDS = 36 * 3600  # Or after this, if another job needs the room.
 
 
 def root_of(store: str | None) -> str:
@@ -52,17 +52,13 @@ def _size_of(*folders: str) -> int:
 
 
 class KeptMaps:
-    def __init__(self, root: str, host: str, keeping: Keeping, values: Mapping[str, str]) -> None:
-        """`values` are those of the job's variables on this host, where its own may win."""
+    def __init__(self, root: str, host: str, keeping: Keeping, own_part: list[str]) -> None:
+        """`own_part` describes the variables, files and programs that the job finds here."""
         import hashlib
 
         self.keeping, self._root, self._lock = keeping, root, threading.Lock()
-        seen_here = [
-            keeping.family,
-            sorted(values.items()),
-            list(filter(None, map(state_of, keeping.named_files))),
-        ]
-        self._family = hashlib.sha256(ascii(seen_here).encode()).hexdigest()[:24] + "-"
+        map_side = ascii([keeping.family, own_part]).encode()
+        self._family = hashlib.sha256(map_side).hexdigest()[:24] + "-"
         self._prefix = os.path.join(root, f"{short_hash(host)}-")
         self._own = Shelf(self._prefix + keeping.owner)
         self._trouble, self._is_trusted, self._limit = "", True, 0
@@ -127,6 +123,8 @@ class KeptMaps:
                 LEFT_FREE, disk.f_blocks * disk.f_frsize // 10
             )
             with self._lock:
+                if self._size + size > self._limit:
+                    self._drop_resting_shelves()
                 if size > free:
                     self._trouble = "its disk is nearly full"
                     return
@@ -137,6 +135,13 @@ class KeptMaps:
             maker.copy_to(self._own, name)
         except OSError as error:
             self._trouble = self._trouble or describe(error)
+
+    def _drop_resting_shelves(self) -> None:
+        """Such as that of this job before its command line was edited."""
+        for name, info in _files_in(self._root):
+            if time.time() - info.st_mtime > RESTING_SECONDS:
+                remove(os.path.join(self._root, name))
+                self._size = _size_of(*self._folders())
 
     def renew(self, key: str) -> None:
         """It was made again, and is the same."""

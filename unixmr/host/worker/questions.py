@@ -71,7 +71,7 @@ class Prepare(NamedTuple):
     def answer(self, session: Session) -> Prepared:
         from unixmr.host.worker.kept_maps import KeptMaps
         from unixmr.host.worker.shelf import entry_of
-        from unixmr.host.worker.unsealing import setting_for
+        from unixmr.host.worker.unsealing import own_part_of, setting_for
 
         earlier = set(self.earlier_runs)
         session.folder.take_over(
@@ -93,11 +93,8 @@ class Prepare(NamedTuple):
             if result and isinstance(result.outcome, RunInfo)
         }
         if self.keeping:
-            root = setting.template.root if setting.template else "\0"
-            values = {
-                n: setting.variables.get(n, "").removeprefix(root) for n in self.keeping.variables
-            }
-            session.kept = KeptMaps(session.kept_root, session.host, self.keeping, values)
+            own = own_part_of(self.keeping, setting, self.seal)
+            session.kept = KeptMaps(session.kept_root, session.host, self.keeping, own)
         return Prepared(
             sorted(programs),
             missing,
@@ -195,8 +192,7 @@ class FindFiles(NamedTuple):
             )
         wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
         files = [file for own in wanted for file in own or ()]
-        patterns = [pattern for own, pattern in zip(wanted, self.patterns) for _ in own or ()]
-        held = iter(with_refuges(files, patterns, session.folder.temp.new_path()))
+        held = iter(with_refuges(files, self.patterns, session.folder.temp.new_path()))
         return [own and [next(held) for _ in own] for own in wanted]
 
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
+import shutil
 
 from unixmr.host.commands.setting import variables_for, with_commands
 from unixmr.host.commands.template import lay_out, link_the_rest, template_at
 from unixmr.host.errors import Error
+from unixmr.host.inputs.stamps import state_of
+from unixmr.host.keeping import Keeping
 from unixmr.host.outcomes import Failure, SetupInfo
 from unixmr.host.protocol import MASTER, GetFiles
-from unixmr.host.seal import Seal
+from unixmr.host.seal import Seal, SealedFile
 from unixmr.host.specs import Plan, Setting
 from unixmr.host.text import quoted
 from unixmr.host.wire.exchange import Exchange
@@ -32,7 +37,14 @@ def setting_for(
     setting = Setting(plan, folder, variables, {}, named_input=seal.named_input)
     if setup:  # On the master, what it makes stays in the user's folder.
         first = setting._replace(folder=seal.folder if on_master else folder)
+        before = [_version_of(file.source) for file in seal.files]
         variables = _set_up(session, first, setup, as_login=not on_master)
+        if on_master:
+            files = [
+                file if _version_of(file.source) in (version, None) else _sealed_again(file, root)
+                for file, version in zip(seal.files, before)
+            ]
+            seal = seal._replace(files=files)
     if root:
         link_the_rest(seal, root, sees_the_rest)
         variables = {**variables, "PWD": folder}
@@ -50,6 +62,40 @@ def setting_for(
                 " name another folder with scratch="
             )
     return setting
+
+
+def _version_of(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        return (info := os.stat(path)).st_size, info.st_mtime_ns
+    return None
+
+
+def _sealed_again(file: SealedFile, root: str) -> SealedFile:
+    """One that --setup has just made anew."""
+    if not file.is_shared:
+        shutil.copy2(file.source, root + file.name)
+    info = os.stat(file.source)
+    return file._replace(size=info.st_size, mtime=info.st_mtime_ns)
+
+
+def own_part_of(keeping: Keeping, setting: Setting, seal: Seal) -> list[str]:
+    """All that decides a map's result here, and that the master cannot know."""
+    root = setting.folder.removesuffix(seal.folder.rstrip("/"))
+    sealed = {root + file.name: file for file in seal.files}
+    paths = {
+        path
+        for path, file in sealed.items()
+        if file.name in keeping.sealed_files and (_version_of(path) or (0, 0))[1] != file.mtime
+    }
+    for pattern in map(os.path.expanduser, keeping.patterns):
+        matches = glob.glob(os.path.join(glob.escape(setting.folder), pattern))
+        paths |= set(map(os.path.normpath, matches)) - sealed.keys()
+    search_path = setting.variables.get("PATH")
+    paths.update(filter(None, (shutil.which(name, path=search_path) for name in keeping.programs)))
+    values = [setting.variables.get(name, "").removeprefix(root) for name in keeping.variables]
+    # By name, without the root, which is new with each job.
+    states = {path.removeprefix(root): state for path in paths if (state := state_of(path))}
+    return values + [f"{name} {state}" for name, state in sorted(states.items())]
 
 
 def _fetch_files(seal: Seal, root: str, session: Session, on_master: bool) -> None:

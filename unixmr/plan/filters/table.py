@@ -1,6 +1,5 @@
 """Which commands give the same bytes for a stream as for its pieces, one after the other."""
 
-import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from unixmr.host.errors import Doubt
 from unixmr.host.seal import Element
-from unixmr.plan.filters.words import NotAdmitted, options_in, text_of
+from unixmr.plan.filters.words import NotAdmitted, is_read_once, options_in, text_of
 
 AWKS, GREPS = ("awk", "gawk", "mawk", "nawk"), ("grep", "egrep", "fgrep")
 PROGRAMS = ("cat", "rev", "cut", "tr", "sed", "jq", *AWKS, *GREPS)
@@ -67,7 +66,7 @@ def as_grep(words: Sequence[str], short: str = "", long: Sequence[str] = ()) -> 
     options, operands = options_in(words, f"EFGPUaivwxohse:f:{short}", [*_GREP_LONG, *long])
     given = {name for name, _ in options}
     for name, value in options:
-        if name in ("-f", "--file") and (not os.path.isfile(value) or value.startswith("/dev/")):
+        if name in ("-f", "--file") and is_read_once(value):
             raise NotAdmitted("its patterns can be read only once")
     files = operands if given & {"-e", "-f", "--regexp", "--file"} else operands[1:]
     return Filter(files, doubt="" if given & {"-a", "--text"} else "nul")

@@ -1,6 +1,7 @@
 """What the table's entries share."""
 
 import getopt
+import os
 from collections.abc import Sequence
 
 
@@ -19,8 +20,14 @@ def options_in(
         raise NotAdmitted(f"its option {dashes}{error.opt} is not known to allow that") from None
 
 
+def is_read_once(path: str) -> bool:
+    return path == "-" or path.startswith(("/dev/", "/proc/")) or not os.path.isfile(path)
+
+
 def text_of(path: str) -> str:
     """Of a program that an option names."""
+    if is_read_once(path):
+        raise NotAdmitted("its program is no plain file")
     try:
         with open(path, encoding="latin-1", newline="") as file:
             return file.read()

@@ -14,8 +14,9 @@ _IN_ANY_LANGUAGE = (
     r"""["']date( [^"'$]*)?["'] *\| *getline|`date( [^`$]*)?`""",
     r"""\b(system|popen|check_output|getoutput|run)\(\[?["']date\b""",
 )
+_FROM_NOW = r"(?i)(?<![$\w{])(ago|now|today|yesterday|tomorrow|last|next)\b"
 _IN_JQ = r"""(?<![\w.$"])now\b"""
-_IN_PERL = r"""(?<![\w$@%{>:"'/-])(local|gm)?time *([;)*+-]|$)|\$\^T"""
+_IN_PERL = r"""(?<![\w$@%{>:"'/-])(local|gm)?time *([;)},*+-]|$)|\$\^T"""
 
 
 def clock_in(text: str, language: str) -> str:
@@ -36,7 +37,7 @@ def _clock_in_shell(text: str) -> str:
         # With -d "$when" or -f, date only converts.
         converts = re.search(r"""\s(-\w*d|--date)[= ]*["']?[$@]|\s(-\w*[fr]|--file)\b""", command)
         is_date = token.role in ("program", "wrapped") and token.template.split("/")[-1] == "date"
-        if is_date and not converts:
+        if is_date and (not converts or re.search(_FROM_NOW, command)):
             return command
         if re.search(r"\0EPOCH(SECONDS|REALTIME)\0", token.template):
             return command

@@ -58,6 +58,8 @@ class Finder:
         self.withheld: dict[str, str] = {}  # With the reason.
         self.outside: set[str] = set()  # Named, and left where they are.
         self.data: set[str] = set()
+        self.named: set[str] = set()  # As glob patterns, whether they exist here or not.
+        self.programs: set[str] = set()  # Those that are looked for on the PATH.
         self.in_trees: set[str] = set()  # The job may copy or move these, so they keep their bytes.
         self.written: set[str] = set()
         self.appended: set[str] = set()
@@ -114,9 +116,11 @@ class Finder:
             names = set(filter(None, mentions.paths))
             for pattern in mentions.globs:
                 names.update(glob.glob(pattern, root_dir=self._at(base), recursive=True))
+                self.named.add(os.path.join(glob.escape(self._at(base)), pattern))
             for name in sorted(names):
                 path = self._at(base, name)
                 is_relative = not os.path.isabs(os.path.join(base, name))
+                self.named.add(glob.escape(path))
                 if os.path.isdir(path) and is_relative:
                     self._consider_folder(path, has_more=name.endswith("/"))
                 elif path in self.files or os.path.isfile(path):
@@ -136,8 +140,9 @@ class Finder:
                 self.functions.add(name)
                 self._pending.append(Mentions(environment).read(f"f {body}", "sh"))
         for name in mentions.scripts:
-            if "\0" not in name and (program := shutil.which(name)) and "/" not in name:
-                self.outside.add(program)
+            if "\0" not in name and "/" not in name:
+                self.programs.add(name)
+                self.outside.update(filter(None, [shutil.which(name)]))
 
     def _look_for_modules(self) -> None:
         for folder in sorted(self._module_folders):

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import glob
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -39,6 +40,8 @@ class Touched(NamedTuple):
     behind: list[str]  # Files that it names, and that stay where they are.
     inputs: list[str]  # Inputs that it names.
     variables: list[str]  # That it refers to, whether they are set or not.
+    patterns: list[str]  # For all else that its commands may read, also what only hosts have.
+    programs: list[str]
 
 
 class Snapshot(NamedTuple):
@@ -121,13 +124,16 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         finder.add_line(line, mover.files)
         absolute_files += mover.files
         if line == plan.stages[0].mapper:
-            named = [_shown(path) for path in sorted(finder.data) if data.is_input(path)]
+            sent = (path for path in finder.files if glob.escape(path) in finder.named)
+            named = [_shown(path) for path in sorted({*finder.data, *sent}) if data.is_input(path)]
             if named or finder.opens_input_file:
                 named_input = named[0] if named else INPUT_FILE
             counts_lines = finder.counts_lines
         elif not stays_here:  # For a reducer, an input that its line names is a table.
             for path in filter(data.is_input, finder.data & _relative_words(lines[line])):
                 finder.add_table(path)
+    not_read = {*finder.files, *finder.written, *finder.appended}
+    patterns = sorted(finder.named - set(map(glob.escape, not_read)))
     if job.rules.setup:
         finder.add_line(job.rules.setup, [])
     files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
@@ -160,7 +166,14 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     }
     behind = finder.outside | finder.withheld.keys()
     behind -= finder.written | finder.appended | finder.data
-    touched = Touched(finder.texts, sorted(behind), sorted(named_inputs), sorted(finder.referred))
+    touched = Touched(
+        finder.texts,
+        sorted(behind),
+        sorted(named_inputs),
+        sorted(finder.referred),
+        patterns,
+        sorted(finder.programs),
+    )
     return Snapshot(
         seal, contents, _digest(seal, contents, touched.behind, given), withheld, touched
     )
