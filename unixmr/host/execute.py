@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 
-from unixmr.host.commands.bundle import Bundle
+from unixmr.host.commands.bundle import LeftBundle
 from unixmr.host.commands.culprits import (
     ROUNDS_TO_NAME,
     ROUNDS_TO_SKIP,
@@ -111,7 +111,7 @@ class Execution:
         self, spec: TaskSpec, folder: OwnFolder | None, children: Children | None = None
     ) -> None:
         self._spec, self._plan, self._folder = spec, spec.setting.plan, folder
-        self._bundle = Bundle(bundle_of(spec.temp))
+        self._bundle = LeftBundle(bundle_of(spec.temp))
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
         self._skipped: list[BadRecord] = []
         self._readings: list[Reading] = []

@@ -40,7 +40,7 @@ def name_of(token: str, attempt: int) -> str:
 
 
 def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> list[list[p.Route]]:
-    """The one place that decides where a host reads each piece."""
+    """Says where a host reads each piece."""
 
     def routes(number: int, piece: Piece) -> list[p.Route]:
         content = piece.content

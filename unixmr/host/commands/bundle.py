@@ -11,7 +11,7 @@ from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import FileWriter, read_file
 
 
-class Bundle:
+class LeftBundle:
     def __init__(self, path: str) -> None:
         self._path, self._left = path, LeftFiles((), 0)
 
