@@ -163,3 +163,15 @@ def test_maps_that_are_left_out_do_not_hold_a_pipe_back(desk, cluster):
     wait_for((desk / "began").exists)
     cluster[0].crash()
     assert desk.finish(job, status=3).stdout == b"1\n2\n3\n4\n5\n"
+
+
+@pytest.mark.parametrize("output", ["", "-o out; cat out/part-*"])
+def test_a_header_outlives_the_host_that_gave_it(desk, cluster, output):
+    for host in cluster[:2]:
+        (host.home / "own").write_text(f"id\n{host.name}\n")
+    desk.script("m", 'if [ "$MR_HOST" = h1 ]; then touch "$DESK/began"; sleep 600; fi; cat')
+    options = "-R 0 --keep-header --host-timeout 1 --allow-missing 1 -i 'h[12]:own' hosts.txt"
+    job = desk.start(f"{SSH} -m ./m {options} {output}")
+    wait_for((desk / "began").exists)
+    cluster[0].crash()
+    assert desk.finish(job, status=0 if output else 3).stdout == b"id\nh2\n"

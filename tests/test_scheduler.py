@@ -7,7 +7,7 @@ import pytest
 from simulated_world import Scenario, World
 from simulation import large_scenario, run_schedule
 
-from unixmr.host.outcomes import RunInfo, TaskResult
+from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.host.records.order import Order
 from unixmr.host.specs import Shuffle, TaskId
 from unixmr.host.worker.gatherer import Gatherer
@@ -189,3 +189,30 @@ def test_a_host_that_is_left_out_stays_out_of_input_that_is_listed_later():
     assert [order.task.place for order in said if isinstance(order, m.Omit)] == [0, 1]
     assert not any(isinstance(order, m.Start) and not order.task.stage for order in said)
     assert not any(isinstance(order, m.Fail) for order in said)
+
+
+def told(scheduler, *events):
+    return [order for event in events for order in scheduler.handle(event, 0)]
+
+
+@pytest.mark.parametrize("allowed, ending", [(1, m.Finish), (0, m.Fail)])
+def test_an_owner_that_cannot_be_checked_is_a_missing_host(allowed, ending):
+    scheduler = Scheduler(m.Policy([], allow_missing=allowed, streaming=True), ["a"])
+    own = m.Split(100, frozenset("a"), "pinned")
+    [start] = told(
+        scheduler, m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded([own]), m.InputEnded()
+    )
+    done = m.Done(start.attempt, TaskResult(PartInfo(1, 1)))
+    assert list(map(type, told(scheduler, m.Held(True), done))) == [m.Accept]
+    said = list(map(type, told(scheduler, m.OwnerUnchecked("a"), m.Held(False))))
+    assert said == [m.LeaveOut, m.Omit, m.Finish] if allowed else said == [ending]
+
+
+@pytest.mark.parametrize("is_held, answer", [(True, m.Distrust), (False, m.Fail)])
+def test_stale_maps_are_redone_unless_a_part_has_left(is_held, answer):
+    scheduler = Scheduler(m.Policy([], streaming=True), ["a"])
+    first, second = told(
+        scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded([m.Split(1)] * 2)
+    )
+    told(scheduler, m.Held(is_held), m.Done(first.attempt, TaskResult(PartInfo(1, 1))))
+    assert isinstance(told(scheduler, m.Failed(second.attempt, "stale"))[0], answer)

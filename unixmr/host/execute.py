@@ -32,6 +32,7 @@ from unixmr.host.inputs.pieces import (
     decode,
     pack_of,
     spool_file,
+    starts_as_its_range,
 )
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.outcomes import (
@@ -257,7 +258,7 @@ class Execution:
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
         chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
-        is_altered = piece.codec or piece.header or piece.drop_header or self._plan.hadoop
+        is_altered = not starts_as_its_range(piece) or self._plan.hadoop
         if is_altered or not reader.file or not isinstance(content, FileRange):
             yield from self._runner.map(chunks, piece)
             return

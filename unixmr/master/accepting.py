@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
 from unixmr.host.commands.stderr import MAX_COUNTERS
+from unixmr.host.inputs.pieces import kept_header_of
 from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
 from unixmr.host.specs import TaskId
-from unixmr.host.system.disk import remove
+from unixmr.host.system.disk import remove, unique_name, write_file
 from unixmr.master.incremental import IncrementalJob
 from unixmr.master.orders import name_of
 from unixmr.master.result_facts import fact_of, result_fact
@@ -42,9 +43,6 @@ class Acceptor:
     def is_in_doubt(self) -> bool:
         """Whether an input file or a kept map is being checked."""
         return self._verifier.is_busy or bool(self._incremental and self._incremental.is_checking)
-
-    def hold_if_in_doubt(self) -> None:
-        self._sink.hold(self.is_in_doubt)
 
     def accept(self, accept: m.Accept, maps: Sequence[MapInput], commits: bool) -> None:
         (stage, index), result, outcome = accept.task, accept.result, accept.result.outcome
@@ -80,11 +78,16 @@ class Acceptor:
         if not self._job.plan.shuffle_after(stage):
             self._sink.revoke(index)
 
-    def omit(self, omit: m.Omit) -> None:
+    def omit(self, omit: m.Omit, maps: Sequence[MapInput]) -> None:
+        index = omit.task.place
         self.revoke(omit)
-        self._settle_map(omit.task.place)
-        if not self._job.plan.shuffles:
-            self._sink.commit(omit.task.place, None)
+        self._settle_map(index)
+        if self._job.plan.shuffles:
+            return
+        draft = None
+        if not index and (header := kept_header_of(p for task in maps for p in task.pieces)):
+            write_file(os.path.join(self._sink.drafts, draft := unique_name()), [header])
+        self._sink.commit(index, draft)
 
     def _record(
         self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None, maps: Sequence[MapInput]
@@ -102,7 +105,6 @@ class Acceptor:
             self._settle_map(task.place)
 
     def _settle_map(self, index: int) -> None:
-        self.results.maps_ever_done.add(index)
+        self.results.note_done(index)
         if self._incremental:
             self._incremental.settled(index)
-        self.hold_if_in_doubt()

@@ -88,7 +88,7 @@ class Driver:
         self._window, self._backlog = Window(), Backlog()
         self._offered = 0
         self._only_prints = not job.plan.shuffles and job.is_streamed
-        self._has_cuts = False
+        self._has_cuts = self._is_held = False
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, sources: list[Source]) -> e.Outcome:
@@ -97,7 +97,7 @@ class Driver:
         kept = self._incremental.kept if self._incremental else None
         self._errands.find_input(sources, self._snapshot.seal, self._earlier, kept, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
-        while not self._is_over():
+        while self._ending is None:
             with contextlib.suppress(queue.Empty):
                 self._handle(self._mail.get(timeout=max(0, next_tick - time.monotonic())))
             if time.monotonic() >= next_tick:
@@ -115,11 +115,6 @@ class Driver:
         return e.Outcome(
             fail, setback, self._maps, self._holders, self._missing, skipped, has_input, left
         )
-
-    def _is_over(self) -> bool:
-        if isinstance(self._ending, m.Finish):
-            return not self._verifier.is_busy
-        return self._ending is not None
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
         return self._acceptor.results.hot_keys()
@@ -145,10 +140,11 @@ class Driver:
             case e.AllSplitsFound():
                 self._end_input()
             case e.FileVerified(host, doubt):
-                if doubt and host not in self._missing:
-                    raise Error(doubt)
+                if doubt:
+                    self._recorder.warn(doubt)
+                    self._tell(m.OwnerUnchecked(host))
                 self._verifier.one_ended()
-                self._acceptor.hold_if_in_doubt()
+                self._hold(self._acceptor.is_in_doubt)
             case ReaderLeft():
                 self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
@@ -187,8 +183,7 @@ class Driver:
                 self._offered += 1
                 self._offers[TaskId(0, index)] = offer.fact, offer.reused.run
             splits.append(task.as_split(offer.reused if offer else None))
-        self._acceptor.hold_if_in_doubt()
-        self._tell(m.SplitsAdded(splits))
+        self._tell_of_results(m.SplitsAdded(splits))
 
     def _end_input(self) -> None:
         self._recorder.record(f.InputComplete())
@@ -272,7 +267,7 @@ class Driver:
             if isinstance(outcome, PartInfo):
                 self._backlog.add(start.task.place, outcome.size)
                 self._pace_maps()
-            return self._tell(m.Done(id, result))
+            return self._tell_of_results(m.Done(id, result))
         self._recorder.forget_stderr(id)
         self._sink.discard(name_of(self._token, id))
         self._sink.discard(bundle_of(name_of(self._token, id)))
@@ -282,7 +277,6 @@ class Driver:
             )
             self._recorder.record(f.AttemptOver(id, "failed", outcome.message))
             self._tell(m.Failed(id, outcome.fault))
-            self._acceptor.hold_if_in_doubt()
 
     # Instructions
 
@@ -290,8 +284,21 @@ class Driver:
         instructions = self._scheduler.handle(event, self._cluster.clock.now())
         for instruction in instructions:
             self._carry_out(instruction)
-        if any(isinstance(one, (m.Accept, m.Adopt, m.Omit)) for one in instructions):
+        if any(isinstance(one, (m.Accept, m.Adopt, m.Omit, m.Distrust)) for one in instructions):
             self._move_window()
+            self._hold(self._acceptor.is_in_doubt)
+
+    def _tell_of_results(self, event: m.Done | m.SplitsAdded) -> None:
+        """Whether a result puts an input file in doubt shows only once it is accepted."""
+        self._hold(True)
+        self._tell(event)
+        self._hold(self._acceptor.is_in_doubt)
+
+    def _hold(self, is_held: bool) -> None:
+        if is_held != self._is_held and self._ending is None:
+            self._is_held = is_held
+            self._sink.hold(is_held)
+            self._tell(m.Held(is_held))
 
     def _carry_out(self, instruction: m.Instruction) -> None:
         match instruction:
@@ -306,7 +313,7 @@ class Driver:
             case m.Revoke():
                 self._acceptor.revoke(instruction)
             case m.Omit():
-                self._acceptor.omit(instruction)
+                self._acceptor.omit(instruction, self._maps)
             case m.Announce(item):
                 self._cluster.publish(item)
             case m.Tell(host, message):
@@ -324,8 +331,6 @@ class Driver:
                 self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():
-                if self._sink.has_begun_printing:
-                    raise Error(f"{STALE}. Parts that were kept have gone to stdout; run it again")
                 assert self._incremental
                 self._incremental.distrust()
                 self._recorder.warn(STALE)

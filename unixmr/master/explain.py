@@ -69,6 +69,11 @@ def explain(inquest: Inquest) -> str:
                 f"{task} had to run again and gave other lines, as the mapper is not deterministic;"
                 " parts made from its first output have gone to stdout. With -o DIR they are redone"
             )
+        case "stale":
+            return (
+                "a kept map gives other lines when it runs again, and parts that were kept have"
+                " gone to stdout; the mapper depends on more than its input and the job's files"
+            )
         case "stranded":
             advice = "; --allow-missing can let it go, until results are printed"
             return f"{inquest.source} is only on {hosts}{advice if inquest.is_own_file else ''}"

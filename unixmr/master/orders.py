@@ -40,7 +40,7 @@ def name_of(token: str, attempt: int) -> str:
 
 
 def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> list[list[p.Route]]:
-    """Says where a host reads each piece."""
+    """For each piece the ways to it, best first. The worker falls back on the last."""
 
     def routes(number: int, piece: Piece) -> list[p.Route]:
         content = piece.content

@@ -47,6 +47,9 @@ class Results:
             self._sampled.add(result.task)
             self._watch_keys(run)
 
+    def note_done(self, index: int) -> None:
+        self.maps_ever_done.add(index)
+
     def drop_map(self, index: int) -> None:
         self._skipped.pop(index, None)
         self.maps_with_input.discard(index)

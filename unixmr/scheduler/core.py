@@ -10,6 +10,7 @@ from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.cutting import can_guess_cuts, parts_wanted
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.omissions import Omissions
+from unixmr.scheduler.outflow import Outflow
 from unixmr.scheduler.outputs import Outputs
 from unixmr.scheduler.parts import Parts
 from unixmr.scheduler.slots import Slots
@@ -38,7 +39,8 @@ class Scheduler:
         self.stages: list[Maps | Parts] = [self._maps, *self._later]
         # The runs of stage n are outputs[n], and self._later[n] reads them.
         self.outputs = [Outputs(n, shuffle, emit) for n, shuffle in enumerate(policy.shuffles)]
-        self._has_begun = self._is_over = False
+        self._has_begun = self._is_over = self._has_enough = False
+        self._outflow = Outflow(self.stages[-1], policy.streaming)
         self._omissions = Omissions(policy)
         self._now = self._had_hosts_at = self._homes_checked = 0.0
         self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
@@ -47,7 +49,7 @@ class Scheduler:
         if self._is_over or (isinstance(event, m.Tick) and not self._has_begun):
             return []
         self._now = now
-        self._unsettled |= not isinstance(event, (m.Tick, m.Done, Gathered))
+        self._unsettled |= not isinstance(event, (m.Tick, m.Done, Gathered, m.Held))
         offered = self._apply(event)
         if not self._is_over:
             self._advance()
@@ -98,6 +100,11 @@ class Scheduler:
                 self._go_on_without(hosts)
             case m.OwnersMissing(hosts):
                 self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | hosts)))
+            case m.OwnerUnchecked(name) if name not in self._omissions.hosts:
+                self._stranded(self._own_maps(frozenset([name]))[0])
+            case m.Held(is_held):
+                self._outflow.hold(is_held)
+                return []
             case m.InputBegan():
                 self._has_begun = True
             case m.SplitsAdded(splits):
@@ -109,7 +116,7 @@ class Scheduler:
             case m.ReaderBehind(printed):
                 self._maps.next_printed = printed
             case m.ReaderSatisfied():
-                self._finish()
+                self._has_enough = True
             case m.Tick():
                 self._tick()
             case _:
@@ -131,7 +138,8 @@ class Scheduler:
         if reused:
             self._emit(m.Adopt(task.id))
             host = self.hosts.get(reused.host or "")
-            self._complete(task, host if host and host.up else None, reused.run, reused.skipped)
+            self._note_skipped(task, reused.skipped)
+            self._complete(task, host if host and host.up else None, reused.run)
 
     def _resume(self, reused: Sequence[m.ReusedStage]) -> None:
         for parts, (cuts, tasks) in zip(self._later, reused, strict=False):
@@ -151,23 +159,26 @@ class Scheduler:
         if result.skipped:  # Then its earlier failures were no host's fault.
             self._blame.excuse(task)
         self._blame.succeeded(task, attempt.host)
+        self._note_skipped(task, len(result.skipped))  # A job that fails here commits no more.
         self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
         run = result.outcome if isinstance(result.outcome, RunInfo) else None
-        self._complete(task, attempt.host, run, len(result.skipped))
+        self._complete(task, attempt.host, run)
         return offered
 
-    def _complete(self, task: Task, host: Host | None, run: RunInfo | None, skipped: int) -> None:
-        stage = task.id.stage
-        self._omissions.note_skipped(task.id, skipped)
-        if skipped and self._omissions.records_left() < 0:  # Tasks may have searched side by side.
+    def _note_skipped(self, task: Task, records: int) -> None:
+        self._omissions.note_skipped(task.id, records)
+        if records and self._omissions.records_left() < 0:  # Tasks may have searched side by side.
             self._give_up("too many bad", task)
+
+    def _complete(self, task: Task, host: Host | None, run: RunInfo | None) -> None:
+        stage = task.id.stage
         self.stages[stage].complete(task)
         if run and stage < len(self.outputs) and self.outputs[stage].add(task, host, run):
             self._redo_all_after(task)
 
     def _redo_all_after(self, changed: Task) -> None:
         """Lines may have moved between parts, so nothing made from the old version can stand."""
-        if self._may_be_printed(TaskId(len(self._later), 0)):
+        if self._outflow.parts_gone():
             why: m.FailReason = "changed" if changed.digest else "stranded"
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
         following, *beyond = self._later[changed.id.stage :]
@@ -182,12 +193,6 @@ class Scheduler:
         following.gather_all_again(self._now)
         for parts in beyond:
             parts.begin(None)
-
-    def _may_be_printed(self, task: TaskId) -> bool:
-        """Parts leave in order, each as soon as it and all before it are complete."""
-        up_to_it = self.stages[task.stage].tasks[: task.place + 1]
-        is_a_part = task.stage == len(self._later) and bool(up_to_it)
-        return self._policy.streaming and is_a_part and all(part.completed for part in up_to_it)
 
     def _revoke(self, task: Task) -> None:
         if task.completed:
@@ -232,6 +237,8 @@ class Scheduler:
             stage.requeue(task)
 
     def _map_all_again(self) -> None:
+        if self._outflow.parts_gone():
+            return self._fail(m.Fail("stale"))
         self._emit(m.Distrust())
         for task in self._maps.tasks:
             if attempts := task.attempts:
@@ -308,12 +315,14 @@ class Scheduler:
         waited = self._now - host.down_since
         return not host.up and (host.gone_for_good or waited >= self._policy.patience)
 
+    def _own_maps(self, holders: frozenset[str]) -> list[Task]:
+        return [t for t in self._maps.tasks if (t.holders, t.reach) == (holders, "pinned")]
+
     def _stranded(self, task: Task) -> None:
         """No host that has this map's input is left."""
-        tasks = self._maps.tasks
-        own = [other for other in tasks if (other.holders, other.reach) == (task.holders, "pinned")]
+        own = self._own_maps(task.holders)
         may_let_go = task.reach == "pinned" and self._omissions.allows(task.holders)
-        if not may_let_go or self._may_be_printed(own[0].id):
+        if not may_let_go or (not self._later and own[0].id.place < self._outflow.parts_gone()):
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
         self._go_on_without(task.holders)
         self._leave_out(own)
@@ -334,7 +343,8 @@ class Scheduler:
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
         for other in reversed(own):  # Or an emptied part would let a later one be printed.
             self._emit(m.Omit(other.id))
-            self._complete(other, None, RunInfo("", ""), skipped=0)
+            self._note_skipped(other, 0)
+            self._complete(other, None, RunInfo("", ""))
 
     # What follows from the new state
 
@@ -346,14 +356,12 @@ class Scheduler:
 
     def _advance(self) -> None:
         for before, outputs, parts in zip(self.stages, self.outputs, self._later, strict=False):
-            if not parts.is_fixed:
+            if not parts.is_fixed and not self._has_enough:
                 return self._cut(before, outputs, parts)
-        if self.stages[-1].is_fixed and not self.stages[-1].left:
-            self._finish()
-
-    def _finish(self) -> None:
-        self._is_over = True
-        self._emit(m.Finish())
+        is_complete = self.stages[-1].is_fixed and not self.stages[-1].left
+        if (is_complete or self._has_enough) and not self._outflow.is_held:
+            self._is_over = True
+            self._emit(m.Finish())
 
     def _cut(self, before: Maps | Parts, outputs: Outputs, parts: Parts) -> None:
         """Cuts chosen early only start the fetching. They are judged again when all runs are in."""

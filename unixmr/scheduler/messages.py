@@ -23,7 +23,7 @@ Reach = Literal["anywhere", "kept", "replicas", "pinned"]
 KillReason = Literal["overtaken", "timeout", "outdated", "lost"]
 FailReason = Literal[
     "attempts", "fatal", "crashes", "losses", "no hosts", "stranded", "changed", "missing",
-    "too many bad", "no such field",
+    "too many bad", "no such field", "stale",
 ]  # fmt: skip
 
 
@@ -94,6 +94,18 @@ class OwnersMissing(NamedTuple):
     hosts: frozenset[str]
 
 
+class OwnerUnchecked(NamedTuple):
+    """One of its own files was touched while maps read it, and it cannot be asked about that."""
+
+    host: str
+
+
+class Held(NamedTuple):
+    """While results are in doubt, no part leaves and the job does not finish."""
+
+    is_held: bool
+
+
 class InputBegan(NamedTuple):
     pass
 
@@ -143,7 +155,7 @@ class Tick(NamedTuple):
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
     | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderBehind
-    | ReaderSatisfied | Tick
+    | ReaderSatisfied | OwnerUnchecked | Held | Tick
 )  # fmt: skip
 
 

@@ -39,7 +39,6 @@ class Sink:
 
     drafts: str
     label = ""
-    has_begun_printing = False  # It stays as it is while the sink is held.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""

@@ -77,7 +77,6 @@ class StdoutSink(Sink):
             self._changed.wait_for(
                 lambda: self._is_complete or (self._printed in self._waiting and not self._is_held)
             )
-            self.has_begun_printing = True
             return self._waiting.pop(self._printed, None)
 
     def _print_in_order(self) -> None:

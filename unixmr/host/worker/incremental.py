@@ -188,6 +188,7 @@ class IncrementalMap:
         if result.left:
             os.rename(bundle_of(temp), bundle_of(path))
         if earlier and _bytes_of(earlier.result) != _bytes_of(result):
+            self._kept.distrust()  # Even if the job fails now.
             raise Stale(f"{piece.source} now gives other lines")
         shelf.record(name, result)
         if earlier:
