@@ -106,3 +106,14 @@ def test_many_small_maps_and_parts(desk, sorter):
     desk.same(
         "mr-pipe -s 4K -i in 'sort -s -k1.1,1.1 | mr-map -j auto cat'", "sort -s -k1.1,1.1 in"
     )
+
+
+@pytest.mark.parametrize("making", [
+    "seq -w 1100000", "seq -w 1100000 | tac", "seq -w 550000 | sed s/^/_/p",
+    "seq -w 1100000 | head -c -1", "seq -w 1100000; echo 0", "seq -w 1100000 | sed '550000{h;d}; 550001G'",
+    "seq -w 1100000 | sed '550001{h;d}; 550002G'", "seq -w 1100000 | sed '32768{h;d}; 32769G'",
+    "seq -w 1100000; head -c 300000 /dev/zero | tr '\\0' z; echo",
+])  # fmt: skip
+def test_a_large_file_that_is_in_order_or_nearly(desk, making):
+    desk.ok(f"{{ {making}; }} > in")
+    desk.same("mr-shuffle in; mr-shuffle < in", "sort in; sort in")

@@ -10,6 +10,7 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
+from unixmr.cli.presorted import if_presorted
 from unixmr.cli.reading import files_from, streams_of, temp_from
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile
@@ -55,7 +56,10 @@ def main(**options: Any) -> None:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")
     with temp_from(options) as temp:
         fields, text = FieldWatch(order), _Text(options, temp)
-        if options["merge"]:
+        is_one_plain_file = len(files) == 1 and not (options["merge"] or options["keep_header"])
+        if is_one_plain_file and (ready := if_presorted(files[0], order)):
+            lines = ready
+        elif options["merge"]:
             lines = fields.checked(expand(_merged(files, runs, order, options, text)))
         else:
             lines = fields.checked(text.records(files))

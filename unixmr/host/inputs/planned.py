@@ -34,6 +34,10 @@ class PlannedFile:
     def fd(self) -> int:
         return self._fds[-1]
 
+    @property
+    def size(self) -> int:
+        return self._stamp.size
+
     def _open(self) -> int | None:
         for candidate in self._paths():
             try:

@@ -1,0 +1,47 @@
+"""mr-shuffle's short cut for a large file that is in order already.
+
+It is read twice, and never held or spilled. Most other files show their disorder at once.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from unixmr.host.inputs.cutting import ranges
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.planned import PlannedFile
+from unixmr.host.records.lines import last_line_start
+from unixmr.host.records.order import Order
+from unixmr.host.sorting import engine
+from unixmr.host.system.pipes import CHUNK
+from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.threads import in_turn
+
+SMALLEST = 8 << 20
+
+
+def _is_in_order(file: PlannedFile, start: int, length: int) -> bool:
+    """That range, with the line after it. A huge or unended line counts as disorder."""
+    at = start
+    while at < start + length:
+        text = b"".join(file.read(at, min(CHUNK, file.size - at)))
+        text = text[: text.rfind(b"\n") + 1]
+        # The next chunk starts with this one's last line, so that every pair is compared.
+        step = len(text) if at + len(text) == file.size else last_line_start(text)
+        if not step or engine.active.first_disorder(Order(), text) >= 0:
+            return False
+        at += step
+    return True
+
+
+def if_presorted(file: InputFile, order: Order) -> Iterator[bytes] | None:
+    """Its bytes, or None if it must be sorted."""
+    if not file.stamp or file.format or file.size < SMALLEST or order != Order():
+        return None
+    planned, cores = PlannedFile(file.path, file.stamp, file.source), usable_cores()
+    shares = ranges(planned.read, 0, file.size, -(-file.size // cores), Framing(), file.source)
+    checks = (partial(_is_in_order, planned, *share) for share in shares)
+    if _is_in_order(planned, 0, 1) and all(list(in_turn(checks, cores))):
+        return planned.read(0, file.size)
+    planned.close()
+    return None
