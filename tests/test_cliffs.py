@@ -1,5 +1,6 @@
 """Shapes of work that must not cost out of proportion. Their times are in the benchmark."""
 
+import base64
 import os
 import socket
 import threading
@@ -56,9 +57,10 @@ def test_a_stalled_reader_holds_the_maps_back(desk):
     [
         (True, b"a line\n" * 9000, True),
         (True, os.urandom(63000), False),
+        (True, base64.b64encode(os.urandom(48000)), False),
         (False, b"a line\n" * 9000, False),
     ],
-    ids=["slow", "random", "fast"],
+    ids=["slow", "random", "random text", "fast"],
 )
 def test_bodies_are_packed_only_where_it_pays(monkeypatch, is_slow, chunk, shrinks):
     monkeypatch.setattr(packing.Packer, "_is_slow", lambda _: is_slow)
@@ -67,7 +69,7 @@ def test_bodies_are_packed_only_where_it_pays(monkeypatch, is_slow, chunk, shrin
     sender.channel.sendall = lambda data: (sent.append(len(data)), send(data))
     threading.Thread(target=sender.send_body, args=[[chunk] * 20]).start()
     assert list(receiver.receive_body()) == [chunk] * 20
-    assert (sum(sent) < len(chunk)) == shrinks
+    assert sum(sent) < len(chunk) if shrinks else sum(sent) > 20 * len(chunk)
 
 
 def test_the_kernel_takes_loopback_for_fast():

@@ -12,7 +12,9 @@ import zlib
 SLOW_LINK = 30e6  # Bytes a second. zlib's first level packs about five times as fast.
 SMALLEST_PACKED = 2000
 STAYS_SLOW = 1.0  # Seconds. A link that has rested may let a burst through.
-WORTHWHILE, PAUSE = 0.8, 16  # After a chunk that shrinks less, so many go as they are.
+# Data that shrinks less than this is also several times slower to pack. A sample of a chunk tells.
+WORTHWHILE, SAMPLE = 0.6, 8 << 10
+PAUSE = 16  # After such a sample, so many chunks go as they are.
 LEAST_WAIT = 0.2  # Seconds of sending, before they say anything about the link.
 _DELIVERY_RATE = struct.Struct("=160xQ")  # In Linux's struct tcp_info.
 
@@ -48,7 +50,8 @@ class Packer:
         self._pause -= 1
         if len(chunk) < SMALLEST_PACKED or self._pause > 0 or not self._is_slow():
             return None
-        if len(packed := zlib.compress(chunk, 1)) < WORTHWHILE * len(chunk):
-            return packed
+        sample = chunk[-SAMPLE:]
+        if len(zlib.compress(sample, 1)) < WORTHWHILE * len(sample):
+            return zlib.compress(chunk, 1)
         self._pause = PAUSE
         return None
