@@ -87,6 +87,7 @@ class World:
         self.earlier, self.journal = self.make_earlier(self.journal), [f.SplitSize(1)]
         self.news, self.committed, self.missing, self.printed, self.offered = [], {}, set(), 0, 0
         self.unplaced, self.waiting, self.offers = set(range(len(self.scenario.splits))), {}, {}
+        self.doubts = 0
         kept = self.earlier.runs_by_host()
         for name, worker in self.workers.items():
             worker.known = worker.alive
@@ -132,21 +133,22 @@ class World:
         self.later(1, self.tick)
 
     def tell(self, event):
+        self.events += 1
+        self.pass_on(event)
+        if not self.doubts:
+            self.pass_on(m.AllClear())
+
+    def pass_on(self, event):
         if self.outcome is not None:
             return
         began = time.perf_counter()
         instructions = self.scheduler.handle(event, self.now - self.began)
         self.scheduler_seconds += time.perf_counter() - began
-        self.events += 1
-        if self.log:
+        if self.log and (instructions or not isinstance(event, m.AllClear)):
             self.log(f"{self.now:8.2f} {str(event)[:100]} -> {str(instructions)[:600]}")
         for instruction in instructions:
             getattr(self, f"on_{type(instruction).__name__.lower()}", lambda _: None)(instruction)
-        if (
-            not self.scenario.in_bulk
-            and self.outcome is None
-            and not isinstance(event, m.SplitsAdded)
-        ):
+        if not self.scenario.in_bulk and self.outcome is None:
             self.check_state()
 
     def report(self, event):
@@ -179,8 +181,10 @@ class World:
     def commit(self, index, part):
         assert index not in self.committed, "a part was committed twice"
         self.committed[index] = self.on_disk[index] = part
-        while self.scenario.policy.streaming and self.printed in self.committed:
-            self.printed += 1
+
+    def on_letout(self, let_out):
+        assert not self.doubts and set(range(let_out.parts)) <= self.committed.keys()
+        self.printed = let_out.parts
 
     def on_revoke(self, revoke):
         self.journal.append(fact_of(revoke))
@@ -392,6 +396,24 @@ class World:
         made = [index for index, part in self.committed.items() if part]
         if made and not self.scenario.policy.streaming:
             self.tell(m.PartLost(self.rng.choice(made)))
+
+    def touch(self, host, seconds):
+        """One of its own files is read again. With a hung disk, no answer comes."""
+        own = (frozenset([host]), "pinned")
+        if any((task.holders, task.reach) == own for task in self.scheduler.stages[0].tasks):
+            self.doubts += 1
+            self.later(seconds, self.verified, self.epoch, host, seconds > TIMEOUT or not seconds)
+
+    def verified(self, epoch, host, is_unanswered):
+        if epoch == self.epoch:
+            if is_unanswered:
+                self.tell(m.OwnerUnchecked(host))
+            self.doubts -= 1
+
+    def stall_reader(self, _, seconds):
+        if self.scenario.policy.streaming and not self.last_stage:
+            self.tell(m.ReaderBehind(self.printed))
+            self.later(seconds, self.tell, m.ReaderBehind(None))
 
     def restart(self, *_):
         """The master is killed, perhaps before it has written its last facts."""

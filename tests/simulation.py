@@ -47,6 +47,7 @@ def random_scenario(seed):
         return m.Split(100, frozenset(rng.sample(able, min(count, len(able)))), reach)
 
     kinds = ["crash", "crash", "freeze", "partition", "damage", "restart", "pause", "lose_part"]
+    kinds += ["touch", "stall_reader"]
     faults = [
         (rng.uniform(0, 40), rng.choice(kinds), rng.choice(others), rng.choice([0, 2, 20]))
         for _ in range(rng.randint(0, 6) if others else 0)
@@ -75,10 +76,12 @@ def run_schedule(seed, scheduler=Scheduler, log=None, **parts):
         outcome = World(scenario, seed, scheduler, log, **parts).run().outcome
         why = getattr(outcome, "why", "finished")
         outages = sum(kind in ("crash", "freeze", "partition") for _, kind, _, _ in scenario.faults)
+        is_cut_off = outages or any(fault[1] == "touch" for fault in scenario.faults)
         justified = {
             "finished": True,
             "changed": scenario.random_stages and scenario.policy.streaming,
-            "stranded": outages and any(s.reach in ("replicas", "pinned") for s in scenario.splits),
+            "stranded": is_cut_off
+            and any(s.reach in ("replicas", "pinned") for s in scenario.splits),
             "crashes": outages >= 4,
             # The sound host failed it too, or was away, before any host had shown that it works.
             "attempts": scenario.broken

@@ -203,16 +203,28 @@ def test_an_owner_that_cannot_be_checked_is_a_missing_host(allowed, ending):
         scheduler, m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded([own]), m.InputEnded()
     )
     done = m.Done(start.attempt, TaskResult(PartInfo(1, 1)))
-    assert list(map(type, told(scheduler, m.Held(True), done))) == [m.Accept]
-    said = list(map(type, told(scheduler, m.OwnerUnchecked("a"), m.Held(False))))
-    assert said == [m.LeaveOut, m.Omit, m.Finish] if allowed else said == [ending]
+    assert list(map(type, told(scheduler, done))) == [m.Accept]
+    said = list(map(type, told(scheduler, m.OwnerUnchecked("a"), m.AllClear())))
+    assert said == ([m.LeaveOut, m.Omit, m.LetOut, m.Finish] if allowed else [ending])
 
 
-@pytest.mark.parametrize("is_held, answer", [(True, m.Distrust), (False, m.Fail)])
-def test_stale_maps_are_redone_unless_a_part_has_left(is_held, answer):
+def test_a_host_that_is_left_out_while_it_is_up_loses_its_running_maps():
+    scheduler = Scheduler(m.Policy([], allow_missing=1), ["a"])
+    splits = [m.Split(100, frozenset("a"), "pinned"), m.Split(100)]
+    own, other = told(scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded(splits))
+    said = told(scheduler, m.InputEnded(), m.OwnerUnchecked("a"))
+    assert list(map(type, said)) == [m.LeaveOut, m.Kill, m.Omit]
+    result = TaskResult(PartInfo(1, 1))
+    assert not told(scheduler, m.Done(own.attempt, result), m.AllClear())
+    said = told(scheduler, m.Done(other.attempt, result), m.AllClear())
+    assert list(map(type, said)) == [m.Accept, m.Finish]
+
+
+@pytest.mark.parametrize("then, answer", [([], m.Distrust), ([m.AllClear()], m.Fail)])
+def test_stale_maps_are_redone_unless_a_part_has_left(then, answer):
     scheduler = Scheduler(m.Policy([], streaming=True), ["a"])
     first, second = told(
         scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded([m.Split(1)] * 2)
     )
-    told(scheduler, m.Held(is_held), m.Done(first.attempt, TaskResult(PartInfo(1, 1))))
+    told(scheduler, m.Done(first.attempt, TaskResult(PartInfo(1, 1))), *then)
     assert isinstance(told(scheduler, m.Failed(second.attempt, "stale"))[0], answer)

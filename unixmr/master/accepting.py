@@ -1,16 +1,18 @@
 """The driver's side of results: what is done once the scheduler has said which ones stand."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
 from unixmr.host.commands.stderr import MAX_COUNTERS
 from unixmr.host.inputs.pieces import kept_header_of
+from unixmr.host.inputs.readings import ReadPiece
+from unixmr.host.keeping import KeptUse
 from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
 from unixmr.host.specs import TaskId
 from unixmr.host.system.disk import remove, unique_name, write_file
-from unixmr.master.incremental import IncrementalJob
+from unixmr.master.incremental import STALE, IncrementalJob
 from unixmr.master.orders import name_of
 from unixmr.master.result_facts import fact_of, result_fact
 from unixmr.master.results import Results
@@ -23,7 +25,7 @@ from unixmr.sinks.sink import Sink
 
 
 class Acceptor:
-    """It belongs to the driver, which only reads `results`, `left` and `adopted`."""
+    """It alone changes the results, their checks and the record of kept maps."""
 
     def __init__(
         self,
@@ -31,11 +33,11 @@ class Acceptor:
         token: str,
         sink: Sink,
         recorder: Recorder,
-        verifier: Verifier,
+        verify: Callable[[list[ReadPiece]], None],
         incremental: IncrementalJob | None,
     ) -> None:
         self._job, self._token, self._sink, self._recorder = job, token, sink, recorder
-        self._verifier, self._incremental = verifier, incremental
+        self._verifier, self._incremental = Verifier(verify), incremental
         self.results, self.adopted = Results(), 0
         self.left: dict[TaskId, tuple[LeftFiles, str]] = {}
 
@@ -44,7 +46,23 @@ class Acceptor:
         """Whether an input file or a kept map is being checked."""
         return self._verifier.is_busy or bool(self._incremental and self._incremental.is_checking)
 
-    def accept(self, accept: m.Accept, maps: Sequence[MapInput], commits: bool) -> None:
+    def expect(self, index: int, task: MapInput) -> None:
+        self._verifier.expect(task.pieces)
+        if self._incremental:
+            self._incremental.expect(index, task)
+
+    def file_verified(self) -> None:
+        self._verifier.one_ended()
+
+    def kept_use(self, index: int) -> KeptUse | None:
+        return self._incremental.use_for(index) if self._incremental else None
+
+    def distrust_kept_maps(self) -> None:
+        assert self._incremental
+        self._incremental.distrust()
+        self._recorder.warn(STALE)
+
+    def accept(self, accept: m.Accept, maps: Sequence[MapInput]) -> None:
         (stage, index), result, outcome = accept.task, accept.result, accept.result.outcome
         name = name_of(self._token, accept.attempt)
         fact = result_fact(accept, "" if stage else identity_of(maps[index].pieces))
@@ -55,7 +73,7 @@ class Acceptor:
         self.left.pop(accept.task, None)
         if result.left:
             self.left[accept.task] = result.left, os.path.join(self._sink.drafts, bundle_of(name))
-        if isinstance(outcome, PartInfo) and commits:
+        if isinstance(outcome, PartInfo):
             self._sink.commit(index, name, outcome)
             spool = None if stage else maps[index].spool
             if spool and self._job.rules.parts_are_final and not result.skipped:

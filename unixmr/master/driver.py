@@ -27,7 +27,7 @@ from unixmr.master.errands import Errands, Mailbox
 from unixmr.master.explain import NO_ANSWER, missing_program
 from unixmr.master.holders import Holders
 from unixmr.master.host_changes import arrival, arrival_warnings, departure
-from unixmr.master.incremental import STALE, IncrementalJob
+from unixmr.master.incremental import IncrementalJob
 from unixmr.master.orders import name_of, policy_of, start_order
 from unixmr.master.pacing import Backlog, Window
 from unixmr.master.result_facts import fact_of
@@ -35,7 +35,6 @@ from unixmr.master.resume import Earlier, Stock
 from unixmr.master.serving import Server
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
-from unixmr.master.verifier import Verifier
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.snapshot import Snapshot
@@ -68,11 +67,11 @@ class Driver:
         incremental: IncrementalJob | None,
         means: Means,
     ) -> None:
-        self._incremental = incremental
+        self._kept = incremental.kept if incremental else None
         self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
         self._mail, self._cluster, self._server, self._sink, self._recorder, temp = means
         self._errands = Errands(job, self._cluster, temp, self._mail)
-        self._scheduler = Scheduler(policy_of(job), self._cluster.specs)
+        self._scheduler = Scheduler(policy_of(job, self._sink), self._cluster.specs)
         self._members: dict[str, Member] = {}  # As the scheduler knows them.
         self._maps: list[MapInput] = []
         self._holders: Holders = {}
@@ -81,21 +80,20 @@ class Driver:
         self._offers: dict[TaskId, tuple[f.ResultAccepted, RunInfo | None]] = {}
         self._running: dict[int, m.Start] = {}
         self._setbacks: dict[TaskId, e.Setback] = {}
-        self._verifier = Verifier(self._errands.verify)
         self._acceptor = Acceptor(
-            job, token, self._sink, self._recorder, self._verifier, incremental
+            job, token, self._sink, self._recorder, self._errands.verify, incremental
         )
         self._window, self._backlog = Window(), Backlog()
         self._offered = 0
-        self._only_prints = not job.plan.shuffles and job.is_streamed
-        self._has_cuts = self._is_held = False
+        self._only_prints = not job.plan.shuffles and self._sink.is_a_stream
+        self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, sources: list[Source]) -> e.Outcome:
         self._owners = owners_of(sources)
         self._sink.listen(self._mail.put)
-        kept = self._incremental.kept if self._incremental else None
-        self._errands.find_input(sources, self._snapshot.seal, self._earlier, kept, self._window)
+        seal = self._snapshot.seal
+        self._errands.find_input(sources, seal, self._earlier, self._kept, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
         while self._ending is None:
             with contextlib.suppress(queue.Empty):
@@ -104,6 +102,9 @@ class Driver:
                 self._tell(m.Tick())
                 self._recorder.refresh()
                 next_tick = time.monotonic() + TICK_SECONDS
+            if not self._acceptor.is_in_doubt:
+                self._tell(m.AllClear())
+            self._pace_input()
             if self._has_cuts and self._mail.empty():
                 self._cluster.send_news()
         for start in self._running.values():
@@ -143,14 +144,11 @@ class Driver:
                 if doubt:
                     self._recorder.warn(doubt)
                     self._tell(m.OwnerUnchecked(host))
-                self._verifier.one_ended()
-                self._hold(self._acceptor.is_in_doubt)
+                self._acceptor.file_verified()
             case ReaderLeft():
                 self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
                 self._backlog.advance(parts)
-                self._move_window()
-                self._pace_maps()
             case SinkFailed(error) | e.ThreadFailed(error):
                 raise error
 
@@ -172,10 +170,8 @@ class Driver:
         self._maps += inputs
         self._server.offer(task.pieces for task in inputs)
         self._recorder.record(f.SplitsListed([task.size for task in inputs]))
-        self._verifier.expect(piece for task in inputs for piece in task.pieces)
         for index, task in enumerate(inputs, first):
-            if self._incremental:
-                self._incremental.expect(index, task)
+            self._acceptor.expect(index, task)
             offer = None
             if self._earlier.has_results:
                 offer = self._earlier.offer(TaskId(0, index), stock, identity_of(task.pieces))
@@ -183,7 +179,7 @@ class Driver:
                 self._offered += 1
                 self._offers[TaskId(0, index)] = offer.fact, offer.reused.run
             splits.append(task.as_split(offer.reused if offer else None))
-        self._tell_of_results(m.SplitsAdded(splits))
+        self._tell(m.SplitsAdded(splits))
 
     def _end_input(self) -> None:
         self._recorder.record(f.InputComplete())
@@ -195,14 +191,12 @@ class Driver:
             why = ": the scripts, side files or options have changed" if earlier.has_changed else ""
             self._recorder.say(f"resuming: reused {counted(self._acceptor.adopted, 'task')}{why}")
 
-    def _move_window(self) -> None:
+    def _pace_input(self) -> None:
         slots = sum(member.readiness.slots for member in self._members.values())
         done = len(self._acceptor.results.maps_ever_done)
         self._window.move(self._backlog.printed if self._only_prints else done, slots)
-
-    def _pace_maps(self) -> None:
-        """Not while the sink is held, which may be for a map that is far ahead."""
         if self._only_prints:
+            # A doubt stops the printing, and may be settled only by a map that is far ahead.
             is_behind = self._backlog.is_large and not self._acceptor.is_in_doubt
             self._tell(m.ReaderBehind(self._backlog.printed if is_behind else None))
 
@@ -217,7 +211,6 @@ class Driver:
         self._members[name] = member
         self._recorder.record(arrival(member))
         lacks = frozenset(stage for stage, programs in enumerate(prepared.missing) if programs)
-        self._move_window()
         self._tell(m.HostUp(name, slots, member.spec.reduce is not False, lacks, prepared.runs))
 
     def _leave(self, left: HostLeft) -> None:
@@ -266,8 +259,7 @@ class Driver:
             self._recorder.record(f.AttemptOver(id, "done"))
             if isinstance(outcome, PartInfo):
                 self._backlog.add(start.task.place, outcome.size)
-                self._pace_maps()
-            return self._tell_of_results(m.Done(id, result))
+            return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
         self._sink.discard(name_of(self._token, id))
         self._sink.discard(bundle_of(name_of(self._token, id)))
@@ -281,24 +273,8 @@ class Driver:
     # Instructions
 
     def _tell(self, event: m.Event) -> None:
-        instructions = self._scheduler.handle(event, self._cluster.clock.now())
-        for instruction in instructions:
+        for instruction in self._scheduler.handle(event, self._cluster.clock.now()):
             self._carry_out(instruction)
-        if any(isinstance(one, (m.Accept, m.Adopt, m.Omit, m.Distrust)) for one in instructions):
-            self._move_window()
-            self._hold(self._acceptor.is_in_doubt)
-
-    def _tell_of_results(self, event: m.Done | m.SplitsAdded) -> None:
-        """Whether a result puts an input file in doubt shows only once it is accepted."""
-        self._hold(True)
-        self._tell(event)
-        self._hold(self._acceptor.is_in_doubt)
-
-    def _hold(self, is_held: bool) -> None:
-        if is_held != self._is_held and self._ending is None:
-            self._is_held = is_held
-            self._sink.hold(is_held)
-            self._tell(m.Held(is_held))
 
     def _carry_out(self, instruction: m.Instruction) -> None:
         match instruction:
@@ -307,7 +283,7 @@ class Driver:
             case m.Kill():
                 self._killed(instruction)
             case m.Accept():
-                self._acceptor.accept(instruction, self._maps, commits=self._ending is None)
+                self._acceptor.accept(instruction, self._maps)
             case m.Adopt(task):
                 self._acceptor.adopt(task, *self._offers.pop(task), self._maps)
             case m.Revoke():
@@ -331,17 +307,16 @@ class Driver:
                 self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():
-                assert self._incremental
-                self._incremental.distrust()
-                self._recorder.warn(STALE)
+                self._acceptor.distrust_kept_maps()
+            case m.LetOut(parts):
+                self._sink.let_out(parts)
             case m.Uneven():
                 self._recorder.warn(
                     "the parts are very uneven: lines without a tab stay together up to their first"
                     " space, comma, semicolon or bar. End keys with a tab, or name them with -k"
                 )
             case m.Finish() | m.Fail():
-                if self._ending is None:
-                    self._ending = instruction
+                self._ending = instruction
 
     def _send(self, host: str, message: p.ToWorker) -> None:
         """To the worker that the scheduler knows of, not to one that has replaced it meanwhile."""
@@ -366,12 +341,9 @@ class Driver:
                 line,
             )
         )
-        kept, drafts = (
-            self._incremental.use_for(index) if self._incremental else None,
-            self._sink.drafts,
-        )
+        kept = self._acceptor.kept_use(index)
         order = start_order(
-            job, start, self._members, self._maps, self._holders, self._token, drafts, kept
+            job, start, self._members, self._maps, self._holders, self._token, self._sink, kept
         )
         self._send(start.host, order)
 

@@ -39,8 +39,7 @@ from unixmr.plan.sources import Feed, Source, all_hosts, find_sources, held_open
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.outlet import Outlet
-from unixmr.sinks.piped import PipedSink
-from unixmr.sinks.sink import Sink
+from unixmr.sinks.piped import sink_for
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.transports.local import forked_worker
 
@@ -179,14 +178,8 @@ class Invocation:
         self._scratch = JobFolder(self._began.scratch, key, "master")
         self._scratch.take_over()
         temp, mail = self._scratch.temp, Mailbox()
-        sink: Sink
-        if not folder:
-            sink = StdoutSink(temp, self._recorder.make_way_for_results, self._ends.outlet)
-        elif self._ends.outlet:
-            sink = PipedSink(temp, self._recorder.make_way_for_results, self._ends.outlet, folder)
-        else:
-            sink = folder
-        drafts = None if job.is_streamed else sink.drafts
+        sink = sink_for(folder, self._ends.outlet, temp, self._recorder.make_way_for_results)
+        drafts = None if sink.is_a_stream else sink.drafts
         preparer = Preparer(
             job, self._snapshot, token, earlier.runs_by_host(), drafts, self._keeping
         )

@@ -12,11 +12,12 @@ from unixmr.master.holders import Holders
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.scheduler.messages import Policy, Start
+from unixmr.sinks.sink import Sink
 
 MOST_SAMPLES = 4096
 
 
-def policy_of(job: Job) -> Policy:
+def policy_of(job: Job, sink: Sink) -> Policy:
     own = job.supervision
     return Policy(
         job.plan.shuffles,
@@ -27,7 +28,7 @@ def policy_of(job: Job) -> Policy:
         patience=job.access.patience,
         allow_missing=own.allow_missing,
         skip_bad=own.skip_bad,
-        streaming=job.is_streamed,
+        streaming=sink.is_a_stream,
         finely_spread=frozenset(
             n for n, stage in enumerate(job.plan.stages) if stage.spreads_finely
         ),
@@ -70,7 +71,7 @@ def _delivery(
     members: Iterable[Member],
     maps: int,
     token: str,
-    drafts: str,
+    sink: Sink,
 ) -> p.Delivery:
     if shuffle := job.plan.shuffle_after(start.task.stage):
         parts = shuffle.parts or 4 * sum(other.readiness.slots for other in members)
@@ -79,7 +80,7 @@ def _delivery(
     if job.rules.replicas:
         return p.Replicate(token, keepers_among(members, job.supervision.hosts), job.rules.replicas)
     if member.readiness.sees_drafts:
-        return p.WriteDraft(drafts, checksummed=not job.is_streamed)
+        return p.WriteDraft(sink.drafts, checksummed=not sink.is_a_stream)
     return p.UploadPart()
 
 
@@ -90,7 +91,7 @@ def start_order(
     maps: Sequence[MapInput],
     holders: Holders,
     token: str,
-    drafts: str,
+    sink: Sink,
     kept: KeptUse | None,
 ) -> p.StartAttempt:
     member, (stage, index) = members[start.host], start.task
@@ -99,7 +100,7 @@ def start_order(
         source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop, start.tasks)
     else:
         source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip, kept)
-    delivery = _delivery(job, start, member, members.values(), len(maps), token, drafts)
+    delivery = _delivery(job, start, member, members.values(), len(maps), token, sink)
     name = name_of(token, start.attempt)
     header = b""
     if job.plan.framing.keep_header and not job.plan.shuffle_after(stage) and not index:

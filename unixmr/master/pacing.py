@@ -19,8 +19,9 @@ class Window:
 
     def move(self, consumed: int, slots: int) -> None:
         with self._changed:
-            self._consumed, self._slots = consumed, slots
-            self._changed.notify()
+            if (consumed, slots) != (self._consumed, self._slots):
+                self._consumed, self._slots = consumed, slots
+                self._changed.notify()
 
     def wait_for_room(self, made: int, size: int) -> None:
         by_size = min(1000, SPOOL_AHEAD // max(size, 1))

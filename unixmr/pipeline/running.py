@@ -111,6 +111,8 @@ class PipelineRun:
             steps_for(commands, self._environment, self._temp)  # Names a missing program now.
         if first and (job.plan.framing != Framing() or job.plan.with_filename) and doubts:
             raise Error(f"`{first[0].text}` must run once on this input; name that with -i")
+        if job.plan.with_filename and "nul" in doubts:
+            raise Error("the input has NUL bytes, after which grep prints no lines; write grep -a")
         if job.rules.incremental and (first_place := arrangement.placements[0]).where == ONCE:
             self.warnings.append(
                 f"no kept map was used, since `{first_place.text}` ran once: {first_place.why}"
@@ -133,7 +135,7 @@ class PipelineRun:
         # Later rounds end first.
         ends = Ends(feed, outlet, partial(self.ledgers.insert, 0), piping.is_a_later_round)
         try:
-            return self._run_job(own._replace(has_outlet=outlet is not None), ends)
+            return self._run_job(own, ends)
         except NeedsWholeStream as found:
             has_run_commands = isinstance(outlet, StretchOutlet) and outlet.has_started
             is_piped = has_inputs(own) and any(f.kind == "stream" for f in _named_files(own))

@@ -75,13 +75,7 @@ class Job(NamedTuple):
     rules: Rules = Rules()
     supervision: Supervision = Supervision()
     program: str = "mr-master"
-    has_outlet: bool = False  # Its parts go in order to the rest of a pipeline, even with -o.
     inputs_as_written: str = ""  # The stage of a pipeline that names them, with its wildcards.
-
-    @property
-    def is_streamed(self) -> bool:
-        """Whether its parts leave in order, and cannot be called back."""
-        return self.has_outlet or not self.common.output
 
     @property
     def access(self) -> Access:

@@ -10,7 +10,6 @@ from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.cutting import can_guess_cuts, parts_wanted
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.omissions import Omissions
-from unixmr.scheduler.outflow import Outflow
 from unixmr.scheduler.outputs import Outputs
 from unixmr.scheduler.parts import Parts
 from unixmr.scheduler.slots import Slots
@@ -40,7 +39,7 @@ class Scheduler:
         # The runs of stage n are outputs[n], and self._later[n] reads them.
         self.outputs = [Outputs(n, shuffle, emit) for n, shuffle in enumerate(policy.shuffles)]
         self._has_begun = self._is_over = self._has_enough = False
-        self._outflow = Outflow(self.stages[-1], policy.streaming)
+        self._parts_out = 0  # They may have been printed, and cannot be called back.
         self._omissions = Omissions(policy)
         self._now = self._had_hosts_at = self._homes_checked = 0.0
         self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
@@ -49,7 +48,7 @@ class Scheduler:
         if self._is_over or (isinstance(event, m.Tick) and not self._has_begun):
             return []
         self._now = now
-        self._unsettled |= not isinstance(event, (m.Tick, m.Done, Gathered, m.Held))
+        self._unsettled |= not isinstance(event, (m.Tick, m.Done, Gathered, m.AllClear))
         offered = self._apply(event)
         if not self._is_over:
             self._advance()
@@ -102,8 +101,8 @@ class Scheduler:
                 self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | hosts)))
             case m.OwnerUnchecked(name) if name not in self._omissions.hosts:
                 self._stranded(self._own_maps(frozenset([name]))[0])
-            case m.Held(is_held):
-                self._outflow.hold(is_held)
+            case m.AllClear():
+                self._let_out()
                 return []
             case m.InputBegan():
                 self._has_begun = True
@@ -136,8 +135,8 @@ class Scheduler:
 
     def _reuse(self, task: Task, reused: m.Reused | None) -> None:
         if reused:
-            self._emit(m.Adopt(task.id))
             host = self.hosts.get(reused.host or "")
+            self._emit(m.Adopt(task.id))
             self._note_skipped(task, reused.skipped)
             self._complete(task, host if host and host.up else None, reused.run)
 
@@ -159,8 +158,8 @@ class Scheduler:
         if result.skipped:  # Then its earlier failures were no host's fault.
             self._blame.excuse(task)
         self._blame.succeeded(task, attempt.host)
-        self._note_skipped(task, len(result.skipped))  # A job that fails here commits no more.
         self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
+        self._note_skipped(task, len(result.skipped))
         run = result.outcome if isinstance(result.outcome, RunInfo) else None
         self._complete(task, attempt.host, run)
         return offered
@@ -178,7 +177,7 @@ class Scheduler:
 
     def _redo_all_after(self, changed: Task) -> None:
         """Lines may have moved between parts, so nothing made from the old version can stand."""
-        if self._outflow.parts_gone():
+        if self._parts_out:
             why: m.FailReason = "changed" if changed.digest else "stranded"
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
         following, *beyond = self._later[changed.id.stage :]
@@ -237,7 +236,7 @@ class Scheduler:
             stage.requeue(task)
 
     def _map_all_again(self) -> None:
-        if self._outflow.parts_gone():
+        if self._parts_out:
             return self._fail(m.Fail("stale"))
         self._emit(m.Distrust())
         for task in self._maps.tasks:
@@ -322,7 +321,7 @@ class Scheduler:
         """No host that has this map's input is left."""
         own = self._own_maps(task.holders)
         may_let_go = task.reach == "pinned" and self._omissions.allows(task.holders)
-        if not may_let_go or (not self._later and own[0].id.place < self._outflow.parts_gone()):
+        if not may_let_go or (not self._later and own[0].id.place < self._parts_out):
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
         self._go_on_without(task.holders)
         self._leave_out(own)
@@ -341,10 +340,12 @@ class Scheduler:
 
     def _leave_out(self, own: list[Task]) -> None:
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
-        for other in reversed(own):  # Or an emptied part would let a later one be printed.
-            self._emit(m.Omit(other.id))
-            self._note_skipped(other, 0)
-            self._complete(other, None, RunInfo("", ""))
+        for task in own:
+            for attempt in task.attempts:
+                self._slots.kill(attempt, "outdated")
+            self._emit(m.Omit(task.id))
+            self._note_skipped(task, 0)
+            self._complete(task, None, RunInfo("", ""))
 
     # What follows from the new state
 
@@ -358,8 +359,15 @@ class Scheduler:
         for before, outputs, parts in zip(self.stages, self.outputs, self._later, strict=False):
             if not parts.is_fixed and not self._has_enough:
                 return self._cut(before, outputs, parts)
-        is_complete = self.stages[-1].is_fixed and not self.stages[-1].left
-        if (is_complete or self._has_enough) and not self._outflow.is_held:
+
+    def _let_out(self) -> None:
+        last, before = self.stages[-1], self._parts_out
+        parts = last.tasks if self._policy.streaming else []
+        while self._parts_out < len(parts) and parts[self._parts_out].completed:
+            self._parts_out += 1
+        if self._parts_out > before:
+            self._emit(m.LetOut(self._parts_out))
+        if self._has_enough or (last.is_fixed and not last.left):
             self._is_over = True
             self._emit(m.Finish())
 

@@ -36,7 +36,7 @@ class Policy(NamedTuple):
     patience: float = 30  # How long to wait for a host that the job cannot do without.
     allow_missing: int = 0
     skip_bad: int = 0
-    streaming: bool = False  # Committed parts leave in order, and cannot be called back.
+    streaming: bool = False  # Whether parts leave in order while the job runs.
     finely_spread: frozenset[int] = frozenset()  # Stages that get many parts, however small.
 
 
@@ -100,10 +100,8 @@ class OwnerUnchecked(NamedTuple):
     host: str
 
 
-class Held(NamedTuple):
-    """While results are in doubt, no part leaves and the job does not finish."""
-
-    is_held: bool
+class AllClear(NamedTuple):
+    """No accepted result is in doubt. Only this lets parts leave, or the job finish."""
 
 
 class InputBegan(NamedTuple):
@@ -155,7 +153,7 @@ class Tick(NamedTuple):
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
     | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderBehind
-    | ReaderSatisfied | OwnerUnchecked | Held | Tick
+    | ReaderSatisfied | OwnerUnchecked | AllClear | Tick
 )  # fmt: skip
 
 
@@ -237,6 +235,12 @@ class LeaveOut(NamedTuple):
     host: str
 
 
+class LetOut(NamedTuple):
+    """So many first parts may be printed. They are never revoked."""
+
+    parts: int
+
+
 class Finish(NamedTuple):
     pass
 
@@ -249,5 +253,5 @@ class Fail(NamedTuple):
 
 Instruction = (
     Start | Kill | Accept | Adopt | Revoke | Omit | Announce | Tell | CutsChosen | Uneven
-    | SetAside | LeaveOut | Distrust | Finish | Fail
+    | SetAside | LeaveOut | Distrust | LetOut | Finish | Fail
 )  # fmt: skip

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from unixmr.host.system.disk import TempFolder, unique_name
+from unixmr.host.system.threads import do_nothing
 from unixmr.sinks.left_files import Harvest
 from unixmr.sinks.outlet import Outlet
 from unixmr.sinks.sink import Notes, Sink
@@ -28,3 +29,15 @@ class PipedSink(StdoutSink):
         self._folder.bring_draft(result, draft)
         self._folder.commit(0, draft)
         self._folder.publish(True, notes)
+
+
+def sink_for(
+    folder: Sink | None,
+    outlet: Outlet | None,
+    temp: TempFolder,
+    before_printing: Callable[[], None] = do_nothing,
+) -> Sink:
+    """For a job with that output folder, and that rest of a pipeline."""
+    if not folder:
+        return StdoutSink(temp, before_printing, outlet)
+    return PipedSink(temp, before_printing, outlet, folder) if outlet else folder

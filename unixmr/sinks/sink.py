@@ -39,6 +39,7 @@ class Sink:
 
     drafts: str
     label = ""
+    is_a_stream = False  # Whether parts leave it in order while the job runs.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""
@@ -69,8 +70,8 @@ class Sink:
     def parts_lost_with(self, host: str) -> list[int]:
         return []
 
-    def hold(self, is_held: bool) -> None:
-        """While it is held, nothing leaves the sink."""
+    def let_out(self, parts: int) -> None:
+        """So many first parts are committed for good. A stream prints none before this."""
 
     def add_files(self, harvest: Harvest) -> None:
         """To be published as _files. Only for a sink that makes a folder."""

@@ -21,6 +21,8 @@ from unixmr.sinks.sink import (
 
 
 class StdoutSink(Sink):
+    is_a_stream = True
+
     def __init__(
         self,
         temp: TempFolder,
@@ -33,8 +35,8 @@ class StdoutSink(Sink):
         self._notify: Callable[[SinkEvent], None] = lambda _: None
         self._changed, self._printing = threading.Condition(), threading.Lock()
         self._waiting: dict[int, tuple[str, FileState | None]] = {}
-        self._printed = 0
-        self._is_held = self._is_complete = self._is_closed = False
+        self._printed = self._let_out = 0
+        self._is_complete = self._is_closed = False
         self._has_lost_its_reader = False
         self._outlet.open(self._reader_left)
         self._printer = Background(self._print_in_order)
@@ -55,15 +57,14 @@ class StdoutSink(Sink):
             raise changed_part(path)
         with self._changed:
             self._waiting[index] = path, state
-            self._changed.notify_all()
 
     def revoke(self, index: int) -> None:
         with self._changed:
             remove(self._waiting.pop(index, ("", None))[0])
 
-    def hold(self, is_held: bool) -> None:
+    def let_out(self, parts: int) -> None:
         with self._changed:
-            self._is_held = is_held
+            self._let_out = parts
             self._changed.notify_all()
 
     def wait_until_printed(self, parts: int) -> None:
@@ -74,9 +75,7 @@ class StdoutSink(Sink):
 
     def _next_part(self) -> tuple[str, FileState | None] | None:
         with self._changed:
-            self._changed.wait_for(
-                lambda: self._is_complete or (self._printed in self._waiting and not self._is_held)
-            )
+            self._changed.wait_for(lambda: self._is_complete or self._printed < self._let_out)
             return self._waiting.pop(self._printed, None)
 
     def _print_in_order(self) -> None:
@@ -136,4 +135,5 @@ def print_in_order(make_files: Callable[[str], Iterable[str]], temp: TempFolder)
     sink = StdoutSink(temp)
     for index, path in enumerate(make_files(sink.drafts)):
         sink.commit(index, path)
+        sink.let_out(index + 1)
         sink.wait_until_printed(index + 1)

@@ -21,7 +21,6 @@ from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.specs import TaskId
 from unixmr.host.system.disk import TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
-from unixmr.host.system.threads import do_nothing
 from unixmr.host.text import counted, printable_lines
 from unixmr.master.datasets import remove_replaced
 from unixmr.master.invocation import Ends
@@ -32,7 +31,7 @@ from unixmr.plan.trial import Sample, Trial
 from unixmr.scheduler.cuts import KeySample
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
-from unixmr.sinks.piped import PipedSink
+from unixmr.sinks.piped import sink_for
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.sinks.url import UrlSink
@@ -141,6 +140,7 @@ def _print(records: Any, parts: list[PartInfo], sink: StdoutSink) -> None:
         if (file.size, file.crc32) != (parts[index].size, parts[index].crc32):
             raise Error(f"part {index} was made again and came out differently")
         sink.commit(printed, file.path)
+        sink.let_out(printed + 1)
 
 
 def _harvest(stages: list[Computed], temp: TempFolder) -> Harvest:
@@ -188,7 +188,7 @@ def _compute(
         _say(job, line)
     context.addArchive(bundle := _bundle(snapshot, temp))
     settings = urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
-    drafts, bundle = None if job.is_streamed else sink.drafts, os.path.basename(bundle)
+    drafts, bundle = None if sink.is_a_stream else sink.drafts, os.path.basename(bundle)
     stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
     trial = Trial(job.plan, snapshot.seal, partial(_hold_trial, context, stage), warn)
     size = size_for(job, found, slots := context.defaultParallelism)
@@ -206,18 +206,15 @@ def run_on_spark(job: Job, master: str, ends: Ends = Ends()) -> int:  # noqa: B0
     output, overwrite = job.common.output, job.common.overwrite
     with contextlib.ExitStack() as stack:
         temp = stack.enter_context(TempFolder(scratch_root(job.common.scratch)))
-        sink: Sink | None = None
+        folder: Sink | None = None
         if output and not is_url(output):  # Before Spark starts, so that a refusal is quick.
-            stack.callback((sink := FolderSink(output, overwrite, job.access)).close)
+            stack.callback((folder := FolderSink(output, overwrite, job.access)).close)
         context = stack.enter_context(spark_context(job, master, temp))
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
-        if output and not sink:
-            stack.callback((sink := UrlSink(urls, output, overwrite, temp)).close)
-        folder = sink
-        if not sink:
-            stack.callback((sink := StdoutSink(temp, outlet=ends.outlet)).close)
-        elif ends.outlet:
-            stack.callback((sink := PipedSink(temp, do_nothing, ends.outlet, sink)).close)
+        if output and not folder:
+            stack.callback((folder := UrlSink(urls, output, overwrite, temp)).close)
+        if (sink := sink_for(folder, ends.outlet, temp)) is not folder:
+            stack.callback(sink.close)
 
         stages, has_input = _compute(job, ends, context, urls, sink, temp)
         if job.common.verbosity >= 0:
