@@ -123,6 +123,8 @@ def test_a_sample_of_each_input(desk, cluster):
     ("echo a | mr-master -r '@sum | gzip'", 2, "must stand alone"),
     ("echo a | mr-pipe 'sort | @sum'", 1, "mr-reduce @sum"),
     ("mr-master -i '*:/absent'", 1, "name hosts with -H"),
+    ("mr-master -i 'web*:/absent'", 2, "name hosts with -H"),
+    ("touch a.fq; mr-master -i '*.{fq,fastq}'", 1, "braces are not expanded"),
     ("echo '{} {}' > rows; mr-master -m cat rows", 2, "given with -i"),
     ("printf 'id,n\\na,1\\n' > in; mr-master -m cat -t, -r @sum -i in", 1, "--skip-header"),
     ("printf 'a\\tx\\n' > in; mr-master -m cat -r @sum -i in", 1, "| mr-reduce @sum"),
@@ -203,3 +205,28 @@ def test_what_is_written_beside_a_whole_file_on_a_host_comes_back(desk, apart):
     mapper = """'wc -c < "$MR_INPUT_FILE" > "$MR_INPUT_FILE.bai"'"""
     desk.ok(f"{SSH} --whole-files -R 0 -m {mapper} -i bams -o out hosts.txt")
     assert (desk / "out/_files/bams/a.bam.bai").read_text().strip() == "1"
+
+
+@pytest.mark.parametrize("command", [
+    "mr-master -R 0 --with-filename -m", "mr-master --pack -m", "mr-pipe --with-filename",
+])  # fmt: skip
+def test_a_binary_file_does_not_hide_the_matches_of_others(desk, command):
+    desk.ok(r"printf 'a\0b\n' > a.log; for name in b c d e f; do echo id > $name.log; done")
+    assert "write grep -a" in desk.fails(f"{command} 'grep -F id' -i '*.log'")
+    assert desk.ok(f"{command} 'grep -aF id' -i '*.log'").count(b"id\n") == 5
+
+
+def test_names_before_lines_are_not_counted_as_input(desk):
+    desk.ok("for name in a b c d e f; do echo id > $name.log; done")
+    desk.ok("mr-master --with-filename -m cat -i '*.log' --report r.json")
+    assert desk.report()["counters"]["unixmr"]["map input bytes"] == 18
+
+
+def test_a_header_that_differs_is_named(desk):
+    desk.write("a", "\ufeffid,city\r\n1,Oslo\r\n")
+    desk.write("b", "id,city\n2,Lima\n")
+    desk.write("c", "city,id\nRome,3\n")
+    assert desk.ok("mr-master --keep-header -i a -i b 2>&1 > out") == b""
+    assert b"c has another header than a" in desk.ok(
+        "mr-master --keep-header -i '[abc]' 2>&1 > out"
+    )

@@ -253,3 +253,19 @@ def test_random_nights(desk, nights, seed):
             os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
         nights.run(options)
         assert not nights.done.stderr
+
+
+def test_nice_also_covers_the_digests(desk):
+    desk.write("log", log(1))
+    probe = (
+        "import hashlib, os\nsha256 = hashlib.sha256\n"
+        "def noted(*data):\n"
+        "    if not data and 'segments' in __import__('sys')._getframe(1).f_code.co_filename:\n"
+        f"        print(os.nice(0), file=open({str(desk / 'priorities')!r}, 'a'), flush=True)\n"
+        "    return sha256(*data)\nhashlib.sha256 = noted\n"
+    )
+    desk.write("probe/sitecustomize.py", probe)
+    job = "PYTHONPATH=$PWD/probe mr-master --incremental --nice -m cat -i log"
+    desk.ok(f"{job}; echo more >> log; {job}")
+    assert len(lines_of(desk / "priorities")) == 3
+    assert set((desk / "priorities").read_text().split()) == {"19"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -22,7 +21,7 @@ from unixmr.host.commands.process import Context, Mirror
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed
-from unixmr.host.inputs.feeding import coalesced, path_for_copy
+from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import below_header
 from unixmr.host.inputs.pieces import (
     NO_INPUT,
@@ -30,7 +29,6 @@ from unixmr.host.inputs.pieces import (
     Piece,
     Spooled,
     decode,
-    pack_of,
     spool_file,
     starts_as_its_range,
 )
@@ -199,7 +197,7 @@ class Execution:
         source, stage = self._spec.input, self._spec.task.stage
         if isinstance(source, FromPieces):
             if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
-                return self._map_packed(source.pieces)
+                return self._runner.map_pack(source.pieces, map(self._decoded, source.pieces))
             mapped = chain.from_iterable(
                 self._map(piece, source.may_skip) for piece in source.pieces
             )
@@ -242,19 +240,10 @@ class Execution:
                 yield from self._map_all(reader, piece)
             self._readings.append(reader.reading())
 
-    def _packed(self, pieces: list[Piece]) -> Iterator[bytes]:
-        def chunks() -> Iterator[bytes]:
-            for piece in pieces:
-                with PieceReader(piece) as reader:
-                    own = decode(self._watched(reader), piece, self._plan.framing)
-                    yield from self._runner.named(own, piece) if len(pieces) > 1 else own
-                    self._readings.append(reader.reading())
-
-        return coalesced(chunks())
-
-    def _map_packed(self, pieces: list[Piece]) -> Iterator[bytes]:
-        yield from self._runner.map(unread := self._packed(pieces), pack_of(pieces))
-        deque(unread, 0)  # Damage to an archive shows only at its end.
+    def _decoded(self, piece: Piece) -> Iterator[bytes]:
+        with PieceReader(piece) as reader:
+            yield from decode(self._watched(reader), piece, self._plan.framing)
+            self._readings.append(reader.reading())
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
         chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
@@ -315,9 +304,8 @@ class Execution:
         pieces, first = self._spec.input.pieces, 0
         while half := len(pieces) // 2:
             try:
-                self._runner.for_trials().try_on(
-                    self._packed(pieces[:half]), pack_of(pieces[:half])
-                )
+                runner = self._runner.for_trials()
+                runner.check_output(runner.map_pack(pieces[:half], map(self._decoded, pieces)))
                 pieces, first = pieces[half:], first + half
             except CommandFailed:
                 pieces = pieces[:half]

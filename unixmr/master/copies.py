@@ -55,7 +55,7 @@ def _copy_once(
         before = listings()
         if not _names(first) <= _names(before):
             raise Changed("its files keep being renamed or removed")
-        wanted = [None if files is None else list(filter(is_wanted, files)) for files in before]
+        wanted = [list(filter(is_wanted, files)) if files else None for files in before]
         there: dict[str, InputFile] = {}
         here: dict[str, InputFile] = {}
         for file in (file for files in wanted for file in files or ()):

@@ -16,11 +16,12 @@ from unixmr.master.connection import USUAL_SECONDS
 from unixmr.master.incremental import Kept
 from unixmr.master.pacing import Window, batches
 from unixmr.master.resume import Earlier
-from unixmr.master.splits import map_inputs
-from unixmr.master.survey import Surveyor, hold_trial
+from unixmr.master.splits import as_one_input, grouped, single_inputs
+from unixmr.master.survey import Surveyor, try_mapper
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Source
-from unixmr.plan.trial import Trial
+from unixmr.plan.splitting import Grouping
+from unixmr.plan.trial import Tolerance, Trial
 from unixmr.scheduler.messages import OwnersMissing
 
 Mailbox = queue.SimpleQueue[e.DriverEvent]
@@ -59,17 +60,21 @@ class Errands:
         self, sources: list[Source], seal: Seal, earlier: Earlier, kept: Kept | None, window: Window
     ) -> e.DriverEvent:
         job, cluster = self._job, self._cluster
-        trial = Trial(job.plan, seal, partial(hold_trial, cluster), self._warn)
+        trial = Trial(partial(try_mapper, cluster), self._warn)
         surveyor = Surveyor(job, sources, cluster, trial, self._temp, self._warn, self._miss)
         needed = set(earlier.runs_by_host()) | (kept.hosts if kept else set())
-        survey = surveyor.survey(needed, earlier.split_size)
+        survey = surveyor.survey(needed, earlier.split_size, Tolerance.before_trial(job.plan, seal))
         self._mail.put(e.Surveyed(survey))
-        place = None
+        singles = single_inputs(job, sources, survey, trial, self._temp)
+        singles = as_one_input(singles, job.plan, self._warn)
         if kept:
             from unixmr.master.placing import Placer
 
-            place = Placer(job, kept.keeping, kept.segments, cluster).placed
-        for batch in batches(map_inputs(job, sources, survey, trial, self._temp, place), window):
+            singles = Placer(job, kept.keeping, kept.segments, cluster).placed(singles)
+        grouping = Grouping.of(
+            job.plan, survey.tolerance, survey.split_size, survey.file_count, survey.readers.slots
+        )
+        for batch in batches(grouped(singles, grouping), window):
             self._mail.put(e.SplitsFound(batch))
         return e.AllSplitsFound()
 

@@ -11,6 +11,7 @@ from unixmr.host.inputs.pieces import Piece, Replica, Segment
 from unixmr.host.inputs.segments import segments_of
 from unixmr.host.keeping import Keeping
 from unixmr.host.system.disk import SLOWEST_DISK
+from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import Background
 from unixmr.host.worker.questions import DigestPieces
 from unixmr.master.cluster import Cluster
@@ -18,6 +19,7 @@ from unixmr.master.connection import USUAL_SECONDS
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.plan.keys import index_key
+from unixmr.transports.hosts import LOCAL
 
 
 class Placer:
@@ -31,7 +33,8 @@ class Placer:
         }
         self._general = [m.name for m in members if m.takes_any_task]
         self._slots = sum(m.readiness.slots for m in members if m.takes_any_task) or 1
-        self._unchecked = set(self._kept)
+        self._threads = {m.name: max(1, m.readiness.slots) for m in members}
+        self._nice, self._unchecked = job.supervision.nice, set(self._kept)
         self.has_kept_maps = any(self._kept.values())
 
     def placed(self, singles: Iterable[MapInput | None]) -> Iterator[MapInput | None]:
@@ -81,11 +84,13 @@ class Placer:
         }
 
     def _ask(self, host: str, pieces: list[Piece]) -> list[list[Segment]]:
+        threads = self._threads.get(host or LOCAL) or usable_cores()
+        question = DigestPieces(pieces, self._framing, threads, self._nice)
         if not host:
-            return segments_of(pieces, self._framing)
+            return segments_of(*question)
         seconds = USUAL_SECONDS + 10 * sum(piece.size for piece in pieces) / SLOWEST_DISK
         try:
-            return self._cluster.ask(host, DigestPieces(pieces, self._framing), seconds)
+            return self._cluster.ask(host, question, seconds)
         except Error:  # Its tasks meet the same trouble, if it lasts, and say it better.
             return []
 

@@ -1,5 +1,6 @@
 """Turns a job's sources into the input of its map tasks."""
 
+import codecs
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from unixmr.host.system.disk import TempFolder
 from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source
-from unixmr.plan.splitting import Packing, Splitter, weight_of
+from unixmr.plan.splitting import Grouping, Splitter, weight_of
 from unixmr.plan.trial import Trial
 from unixmr.scheduler.messages import Reach, Reused, Split
 from unixmr.transports.hosts import LOCAL
@@ -44,15 +45,9 @@ class MapInput(NamedTuple):
 Singles = Iterable[MapInput | None]  # Of one piece each. None says that the next may be slow.
 
 
-def map_inputs(
-    job: Job,
-    sources: list[Source],
-    survey: Survey,
-    trial: Trial,
-    temp: TempFolder,
-    place: Callable[[Singles], Singles] | None,
-) -> Iterator[MapInput | None]:
-    """None says that the next one may be slow. `place` finds the kept ones, under --incremental."""
+def single_inputs(
+    job: Job, sources: list[Source], survey: Survey, trial: Trial, temp: TempFolder
+) -> Singles:
     files = [source for source in sources if isinstance(source, InputFile)]
     here = {LOCAL} if any(spec.is_local for spec in job.supervision.hosts) else set()
 
@@ -66,8 +61,8 @@ def map_inputs(
         folders = [source.folder for source in sources if isinstance(source, Dataset)]
         return map(held, hadoop_pieces(folders + files, job.plan.hadoop.split_size))
     files += [file for copied in survey.copied.values() for file in copied]
-    splitter = Splitter(job.plan, files, survey.split_size, survey.readers, temp, trial)
-    plan = job.plan
+    plan, size = job.plan, survey.split_size
+    splitter = Splitter(plan, files, size, survey.readers, temp, survey.tolerance, trial)
 
     def on_hosts(number: int, source: OwnFiles) -> Iterator[MapInput | None]:
         own: list[tuple[str, Piece | InputFile]] = []
@@ -104,47 +99,53 @@ def map_inputs(
                 if piece.size < source.size and not plan.framing.for_file(source.label).can_seek:
                     yield None
 
-    tasks: Singles = (single for item in enumerate(sources) for single in singles(*item))
-    tasks = as_one_input(tasks, plan)
-    count = survey.file_count if trial.allows_packs else 0
-    packing = Packing.of(plan, survey.split_size, count, survey.readers.slots)
-    return packed(place(tasks) if place else tasks, packing)
+    return (single for item in enumerate(sources) for single in singles(*item))
 
 
-def as_one_input(singles: Singles, plan: Plan) -> Singles:
+def _columns_in(header: bytes) -> bytes:
+    """Its last line. Those before, as in VCF, may well differ among files."""
+    return header.rstrip().rpartition(b"\n")[2].removeprefix(codecs.BOM_UTF8)
+
+
+def as_one_input(singles: Singles, plan: Plan, warn: Callable[[str], None]) -> Singles:
     """Adds what a piece owes to the files before it."""
-    is_first, has_a_header = True, False
+    is_first, has_warned = True, False
+    headed: Piece | None = None
     for task in singles:
         if task and (plan.is_one_stream or plan.framing.keep_header):
             [piece] = task.pieces
-            header = b"" if has_a_header else piece.kept_header
-            piece = piece._replace(
-                continues=plan.is_one_stream and not is_first, kept_header=header
-            )
-            task = task._replace(pieces=[piece])
-            is_first, has_a_header = False, has_a_header or bool(header)
+            if not headed:
+                headed = piece if piece.kept_header else None
+            elif piece.kept_header:
+                differs = _columns_in(piece.kept_header) != _columns_in(headed.kept_header)
+                if differs and not has_warned and not plan.framing.header:
+                    warn(f"{piece.source} has another header than {headed.source}, which is kept")
+                    has_warned = True
+                piece = piece._replace(kept_header=b"")
+            piece = piece._replace(continues=plan.is_one_stream and not is_first)
+            task, is_first = task._replace(pieces=[piece]), False
         yield task
 
 
-def packed(singles: Singles, packing: Packing) -> Iterator[MapInput | None]:
-    pack: MapInput | None = None
+def grouped(singles: Singles, grouping: Grouping) -> Iterator[MapInput | None]:
+    group: MapInput | None = None
     weight = 0
     for task in singles:
-        lies_with_it = pack and task and task.lies_with(pack)
+        is_beside = group and task and task.lies_with(group)
         if (
-            pack
+            group
             and task
-            and lies_with_it
-            and packing.has_room(len(pack.pieces), weight, *task.pieces)
+            and is_beside
+            and grouping.has_room(len(group.pieces), weight, *task.pieces)
         ):
-            pack.pieces.extend(task.pieces)
+            group.pieces.extend(task.pieces)
         else:
-            if pack:
-                yield pack
-            pack, weight = task if task and packing.admits(*task.pieces) else None, 0
-            if not pack:
+            if group:
+                yield group
+            group, weight = task if task and grouping.admits(*task.pieces) else None, 0
+            if not group:
                 yield task
-        if pack:
-            weight += weight_of(pack.pieces[-1].size, pack.pieces[-1].codec)
-    if pack:
-        yield pack
+        if group:
+            weight += weight_of(group.pieces[-1].size, group.pieces[-1].codec)
+    if group:
+        yield group

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.history.facts import SplitSize
@@ -29,8 +30,8 @@ from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
 from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
-from unixmr.plan.splitting import SEGMENT, Readers, may_be_cut, split_size
-from unixmr.plan.trial import Sample, Trial
+from unixmr.plan.splitting import SEGMENT, Readers, split_size, starts_of_cut_files
+from unixmr.plan.trial import FirstLines, Tolerance, Trial
 
 if TYPE_CHECKING:
     from unixmr.master.copies import Copies
@@ -44,13 +45,14 @@ OnHost = tuple[int, str]  # The number of a source, and one of its hosts.
 class Survey(NamedTuple):
     readers: Readers
     split_size: int
+    tolerance: Tolerance
     file_count: int
     holders: Holders
     own_pieces: dict[OnHost, list[Piece]]
     copied: dict[OnHost, list[InputFile]]  # The own files of hosts without a worker, now here.
 
 
-def hold_trial(cluster: Cluster, sample: Sample) -> bool | None:
+def try_mapper(cluster: Cluster, start: FirstLines) -> bool | None:
     """On the file's owner, or else on the first host that can: this machine, if it is one."""
     able = [
         member
@@ -58,9 +60,9 @@ def hold_trial(cluster: Cluster, sample: Sample) -> bool | None:
         if member.readiness.slots and not member.readiness.prepared.missing[0]
     ]
     able.sort(key=lambda member: (not member.spec.is_local, member.spec.reduce is False))
-    for host in [sample.host] if sample.host else [member.name for member in able]:
+    for host in [start.host] if start.host else [member.name for member in able]:
         with contextlib.suppress(Error):
-            return cluster.ask(host, TryMapper(sample.file, sample.lines))
+            return cluster.ask(host, TryMapper(start.file, start.lines))
     return None
 
 
@@ -85,7 +87,7 @@ class Surveyor:
         # Owners that are asked no more. Whether the job may do without them is the scheduler's say.
         self._silent: set[str] = set()
 
-    def survey(self, needed: set[str], earlier: SplitSize | None) -> Survey:
+    def survey(self, needed: set[str], earlier: SplitSize | None, known: Tolerance) -> Survey:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
         owners = owners_of(self._sources)
@@ -118,11 +120,11 @@ class Surveyor:
         codecs = set(CODECS)
         if copied or any(file.format for file in ours):
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
-        for (_, host), listing in own.items():
-            for file in listing:
-                if may_be_cut(file, file.size, size, is_incremental):
-                    self._trial.size_for(size, partial(Sample, file, None, host))
-        own_size = self._trial.size_for(size)
+        listings = [(host, listing) for (_, host), listing in own.items()]
+        listings += [("", listing) for listing in (ours, *copied.values())]
+        starts = (starts_of_cut_files(some, size, is_incremental, host) for host, some in listings)
+        known = self._trial.hold(known, chain.from_iterable(starts))
+        own_size = known.size_of_splits(size)
         cuts = {
             on_host: (on_host[1], CutFiles(files, own_size, job.plan.framing))
             for on_host, files in own.items()
@@ -133,7 +135,7 @@ class Surveyor:
         # An archive that is kept need not be unpacked.
         has_kept_maps = any(member.readiness.prepared.kept for member in able)
         readers = Readers(slots, codecs, True, not has_kept_maps, is_incremental)
-        return Survey(readers, size, len(files), holders, pieces, copied)
+        return Survey(readers, size, known, len(files), holders, pieces, copied)
 
     def _lose(self, hosts: set[str]) -> None:
         if hosts:

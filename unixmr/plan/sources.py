@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile, NoMatch, find_each
+from unixmr.host.inputs.listing import WILDCARD
 from unixmr.host.inputs.refuges import with_refuges
 from unixmr.host.text import quoted
 from unixmr.plan.job import Job
@@ -65,13 +66,14 @@ def _own_files(job: Job, text: str) -> OwnFiles:
         raise NoMatch(text, "" if job.is_local or not os.path.isabs(text) else on_hosts)
     if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
         return OwnFiles(text, hosts, split[2])
-    if job.is_local:
+    if job.is_local and not re.search(WILDCARD, split[1]):
         raise UsageError(
             f"the input {quoted(text)} is no file here; to read it on {quoted(split[1])}, name that"
             f" host with -H {quoted(split[1])}, or in a hosts file"
         )
+    advice = "; name hosts with -H, or in a hosts file" if job.is_local else ""
     raise UsageError(
-        f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host"
+        f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host{advice}"
     )
 
 

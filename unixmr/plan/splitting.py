@@ -1,7 +1,7 @@
 """How large splits are, and whether a file is cut where it lies or spooled into new files."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_bytes, read_input, spool
@@ -13,15 +13,15 @@ from unixmr.host.inputs.pieces import FileRange, Piece, spool_file
 from unixmr.host.records.lines import Ending, whole_lines
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
-from unixmr.plan.trial import WHOLE, Sample, Trial
+from unixmr.plan.trial import WHOLE, FirstLines, Tolerance, Trial
 
-PACKED_RATIO = 4  # A guess at how much an archive grows.
+ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20
 SMALLEST_SPLIT = 256 << 10
 WAVES = 4
 SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
 HIGHEST_RATIO = 64  # Of an archive that does not say how large it gets.
-MOST_FILES, MOST_PACKED_FILES = 64, 4096  # Of a task.
+MOST_FILES, MOST_FILES_WITH_PACK = 64, 4096  # Of a task.
 FED = InputFile("stream", "-", "-")
 
 
@@ -36,21 +36,24 @@ class Readers(NamedTuple):
 
 
 def weight_of(size: int, codec: str) -> int:
-    return size * PACKED_RATIO if codec else size
+    return size * ARCHIVE_RATIO if codec else size
 
 
 def may_be_cut(file: InputFile, length: int, size: int, cuts_archives: bool) -> bool:
     """A file of that length, into splits of that size."""
     if not file.format:
         return length > size
-    ratio = PACKED_RATIO if file.format == "gz" else HIGHEST_RATIO
+    ratio = ARCHIVE_RATIO if file.format == "gz" else HIGHEST_RATIO
     return cuts_archives and max(length * ratio, file.last_member) > size
 
 
-def _sample_of(file: InputFile, chunks: Iterable[bytes]) -> Sample:
-    from unixmr.host.commands.trial import first_lines
-
-    return Sample(file, first_lines(chunks))
+def starts_of_cut_files(
+    files: Iterable[InputFile], size: int, cuts_archives: bool = False, host: str = ""
+) -> Iterator[FirstLines]:
+    """For the trial. Streams are left out: they can be read only once."""
+    for file in files:
+        if file.stamp and may_be_cut(file, file.size, size, cuts_archives):
+            yield FirstLines(file, None, host) if host else FirstLines.of(file, read_bytes(file))
 
 
 def even_size(total: int, slots: int, finely: bool = False) -> int:
@@ -77,17 +80,19 @@ def fine_sizes(chunks: Iterable[bytes], slots: int) -> tuple[Iterator[bytes], It
     return whole, growing_sizes(slots)
 
 
-class Packing(NamedTuple):
-    """Small files that lie together share a task."""
+class Grouping(NamedTuple):
+    """Small files that lie together share a task. With --pack they share its mapper too."""
 
     size: int
     most: int
 
     @classmethod
-    def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Packing":
+    def of(cls, plan: Plan, known: Tolerance, size: int, files: int, slots: int) -> "Grouping":
+        if plan.hadoop or not known.bears_groups:
+            return cls(size, 1)
         if plan.pack:  # Each task costs a start of the mapper, so leave no few files over.
             roomy = plan.split_size or size + size // 8
-            return cls(roomy, min(MOST_PACKED_FILES, -(-files // slots)))
+            return cls(roomy, min(MOST_FILES_WITH_PACK, -(-files // slots)))
         return cls(size, min(MOST_FILES, files // (WAVES * slots)))
 
     @staticmethod
@@ -96,7 +101,7 @@ class Packing(NamedTuple):
         return isinstance(content, FileRange) and 2 * content.length > content.stamp.size
 
     def has_room(self, pieces: int, weight: int, piece: Piece) -> bool:
-        """In a pack of so many pieces, of that weight."""
+        """In a group of so many pieces, of that weight."""
         fits = weight + weight_of(piece.size, piece.codec) <= self.size
         return fits and pieces < self.most and self.admits(piece)
 
@@ -122,9 +127,11 @@ class Splitter:
         size: int,
         readers: Readers,
         temp: TempFolder,
+        known: Tolerance = Tolerance(),  # noqa: B008
         trial: Trial | None = None,
     ) -> None:
-        self._trial = trial
+        """`trial` is for a long stream, if it is still awaited."""
+        self._known, self._trial = known, trial
         self._plan, self._size, self._readers, self._temp = plan, size, readers, temp
         large = [file for file in files if file.format and weight_of(file.size, file.format) > size]
         # An archive cannot be cut. Where too few of them would leave slots idle, we unpack them.
@@ -151,21 +158,12 @@ class Splitter:
             )
         if self.spools(file):
             return self.spool(file, read_input(file, ending), ending)
-        size = self.size_for(file, file.size, lambda: read_bytes(file))
+        size = self._known.size_of_splits(self._size)
         return cut_file(file, size, self._plan.framing, ending=ending)
 
     def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
         ending = self._plan.ending_of(is_last_file=True)
         return self.spool(FED, whole_lines(chunks, FED.source, ending=ending), ending)
-
-    def size_for(self, file: InputFile, length: int, read: Callable[[], Iterable[bytes]]) -> int:
-        """Of that file's splits. Only its first lines are read, if any."""
-
-        def sample() -> Sample | None:
-            is_large = may_be_cut(file, length, self._size, self._readers.cut_archives)
-            return _sample_of(file, read()) if is_large else None
-
-        return self._trial.size_for(self._size, sample) if self._trial else self._size
 
     def spool(
         self, file: InputFile, lines: Iterable[bytes], ending: Ending = "add"
@@ -177,12 +175,10 @@ class Splitter:
         sizes = itertools.repeat(given) if given else growing_sizes(slots)
         if self._plan.stages[0].spreads_finely and not given:
             lines, sizes = fine_sizes(lines, slots)
-
-        def sample() -> Sample | None:
-            nonlocal lines
+        if self._trial and self._known.awaits_trial:
             start, lines = start_of(lines, FIRST_OF_A_STREAM)
-            return _sample_of(file, start) if sum(map(len, start)) >= FIRST_OF_A_STREAM else None
-
-        if self._trial and self._trial.size_for(self._size, sample) == WHOLE:
+            if sum(map(len, start)) >= FIRST_OF_A_STREAM:
+                self._known = self._trial.hold(self._known, [FirstLines.of(file, start)])
+        if not self._known.bears_cuts:
             sizes = itertools.repeat(WHOLE)
         return spool(lines, file, sizes, framing, self._temp.new_path, ending)

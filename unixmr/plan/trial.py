@@ -1,7 +1,7 @@
 """Whether a job may cut its files by its own choice, which depends on what its mapper does."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from unixmr.host.inputs.discovery import InputFile
@@ -16,41 +16,50 @@ MAPPED_WHOLE = (
 )
 
 
-class Sample(NamedTuple):
+class FirstLines(NamedTuple):
     file: InputFile
-    lines: bytes | None  # Its first ones. None for a host's own file, which that host reads.
+    lines: bytes | None  # None for a host's own file, which that host reads.
     host: str = ""
 
+    @classmethod
+    def of(cls, file: InputFile, chunks: Iterable[bytes]) -> "FirstLines":
+        from unixmr.host.commands.trial import first_lines
 
-class Trial:
-    """It is held once, on the first file that would be cut."""
+        return cls(file, first_lines(chunks))
 
-    def __init__(
-        self,
-        plan: Plan,
-        seal: Seal,
-        hold: Callable[[Sample], bool | None],
-        warn: Callable[[str], None],
-    ) -> None:
-        """`hold` says whether the mapper depends on order, or None if no host could try it."""
-        self._hold, self._warn, mapper = hold, warn, plan.stages[0].mapper
+
+class Tolerance(NamedTuple):
+    """What the mapper is known to bear."""
+
+    bears_cuts: bool = True
+    bears_groups: bool = True
+    awaits_trial: bool = False
+
+    @classmethod
+    def before_trial(cls, plan: Plan, seal: Seal) -> "Tolerance":
+        mapper = plan.stages[0].mapper
         is_users_choice = plan.split_size or plan.framing.is_the_users_choice or plan.hadoop
-        is_users_choice = is_users_choice or plan.is_one_stream
-        self._is_due = bool(
-            mapper and not is_users_choice and not treats_each_line_alone(seal.lines[mapper])
-        )
-        self._allows_cuts = not self._is_due
-        # Under --with-filename the user has not asked for packs, and grep -n would count on.
-        self.allows_packs = not (self._is_due and plan.with_filename and seal.may_count_lines)
+        if is_users_choice or plan.is_one_stream:
+            return cls()
+        if not mapper or treats_each_line_alone(seal.lines[mapper]):
+            return cls()
+        # Under --with-filename files would share the mapper unasked, and grep -n would count on.
+        return cls(False, not (plan.with_filename and seal.may_count_lines), awaits_trial=True)
 
-    def size_for(self, size: int, sample: Callable[[], Sample | None] = lambda: None) -> int:
-        """That size of splits, once the mapper is known to bear cuts; else WHOLE.
+    def size_of_splits(self, wanted: int) -> int:
+        return wanted if self.bears_cuts else WHOLE
 
-        `sample` gives the start of a file that would be cut, and is called only if needed.
-        """
-        if self._is_due and (start := sample()):
-            depends_on_order = self._hold(start)
-            self._is_due, self._allows_cuts = False, depends_on_order is False
-            if depends_on_order:
-                self._warn(MAPPED_WHOLE)
-        return size if self._allows_cuts else WHOLE
+
+class Trial(NamedTuple):
+    """It is held once: on the first file that would be cut, or else on the first long stream."""
+
+    depends_on_order: Callable[[FirstLines], bool | None]  # None if no host can try the mapper.
+    warn: Callable[[str], None]
+
+    def hold(self, known: Tolerance, candidates: Iterable[FirstLines]) -> Tolerance:
+        """Takes the first candidate, and that only if the trial is still awaited."""
+        if not known.awaits_trial or not (first := next(iter(candidates), None)):
+            return known
+        if verdict := self.depends_on_order(first):
+            self.warn(MAPPED_WHOLE)
+        return known._replace(bears_cuts=verdict is False, awaits_trial=False)

@@ -27,7 +27,7 @@ from unixmr.master.invocation import Ends
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import Feed
-from unixmr.plan.trial import Sample, Trial
+from unixmr.plan.trial import FirstLines, Tolerance, Trial
 from unixmr.scheduler.cuts import KeySample
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
@@ -35,7 +35,7 @@ from unixmr.sinks.piped import sink_for
 from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.sinks.url import UrlSink
-from unixmr.spark.inputs import find_inputs, pieces_of, size_for, splits_of
+from unixmr.spark.inputs import find_inputs, splits_of
 from unixmr.spark.session import spark_context
 from unixmr.transports.bootstrap import bundled_source
 
@@ -85,9 +85,9 @@ def _computed(records: Any) -> Computed:
     return Computed(records, [MADE.from_json(report) for _, report in reports.collect()])
 
 
-def _hold_trial(context: Any, stage: SparkStage, sample: Sample) -> bool:
-    piece = PIECES.dumps(Piece(None, sample.file.name, sample.file.label))
-    return any(_through(context.parallelize([(piece, sample.lines)], 1), "trial", stage).collect())
+def _try_mapper(context: Any, stage: SparkStage, start: FirstLines) -> bool:
+    piece = PIECES.dumps(Piece(None, start.file.name, start.file.label))
+    return any(_through(context.parallelize([(piece, start.lines)], 1), "trial", stage).collect())
 
 
 def _first_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
@@ -190,10 +190,9 @@ def _compute(
     settings = urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
     drafts, bundle = None if sink.is_a_stream else sink.drafts, os.path.basename(bundle)
     stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
-    trial = Trial(job.plan, snapshot.seal, partial(_hold_trial, context, stage), warn)
-    size = size_for(job, found, slots := context.defaultParallelism)
-    pieces = pieces_of(job, found, size, trial, context, urls, temp)
-    splits = splits_of(job, pieces, size, slots, job.plan.pack and trial.allows_packs)
+    known = Tolerance.before_trial(job.plan, snapshot.seal)
+    trial = Trial(partial(_try_mapper, context, stage), warn)
+    splits = splits_of(job, found, known, trial, context, urls, temp)
     stage = stage._replace(header=kept_header_of(itertools.chain.from_iterable(splits)))
     stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):

@@ -2,22 +2,24 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from unixmr.host.errors import UsageError
-from unixmr.host.inputs.cutting import cut_readable, growing_reads, whole_piece
+from unixmr.host.inputs.cutting import Reader, cut_readable, growing_reads, whole_piece
 from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
 from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.system.disk import TempFolder, is_under
-from unixmr.master.splits import MapInput, as_one_input, packed
+from unixmr.master.splits import MapInput, as_one_input, grouped
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Feed
-from unixmr.plan.splitting import Packing, Readers, Splitter, split_size
-from unixmr.plan.trial import Trial
+from unixmr.plan.splitting import Grouping, Readers, Splitter, split_size, starts_of_cut_files
+from unixmr.plan.trial import FirstLines, Tolerance, Trial
+
+Found = Sequence[InputFile | UrlRange | Feed]
 
 
 def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
@@ -38,52 +40,55 @@ def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
     return found
 
 
+def _named(file: UrlRange, read: Reader) -> InputFile:
+    format = format_of(b"".join(read(0, min(file.length, HEAD_SIZE)))) or codec_by_ending(file.url)
+    return InputFile("file", file.url, file.url, format=format)
+
+
+def _starts(found: Found, size: int, urls: UrlFiles, temp: TempFolder) -> Iterator[FirstLines]:
+    for file in found:
+        if isinstance(file, InputFile):
+            yield from starts_of_cut_files([file], size)
+        elif isinstance(file, UrlRange) and file.length > size:
+            read = partial(urls.read, file.url, temp)
+            if not (named := _named(file, read)).format:
+                yield FirstLines.of(named, growing_reads(read, 0, file.length))
+
+
 def splits_of(
-    job: Job, pieces: Iterable[Piece], size: int, slots: int, packs: bool
-) -> list[list[Piece]]:
-    singles = [MapInput([piece]) for piece in pieces] or [MapInput([NO_INPUT])]
-    packing = Packing.of(job.plan, size, len(singles) if packs else 0, slots)
-    return [task.pieces for task in packed(as_one_input(singles, job.plan), packing) if task]
-
-
-def size_for(job: Job, found: Sequence[InputFile | UrlRange | Feed], slots: int) -> int:
-    files = [file for file in found if isinstance(file, InputFile)]
-    at_urls = sum(file.length for file in found if isinstance(file, UrlRange))
-    return split_size(job.plan, files, slots, at_urls)
-
-
-def pieces_of(
     job: Job,
-    found: Sequence[InputFile | UrlRange | Feed],
-    size: int,
+    found: Found,
+    known: Tolerance,
     trial: Trial,
     context: Any,
     urls: UrlFiles,
     temp: TempFolder,
-) -> Iterator[Piece]:
-    framing = job.plan.framing
+) -> list[list[Piece]]:
+    plan, slots = job.plan, context.defaultParallelism
+    files = [file for file in found if isinstance(file, InputFile)]
+    at_urls = sum(file.length for file in found if isinstance(file, UrlRange))
+    size = split_size(plan, files, slots, at_urls)
+    known = trial.hold(known, _starts(found, size, urls, temp))
     # A spool is sent to every executor.
-    readers = Readers(context.defaultParallelism, can_open_stdin=False, get_spools_cheaply=False)
-    splitter = Splitter(job.plan, [], size, readers, temp, trial)
+    readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
+    splitter = Splitter(plan, [], size, readers, temp, known, trial)
+    pieces: list[Piece] = []
     for number, file in enumerate(found, 1):
-        ending = job.plan.ending_of(is_last_file=number == len(found))
+        ending = plan.ending_of(is_last_file=number == len(found))
         if isinstance(file, UrlRange):
             read = partial(urls.read, file.url, temp)
-            head = b"".join(read(0, min(file.length, HEAD_SIZE)))
-            format = format_of(head) or codec_by_ending(file.url)
-            named = InputFile("file", file.url, file.url, format=format)
-            start = partial(growing_reads, read, 0, file.length)
-            own_size = splitter.size_for(named, file.length, start)
-            whole = whole_piece(named, framing, ending=ending)._replace(content=file)
-            yield from cut_readable(whole, read, own_size, framing)
-        elif isinstance(file, InputFile) and file.kind == "dataset":
+            whole = whole_piece(_named(file, read), plan.framing, ending=ending)
+            own_size = known.size_of_splits(size)
+            pieces += cut_readable(whole._replace(content=file), read, own_size, plan.framing)
+        elif isinstance(file, Feed):
+            pieces += splitter.pieces_of_feed(file.chunks)
+        elif file.kind == "dataset":
             raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
         else:
-            for piece in (
-                splitter.pieces_of_feed(file.chunks)
-                if isinstance(file, Feed)
-                else splitter.pieces(file, ending)
-            ):
-                if isinstance(piece.content, Spooled):
-                    context.addFile(piece.content.path)
-                yield piece
+            pieces += splitter.pieces(file, ending)
+    for piece in pieces:
+        if isinstance(piece.content, Spooled):
+            context.addFile(piece.content.path)
+    singles = as_one_input([MapInput([piece]) for piece in pieces or [NO_INPUT]], plan, trial.warn)
+    grouping = Grouping.of(plan, known, size, len(found), slots)
+    return [task.pieces for task in grouped(singles, grouping) if task]

@@ -14,9 +14,9 @@ from unixmr.host.commands.process import Context, Mirror, run
 from unixmr.host.commands.squeezing import without_leading
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed, NeedsWholeStream
-from unixmr.host.inputs.feeding import with_filename
+from unixmr.host.inputs.feeding import coalesced, with_filename
 from unixmr.host.inputs.formats import peek
-from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled
+from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.lines import ended, regroup, whole_lines
 from unixmr.host.records.order import Order
@@ -68,6 +68,8 @@ class Runner:
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
         shuffle = self._plan.shuffle_after(stage)
+        self._is_sorted_next = bool(shuffle or self._plan.hadoop)
+        self._map_name = f"map{stage + 1}" if stage else "map"
         self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
 
     def for_trials(self, children: Children | None = None) -> Runner:
@@ -85,35 +87,45 @@ class Runner:
             self.totals[f"{name} records"] += count_lines(chunk)
             yield chunk
 
-    def named(self, chunks: Iterator[bytes], piece: Piece) -> Iterator[bytes]:
-        """Under --with-filename. A pack of pieces has passed through here one by one."""
-        is_due = self._plan.with_filename and not self._stage and not piece.others
-        return with_filename(chunks, piece) if is_due else chunks
-
     def map(
         self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
     ) -> Iterator[bytes]:
         """The mappers' output for one piece: whole lines, if it is to be sorted."""
-        mappers, dialect = self._plan.stages[self._stage].mappers, self._dialect
-        name = f"map{self._stage + 1}" if self._stage else "map"
-        source = f"the mapper's output for {piece.source}"
-        is_sorted_next = bool(self._plan.shuffle_after(self._stage) or self._plan.hadoop)
-        if is_sorted_next and not mappers:  # So that input and output are the very same chunks.
+        mirror = None if self._plan.with_filename else mirror
+        return self._mapped(self._fed(chunks, piece), piece, mirror)
+
+    def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+        """Likewise, for several pieces that one run of the mappers reads."""
+        fed = (chunk for own, piece in zip(contents, pieces) for chunk in self._fed(own, piece))
+        yield from self._mapped(unread := coalesced(fed), pack_of(pieces), None)
+        deque(unread, 0)  # Damage to an archive shows only at its end.
+
+    def _fed(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        """One piece, as the first mapper reads it."""
+        mappers = self._plan.stages[self._stage].mappers
+        if self._is_sorted_next and not mappers:  # So that input and output are the same chunks.
             chunks = regroup(chunks)
-        chunks = self.counted(dialect.to_mapper(chunks, piece), f"{name} input")
-        if (lines := self.named(chunks, piece)) is not chunks:
-            mirror = None
+        chunks = self.counted(self._dialect.to_mapper(chunks, piece), f"{self._map_name} input")
+        if self._stage:
+            return chunks
+        return with_filename(chunks, piece) if self._plan.with_filename else chunks
+
+    def _mapped(
+        self, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None
+    ) -> Iterator[bytes]:
+        mappers, lines = self._plan.stages[self._stage].mappers, chunks
+        source = f"the mapper's output for {piece.source}"
         self.totals["mapper starts"] += bool(mappers)
         for number, mapper in enumerate(mappers, 1):
             lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)
-            if not mapper.is_known and (number < len(mappers) or not is_sorted_next):
+            if not mapper.is_known and (number < len(mappers) or not self._is_sorted_next):
                 lines = _as_lines_or_archive(lines, source)
-        if is_sorted_next:
+        if self._is_sorted_next:
             lines = whole_lines(lines, source)
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
         try:
-            yield from self.counted(dialect.from_mapper(lines), f"{name} output")
+            yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
         except CommandFailed:
             deque(unread, 0)
             raise
@@ -176,8 +188,11 @@ class Runner:
         return BuiltIn(name, shuffle.order).for_run(blocks) if name else blocks
 
     def try_on(self, chunks: Iterable[bytes], piece: Piece) -> None:
-        """Raises if the mapper fails on these records, or gives a built-in no number for them."""
-        lines, shuffle = self.map(chunks, piece), self._plan.shuffle_after(self._stage)
+        self.check_output(self.map(chunks, piece))
+
+    def check_output(self, lines: Iterable[bytes]) -> None:
+        """Raises if the mapper fails while it makes these, or gives a built-in no number."""
+        shuffle = self._plan.shuffle_after(self._stage)
         names = [shuffle.built_in, shuffle.combiner] if shuffle else []
         if any(name and is_built_in(name) and needs_values(name) for name in names):
             deque(self.run_blocks(lines), 0)

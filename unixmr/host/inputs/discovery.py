@@ -27,6 +27,8 @@ class NoMatch(DataError):
     def __init__(self, pattern: str, where: str = "") -> None:
         is_name = not where and not re.search(WILDCARD, pattern)
         problem = "does not exist" if is_name else f"matches no file{where}"
+        if re.search(r"\{.*,.*\}", pattern):
+            problem += "; braces are not expanded, so give each pattern an -i of its own"
         super().__init__(f"the input {quoted(pattern)} {problem}")
 
 

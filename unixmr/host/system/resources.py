@@ -125,6 +125,12 @@ def lower_priority() -> None:
         ctypes.CDLL(None).syscall(ioprio_set, this_process, 0, best_effort_lowest)
 
 
+def lower_threads_priority() -> None:
+    """Of the calling thread. Only Linux can do that and leave the others as they are."""
+    if sys.platform == "linux":
+        lower_priority()
+
+
 def adopt_orphans() -> bool:
     """On Linux, descendants whose parent dies then become our children, not init's."""
     if sys.platform != "linux":

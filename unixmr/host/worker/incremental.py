@@ -30,6 +30,7 @@ from unixmr.host.outcomes import (
 )
 from unixmr.host.specs import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
 from unixmr.host.system.disk import TempFolder, read_file, remove
+from unixmr.host.system.resources import lower_threads_priority
 from unixmr.host.worker.kept_maps import KeptMaps
 from unixmr.host.worker.shelf import Shelf, link_or_copy
 
@@ -74,6 +75,8 @@ class IncrementalMap:
         self._readings: list[Reading] = []
 
     def run(self) -> TaskResult:
+        if self._spec.setting.nice:  # This thread unpacks and digests, and ends with the attempt.
+            lower_threads_priority()
         if not self._use.is_trusted:
             self._kept.distrust()
         for number, piece in enumerate(self._source.pieces):

@@ -199,11 +199,13 @@ class FindFiles(NamedTuple):
 class DigestPieces(NamedTuple):
     pieces: list[Piece]
     framing: Framing
+    threads: int
+    nice: bool
 
     def answer(self, session: Session) -> list[list[Segment]]:
         from unixmr.host.inputs.segments import segments_of
 
-        return segments_of(self.pieces, self.framing)
+        return segments_of(*self)
 
 
 class StartsWith(NamedTuple):
