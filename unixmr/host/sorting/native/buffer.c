@@ -3,18 +3,22 @@
  * One arena holds records from its front and entries from its back. A record is
  *     [sort key, line size]  count  line  '\n'
  * with the bracketed part only under -k or hash parts. While lines repeat often enough,
- * a hash table finds the record of an equal line and only its count grows. */
+ * a hash table finds the record of an equal line and only its count grows.
+ *
+ * Fetching a record from memory costs more than sorting it. So the sort is finished a few entries
+ * at a time, just before they are read out, and most records are fetched only once. */
 #include "native.h"
 #include <sys/mman.h>
 
-enum { BATCH = 64, WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20, AHEAD = 24 };
+enum { WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20, AHEAD = 32 };
 
 typedef struct { uint32_t hash, offset; } Slot;
 
 typedef struct {
     Order order;
     byte *arena;
-    size_t room, usual_room, used, count, next;
+    size_t room, usual_room, used, count;
+    size_t next, sorted; /* So many entries are read out, and so many are in their last places. */
     uint64_t records;
     Slot *slots;
     size_t slot_count, max_slots, slots_used;
@@ -169,23 +173,23 @@ static void judge_table(Buffer *self) {
 
 static const byte *add_lines(Buffer *self, const byte *at, const byte *end) {
     while (at < end && !self->failed && self->records < UINT32_MAX - BATCH) {
+        Span lines[BATCH];
+        size_t count = take_lines(&at, end, lines, BATCH);
         if (self->pause || is_stable(self)) {
-            Span line = take_line(&at, end);
-            if (!store(self, line)) return line.at;
-            self->pause -= self->pause > 0, self->records++;
+            for (size_t i = 0; i < count; i++, self->records++)
+                if (!store(self, lines[i])) return lines[i].at;
+            self->pause -= self->pause < count ? self->pause : count;
             continue;
         }
         if (2 * (self->slots_used + BATCH) > self->slot_count && self->slot_count < self->max_slots)
             grow_table(self);
         if (self->failed) break;
         /* In batches, so that the table's and the arena's cache misses overlap. */
-        Span lines[BATCH];
         uint32_t hashes[BATCH];
-        size_t count = 0, mask = self->slot_count - 1;
-        for (; count < BATCH && at < end; count++) {
-            lines[count] = take_line(&at, end);
-            hashes[count] = hash_line(lines[count], end);
-            __builtin_prefetch(self->slots + (hashes[count] & mask));
+        size_t mask = self->slot_count - 1;
+        for (size_t i = 0; i < count; i++) {
+            hashes[i] = hash_line(lines[i], end);
+            __builtin_prefetch(self->slots + (hashes[i] & mask));
         }
         for (size_t i = 0; i < count; i++) __builtin_prefetch(self->arena + self->slots[hashes[i] & mask].offset);
         for (size_t i = 0; i < count; i++, self->records++)
@@ -219,9 +223,9 @@ static void keep_input_order(Buffer *self, Entry *entries, Entry *spare, size_t 
 
 /* Orders each stretch of equal keys by its lines. Equal keys end the sort with equal symbols,
  * so the arena is not touched for the others. */
-static void break_ties(Buffer *self, Entry *entries, Entry *spare) {
+static void break_ties(Buffer *self, Entry *start, const Entry *end, Entry *spare) {
     const byte *text = self->arena;
-    for (Entry *start = entries, *stop, *end = entries + self->count; start < end; start = stop) {
+    for (Entry *stop; start < end; start = stop) {
         Span key = {text + start->offset, start->size};
         for (stop = start + 1; stop < end && stop->symbol == start->symbol; stop++) {
             if (end - stop > AHEAD) __builtin_prefetch(text + stop[AHEAD].offset);
@@ -259,53 +263,68 @@ static bool put_in_order_cheaply(const byte *text, Entry *entries, size_t count)
 }
 
 EXPORT void buffer_sort(Buffer *self) {
-    if (!self->count) return;
-    Entry *entries = entries_of(self), *spare = entries - self->count;
-    if (!put_in_order_cheaply(self->arena, entries, self->count)) sort_entries(self->arena, entries, spare, self->count);
-    if (is_keyed(self)) break_ties(self, entries, spare);
+    Entry *entries = entries_of(self);
+    if (self->count && !put_in_order_cheaply(self->arena, entries, self->count))
+        begin_sorting(self->arena, entries, entries - self->count, self->count);
 }
 
-static uint32_t fill_block(Buffer *self, size_t limit) {
-    const Entry *entry = entries_of(self) + self->next, *end = entries_of(self) + self->count;
-    uint32_t part = part_in(self, entry);
-    while (entry < end && self->block.text.size < limit && part_in(self, entry) == part) {
-        Span line = line_of(self, entry), next = line;
-        uint64_t count = 0;
-        do {
-            if (end - entry > AHEAD) { /* guessing that its record is as long as this one */
-                const byte *soon = self->arena + entry[AHEAD].offset;
-                size_t size = is_keyed(self) ? entry[AHEAD].size + 8 + line.size : entry[AHEAD].size;
-                __builtin_prefetch(soon - 4, 0, 2);
-                __builtin_prefetch(soon + size / 2, 0, 2);
-                __builtin_prefetch(soon + size, 0, 2);
-            }
-            count += load32(next.at - 4);
-        } while (++entry < end && (next = line_of(self, entry)).size == line.size &&
-                 shared_prefix(line.at, next.at, 0, line.size) == line.size);
-        block_add_line(&self->block, line);
-        block_add_count(&self->block, count);
-    }
-    self->next = (size_t)(entry - entries_of(self));
-    return part;
+static void sort_more(Buffer *self) {
+    Entry *entries = entries_of(self), *spare = entries - self->count, *start = entries + self->sorted;
+    Entry *end = sort_further(self->arena, start, entries + self->count, spare);
+    if (is_keyed(self)) break_ties(self, start, end, spare);
+    self->sorted = (size_t)(end - entries);
 }
 
-static uint32_t fill_block_one_by_one(Buffer *self, size_t limit) {
-    const Entry *entry = entries_of(self) + self->next, *end = entries_of(self) + self->count;
-    uint32_t part = part_in(self, entry);
-    for (; entry < end; entry++) {
-        if (!entry->size) continue;
-        if (self->block.text.size >= limit || part_in(self, entry) != part) break;
-        if (end - entry > AHEAD) __builtin_prefetch(self->arena + entry[AHEAD].offset + entry[AHEAD].size, 0, 2);
-        block_add_line(&self->block, line_of(self, entry));
+/* Under -k, the line ahead is guessed to be as long as this one. */
+static inline void fetch_ahead(const Buffer *self, const Entry *entry, size_t line_size) {
+    if ((const Entry *)(self->arena + self->room) - entry <= AHEAD) return;
+    const byte *soon = self->arena + entry[AHEAD].offset;
+    size_t size = is_keyed(self) ? entry[AHEAD].size + 8 + line_size : entry[AHEAD].size;
+    __builtin_prefetch(soon - 4, 0, 2);
+    __builtin_prefetch(soon + size / 2, 0, 2);
+    __builtin_prefetch(soon + size, 0, 2);
+}
+
+/* These two add a line to the block, and return the entry to go on with. */
+
+static const Entry *take_with_repeats(Buffer *self, const Entry *entry, const Entry *end) {
+    Span line = line_of(self, entry), next = line;
+    uint64_t count = 0;
+    do {
+        fetch_ahead(self, entry, line.size);
+        count += load32(next.at - 4);
+    } while (++entry < end && (next = line_of(self, entry)).size == line.size &&
+             shared_prefix(line.at, next.at, 0, line.size) == line.size);
+    block_add_line(&self->block, line);
+    block_add_count(&self->block, count);
+    return entry;
+}
+
+static const Entry *take_in_input_order(Buffer *self, const Entry *entry, const Entry *end) {
+    Span line = line_of(self, entry);
+    block_add_line(&self->block, line);
+    do fetch_ahead(self, entry, line.size);
+    while (++entry < end && self->order.unique && !entry->size);
+    return entry;
+}
+
+static void fill_block(Buffer *self, size_t limit) {
+    const Entry *entries = entries_of(self);
+    while (self->next < self->count && self->block.text.size < limit) {
+        if (self->next == self->sorted) sort_more(self);
+        const Entry *entry = entries + self->next, *end = entries + self->sorted;
+        uint32_t part = part_in(self, entry);
+        if (self->block.text.size && part != self->block.part) return;
+        self->block.part = part;
+        entry = self->order.keeps_input_order ? take_in_input_order(self, entry, end) : take_with_repeats(self, entry, end);
+        self->next = (size_t)(entry - entries);
     }
-    self->next = (size_t)(entry - entries_of(self));
-    return part;
 }
 
 static void empty(Buffer *self) {
     if (self->room != self->usual_room) resize_arena(self, self->usual_room);
     if (self->slots) memset(self->slots, 0, self->slot_count * sizeof *self->slots);
-    self->used = self->count = self->next = self->slots_used = self->records = 0;
+    self->used = self->count = self->next = self->sorted = self->slots_used = self->records = 0;
     if (!self->pause) self->next_pause = 4 * WINDOW;
 }
 
@@ -316,7 +335,7 @@ EXPORT const Block *buffer_read(Buffer *self, size_t limit) {
         return NULL;
     }
     block_clear(&self->block);
-    self->block.part = self->order.keeps_input_order ? fill_block_one_by_one(self, limit) : fill_block(self, limit);
+    fill_block(self, limit);
     return &self->block;
 }
 

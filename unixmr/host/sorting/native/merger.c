@@ -8,7 +8,7 @@
 typedef unsigned __int128 Code;
 #define EXHAUSTED (~(Code)0)
 
-enum { BATCH = 32 };
+enum { ITEMS = 32 };
 
 typedef struct { Code code; Span line, rank; uint64_t count; } Item; /* rank: the bytes that are compared */
 
@@ -18,7 +18,7 @@ typedef struct {
     const byte *at, *end, *counts, *counts_end;
     Bytes ranks[2]; /* under -k, those of this batch and the last */
     int turn;
-    Item items[BATCH];
+    Item items[ITEMS];
 } Source;
 
 typedef struct { Code code; size_t source; } Node;
@@ -61,8 +61,9 @@ static bool load_batch(const Order *order, Source *source) {
     Span last = source->stop ? source->stop[-1].rank : (Span){NULL, 0};
     const byte *start = source->at, *at = start;
     Item *item = source->item = source->items;
-    for (; item < source->items + BATCH && at < source->end; item++) {
-        item->rank = item->line = take_line(&at, source->end);
+    Span lines[ITEMS];
+    for (size_t i = 0, count = take_lines(&at, source->end, lines, ITEMS); i < count; i++, item++) {
+        item->rank = item->line = lines[i];
         item->count = take_count(&source->counts, source->counts_end);
     }
     source->stop = item, source->at = at;

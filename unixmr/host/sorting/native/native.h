@@ -71,6 +71,21 @@ static inline uint64_t marks_of(const byte *at, byte wanted) {
 }
 #endif
 
+/* Likewise for 64 bytes, with one bit each. */
+static inline uint64_t wide_marks_of(const byte *at, byte wanted) {
+#if defined(__ARM_NEON)
+    const uint8x16_t bits = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    uint8x16_t marks[4];
+    for (int i = 0; i < 4; i++) marks[i] = vceqq_u8(vld1q_u8(at + 16 * i), vdupq_n_u8(wanted)) & bits;
+    uint8x16_t sums = vpaddq_u8(vpaddq_u8(marks[0], marks[1]), vpaddq_u8(marks[2], marks[3]));
+    return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(sums, sums)), 0);
+#else
+    uint64_t marks = 0;
+    for (int i = 0; i < 4; i++) marks |= marks_of(at + 16 * i, wanted) << 16 * i;
+    return marks;
+#endif
+}
+
 /* memchr, but inline: for most lines the call would cost more than the search. */
 static inline const byte *find_byte(const byte *at, const byte *end, byte wanted) {
     for (int round = 0; round < 8 && end - at >= 16; round++, at += 16) {
@@ -85,6 +100,27 @@ static inline Span take_line(const byte **at, const byte *end) {
     Span line = {*at, (size_t)((stop ? stop : end) - *at)};
     *at = stop ? stop + 1 : end;
     return line;
+}
+
+enum { BATCH = 64 };
+
+/* Up to `most` lines, which is at most BATCH. Few branches depend on their lengths. */
+static inline size_t take_lines(const byte **at, const byte *end, Span *lines, size_t most) {
+    const byte *stops[BATCH + 64], *start = *at;
+    size_t found = 0, count = 0;
+    for (const byte *row = start; found < most && end - row >= 64; row += 64) {
+        uint64_t marks = wide_marks_of(row, '\n');
+        const byte **stop = stops + found;
+        found += (size_t)__builtin_popcountll(marks);
+        do { /* Four at a time. Those too many are written over, or never read. */
+            for (int i = 0; i < 4; i++, marks &= marks - 1) *stop++ = row + __builtin_ctzll(marks | 1ull << 63);
+        } while (marks);
+    }
+    for (; count < most && count < found; start = stops[count++] + 1)
+        lines[count] = (Span){start, (size_t)(stops[count] - start)};
+    while (count < most && start < end) lines[count++] = take_line(&start, end);
+    *at = start;
+    return count;
 }
 
 /* Counts are LEB128. A block without counts holds each line once. */
@@ -205,6 +241,8 @@ void append_general(Bytes *out, Span text, int precision);
 
 typedef struct { uint64_t symbol; uint32_t offset, size; } Entry;
 void sort_entries(const byte *text, Entry *entries, Entry *spare, size_t count);
+void begin_sorting(const byte *text, Entry *entries, Entry *spare, size_t count);
+Entry *sort_further(const byte *text, Entry *entry, const Entry *end, Entry *spare);
 
 /* ---- A block under construction: different lines, and how often each occurs ---- */
 

@@ -3,7 +3,11 @@
  * logarithmic on any input. */
 #include "native.h"
 
-enum { SMALL = 32, WARM = 512, MAX_DIGIT_BITS = 11, AHEAD = 12 };
+enum { SMALL = 32, MAX_DIGIT_BITS = 11, AHEAD = 12 };
+
+/* In a small group that is left for later, the first symbol gives way to the group's depth and
+ * count. No real symbol has this lowest byte. */
+enum { POSTPONED = 255 };
 
 static void insertion_sort(Entry *entries, size_t count) {
     for (size_t i = 1; i < count; i++) {
@@ -32,30 +36,27 @@ static void distribute(Entry *entries, Entry *spare, size_t count, int shift, in
 /* Skips what all entries share from `depth` on, loads their next symbols, returns the new depth. */
 static size_t reload(const byte *text, Entry *entries, size_t count, size_t depth) {
     const byte *first = text + entries[0].offset;
-    size_t shared = entries[0].size;
+    size_t shared = entries[0].size, outdated = 0;
     for (size_t i = 1; i < count && i < AHEAD; i++) __builtin_prefetch(text + entries[i].offset + depth);
-    for (size_t i = 1; i < count && shared > depth; i++) {
-        if (i + AHEAD < count) __builtin_prefetch(text + entries[i + AHEAD].offset + depth);
-        size_t limit = entries[i].size < shared ? entries[i].size : shared;
-        shared = shared_prefix(first, text + entries[i].offset, depth, limit);
-    }
+    /* In one pass, as what they share is mostly known after the first few. */
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count) __builtin_prefetch(text + entries[i + AHEAD].offset + shared);
-        entries[i].symbol = symbol(text + entries[i].offset + shared, entries[i].size - shared);
+        const byte *own = text + entries[i].offset;
+        size_t alike = i ? shared_prefix(first, own, depth, entries[i].size < shared ? entries[i].size : shared) : shared;
+        if (alike < shared) shared = alike, outdated = i;
+        entries[i].symbol = symbol(own + shared, entries[i].size - shared);
     }
+    for (size_t i = 0; i < outdated; i++)
+        entries[i].symbol = symbol(text + entries[i].offset + shared, entries[i].size - shared);
     return shared;
 }
 
-/* A guess: whether the first entry's symbol, or the second's, occurs again. */
-static bool has_repeats(const Entry *entries, size_t count) {
-    size_t equal = 0;
-    for (size_t i = 2; i < count; i++)
-        equal += (entries[i].symbol == entries[0].symbol) | (entries[i].symbol == entries[1].symbol);
-    return equal;
-}
-
-static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth, bool warm) {
+static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth, bool postpones) {
     while (count > 1) {
+        if (postpones && count <= SMALL) {
+            entries->symbol = (uint64_t)depth << 16 | count << 8 | POSTPONED;
+            return;
+        }
         uint64_t differs = 0;
         for (size_t i = 1; i < count; i++) differs |= entries[i].symbol ^ entries[0].symbol;
         if (!differs) {
@@ -64,11 +65,6 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
             continue;
         }
         int shift = 0;
-        if (count <= WARM && !warm && has_repeats(entries, count)) {
-            /* Ties will need their text. Asked for all at once, the cache misses overlap. */
-            for (size_t i = 0; i < count; i++) __builtin_prefetch(text + entries[i].offset + depth + SYMBOL, 0, 2);
-            warm = true;
-        }
         if (count <= SMALL) {
             insertion_sort(entries, count);
         } else {
@@ -89,7 +85,7 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
                 largest = group, largest_count = size;
                 group = other, size = other_count;
             }
-            if (size > 1) sort_from(text, group, spare, size, depth, warm);
+            if (size > 1) sort_from(text, group, spare, size, depth, postpones);
         }
         entries = largest, count = largest_count;
     }
@@ -98,4 +94,22 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
 /* Each entry must hold the first symbol of its text. `spare` has room for `count` entries. */
 void sort_entries(const byte *text, Entry *entries, Entry *spare, size_t count) {
     sort_from(text, entries, spare, count, 0, false);
+}
+
+/* Likewise, but leaves small groups to sort_further. */
+void begin_sorting(const byte *text, Entry *entries, Entry *spare, size_t count) {
+    sort_from(text, entries, spare, count, 0, true);
+}
+
+/* Puts one or more entries from `entry` on into their last places, and returns the end of those.
+ * That never lies between equal texts. */
+Entry *sort_further(const byte *text, Entry *entry, const Entry *end, Entry *spare) {
+    if ((byte)entry->symbol == POSTPONED) {
+        size_t depth = entry->symbol >> 16, count = (byte)(entry->symbol >> 8);
+        entry->symbol = symbol(text + entry->offset + depth, entry->size - depth);
+        sort_from(text, entry, spare, count, depth, false);
+        entry += count;
+    }
+    while (entry < end && (byte)entry->symbol != POSTPONED) entry++;
+    return entry;
 }
