@@ -2,5 +2,6 @@
 
 import gc
 
-# At Python's usual threshold, collections take a tenth of the time that a command needs to start.
-gc.set_threshold(50_000)
+# Imports and the planning of many files make no garbage. At Python's usual threshold, looking for
+# it takes a tenth of their time.
+gc.set_threshold(300_000)

@@ -21,6 +21,8 @@ from unixmr.host.errors import Garbled
 T = TypeVar("T")
 Json = Any
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
 
 class _Converter(NamedTuple):
     write: Callable[[Any], Json]
@@ -47,7 +49,7 @@ class Codec(Generic[T]):
         return value
 
     def dumps(self, value: T) -> bytes:
-        return json.dumps(self.to_json(value), separators=(",", ":")).encode()
+        return _ENCODER.encode(self.to_json(value)).encode()
 
     def loads(self, text: bytes) -> T:
         try:
@@ -135,27 +137,38 @@ def _record(kind: Any) -> _Converter:
 
 
 def _terse_record(kind: Any) -> _Converter:
-    """Only fields that JSON has no type for cost a call each."""
+    """Only fields that JSON has no type for cost a call each. Defaults at the end are left out."""
     kinds = [annotated_type(each, kind.__module__) for each in kind.__annotations__.values()]
     fields = list(enumerate(_converter(each, True) for each in kinds))
     is_plain = [each in (bool, int, str) for each in kinds]
     plain_kinds = list(compress(kinds, is_plain))
     writers = [(place, field.write) for place, field in fields if field.write is not _as_it_is]
     readers = [(place, field.read) for place, field in fields if not is_plain[place]]
+    defaults = list(kind._field_defaults.values())
+    required = len(kinds) - len(defaults)
 
-    def converted(record: Any, steps: list[tuple[int, Callable[[Any], Any]]]) -> list[Any]:
-        values = list(record)
+    def converted(values: list[Any], steps: list[tuple[int, Callable[[Any], Any]]]) -> list[Any]:
         for place, convert in steps:
+            if place >= len(values):
+                break
             values[place] = convert(values[place])
         return values
 
+    def write(record: Any) -> Json:
+        values = list(record)
+        for default in reversed(defaults):
+            if type(values[-1]) is not type(default) or values[-1] != default:
+                break
+            values.pop()
+        return converted(values, writers)
+
     def read(data: Json) -> Any:
         found = list(map(type, compress(_expect(data, list), is_plain)))
-        if len(data) != len(kinds) or found != plain_kinds:
+        if not required <= len(data) <= len(kinds) or found != plain_kinds[: len(found)]:
             raise ValueError(f"{str(data)[:60]!r} is no {kind.__name__}")
-        return kind._make(converted(data, readers))
+        return kind(*converted(list(data), readers))
 
-    return _Converter((lambda value: converted(value, writers)) if writers else _as_it_is, read)
+    return _Converter(write if writers else _as_it_is, read)
 
 
 def _union(members: tuple[Any, ...], is_terse: bool) -> _Converter:

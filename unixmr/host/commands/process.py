@@ -22,7 +22,7 @@ from unixmr.host.system.pipes import CHUNK, enlarge, wait_until
 from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
 
-TRICKLE = 32 << 10
+TRICKLE = 64 << 10
 NAP_SECONDS = 0.0005
 # How long children that outlive a command are waited for, and how long if it has left files.
 LINGER_SECONDS, FINISH_SECONDS = 0.2, 30.0
@@ -150,7 +150,7 @@ class _Pipeline:
 
     def pump(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         pending = memoryview(b"")
-        trickles = 0
+        moved_in_all = 0
         while self._stdin in self._open or self._stdout in self._open:
             moved = 0
             # With the reading end kept, no broken pipe tells us that the reader has gone.
@@ -172,9 +172,8 @@ class _Pipeline:
                     moved += len(data)
                     self._context.stderr.feed(data)
             # Most scripts move 4 KB at a time. Waking for each costs more than sorting it does.
-            trickles = trickles + 1 if moved < TRICKLE else 0
-            if trickles > 2 and self._has_large_pipes and self._processes[-1].poll() is None:
-                trickles = 0
+            moved_in_all += moved
+            if 0 < moved < TRICKLE < moved_in_all and self._has_large_pipes:
                 time.sleep(NAP_SECONDS)
         self._drain_stderr()
 

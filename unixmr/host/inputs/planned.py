@@ -129,13 +129,13 @@ class PlannedFile:
         end = offset + length
         while offset < end:
             fd = self.fd
-            chunk = next(read_range(fd, offset, end - offset, self.is_read_quickly), b"")
-            if self.settled_fd() != fd:
-                continue
-            if not chunk:
+            for chunk in read_range(fd, offset, end - offset, self.is_read_quickly):
+                if self.settled_fd() != fd:
+                    break
+                offset += len(chunk)
+                yield chunk
+            if offset < end and self.settled_fd() == fd:
                 raise self.changed("truncated")
-            offset += len(chunk)
-            yield chunk
 
     def close(self) -> None:
         for fd in self._fds:

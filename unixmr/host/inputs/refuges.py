@@ -12,7 +12,6 @@ import os
 import re
 import resource
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
@@ -20,6 +19,7 @@ from itertools import islice
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.listing import WILDCARD, absolute
 from unixmr.host.inputs.stamps import SAMPLE_SIZE, Refuge
+from unixmr.host.system.checksums import crc32
 
 MOST_PATTERNS = 8  # Each piece carries them.
 FIRST_BYTES = 64  # A copy that is under way has at least these.
@@ -69,7 +69,7 @@ def with_refuges(files: Sequence[InputFile], inputs: Sequence[str], folder: str)
     held = []
     for file in files:
         block, fd = _hold(file, limit)
-        head, path = zlib.crc32(block), "" if fd is None else f"{descriptors}/{fd}"
+        head, path = crc32(block), "" if fd is None else f"{descriptors}/{fd}"
         if file.stamp:
             alike[block[:FIRST_BYTES]].append(file.stamp.inode)
             alike[head].append(file.stamp.inode)

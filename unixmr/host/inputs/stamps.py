@@ -1,9 +1,9 @@
 """Telling whether a file still holds the bytes that were planned, or another host's does."""
 
 import os
-import zlib
 from typing import NamedTuple
 
+from unixmr.host.system.checksums import crc32
 from unixmr.host.system.disk import opened, read_range
 
 SAMPLES = 8
@@ -33,9 +33,9 @@ class Refuge(NamedTuple):
 def sample_of(fd: int, size: int) -> int:
     """A checksum of a few blocks of the first `size` bytes, the first and last among them."""
     if size <= SAMPLES * SAMPLE_SIZE:
-        return zlib.crc32(os.pread(fd, size, 0))
+        return crc32(os.pread(fd, size, 0))
     offsets = ((size - SAMPLE_SIZE) * n // (SAMPLES - 1) for n in range(SAMPLES))
-    return zlib.crc32(b"".join(os.pread(fd, SAMPLE_SIZE, offset) for offset in offsets))
+    return crc32(b"".join(os.pread(fd, SAMPLE_SIZE, offset) for offset in offsets))
 
 
 def stamp_of_open(fd: int, info: os.stat_result) -> Stamp:
