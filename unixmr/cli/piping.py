@@ -8,14 +8,12 @@ from unixmr.cli.job_options import check_plan
 from unixmr.cli.options import given_options
 from unixmr.history.ledger import joined
 from unixmr.history.recorder import shows_a_summary
-from unixmr.history.summary import summary_lines
 from unixmr.host.errors import Error, UsageError
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, with_locale
 from unixmr.host.system.scratch import own_scratch
 from unixmr.master.invocation import Ends, ledger_of_refusal, report, run_job
 from unixmr.pipeline.arranging import ONCE, arranged
-from unixmr.pipeline.explaining import advice_on, explanation
 from unixmr.pipeline.kinds import Unknown, classified
 from unixmr.pipeline.reading import check_syntax, stages_of
 from unixmr.pipeline.running import PASSING_ON, PipelineRun, Piping, has_inputs, job_for
@@ -63,6 +61,8 @@ class PipeCommand:
             raise UsageError(f"{option} needs the input to be named with -i, for this line")
 
     def explain(self) -> int:
+        from unixmr.pipeline.explaining import explanation
+
         print_chunks(f"{line}\n".encode() for line in explanation(self._arrangement.placements))
         return 0
 
@@ -91,8 +91,12 @@ class PipeCommand:
                     report(job, joined(run.ledgers))
         for warning in run.warnings if job.common.verbosity >= 0 else ():
             say(job.program, warning)
-        lines = list(summary_lines(joined(run.ledgers))) if run.ledgers else []
-        lines += (f"  {line}" for line in advice_on(run.waits, time.monotonic() - began))
-        if lines and shows_a_summary(job.common.verbosity, bool(job.common.output)):
-            say(job.program, "\n".join(lines).lstrip())
+        if shows_a_summary(job.common.verbosity, bool(job.common.output)):
+            from unixmr.history.summary import summary_lines
+            from unixmr.pipeline.explaining import advice_on
+
+            lines = list(summary_lines(joined(run.ledgers))) if run.ledgers else []
+            lines += (f"  {line}" for line in advice_on(run.waits, time.monotonic() - began))
+            if lines:
+                say(job.program, "\n".join(lines).lstrip())
         return status

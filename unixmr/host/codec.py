@@ -35,7 +35,7 @@ class Codec(Generic[T]):
 
     def warm_up(self) -> None:
         """Does now what the first use of each type would, so that forked processes inherit it."""
-        for member in get_args(self._kind):
+        for member in get_args(self._kind) or [self._kind]:
             _converter(member, self._is_terse)
 
     def to_json(self, value: T) -> Json:

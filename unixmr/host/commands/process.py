@@ -18,12 +18,11 @@ from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed, DataError
 from unixmr.host.specs import Command, Step
 from unixmr.host.system.children import Children
-from unixmr.host.system.pipes import CHUNK, enlarge, wait_until
+from unixmr.host.system.pipes import CHUNK, LARGE_PIPE, enlarge, wait_until
 from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
 
-TRICKLE = 64 << 10
-NAP_SECONDS = 0.0005
+SHORTEST_NAP, LONGEST_NAP = 0.0001, 0.002
 # How long children that outlive a command are waited for, and how long if it has left files.
 LINGER_SECONDS, FINISH_SECONDS = 0.2, 30.0
 
@@ -78,6 +77,26 @@ def _outlived_reader(process: subprocess.Popen[bytes], pipe: int) -> bool:
     gone = any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
     os.close(pipe)
     return gone
+
+
+class _Naps:
+    """Most scripts move 4 KB at a time, and waking for each costs more than sorting it does. So
+    we sleep about as long as the script needs for half a pipe, once it has moved that much."""
+
+    def __init__(self) -> None:
+        self._seconds = SHORTEST_NAP
+        self._written = self._read = 0
+
+    def take(self, written: int, read: int) -> None:
+        """For when there is nothing to move. It gets the bytes so far."""
+        if written + read < LARGE_PIPE + CHUNK:
+            return
+        moved = max(written - self._written, read - self._read)
+        self._written, self._read = written, read
+        factor = 0.7 if moved > LARGE_PIPE // 2 else 1.2
+        self._seconds = min(max(SHORTEST_NAP / 2, self._seconds * factor), LONGEST_NAP)
+        if self._seconds >= SHORTEST_NAP:
+            time.sleep(self._seconds)
 
 
 class _Pipeline:
@@ -150,9 +169,9 @@ class _Pipeline:
 
     def pump(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         pending = memoryview(b"")
-        moved_in_all = 0
+        naps, read = _Naps(), 0
         while self._stdin in self._open or self._stdout in self._open:
-            moved = 0
+            has_caught_up = True
             # With the reading end kept, no broken pipe tells us that the reader has gone.
             must_look = self._watched_stdin is not None and self._stdout not in self._open
             if must_look and self._processes[0].poll() is not None:
@@ -161,20 +180,21 @@ class _Pipeline:
                 if fd == self._stdin:
                     pending = pending or memoryview(next(filter(None, chunks), b""))
                     written = self._write(pending)
-                    pending, moved = pending[written:], moved + written
+                    pending = pending[written:]
+                    has_caught_up &= bool(pending)  # Then the pipe is full.
                     self._written += written
                 elif not (data := os.read(fd, CHUNK)):
                     self._close(fd)
+                    has_caught_up = False
                 elif fd == self._stdout:
-                    moved += len(data)
+                    read += len(data)
+                    has_caught_up &= len(data) < CHUNK
                     yield data
                 elif self._context.stderr:
-                    moved += len(data)
                     self._context.stderr.feed(data)
-            # Most scripts move 4 KB at a time. Waking for each costs more than sorting it does.
-            moved_in_all += moved
-            if 0 < moved < TRICKLE < moved_in_all and self._has_large_pipes:
-                time.sleep(NAP_SECONDS)
+                    has_caught_up = False
+            if has_caught_up and self._has_large_pipes:
+                naps.take(self._written, read)
         self._drain_stderr()
 
     def _write(self, data: memoryview) -> int:

@@ -24,7 +24,7 @@ from unixmr.host.wire.channels import PipeChannel
 from unixmr.host.wire.link import Frame, Link
 from unixmr.host.worker.attempt import HostAttempt
 from unixmr.host.worker.launcher import Launcher
-from unixmr.host.worker.questions import QUESTIONS, codec_of_answer
+from unixmr.host.worker.questions import QUESTIONS, Prepare, Prepared, codec_of_answer
 from unixmr.host.worker.session import Session
 from unixmr.host.worker.task_process import serve_tasks, warm_up
 
@@ -52,6 +52,16 @@ def serve_on_stdio(patience: float | None, temporary_bundle: str | None = None) 
         os._exit(0)
 
 
+def _warm_up_messages() -> None:
+    """While the master has nothing to say yet."""
+    import unixmr.host.worker.unsealing  # noqa: F401
+
+    for codec in (p.TO_WORKER, p.TO_MASTER):
+        codec.warm_up()
+    Codec(Prepare).warm_up()
+    Codec(Prepared).warm_up()
+
+
 class Worker:
     def __init__(self, source: int, target: int, patience: float | None) -> None:
         warm_up()
@@ -65,6 +75,7 @@ class Worker:
         self._session: Session | None = None
 
     def run(self) -> None:
+        _warm_up_messages()
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: self._ending.put(True))
         start_thread(self._end_after, lambda: self._link.read(self._obey, self._take_frame))

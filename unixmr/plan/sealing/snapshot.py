@@ -202,6 +202,11 @@ def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[st
     return sorted(files), contents
 
 
+def _quick_digest(path: str, _: int) -> str:
+    """Loading hashlib would take longer than this."""
+    return xxhash.xxh3_128_hexdigest(b"".join(read_file(path)))
+
+
 def _digest(
     seal: Seal, contents: dict[str, bytes], behind: list[str], given: dict[str, str]
 ) -> str:
@@ -209,10 +214,10 @@ def _digest(
     files = [
         (file.name, file.mode, xxhash.xxh3_128_hexdigest(contents[file.name]))
         if file.name in contents
-        else (file.name, state_of(file.source))
+        else (file.name, state_of(file.source, _quick_digest))
         for file in seal.files
     ]
-    states = [(path, state) for path in behind if (state := state_of(path))]
+    states = [(path, state) for path in behind if (state := state_of(path, _quick_digest))]
     secrets = [given[name] for name in seal.variables.secrets]
     return xxhash.xxh3_128_hexdigest(
         ascii([seal.lines, files, seal.links, seal.variables, secrets, states]).encode()
