@@ -56,18 +56,22 @@ static uint64_t fold_product(uint64_t a, uint64_t b) {
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-/* A short line with its end, as two words. No branch depends on its length, which is a coin toss. */
-typedef struct { uint64_t low, high; } Short;
+/* A short line with its end, as four words. No branch depends on its length, which is a coin toss. */
+enum { SHORT = 32 };
+typedef uint64_t Pair __attribute__((vector_size(16)));
+typedef struct { Pair low, high; } Short;
 
-static Short load_masked(const byte *at, size_t size) {
-    static const byte masks[32] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
-    const byte *mask = masks + 15 - size;
-    return (Short){load64(at) & load64(mask), load64(at + 8) & load64(mask + 8)};
+static inline Short load_masked(const byte *at, size_t size) {
+    static const uint64_t masks[2 * SHORT / 8] = {UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    Short line, mask;
+    memcpy(&line, at, SHORT);
+    memcpy(&mask, (const byte *)masks + SHORT - 1 - size, SHORT);
+    return (Short){line.low & mask.low, line.high & mask.high};
 }
 
-static Short load_line(Span line, const byte *end) {
-    if (end - line.at >= 16) return load_masked(line.at, line.size);
-    byte padded[16] = {0};
+static inline Short load_line(Span line, const byte *end) {
+    if (end - line.at >= SHORT) return load_masked(line.at, line.size);
+    byte padded[SHORT] = {0};
     memcpy(padded, line.at, line.size);
     padded[line.size] = '\n';
     return load_masked(padded, line.size);
@@ -75,9 +79,10 @@ static Short load_line(Span line, const byte *end) {
 
 static uint32_t hash_line(Span line, const byte *end) {
     const uint64_t odd = 0x9E3779B97F4A7C15, other = 0xC2B2AE3D27D4EB4F;
-    if (line.size < 16) {
-        Short words = load_line(line, end);
-        return (uint32_t)fold_product(words.low ^ other, words.high ^ odd);
+    if (line.size < SHORT) {
+        Short own = load_line(line, end);
+        return (uint32_t)(fold_product(own.low[0] ^ other, own.low[1] ^ odd) ^
+                          fold_product(own.high[0] ^ odd, own.high[1] ^ other));
     }
     uint64_t hash = line.size;
     for (size_t i = 0; i + 16 < line.size; i += 16)
@@ -137,13 +142,14 @@ static uint32_t store(Buffer *self, Span line) {
 
 static bool is_stored_at(const Buffer *self, uint32_t offset, Span line, const byte *end) {
     const byte *at = self->arena + offset;
-    if (line.size >= 16)
+    if (line.size >= SHORT)
         return offset + line.size < self->used && at[line.size] == '\n' && !memcmp(at, line.at, line.size);
     Short stored = load_masked(at, line.size), given = load_line(line, end); /* entries follow any record */
-    return !((stored.low ^ given.low) | (stored.high ^ given.high));
+    Pair differs = (stored.low ^ given.low) | (stored.high ^ given.high);
+    return !(differs[0] | differs[1]);
 }
 
-static bool count_or_store(Buffer *self, Span line, const byte *end, uint32_t hash) {
+static inline bool count_or_store(Buffer *self, Span line, const byte *end, uint32_t hash) {
     size_t mask = self->slot_count - 1, at = hash & mask;
     for (; self->slots[at].offset; at = (at + 1) & mask) {
         if (self->slots[at].hash == hash && is_stored_at(self, self->slots[at].offset, line, end)) {
