@@ -117,5 +117,12 @@ def test_many_small_maps_and_parts(desk, sorter):
     "seq -w 1100000; head -c 300000 /dev/zero | tr '\\0' z; echo",
 ])  # fmt: skip
 def test_a_large_file_that_is_in_order_or_nearly(desk, making):
-    desk.ok(f"{{ {making}; }} > in")
-    desk.same("mr-shuffle in; mr-shuffle < in", "sort in; sort in")
+    desk.ok(f"{{ {making}; }} > in; tac in > turned")
+    desk.same("mr-shuffle in; mr-shuffle -r < in", "sort in; sort -r in")
+    desk.same("mr-shuffle turned; mr-shuffle -r turned", "sort turned; sort -r turned")
+
+
+def test_long_and_empty_lines_in_the_opposite_order(desk, sorter):
+    lines = [b"%03d" % n + b"x" * (n * 7919 % 130_000) for n in range(200, 0, -1)] + [b""] * 3
+    desk.write("in", b"\n".join([*lines, b""]))
+    desk.same("mr-shuffle in", "sort in")

@@ -47,6 +47,9 @@ class Engine(Protocol):
     def first_disorder(self, order: Order, text: bytes) -> int:
         """The index of the first line that sorts before the one above it, or -1."""
 
+    def last_line_first(self, text: bytes, start: int) -> bytes:
+        """Its lines from that byte on, in the opposite order."""
+
     def lines_up_to(self, order: Order, text: bytes, last: bytes) -> bytes:
         """At least those of its lines that sort before `last`."""
 

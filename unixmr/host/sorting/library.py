@@ -75,6 +75,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "locate": (None, *_TEXT, *_TEXT, c_uint64, c_uint64, _OUT),
     "expand": (None, *_TEXT, *_TEXT, c_size_t, _Triple, _OUT),
     "first_disorder": (c_ssize_t, c_char_p, *_TEXT),
+    "last_line_first": (None, *_TEXT, c_size_t, _OUT),
     "lines_up_to": (None, c_char_p, *_TEXT, *_TEXT, _OUT),
     "tally": (None, *_TEXT, *_TEXT, c_int, c_bool, c_bool, _OUT),
     "set_rounding_encoder": (None, c_void_p),
@@ -82,7 +83,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "divide": (c_bool, *_TEXT, c_int, _OUT),
 }
 # Other threads run meanwhile. For the rest, taking the lock back could cost more than the call.
-_LONG = ("buffer_add", "buffer_sort", "buffer_read", "merger_fill")
+_LONG = (
+    "buffer_add", "buffer_sort", "buffer_read", "merger_fill", "first_disorder", "last_line_first",
+)  # fmt: skip
 
 
 def _opened(path: str) -> CDLL:
@@ -224,6 +227,11 @@ def expand(block: Block, size: int) -> Iterator[bytes]:
 
 def first_disorder(order: Order, text: bytes) -> int:
     return _checked(_c.first_disorder(_packed(order), text, len(text)))
+
+
+def last_line_first(text: bytes, start: int) -> bytes:
+    assert 0 <= start <= len(text)
+    return _output_of(_c.last_line_first, text, len(text), start) or b""
 
 
 def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:

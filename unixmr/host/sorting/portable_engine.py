@@ -172,6 +172,10 @@ def first_disorder(order: Order, text: bytes) -> int:
     return next(compress(count(1), map(gt, ranks, ranks[1:])), -1)
 
 
+def last_line_first(text: bytes, start: int) -> bytes:
+    return join_lines(reversed(split_lines(text[start:])))
+
+
 def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:
     return text
 

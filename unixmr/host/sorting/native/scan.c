@@ -69,7 +69,24 @@ EXPORT void expand(const byte *text, size_t text_size, const byte *counts, size_
     place[0] = text_at, place[1] = counts_at, place[2] = given;
 }
 
+/* As for sort -r, whose key need not be built. */
+static bool only_descends(const Order *order) {
+    const Key descending = {.first = 1, .first_char = 1, .reverse = 1};
+    return order->sort_keys == 1 && !order->scope_fields && !memcmp(order->keys, &descending, sizeof(Key));
+}
+
+static ptrdiff_t first_ascent(const byte *at, const byte *end) {
+    Span last = take_line(&at, end);
+    for (ptrdiff_t index = 1; at < end; index++) {
+        Span line = take_line(&at, end);
+        if (compare(last, line) < 0) return index;
+        last = line;
+    }
+    return NONE;
+}
+
 EXPORT ptrdiff_t first_disorder(const Order *order, const byte *at, size_t size) {
+    if (only_descends(order)) return first_ascent(at, at + size);
     ptrdiff_t index = 0, found = NONE;
     Bytes keys[2] = {{0}, {0}};
     Span last = {at, 0};
@@ -87,6 +104,16 @@ EXPORT ptrdiff_t first_disorder(const Order *order, const byte *at, size_t size)
     free(keys[0].at);
     free(keys[1].at);
     return keys[0].failed || keys[1].failed ? NO_MEMORY : found;
+}
+
+EXPORT void last_line_first(const byte *text, size_t size, size_t start, Bytes *out) {
+    if (!reserve(out, size - start)) return;
+    for (const byte *at = text + start, *end = text + size; at < end;) {
+        const byte *line = at;
+        take_line(&at, end);
+        memcpy(out->at + (end - at), line, (size_t)(at - line));
+    }
+    out->size = size - start;
 }
 
 EXPORT void lines_up_to(const Order *order, const byte *at, size_t size, const byte *last, size_t last_size,
