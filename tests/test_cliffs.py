@@ -8,9 +8,11 @@ import threading
 import pytest
 from harness import lines_of, wait_for
 
+from unixmr.host.specs import Plan, Shuffle, Stage
 from unixmr.host.wire import packing
 from unixmr.host.wire.channels import SocketChannel
 from unixmr.host.wire.exchange import Exchange
+from unixmr.plan.splitting import split_size
 
 
 def test_packed_files_share_a_mapper_and_each_ends_a_line(desk):
@@ -126,3 +128,11 @@ def test_long_and_empty_lines_in_the_opposite_order(desk, sorter):
     lines = [b"%03d" % n + b"x" * (n * 7919 % 130_000) for n in range(200, 0, -1)] + [b""] * 3
     desk.write("in", b"\n".join([*lines, b""]))
     desk.same("mr-shuffle in", "sort in")
+
+
+@pytest.mark.parametrize("gigabytes, stages, memory, megabytes", [
+    (1, 2, 256, 64), (10, 2, 256, 128), (10, 1, 256, 64), (10, 2, 128, 64),
+])  # fmt: skip
+def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, megabytes):
+    plan = Plan((Stage(), Stage(Shuffle()))[:stages], memory=memory << 20)
+    assert split_size(plan, [], 2, gigabytes << 30) == megabytes << 20

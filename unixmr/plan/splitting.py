@@ -18,7 +18,7 @@ from unixmr.plan.trial import WHOLE, FirstLines, Tolerance, Trial
 ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20
 SMALLEST_SPLIT = 256 << 10
-WAVES = 4
+WAVES, MANY_WAVES = 4, 32
 SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
 HIGHEST_RATIO = 64  # Of an archive that does not say how large it gets.
 MOST_FILES, MOST_FILES_WITH_PACK = 64, 4096  # Of a task.
@@ -56,10 +56,10 @@ def starts_of_cut_files(
             yield FirstLines(file, None, host) if host else FirstLines.of(file, read_bytes(file))
 
 
-def even_size(total: int, slots: int, finely: bool = False) -> int:
-    """At most 64M, in whole waves over the slots, and several waves where that is not tiny."""
+def even_size(total: int, slots: int, finely: bool = False, largest: int = MAX_SPLIT) -> int:
+    """In whole waves over the slots, and several waves where that is not tiny."""
     waves = WAVES if finely else min(WAVES, total // (slots * (16 << 20)))
-    waves = max(-(-total // (slots * MAX_SPLIT)), waves, 1)
+    waves = max(-(-total // (slots * largest)), waves, 1)
     return max(1 if finely else SMALLEST_SPLIT, -(-total // (slots * waves)))
 
 
@@ -116,7 +116,10 @@ def growing_sizes(slots: int) -> Iterator[int]:
 
 def split_size(plan: Plan, files: Iterable[InputFile], slots: int, other_bytes: int = 0) -> int:
     total = other_bytes + sum(weight_of(file.size, file.format) for file in files)
-    return plan.split_size or even_size(total, slots, plan.stages[0].spreads_finely)
+    size = even_size(total, slots, plan.stages[0].spreads_finely)
+    if plan.shuffles and total > MANY_WAVES * slots * MAX_SPLIT and plan.memory >= 4 * MAX_SPLIT:
+        size = even_size(total, slots, largest=2 * MAX_SPLIT)  # Half as many runs to merge.
+    return plan.split_size or size
 
 
 class Splitter:

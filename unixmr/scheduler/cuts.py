@@ -12,7 +12,7 @@ from unixmr.scheduler.messages import Cuts
 SAMPLE_BYTES = 8 << 20
 ENTRY_BYTES = 100
 PART_SIZE = 64 << 20
-MAX_WAVES, FINE_WAVES = 32, 3
+MAX_WAVES, FINE_WAVES = 12, 3  # Each part reads about one block too many of every run.
 TOLERANCE = 1.2
 
 

@@ -8,6 +8,7 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from unixmr.host.errors import Error, describe
 from unixmr.host.system.disk import (
@@ -18,8 +19,10 @@ from unixmr.host.system.disk import (
     try_lock,
     unique_name,
 )
+from unixmr.host.system.threads import in_turn
 
 KEEP_SECONDS = 3 * 24 * 3600
+LARGE_RUN = 16 << 20
 
 
 def short_hash(text: str) -> str:
@@ -102,10 +105,17 @@ class JobFolder:
             remove(folder)
         sweep(self.root)
 
+    def _remove_large_runs(self) -> None:
+        """Side by side, as each waits for the disk."""
+        with contextlib.suppress(OSError, Error), os.scandir(self.runs) as entries:
+            large = [entry.path for entry in entries if entry.stat().st_size > LARGE_RUN]
+            list(in_turn((partial(remove, path) for path in large), 4))
+
     def close(self, keep_runs: bool = False) -> None:
         with contextlib.suppress(OSError):
             if keep_runs and self.is_resumable and os.listdir(self.runs):
                 return remove(self.temp.path)
+        self._remove_large_runs()
         if self._lock is not None:
             remove_locked(self.path, self._lock)
             self._lock = None

@@ -59,7 +59,7 @@ static bool add_sort_keys(const Order *order, Source *source) {
 
 static bool load_batch(const Order *order, Source *source) {
     Span last = source->stop ? source->stop[-1].rank : (Span){NULL, 0};
-    const byte *start = source->at, *at = start;
+    const byte *at = source->at;
     Item *item = source->item = source->items;
     Span lines[ITEMS];
     for (size_t i = 0, count = take_lines(&at, source->end, lines, ITEMS); i < count; i++, item++) {
@@ -67,8 +67,6 @@ static bool load_batch(const Order *order, Source *source) {
         item->count = take_count(&source->counts, source->counts_end);
     }
     source->stop = item, source->at = at;
-    for (ptrdiff_t ahead = 0; ahead < at - start && ahead < source->end - at && ahead < 4096; ahead += 64)
-        __builtin_prefetch(at + ahead, 0, 2);
     if (order->sort_keys && !add_sort_keys(order, source)) return false;
     for (item = source->items; item < source->stop; last = item++->rank) {
         size_t shared = shared_by(last, item->rank, 0);
@@ -131,6 +129,15 @@ static inline Node replay(Merger *self, Node winner) {
     return winner;
 }
 
+/* With many sources, a line has left the nearest cache by the time that it wins. */
+static inline void fetch_ahead(const Source *source) {
+    Span line = source->item->line;
+    __builtin_prefetch(source->item + 1);
+    __builtin_prefetch(line.at);
+    __builtin_prefetch(line.at + line.size / 2);
+    __builtin_prefetch(line.at + line.size);
+}
+
 static Node build(Merger *self, size_t seat) {
     if (seat >= self->count) {
         Source *source = self->sources + (seat - self->count);
@@ -162,6 +169,7 @@ EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
             return (ptrdiff_t)winner.source;
         }
         if (source->item == source->stop && !load_batch(&self->order, source)) return NO_MEMORY;
+        fetch_ahead(source);
         if ((winner = replay(self, winner)).code || is_stable) block_add_count(&self->block, count), count = 0;
     }
     self->tree[0] = winner;
