@@ -134,7 +134,7 @@ split_size = option(
     metavar="SIZE",
     callback=converted(parse_size),
     help="End a split at the first record end that makes it this large."
-    " Default: about 64M; less to keep all slots busy, and 128M in a very large sort.",
+    " Default: up to 64M (128M in a very large job), less to keep all slots busy.",
 )
 one_range = option(
     "--range",
