@@ -85,7 +85,7 @@ class World:
         self.epoch, self.began = self.epoch + 1, self.now
         self.scheduler = self.make_scheduler(self.scenario.policy, self.workers)
         self.earlier, self.journal = self.make_earlier(self.journal), [f.SplitSize(1)]
-        self.news, self.committed, self.missing, self.printed, self.offered = [], {}, set(), 0, 0
+        self.news, self.committed, self.missing, self.printed = [], {}, set(), 0
         self.unplaced, self.waiting, self.offers = set(range(len(self.scenario.splits))), {}, {}
         self.doubts = 0
         kept = self.earlier.runs_by_host()
@@ -118,13 +118,12 @@ class World:
         for index in range(first, first + 1 if self.scenario.input_seconds else len(splits)):
             self.journal.append(f.SplitsListed([1]))
             if offer := self.earlier.offer(TaskId(0, index), stock):
-                self.offered += 1
                 self.offers[TaskId(0, index)] = offer.fact
             added.append(splits[index]._replace(reused=offer and offer.reused))
         self.tell(m.SplitsAdded(added))
         if first + len(added) < len(splits):
             return self.later(self.scenario.input_seconds, self.add_splits, epoch, first + 1)
-        stages, facts = self.earlier.offer_later_stages(len(splits), self.offered, self.stock())
+        stages, facts = self.earlier.offer_later_stages(len(splits), self.stock())
         self.offers |= facts
         self.tell(m.InputEnded(stages))
 

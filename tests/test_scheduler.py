@@ -8,6 +8,7 @@ from simulated_world import Scenario, World
 from simulation import large_scenario, run_schedule
 
 from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.host.protocol import RunLost
 from unixmr.host.records.order import Order
 from unixmr.host.specs import Shuffle, TaskId
 from unixmr.host.worker.gatherer import Gatherer
@@ -32,7 +33,7 @@ class ForgetsLostRuns(Scheduler):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         for outputs in self.outputs:
-            outputs.lose = lambda task: None
+            outputs.lose = lambda *_: None
 
 
 class KeepsOutdatedFetches(Gatherer):
@@ -228,3 +229,14 @@ def test_stale_maps_are_redone_unless_a_part_has_left(then, answer):
     )
     told(scheduler, m.Done(first.attempt, TaskResult(PartInfo(1, 1))), *then)
     assert isinstance(told(scheduler, m.Failed(second.attempt, "stale"))[0], answer)
+
+
+def test_a_failure_names_only_the_hosts_where_the_task_failed():
+    scheduler = Scheduler(m.Policy(attempts=1), "ab")
+    events = m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded([m.Split(1)]), m.HostUp("b", 1)
+    [first] = [order for order in told(scheduler, *events) if isinstance(order, m.Start)]
+    told(scheduler, m.Done(first.attempt, TaskResult(RunInfo("run", "digest"))))
+    said = told(scheduler, RunLost(first.task, "run", "it is gone"))
+    [second] = [order for order in said if isinstance(order, m.Start)]
+    [failure] = told(scheduler, m.Failed(second.attempt))
+    assert failure == m.Fail("attempts", first.task, [second.host])

@@ -230,7 +230,7 @@ def _hosts(options: Options) -> list[HostSpec]:
             )
         from unixmr.transports.slurm import allocation
 
-        return [spec._replace(slots=options["slots"] or spec.slots) for spec in allocation()]
+        return allocation()
     if not (hosts := _named_hosts(options)) and options["replicas"]:
         raise UsageError("--replicas needs a hosts file, or -H")
     return [*hosts, HostSpec(LOCAL)] if all(spec.runs_nothing for spec in hosts) else hosts

@@ -323,5 +323,6 @@ def given_options(*names: str) -> list[str]:
         else parameter.human_readable_name.strip("[]")
         for parameter in context.command.params
         if parameter.name in names
+        and context.params.get(parameter.name) != ()  # Older clicks count that as given.
         and context.get_parameter_source(parameter.name) == click.core.ParameterSource.COMMANDLINE
     ]

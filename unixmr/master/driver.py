@@ -84,7 +84,6 @@ class Driver:
             job, token, self._sink, self._recorder, self._errands.verify, incremental
         )
         self._window, self._backlog = Window(), Backlog()
-        self._offered = 0
         self._only_prints = not job.plan.shuffles and self._sink.is_a_stream
         self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
@@ -176,7 +175,6 @@ class Driver:
             if self._earlier.has_results:
                 offer = self._earlier.offer(TaskId(0, index), stock, identity_of(task.pieces))
             if offer:
-                self._offered += 1
                 self._offers[TaskId(0, index)] = offer.fact, offer.reused.run
             splits.append(task.as_split(offer.reused if offer else None))
         self._tell(m.SplitsAdded(splits))
@@ -184,7 +182,7 @@ class Driver:
     def _end_input(self) -> None:
         self._recorder.record(f.InputComplete())
         earlier = self._earlier
-        stages, facts = earlier.offer_later_stages(len(self._maps), self._offered, self._stock())
+        stages, facts = earlier.offer_later_stages(len(self._maps), self._stock())
         self._offers |= {task: (fact, None) for task, fact in facts.items()}
         self._tell(m.InputEnded(stages))
         if (earlier.has_results or earlier.has_changed) and self._job.common.verbosity >= 0:
@@ -257,8 +255,6 @@ class Driver:
         self._recorder.record_stderr(id, result.stderr, failed=isinstance(outcome, Failure))
         if start and not isinstance(outcome, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))
-            if isinstance(outcome, PartInfo):
-                self._backlog.add(start.task.place, outcome.size)
             return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
         self._sink.discard(name_of(self._token, id))
@@ -282,8 +278,10 @@ class Driver:
                 self._start(instruction)
             case m.Kill():
                 self._killed(instruction)
-            case m.Accept():
+            case m.Accept(task=task, result=result):
                 self._acceptor.accept(instruction, self._maps)
+                if self._only_prints and isinstance(result.outcome, PartInfo):
+                    self._backlog.add(task.place, result.outcome.size)
             case m.Adopt(task):
                 self._acceptor.adopt(task, *self._offers.pop(task), self._maps)
             case m.Revoke():
@@ -341,7 +339,7 @@ class Driver:
                 line,
             )
         )
-        kept = self._acceptor.kept_use(index)
+        kept = None if stage else self._acceptor.kept_use(index)
         order = start_order(
             job, start, self._members, self._maps, self._holders, self._token, self._sink, kept
         )

@@ -50,7 +50,9 @@ class Preparer:
         sees_drafts = spec.is_local or bool(
             self._drafts and _shares_folder(connection, self._drafts)
         )
-        return Readiness(spec.slots or job.supervision.slots or info.slots, prepared, sees_drafts)
+        given = job.supervision.slots  # -j beats an allocation's CPUs, but not a line's slots=N.
+        slots = (given or spec.slots) if job.supervision.slurm else (spec.slots or given)
+        return Readiness(slots or info.slots, prepared, sees_drafts)
 
 
 def _shares_folder(connection: Connection, folder: str) -> bool:

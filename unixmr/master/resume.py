@@ -102,12 +102,13 @@ class Earlier:
         return Offer(gone, result._replace(reused=False))
 
     def offer_later_stages(
-        self, maps: int, offered: int, stock: Stock
+        self, maps: int, stock: Stock
     ) -> tuple[list[m.ReusedStage], dict[TaskId, f.ResultAccepted]]:
-        """A stage's results hold only if every task of the stage before is known and unchanged."""
+        """As far as every task of the stage before is known. The scheduler takes them only if
+        it has adopted all maps."""
         stages: list[m.ReusedStage] = []
         facts: dict[TaskId, f.ResultAccepted] = {}
-        is_known = self._maps == maps == offered
+        is_known = self._maps == maps
         while is_known and (cuts := self._cuts.get(stage := len(stages) + 1)):
             offers = {
                 n: offer

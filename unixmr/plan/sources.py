@@ -80,7 +80,9 @@ def _own_files(job: Job, text: str) -> OwnFiles:
 def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
     """The same sources, safe from rotation. `folder` is for copies that must be unpacked."""
     files = [source for source in sources if isinstance(source, InputFile)]
-    held = iter(with_refuges(files, job.common.inputs, folder))
+    on_hosts = {source.text for source in sources if isinstance(source, OwnFiles)}
+    inputs = [text for text in job.common.inputs if text not in on_hosts]
+    held = iter(with_refuges(files, inputs, folder))
     return [next(held) if isinstance(source, InputFile) else source for source in sources]
 
 

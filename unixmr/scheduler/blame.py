@@ -1,11 +1,13 @@
-"""Whose fault a failure is, the task's or the host's, and so where to try again."""
+"""Whose fault a failure is, the task's or the host's, and so whether and where to try again."""
 
 from collections.abc import Iterable
 
-from unixmr.scheduler.messages import Policy, SetAside
+from unixmr.scheduler.messages import Fail, Policy, SetAside
 from unixmr.scheduler.state import Emit, Host, Task
 
 STREAK = 3
+FEWEST_CRASHES = 4  # For which a task is given up.
+LOSSES_AN_ATTEMPT = 4
 
 
 class Blame:
@@ -21,6 +23,27 @@ class Blame:
         host.last_failed = True
         host.streak.append(task)
         self._judge(host)
+
+    def lost_data(self, task: Task, holder: Host | None = None) -> None:
+        """Its input could not be read, or its run on that `holder` could not."""
+        task.losses += 1
+        if holder:
+            task.tried += (holder,)
+
+    def crashed(self, task: Task, host: Host) -> None:
+        task.crashes += 1
+        if task.crashes > 1:  # One lost host under a task is most likely not its doing.
+            task.tried += (host,)
+
+    def reason_to_give_up(self, task: Task) -> Fail | None:
+        allowed, avoided = self._attempts[task.id.stage], [host.name for host in task.tried]
+        if task.losses > LOSSES_AN_ATTEMPT * max(allowed, 2):
+            return Fail("losses", task.id, avoided)
+        if task.crashes >= max(allowed, FEWEST_CRASHES):
+            return Fail("crashes", task.id, avoided)
+        if self._attempts_left(task) <= 0 and not task.attempts:
+            return Fail("attempts", task.id, [host.name for host in task.failures])
+        return None
 
     def succeeded(self, task: Task, host: Host) -> None:
         host.streak, host.has_succeeded = [], True
@@ -73,7 +96,7 @@ class Blame:
     def takes_new_work(self, stage: int, host: Host) -> bool:
         return len(host.streak) < STREAK and self.can_run(stage, host)
 
-    def attempts_left(self, task: Task) -> int:
+    def _attempts_left(self, task: Task) -> int:
         pinned = task.reach == "pinned"
         return self._attempts[task.id.stage] - sum(
             pinned or not host.set_aside for host in task.failures
@@ -89,7 +112,7 @@ class Blame:
     def _rank(self, task: Task, host: Host) -> tuple[int, ...]:
         """Lower is better. Hosts that are known to work get the repeats and the last attempt."""
         tried = task.tried.count(host)
-        unproven = not host.has_succeeded and (tried or self.attempts_left(task) == 1)
+        unproven = not host.has_succeeded and (tried or self._attempts_left(task) == 1)
         return bool(unproven), tried, host.last_failed
 
     def suits(self, task: Task, host: Host) -> bool:

@@ -16,8 +16,6 @@ from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
 from unixmr.scheduler.stragglers import backups
 
-MAX_CRASHES = 4
-LOSSES_AN_ATTEMPT = 4
 SEARCH_TIMEOUTS = 20  # A search for bad records runs the mapper many times.
 RECHECK_HOMES = 10.0  # seconds; it takes a look at every part
 
@@ -40,6 +38,7 @@ class Scheduler:
         self.outputs = [Outputs(n, shuffle, emit) for n, shuffle in enumerate(policy.shuffles)]
         self._has_begun = self._is_over = self._has_enough = False
         self._parts_out = 0  # They may have been printed, and cannot be called back.
+        self._has_only_adopted_maps = True  # Only then do earlier results of later stages hold.
         self._omissions = Omissions(policy)
         self._now = self._had_hosts_at = self._homes_checked = 0.0
         self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
@@ -78,20 +77,19 @@ class Scheduler:
                 self._later[id.stage - 1].drop(site)
                 self._failed(site.part, site.host, "task")
             case RunLost(id, run) if (task := self._task(id)) and task.host and task.run == run:
-                task.tried += (task.host,)
+                self._blame.lost_data(task, task.host)
                 self.outputs[id.stage].lose(task)
-                self._count_loss(task)
+                self._give_up_if_due(task)
             case m.RunDoubted(id) if task := self._task(id):
                 self.outputs[id.stage].announce(task)
             case m.PartLost(index):
                 self._revoke(self.stages[-1].tasks[index])
-            case m.HostUp(name, slots, general, lacks, runs) if not (host := self.hosts[name]).up:
-                host.up, host.slots, host.general, host.lacks = True, slots, general, lacks
+            case m.HostUp(name) if not (host := self.hosts[name]).up:
+                self._slots.host_up(host, event)
                 self._blame.forget(host)
-                self._slots.free[host] = None
                 for outputs in self.outputs:
-                    outputs.find(host, runs)
-                if not any(outputs.lost for outputs in self.outputs):
+                    outputs.find(host, event.runs)
+                if not any(outputs.has_lost_runs for outputs in self.outputs):
                     return [host]
             case m.HostLost(name, for_good, by_pause):
                 self._host_lost(self.hosts[name], for_good, by_pause)
@@ -111,9 +109,9 @@ class Scheduler:
                     self._add_map(split)
             case m.InputEnded(reused):
                 self._fix(self._maps)
-                self._resume(reused)
+                self._resume(reused if self._has_only_adopted_maps else ())
             case m.ReaderBehind(printed):
-                self._maps.next_printed = printed
+                self._maps.keep_pace_with(printed)
             case m.ReaderSatisfied():
                 self._has_enough = True
             case m.Tick():
@@ -128,31 +126,30 @@ class Scheduler:
             self._is_over = True
             self._emit(failure)
 
-    def _give_up(self, why: m.FailReason, task: Task) -> None:
-        self._fail(m.Fail(why, task.id, [host.name for host in task.tried]))
+    def _give_up_if_due(self, task: Task) -> None:
+        if failure := self._blame.reason_to_give_up(task):
+            self._fail(failure)
 
     # Results
 
-    def _reuse(self, task: Task, reused: m.Reused | None) -> None:
-        if reused:
-            host = self.hosts.get(reused.host or "")
-            self._emit(m.Adopt(task.id))
-            self._note_skipped(task, reused.skipped)
-            self._complete(task, host if host and host.up else None, reused.run)
+    def _adopt(self, task: Task, reused: m.Reused) -> None:
+        host = self.hosts.get(reused.host or "")
+        self._emit(m.Adopt(task.id))
+        self._note_skipped(task, reused.skipped)
+        self._complete(task, host if host and host.up else None, reused.run)
 
     def _resume(self, reused: Sequence[m.ReusedStage]) -> None:
         for parts, (cuts, tasks) in zip(self._later, reused, strict=False):
             parts.begin(cuts)
             self._fix(parts)
             for index, earlier in tasks.items():
-                self._reuse(parts.tasks[index], earlier)
+                self._adopt(parts.tasks[index], earlier)
             parts.find_homes(self._now)
 
     def _done(self, attempt: Attempt, result: TaskResult) -> Iterable[Host]:
         task, offered = attempt.task, [other.host for other in attempt.task.attempts]
         self._slots.end(attempt)
-        for other in task.attempts:
-            self._slots.kill(other, "overtaken")
+        self._slots.kill_all_of(task, "overtaken")
         self.stages[task.id.stage].pace.add(self._now - attempt.began, task.size)
         self._unsettled |= bool(task.failures or attempt.host.streak)
         if result.skipped:  # Then its earlier failures were no host's fault.
@@ -167,7 +164,7 @@ class Scheduler:
     def _note_skipped(self, task: Task, records: int) -> None:
         self._omissions.note_skipped(task.id, records)
         if records and self._omissions.records_left() < 0:  # Tasks may have searched side by side.
-            self._give_up("too many bad", task)
+            self._fail(m.Fail("too many bad", task.id))
 
     def _complete(self, task: Task, host: Host | None, run: RunInfo | None) -> None:
         stage = task.id.stage
@@ -182,10 +179,9 @@ class Scheduler:
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
         following, *beyond = self._later[changed.id.stage :]
         for parts in (following, *beyond):
-            parts.is_fixed = False
+            parts.unfix()
             for part in parts.tasks:
-                for attempt in part.attempts:
-                    self._slots.kill(attempt, "outdated")
+                self._slots.kill_all_of(part, "outdated")
                 self._revoke(part)
             if parts.number < len(self.outputs):
                 self.outputs[parts.number].void(parts.tasks)
@@ -199,37 +195,35 @@ class Scheduler:
             self._reopen(task)
 
     def _reopen(self, task: Task) -> None:
-        self._unsettled = True
+        self._unsettled, self._has_only_adopted_maps = True, False
         self.stages[task.id.stage].reopen(task)
 
     def _make_lost_runs_again(self) -> None:
         """From the last stage back: a task that runs again may need lost runs itself."""
         for outputs, readers in zip(reversed(self.outputs), reversed(self._later), strict=True):
-            if outputs.lost and (not readers.is_fixed or readers.needs_runs()):
-                for task in [task for task in outputs.lost if task not in outputs.awaited]:
-                    # Until the input has ended, a resumed job cannot know which it still needs.
-                    if self._maps.is_fixed or task.started:
-                        del outputs.lost[task]
-                        self._reopen(task)
+            if outputs.has_lost_runs and (not readers.is_fixed or readers.needs_runs()):
+                # Until the input has ended, a resumed job cannot know which it still needs.
+                for task in outputs.take_lost(adopted_too=self._maps.is_fixed):
+                    self._reopen(task)
 
     # Failures
 
     def _failed(self, task: Task, host: Host, fault: Fault) -> None:
         if fault == "fatal" or fault == "too many bad":
-            task.tried += (host,)
-            return self._give_up(fault, task)
+            return self._fail(m.Fail(fault, task.id, [own.name for own in (*task.failures, host)]))
         stage = self.stages[task.id.stage]
         if fault == "stale":
             self._maps.requeue(task)
             return self._map_all_again()
         if fault == "input":
-            self._count_loss(task)
+            self._blame.lost_data(task)
             if isinstance(stage, Parts):
                 stage.gather(task, host, self._now)
         else:
             self._blame.failed(task, host)
-            if self._blame.attempts_left(task) <= 0 and not task.attempts:
-                return self._give_up("attempts", task)
+        self._give_up_if_due(task)
+        if self._is_over:
+            return
         if isinstance(stage, Parts):
             stage.find_homes(self._now)
         else:
@@ -240,41 +234,23 @@ class Scheduler:
             return self._fail(m.Fail("stale"))
         self._emit(m.Distrust())
         for task in self._maps.tasks:
-            if attempts := task.attempts:
-                for attempt in attempts:
-                    self._slots.kill(attempt, "outdated")
+            if task.attempts:
+                self._slots.kill_all_of(task, "outdated")
                 self._maps.requeue(task)
             elif task.completed and not self._omissions.leaves_out(task.reach, task.holders):
                 for outputs in self.outputs[:1]:
                     outputs.withdraw(task)
                 self._revoke(task)
 
-    def _count_loss(self, task: Task) -> None:
-        task.losses += 1
-        if task.losses > LOSSES_AN_ATTEMPT * max(self._policy.attempts, 2):
-            self._give_up("losses", task)
-
     def _host_lost(self, host: Host, for_good: bool, by_pause: bool) -> None:
-        host.gone_for_good = for_good
-        if not host.up:
-            return
-        host.up, host.down_since = False, self._now
-        self._slots.free.pop(host, None)
-        for attempt in list(host.running.values()):
-            task = attempt.task
-            self._slots.kill(attempt, "lost")
+        for task in self._slots.host_down(host, for_good, self._now):
             if not by_pause:
-                task.crashes += 1
-                if task.crashes > 1:  # One lost host under a task is most likely not its doing.
-                    task.tried += (host,)
-            if task.crashes >= max(self._policy.attempts, MAX_CRASHES):
-                self._give_up("crashes", task)
+                self._blame.crashed(task, host)
+            self._give_up_if_due(task)
             if not task.id.stage:
                 self._maps.requeue(task)
         for task in list(host.runs):
-            self.outputs[task.id.stage].lose(task)
-            if by_pause:
-                self.outputs[task.id.stage].awaited[task] = host
+            self.outputs[task.id.stage].lose(task, host if by_pause else None)
         for parts in self._later:
             parts.forget(host)
         self._blame.pardon_if_needed()
@@ -327,7 +303,7 @@ class Scheduler:
         self._leave_out(own)
 
     def _go_on_without(self, hosts: frozenset[str]) -> None:
-        self._omissions.hosts |= hosts
+        self._omissions.add(hosts)
         for host in sorted(hosts):
             self._emit(m.LeaveOut(host))
 
@@ -335,14 +311,16 @@ class Scheduler:
         task = self._maps.add(split)
         if self._omissions.leaves_out(split.reach, split.holders):
             self._leave_out([task])
+        elif split.reused:
+            self._adopt(task, split.reused)
         else:
-            self._reuse(task, split.reused)
+            self._has_only_adopted_maps = False
 
     def _leave_out(self, own: list[Task]) -> None:
+        self._has_only_adopted_maps = False
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
         for task in own:
-            for attempt in task.attempts:
-                self._slots.kill(attempt, "outdated")
+            self._slots.kill_all_of(task, "outdated")
             self._emit(m.Omit(task.id))
             self._note_skipped(task, 0)
             self._complete(task, None, RunInfo("", ""))
@@ -351,7 +329,7 @@ class Scheduler:
 
     def _fix(self, stage: Maps | Parts) -> None:
         """Its list of tasks is final."""
-        stage.is_fixed = True
+        stage.fix()
         if stage.number < len(self.outputs):
             self._emit(m.Announce(StageSized(stage.number, len(stage.tasks))))
 
@@ -374,7 +352,7 @@ class Scheduler:
     def _cut(self, before: Maps | Parts, outputs: Outputs, parts: Parts) -> None:
         """Cuts chosen early only start the fetching. They are judged again when all runs are in."""
         sample, cuts = outputs.sample, parts.cuts
-        is_final = before.is_fixed and not before.left and not outputs.lost
+        is_final = before.is_fixed and not before.left and not outputs.has_lost_runs
         if not is_final and (cuts or not can_guess_cuts(before, outputs, len(self.hosts))):
             return
         if is_final and sample.lacks_key_fields:

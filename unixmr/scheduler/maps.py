@@ -21,7 +21,7 @@ class Maps:
         self.is_fixed = False
         self.pace = Pace()
         self.left = self.size = 0
-        self.next_printed: int | None = None  # While too much output waits.
+        self._next_printed: int | None = None  # While too much output waits.
         self._queue = MapQueue(hosts)
         self._retries: dict[Task, None] = {}  # Idle, with a host to avoid.
 
@@ -32,6 +32,12 @@ class Maps:
         if not split.reused:
             self._queue.add(task)
         return task
+
+    def fix(self) -> None:
+        self.is_fixed = True
+
+    def keep_pace_with(self, printed: int | None) -> None:
+        self._next_printed = printed
 
     def complete(self, task: Task) -> None:
         task.completed, self.left = True, self.left - 1
@@ -89,8 +95,8 @@ class Maps:
                 return retry
         if not self._queue:
             return None
-        if self.next_printed is not None:
-            return self._next_to_print(host, self.next_printed)
+        if self._next_printed is not None:
+            return self._next_to_print(host, self._next_printed)
         task = self._queue.take_own(host)
         if task or not self._blame.takes_new_work(0, host):
             return task

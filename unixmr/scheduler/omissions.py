@@ -13,6 +13,9 @@ class Omissions:
     def allows(self, more_hosts: frozenset[str]) -> bool:
         return len(self.hosts | more_hosts) <= self._policy.allow_missing
 
+    def add(self, more_hosts: frozenset[str]) -> None:
+        self.hosts |= more_hosts
+
     def leaves_out(self, reach: Reach, holders: frozenset[str]) -> bool:
         return reach == "pinned" and holders <= self.hosts
 

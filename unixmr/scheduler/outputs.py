@@ -14,8 +14,12 @@ class Outputs:
         self.sample = KeySample(shuffle)
         self.records = 0
         self.covered = 0  # The input size of the tasks that have had a run.
-        self.lost: dict[Task, None] = {}  # Completed, but their runs are gone.
-        self.awaited: dict[Task, Host] = {}  # Lost, but their hosts should soon bring them back.
+        self._lost: dict[Task, None] = {}  # Completed, but their runs are gone.
+        self._awaited: dict[Task, Host] = {}  # Lost, but their hosts should soon bring them back.
+
+    @property
+    def has_lost_runs(self) -> bool:
+        return bool(self._lost)
 
     def add(self, task: Task, host: Host | None, run: RunInfo) -> bool:
         """Returns whether the task had made other lines before."""
@@ -37,9 +41,9 @@ class Outputs:
         if host:
             host.runs[task] = None
         if host or not task.digest:
-            self.lost.pop(task, None)
+            self._lost.pop(task, None)
         else:
-            self.lost[task] = None
+            self._lost[task] = None
         self.announce(task)
 
     def announce(self, task: Task) -> None:
@@ -47,23 +51,32 @@ class Outputs:
             host = task.host.name if task.host else None
             self._emit(Announce(RunPlaced(task.id, host, task.run, task.digest)))
 
-    def lose(self, task: Task) -> None:
+    def lose(self, task: Task, awaited_from: Host | None = None) -> None:
         self._place(task, None)
+        if awaited_from:
+            self._awaited[task] = awaited_from
+
+    def take_lost(self, adopted_too: bool) -> list[Task]:
+        """The tasks that must now run again. They count as lost no more."""
+        due = [t for t in self._lost if t not in self._awaited and (t.started or adopted_too)]
+        for task in due:
+            del self._lost[task]
+        return due
 
     def withdraw(self, task: Task) -> None:
         """For a task that is about to run again anyway."""
         self.lose(task)
-        self.lost.pop(task, None)
-        self.awaited.pop(task, None)
+        self._lost.pop(task, None)
+        self._awaited.pop(task, None)
 
     def find(self, host: Host, runs: frozenset[str]) -> None:
-        for task in [task for task in self.lost if task.run in runs]:
+        for task in [task for task in self._lost if task.run in runs]:
             self._place(task, host)
         self.stop_awaiting(host)
 
     def stop_awaiting(self, host: Host) -> None:
-        if self.awaited:
-            self.awaited = {task: own for task, own in self.awaited.items() if own is not host}
+        if self._awaited:
+            self._awaited = {task: own for task, own in self._awaited.items() if own is not host}
 
     def void(self, tasks: list[Task]) -> None:
         for task in tasks:
@@ -71,5 +84,5 @@ class Outputs:
                 del task.host.runs[task]
             task.host, task.run, task.digest, task.records, task.sampled = None, "", None, 0, False
         self.sample, self.records, self.covered = KeySample(self._shuffle), 0, 0
-        self.lost, self.awaited = {}, {}
+        self._lost, self._awaited = {}, {}
         self._emit(Announce(StageVoid(self._stage)))

@@ -39,7 +39,7 @@ class Parts:
         self.tasks: list[Task] = []
         self.unfinished: dict[Task, None] = {}
         self.size = 0
-        self.overtake: set[Task] = set()  # Stragglers, to be started again where they are ready.
+        self._overtake: set[Task] = set()  # Stragglers, to be started again where they are ready.
         self.pace, self._gathering_pace = Pace(), Pace()
         self._input_complete_at = 0.0
         self._tickets = itertools.count(1)
@@ -50,6 +50,12 @@ class Parts:
     @property
     def left(self) -> int:
         return len(self.unfinished)
+
+    def fix(self) -> None:
+        self.is_fixed = True
+
+    def unfix(self) -> None:
+        self.is_fixed = False
 
     def begin(self, cuts: Cuts | None) -> None:
         for part in self.unfinished:
@@ -129,7 +135,7 @@ class Parts:
             self._emit(Tell(site.host.name, Release(site.part.id)))
 
     def release(self, part: Task) -> None:
-        self.overtake.discard(part)
+        self._overtake.discard(part)
         for site in list(self._of_part[part].values()):
             self.drop(site)
 
@@ -146,9 +152,9 @@ class Parts:
         if not self.is_fixed:
             return None
         for part, site in self._of_host[host].items():
-            wanted = part.idle or (part in self.overtake and not part.runs_on(host))
+            wanted = part.idle or (part in self._overtake and not part.runs_on(host))
             if site.ready and wanted and self._blame.suits(part, host):
-                self.overtake.discard(part)
+                self._overtake.discard(part)
                 return part
         return None
 
@@ -156,7 +162,7 @@ class Parts:
         sites = self._of_part[part].values()
         waited = now - max([self._input_complete_at, *(site.asked for site in sites)])
         others = [site for site in sites if not part.runs_on(site.host)]
-        if part.attempts and part not in self.overtake:
+        if part.attempts and part not in self._overtake:
             return False
         if not others:
             return bool(part.attempts)
@@ -165,12 +171,15 @@ class Parts:
         is_slow = self._gathering_pace.is_slow(waited, part.size)
         return is_slow and not any(site.ready for site in others)
 
-    def use_spare_hosts(self, hosts: Iterable[Host], now: float) -> None:
+    def use_spare_hosts(self, hosts: Iterable[Host], stragglers: set[Task], now: float) -> None:
         """Idle hosts also gather parts that straggle, queue or come slowly. The first ready runs it."""
+        self._overtake = stragglers
+        if not self.is_fixed:
+            return
         spare = {}
         for host in filter(self._takes_new_part, hosts):
             mine = self._of_host[host]
-            if (room := host.free - sum(part.idle or part in self.overtake for part in mine)) > 0:
+            if (room := host.free - sum(part.idle or part in self._overtake for part in mine)) > 0:
                 spare[host] = room
         for part in reversed(self.unfinished):
             if not spare:

@@ -1,8 +1,8 @@
-"""The attempts that are running, and the hosts that have room for more."""
+"""Which hosts are up, the attempts that run on them, and which have room for more."""
 
 import itertools
 
-from unixmr.scheduler.messages import Kill, KillReason, Start
+from unixmr.scheduler.messages import HostUp, Kill, KillReason, Start
 from unixmr.scheduler.state import Attempt, Emit, Host, Task
 
 
@@ -11,6 +11,21 @@ class Slots:
         self._emit, self._ids = emit, itertools.count(1)
         self.running: dict[int, Attempt] = {}
         self.free: dict[Host, None] = {}
+
+    def host_up(self, host: Host, news: HostUp) -> None:
+        host.up, host.slots, host.general, host.lacks = True, news.slots, news.general, news.lacks
+        self.free[host] = None
+
+    def host_down(self, host: Host, for_good: bool, now: float) -> list[Task]:
+        """Returns the tasks whose attempts have gone with it."""
+        host.gone_for_good = for_good
+        if host.up:
+            host.up, host.down_since = False, now
+            self.free.pop(host, None)
+        attempts = list(host.running.values())
+        for attempt in attempts:
+            self.kill(attempt, "lost")
+        return [attempt.task for attempt in attempts]
 
     def start(
         self,
@@ -40,3 +55,7 @@ class Slots:
     def kill(self, attempt: Attempt, why: KillReason) -> None:
         self.end(attempt)
         self._emit(Kill(attempt.id, attempt.host.name, attempt.task.id, why))
+
+    def kill_all_of(self, task: Task, why: KillReason) -> None:
+        for attempt in task.attempts:
+            self.kill(attempt, why)

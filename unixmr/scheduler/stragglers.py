@@ -16,8 +16,7 @@ def backups(
 ) -> Iterator[tuple[Task, Host]]:
     """Maps to start once more. A part must first be gathered on its second host."""
     stages: list[Maps | Parts] = [maps, *later]
-    for parts in later:
-        parts.overtake.clear()
+    slow_parts: list[set[Task]] = [set() for _ in later]
     for attempt in list(slots.running.values()) if policy.backups and slots.free else ():
         task, stage = attempt.task, stages[attempt.task.id.stage]
         if attempt is not task.attempts[-1] or len(task.attempts) >= MAX_AT_ONCE:
@@ -25,9 +24,8 @@ def backups(
         if not stage.pace.is_slow(now - attempt.began, task.size):
             continue
         if isinstance(stage, Parts):
-            stage.overtake.add(task)
+            slow_parts[stage.number - 1].add(task)
         elif host := stage.host_for_backup(task, slots.free):
             yield task, host
-    for parts in later:
-        if parts.is_fixed:
-            parts.use_spare_hosts(slots.free, now)
+    for parts, stragglers in zip(later, slow_parts, strict=True):
+        parts.use_spare_hosts(slots.free, stragglers, now)

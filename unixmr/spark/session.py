@@ -84,6 +84,11 @@ def _explained(text: str) -> Error:
             "Spark lacks the jar for S3: write s3a:// in URLs, and put `spark.jars.packages"
             " org.apache.hadoop:hadoop-aws:VERSION`, with its Hadoop's version, in spark-defaults.conf"
         )
+    if scheme := re.search(r'No FileSystem for scheme:? "?([\w+.-]+)', text):
+        return Error(
+            f"Spark has no file system for {scheme[1]}:/ URLs. If that is a host, leave out --spark:"
+            " hosts' own files are read over SSH"
+        )
     if not (told := re.search(FAILURE_MARK + "([0-9a-f]+)", text)):
         causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
         return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")
