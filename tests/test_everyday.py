@@ -207,13 +207,24 @@ def test_what_is_written_beside_a_whole_file_on_a_host_comes_back(desk, apart):
     assert (desk / "out/_files/bams/a.bam.bai").read_text().strip() == "1"
 
 
-@pytest.mark.parametrize("command", [
-    "mr-master -R 0 --with-filename -m", "mr-master --pack -m", "mr-pipe --with-filename",
-])  # fmt: skip
-def test_a_binary_file_does_not_hide_the_matches_of_others(desk, command):
-    desk.ok(r"printf 'a\0b\n' > a.log; for name in b c d e f; do echo id > $name.log; done")
-    assert "write grep -a" in desk.fails(f"{command} 'grep -F id' -i '*.log'")
-    assert desk.ok(f"{command} 'grep -aF id' -i '*.log'").count(b"id\n") == 5
+@pytest.mark.parametrize("option", ["--with-filename", "--pack"])
+@pytest.mark.parametrize("mapper", ["grep -F id", "grep -I id", "cat | grep id || true"])
+def test_a_binary_file_does_not_hide_the_matches_of_others(desk, option, mapper):
+    desk.ok(r"printf 'a\0b\n' > c.log; for name in a b d e; do echo id > $name.log; done")
+    desk.ok(r"{ seq 200000; printf '\0\n'; } | gzip > f.log; echo id > g.log")
+    assert desk.ok(f"mr-master -j 1 -s 9M {option} -m '{mapper}' -i '*.log'").count(b"id\n") == 5
+
+
+def test_a_named_binary_file_in_a_pipeline_is_refused(desk):
+    desk.ok(r"printf 'a\0b\n' > a.log; echo id > b.log")
+    assert "write grep -a" in desk.fails("mr-pipe --with-filename 'grep id' -i '*.log'")
+    assert desk.ok("mr-pipe --with-filename 'grep -a id' -i '*.log'") == b"b.log\tid\n"
+
+
+def test_a_part_may_lack_the_field_of_its_key(desk):
+    desk.ok(r"printf 'a\tx\nb\nc\ty\nd\tz\n' | mr-map cat -o run -R 8 -k2,2")
+    parts = "for n in $(seq 0 7); do mr-shuffle -m --part $n -k2,2 run || exit; done"
+    assert sorted(desk.ok(parts).splitlines()) == [b"a\tx", b"b", b"c\ty", b"d\tz"]
 
 
 def test_names_before_lines_are_not_counted_as_input(desk):

@@ -105,6 +105,10 @@ def test_an_object_store_and_attempts_under_local(desk):
 
 
 @needs_spark
+def test_a_hosts_own_file_is_no_url(desk):
+    assert "leave out --spark" in desk.fails("mr-master --spark local -m cat -i web1:/var/log/x")
+
+
 def test_s3_without_its_jar(desk):
     assert "hadoop-aws" in desk.fails("mr-master --spark local -m cat -i s3a://bucket/in")
 

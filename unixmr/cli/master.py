@@ -13,9 +13,7 @@ from unixmr.cli.options import MAX_PARTS, Options, converted, option
 from unixmr.host.built_ins import is_a_report, is_built_in
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.framing import Framing
-from unixmr.host.specs import Mapper, Plan, Shuffle, Stage
-from unixmr.plan.filters.table import stops_at_nuls
-from unixmr.plan.lines import parse
+from unixmr.host.specs import Plan, Shuffle, Stage
 
 
 def _parse_reducers(text: str) -> int | str:
@@ -153,10 +151,6 @@ def _plan(options: Options) -> Plan:
         stages.append(Stage(shuffle._replace(checks_fields=True)))
     plan = job_options.plan_from(options, tuple(stages))
     plan = plan._replace(pack=plan.pack or plan.with_filename)
-    if plan.pack and options["mapper"] and stops_at_nuls(parse(options["mapper"])[0]):
-        # One binary file would hide the matches of all that share its grep.
-        maps = Stage(None, (Mapper(options["mapper"], doubt="nul"),))
-        plan = plan._replace(stages=(maps, *stages[1:]))
     for packing in shared.given_options("pack", "with_filename") if plan.framing.header else ():
         raise UsageError(f"{packing} would put headers between the records; give --skip-header")
     if shuffle and not options["mapper"] and plan.framing.header:

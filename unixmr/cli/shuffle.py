@@ -55,7 +55,9 @@ def main(**options: Any) -> None:
     if runs and not options["merge"]:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")
     with temp_from(options) as temp:
-        fields, text = FieldWatch(order), _Text(options, temp)
+        # One part may well lack a field that the others have.
+        fields = FieldWatch(order if options["part"] is None else Order())
+        text = _Text(options, temp)
         is_one_plain_file = len(files) == 1 and not (options["merge"] or options["keep_header"])
         if is_one_plain_file and (ready := if_presorted(files[0], order)):
             lines = ready

@@ -305,7 +305,8 @@ class Execution:
         while half := len(pieces) // 2:
             try:
                 runner = self._runner.for_trials()
-                runner.check_output(runner.map_pack(pieces[:half], map(self._decoded, pieces)))
+                tried = pieces[:half]
+                runner.check_output(runner.map_pack(tried, map(self._decoded, tried)))
                 pieces, first = pieces[half:], first + half
             except CommandFailed:
                 pieces = pieces[:half]

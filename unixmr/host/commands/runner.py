@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 from unixmr.host.built_ins import is_a_report, is_built_in, needs_values
 from unixmr.host.commands.dialect import Dialect
@@ -14,7 +14,7 @@ from unixmr.host.commands.process import Context, Mirror, run
 from unixmr.host.commands.squeezing import without_leading
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed, NeedsWholeStream
-from unixmr.host.inputs.feeding import coalesced, with_filename
+from unixmr.host.inputs.feeding import Packed, coalesced, looked_at, with_filename
 from unixmr.host.inputs.formats import peek
 from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
 from unixmr.host.records.blocks import Block
@@ -95,9 +95,19 @@ class Runner:
         return self._mapped(self._fed(chunks, piece), piece, mirror)
 
     def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
-        """Likewise, for several pieces that one run of the mappers reads."""
-        fed = (chunk for own, piece in zip(contents, pieces) for chunk in self._fed(own, piece))
-        yield from self._mapped(unread := coalesced(fed), pack_of(pieces), None)
+        """Likewise, for several pieces that share runs of the mappers."""
+        if self._plan.is_one_stream:
+            files = (Packed(place, own, True) for place, own in enumerate(contents))
+        else:
+            files = (looked_at(place, own) for place, own in enumerate(contents))
+        for _, group in groupby(files, lambda file: -1 if file.may_share else file.place):
+            yield from self._map_together(group, pieces)
+
+    def _map_together(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
+        first = next(files)
+        fed = (self._fed(file.chunks, pieces[file.place]) for file in chain([first], files))
+        whole = pack_of(pieces[first.place :]) if first.may_share else pieces[first.place]
+        yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), whole, None)
         deque(unread, 0)  # Damage to an archive shows only at its end.
 
     def _fed(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.system.pipes import CHUNK
+
+LARGEST_SHARED = 4 << 20
 
 
 def name_before_lines(piece: Piece) -> bytes:
@@ -22,6 +26,22 @@ def with_filename(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
         named = chunk[:-1].replace(b"\n", b"\n" + name) + chunk[-1:]
         yield name + named if is_at_a_start else named
         is_at_a_start = chunk.endswith(b"\n")
+
+
+class Packed(NamedTuple):
+    place: int  # Among the pieces of its task.
+    chunks: Iterable[bytes]
+    may_share: bool
+
+
+def looked_at(place: int, content: Iterable[bytes]) -> Packed:
+    """Only a small file without NULs may share a mapper: after a NUL, grep prints no more."""
+    rest, start, size = iter(content), [], 0
+    for chunk in rest:
+        start.append(chunk)
+        if (size := size + len(chunk)) > LARGEST_SHARED or b"\0" in chunk:
+            return Packed(place, chain(start, rest), False)
+    return Packed(place, start, True)
 
 
 def coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -72,17 +72,6 @@ def as_grep(words: Sequence[str], short: str = "", long: Sequence[str] = ()) -> 
     return Filter(files, doubt="" if given & {"-a", "--text"} else "nul")
 
 
-def stops_at_nuls(stage: Element) -> bool:
-    """Whether it is a grep that prints no more lines once it has read a NUL."""
-    if stage.program not in GREPS:
-        return False
-    words = [word.text or "" for word in stage.words[1:]]
-    try:
-        return bool(as_grep(words, "nbHA:B:C:m:").doubt)
-    except NotAdmitted:
-        return False
-
-
 def _as_cut(words: Sequence[str]) -> Filter:
     long = ["bytes=", "characters=", "delimiter=", "fields=", "output-delimiter="]
     options, files = options_in(words, "b:c:d:f:ns", [*long, "only-delimited", "complement"])
