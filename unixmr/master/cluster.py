@@ -326,15 +326,12 @@ class Cluster:
         except Unreachable as error:
             return None if connection.link.closed else connection.close(error)
         except Exception as error:
-            connection.trouble = Refused(str(unexpected(error)))
-            return connection.link.send(p.Stop(keep_runs=False))
+            return connection.dismiss(Refused(str(unexpected(error))))
         seen_at = [spec.addr] if spec.addr else [address, info.sshd_address]
         peer = p.Peer(connection.number, tuple(dict.fromkeys(filter(None, seen_at))), info.port)
         with self._changed:
             if connection.number in self._by_number:
-                self.network.peers[spec.name] = peer._replace(
-                    addresses=peer.addresses or ("localhost",)
-                )
+                self.network.meet(spec.name, peer, ("localhost",))
                 self.publish(p.PeerUp(spec.name, peer))
                 self._up[spec.name], self._last_join = member, time.monotonic()
                 self._down.pop(spec.name, None)

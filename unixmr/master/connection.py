@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from unixmr.host.codec import Codec
 from unixmr.host.errors import Error, Unreachable
-from unixmr.host.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, ToWorker
+from unixmr.host.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, Stop, ToWorker
 from unixmr.host.system.threads import Background
 from unixmr.host.wire.link import Channel, Link
 from unixmr.host.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
@@ -54,6 +54,11 @@ class Connection:
     def take_reply(self, reply: Reply) -> None:
         if waiting := self._waiting.get(reply.id):
             waiting.put(reply)
+
+    def dismiss(self, trouble: Exception) -> None:
+        """The worker cleans up, and then closes the link."""
+        self.trouble = trouble
+        self.link.send(Stop(keep_runs=False))
 
     def close(self, trouble: Exception | None = None) -> None:
         self.trouble = self.trouble or trouble

@@ -180,7 +180,7 @@ class DatasetSink(Sink):
             done = ask_all(up.values(), lambda c: c.ask(RemoveDataset(self._id), REMOVE_SECONDS))
             leftovers.keep_only(self._id, unclean - done.keys())
         elif self._keepers is not None and (lost := unclean - up.keys() - self._keepers):
-            leftovers.sets[self._id] = [spec.line() for spec in self._hosts if spec.name in lost]
+            leftovers.add(self._id, [spec.line() for spec in self._hosts if spec.name in lost])
 
 
 def _remove_copies(manifest: Manifest, access: Access, temp: TempFolder) -> dict[str, str]:

@@ -56,6 +56,9 @@ class Leftovers:
             os.makedirs(_notes_folder(), 0o700, exist_ok=True)
             _NOTES.save(self.path, _Note(self.work, self.access.from_any_folder(), self.sets))
 
+    def add(self, dataset: str, host_lines: list[str]) -> None:
+        self.sets[dataset] = host_lines
+
     def collect(self) -> None:
         """Takes the manifests out of the work folder."""
         for folder in (f"{self.work}/parts", f"{self.work}/replaced"):

@@ -86,6 +86,10 @@ class Network:
             return peer
         raise Unreachable(f"{host} is down")
 
+    def meet(self, host: str, peer: Peer, masters_address: tuple[str, ...]) -> None:
+        """A peer without an address is on the master."""
+        self.peers[host] = peer._replace(addresses=peer.addresses or masters_address)
+
     def forget(self, host: str) -> None:
         """Frees whatever waits for a host that the master has given up."""
         peer = self.peers.pop(host, MASTER)

@@ -230,7 +230,7 @@ class HostAttempt:
                 self._process = 0
                 stays = stays and not self._killed and not is_setup
             if stays:
-                launcher.idle.append(line)
+                launcher.take_back(line)
             else:
                 line.close()
                 remove(own_folder)

@@ -43,7 +43,7 @@ class Launcher:
         self._orders, theirs = socket.socketpair()
         self._lock = threading.Lock()
         self._started = 0
-        self.idle: list[Line] = []
+        self._idle: list[Line] = []
         # macOS can lose a descriptor that is closed on its way, so each stays open until it is taken.
         self._in_flight: deque[socket.socket] = deque()
         self._pid = os.fork()
@@ -60,8 +60,8 @@ class Launcher:
     def start(self, lasting: bool = False) -> Line:
         """A process that waits for an order. A lasting one's children live until the end."""
         with self._lock:
-            if self.idle and not lasting:
-                return self.idle.pop()
+            if self._idle and not lasting:
+                return self._idle.pop()
         ours, theirs = socket.socketpair()
         with self._lock:
             self._started += 1
@@ -69,6 +69,10 @@ class Launcher:
             order = _ORDER.pack(_START_LASTING if lasting else _START, self._started)
             socket.send_fds(self._orders, [order], [theirs.fileno()])
             return Line(self._started, ours, ours.makefile("rb"))
+
+    def take_back(self, line: Line) -> None:
+        """A process that has ended its task cleanly, and can take another."""
+        self._idle.append(line)
 
     def kill(self, number: int) -> None:
         with self._lock, contextlib.suppress(OSError):

@@ -78,7 +78,7 @@ class Prepare(NamedTuple):
             lambda name: entry_of(name) in earlier or name.startswith(self.token)
         )
         setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
-        session.setting, commands = setting._replace(nice=self.nice), setting.commands
+        commands, kept = setting.commands, None
         programs = {
             os.path.basename(s.argv[0]) for command in commands.values() for s in command.steps
         }
@@ -94,7 +94,8 @@ class Prepare(NamedTuple):
         }
         if self.keeping:
             own = own_part_of(self.keeping, setting, self.seal)
-            session.kept = KeptMaps(session.kept_root, session.host, self.keeping, own)
+            kept = KeptMaps(session.kept_root, session.host, self.keeping, own)
+        session.take_job(setting._replace(nice=self.nice), kept)
         return Prepared(
             sorted(programs),
             missing,
@@ -103,7 +104,7 @@ class Prepare(NamedTuple):
             [name for name in self.seal.variables.secrets if name not in setting.variables],
             any(command.lacks_bash for command in commands.values()),
             [path for path in self.seal.expected if not os.path.exists(path)],
-            session.kept.listing() if session.kept else {},
+            kept.listing() if kept else {},
         )
 
 

@@ -83,6 +83,9 @@ class Session:
             space=max(0, spare_space(self.folder.path)),
         )
 
+    def take_job(self, setting: Setting, kept: KeptMaps | None) -> None:
+        self.setting, self.kept = setting, kept
+
     def allow_programs(self) -> None:
         """Moves the tasks' folders off a scratch disk that is mounted noexec."""
         if (root := runnable_folder(self.folder.root)) and root != self.folder.root:
@@ -99,9 +102,7 @@ class Session:
 
     def learn(self, item: NewsItem) -> None:
         if isinstance(item, PeerUp):
-            # A peer without an address is on the master, which is where our login came from.
-            addresses = item.peer.addresses or self._masters_address
-            self.network.peers[item.host] = item.peer._replace(addresses=addresses)
+            self.network.meet(item.host, item.peer, self._masters_address)
         elif isinstance(item, PeerLost):
             self.network.forget(item.host)
         else:
