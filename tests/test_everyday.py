@@ -241,3 +241,11 @@ def test_a_header_that_differs_is_named(desk):
     assert b"c has another header than a" in desk.ok(
         "mr-master --keep-header -i '[abc]' 2>&1 > out"
     )
+
+
+@pytest.mark.parametrize("reducers", [0, 1])
+def test_the_header_may_come_with_a_later_input(desk, reducers):
+    desk.ok("gzip < /dev/null > empty.gz; echo 1 > bare; printf '#id\\n2\\n' > headed")
+    job = f"mr-master -R {reducers} --keep-header --header-match '^#'"
+    assert desk.ok(f"cat headed | {job} -i empty.gz -i bare -i -") == b"#id\n1\n2\n"
+    assert "header first" in desk.fails(f"cat bare | {job} -i - -i headed -o out")

@@ -247,8 +247,7 @@ class Execution:
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
         chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
-        is_altered = not starts_as_its_range(piece) or self._plan.hadoop
-        if is_altered or not reader.file or not isinstance(content, FileRange):
+        if not starts_as_its_range(piece) or not reader.file or not isinstance(content, FileRange):
             yield from self._runner.map(chunks, piece)
             return
         mirror = Mirror(reader.file.settled_fd(), content.offset, content.offset + content.length)

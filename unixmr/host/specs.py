@@ -112,6 +112,11 @@ class Plan(NamedTuple):
         known = [mapper for stage in self.stages for mapper in stage.mappers if mapper.is_known]
         return self.file_ending == "require" or any(m.doubt or "tr " in m.line for m in known)
 
+    def header_for(self, task: TaskId, first_piece: Piece) -> bytes:
+        """What that task's output starts with, under --keep-header."""
+        is_on_top = not task.place and not self.shuffle_after(task.stage)
+        return first_piece.kept_header if is_on_top else b""
+
     def ending_of(self, is_last_file: bool) -> Ending:
         if self.framing.whole_files:
             return "raw"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
 from unixmr.host.commands.stderr import MAX_COUNTERS
-from unixmr.host.inputs.pieces import kept_header_of
 from unixmr.host.inputs.readings import ReadPiece
 from unixmr.host.keeping import KeptUse
 from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
@@ -103,7 +102,7 @@ class Acceptor:
         if self._job.plan.shuffles:
             return
         draft = None
-        if not index and (header := kept_header_of(p for task in maps for p in task.pieces)):
+        if header := self._job.plan.header_for(omit.task, maps[0].pieces[0]):
             write_file(os.path.join(self._sink.drafts, draft := unique_name()), [header])
         self._sink.commit(index, draft)
 

@@ -354,7 +354,5 @@ class Driver:
         self._kill(kill.attempt, kill.host)
         self._recorder.record(f.AttemptOver(kill.attempt, kill.why))
         if kill.why == "timeout":
-            message = (
-                f"it ran for more than {self._job.supervision.task_timeout:g} s (--task-timeout)"
-            )
+            message = f"it ran for more than {kill.limit:g} s (--task-timeout)"
             self._setbacks[kill.task] = e.Setback(Failure(message), kill.host)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from unixmr.host import protocol as p
-from unixmr.host.inputs.pieces import FileRange, Piece, Replica, kept_header_of
+from unixmr.host.inputs.pieces import FileRange, Piece, Replica
 from unixmr.host.keeping import KeptUse
 from unixmr.host.sorting.sampling import SAMPLES
 from unixmr.master.connection import Member
@@ -102,9 +102,7 @@ def start_order(
         source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip, kept)
     delivery = _delivery(job, start, member, members.values(), len(maps), token, sink)
     name = name_of(token, start.attempt)
-    header = b""
-    if job.plan.framing.keep_header and not job.plan.shuffle_after(stage) and not index:
-        header = kept_header_of(piece for task in maps for piece in task.pieces)
+    header = job.plan.header_for(start.task, maps[0].pieces[0])
     return p.StartAttempt(
         start.attempt, name, start.task, start.number, len(maps), source, delivery, header
     )

@@ -2,8 +2,10 @@
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
+from unixmr.host.errors import DataError
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import FileRange, Piece, Spooled
 from unixmr.host.specs import Plan
@@ -107,24 +109,45 @@ def _columns_in(header: bytes) -> bytes:
     return header.rstrip().rpartition(b"\n")[2].removeprefix(codecs.BOM_UTF8)
 
 
-def as_one_input(singles: Singles, plan: Plan, warn: Callable[[str], None]) -> Singles:
-    """Adds what a piece owes to the files before it."""
-    is_first, has_warned = True, False
-    headed: Piece | None = None
-    for task in singles:
-        if task and (plan.is_one_stream or plan.framing.keep_header):
+def _with_header_first(singles: Singles, must_agree: bool, warn: Callable[[str], None]) -> Singles:
+    """Moves the first header that any file has to the job's first piece, and drops the others."""
+    rest, waiting = iter(singles), []
+    for early in filter(None, rest):
+        waiting.append(early)
+        if early.pieces[0].kept_header or early.spool:  # A stream may never end.
+            break
+    if not waiting:
+        return
+    found = waiting[-1].pieces[0]
+    header = found.kept_header
+    for task in chain(waiting, rest):
+        if task:
             [piece] = task.pieces
-            if not headed:
-                headed = piece if piece.kept_header else None
-            elif piece.kept_header:
-                differs = _columns_in(piece.kept_header) != _columns_in(headed.kept_header)
-                if differs and not has_warned and not plan.framing.header:
-                    warn(f"{piece.source} has another header than {headed.source}, which is kept")
-                    has_warned = True
-                piece = piece._replace(kept_header=b"")
-            piece = piece._replace(continues=plan.is_one_stream and not is_first)
-            task, is_first = task._replace(pieces=[piece]), False
+            if piece.kept_header and not found.kept_header:
+                why = f"{piece.source} has a header, and {found.source} before it none"
+                raise DataError(f"{why}; name the file with the header first")
+            own_columns = _columns_in(piece.kept_header or found.kept_header)
+            if must_agree and own_columns != _columns_in(found.kept_header):
+                warn(f"{piece.source} has another header than {found.source}, which is kept")
+                must_agree = False
+            task, header = task._replace(pieces=[piece._replace(kept_header=header)]), b""
         yield task
+
+
+def _as_one_stream(singles: Singles) -> Singles:
+    continues = False
+    for task in singles:
+        if task:
+            task = task._replace(pieces=[task.pieces[0]._replace(continues=continues)])
+            continues = True
+        yield task
+
+
+def as_one_input(singles: Singles, plan: Plan, warn: Callable[[str], None]) -> Singles:
+    """Adds what a piece owes to the other files."""
+    if plan.framing.keep_header:
+        singles = _with_header_first(singles, not plan.framing.header, warn)
+    return _as_one_stream(singles) if plan.is_one_stream else singles
 
 
 def grouped(singles: Singles, grouping: Grouping) -> Iterator[MapInput | None]:

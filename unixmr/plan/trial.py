@@ -16,6 +16,9 @@ MAPPED_WHOLE = (
 )
 
 
+NOT_TRIED = "no host could try the mapper, so each file is mapped whole; -s cuts them regardless"
+
+
 class FirstLines(NamedTuple):
     file: InputFile
     lines: bytes | None  # None for a host's own file, which that host reads.
@@ -60,6 +63,7 @@ class Trial(NamedTuple):
         """Takes the first candidate, and that only if the trial is still awaited."""
         if not known.awaits_trial or not (first := next(iter(candidates), None)):
             return known
-        if verdict := self.depends_on_order(first):
-            self.warn(MAPPED_WHOLE)
+        verdict = self.depends_on_order(first)
+        if verdict is not False:
+            self.warn(MAPPED_WHOLE if verdict else NOT_TRIED)
         return known._replace(bears_cuts=verdict is False, awaits_trial=False)

@@ -258,9 +258,7 @@ class Scheduler:
     # Time
 
     def _tick(self) -> None:
-        for attempt in list(filter(self._is_overdue, self._running.values())):
-            self._slots.kill(attempt, "timeout")
-            self._failed(attempt.task, attempt.host, "task")
+        self._end_overdue_attempts()
         down = [host for host in self.hosts.values() if not host.up]
         able = any(host.takes_any_task for host in self.hosts.values())
         has_waited = self._now - self._had_hosts_at >= self._policy.patience
@@ -281,10 +279,14 @@ class Scheduler:
             for parts in self._later:
                 parts.find_homes(self._now)
 
-    def _is_overdue(self, attempt: Attempt) -> bool:
-        if not (limit := self._policy.task_timeout):
-            return False
-        return self._now - attempt.began > (limit * SEARCH_TIMEOUTS if attempt.searches else limit)
+    def _end_overdue_attempts(self) -> None:
+        if not (usual := self._policy.task_timeout):
+            return
+        for attempt in list(self._running.values()):
+            limit = usual * SEARCH_TIMEOUTS if attempt.searches else usual
+            if self._now - attempt.began > limit:
+                self._slots.kill(attempt, "timeout", limit)
+                self._failed(attempt.task, attempt.host, "task")
 
     def _is_given_up(self, host: Host) -> bool:
         waited = self._now - host.down_since

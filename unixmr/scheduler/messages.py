@@ -174,6 +174,7 @@ class Kill(NamedTuple):
     host: str
     task: TaskId
     why: KillReason
+    limit: float = 0  # The seconds that it has outlasted, for a timeout.
 
 
 class Accept(NamedTuple):

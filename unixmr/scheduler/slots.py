@@ -52,9 +52,9 @@ class Slots:
         if attempt.host.up:
             self.free[attempt.host] = None
 
-    def kill(self, attempt: Attempt, why: KillReason) -> None:
+    def kill(self, attempt: Attempt, why: KillReason, limit: float = 0) -> None:
         self.end(attempt)
-        self._emit(Kill(attempt.id, attempt.host.name, attempt.task.id, why))
+        self._emit(Kill(attempt.id, attempt.host.name, attempt.task.id, why, limit))
 
     def kill_all_of(self, task: Task, why: KillReason) -> None:
         for attempt in task.attempts:

@@ -13,7 +13,7 @@ from unixmr.history.said import Said
 from unixmr.host.commands.template import lay_out
 from unixmr.host.errors import Error
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.pieces import Piece, kept_header_of, spool_file
+from unixmr.host.inputs.pieces import Piece, spool_file
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
 from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo
 from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
@@ -193,7 +193,7 @@ def _compute(
     known = Tolerance.before_trial(job.plan, snapshot.seal)
     trial = Trial(partial(_try_mapper, context, stage), warn)
     splits = splits_of(job, found, known, trial, context, urls, temp)
-    stage = stage._replace(header=kept_header_of(itertools.chain.from_iterable(splits)))
+    stage = stage._replace(first_piece=splits[0][0])
     stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):
         stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))

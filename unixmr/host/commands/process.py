@@ -44,7 +44,10 @@ class Context(NamedTuple):
 
 
 class Mirror(NamedTuple):
-    """A range of a file that holds the same bytes as the start of a command's input."""
+    """A range of a file that holds the same bytes as the start of a command's input.
+
+    It travels beside the chunks, and any step that changes them drops it.
+    """
 
     fd: int
     offset: int

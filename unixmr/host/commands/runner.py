@@ -91,7 +91,8 @@ class Runner:
         self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
     ) -> Iterator[bytes]:
         """The mappers' output for one piece: whole lines, if it is to be sorted."""
-        mirror = None if self._plan.with_filename else mirror
+        if self._plan.with_filename or self._plan.hadoop:  # Then `_fed` changes the bytes.
+            mirror = None
         return self._mapped(self._fed(chunks, piece), piece, mirror)
 
     def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:

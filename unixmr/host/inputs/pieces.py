@@ -71,7 +71,7 @@ class Piece(NamedTuple):
     ending: Ending = "add"
     continues: bool = False  # The job's files are one stream, and this is not its start.
     others: int = 0  # Files that the mapper reads after it, for messages.
-    kept_header: bytes = b""  # Under --keep-header, in a file's first piece.
+    kept_header: bytes = b""  # Under --keep-header. Of a job's pieces, only the first keeps one.
     dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
     # Under --incremental. With `segments`, only those of an archive are meant.
     segment_size: int = 0
@@ -112,10 +112,6 @@ class Piece(NamedTuple):
 
 
 NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.
-
-
-def kept_header_of(pieces: Iterable[Piece]) -> bytes:
-    return next(filter(None, (piece.kept_header for piece in pieces)), b"")
 
 
 def pack_of(pieces: list[Piece]) -> Piece:

@@ -17,7 +17,7 @@ from unixmr.host.commands.template import template_at
 from unixmr.host.errors import Error
 from unixmr.host.execute import execute
 from unixmr.host.inputs.feeding import path_for_copy
-from unixmr.host.inputs.pieces import Piece, Spooled, UrlRange, spool_file
+from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
 from unixmr.host.outcomes import Failure, RunInfo, TaskResult, Verdict, bundle_of
 from unixmr.host.seal import Seal
 from unixmr.host.sorting.runs import Run, Selection
@@ -56,7 +56,7 @@ class SparkStage(NamedTuple):
     hadoop_settings: bytes
     selections: tuple[Selection, ...] = ()  # Of each of its tasks, after the first stage.
     has_no_lines: bool = False
-    header: bytes = b""  # For the top of the first part.
+    first_piece: Piece = NO_INPUT
 
 
 class Made(NamedTuple):
@@ -125,7 +125,7 @@ def _run(
     drafts = None if work.plan.shuffle_after(work.stage) else work.drafts
     if drafts and not is_url(drafts):
         path = os.path.join(drafts, name)
-    output: ToRun | ToFile = ToFile(path, True, b"" if place else work.header)
+    output: ToRun | ToFile = ToFile(path, True, work.plan.header_for(task, work.first_piece))
     if work.plan.shuffle_after(work.stage):
         output = ToRun(path, SAMPLES)
     number = TaskContext.get().attemptNumber() + 1
