@@ -109,3 +109,13 @@ def test_tr_squeezes_across_a_cut(desk, mapper, source):
     desk.env["M"] = mapper
     desk.same(f'mr-master -j 4 -m "$M" -r "uniq -c" {source}', 'bash -c "$M" < in | sort | uniq -c')
     assert maps(desk) > 1
+
+
+@pytest.mark.parametrize("source", ["-i in", "-i headed --skip-header", "-i set"])
+def test_tr_squeezes_across_a_cut_wherever_the_split_is_mapped(desk, apart, source):
+    desk.write("in", "  some words\n" * 200_000)
+    desk.ok("{ echo title; cat in; } > headed")
+    desk.ok("mr-split -F ssh_config --scatter hosts.txt -s 500K -o set in")
+    desk.env["M"] = "tr -cs A-Za-z '\\n'"
+    job = f'{SSH} -m "$M" -r "uniq -c" {source} hosts.txt'
+    desk.same(job, 'bash -c "$M" < in | sort | uniq -c')

@@ -85,7 +85,6 @@ class Ledger:
                 self.attempts[fact.attempt] = self.running[fact.attempt] = AttemptRecord(
                     fact, timed.at
                 )
-                self.stages[fact.kind].withdraw(fact.task)
             case f.AttemptProgress(id, fraction, status) if attempt := self.running.get(id):
                 attempt.fraction, attempt.status = fraction, status
             case f.AttemptOver(id, outcome, message) if attempt := self.running.pop(id, None):
@@ -117,7 +116,7 @@ class Ledger:
             return len(stage.results) / max(len(stage.sizes), 1)
         under_way: dict[int, float] = {}
         for attempt in self.running.values():
-            if attempt.start.kind == stage.kind:
+            if attempt.start.kind == stage.kind and attempt.start.task not in stage.results:
                 task = attempt.start.task
                 part = min(attempt.fraction, 0.95) * stage.sizes[task]
                 under_way[task] = max(part, under_way.get(task, 0))

@@ -12,7 +12,6 @@ class Keeping(NamedTuple):
     family: str  # A hash of all but the input that decides a map's result.
     uses_names: bool  # Whether the mapper looks at its file's name.
     uses_places: bool  # Whether it matters if lines came before, as it does for tr -s.
-    is_one_stream: bool
     # What the map side names, and each host may have in a version of its own.
     patterns: list[str]
     programs: list[str]
@@ -22,7 +21,7 @@ class Keeping(NamedTuple):
 
     def follows(self, piece: Piece, number: int) -> bool:
         """Whether lines come before the segment with that number in its archive."""
-        return bool(number) or (piece.continues if self.is_one_stream else piece.follows_a_cut)
+        return bool(number) or piece.follows_a_cut
 
     def key_of(self, piece: Piece, number: int, segment: Segment) -> str:
         import hashlib

@@ -48,7 +48,7 @@ class Earlier:
                 case f.PartsCut(parts, ranks, kind):
                     self._cuts[stage_number(kind)] = m.Cuts(parts, ranks)
                 case f.ResultAccepted(kind, task):
-                    self._keep(TaskId(stage_number(kind), task), fact)
+                    self._results[TaskId(stage_number(kind), task)] = fact
                 case f.ResultRevoked(kind, task):
                     self._results.pop(TaskId(stage_number(kind), task), None)
                 case f.JobEnded(exit_status=0 | 3):
@@ -63,15 +63,6 @@ class Earlier:
             if (earlier := cls((timed.fact for timed in entry.facts()), fingerprint)).is_decisive:
                 return earlier
         return cls()
-
-    def _keep(self, task: TaskId, result: f.ResultAccepted) -> None:
-        before = self._results.get(task, result)
-        if result.output and before.output and before.output.digest != result.output.digest:
-            # The master may have died before it could say that the later results are void.
-            self._results = {
-                id: kept for id, kept in self._results.items() if id.stage <= task.stage
-            }
-        self._results[task] = result
 
     @property
     def has_results(self) -> bool:

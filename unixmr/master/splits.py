@@ -135,11 +135,11 @@ def _with_header_first(singles: Singles, must_agree: bool, warn: Callable[[str],
 
 
 def _as_one_stream(singles: Singles) -> Singles:
-    continues = False
+    is_first = True
     for task in singles:
         if task:
-            task = task._replace(pieces=[task.pieces[0]._replace(continues=continues)])
-            continues = True
+            task = task._replace(pieces=[task.pieces[0]._replace(follows_a_cut=not is_first)])
+            is_first = False
         yield task
 
 

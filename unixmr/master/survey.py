@@ -220,7 +220,7 @@ class Surveyor:
             raise DataError(
                 f"{host} may share {quoted(path)} with another host; list only one of them"
             )
-        return self._cluster.ask(host, StartsWith(path, stamp))
+        return any(self._ask_owners({0: (host, StartsWith(path, stamp))}, USUAL_SECONDS).values())
 
     def _check(self, source: OwnFiles, found: dict[str, list[InputFile] | None]) -> None:
         """`found` is without the hosts that are down."""

@@ -37,5 +37,5 @@ def _cut(file: InputFile, size: int) -> Iterator[Piece]:
             start += size
             end = sum(next(ranges(planned.read, start, stamp.size, 1, Framing(), whole.source)))
             yield part_of(whole, offset, end - offset)._replace(nominal=(start - size, size))
-            offset = end
+            offset, whole = end, whole._replace(follows_a_cut=True)
     yield part_of(whole, offset, stamp.size - offset)._replace(nominal=(start, stamp.size - start))

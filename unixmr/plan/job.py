@@ -7,6 +7,9 @@ An option is a field of one of four specs, and that decides how the rest treats 
     Rules         yes                                     refuses it
     Common        no                                      honours it
     Supervision   no                                      refuses it
+
+--resume also compares the snapshot, which covers --file and --env. It finds the earlier job by
+its -o, or else by its commands and -i: see keys.py.
 """
 
 import os

@@ -63,6 +63,7 @@ class Manifest(NamedTuple):
                 codec=ANY_CODEC,  # A manifest does not say whether the reducer packed its parts.
                 header=split.header if framing.header else 0,
                 drop_header=split.first and framing.skip_header,
+                follows_a_cut=not split.first,
                 dropped=0 if split.first or framing.header else split.header,
             )
             yield piece, split.hosts

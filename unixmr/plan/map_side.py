@@ -90,7 +90,6 @@ def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
         family=_hash(__version__, plan, job.rules.setup, own.digest, *map(state_of, named_inputs)),
         uses_names=plan.with_filename or (not plan.pack and _may_use_names(own)),
         uses_places=any(e.program == "tr" for stages in own.seal.lines.values() for e in stages),
-        is_one_stream=plan.is_one_stream,
         patterns=_as_hosts_may_have_them([*patterns, *map(glob.escape, behind)]),
         programs=programs,
         sealed_files=[file.name for file in own.seal.files],

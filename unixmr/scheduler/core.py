@@ -155,10 +155,12 @@ class Scheduler:
         if result.skipped:  # Then its earlier failures were no host's fault.
             self._blame.excuse(task)
         self._blame.succeeded(task, attempt.host)
-        self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
-        self._note_skipped(task, len(result.skipped))
         run = result.outcome if isinstance(result.outcome, RunInfo) else None
         self._complete(task, attempt.host, run)
+        # After what it voids is revoked, so that no start of the journal contradicts itself.
+        if not self._is_over:
+            self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
+        self._note_skipped(task, len(result.skipped))
         return offered
 
     def _note_skipped(self, task: Task, records: int) -> None:

@@ -150,10 +150,10 @@ class Runner:
             self._setting.named_input,
             self._setting.commands[mapper.line],
         )
-        follows_a_cut = piece.follows_a_cut and not plan.framing.has_header
+        follows_a_cut = piece.follows_a_cut and not piece.header  # Else it starts as its file does.
         context = self._context.with_variables(self._dialect.piece_variables(piece))
         if plan.is_one_stream:
-            context, follows_a_cut = context.with_variables({"MR_INPUT_FILE": "-"}), piece.continues
+            context = context.with_variables({"MR_INPUT_FILE": "-"})
             chunks = chunks if mapper.is_known else ended(chunks, piece.source)
         elif plan.framing.whole_files and isinstance(piece.content, (FileRange, Spooled)):
             context, named = context.with_variables({"MR_INPUT_FILE": piece.content.path}), ""

@@ -108,7 +108,7 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
         end = min(end, start + sum(map(len, sampled)))
     for offset, length in ranges(read, start, end, size, records, whole.source):
         yield part_of(whole, offset, length, header)
-        whole = whole._replace(kept_header=b"")
+        whole = whole._replace(kept_header=b"", follows_a_cut=True)
 
 
 def cut_file(
@@ -135,7 +135,7 @@ def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Pi
         raise UsageError(f"{whole.source} is an archive, and has only one split: 0:{file.size}")
     with PlannedFile(file.path, file.stamp, whole.source) as planned:
         header = header_end(planned.read, file.size, framing, whole.source)
-    start = max(offset, header)
+    start, whole = max(offset, header), whole._replace(follows_a_cut=offset > header)
     return part_of(whole, start, max(0, offset + length - start), header if framing.header else 0)
 
 
@@ -205,8 +205,9 @@ def spool(
     ending: Ending = "add",
 ) -> Iterator[Piece]:
     """Writes each split of a file's lines to a file of its own, as soon as it has come."""
-    for split in splits_in(chunks, sizes, framing.for_file(file.label), file.source):
-        piece = Piece(spool_file(new_path(), split.chunks), file.name, file.label, ending=ending)
+    splits = splits_in(chunks, sizes, framing.for_file(file.label), file.source)
+    for number, (content, header, first_line, kept) in enumerate(splits):
+        piece = Piece(spool_file(new_path(), content), file.name, file.label, ending=ending)
         yield piece._replace(
-            header=split.header, first_line=split.first_line, kept_header=split.kept_header
+            header=header, first_line=first_line, kept_header=kept, follows_a_cut=number > 0
         )

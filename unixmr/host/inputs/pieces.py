@@ -69,7 +69,7 @@ class Piece(NamedTuple):
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
     copied_from: str = ""  # A host without a worker, whose file now lies on the master.
     ending: Ending = "add"
-    continues: bool = False  # The job's files are one stream, and this is not its start.
+    follows_a_cut: bool = False  # Records of its file, or of mr-pipe's one stream, come before it.
     others: int = 0  # Files that the mapper reads after it, for messages.
     kept_header: bytes = b""  # Under --keep-header. Of a job's pieces, only the first keeps one.
     dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
@@ -100,15 +100,6 @@ class Piece(NamedTuple):
         return (
             self.content.offset if isinstance(self.content, (FileRange, UrlRange)) else self.header
         )
-
-    @property
-    def follows_a_cut(self) -> bool:
-        """Whether lines of its file come before it, other than a header that it repeats."""
-        if self.continues:
-            return True
-        if isinstance(self.content, Spooled):
-            return self.first_line > 1 + bool(self.header)
-        return self.offset > self.header
 
 
 NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.

@@ -161,7 +161,7 @@ class IncrementalMap:
             alone = alone._replace(
                 copied_from=piece.copied_from,
                 ending=piece.ending,
-                continues=keeping.follows(piece, place),
+                follows_a_cut=keeping.follows(piece, place),
             )
             mapped = Mapped(number, segment, *self._map(alone, key, earlier))
         if isinstance(content, Spooled):
