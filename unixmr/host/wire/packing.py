@@ -16,7 +16,9 @@ STAYS_SLOW = 1.0  # Seconds. A link that has rested may let a burst through.
 WORTHWHILE, SAMPLE = 0.6, 8 << 10
 PAUSE = 16  # After such a sample, so many chunks go as they are.
 LEAST_WAIT = 0.2  # Seconds of sending, before they say anything about the link.
-_DELIVERY_RATE = struct.Struct("=160xQ")  # In Linux's struct tcp_info.
+# Up to so many bytes of a stream, a burst may hide its rate. It then shows by what waits unsent.
+FIRST_BYTES, PILE = 2 << 20, 16 << 10
+_TCP_INFO = struct.Struct("=120xQ16xI12xQ")  # Linux's bytes_acked, notsent_bytes and delivery_rate.
 
 _slow_until: dict[str, float] = {}  # By address, for all of this process's streams.
 
@@ -35,14 +37,13 @@ class Packer:
         """By the kernel's own measure, which a busy CPU does not mislead; else by our waits."""
         with contextlib.suppress(OSError, struct.error):
             if self._socket and sys.platform == "linux":
-                info = self._socket.getsockopt(
-                    socket.IPPROTO_TCP, socket.TCP_INFO, _DELIVERY_RATE.size
-                )
+                info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
                 address, now = self._socket.getpeername()[0], time.monotonic()
-                rate, is_measured = _DELIVERY_RATE.unpack(info)[0], not info[7] & 1
+                (acked, unsent, rate), is_measured = _TCP_INFO.unpack(info), not info[7] & 1
                 if is_measured and rate < SLOW_LINK:
                     _slow_until[address] = now + STAYS_SLOW
-                return rate < SLOW_LINK or now < _slow_until.get(address, 0)
+                is_piling_up = acked < FIRST_BYTES and unsent > PILE
+                return is_piling_up or rate < SLOW_LINK or now < _slow_until.get(address, 0)
         return self._seconds > LEAST_WAIT and self._sent < SLOW_LINK * self._seconds
 
     def packed(self, chunk: bytes) -> bytes | None:
