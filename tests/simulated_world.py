@@ -168,7 +168,7 @@ class World:
     def on_cutschosen(self, chosen):
         self.journal.append(fact_of(chosen))
 
-    def on_leaveout(self, instruction):
+    def on_goonwithout(self, instruction):
         self.missing.add(instruction.host)
 
     def on_accept(self, accept):

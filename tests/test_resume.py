@@ -129,3 +129,12 @@ def test_maps_of_small_files_are_reused_with_other_slots(desk):
     desk.fails("mr-master -j 4 -m cat -r ./r -i in")
     desk.go()
     assert reused(desk.run("mr-master -j 2 -m cat -r ./r -i in --resume")) == 16
+
+
+def test_maps_are_kept_when_the_last_part_cannot_be_printed(desk):
+    desk.text("in")
+    job = "mr-master -s 100K -m cat -r cat -i in"
+    assert "stdout" in desk.fails(f"{job} > /dev/full")
+    desk.same(f"{job} --resume --report r.json", "sort in")
+    counters = desk.report()["counters"]["unixmr"]
+    assert counters["reused tasks"] == counters["map tasks"] > 1

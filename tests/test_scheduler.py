@@ -206,7 +206,7 @@ def test_an_owner_that_cannot_be_checked_is_a_missing_host(allowed, ending):
     done = m.Done(start.attempt, TaskResult(PartInfo(1, 1)))
     assert list(map(type, told(scheduler, done))) == [m.Accept]
     said = list(map(type, told(scheduler, m.OwnerUnchecked("a"), m.AllClear())))
-    assert said == ([m.LeaveOut, m.Omit, m.LetOut, m.Finish] if allowed else [ending])
+    assert said == ([m.GoOnWithout, m.Omit, m.LetOut, m.Finish] if allowed else [ending])
 
 
 def test_a_host_that_is_left_out_while_it_is_up_loses_its_running_maps():
@@ -214,7 +214,7 @@ def test_a_host_that_is_left_out_while_it_is_up_loses_its_running_maps():
     splits = [m.Split(100, frozenset("a"), "pinned"), m.Split(100)]
     own, other = told(scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded(splits))
     said = told(scheduler, m.InputEnded(), m.OwnerUnchecked("a"))
-    assert list(map(type, said)) == [m.LeaveOut, m.Kill, m.Omit]
+    assert list(map(type, said)) == [m.GoOnWithout, m.Kill, m.Omit]
     result = TaskResult(PartInfo(1, 1))
     assert not told(scheduler, m.Done(own.attempt, result), m.AllClear())
     said = told(scheduler, m.Done(other.attempt, result), m.AllClear())

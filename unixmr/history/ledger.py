@@ -156,9 +156,9 @@ class Ledger:
         return tasks
 
     def state_of(self, kind: str, index: int, attempts: list[AttemptRecord]) -> str:
-        if index in self.stages[kind].results:
-            return "completed"
-        return "in progress" if any(a.outcome == "running" for a in attempts) else "idle"
+        if any(attempt.outcome == "running" for attempt in attempts):
+            return "in progress"  # Perhaps again, as its run was lost.
+        return "completed" if index in self.stages[kind].results else "idle"
 
     def attempts_by_host(self) -> dict[str, list[AttemptRecord]]:
         hosts: dict[str, list[AttemptRecord]] = {name: [] for name in self.hosts}

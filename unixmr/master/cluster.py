@@ -197,16 +197,12 @@ class Cluster:
         start_thread(self._watch)
         return self
 
-    def ask_to_stop(self, keep_runs: bool = False) -> None:
+    def stop(self, keep_runs: bool = False) -> None:
+        """Returns when the workers have killed their tasks and removed their files."""
         with self._changed:
             self._stopping.set()
             for connection in self._by_number.values():
                 connection.link.send(p.Stop(keep_runs))
-
-    def stop(self, keep_runs: bool = False) -> None:
-        """Returns when the workers have killed their tasks and removed their files."""
-        self.ask_to_stop(keep_runs)
-        with self._changed:
             self._changed.wait_for(lambda: not self._by_number, STOP_SECONDS)
             connections, logins = list(self._by_number.values()), list(self._logins.values())
         for connection in connections:

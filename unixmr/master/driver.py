@@ -301,7 +301,7 @@ class Driver:
                 self._recorder.warn(
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
-            case m.LeaveOut(host):
+            case m.GoOnWithout(host):
                 self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():

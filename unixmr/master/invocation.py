@@ -227,8 +227,6 @@ class Invocation:
             incremental.finish(outcome.maps, cluster, recorder.warn)
         if self._ends.outlet and self._ends.outlet.has_commands:
             recorder.stop_drawing()  # Later rounds draw their own progress.
-        elif not self._folder:
-            cluster.ask_to_stop()  # Hosts clean up while a slow reader takes the last parts.
         harvest = Harvest(outcome.left)
         if harvest.warning:
             recorder.warn(harvest.warning)

@@ -11,7 +11,7 @@ from unixmr.host.inputs.pieces import Piece, Replica, Segment
 from unixmr.host.inputs.segments import segments_of
 from unixmr.host.keeping import Keeping
 from unixmr.host.system.disk import SLOWEST_DISK
-from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.resources import lower_threads_priority, usable_cores
 from unixmr.host.system.threads import Background
 from unixmr.host.worker.questions import DigestPieces
 from unixmr.master.cluster import Cluster
@@ -85,8 +85,10 @@ class Placer:
 
     def _ask(self, host: str, pieces: list[Piece]) -> list[list[Segment]]:
         threads = self._threads.get(host or LOCAL) or usable_cores()
-        question = DigestPieces(pieces, self._framing, threads, self._nice)
+        question = DigestPieces(pieces, self._framing, threads)
         if not host:
+            if self._nice:
+                lower_threads_priority()
             return segments_of(*question)
         seconds = USUAL_SECONDS + 10 * sum(piece.size for piece in pieces) / SLOWEST_DISK
         try:

@@ -40,7 +40,9 @@ class Earlier:
                     self.has_changed = self.is_decisive = True
                     return
                 case f.SplitSize():
-                    self.split_size, self.is_decisive = fact, True
+                    self.split_size = fact
+                case f.InputComplete():
+                    self.is_decisive = True
                 case f.SplitsListed(sizes):
                     self._maps += len(sizes)
                 case f.PartsCut(kind=kind, are_withheld=True):
@@ -49,6 +51,7 @@ class Earlier:
                     self._cuts[stage_number(kind)] = m.Cuts(parts, ranks)
                 case f.ResultAccepted(kind, task):
                     self._results[TaskId(stage_number(kind), task)] = fact
+                    self.is_decisive = True
                 case f.ResultRevoked(kind, task):
                     self._results.pop(TaskId(stage_number(kind), task), None)
                 case f.JobEnded(exit_status=0 | 3):

@@ -111,9 +111,9 @@ class Surveyor:
         ours = [source for source in self._sources if isinstance(source, InputFile)]
         files = ours + [file for files in found.values() for file in files]
         is_incremental = job.rules.incremental
-        size = (
-            job.plan.split_size or SEGMENT if is_incremental else split_size(job.plan, files, slots)
-        )
+        size = split_size(job.plan, files, slots)
+        if is_incremental:
+            size = job.plan.split_size or SEGMENT
         if earlier:  # Its maps can be reused only if the input is divided in the same way.
             size, slots = earlier.size, earlier.slots or slots
         remote = [member for member in able if not member.spec.is_local]
@@ -134,7 +134,9 @@ class Surveyor:
         holders = find_holders(ours, remote)
         # An archive that is kept need not be unpacked.
         has_kept_maps = any(member.readiness.prepared.kept for member in able)
-        readers = Readers(slots, codecs, True, not has_kept_maps, is_incremental)
+        readers = Readers(
+            slots, codecs, get_spools_cheaply=not has_kept_maps, cut_archives=is_incremental
+        )
         return Survey(readers, size, known, len(files), holders, pieces, copied)
 
     def _lose(self, hosts: set[str]) -> None:

@@ -304,23 +304,23 @@ class Scheduler:
         if not may_let_go or (not self._later and own[0].id.place < self._parts_out):
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
         self._go_on_without(task.holders)
-        self._leave_out(own)
+        self._omit(own)
 
     def _go_on_without(self, hosts: frozenset[str]) -> None:
         self._omissions.add(hosts)
         for host in sorted(hosts):
-            self._emit(m.LeaveOut(host))
+            self._emit(m.GoOnWithout(host))
 
     def _add_map(self, split: m.Split) -> None:
         task = self._maps.add(split)
         if self._omissions.leaves_out(split.reach, split.holders):
-            self._leave_out([task])
+            self._omit([task])
         elif split.reused:
             self._adopt(task, split.reused)
         else:
             self._has_only_adopted_maps = False
 
-    def _leave_out(self, own: list[Task]) -> None:
+    def _omit(self, own: list[Task]) -> None:
         self._has_only_adopted_maps = False
         self._maps.withdraw(own)  # A host is in the result whole or not at all.
         for task in own:

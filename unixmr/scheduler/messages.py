@@ -232,7 +232,7 @@ class SetAside(NamedTuple):
     host: str
 
 
-class LeaveOut(NamedTuple):
+class GoOnWithout(NamedTuple):
     host: str
 
 
@@ -254,5 +254,5 @@ class Fail(NamedTuple):
 
 Instruction = (
     Start | Kill | Accept | Adopt | Revoke | Omit | Announce | Tell | CutsChosen | Uneven
-    | SetAside | LeaveOut | Distrust | LetOut | Finish | Fail
+    | SetAside | GoOnWithout | Distrust | LetOut | Finish | Fail
 )  # fmt: skip

@@ -91,9 +91,8 @@ class Runner:
         self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
     ) -> Iterator[bytes]:
         """The mappers' output for one piece: whole lines, if it is to be sorted."""
-        if self._plan.with_filename or self._plan.hadoop:  # Then `_fed` changes the bytes.
-            mirror = None
-        return self._mapped(self._fed(chunks, piece), piece, mirror)
+        fed, is_altered = self._fed(chunks, piece)
+        return self._mapped(fed, piece, None if is_altered else mirror)
 
     def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
         """Likewise, for several pieces that share runs of the mappers."""
@@ -106,20 +105,21 @@ class Runner:
 
     def _map_together(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
         first = next(files)
-        fed = (self._fed(file.chunks, pieces[file.place]) for file in chain([first], files))
+        fed = (self._fed(file.chunks, pieces[file.place])[0] for file in chain([first], files))
         whole = pack_of(pieces[first.place :]) if first.may_share else pieces[first.place]
         yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), whole, None)
         deque(unread, 0)  # Damage to an archive shows only at its end.
 
-    def _fed(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
-        """One piece, as the first mapper reads it."""
+    def _fed(self, chunks: Iterable[bytes], piece: Piece) -> tuple[Iterator[bytes], bool]:
+        """One piece as the first mapper reads it, and whether those are other bytes."""
         mappers = self._plan.stages[self._stage].mappers
         if self._is_sorted_next and not mappers:  # So that input and output are the same chunks.
             chunks = regroup(chunks)
-        chunks = self.counted(self._dialect.to_mapper(chunks, piece), f"{self._map_name} input")
-        if self._stage:
-            return chunks
-        return with_filename(chunks, piece) if self._plan.with_filename else chunks
+        in_dialect = self._dialect.to_mapper(chunks, piece)
+        counted = self.counted(in_dialect, f"{self._map_name} input")
+        if self._plan.with_filename and not self._stage:
+            return with_filename(counted, piece), True
+        return counted, in_dialect is not chunks
 
     def _mapped(
         self, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None

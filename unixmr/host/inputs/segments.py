@@ -18,7 +18,6 @@ from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, Segment, decode
 from unixmr.host.inputs.readings import PieceReader, ReadPiece, verify_disturbed
 from unixmr.host.records.lines import regroup
-from unixmr.host.system.resources import lower_threads_priority
 from unixmr.host.system.threads import in_turn
 
 
@@ -51,9 +50,7 @@ def splits_of(stored: Iterable[bytes], piece: Piece, framing: Framing) -> Iterat
     yield from splits
 
 
-def _segments_of(piece: Piece, framing: Framing, nice: bool) -> tuple[list[Segment], ReadPiece]:
-    if nice:
-        lower_threads_priority()
+def _segments_of(piece: Piece, framing: Framing) -> tuple[list[Segment], ReadPiece]:
     segments = []
     with PieceReader(piece) as reader:
         for digested in map(Digested, splits_of(reader, piece, framing)):
@@ -62,11 +59,9 @@ def _segments_of(piece: Piece, framing: Framing, nice: bool) -> tuple[list[Segme
         return segments, ReadPiece(piece, reader.reading())
 
 
-def segments_of(
-    pieces: list[Piece], framing: Framing, threads: int, nice: bool
-) -> list[list[Segment]]:
+def segments_of(pieces: list[Piece], framing: Framing, threads: int) -> list[list[Segment]]:
     """For pieces that lie on this machine."""
-    works = (partial(_segments_of, piece, framing, nice) for piece in pieces)
+    works = (partial(_segments_of, piece, framing) for piece in pieces)
     found = list(in_turn(works, threads))
     verify_disturbed([reading for _, reading in found])
     return [segments for segments, _ in found]

@@ -201,7 +201,6 @@ class DigestPieces(NamedTuple):
     pieces: list[Piece]
     framing: Framing
     threads: int
-    nice: bool
 
     def answer(self, session: Session) -> list[list[Segment]]:
         from unixmr.host.inputs.segments import segments_of
