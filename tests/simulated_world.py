@@ -411,7 +411,7 @@ class World:
 
     def stall_reader(self, _, seconds):
         if self.scenario.policy.streaming and not self.last_stage:
-            self.tell(m.ReaderBehind(self.printed))
+            self.tell(m.ReaderBehind(self.printed, bool(self.doubts)))
             self.later(seconds, self.tell, m.ReaderBehind(None))
 
     def restart(self, *_):

@@ -12,7 +12,7 @@ from unixmr.host.specs import Plan, Shuffle, Stage
 from unixmr.host.wire import packing
 from unixmr.host.wire.channels import SocketChannel
 from unixmr.host.wire.exchange import Exchange
-from unixmr.plan.splitting import split_size
+from unixmr.plan.splitting import sizing_for
 
 
 def test_packed_files_share_a_mapper_and_each_ends_a_line(desk):
@@ -135,4 +135,4 @@ def test_long_and_empty_lines_in_the_opposite_order(desk, sorter):
 ])  # fmt: skip
 def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, megabytes):
     plan = Plan((Stage(), Stage(Shuffle()))[:stages], memory=memory << 20)
-    assert split_size(plan, [], 2, gigabytes << 30) == megabytes << 20
+    assert sizing_for(plan, [], 2, gigabytes << 30).size == megabytes << 20

@@ -135,6 +135,6 @@ def test_maps_are_kept_when_the_last_part_cannot_be_printed(desk):
     desk.text("in")
     job = "mr-master -s 100K -m cat -r cat -i in"
     assert "stdout" in desk.fails(f"{job} > /dev/full")
-    desk.same(f"{job} --resume --report r.json", "sort in")
+    desk.same(f"{job} --resume -S 64M --report r.json", "sort in")
     counters = desk.report()["counters"]["unixmr"]
     assert counters["reused tasks"] == counters["map tasks"] > 1

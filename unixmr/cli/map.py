@@ -27,7 +27,7 @@ from unixmr.host.system.disk import read_file, remove, replacing, unique_name
 from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import in_turn
 from unixmr.host.text import quoted
-from unixmr.plan.splitting import Readers, Splitter, split_size
+from unixmr.plan.splitting import Readers, Splitter, sizing_for
 from unixmr.sinks.stdout import print_in_order
 
 
@@ -115,7 +115,7 @@ def _mapped_whole(here: Here, files: list[InputFile], options: Options) -> Itera
 
 def _pieces(here: Here, files: list[InputFile], options: Options) -> Iterator[Piece]:
     plan, jobs, temp = here.setting.plan, options["jobs"], here.runner.temp
-    splitter = Splitter(plan, files, split_size(plan, files, jobs), Readers(jobs, codecs=()), temp)
+    splitter = Splitter(plan, files, sizing_for(plan, files, jobs), Readers(jobs, codecs=()), temp)
     for file in files:
         if file.kind != "dataset":
             yield from splitter.pieces(file)

@@ -75,7 +75,7 @@ class Acceptor:
         if isinstance(outcome, PartInfo):
             self._sink.commit(index, name, outcome)
             spool = None if stage else maps[index].spool
-            if spool and self._job.rules.parts_are_final and not result.skipped:
+            if spool and accept.is_final and not result.skipped:
                 remove(spool.path)
 
     def adopt(

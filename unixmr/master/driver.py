@@ -155,7 +155,7 @@ class Driver:
 
     def _begin(self, survey: Survey) -> None:
         self._holders = survey.holders
-        self._recorder.record(f.SplitSize(survey.split_size, survey.readers.slots))
+        self._recorder.record(f.SplitSize(survey.sizing.size, survey.readers.slots))
         if message := missing_program([m for m in self._members.values() if m.readiness.slots]):
             raise Error(message)
         self._tell(m.InputBegan())
@@ -194,9 +194,8 @@ class Driver:
         done = len(self._acceptor.results.maps_ever_done)
         self._window.move(self._backlog.printed if self._only_prints else done, slots)
         if self._only_prints:
-            # A doubt stops the printing, and may be settled only by a map that is far ahead.
-            is_behind = self._backlog.is_large and not self._acceptor.is_in_doubt
-            self._tell(m.ReaderBehind(self._backlog.printed if is_behind else None))
+            printed = self._backlog.printed if self._backlog.is_large else None
+            self._tell(m.ReaderBehind(printed, self._acceptor.is_in_doubt))
 
     # Hosts
 

@@ -70,9 +70,10 @@ class Errands:
         if kept:
             from unixmr.master.placing import Placer
 
-            singles = Placer(job, kept.keeping, kept.segments, cluster).placed(singles)
+            placer = Placer(job, kept.keeping, kept.segments, cluster, survey.readers.slots)
+            singles = placer.placed(singles)
         grouping = Grouping.of(
-            job.plan, survey.tolerance, survey.split_size, survey.file_count, survey.readers.slots
+            job.plan, survey.tolerance, survey.sizing.size, survey.file_count, survey.readers.slots
         )
         for batch in batches(grouped(singles, grouping), window):
             self._mail.put(e.SplitsFound(batch))

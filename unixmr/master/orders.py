@@ -29,6 +29,8 @@ def policy_of(job: Job, sink: Sink) -> Policy:
         allow_missing=own.allow_missing,
         skip_bad=own.skip_bad,
         streaming=sink.is_a_stream,
+        parts_may_be_lost=bool(job.rules.replicas),
+        maps_may_be_stale=job.rules.incremental,
         finely_spread=frozenset(
             n for n, stage in enumerate(job.plan.stages) if stage.spreads_finely
         ),

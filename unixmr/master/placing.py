@@ -25,14 +25,16 @@ from unixmr.transports.hosts import LOCAL
 class Placer:
     """For the input thread. Each host has said what it keeps when it was prepared."""
 
-    def __init__(self, job: Job, keeping: Keeping, index: Index, cluster: Cluster) -> None:
+    def __init__(
+        self, job: Job, keeping: Keeping, index: Index, cluster: Cluster, slots: int
+    ) -> None:
         self._framing, self._keeping, self._index = job.plan.framing, keeping, index
         self._cluster, members = cluster, cluster.up().values()
         self._kept: dict[str, Mapping[str, int]] = {
             m.name: m.readiness.prepared.kept for m in members
         }
         self._general = [m.name for m in members if m.takes_any_task]
-        self._slots = sum(m.readiness.slots for m in members if m.takes_any_task) or 1
+        self._slots = slots
         self._threads = {m.name: max(1, m.readiness.slots) for m in members}
         self._nice, self._unchecked = job.supervision.nice, set(self._kept)
         self.has_kept_maps = any(self._kept.values())

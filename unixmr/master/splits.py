@@ -32,7 +32,8 @@ class MapInput(NamedTuple):
         return Split(self.size, self.holders, self.reach, reused)
 
     def lies_with(self, other: "MapInput") -> bool:
-        return self[1:4] == other[1:4] and not self.check and not other.check
+        where, theirs = ((own.holders, own.reach, own.keeper) for own in (self, other))
+        return where == theirs and not self.check and not other.check
 
     @property
     def size(self) -> int:
@@ -63,8 +64,8 @@ def single_inputs(
         folders = [source.folder for source in sources if isinstance(source, Dataset)]
         return map(held, hadoop_pieces(folders + files, job.plan.hadoop.split_size))
     files += [file for copied in survey.copied.values() for file in copied]
-    plan, size = job.plan, survey.split_size
-    splitter = Splitter(plan, files, size, survey.readers, temp, survey.tolerance, trial)
+    plan = job.plan
+    splitter = Splitter(plan, files, survey.sizing, survey.readers, temp, survey.tolerance, trial)
 
     def on_hosts(number: int, source: OwnFiles) -> Iterator[MapInput | None]:
         own: list[tuple[str, Piece | InputFile]] = []

@@ -30,7 +30,7 @@ from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
 from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
-from unixmr.plan.splitting import SEGMENT, Readers, split_size, starts_of_cut_files
+from unixmr.plan.splitting import Readers, Sizing, sizing_for, starts_of_cut_files
 from unixmr.plan.trial import FirstLines, Tolerance, Trial
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ OnHost = tuple[int, str]  # The number of a source, and one of its hosts.
 
 class Survey(NamedTuple):
     readers: Readers
-    split_size: int
+    sizing: Sizing
     tolerance: Tolerance
     file_count: int
     holders: Holders
@@ -111,11 +111,10 @@ class Surveyor:
         ours = [source for source in self._sources if isinstance(source, InputFile)]
         files = ours + [file for files in found.values() for file in files]
         is_incremental = job.rules.incremental
-        size = split_size(job.plan, files, slots)
-        if is_incremental:
-            size = job.plan.split_size or SEGMENT
+        sizing = sizing_for(job.plan, files, slots, is_incremental=is_incremental)
         if earlier:  # Its maps can be reused only if the input is divided in the same way.
-            size, slots = earlier.size, earlier.slots or slots
+            sizing, slots = sizing._replace(size=earlier.size), earlier.slots or slots
+        size = sizing.size
         remote = [member for member in able if not member.spec.is_local]
         codecs = set(CODECS)
         if copied or any(file.format for file in ours):
@@ -134,10 +133,8 @@ class Surveyor:
         holders = find_holders(ours, remote)
         # An archive that is kept need not be unpacked.
         has_kept_maps = any(member.readiness.prepared.kept for member in able)
-        readers = Readers(
-            slots, codecs, get_spools_cheaply=not has_kept_maps, cut_archives=is_incremental
-        )
-        return Survey(readers, size, known, len(files), holders, pieces, copied)
+        readers = Readers(slots, codecs, get_spools_cheaply=not has_kept_maps)
+        return Survey(readers, sizing, known, len(files), holders, pieces, copied)
 
     def _lose(self, hosts: set[str]) -> None:
         if hosts:

@@ -3,7 +3,7 @@
 An option is a field of one of four specs, and that decides how the rest treats it:
 
     spec          a change stops --resume from reusing    --spark
-    Plan          yes                                     honours it
+    Plan          yes, -S aside                           honours it
     Rules         yes                                     refuses it
     Common        no                                      honours it
     Supervision   no                                      refuses it
@@ -29,11 +29,6 @@ class Rules(NamedTuple):
     setup: str | None = None
     replicas: int | None = None
     incremental: bool = False
-
-    @property
-    def parts_are_final(self) -> bool:
-        """Else a committed part may go with its host, or prove stale."""
-        return not (self.replicas or self.incremental)
 
 
 class Common(NamedTuple):

@@ -56,4 +56,4 @@ def index_key(piece: Piece, framing: Framing) -> str:
 
 def fingerprint(job: Job, snapshot: Snapshot) -> str:
     """Covers all but the input that can change a task's result."""
-    return _hash(os.getcwd(), job.plan, job.rules, snapshot.digest)
+    return _hash(os.getcwd(), job.plan._replace(memory=0), job.rules, snapshot.digest)

@@ -32,7 +32,11 @@ class Readers(NamedTuple):
     codecs: Container[str] = CODECS  # That all of them can unpack.
     can_open_stdin: bool = True  # If it is a file.
     get_spools_cheaply: bool = True
-    cut_archives: bool = False  # Into segments, under --incremental.
+
+
+class Sizing(NamedTuple):
+    size: int  # Of splits.
+    is_fixed: bool  # Else those of a stream start small, and grow.
 
 
 def weight_of(size: int, codec: str) -> int:
@@ -114,12 +118,20 @@ def growing_sizes(slots: int) -> Iterator[int]:
         size = min(2 * size, MAX_SPLIT)
 
 
-def split_size(plan: Plan, files: Iterable[InputFile], slots: int, other_bytes: int = 0) -> int:
+def sizing_for(
+    plan: Plan,
+    files: Iterable[InputFile],
+    slots: int,
+    other_bytes: int = 0,
+    is_incremental: bool = False,
+) -> Sizing:
+    if plan.split_size or is_incremental:
+        return Sizing(plan.split_size or SEGMENT, is_fixed=True)
     total = other_bytes + sum(weight_of(file.size, file.format) for file in files)
     size = even_size(total, slots, plan.stages[0].spreads_finely)
     if plan.shuffles and total > MANY_WAVES * slots * MAX_SPLIT and plan.memory >= 4 * MAX_SPLIT:
         size = even_size(total, slots, largest=2 * MAX_SPLIT)  # Half as many runs to merge.
-    return plan.split_size or size
+    return Sizing(size, is_fixed=False)
 
 
 class Splitter:
@@ -127,7 +139,7 @@ class Splitter:
         self,
         plan: Plan,
         files: Sequence[InputFile],
-        size: int,
+        sizing: Sizing,
         readers: Readers,
         temp: TempFolder,
         known: Tolerance = Tolerance(),  # noqa: B008
@@ -135,8 +147,8 @@ class Splitter:
     ) -> None:
         """`trial` is for a long stream, if it is still awaited."""
         self._known, self._trial = known, trial
-        self._plan, self._size, self._readers, self._temp = plan, size, readers, temp
-        large = [file for file in files if file.format and weight_of(file.size, file.format) > size]
+        self._plan, self._sizing, self._readers, self._temp = plan, sizing, readers, temp
+        large = [f for f in files if f.format and weight_of(f.size, f.format) > sizing.size]
         # An archive cannot be cut. Where too few of them would leave slots idle, we unpack them.
         is_worth_it = len(large) < readers.slots and readers.get_spools_cheaply
         self._spread = set(large if is_worth_it else ())
@@ -161,7 +173,7 @@ class Splitter:
             )
         if self.spools(file):
             return self.spool(file, read_input(file, ending), ending)
-        size = self._known.size_of_splits(self._size)
+        size = self._known.size_of_splits(self._sizing.size)
         return cut_file(file, size, self._plan.framing, ending=ending)
 
     def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
@@ -171,12 +183,13 @@ class Splitter:
     def spool(
         self, file: InputFile, lines: Iterable[bytes], ending: Ending = "add"
     ) -> Iterator[Piece]:
-        given, slots, framing = self._plan.split_size, self._readers.slots, self._plan.framing
+        slots, framing = self._readers.slots, self._plan.framing
         if framing.sample:  # Before anything reads ahead.
             lines = sample_in(lines, framing.for_file(file.label), file.source)
-        given = self._size if self._readers.cut_archives else given
-        sizes = itertools.repeat(given) if given else growing_sizes(slots)
-        if self._plan.stages[0].spreads_finely and not given:
+        sizes = growing_sizes(slots)
+        if self._sizing.is_fixed:
+            sizes = itertools.repeat(self._sizing.size)
+        elif self._plan.stages[0].spreads_finely:
             lines, sizes = fine_sizes(lines, slots)
         if self._trial and self._known.awaits_trial:
             start, lines = start_of(lines, FIRST_OF_A_STREAM)

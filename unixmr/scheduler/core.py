@@ -83,6 +83,7 @@ class Scheduler:
             case m.RunDoubted(id) if task := self._task(id):
                 self.outputs[id.stage].announce(task)
             case m.PartLost(index):
+                assert self._policy.parts_may_be_lost
                 self._revoke(self.stages[-1].tasks[index])
             case m.HostUp(name) if not (host := self.hosts[name]).up:
                 self._slots.host_up(host, event)
@@ -110,8 +111,9 @@ class Scheduler:
             case m.InputEnded(reused):
                 self._fix(self._maps)
                 self._resume(reused if self._has_only_adopted_maps else ())
-            case m.ReaderBehind(printed):
-                self._maps.keep_pace_with(printed)
+            case m.ReaderBehind(printed, has_doubts):
+                # A doubt stops the printing, and may be settled only by a map that is far ahead.
+                self._maps.keep_pace_with(None if has_doubts else printed)
             case m.ReaderSatisfied():
                 self._has_enough = True
             case m.Tick():
@@ -159,7 +161,9 @@ class Scheduler:
         self._complete(task, attempt.host, run)
         # After what it voids is revoked, so that no start of the journal contradicts itself.
         if not self._is_over:
-            self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
+            policy = self._policy
+            is_final = not (self._later or policy.parts_may_be_lost or policy.maps_may_be_stale)
+            self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result, is_final))
         self._note_skipped(task, len(result.skipped))
         return offered
 
@@ -232,6 +236,7 @@ class Scheduler:
             stage.requeue(task)
 
     def _map_all_again(self) -> None:
+        assert self._policy.maps_may_be_stale
         if self._parts_out:
             return self._fail(m.Fail("stale"))
         self._emit(m.Distrust())

@@ -38,6 +38,8 @@ class Policy(NamedTuple):
     skip_bad: int = 0
     streaming: bool = False  # Whether parts leave in order while the job runs.
     finely_spread: frozenset[int] = frozenset()  # Stages that get many parts, however small.
+    parts_may_be_lost: bool = True  # With their hosts.
+    maps_may_be_stale: bool = True
 
 
 class Cuts(NamedTuple):
@@ -140,6 +142,7 @@ class ReaderBehind(NamedTuple):
     """Much output waits to be printed. Only the maps that are printed next may start."""
 
     printed: int | None  # None once it has caught up.
+    has_doubts: bool = False
 
 
 class ReaderSatisfied(NamedTuple):
@@ -184,6 +187,7 @@ class Accept(NamedTuple):
     host: str
     task: TaskId
     result: TaskResult
+    is_final: bool = False  # Then the task never runs again, and its input may go.
 
 
 class Adopt(NamedTuple):

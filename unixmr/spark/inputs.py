@@ -16,7 +16,7 @@ from unixmr.host.system.disk import TempFolder, is_under
 from unixmr.master.splits import MapInput, as_one_input, grouped
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Feed
-from unixmr.plan.splitting import Grouping, Readers, Splitter, split_size, starts_of_cut_files
+from unixmr.plan.splitting import Grouping, Readers, Splitter, sizing_for, starts_of_cut_files
 from unixmr.plan.trial import FirstLines, Tolerance, Trial
 
 Found = Sequence[InputFile | UrlRange | Feed]
@@ -67,11 +67,12 @@ def splits_of(
     plan, slots = job.plan, context.defaultParallelism
     files = [file for file in found if isinstance(file, InputFile)]
     at_urls = sum(file.length for file in found if isinstance(file, UrlRange))
-    size = split_size(plan, files, slots, at_urls)
+    sizing = sizing_for(plan, files, slots, at_urls)
+    size = sizing.size
     known = trial.hold(known, _starts(found, size, urls, temp))
     # A spool is sent to every executor.
     readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
-    splitter = Splitter(plan, [], size, readers, temp, known, trial)
+    splitter = Splitter(plan, [], sizing, readers, temp, known, trial)
     pieces: list[Piece] = []
     for number, file in enumerate(found, 1):
         ending = plan.ending_of(is_last_file=number == len(found))
