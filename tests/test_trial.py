@@ -119,3 +119,9 @@ def test_tr_squeezes_across_a_cut_wherever_the_split_is_mapped(desk, apart, sour
     desk.env["M"] = "tr -cs A-Za-z '\\n'"
     job = f'{SSH} -m "$M" -r "uniq -c" {source} hosts.txt'
     desk.same(job, 'bash -c "$M" < in | sort | uniq -c')
+
+
+def test_a_mapper_that_counts_lines_and_outlasts_its_trial_gets_whole_files(desk):
+    desk.ok("seq 300000 > in")
+    desk.script("m", "[ $MR_TASK != trial ] || exec sleep 600\nawk 'NR > 1'")
+    desk.same("mr-master -q -j 4 -m ./m -i in", "sed 1d in | sort")

@@ -1,5 +1,6 @@
 """Proves which hosts hold the master's files."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -41,8 +42,11 @@ def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
     doubted = [member for member in members if member.name in doubtful]
     theirs = Background(lambda: ask_all(doubted, their_digests))
     paths = {path for stamps in doubtful.values() for path in stamps}
-    digests = {path: digest_of(path, ours[path].size) for path in paths}
+    digests = {}
+    for path in paths:
+        with contextlib.suppress(OSError):  # It may have been rotated, and then has no holder.
+            digests[path] = digest_of(path, ours[path].size)
     for host, answers in theirs.result().items():
-        for path in (path for path, digest in answers.items() if digest == digests[path]):
+        for path in (path for path, digest in answers.items() if digest == digests.get(path)):
             holders[path][host] = doubtful[host][path]
     return holders

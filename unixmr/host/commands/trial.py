@@ -58,7 +58,7 @@ class Swap:
             records.pop()  # The sample may end inside it.
         with contextlib.suppress(_NoVerdict):
             return len(records) > 1 and self._judge(records)
-        return False
+        return self._is_suspect  # Nothing has cleared it.
 
     def _judge(self, records: list[bytes]) -> bool:
         cut = min(FIRST, len(records) // 2)
