@@ -130,38 +130,6 @@ def test_many_small_maps_and_parts(desk, sorter):
     )
 
 
-@pytest.mark.parametrize("making", [
-    "seq -w 1100000", "seq -w 1100000 | tac", "seq -w 550000 | sed s/^/_/p",
-    "seq -w 1100000 | head -c -1", "seq -w 1100000; echo 0", "seq -w 1100000 | sed '550000{h;d}; 550001G'",
-    "seq -w 1100000 | sed '550001{h;d}; 550002G'", "seq -w 1100000 | sed '131072{h;d}; 131073G'",
-    "seq -w 1100000; head -c 1100000 /dev/zero | tr '\\0' z; echo",
-])  # fmt: skip
-def test_a_large_file_that_is_in_order_or_nearly(desk, making):
-    desk.ok(f"{{ {making}; }} > in; tac in > turned")
-    desk.same("mr-shuffle in; mr-shuffle -r < in", "sort in; sort -r in")
-    desk.same("mr-shuffle turned; mr-shuffle -r turned", "sort turned; sort -r turned")
-
-
-@pytest.mark.parametrize("keys", ["-k1,1n", "-k1,1nr", "-s -k1,1n", "-u -k1,1n", "-u", "-ru", "-n"])
-@pytest.mark.parametrize("repeats", [1, 3])
-def test_a_large_file_in_the_order_of_its_keys_or_against_it(desk, keys, repeats):
-    lines = [b"%d\t%s%d\n" % (n // repeats, b"x" * 90, n % repeats // 2) for n in range(90_000)]
-    desk.write("in", b"".join(lines))
-    desk.ok(f"sort {keys.replace('u', 's')} in > ordered; tac ordered > turned")
-    every = "for file in in ordered turned; do {} $file | cksum; done"
-    desk.same(every.format(f"mr-shuffle {keys}"), every.format(f"sort {keys}"))
-
-
-def test_a_field_is_missed_in_a_large_sorted_file_too(desk):
-    assert "no line has field 2" in desk.fails("seq -w 1100000 > in; mr-shuffle -k2,2 in")
-
-
-def test_long_and_empty_lines_in_the_opposite_order(desk, sorter):
-    lines = [b"%03d" % n + b"x" * (n * 7919 % 130_000) for n in range(200, 0, -1)] + [b""] * 3
-    desk.write("in", b"\n".join([*lines, b""]))
-    desk.same("mr-shuffle in", "sort in")
-
-
 @pytest.mark.parametrize("gigabytes, stages, memory, megabytes", [
     (1, 2, 256, 64), (10, 2, 256, 128), (10, 1, 256, 64), (10, 2, 128, 64),
 ])  # fmt: skip

@@ -58,14 +58,14 @@ def main(**options: Any) -> None:
         # One part may well lack a field that the others have.
         fields = FieldWatch(order if options["part"] is None else Order())
         text = _Text(options, temp)
-        is_one_plain_file = len(files) == 1 and not (options["merge"] or options["keep_header"])
-        if is_one_plain_file and (ready := if_presorted(files[0], order)):
-            lines = ready
-        elif options["merge"]:
+        memory, may_cut_short = options["memory"], not options["keep_header"]
+        if options["merge"]:
             lines = fields.checked(expand(_merged(files, runs, order, options, text)))
+        elif may_cut_short and (ready := if_presorted(files, text.records, order, memory, temp)):
+            lines = ready
         else:
             lines = fields.checked(text.records(files))
-            lines = expand(sort(lines, order, options["memory"], temp, usable_cores()))
+            lines = expand(sort(lines, order, memory, temp, usable_cores()))
         first = next(lines, b"")  # By then every file's header has been read.
         print_chunks(chain([text.header(files), first], read_ahead(lines, 8)))
 

@@ -21,7 +21,7 @@ class PlannedFile:
     is_read_quickly = False  # Only in a task's process, which another can replace.
 
     def __init__(self, path: str, stamp: Stamp, source: str, refuge: Refuge | None = None) -> None:
-        self._path, self._stamp, self._source, self._refuge = path, stamp, source, refuge
+        self._path, self._stamp, self.source, self._refuge = path, stamp, source, refuge
         self._checked = (stamp.size, stamp.mtime)
         self._ctime = stamp.ctime
         self._fds: list[int] = []  # A mapper may still be fed from an earlier one.
@@ -82,7 +82,7 @@ class PlannedFile:
         self._checked, self._ctime = (info.st_size, info.st_mtime_ns), info.st_ctime_ns
 
     def changed(self, how: str) -> Changed:
-        return Changed(f"{self._source} changed while the job ran: it was {how}")
+        return Changed(f"{self.source} changed while the job ran: it was {how}")
 
     def is_at_its_path(self) -> bool:
         """Whether opening it by name gives the planned bytes and no others, as far as can be seen."""

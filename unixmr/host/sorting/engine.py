@@ -46,10 +46,9 @@ class Engine(Protocol):
 
     def first_disorder(self, order: Order, text: bytes, backwards: bool = False) -> int:
         """The index of the first line that a sort would put before the one above it, or -1.
-        With `backwards`, after it."""
+        With `backwards`, after it. The text may end in part of a line, which does not count."""
 
-    def last_line_first(self, text: bytes, start: int) -> bytes:
-        """Its lines from that byte on, in the opposite order."""
+    def last_line_first(self, text: bytes) -> bytes: ...
 
     def lines_up_to(self, order: Order, text: bytes, last: bytes) -> bytes:
         """At least those of its lines that sort before `last`."""

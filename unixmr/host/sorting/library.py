@@ -85,7 +85,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "locate": (None, *_TEXT, *_TEXT, c_uint64, c_uint64, _OUT),
     "expand": (None, *_TEXT, *_TEXT, c_size_t, _Triple, _OUT),
     "first_disorder": (c_ssize_t, c_char_p, *_TEXT, c_bool),
-    "last_line_first": (None, *_TEXT, c_size_t, _OUT),
+    "last_line_first": (None, *_TEXT, c_char_p),
     "lines_up_to": (None, c_char_p, *_TEXT, *_TEXT, _OUT),
     "tally": (None, *_TEXT, *_TEXT, c_int, c_bool, c_bool, _OUT),
     "set_rounding_encoder": (None, c_void_p),
@@ -255,12 +255,14 @@ def expand(block: Block, size: int) -> Iterator[bytes]:
 
 
 def first_disorder(order: Order, text: bytes, backwards: bool = False) -> int:
-    return _checked(_c.first_disorder(_packed(order), text, len(text), backwards))
+    return _checked(_c.first_disorder(_packed(order), text, text.rfind(b"\n") + 1, backwards))
 
 
-def last_line_first(text: bytes, start: int) -> bytes:
-    assert 0 <= start <= len(text)
-    return _output_of(_c.last_line_first, text, len(text), start) or b""
+def last_line_first(text: bytes) -> bytes:
+    assert text.endswith(b"\n") or not text
+    turned = bytes(len(text))  # Nothing else has seen it yet, so the library may fill it.
+    _c.last_line_first(text, len(text), turned)
+    return turned
 
 
 def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:

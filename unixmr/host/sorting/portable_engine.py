@@ -175,8 +175,8 @@ def first_disorder(order: Order, text: bytes, backwards: bool = False) -> int:
     return next(compress(count(1), map(is_wrong, ranks, ranks[1:])), -1)
 
 
-def last_line_first(text: bytes, start: int) -> bytes:
-    return join_lines(reversed(split_lines(text[start:])))
+def last_line_first(text: bytes) -> bytes:
+    return join_lines(reversed(split_lines(text)))
 
 
 def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:

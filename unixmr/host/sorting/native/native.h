@@ -106,9 +106,16 @@ enum { BATCH = 64 };
 
 /* Up to `most` lines, which is at most BATCH. Few branches depend on their lengths. */
 static inline size_t take_lines(const byte **at, const byte *end, Span *lines, size_t most) {
-    const byte *stops[BATCH + 64], *start = *at;
+    const byte *stops[BATCH + 64], *start = *at, *row = start;
     size_t found = 0, count = 0;
-    for (const byte *row = start; found < most && end - row >= 64; row += 64) {
+    /* While no row ends more than one line, half the work will do. */
+    for (; found < most && end - row >= 64; row += 64) {
+        uint64_t marks = wide_marks_of(row, '\n');
+        if (marks & (marks - 1)) break;
+        stops[found] = row + __builtin_ctzll(marks | 1ull << 63);
+        found += marks != 0;
+    }
+    for (; found < most && end - row >= 64; row += 64) {
         uint64_t marks = wide_marks_of(row, '\n');
         const byte **stop = stops + found;
         found += (size_t)__builtin_popcountll(marks);

@@ -77,12 +77,15 @@ static bool only_descends(const Order *order) {
 
 /* `direction` is 1 for lines that should ascend, and -1 for those that should descend. */
 static ptrdiff_t first_turn(const byte *at, const byte *end, int direction) {
-    Span last = take_line(&at, end);
-    for (ptrdiff_t index = 1; at < end; index++) {
-        Span line = take_line(&at, end);
-        int order = compare(last, line);
-        if (direction > 0 ? order > 0 : order < 0) return index;
-        last = line;
+    Span last = take_line(&at, end), lines[BATCH];
+    uint64_t last_symbol = symbol(last.at, last.size);
+    for (ptrdiff_t index = 1; at < end;) {
+        for (size_t i = 0, count = take_lines(&at, end, lines, BATCH); i < count; i++, index++) {
+            uint64_t own_symbol = symbol(lines[i].at, lines[i].size);
+            int order = last_symbol == own_symbol ? compare(last, lines[i]) : last_symbol > own_symbol ? 1 : -1;
+            if (direction > 0 ? order > 0 : order < 0) return index;
+            last = lines[i], last_symbol = own_symbol;
+        }
     }
     return NONE;
 }
@@ -112,14 +115,16 @@ EXPORT ptrdiff_t first_disorder(const Order *order, const byte *at, size_t size,
     return keys[0].failed || keys[1].failed ? NO_MEMORY : found;
 }
 
-EXPORT void last_line_first(const byte *text, size_t size, size_t start, Bytes *out) {
-    if (!reserve(out, size - start)) return;
-    for (const byte *at = text + start, *end = text + size; at < end;) {
-        const byte *line = at;
-        take_line(&at, end);
-        memcpy(out->at + (end - at), line, (size_t)(at - line));
+/* `out` has room for `size` bytes. */
+EXPORT void last_line_first(const byte *at, size_t size, byte *out) {
+    Span lines[BATCH];
+    byte *to = out + size;
+    for (const byte *end = at + size; at < end;) {
+        for (size_t i = 0, count = take_lines(&at, end, lines, BATCH); i < count; i++) {
+            to -= lines[i].size + 1;
+            memcpy(to, lines[i].at, lines[i].size + 1);
+        }
     }
-    out->size = size - start;
 }
 
 EXPORT void lines_up_to(const Order *order, const byte *at, size_t size, const byte *last, size_t last_size,
