@@ -5,8 +5,13 @@
  * share, and a code of zero marks a repeat. Of equal lines, that of the earlier source wins. */
 #include "native.h"
 
+/* From the top: 32 bits for the place, 64 for the symbol, and 32 for the line's source. */
 typedef unsigned __int128 Code;
-#define EXHAUSTED (~(Code)0)
+#define REPEAT ((Code)0)
+#define EXHAUSTED (~(Code)0 << 32)
+
+static inline size_t source_of(Code code) { return (uint32_t)code; }
+static inline Code without_source(Code code) { return code & EXHAUSTED; }
 
 enum { ITEMS = BATCH };
 
@@ -21,12 +26,10 @@ typedef struct {
     Item items[ITEMS];
 } Source;
 
-typedef struct { Code code; size_t source; } Node;
-
 typedef struct {
     Order order;
     Source *sources;
-    Node *tree; /* [0] is the winner, the others are losers */
+    Code *tree; /* [0] is the winner, the others are losers */
     size_t count;
     Block block;
     bool is_built, is_waiting; /* waiting: for the winner's next block, in the middle of a count */
@@ -35,7 +38,7 @@ typedef struct {
 
 static Code code_at(Span rank, size_t shared) {
     size_t word = shared / SYMBOL;
-    return (Code)(UINT32_MAX - word) << 64 | symbol(rank.at + word * SYMBOL, rank.size - word * SYMBOL);
+    return (Code)(UINT32_MAX - word) << 96 | (Code)symbol(rank.at + word * SYMBOL, rank.size - word * SYMBOL) << 32;
 }
 
 static size_t shared_by(Span a, Span b, size_t from) {
@@ -57,7 +60,9 @@ static bool add_sort_keys(const Order *order, Source *source) {
     return true;
 }
 
-static bool load_batch(const Order *order, Source *source) {
+static bool load_batch(Merger *self, size_t index) {
+    const Order *order = &self->order;
+    Source *source = self->sources + index;
     Span last = source->stop ? source->stop[-1].rank : (Span){NULL, 0};
     const byte *at = source->at;
     Item *item = source->item = source->items;
@@ -71,7 +76,7 @@ static bool load_batch(const Order *order, Source *source) {
     for (item = source->items; item < source->stop; last = item++->rank) {
         size_t shared = shared_by(last, item->rank, 0);
         bool repeats = last.at && shared == item->rank.size && shared == last.size;
-        item->code = repeats ? 0 : code_at(item->rank, shared);
+        item->code = (repeats ? REPEAT : code_at(item->rank, shared)) | index;
     }
     return true;
 }
@@ -83,49 +88,40 @@ EXPORT ptrdiff_t merger_feed(Merger *self, size_t index, const byte *text, size_
     Source *source = self->sources + index;
     source->at = text, source->end = text + size;
     source->counts = counts, source->counts_end = counts + counts_size;
-    if (size) return load_batch(&self->order, source) ? NONE : NO_MEMORY;
-    (source->item = source->items)->code = EXHAUSTED;
+    if (size) return load_batch(self, index) ? NONE : NO_MEMORY;
+    (source->item = source->items)->code = EXHAUSTED | index;
     return NONE;
 }
 
-/* For two lines with one code: says whether `a` wins, and gives the loser its code against the winner. */
-static bool settle(Merger *self, Node *a, Node *b) {
-    if (a->code == 0 || a->code == EXHAUSTED) return a->source < b->source;
-    Span x = self->sources[a->source].item->rank, y = self->sources[b->source].item->rank;
-    size_t shared = shared_by(x, y, (UINT32_MAX - (size_t)(a->code >> 64)) * SYMBOL);
-    if (shared == x.size && shared == y.size) {
-        (a->source < b->source ? b : a)->code = 0;
-        return a->source < b->source;
-    }
+/* A match between two codes that differ only in their sources. The loser gets its code against the winner. */
+static Code settle(Merger *self, Code rising, Code *seat) {
+    Code earlier = rising < *seat ? rising : *seat, later = rising ^ *seat ^ earlier;
+    *seat = later;
+    if (without_source(earlier) == REPEAT || without_source(earlier) == EXHAUSTED) return earlier;
+    Span x = self->sources[source_of(earlier)].item->rank, y = self->sources[source_of(later)].item->rank;
+    size_t shared = shared_by(x, y, (UINT32_MAX - (size_t)(earlier >> 96)) * SYMBOL);
     if (shared == x.size || (shared < y.size && x.at[shared] < y.at[shared])) {
-        b->code = code_at(y, shared);
-        return true;
+        *seat = (shared == y.size ? REPEAT : code_at(y, shared)) | source_of(later);
+        return earlier;
     }
-    a->code = code_at(x, shared);
-    return false;
+    *seat = code_at(x, shared) | source_of(earlier);
+    return later;
 }
 
-static inline Node play(Merger *self, Node rising, Node *seat) {
-    Node seated = *seat;
-    bool rises = rising.code < seated.code;
-    if (__builtin_expect(rising.code == seated.code, 0)) {
-        Node a = rising, b = seated;
-        rises = settle(self, &a, &b);
-        rising = a, seated = b;
-    }
-    /* With masks, as the outcome is a coin toss that a branch would mispredict. */
-    uint64_t swap = (uint64_t)rises - 1;
-    Code codes = (rising.code ^ seated.code) & ((Code)swap << 64 | swap);
-    size_t sources = (rising.source ^ seated.source) & swap;
-    *seat = (Node){seated.code ^ codes, seated.source ^ sources};
-    return (Node){rising.code ^ codes, rising.source ^ sources};
+static inline Code play(Merger *self, Code rising, Code *seat) {
+    Code seated = *seat;
+    if (__builtin_expect(!without_source(rising ^ seated), 0)) return settle(self, rising, seat);
+    /* With a mask, as the outcome is a coin toss that a branch would mispredict. */
+    uint64_t swaps = (uint64_t)(rising < seated) - 1;
+    Code change = (rising ^ seated) & ((Code)swaps << 64 | swaps);
+    *seat = seated ^ change;
+    return rising ^ change;
 }
 
-/* The winner's source has moved on to its next line, which plays its way up the tree. */
-static inline Node replay(Merger *self, Node winner) {
-    winner.code = self->sources[winner.source].item->code;
-    for (size_t seat = (winner.source + self->count) / 2; seat; seat /= 2)
-        winner = play(self, winner, self->tree + seat);
+/* That source has moved on to its next line, which plays its way up the tree. */
+static inline Code replay(Merger *self, size_t source) {
+    Code winner = self->sources[source].item->code;
+    for (size_t seat = (source + self->count) / 2; seat; seat /= 2) winner = play(self, winner, self->tree + seat);
     return winner;
 }
 
@@ -133,17 +129,14 @@ static inline Node replay(Merger *self, Node winner) {
 __attribute__((always_inline))
 static inline void fetch_ahead(const Source *source) {
     Span line = source->item->line;
-    __builtin_prefetch(source->item + 1);
+    __builtin_prefetch(source->item + 2);
     __builtin_prefetch(line.at);
     __builtin_prefetch(line.at + line.size / 2);
     __builtin_prefetch(line.at + line.size);
 }
 
-static Node build(Merger *self, size_t seat) {
-    if (seat >= self->count) {
-        Source *source = self->sources + (seat - self->count);
-        return (Node){source->item->code, seat - self->count};
-    }
+static Code build(Merger *self, size_t seat) {
+    if (seat >= self->count) return self->sources[seat - self->count].item->code;
     self->tree[seat] = build(self, 2 * seat);
     return play(self, build(self, 2 * seat + 1), self->tree + seat);
 }
@@ -151,27 +144,30 @@ static Node build(Merger *self, size_t seat) {
 /* Fills the block, and returns NONE; or stops early, and returns the source that must be fed first. */
 EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
     if (!self->is_built) self->tree[0] = build(self, 1), self->is_built = true;
-    Node winner = self->tree[0];
+    Code winner = self->tree[0];
     uint64_t count = 0; /* of the block's last line, while it is still open */
     /* Under -s a repeat has only the same key, and is a line of its own. */
     bool is_stable = self->order.keeps_input_order && !self->order.unique;
     if (self->is_waiting) {
         count = self->counted, self->is_waiting = false;
-        if ((winner = replay(self, winner)).code || is_stable) block_add_count(&self->block, count), count = 0;
+        winner = replay(self, source_of(winner));
+        if (without_source(winner) != REPEAT || is_stable) block_add_count(&self->block, count), count = 0;
     } else {
         block_clear(&self->block);
     }
-    while (count || (winner.code != EXHAUSTED && self->block.text.size < limit)) {
-        Source *source = self->sources + winner.source;
+    while (count || (without_source(winner) != EXHAUSTED && self->block.text.size < limit)) {
+        size_t index = source_of(winner);
+        Source *source = self->sources + index;
         if (!count) block_add_line(&self->block, source->item->line);
         count += source->item++->count;
         if (source->item == source->stop && source->at == source->end) {
             self->tree[0] = winner, self->counted = count, self->is_waiting = true;
-            return (ptrdiff_t)winner.source;
+            return (ptrdiff_t)index;
         }
-        if (source->item == source->stop && !load_batch(&self->order, source)) return NO_MEMORY;
+        if (source->item == source->stop && !load_batch(self, index)) return NO_MEMORY;
         fetch_ahead(source);
-        if ((winner = replay(self, winner)).code || is_stable) block_add_count(&self->block, count), count = 0;
+        winner = replay(self, index);
+        if (without_source(winner) != REPEAT || is_stable) block_add_count(&self->block, count), count = 0;
     }
     self->tree[0] = winner;
     return NONE;
@@ -197,7 +193,7 @@ EXPORT Merger *merger_new(const Order *order, size_t count) {
     if (!self) return NULL;
     self->order = *order;
     self->sources = calloc(count, sizeof(Source));
-    self->tree = calloc(count, sizeof(Node));
+    self->tree = calloc(count, sizeof(Code));
     if (self->sources && self->tree) return self->count = count, self;
     merger_free(self);
     return NULL;
