@@ -11,24 +11,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from unixmr.host.errors import Doubt, Error
 from unixmr.host.inputs.cutting import read_input
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.records.lines import start_of as first_chunks_of
+from unixmr.host.records.lines import start_of
 from unixmr.host.specs import Stage
 
 FIRST_LOOK = 1 << 20
 JSON_LINES = 100
 
 
-def start_of(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def first_bytes(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
     """A stream's first bytes, and the whole stream."""
-    taken, whole = first_chunks_of(chunks, FIRST_LOOK)
+    taken, whole = start_of(chunks, FIRST_LOOK)
     return b"".join(taken), whole
 
 
-def start_of_files(files: Iterable[InputFile]) -> bytes:
+def first_bytes_of_files(files: Iterable[InputFile]) -> bytes:
     """Only of those that can be read again."""
     with contextlib.suppress(Error, OSError):
         lines = map(read_input, itertools.takewhile(lambda file: file.stamp, files))
-        return start_of(itertools.chain.from_iterable(lines))[0]
+        return first_bytes(itertools.chain.from_iterable(lines))[0]
     return b""
 
 

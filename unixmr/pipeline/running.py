@@ -178,7 +178,9 @@ class PipelineRun:
     def _first_look(job: Job, stdin: Stdin) -> Doubt:
         if not first_look.doubts_of(job.plan.stages):
             return ""
-        start = first_look.start_of_files(_named_files(job)) if has_inputs(job) else stdin.start()
+        start = (
+            first_look.first_bytes_of_files(_named_files(job)) if has_inputs(job) else stdin.start()
+        )
         return first_look.doubt_proved_by(start, job.plan.stages)
 
     def _new_file(self) -> tuple[str, int]:

@@ -10,7 +10,7 @@ from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile, described
 from unixmr.host.system.pipes import enlarge, read_chunks, write_all
 from unixmr.host.system.threads import start_thread
-from unixmr.pipeline.first_look import start_of
+from unixmr.pipeline.first_look import first_bytes
 from unixmr.pipeline.stretch import Stretch
 
 
@@ -33,8 +33,10 @@ class Stdin:
         """Its first bytes, which are not lost."""
         if self.file and self._fd is not None:
             offsets = itertools.count(0, 1 << 18)
-            return start_of(iter(lambda: os.pread(self._fd or 0, 1 << 18, next(offsets)), b""))[0]
-        start, self._chunks = start_of(self._all_chunks())
+            return first_bytes(iter(lambda: os.pread(self._fd or 0, 1 << 18, next(offsets)), b""))[
+                0
+            ]
+        start, self._chunks = first_bytes(self._all_chunks())
         self._fd = None
         return start
 

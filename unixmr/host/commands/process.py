@@ -53,9 +53,9 @@ def run(
     mirror: Mirror | None = None,
 ) -> Iterator[bytes]:
     """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
-    pipeline = _Pipeline(context, mirror)
+    pipeline = _Pipeline(context)
     try:
-        pipeline.start(command.steps, stdout)
+        pipeline.start(command.steps, stdout, mirror)
         yield from pipeline.pump(iter(chunks))
         pipeline.judge(command.steps)
     finally:
@@ -94,8 +94,8 @@ class _Naps:
 
 
 class _Pipeline:
-    def __init__(self, context: Context, mirror: Mirror | None) -> None:
-        self._context, self._mirror = context, mirror
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._processes: list[subprocess.Popen[bytes]] = []
         self._left_early: list[Background[bool]] = []
         self._open: set[int] = set()
@@ -115,9 +115,9 @@ class _Pipeline:
                 self._poller.unregister(fd)
             os.close(fd)
 
-    def start(self, steps: list[Step], stdout: int | None) -> None:
+    def start(self, steps: list[Step], stdout: int | None, mirror: Mirror | None) -> None:
         source, self._stdin = self._pipe()
-        self._feeder = PipeFeeder(self._stdin, self._mirror)
+        self._feeder = PipeFeeder(self._stdin, mirror)
         self._has_large_pipes = enlarge(source)
         if self._context.named_input:
             self._watched_stdin = os.dup(source)

@@ -90,15 +90,18 @@ class Runner:
     def for_stage(self, stage: int) -> Runner:
         return Runner(self._setting, stage, self._context, self.temp, self._dialect)
 
-    def counted(self, chunks: Iterable[bytes], name: str, to_sort: bool = False) -> Iterator[bytes]:
-        """Lines that go straight to the sorter are counted afterwards, when it knows their number."""
+    def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         for chunk in chunks:
             self.totals[f"{name} bytes"] += len(chunk)
-            if to_sort:
-                yield chunk
             self.totals[f"{name} records"] += count_lines(chunk)
-            if not to_sort:
-                yield chunk
+            yield chunk
+
+    def _counted_by_sorter(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+        """Lines that go straight to it are counted afterwards, when it knows their number."""
+        for chunk in chunks:
+            self.totals[f"{name} bytes"] += len(chunk)
+            yield chunk
+            self.totals[f"{name} records"] += count_lines(chunk)
 
     def map(
         self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
@@ -125,11 +128,12 @@ class Runner:
 
     def _fed(self, chunks: Iterable[bytes], piece: Piece) -> _Fed:
         mappers = self._plan.stages[self._stage].mappers
-        to_sort = self._is_sorted_next and not mappers
-        if to_sort:  # So that input and output are the same chunks.
-            chunks = regroup(chunks)
+        count = self.counted
+        if self._is_sorted_next and not mappers:
+            chunks = regroup(chunks)  # So that input and output are the same chunks.
+            count = self._counted_by_sorter
         in_dialect = self._dialect.to_mapper(chunks, piece)
-        counted = self.counted(in_dialect, f"{self._map_name} input", to_sort)
+        counted = count(in_dialect, f"{self._map_name} input")
         if self._plan.with_filename and not self._stage:
             return _Fed(with_filename(counted, piece), is_altered=True)
         return _Fed(counted, is_altered=in_dialect is not chunks)
@@ -144,13 +148,13 @@ class Runner:
             lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)
             if not mapper.is_known and (number < len(mappers) or not self._is_sorted_next):
                 lines = _as_lines_or_archive(lines, source)
+        count = self.counted
         if self._is_sorted_next:
-            lines = whole_lines(lines, source)
+            lines, count = whole_lines(lines, source), self._counted_by_sorter
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
         try:
-            output = self._dialect.from_mapper(lines)
-            yield from self.counted(output, f"{self._map_name} output", self._is_sorted_next)
+            yield from count(self._dialect.from_mapper(lines), f"{self._map_name} output")
         except CommandFailed:
             deque(unread, 0)
             raise

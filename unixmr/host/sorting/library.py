@@ -23,7 +23,7 @@ from ctypes import (
     string_at,
 )
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 from unixmr.host.records import numbers
 from unixmr.host.records.blocks import Block
@@ -162,15 +162,8 @@ def _output_of(function: Callable[..., bool | None], *arguments: object) -> byte
         _c.bytes_free(out)
 
 
-class _Measured(NamedTuple):
-    block: Block
-    separator: int
-    totals: tuple[int, int, int]
-
-
 class Buffer:
     _handle = 0
-    last_read: ClassVar[_Measured | None] = None  # Of any buffer. It saves `measure` a pass.
 
     def __init__(self, order: Order, memory: int) -> None:
         self._separator = order.separator
@@ -196,8 +189,8 @@ class Buffer:
         totals = _c.buffer_totals(self._handle).contents
         while read := _c.buffer_read(self._handle, size):
             block = read.contents.copy()
-            if len(block[0]) < HUGE_BLOCK:
-                Buffer.last_read = _Measured(block, self._separator, tuple(totals))
+            measured = line_counts.Measured(block[1], self._separator, tuple(totals))
+            line_counts.note(block[0], read.contents.lines, measured)
             yield block
             del block  # It may be huge.
 
@@ -237,8 +230,6 @@ def count_lines(text: bytes) -> int:
 
 
 def measure(block: Block, separator: int) -> tuple[int, int, int]:
-    if (known := Buffer.last_read) and known.block is block and known.separator == separator:
-        return known.totals
     _c.measure(*_sized(block), separator, totals := _Triple())
     return totals[0], totals[1], totals[2]
 

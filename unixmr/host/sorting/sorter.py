@@ -34,12 +34,20 @@ def merge(
 
 
 def count_lines(text: bytes) -> int:
-    if (lines := line_counts.noted(text)) is None:
-        line_counts.note(text, lines := engine.active.count_lines(text))
+    if note := line_counts.noted(text):
+        return note.lines
+    line_counts.note(text, lines := engine.active.count_lines(text))
     return lines
 
 
 def measure(block: Block, separator: int) -> tuple[int, int, int]:
+    note = line_counts.noted(block[0])
+    if (
+        note
+        and (known := note.measured)
+        and (known.counts, known.separator) == (block[1], separator)
+    ):
+        return known.totals
     totals = engine.active.measure(block, separator)
     if not block[1]:
         line_counts.note(block[0], totals[0])
