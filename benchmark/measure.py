@@ -8,11 +8,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 WORK = Path(os.environ.get("TMPDIR", "/var/tmp")) / "unixmr-benchmark"
 OUT = WORK / "out"
 ROUNDS = 3
+MOST_STOLEN = 0.05
+USER, NICE, SYSTEM, STEAL = 1, 2, 3, 8  # Columns of /proc/stat.
 
 # Not ours: PYTHONUNBUFFERED or a UTF-8 locale would slow some of the runners down.
 CLEAN = {
@@ -43,35 +46,50 @@ def _reset() -> None:
     shell(f"rm -rf {OUT} ~/parts; mkdir ~/parts; sync")
 
 
+def _machine_seconds(*columns: int) -> float:
+    ticks = Path("/proc/stat").read_text().split()
+    return sum(int(ticks[column]) for column in columns) / os.sysconf("SC_CLK_TCK")
+
+
+class _Round(NamedTuple):
+    stolen: float  # The largest share of a line's time in which the host ran something else.
+    seconds: dict[str, float]
+
+
+def _round(lines: dict[str, str], compare: bool) -> _Round:
+    seconds, sums, stolen = {}, set(), 0.0
+    for name, line in lines.items():
+        _reset()
+        stolen_before, began = _machine_seconds(STEAL), time.perf_counter()
+        shell(f"({line}) > {OUT}")
+        seconds[name] = time.perf_counter() - began
+        stolen = max(stolen, (_machine_seconds(STEAL) - stolen_before) / seconds[name])
+        sums.add(shell(f"cksum < {OUT}"))
+    if compare and len(sums) > 1:
+        sys.exit(f"the outputs differ: {list(lines.values())}")
+    return _Round(stolen / (os.cpu_count() or 1), seconds)
+
+
 def in_turns(
     lines: dict[str, str], rounds: int = ROUNDS, compare: bool = True, before: str = ""
 ) -> dict[str, float]:
-    """Median wall seconds for each line. All must print the same bytes. `before` starts a round."""
-    seconds: dict[str, list[float]] = {name: [] for name in lines}
-    for _ in range(rounds):
+    """Median wall seconds for each line. All must print the same bytes. `before` starts a round.
+
+    On a virtual machine whose host is busy, it runs up to twice the rounds and takes the calmest.
+    """
+    done: list[_Round] = []
+    while sum(own.stolen <= MOST_STOLEN for own in done) < rounds and len(done) < 2 * rounds:
         shell(before)
-        sums = set()
-        for name, line in lines.items():
-            _reset()
-            began = time.perf_counter()
-            shell(f"({line}) > {OUT}")
-            seconds[name].append(time.perf_counter() - began)
-            sums.add(shell(f"cksum < {OUT}"))
-        if compare and len(sums) > 1:
-            sys.exit(f"the outputs differ: {list(lines.values())}")
-    return {name: statistics.median(own) for name, own in seconds.items()}
+        done.append(_round(lines, compare))
+    calmest = sorted(done, key=lambda own: own.stolen)[:rounds]
+    return {name: statistics.median(own.seconds[name] for own in calmest) for name in lines}
 
 
 def machine_cpu_seconds(line: str) -> float:
     """Of all processes: workers outlive the master by a moment, so they are not its children."""
-
-    def busy() -> float:
-        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
-        return (int(user) + int(nice) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    before = busy()
+    before = _machine_seconds(USER, NICE, SYSTEM)
     shell(line)
-    return busy() - before
+    return _machine_seconds(USER, NICE, SYSTEM) - before
 
 
 def cpu_seconds(line: str) -> float:

@@ -96,6 +96,12 @@ def sorter() -> None:
         "client, time and path": (visits, ""),
         "sorted": (made("ascending", f"sort {some}"), ""),
         "reversed": (made("descending", f"sort -r {some}"), ""),
+        "sorted, `-u`": (WORK / "ascending", "-u"),
+        "reversed, `-u`": (WORK / "descending", "-u"),
+        "sorted, and 1,000 new lines": (
+            made("appended", f"{{ cat ~/ascending; tail -n 1000 {records}; }}"),
+            "",
+        ),
         "ascending numbers, `-n`": (made("numbers", "seq 10000000"), "-n"),
         "ascending numbers, `-rn`": (WORK / "numbers", "-rn"),
         "a shared prefix of 200 bytes": (
