@@ -42,6 +42,22 @@ def nightly() -> None:
     shell("mr-status --clear")
 
 
+def _mere_copying() -> None:
+    """Work that leaves sort(1) little else to do."""
+    records = data("records", 1000)
+    shell(f"rm -rf ~/tiny; mkdir ~/tiny; head -n 400000 {records} | split -l 20 -a 4 - ~/tiny/")
+    ordered = made("ascending", f"head -n 3000000 {records} | sort")
+    long = made("long", f"head -c 200000000 {records} | tr -d '\\n' | fold -b -w 1000000")
+    halves = " ".join(str(made(f"half-{n}", f"sed -n {n}~2p {ordered}")) for n in (1, 2))
+    for name, theirs, ours in (
+        ("20,000 files of 2 KB, sorted", "cat ~/tiny/* | sort", "mr-master -i ~/tiny"),
+        ("300 MB in order, through mr-master", f"sort {ordered}", f"mr-master -i {ordered}"),
+        ("lines of 1 MB, through mr-shuffle", f"sort {long}", f"mr-shuffle {long}"),
+        ("two text files, with `--merge`", f"sort -m {halves}", f"mr-shuffle -m {halves}"),
+    ):
+        _compare(name, theirs, ours)
+
+
 def cliffs() -> None:
     text, slow = data("text", 100), "'while read -r x; do sleep 0.5; echo $x; done'"
     shell(f"rm -rf ~/small; mkdir ~/small; head -c 8000000 {text} | split -C 4000 -a 4 - ~/small/")
@@ -56,6 +72,7 @@ def cliffs() -> None:
         f"seq 8 | bash -c {slow}",
         f"seq 8 | mr-map -j 8 {slow}",
     )
+    _mere_copying()
     some = made("four", f"head -n 40000 {data('records', 1000)}")
     few, many = (
         machine_cpu_seconds(f"mr-master -m cat -r cat -s {4_000_000 // n} -R {n} -i {some} > ~/out")
