@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from unixmr.cli import presorted, stretches
+from unixmr.cli import presorted, streaks
 from unixmr.host.errors import Changed
 from unixmr.host.inputs.cutting import read_input
 from unixmr.host.inputs.discovery import find_all
@@ -28,7 +28,7 @@ ORDERS = {
 def cut_short(monkeypatch, tmp_path):
     """With all sizes small, so that a few lines cross every kind of seam."""
     for name, size in {"FIRST_LOOK": 16, "STEP": 40, "SHARE": 150}.items():
-        monkeypatch.setattr(stretches, name, size)
+        monkeypatch.setattr(streaks, name, size)
     for name, size in {"SMALLEST_FILE": 30, "SMALLEST_INPUT": 1}.items():
         monkeypatch.setattr(presorted, name, size)
 
@@ -58,7 +58,7 @@ def some_file(rng):
 
 
 @pytest.mark.parametrize("flags", ORDERS)
-def test_any_mix_of_stretches_gives_what_sort_does(cut_short, tmp_path, flags):
+def test_any_mix_of_streaks_gives_what_sort_does(cut_short, tmp_path, flags):
     rng, taken = random.Random(flags), 0
     for _ in range(150):
         texts = [some_file(rng) for _ in range(rng.choice([1, 1, 2, 4]))]
@@ -77,18 +77,36 @@ def numbers(*span):
 @pytest.mark.parametrize("texts", [
     [numbers(300)[:-1]], [numbers(299, -1, -1)[:-1]], [numbers(150), numbers(150, 300)],
     [numbers(0, 300, 2), numbers(299, 0, -2)], [numbers(1, 300) + numbers(1)],
-    [numbers(2), numbers(2, 300)],
+    [numbers(2), numbers(2, 300)], [numbers(299, 300) + numbers(299)],
 ])  # fmt: skip
 def test_it_is_taken_for_several_files_a_late_line_and_an_unended_one(cut_short, texts):
     assert b"".join(cut_short(texts, Order())) == numbers(300)
 
 
-def test_a_small_edit_in_a_file_that_grows_never_gives_disorder(cut_short, tmp_path, monkeypatch):
-    monkeypatch.setattr("unixmr.host.inputs.planned.PlannedFile.check", lambda _: None)
+@pytest.mark.parametrize("later, how", [
+    (numbers(301).replace(b"0150", b"0151"), "rewritten"), (numbers(200), "truncated"),
+])  # fmt: skip
+def test_a_change_after_the_scan_is_an_error(cut_short, tmp_path, later, how):
     lines = cut_short([numbers(300)], Order())
-    (tmp_path / "in0").write_bytes(numbers(301).replace(b"0150", b"9150"))
-    with pytest.raises(Changed, match="rewritten"):
+    (tmp_path / "in0").write_bytes(later)
+    with pytest.raises(Changed, match=how):
         b"".join(lines)
+
+
+@pytest.mark.parametrize("later", [numbers(300), numbers(400)])
+def test_a_touch_or_an_append_after_the_scan_is_none(cut_short, tmp_path, later):
+    lines = cut_short([numbers(300)], Order())
+    (tmp_path / "in0").write_bytes(later)
+    assert b"".join(lines) == numbers(300)
+
+
+@pytest.mark.parametrize("files, line", [
+    (5, "mr-shuffle -S 64M -k1,1"), (8, "mr-shuffle -S 64M -k1,1"), (2, "mr-shuffle -S 24M"),
+    (1, "mr-shuffle -S 1M"), (1, "MR_SORTER=sort mr-shuffle -u"),
+])  # fmt: skip
+def test_sorted_files_need_no_scratch(desk, files, line):
+    desk.ok(f"mkdir in; seq -f %08.0f 1100000 | split -n r/{files} - in/")
+    desk.same(f"ulimit -f 100; {line} in/* | cksum", "sort in/* | cksum")
 
 
 def test_a_file_may_be_sorted_onto_itself(desk):

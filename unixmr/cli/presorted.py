@@ -1,39 +1,60 @@
 """mr-shuffle's short cut for files that are mostly in order already, or in the opposite order.
 
-Such stretches are read twice, and never held or spilled. What is left is sorted, and merged in.
+Their streaks are read twice, and never held or spilled. The rest is sorted, and merged in.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
-from unixmr.cli.stretches import STEP, Lines, Stretch, starts_with_a_stretch, stretches_of
+from unixmr.cli.streaks import STEP, Lines, Step, Streak, may_have_streaks, streaks_of
+from unixmr.host.inputs.cutting import part_of, whole_piece
 from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.planned import PlannedFile
+from unixmr.host.inputs.readings import read_verified
 from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import last_line_start, whole_lines
+from unixmr.host.records.lines import whole_lines
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import engine
-from unixmr.host.sorting.sorter import expand, merge, sort
+from unixmr.host.sorting.sorter import expand, merge, sort, without_repeats
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.resources import spare_descriptors, usable_cores
 
 SMALLEST_FILE, SMALLEST_INPUT = 1 << 20, 8 << 20
-MEMORY_OF_A_STRETCH = 4 * STEP
+MEMORY_OF_A_STREAK = 6 * STEP  # With less, a merge by keys would take passes.
 
 
-def _worth_a_scan(files: list[InputFile], order: Order) -> dict[int, PlannedFile]:
-    """By their places. They stay open until they have been printed."""
-    opened: dict[int, PlannedFile] = {}
-    for place, file in enumerate(files):
+class _Input(NamedTuple):
+    """All lines of the files, each in one of the three lists."""
+
+    streaks: list[Streak]
+    between: list[Lines]
+    other_files: list[InputFile]
+    streaks_come_first: bool
+
+    @property
+    def has_a_rest(self) -> bool:
+        return bool(self.between or self.other_files)
+
+    @property
+    def is_one_streak(self) -> bool:
+        return len(self.streaks) == 1 and not self.has_a_rest
+
+
+def _worth_a_scan(files: list[InputFile], order: Order) -> dict[PlannedFile, InputFile]:
+    """Those files, opened."""
+    opened: dict[PlannedFile, InputFile] = {}
+    for file in files:
         if not file.stamp or file.format or file.size < SMALLEST_FILE:
             continue
         planned = PlannedFile(file.path, file.stamp, file.source)
-        is_overwritten = os.path.sameopenfile(planned.fd, 1)
-        if not is_overwritten and starts_with_a_stretch(planned, order):
-            opened[place] = planned
+        is_the_output_too = os.path.sameopenfile(planned.fd, 1)  # As with `1<> FILE`.
+        if not is_the_output_too and may_have_streaks(planned, order):
+            opened[planned] = file
         else:
             planned.close()
         if len(opened) >= spare_descriptors() // 2:
@@ -41,28 +62,45 @@ def _worth_a_scan(files: list[InputFile], order: Order) -> dict[int, PlannedFile
     return opened
 
 
-def _ascending(stretch: Stretch, order: Order) -> Iterator[bytes]:
-    descends, last_line = stretch.course == "descending", b""
-    for step in reversed(stretch.steps) if descends else stretch.steps:
-        text = engine.active.last_line_first(step.read()) if descends else step.read()
-        # The file's own checks miss a small edit if it has also grown.
-        is_in_doubt = not step.file.is_untouched()
-        if is_in_doubt and engine.active.first_disorder(order, last_line + text) >= 0:
-            raise step.file.changed("rewritten")
-        last_line = text[last_line_start(text) :]
-        yield text
+def _scanned(files: list[InputFile], opened: dict[PlannedFile, InputFile], order: Order) -> _Input:
+    found = streaks_of(opened, order)
+    streaks = [own for own in found if isinstance(own, Streak)]
+    between = [own for own in found if isinstance(own, Lines)]
+    other_files = list(files)
+    for file in opened.values():
+        other_files.remove(file)
+    come_first = found[: len(streaks)] == streaks and files[: len(opened)] == [*opened.values()]
+    return _Input(streaks, between, other_files, come_first)
 
 
-def _source(stretch: Stretch, order: Order) -> MergeSource:
+def _can_be_merged(input: _Input, order: Order, memory: int) -> bool:
+    if input.is_one_streak:
+        return True
+    # A merge gives a tie to the earlier source, and the rest is its last.
+    if order.keeps_input_order and not input.streaks_come_first:
+        return False
+    # Without the library, a merge copies all its sources to files.
+    fits = len(input.streaks) <= max(1, memory // MEMORY_OF_A_STREAK)
+    return fits and engine.active.NAME == "native"
+
+
+def _ascending(streak: Streak) -> Iterator[bytes]:
+    if streak.course == "ascending":
+        return map(Step.read_again, streak.steps)
+    return (engine.active.last_line_first(step.read_again()) for step in reversed(streak.steps))
+
+
+def _source(streak: Streak) -> MergeSource:
     def blocks() -> Iterator[Block]:
-        return ((text, b"", 0) for text in _ascending(stretch, order))
+        return ((text, b"", 0) for text in _ascending(streak))
 
-    return MergeSource(blocks, stretch.size, STEP)
+    return MergeSource(blocks, streak.size, STEP)
 
 
-def _chunks_of(ranges: list[Lines]) -> Iterator[bytes]:
-    for file, start, end in ranges:
-        yield from whole_lines(file.read(start, end - start), file.source, start)
+def _chunks_of(ranges: list[Lines], opened: dict[PlannedFile, InputFile]) -> Iterator[bytes]:
+    for file, start, size in ranges:
+        piece = part_of(whole_piece(opened[file], Framing()), start, size)
+        yield from whole_lines(read_verified(piece), file.source, start)
 
 
 def if_presorted(
@@ -79,25 +117,23 @@ def if_presorted(
     if size < SMALLEST_INPUT or is_slow_to_check:
         return None
     opened = _worth_a_scan(files, order)
-    found = stretches_of(opened.values(), order)
-    stretches = [own for own in found if isinstance(own, Stretch)]
-    between = [own for own in found if isinstance(own, Lines)]
-    other_files = [file for place, file in enumerate(files) if place not in opened]
-    size_of_rest = size - sum(stretch.size for stretch in stretches)
-
+    input = _scanned(files, opened, order)
+    size_of_rest = size - sum(streak.size for streak in input.streaks)
     memory //= 2  # One half merges, and the other sorts the rest.
-    pays = size_of_rest < size / 2 and len(stretches) <= max(1, memory // MEMORY_OF_A_STRETCH)
-    rest_comes_last = found == stretches + between and other_files == files[len(opened) :]
-    if not pays or (order.keeps_input_order and not rest_comes_last):
-        for file in opened.values():
+    is_of_one_moment = all(file.is_untouched() for file in opened)
+    if not (is_of_one_moment and size_of_rest < size / 2 and _can_be_merged(input, order, memory)):
+        for file in opened:
             file.close()
         return None
 
-    sources = [_source(stretch, order) for stretch in stretches]
-    if between or other_files:
-        rest = chain(_chunks_of(between), read(other_files))
+    if input.is_one_streak:
+        lines = _ascending(input.streaks[0])
+        if order.unique:
+            return expand(without_repeats(engine.active.blocks_of(lines, order)))
+        return lines
+    sources = list(map(_source, input.streaks))
+    if input.has_a_rest:
+        rest = chain(_chunks_of(input.between, opened), read(input.other_files))
         sorting = partial(sort, rest, order, memory, temp, usable_cores())
         sources.append(MergeSource(sorting, size_of_rest))
-    if len(sources) == 1 and not order.unique:
-        return _ascending(stretches[0], order)
     return expand(merge(sources, order, memory, temp))

@@ -33,9 +33,8 @@ class Stdin:
         """Its first bytes, which are not lost."""
         if self.file and self._fd is not None:
             offsets = itertools.count(0, 1 << 18)
-            return first_bytes(iter(lambda: os.pread(self._fd or 0, 1 << 18, next(offsets)), b""))[
-                0
-            ]
+            chunks = iter(lambda: os.pread(self._fd or 0, 1 << 18, next(offsets)), b"")
+            return first_bytes(chunks)[0]
         start, self._chunks = first_bytes(self._all_chunks())
         self._fd = None
         return start

@@ -294,7 +294,7 @@ static inline void fetch_ahead(const Buffer *self, const Entry *entry, size_t li
     if (size > MOST_FETCHED) size = MOST_FETCHED;
     for (size_t at = CACHE_LINE - 4; at < size; at += CACHE_LINE) __builtin_prefetch(soon + at, 0, 2);
     __builtin_prefetch(soon + size, 0, 2);
-    /* At last it is brought on into the nearest cache. */
+    /* Just before its turn, a record is brought on into the nearest cache. */
     __builtin_prefetch(self->arena + entry[AHEAD / 4].offset - 4);
     __builtin_prefetch(self->arena + entry[AHEAD / 4].offset - 4 + CACHE_LINE);
 }

@@ -95,7 +95,8 @@ EXPORT ptrdiff_t merger_feed(Merger *self, size_t index, const byte *text, size_
 
 /* A match between two codes that differ only in their sources. The loser gets its code against the winner. */
 static Code settle(Merger *self, Code rising, Code *seat) {
-    Code earlier = rising < *seat ? rising : *seat, later = rising ^ *seat ^ earlier;
+    bool is_first = source_of(rising) < source_of(*seat);
+    Code earlier = is_first ? rising : *seat, later = is_first ? *seat : rising; /* by their sources */
     *seat = later;
     if (without_source(earlier) == REPEAT || without_source(earlier) == EXHAUSTED) return earlier;
     Span x = self->sources[source_of(earlier)].item->rank, y = self->sources[source_of(later)].item->rank;

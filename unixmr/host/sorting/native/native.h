@@ -108,7 +108,7 @@ enum { BATCH = 64 };
 static inline size_t take_lines(const byte **at, const byte *end, Span *lines, size_t most) {
     const byte *stops[BATCH + 64], *start = *at, *row = start;
     size_t found = 0, count = 0;
-    /* While no row ends more than one line, half the work will do. */
+    /* In rows of 64 bytes. This loop is twice as fast as the next, but takes one line's end a row. */
     for (; found < most && end - row >= 64; row += 64) {
         uint64_t marks = wide_marks_of(row, '\n');
         if (marks & (marks - 1)) break;

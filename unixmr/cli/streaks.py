@@ -1,0 +1,141 @@
+"""Finds the streaks of plain files: lines in a row that ascend, or descend."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from unixmr.host.inputs.cutting import ranges
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.planned import PlannedFile
+from unixmr.host.records.order import Order
+from unixmr.host.sorting import engine
+from unixmr.host.system.checksums import crc32
+from unixmr.host.system.resources import usable_cores
+from unixmr.host.system.threads import in_turn
+
+FIRST_LOOK = 16 << 10
+STEP = 1 << 20  # Read at a time.
+SHARE = 16 << 20  # Scanned by one thread.
+
+Course = Literal["ascending", "descending"]
+
+
+def _ended(text: bytes) -> bytes:
+    return text if text.endswith(b"\n") else text + b"\n"
+
+
+class Lines(NamedTuple):
+    """A range of a file that holds whole lines. The file's last may lack its newline."""
+
+    file: PlannedFile
+    start: int
+    size: int
+
+    def read(self) -> bytes:
+        return _ended(self.file.read_at_once(self.start, self.size))
+
+
+class Step(NamedTuple):
+    lines: Lines
+    checksum: int
+
+    def read_again(self) -> bytes:
+        """The very lines that were scanned, whatever has become of the rest of the file."""
+        file, start, size = self.lines
+        text = os.pread(file.fd, size, start)
+        if len(text) < size:
+            raise file.changed("truncated")
+        if not file.is_untouched() and crc32(text) != self.checksum:
+            raise file.changed("rewritten")
+        return _ended(text)
+
+
+class Streak(NamedTuple):
+    course: Course
+    steps: list[Step]
+    first_line: Lines
+    last_line: Lines
+
+    @property
+    def size(self) -> int:
+        return sum(step.lines.size for step in self.steps)
+
+
+def _follows(course: Course, text: bytes, order: Order) -> bool:
+    return engine.active.first_disorder(order, text, backwards=course == "descending") < 0
+
+
+def _course_of(text: bytes, order: Order, likely: Course = "ascending") -> Course | None:
+    """Equal lines follow both courses, and get the likely one."""
+    other: Course = "ascending" if likely == "descending" else "descending"
+    return next((course for course in (likely, other) if _follows(course, text, order)), None)
+
+
+def may_have_streaks(file: PlannedFile, order: Order) -> bool:
+    """Most files show their disorder at once. In the middle, no header misleads us."""
+    middle = file.size // 2
+    text = file.read_at_once(middle, min(FIRST_LOOK, file.size - middle)).partition(b"\n")[2]
+    return order.finds_all_fields(text) and bool(_course_of(text, order))
+
+
+def _one_step(course: Course, lines: Lines, text: bytes) -> Streak:
+    """`text` starts with those lines."""
+    first_size = min(text.index(b"\n") + 1, lines.size)
+    before_last = text.rfind(b"\n", 0, lines.size - 1) + 1
+    first_line = Lines(lines.file, lines.start, first_size)
+    last_line = Lines(lines.file, lines.start + before_last, lines.size - before_last)
+    step = Step(lines, crc32(memoryview(text)[: lines.size]))
+    return Streak(course, [step], first_line, last_line)
+
+
+def _scan(share: Lines, order: Order) -> list[Streak | Lines]:
+    """Step by step. It gives up at a huge line, and once most steps have been in disorder."""
+    file, at, end = share.file, share.start, share.start + share.size
+    found: list[Streak | Lines] = []
+    likely: Course = "ascending"
+    in_order = in_disorder = 0
+    while at < end and in_disorder <= in_order + 1:
+        if end - at <= STEP:
+            lines = Lines(file, at, end - at)
+            text = lines.read()
+        else:
+            text = file.read_at_once(at, STEP)
+            lines = Lines(file, at, text.rfind(b"\n") + 1)
+        if not lines.size:
+            break
+        if course := _course_of(text, order, likely):
+            found.append(_one_step(course, lines, text))
+            likely, in_order = course, in_order + 1
+        else:
+            found.append(lines)
+            in_disorder += 1
+        at += lines.size
+    if at < end:
+        found.append(Lines(file, at, end - at))
+    return found
+
+
+def _goes_on(before: Streak, after: Streak, order: Order) -> bool:
+    seam = before.last_line.read() + after.first_line.read()
+    return before.course == after.course and _follows(after.course, seam, order)
+
+
+def _shares(file: PlannedFile) -> Iterator[Lines]:
+    for start, size in ranges(file.read, 0, file.size, SHARE, Framing(), file.source):
+        yield Lines(file, start, size)
+
+
+def streaks_of(files: Iterable[PlannedFile], order: Order) -> list[Streak | Lines]:
+    """With the lines between them, all as they come. A streak may go on into the next file."""
+    scans = (partial(_scan, share, order) for file in files for share in _shares(file))
+    joined: list[Streak | Lines] = []
+    for found in chain.from_iterable(in_turn(scans, usable_cores())):
+        last = joined[-1] if joined else None
+        if isinstance(last, Streak) and isinstance(found, Streak) and _goes_on(last, found, order):
+            last.steps.extend(found.steps)
+            joined[-1] = last._replace(last_line=found.last_line)
+        else:
+            joined.append(found)
+    return joined
