@@ -56,10 +56,11 @@ class _Round(NamedTuple):
     seconds: dict[str, float]
 
 
-def _round(lines: dict[str, str], compare: bool) -> _Round:
+def _round(lines: dict[str, str], compare: bool, rest: float) -> _Round:
     seconds, sums, stolen = {}, set(), 0.0
     for name, line in lines.items():
         _reset()
+        time.sleep(rest)
         stolen_before, began = _machine_seconds(STEAL), time.perf_counter()
         shell(f"({line}) > {OUT}")
         seconds[name] = time.perf_counter() - began
@@ -71,16 +72,21 @@ def _round(lines: dict[str, str], compare: bool) -> _Round:
 
 
 def in_turns(
-    lines: dict[str, str], rounds: int = ROUNDS, compare: bool = True, before: str = ""
+    lines: dict[str, str],
+    rounds: int = ROUNDS,
+    compare: bool = True,
+    before: str = "",
+    rest: float = 0,
 ) -> dict[str, float]:
-    """Median wall seconds for each line. All must print the same bytes. `before` starts a round.
+    """Median wall seconds for each line. All must print the same bytes. `before` starts a round,
+    and the machine idles for `rest` seconds ahead of each line.
 
     On a virtual machine whose host is busy, it runs up to twice the rounds and takes the calmest.
     """
     done: list[_Round] = []
     while sum(own.stolen <= MOST_STOLEN for own in done) < rounds and len(done) < 2 * rounds:
         shell(before)
-        done.append(_round(lines, compare))
+        done.append(_round(lines, compare, rest))
     calmest = sorted(done, key=lambda own: own.stolen)[:rounds]
     return {name: statistics.median(own.seconds[name] for own in calmest) for name in lines}
 

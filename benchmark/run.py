@@ -124,7 +124,7 @@ def sorter() -> None:
     for name, (path, keys) in shapes.items():
         tab = "" if "-t" in keys else "-t $'\\t'"
         lines = {"": f"sort {tab} {keys} {path}", "ours": f"mr-shuffle {keys} {path}"}
-        theirs, ours = in_turns(lines, rounds=5).values()
+        theirs, ours = in_turns(lines, rounds=9).values()
         row(name, path.stat().st_size // 10**6, theirs, ours, f"{theirs / ours:.1f}x")
 
 
@@ -160,13 +160,16 @@ def growth() -> None:
             f'for n in 0 1 2 3 4 5 6 7 8 9; do sed "s/^\\(....\\)./\\1$n/" {records}; done',
         ),
     }
-    table("MB", "seconds", "a copy", "a synced copy", "MiB: largest process", "master")
+    table(
+        "MB", "after a rest", "back to back", "a copy", "a synced copy",
+        "MiB: largest process", "master",
+    )  # fmt: skip
     for megabytes, path in inputs.items():
-        line = f"exec mr-master -m cat -r cksum -R auto -i {path}"
+        line, cache = f"exec mr-master -m cat -r cksum -R auto -i {path}", f"cat {path} > /dev/null"
         seconds = []
-        for timed in (line, f"cat {path}", f"cat {path}; sync"):
+        for timed, rest in ((line, 10), (line, 0), (f"cat {path}", 0), (f"cat {path}; sync", 0)):
             # Apart, as each would push the others' input out of the page cache.
-            seconds += in_turns({"": timed}, rounds=5, before=f"cat {path} > /dev/null").values()
+            seconds += in_turns({"": timed}, rounds=5, before=cache, rest=rest).values()
         row(megabytes, *seconds, *peak_memory(line)[1:])
 
 
