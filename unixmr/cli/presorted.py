@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from unixmr.cli.streaks import STEP, Lines, Step, Streak, may_have_streaks, streaks_of
+from unixmr.cli.streaks import STEP, LineRange, ScannedRange, Streak, may_have_streaks, streaks_of
 from unixmr.host.inputs.cutting import part_of, whole_piece
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing
@@ -32,7 +32,7 @@ class _Input(NamedTuple):
     """All lines of the files, each in one of the three lists."""
 
     streaks: list[Streak]
-    between: list[Lines]
+    between: list[LineRange]
     other_files: list[InputFile]
     streaks_come_first: bool
 
@@ -65,7 +65,7 @@ def _worth_a_scan(files: list[InputFile], order: Order) -> dict[PlannedFile, Inp
 def _scanned(files: list[InputFile], opened: dict[PlannedFile, InputFile], order: Order) -> _Input:
     found = streaks_of(opened, order)
     streaks = [own for own in found if isinstance(own, Streak)]
-    between = [own for own in found if isinstance(own, Lines)]
+    between = [own for own in found if isinstance(own, LineRange)]
     other_files = list(files)
     for file in opened.values():
         other_files.remove(file)
@@ -86,7 +86,7 @@ def _can_be_merged(input: _Input, order: Order, memory: int) -> bool:
 
 def _ascending(streak: Streak) -> Iterator[bytes]:
     if streak.course == "ascending":
-        return map(Step.read_again, streak.steps)
+        return map(ScannedRange.read_again, streak.steps)
     return (engine.active.last_line_first(step.read_again()) for step in reversed(streak.steps))
 
 
@@ -97,7 +97,7 @@ def _source(streak: Streak) -> MergeSource:
     return MergeSource(blocks, streak.size, STEP)
 
 
-def _chunks_of(ranges: list[Lines], opened: dict[PlannedFile, InputFile]) -> Iterator[bytes]:
+def _chunks_of(ranges: list[LineRange], opened: dict[PlannedFile, InputFile]) -> Iterator[bytes]:
     for file, start, size in ranges:
         piece = part_of(whole_piece(opened[file], Framing()), start, size)
         yield from whole_lines(read_verified(piece), file.source, start)

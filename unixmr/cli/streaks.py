@@ -26,7 +26,7 @@ def _ended(text: bytes) -> bytes:
     return text if text.endswith(b"\n") else text + b"\n"
 
 
-class Lines(NamedTuple):
+class LineRange(NamedTuple):
     """A range of a file that holds whole lines. The file's last may lack its newline."""
 
     file: PlannedFile
@@ -37,8 +37,8 @@ class Lines(NamedTuple):
         return _ended(self.file.read_at_once(self.start, self.size))
 
 
-class Step(NamedTuple):
-    lines: Lines
+class ScannedRange(NamedTuple):
+    lines: LineRange
     checksum: int
 
     def read_again(self) -> bytes:
@@ -54,9 +54,9 @@ class Step(NamedTuple):
 
 class Streak(NamedTuple):
     course: Course
-    steps: list[Step]
-    first_line: Lines
-    last_line: Lines
+    steps: list[ScannedRange]
+    first_line: LineRange
+    last_line: LineRange
 
     @property
     def size(self) -> int:
@@ -80,29 +80,29 @@ def may_have_streaks(file: PlannedFile, order: Order) -> bool:
     return order.finds_all_fields(text) and bool(_course_of(text, order))
 
 
-def _one_step(course: Course, lines: Lines, text: bytes) -> Streak:
+def _one_step(course: Course, lines: LineRange, text: bytes) -> Streak:
     """`text` starts with those lines."""
     first_size = min(text.index(b"\n") + 1, lines.size)
     before_last = text.rfind(b"\n", 0, lines.size - 1) + 1
-    first_line = Lines(lines.file, lines.start, first_size)
-    last_line = Lines(lines.file, lines.start + before_last, lines.size - before_last)
-    step = Step(lines, crc32(memoryview(text)[: lines.size]))
+    first_line = LineRange(lines.file, lines.start, first_size)
+    last_line = LineRange(lines.file, lines.start + before_last, lines.size - before_last)
+    step = ScannedRange(lines, crc32(memoryview(text)[: lines.size]))
     return Streak(course, [step], first_line, last_line)
 
 
-def _scan(share: Lines, order: Order) -> list[Streak | Lines]:
+def _scan(share: LineRange, order: Order) -> list[Streak | LineRange]:
     """Step by step. It gives up at a huge line, and once most steps have been in disorder."""
     file, at, end = share.file, share.start, share.start + share.size
-    found: list[Streak | Lines] = []
+    found: list[Streak | LineRange] = []
     likely: Course = "ascending"
     in_order = in_disorder = 0
     while at < end and in_disorder <= in_order + 1:
         if end - at <= STEP:
-            lines = Lines(file, at, end - at)
+            lines = LineRange(file, at, end - at)
             text = lines.read()
         else:
             text = file.read_at_once(at, STEP)
-            lines = Lines(file, at, text.rfind(b"\n") + 1)
+            lines = LineRange(file, at, text.rfind(b"\n") + 1)
         if not lines.size:
             break
         if course := _course_of(text, order, likely):
@@ -113,7 +113,7 @@ def _scan(share: Lines, order: Order) -> list[Streak | Lines]:
             in_disorder += 1
         at += lines.size
     if at < end:
-        found.append(Lines(file, at, end - at))
+        found.append(LineRange(file, at, end - at))
     return found
 
 
@@ -122,15 +122,15 @@ def _goes_on(before: Streak, after: Streak, order: Order) -> bool:
     return before.course == after.course and _follows(after.course, seam, order)
 
 
-def _shares(file: PlannedFile) -> Iterator[Lines]:
+def _shares(file: PlannedFile) -> Iterator[LineRange]:
     for start, size in ranges(file.read, 0, file.size, SHARE, Framing(), file.source):
-        yield Lines(file, start, size)
+        yield LineRange(file, start, size)
 
 
-def streaks_of(files: Iterable[PlannedFile], order: Order) -> list[Streak | Lines]:
+def streaks_of(files: Iterable[PlannedFile], order: Order) -> list[Streak | LineRange]:
     """With the lines between them, all as they come. A streak may go on into the next file."""
     scans = (partial(_scan, share, order) for file in files for share in _shares(file))
-    joined: list[Streak | Lines] = []
+    joined: list[Streak | LineRange] = []
     for found in chain.from_iterable(in_turn(scans, usable_cores())):
         last = joined[-1] if joined else None
         if isinstance(last, Streak) and isinstance(found, Streak) and _goes_on(last, found, order):
