@@ -145,7 +145,9 @@ class Desk:
         return self.fails(line, 2)
 
     def same(self, line, pipeline):
-        expected = self.ok(f"export LC_ALL=C; {pipeline}")
+        # Whether a stage before `head` meets SIGPIPE is a matter of timing.
+        forgive_sigpipe = "trap '[ $? != 141 ] || exit 0' EXIT"
+        expected = self.ok(f"{forgive_sigpipe}; export LC_ALL=C; {pipeline}")
         assert expected
         assert_same(self.ok(line), expected)
 
