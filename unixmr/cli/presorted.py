@@ -79,9 +79,9 @@ def _can_be_merged(input: _Input, order: Order, memory: int) -> bool:
     # A merge gives a tie to the earlier source, and the rest is its last.
     if order.keeps_input_order and not input.streaks_come_first:
         return False
-    # Without the library, a merge copies all its sources to files.
-    fits = len(input.streaks) <= max(1, memory // MEMORY_OF_A_STREAK)
-    return fits and engine.active.NAME == "native"
+    if engine.active.NAME != "native":  # Its merge would copy all sources to files.
+        return False
+    return len(input.streaks) <= max(1, memory // MEMORY_OF_A_STREAK)
 
 
 def _ascending(streak: Streak) -> Iterator[bytes]:

@@ -118,8 +118,9 @@ def _scan(share: LineRange, order: Order) -> list[Streak | LineRange]:
 
 
 def _goes_on(before: Streak, after: Streak, order: Order) -> bool:
-    seam = before.last_line.read() + after.first_line.read()
-    return before.course == after.course and _follows(after.course, seam, order)
+    if before.course != after.course:
+        return False
+    return _follows(after.course, before.last_line.read() + after.first_line.read(), order)
 
 
 def _shares(file: PlannedFile) -> Iterator[LineRange]:
