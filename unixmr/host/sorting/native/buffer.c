@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 
 enum { WINDOW = 1 << 16, FIRST_SLOTS = 1 << 10, HUGE_PAGE = 2 << 20 };
-enum { AHEAD = 48, CACHE_LINE = 64, MOST_FETCHED = 1024 };
+enum { AHEAD = 48, MOST_FETCHED = 1024 };
 
 typedef struct { uint32_t hash, offset; } Slot;
 
@@ -112,7 +112,8 @@ static void grow_table(Buffer *self) {
 }
 
 /* Returns the line's offset in the arena, or 0 if it has no room. */
-static uint32_t store(Buffer *self, Span line) {
+__attribute__((always_inline))
+static inline uint32_t store(Buffer *self, Span line) {
     size_t header = 4;
     if (is_keyed(self)) {
         self->key.size = 0;
@@ -295,8 +296,10 @@ static inline void fetch_ahead(const Buffer *self, const Entry *entry, size_t li
     for (size_t at = CACHE_LINE - 4; at < size; at += CACHE_LINE) __builtin_prefetch(soon + at, 0, 2);
     __builtin_prefetch(soon + size, 0, 2);
     /* Just before its turn, a record is brought on into the nearest cache. */
-    __builtin_prefetch(self->arena + entry[AHEAD / 4].offset - 4);
-    __builtin_prefetch(self->arena + entry[AHEAD / 4].offset - 4 + CACHE_LINE);
+    const byte *due = self->arena + entry[AHEAD / 4].offset;
+    __builtin_prefetch(due - 4);
+    __builtin_prefetch(due - 4 + CACHE_LINE);
+    __builtin_prefetch(due + entry[AHEAD / 4].size);
 }
 
 /* Measuring a line here costs nothing, as the time goes into waiting for memory. */

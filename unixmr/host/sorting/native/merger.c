@@ -119,10 +119,10 @@ static inline Code play(Merger *self, Code rising, Code *seat) {
     return rising ^ change;
 }
 
-/* That source has moved on to its next line, which plays its way up the tree. */
-static inline Code replay(Merger *self, size_t source) {
-    Code winner = self->sources[source].item->code;
-    for (size_t seat = (source + self->count) / 2; seat; seat /= 2) winner = play(self, winner, self->tree + seat);
+/* That source has moved on to this line, which plays its way up the tree. */
+static inline Code replay(Merger *self, size_t source, const Item *item) {
+    Code winner = item->code, *tree = self->tree;
+    for (size_t seat = (source + self->count) / 2; seat; seat /= 2) winner = play(self, winner, tree + seat);
     return winner;
 }
 
@@ -134,6 +134,10 @@ static inline void fetch_ahead(const Source *source) {
     __builtin_prefetch(line.at);
     __builtin_prefetch(line.at + line.size / 2);
     __builtin_prefetch(line.at + line.size);
+    /* The next batch comes from farther away. It is fetched in step with the reading of this one. */
+    const byte *later = source->at + (line.at - source->items->line.at);
+    __builtin_prefetch(later, 0, 2);
+    __builtin_prefetch(later + CACHE_LINE, 0, 2);
 }
 
 static Code build(Merger *self, size_t seat) {
@@ -151,7 +155,7 @@ EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
     bool is_stable = self->order.keeps_input_order && !self->order.unique;
     if (self->is_waiting) {
         count = self->counted, self->is_waiting = false;
-        winner = replay(self, source_of(winner));
+        winner = replay(self, source_of(winner), self->sources[source_of(winner)].item);
         if (without_source(winner) != REPEAT || is_stable) block_add_count(&self->block, count), count = 0;
     } else {
         block_clear(&self->block);
@@ -159,15 +163,19 @@ EXPORT ptrdiff_t merger_fill(Merger *self, size_t limit) {
     while (count || (without_source(winner) != EXHAUSTED && self->block.text.size < limit)) {
         size_t index = source_of(winner);
         Source *source = self->sources + index;
-        if (!count) block_add_line(&self->block, source->item->line);
-        count += source->item++->count;
-        if (source->item == source->stop && source->at == source->end) {
-            self->tree[0] = winner, self->counted = count, self->is_waiting = true;
-            return (ptrdiff_t)index;
+        Item *won = source->item, *next = source->item = won + 1;
+        if (!count) block_add_line(&self->block, won->line);
+        count += won->count;
+        if (next == source->stop) {
+            if (source->at == source->end) {
+                self->tree[0] = winner, self->counted = count, self->is_waiting = true;
+                return (ptrdiff_t)index;
+            }
+            if (!load_batch(self, index)) return NO_MEMORY;
+            next = source->item;
         }
-        if (source->item == source->stop && !load_batch(self, index)) return NO_MEMORY;
+        winner = replay(self, index, next);
         fetch_ahead(source);
-        winner = replay(self, index);
         if (without_source(winner) != REPEAT || is_stable) block_add_count(&self->block, count), count = 0;
     }
     self->tree[0] = winner;

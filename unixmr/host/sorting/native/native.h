@@ -20,6 +20,8 @@
 /* What a function returns in place of an index or a place. */
 enum { NONE = -1, NO_MEMORY = -2 };
 
+enum { CACHE_LINE = 64 };
+
 typedef unsigned char byte;
 typedef struct { const byte *at; size_t size; } Span;
 
@@ -261,14 +263,23 @@ static inline void block_clear(Block *block) {
 
 static inline void block_add_line(Block *block, Span line) {
     if (!reserve(&block->text, line.size + 1)) return;
-    memcpy(block->text.at + block->text.size, line.at, line.size);
-    block->text.size += line.size;
-    block->text.at[block->text.size++] = '\n';
+    byte *to = block->text.at + block->text.size;
+    block->text.size += line.size + 1;
     block->lines++;
+    memcpy(to, line.at, line.size);
+    to[line.size] = '\n';
 }
 
+static inline void block_begin_counts(Block *block) {
+    for (size_t earlier = 1; earlier < block->lines; earlier++) append_byte(&block->counts, 1);
+    block->repeats = true;
+}
+
+/* For its last line. No count is written until one is more than 1. */
+__attribute__((always_inline))
 static inline void block_add_count(Block *block, uint64_t count) {
-    block->repeats |= count != 1;
+    if (!block->repeats && count == 1) return;
+    if (!block->repeats) block_begin_counts(block);
     for (; count >= 128; count >>= 7) append_byte(&block->counts, (byte)(count | 128));
     append_byte(&block->counts, (byte)count);
 }

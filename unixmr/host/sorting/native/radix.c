@@ -51,6 +51,31 @@ static size_t reload(const byte *text, Entry *entries, size_t count, size_t dept
     return shared;
 }
 
+/* For entries that are in the order of a digit. A group is those of one digit, or of several if
+ * they are few: handling each of those alone would cost more than sorting them together. */
+static size_t end_of_group(const Entry *entries, size_t start, size_t count, int shift) {
+    if (count - start <= SMALL) return count;
+    size_t stop = start + SMALL / 2;
+    uint64_t digit = entries[stop].symbol >> shift;
+    if (entries[start].symbol >> shift == digit) {
+        while (stop < count && entries[stop].symbol >> shift == digit) stop++;
+    } else {
+        while (entries[stop - 1].symbol >> shift == digit) stop--;
+    }
+    return stop;
+}
+
+static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth, bool postpones);
+
+/* For a small group whose symbols are not all equal, so that each call gets fewer entries. */
+static void sort_small(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth) {
+    insertion_sort(entries, count);
+    for (size_t start = 0, stop; start < count; start = stop) {
+        for (stop = start + 1; stop < count && entries[stop].symbol == entries[start].symbol;) stop++;
+        if (stop - start > 1) sort_from(text, entries + start, spare, stop - start, depth, false);
+    }
+}
+
 static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t count, size_t depth, bool postpones) {
     while (count > 1) {
         if (postpones && count <= SMALL) {
@@ -64,19 +89,17 @@ static void sort_from(const byte *text, Entry *entries, Entry *spare, size_t cou
             depth = reload(text, entries, count, depth + SYMBOL);
             continue;
         }
-        int shift = 0;
         if (count <= SMALL) {
-            insertion_sort(entries, count);
-        } else {
-            int top = 64 - __builtin_clzll(differs), bits = count > 2048 ? MAX_DIGIT_BITS : 8;
-            shift = top > bits ? top - bits : 0;
-            distribute(entries, spare, count, shift, bits);
+            sort_small(text, entries, spare, count, depth);
+            return;
         }
+        int top = 64 - __builtin_clzll(differs), bits = count > 256 ? MAX_DIGIT_BITS : 8;
+        int shift = top > bits ? top - bits : 0;
+        distribute(entries, spare, count, shift, bits);
         Entry *largest = entries;
         size_t largest_count = 0;
         for (size_t start = 0, stop; start < count; start = stop) {
-            uint64_t digit = entries[start].symbol >> shift;
-            for (stop = start + 1; stop < count && entries[stop].symbol >> shift == digit;) stop++;
+            stop = end_of_group(entries, start, count, shift);
             Entry *group = entries + start;
             size_t size = stop - start;
             if (size > largest_count) {
