@@ -78,6 +78,7 @@ def engine(request, monkeypatch):
     if request.param == "native":
         chosen = pytest.importorskip("unixmr.host.sorting.native_engine", exc_type=ImportError)
         monkeypatch.setattr(chosen, "BLOCK_SIZE", 200)  # Many blocks from few lines.
+        monkeypatch.setattr(chosen, "SPILL_BLOCK", 100)
     elif request.param == "python":
         monkeypatch.setattr(line_sorts, "system_sort_is_sound", lambda: False)
     else:

@@ -18,7 +18,7 @@ from unixmr.host.system.disk import opened, read_quickly
 
 Block = tuple[bytes, bytes, int]
 
-BLOCK_SIZE = 256 << 10
+BLOCK_SIZE = 512 << 10
 HEADER = struct.Struct("<IIII")  # text size, counts size, seed, checksum
 
 _COUNT = rb"[\x80-\xff]*[\x00-\x7f]"

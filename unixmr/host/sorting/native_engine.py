@@ -22,6 +22,7 @@ NAME = "native"
 MAX_BUFFER = 2 << 30  # Entries hold 32-bit offsets.
 THREAD_BUFFER = 32 << 20
 MAX_FAN_IN = 1024
+SPILL_BLOCK = 256 << 10  # Smaller than others, so that more spills can be merged at once.
 
 Parts = dict[int, MergeSource]
 
@@ -80,8 +81,8 @@ def _hold(blocks: Iterable[Block]) -> Parts:
     return parts
 
 
-def _merge_at_once(sources: list[MergeSource], order: Order) -> Iterator[Block]:
-    return library.merged(order, [source.blocks() for source in sources], BLOCK_SIZE)
+def _merge_at_once(sources: list[MergeSource], order: Order, block_size: int) -> Iterator[Block]:
+    return library.merged(order, [source.blocks() for source in sources], block_size)
 
 
 def merge(
@@ -98,7 +99,7 @@ def merge(
 
     def cost(source: MergeSource) -> int:
         # Under -k the merger also holds two lines with their sort keys.
-        needed = source.widest + 4 * (source.widest - BLOCK_SIZE) if order.keys else 0
+        needed = source.widest + 4 * (source.widest - SPILL_BLOCK) if order.keys else 0
         share = memory // (descriptors if source.holds_descriptor else MAX_FAN_IN)
         return max(source.widest, needed, share) * 5 // 4
 
@@ -115,13 +116,13 @@ def merge(
                 break
             costs.append(more)
         group, path = waiting[start : start + len(costs)], temp.new_path()
-        merged = list(_spill(_merge_at_once(group, order), path).values())
+        merged = list(_spill(_merge_at_once(group, order, SPILL_BLOCK), path).values())
         for spent in paths.keys() & set(group):
             os.unlink(paths.pop(spent))
         paths |= dict.fromkeys(merged, path)
         waiting[start : start + len(group)] = merged
         excess, start = excess - sum(costs) + sum(map(cost, merged)), start + 1
-    yield from _merge_at_once(waiting, order)
+    yield from _merge_at_once(waiting, order, BLOCK_SIZE)
 
 
 class _Sorter:
@@ -161,7 +162,7 @@ class _Sorter:
             self._buffer = library.Buffer(self._order, self._buffer_size)
 
     def _empty(self, buffer: library.Buffer, hold: bool) -> Parts:
-        blocks = buffer.sorted_blocks(BLOCK_SIZE)
+        blocks = buffer.sorted_blocks(SPILL_BLOCK)
         return _hold(blocks) if hold else _spill(blocks, self._temp.new_path())
 
     def blocks(self) -> Iterator[Block]:
@@ -197,7 +198,7 @@ def sort(
 
 
 def blocks_of(chunks: Iterable[bytes], order: Order) -> Iterator[Block]:
-    return _merge_at_once([MergeSource(lambda: ((text, b"", 0) for text in chunks), 0)], order)
+    return library.merged(order, [((text, b"", 0) for text in chunks)], BLOCK_SIZE)
 
 
 def free_spare_memory() -> None:

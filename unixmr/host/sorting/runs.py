@@ -89,8 +89,32 @@ class Selection(NamedTuple):
     high: bytes | None = None
 
 
+class _Share(NamedTuple):
+    """The blocks of a selection. Those at its ends, one each at most, may hold other lines too."""
+
+    before: Extent
+    whole: Extent
+    after: Extent
+    order: Order
+    selection: Selection
+
+    def _selected(self, block: Block) -> Block:
+        _, low, high = self.selection
+        if high is not None:
+            block = split_block(block, self.order, high)[0]
+        return block if low is None else split_block(block, self.order, low)[1]
+
+    def trimmed(self, end: Extent) -> list[Block]:
+        return [block for block in map(self._selected, end.blocks()) if block[0]]
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self.trimmed(self.before)
+        yield from self.whole.blocks()
+        yield from self.trimmed(self.after)
+
+
 class Located(NamedTuple):
-    """A selection found in a run: whole blocks in place, and trimmed copies of those at its ends."""
+    """A selection that is ready to be sent: whole blocks in place, and trimmed copies of its ends."""
 
     before: list[Block]
     extent: Extent
@@ -102,11 +126,6 @@ class Located(NamedTuple):
             HEADER.size + len(text) + len(counts) for text, counts, _ in self.before + self.after
         )
         return ends + self.extent.end - self.extent.start
-
-    def blocks(self) -> Iterator[Block]:
-        yield from self.before
-        yield from self.extent.blocks()
-        yield from self.after
 
     def stored(self) -> Iterator[tuple[bytes, bytes, bytes]]:
         yield from ((header_for(block)[0], *block[:2]) for block in self.before)
@@ -178,25 +197,21 @@ class Run:
             first = max(first, self._first_from(low, first, stop) - 1)
         return first, stop
 
-    def locate(self, selection: Selection) -> Located:
-        _, low, high = selection
+    def _share(self, selection: Selection) -> _Share:
         first, stop = self._bounds(selection)
-        before, after = [], []
-        if high is not None and first < stop:
-            stop -= 1
-            after.append(split_block(self._block(stop), self.order, high)[0])
-        if low is not None and (first < stop or after):
-            block = self._block(first) if first < stop else after.pop()
-            before.append(split_block(block, self.order, low)[1])
-            first = min(first + 1, stop)
-        before, after = ([block for block in end if block[0]] for end in (before, after))
-        return Located(before, self._extent(first, stop), after)
+        first_whole = first if selection.low is None else min(first + 1, stop)
+        stop_whole = stop if selection.high is None else max(stop - 1, first_whole)
+        before, after = self._extent(first, first_whole), self._extent(stop_whole, stop)
+        return _Share(before, self._extent(first_whole, stop_whole), after, self.order, selection)
+
+    def locate(self, selection: Selection) -> Located:
+        share = self._share(selection)
+        return Located(share.trimmed(share.before), share.whole, share.trimmed(share.after))
 
     def source(self, selection: Selection) -> MergeSource:
-        """Holds no index and no block until it is read: a merge may have thousands."""
-        path, (first, stop) = self.path, self._bounds(selection)
-        size = self._offsets[stop] - self._offsets[first]
-        return MergeSource(lambda: Run(path).locate(selection).blocks(), size, 2 * self.widest)
+        """Holds no index, and one block at a time: a merge may have thousands."""
+        share = self._share(selection)
+        return MergeSource(share.blocks, share.after.end - share.before.start, self.widest)
 
     def sources(self) -> list[MergeSource]:
         return [self.source(Selection(part)) for part in sorted(set(self._parts))]

@@ -16,7 +16,7 @@ from unixmr.host.system.pipes import CHUNK, write_all
 
 RESERVE = 256 << 20
 RECHECK_AFTER = 32 << 20
-STEP = 256 << 10
+STEP = 1 << 20
 # On Arm, the kernel's copy out of its cache takes five times as long as ours from a mapping.
 MAPPING_PAYS = sys.platform == "linux" and os.uname().machine == "aarch64"
 SMALLEST_MAPPED, LARGEST_MAPPED = 64 << 10, 4 << 20  # Mapped pages count as our memory.

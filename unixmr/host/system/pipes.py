@@ -9,7 +9,7 @@ import os
 import select
 from collections.abc import Iterator
 
-CHUNK = 256 << 10
+CHUNK = 512 << 10
 
 # Larger ones overflow the cache, and Linux shrinks a user's new pipes past 64 MiB in all.
 LARGE_PIPE = (512 << 10) if (os.cpu_count() or 1) <= 32 else (128 << 10)
