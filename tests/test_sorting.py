@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tracemalloc
 from collections import Counter
 from itertools import pairwise
 
@@ -245,6 +246,19 @@ def test_cuts_divide_a_run_without_loss(engine, temp, lines, order, cut_lines):
     for part, (low, high) in zip(parts, pairwise(bounds), strict=True):
         ranks = list(map(order.rank, split_lines(part)))
         assert all((low is None or low <= rank) and (high is None or rank < high) for rank in ranks)
+
+
+def test_a_share_of_a_run_holds_no_more_than_it_tells_the_merge(temp):
+    lines = [b"%06d" % n + b"x" * 93 for n in range(3000)]
+    thirds = [(join_lines(lines[at : at + 1000]), b"", 0) for at in (0, 1000, 2000)]
+    write_run(path := temp.new_path(), thirds, Order())
+    source = Run(path).source(Selection(0, lines[1], lines[-1]))
+    tracemalloc.start()
+    try:
+        held = [tracemalloc.get_traced_memory()[0] for _ in source.blocks()]
+    finally:
+        tracemalloc.stop()
+    assert len(held) == 3 and max(held) < 1.25 * source.widest
 
 
 def test_a_digest_depends_on_the_lines_alone(engine, temp):

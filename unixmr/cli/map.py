@@ -23,7 +23,8 @@ from unixmr.host.outcomes import Failure
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting.runs import is_run, write_run
 from unixmr.host.specs import FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
-from unixmr.host.system.disk import read_file, remove, replacing, unique_name
+from unixmr.host.system.disk import remove, replacing, unique_name
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import in_turn
 from unixmr.host.text import quoted

@@ -67,7 +67,7 @@ def main(**options: Any) -> None:
             lines = fields.checked(text.records(files))
             lines = expand(sort(lines, order, memory, temp, usable_cores()))
         first = next(lines, b"")  # By then every file's header has been read.
-        print_chunks(chain([text.header(files), first], read_ahead(lines, 8)))
+        print_chunks(chain([text.header(files), first], read_ahead(lines, 4)))
 
 
 class _Text:

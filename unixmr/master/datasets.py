@@ -17,7 +17,8 @@ from unixmr.host.outcomes import PartInfo, StoredSplit
 from unixmr.host.protocol import PutSplit
 from unixmr.host.records.lines import regroup
 from unixmr.host.system.checksums import Checksummed
-from unixmr.host.system.disk import TempFolder, read_file, remove
+from unixmr.host.system.disk import TempFolder, remove
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.threads import Background
 from unixmr.host.text import counted, listed, quoted
 from unixmr.host.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset

@@ -7,7 +7,7 @@ from unixmr.host.inputs.formats import FORMATS
 from unixmr.host.inputs.pieces import FileRange, Piece, Replica, Spooled
 from unixmr.host.sorting.sorter import count_lines
 from unixmr.host.specs import Shuffle, TaskId
-from unixmr.host.system.disk import read_file
+from unixmr.host.system.reading import read_file
 from unixmr.host.text import quoted
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job

@@ -11,7 +11,8 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.stamps import state_of
 from unixmr.host.keeping import Keeping
 from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.system.disk import is_under, read_file
+from unixmr.host.system.disk import is_under
+from unixmr.host.system.reading import read_file
 from unixmr.host.text import printable, quoted
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.clocks import clock_in

@@ -17,13 +17,13 @@ from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import (
     exchange,
     opened,
-    read_range,
     remove,
     remove_locked,
     sync_folder,
     try_lock,
     write_file,
 )
+from unixmr.host.system.reading import read_range
 from unixmr.host.system.signals import undisturbed
 from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted

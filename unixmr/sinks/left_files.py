@@ -12,7 +12,8 @@ from unixmr.host.errors import Error
 from unixmr.host.inputs.pieces import Spooled, read_checked
 from unixmr.host.outcomes import LeftFile, LeftFiles
 from unixmr.host.specs import TaskId
-from unixmr.host.system.disk import opened, read_range, replacing, sync_folder, write_file
+from unixmr.host.system.disk import opened, replacing, sync_folder, write_file
+from unixmr.host.system.reading import read_range
 from unixmr.host.text import counted, quoted
 from unixmr.plan.sealing.snapshot import Snapshot
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from unixmr.host.errors import Error, UsageError
 from unixmr.host.spark.tasks import FAILURE_MARK, FAILURES
-from unixmr.host.system.disk import TempFolder, read_file
+from unixmr.host.system.disk import TempFolder
+from unixmr.host.system.reading import read_file
 from unixmr.host.text import printable
 from unixmr.plan.job import Job
 

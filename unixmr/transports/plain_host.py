@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from unixmr.host.errors import Changed, DataError, Unreachable
 from unixmr.host.inputs.listing import all_passed_over
-from unixmr.host.system.disk import SLOWEST_DISK, opened, read_file, unique_name, write_file
+from unixmr.host.system.disk import SLOWEST_DISK, opened, unique_name, write_file
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.threads import start_thread
 from unixmr.host.text import printable, quoted
 from unixmr.transports.access import Access

@@ -8,7 +8,8 @@ from collections import deque
 from unixmr.host.commands.own_folder import OwnFolder
 from unixmr.host.outcomes import LeftFile, LeftFiles
 from unixmr.host.system.checksums import Checksummed
-from unixmr.host.system.disk import FileWriter, read_file
+from unixmr.host.system.disk import FileWriter
+from unixmr.host.system.reading import read_file
 
 
 class LeftBundle:

@@ -22,7 +22,8 @@ from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, decode
 from unixmr.host.inputs.readings import PieceReader
 from unixmr.host.sorting.sorter import count_lines
-from unixmr.host.system.disk import opened, read_range, remove, write_file
+from unixmr.host.system.disk import opened, remove, write_file
+from unixmr.host.system.reading import read_range
 
 LONGEST_SHOWN = 1 << 20
 

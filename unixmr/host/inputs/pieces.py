@@ -11,7 +11,8 @@ from unixmr.host.inputs.framing import Framing, RecordCutter, sample_in
 from unixmr.host.inputs.stamps import Refuge, Stamp
 from unixmr.host.records.lines import Ending, ended, regroup
 from unixmr.host.system.checksums import Checksummed
-from unixmr.host.system.disk import opened, read_range, write_file
+from unixmr.host.system.disk import opened, write_file
+from unixmr.host.system.reading import read_range
 from unixmr.host.text import quoted
 
 ANY_CODEC = "any"  # Its first bytes tell.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from unixmr.host.errors import Changed
 from unixmr.host.inputs.stamps import Refuge, Stamp, sample_of
-from unixmr.host.system.disk import read_range
+from unixmr.host.system.reading import read_range, read_safely
 
 
 class PlannedFile:
@@ -139,7 +139,7 @@ class PlannedFile:
 
     def read_at_once(self, offset: int, length: int) -> bytes:
         """For a file without a refuge."""
-        text = os.pread(self.fd, length, offset)
+        text = read_safely(self.fd, length, offset)
         self.check()
         return text if len(text) == length else b"".join(self.read(offset, length))
 

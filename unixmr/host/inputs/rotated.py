@@ -14,7 +14,8 @@ from unixmr.host.errors import Error
 from unixmr.host.inputs.archives import unpack
 from unixmr.host.inputs.formats import CODECS, HEAD_SIZE, format_of
 from unixmr.host.inputs.stamps import SAMPLE_SIZE, Refuge, Stamp, sample_of
-from unixmr.host.system.disk import default_scratch, opened, read_file, remove, write_file
+from unixmr.host.system.disk import default_scratch, opened, remove, write_file
+from unixmr.host.system.reading import read_file
 
 CLOCK_SLACK = 2 * 10**9  # File times may be this coarse.
 

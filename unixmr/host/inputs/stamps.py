@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from unixmr.host.system.checksums import crc32
-from unixmr.host.system.disk import opened, read_range
+from unixmr.host.system.disk import opened
+from unixmr.host.system.reading import read_range
 
 SAMPLES = 8
 SAMPLE_SIZE = 4096

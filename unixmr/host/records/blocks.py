@@ -14,7 +14,8 @@ from unixmr.host.errors import Damaged
 from unixmr.host.records.lines import split_lines
 from unixmr.host.records.order import Order
 from unixmr.host.system.checksums import crc32
-from unixmr.host.system.disk import opened, read_quickly
+from unixmr.host.system.disk import opened
+from unixmr.host.system.reading import read_quickly
 
 Block = tuple[bytes, bytes, int]
 

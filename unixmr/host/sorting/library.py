@@ -30,7 +30,8 @@ from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import line_counts
 from unixmr.host.sorting.platforms import FOLDER, file_name, this_platform
-from unixmr.host.system.disk import TempFolder, read_file, runnable_folder, write_file
+from unixmr.host.system.disk import TempFolder, runnable_folder, write_file
+from unixmr.host.system.reading import read_file
 
 NONE, NO_MEMORY = -1, -2
 HUGE_BLOCK = 8 << 20  # Room for a huge line is not kept for the next block.

@@ -14,8 +14,9 @@ from unixmr.host.errors import Error
 from unixmr.host.records.keys import Key
 from unixmr.host.records.lines import join_lines, regroup, split_lines
 from unixmr.host.records.order import Order
-from unixmr.host.system.disk import TempFolder, read_file, remove, write_file
+from unixmr.host.system.disk import TempFolder, remove, write_file
 from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
+from unixmr.host.system.reading import read_file
 
 LINE_OVERHEAD = 48  # Of a bytes object and its place in a list.
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from unixmr.host.errors import DataError
 from unixmr.host.inputs.listing import HIDDEN, all_passed_over
-from unixmr.host.system.disk import TempFolder, read_file, remove
+from unixmr.host.system.disk import TempFolder, remove
+from unixmr.host.system.reading import read_file
 from unixmr.host.text import quoted
 
 

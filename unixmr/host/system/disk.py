@@ -5,22 +5,17 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import mmap
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 
-from unixmr.host.system.pipes import CHUNK, write_all
+from unixmr.host.system.pipes import write_all
 
 RESERVE = 256 << 20
 RECHECK_AFTER = 32 << 20
 STEP = 1 << 20
-# On Arm, the kernel's copy out of its cache takes five times as long as ours from a mapping.
-MAPPING_PAYS = sys.platform == "linux" and os.uname().machine == "aarch64"
-SMALLEST_MAPPED, LARGEST_MAPPED = 64 << 10, 4 << 20  # Mapped pages count as our memory.
-WINDOW = 2 << 20  # Mapped at a time, for reading in order.
 SLOWEST_DISK = 20e6  # Bytes a second, for time limits.
 
 
@@ -150,44 +145,6 @@ def opened(path: str) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
-
-
-def _mapped(fd: int, size: int, offset: int) -> mmap.mmap | None:
-    """Up to the end of that range, from the page in which it starts. None where pread is better."""
-    if MAPPING_PAYS and SMALLEST_MAPPED <= size <= LARGEST_MAPPED:
-        before = offset % mmap.ALLOCATIONGRANULARITY
-        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        with contextlib.suppress(ValueError, OSError):  # It is shorter, or cannot be mapped.
-            return mmap.mmap(fd, before + size, flags, mmap.PROT_READ, offset=offset - before)
-    return None
-
-
-def read_quickly(fd: int, size: int, offset: int) -> bytes:
-    """As os.pread. If the file is cut short in that very moment, SIGBUS ends the process."""
-    if not (pages := _mapped(fd, size, offset)):
-        return os.pread(fd, size, offset)
-    with pages:
-        return pages[-size:]
-
-
-def read_range(fd: int, offset: int, length: int, quickly: bool = False) -> Iterator[bytes]:
-    """Ends early where the file does. `quickly` has the risk of `read_quickly`."""
-    end = offset + length
-    while quickly and (pages := _mapped(fd, size := min(WINDOW, end - offset), offset)):
-        with pages:
-            for at in range(len(pages) - size, len(pages), CHUNK):
-                if os.fstat(fd).st_size < offset + min(CHUNK, len(pages) - at):
-                    return
-                yield (chunk := pages[at : at + CHUNK])
-                offset += len(chunk)
-    while offset < end and (chunk := os.pread(fd, min(CHUNK, end - offset), offset)):
-        offset += len(chunk)
-        yield chunk
-
-
-def read_file(path: str) -> Iterator[bytes]:
-    with opened(path) as fd:
-        yield from read_range(fd, 0, sys.maxsize)
 
 
 def sync_folder(path: str) -> None:

@@ -40,7 +40,8 @@ from unixmr.host.specs import (
     ToVerdict,
 )
 from unixmr.host.system.checksums import Checksummed
-from unixmr.host.system.disk import TempFolder, opened, read_range, remove, unique_name
+from unixmr.host.system.disk import TempFolder, opened, remove, unique_name
+from unixmr.host.system.reading import read_range
 from unixmr.host.wire.exchange import Exchange
 from unixmr.host.worker.replicas import fetch_split, spread_split
 from unixmr.host.worker.session import Session

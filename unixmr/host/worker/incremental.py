@@ -29,7 +29,8 @@ from unixmr.host.outcomes import (
     bundle_of,
 )
 from unixmr.host.specs import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
-from unixmr.host.system.disk import TempFolder, read_file, remove
+from unixmr.host.system.disk import TempFolder, remove
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.resources import lower_threads_priority
 from unixmr.host.worker.kept_maps import KeptMaps
 from unixmr.host.worker.shelf import Shelf, link_or_copy

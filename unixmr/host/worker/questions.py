@@ -26,7 +26,8 @@ from unixmr.host.outcomes import BadRecord, Failure, RunInfo, Verdict
 from unixmr.host.protocol import PutSplit, StartAttempt
 from unixmr.host.seal import Seal
 from unixmr.host.specs import Plan
-from unixmr.host.system.disk import is_plain_name, read_file, unique_name, write_file
+from unixmr.host.system.disk import is_plain_name, unique_name, write_file
+from unixmr.host.system.reading import read_file
 from unixmr.host.text import quoted
 
 if TYPE_CHECKING:

@@ -24,13 +24,8 @@ from unixmr.host.protocol import (
 from unixmr.host.sorting import engine
 from unixmr.host.specs import Setting
 from unixmr.host.system import resources
-from unixmr.host.system.disk import (
-    is_plain_name,
-    read_file,
-    runnable_folder,
-    spare_space,
-    unique_name,
-)
+from unixmr.host.system.disk import is_plain_name, runnable_folder, spare_space, unique_name
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.scratch import JobFolder, scratch_root
 from unixmr.host.wire.exchange import Exchange, write_body
 from unixmr.host.wire.network import Network

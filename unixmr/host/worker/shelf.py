@@ -14,7 +14,8 @@ from unixmr.host.errors import Error
 from unixmr.host.inputs.pieces import Spooled, read_checked
 from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult, bundle_of
 from unixmr.host.sorting.runs import Run
-from unixmr.host.system.disk import read_file, remove, unique_name, write_file
+from unixmr.host.system.disk import remove, unique_name, write_file
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.vouched import read_vouched, write_vouched
 
 FORMAT = "unixmr kept task 1"

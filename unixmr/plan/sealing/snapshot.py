@@ -16,8 +16,9 @@ from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.listing import id_of
 from unixmr.host.inputs.stamps import state_of
 from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
-from unixmr.host.system.disk import is_under, read_file
+from unixmr.host.system.disk import is_under
 from unixmr.host.system.environment import given_environment
+from unixmr.host.system.reading import read_file
 from unixmr.host.text import listed, quoted
 from unixmr.plan.filters.table import treats_each_line_alone
 from unixmr.plan.job import Job, is_inside
