@@ -42,6 +42,14 @@ def data(kind: str, megabytes: int) -> Path:
     return made(f"{kind}-{megabytes}", f"python3 inputs.py {kind} {megabytes}")
 
 
+def some_records() -> Path:
+    return made("some", f"head -n 3000000 {data('records', 1000)}")
+
+
+def sorted_records() -> Path:
+    return made("ascending", f"sort {some_records()}")
+
+
 def _reset() -> None:
     shell(f"rm -rf {OUT} ~/parts; mkdir ~/parts; sync")
 

@@ -14,7 +14,19 @@ import sysconfig
 
 from chart import draw
 from cluster import cluster
-from measure import WORK, cpu_seconds, data, in_turns, made, peak_memory, row, shell, table
+from measure import (
+    WORK,
+    cpu_seconds,
+    data,
+    in_turns,
+    made,
+    peak_memory,
+    row,
+    shell,
+    some_records,
+    sorted_records,
+    table,
+)
 from shapes import cliffs, nightly, peers, pipe
 
 WORDS, SUM, VISITS = "mawk -f words.awk", "mawk -f sum.awk", "mawk -f visits.awk"
@@ -88,18 +100,18 @@ def jobs() -> None:
 
 def sorter() -> None:
     text, records, log = data("text", 200), data("records", 1000), data("log", 400)
-    some, source = made("some", f"head -n 3000000 {records}"), sysconfig.get_path("stdlib")
+    some, ascending, source = some_records(), sorted_records(), sysconfig.get_path("stdlib")
     visits = made("visits", f"{VISITS} {log}")
     shapes = {
         "random records": (some, ""),
         "words": (made("words", f"head -c 50000000 {text} | {WORDS}"), ""),
         "client, time and path": (visits, ""),
-        "sorted": (made("ascending", f"sort {some}"), ""),
+        "sorted": (ascending, ""),
         "reversed": (made("descending", f"sort -r {some}"), ""),
-        "sorted, `-u`": (WORK / "ascending", "-u"),
+        "sorted, `-u`": (ascending, "-u"),
         "reversed, `-u`": (WORK / "descending", "-u"),
         "sorted, and 1,000 new lines": (
-            made("appended", f"{{ cat ~/ascending; tail -n 1000 {records}; }}"),
+            made("appended", f"{{ cat {ascending}; tail -n 1000 {records}; }}"),
             "",
         ),
         "ascending numbers, `-n`": (made("numbers", "seq 10000000"), "-n"),

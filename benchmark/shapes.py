@@ -2,7 +2,18 @@
 
 import shlex
 
-from measure import WORK, data, in_turns, machine_cpu_seconds, made, peak_memory, row, shell, table
+from measure import (
+    WORK,
+    data,
+    in_turns,
+    machine_cpu_seconds,
+    made,
+    peak_memory,
+    row,
+    shell,
+    sorted_records,
+    table,
+)
 
 TUNED_SORT = "sort -S 4G --parallel=2"
 TOP_WORDS = r"tr -cs A-Za-z '\n' | tr A-Z a-z | sort | uniq -c | sort -rn | head -n 100"
@@ -46,7 +57,7 @@ def _mere_copying() -> None:
     """Work that leaves sort(1) little else to do."""
     records = data("records", 1000)
     shell(f"rm -rf ~/tiny; mkdir ~/tiny; head -n 400000 {records} | split -l 20 -a 4 - ~/tiny/")
-    ordered = made("ascending", f"head -n 3000000 {records} | sort")
+    ordered = sorted_records()
     long = made("long", f"head -c 200000000 {records} | tr -d '\\n' | fold -b -w 1000000")
     halves = " ".join(str(made(f"half-{n}", f"sed -n {n}~2p {ordered}")) for n in (1, 2))
     for name, theirs, ours in (

@@ -261,6 +261,11 @@ def test_a_share_of_a_run_holds_no_more_than_it_tells_the_merge(temp):
     assert len(held) == 3 and max(held) < 1.25 * source.widest
 
 
+@pytest.mark.parametrize("lines", [0, 63, 64, 65, 64 * 255, 64 * 256 + 1, 100_000])
+def test_nothing_but_empty_lines_are_counted_right(engine, lines):
+    assert sorter.count_lines(b"\n" * lines) == lines
+
+
 def test_a_digest_depends_on_the_lines_alone(engine, temp):
     lines = [b"%d" % (n % 300) for n in range(1000)] + [b"x"] * 200
     same = [(lines, 1 << 20), (lines[::-1], 500)]

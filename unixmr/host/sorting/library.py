@@ -56,12 +56,17 @@ class _Block(Structure):
         ("part", c_uint32),
     )
 
-    def copy(self) -> Block:
-        block = self.text.copy(), self.counts.copy() if self.repeats else b"", self.part
-        line_counts.note(block[0], self.lines)
+    def copy(self, separator: int = 0, totals: Iterable[int] | None = None) -> Block:
+        """`totals` is what `measure` would give for that separator, if it is known."""
+        text, counts = self.text.copy(), self.counts.copy() if self.repeats else b""
+        measured = None
+        if totals is not None:
+            records, size, bare = totals
+            measured = line_counts.Measured(counts, separator, (records, size, bare))
+        line_counts.note(text, self.lines, measured)
         if self.text.room > HUGE_BLOCK:
             _c.bytes_free(self.text)
-        return block
+        return text, counts, self.part
 
 
 _TEXT, _OUT, _Triple = (c_char_p, c_size_t), POINTER(_Bytes), c_uint64 * 3
@@ -189,11 +194,7 @@ class Buffer:
         _c.buffer_sort(self._handle)
         totals = _c.buffer_totals(self._handle).contents
         while read := _c.buffer_read(self._handle, size):
-            block = read.contents.copy()
-            measured = line_counts.Measured(block[1], self._separator, tuple(totals))
-            line_counts.note(block[0], read.contents.lines, measured)
-            yield block
-            del block  # It may be huge.
+            yield read.contents.copy(self._separator, totals)
 
     def __del__(self) -> None:
         if self._handle:

@@ -8,12 +8,18 @@ EXPORT void bytes_free(Bytes *bytes) {
 
 EXPORT size_t count_lines(const byte *text, size_t size) {
     size_t at = 0, lines = 0;
-    /* Byte-wide tallies that cannot overflow, in a shape that compilers turn into vector code. */
-    for (; at + 64 * 255 <= size; at += 64 * 255) {
-        byte tallies[64] = {0};
-        for (size_t row = 0; row < 255; row++)
-            for (size_t i = 0; i < 64; i++) tallies[i] += text[at + 64 * row + i] == '\n';
-        for (int i = 0; i < 64; i++) lines += tallies[i];
+    /* In byte-wide tallies, which are emptied before they can overflow. A match compares as -1. */
+    typedef byte Lanes __attribute__((vector_size(16)));
+    while (size - at >= 64) {
+        Lanes tallies[4] = {{0}}, bytes;
+        size_t rows = (size - at) / 64 < 255 ? (size - at) / 64 : 255;
+        for (; rows; rows--, at += 64) {
+            for (int i = 0; i < 4; i++) {
+                memcpy(&bytes, text + at + 16 * i, 16);
+                tallies[i] -= (Lanes)(bytes == '\n');
+            }
+        }
+        for (int i = 0; i < 64; i++) lines += ((const byte *)tallies)[i];
     }
     for (; at < size; at++) lines += text[at] == '\n';
     return lines;
