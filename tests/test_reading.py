@@ -30,8 +30,25 @@ def test_ranges_within_the_file_and_past_its_end(fd, way):
 
 
 def test_a_file_that_cannot_be_mapped():
-    with opened("/proc/version") as fd:
-        assert reading._guarded_pread()(fd, 70_000, 0).startswith(b"Linux")
+    with opened("/sys/class/net/lo/mtu") as fd:
+        assert reading._guarded_pread()(fd, 2, 0) == os.pread(fd, 2, 0) != b""
+
+
+@pytest.mark.parametrize("change", [-100_000, -5, 50])
+def test_a_file_that_changes_meanwhile_gives_only_its_own_bytes(tmp_path, monkeypatch, change):
+    """It shrinks just after the first look at its size, or grows just before that."""
+    path, looks = tmp_path / "live", []
+    path.write_bytes(b"a" * SIZE)
+
+    def fstat(_fd):
+        if not looks:
+            path.write_bytes(b"a" * (SIZE + change))
+        looks.append(SIZE + change if looks or change > 0 else SIZE)
+        return SimpleNamespace(st_size=looks[-1])
+
+    with opened(str(path)) as fd, monkeypatch.context() as patch:
+        patch.setattr(os, "fstat", fstat)
+        assert reading._guarded_pread()(fd, SIZE + max(0, change), 0) == b"a" * (SIZE + change)
 
 
 def test_the_faster_way_is_taken_and_follows_a_change(fd, monkeypatch):

@@ -266,6 +266,19 @@ def test_nothing_but_empty_lines_are_counted_right(engine, lines):
     assert sorter.count_lines(b"\n" * lines) == lines
 
 
+@pytest.mark.parametrize("width", [100_000, 400_000, 900_000])
+def test_spills_of_long_lines_leave_none_of_them_in_memory(temp, width):
+    native = pytest.importorskip("unixmr.host.sorting.native_engine", exc_type=ImportError)
+    lines = (b"%03d" % (n * 7 % 100) + b"x" * width + b"\n" for n in range(100))
+    tracemalloc.start()
+    try:
+        size = sum(len(block[0]) for block in native.sort(lines, Order(), 256 << 10, temp, 1))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert size == 100 * (width + 4) and peak < 10 * width + (3 << 20)
+
+
 def test_a_digest_depends_on_the_lines_alone(engine, temp):
     lines = [b"%d" % (n % 300) for n in range(1000)] + [b"x"] * 200
     same = [(lines, 1 << 20), (lines[::-1], 500)]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from unixmr.host.records.blocks import BLOCK_SIZE, Block, Extent, header_for
-from unixmr.host.records.lines import last_line_start, line_at
+from unixmr.host.records.lines import last_line_start
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import library
 from unixmr.host.sorting.sources import MergeSource
@@ -21,6 +21,7 @@ from unixmr.host.system.threads import Background
 NAME = "native"
 MAX_BUFFER = 2 << 30  # Entries hold 32-bit offsets.
 THREAD_BUFFER = 32 << 20
+LONGEST_IN_A_SPAN = 4 << 10  # Each spill keeps two lines, beside the memory that was allowed.
 MAX_FAN_IN = 1024
 SPILL_BLOCK = 256 << 10  # Smaller than others, so that more spills can be merged at once.
 
@@ -38,9 +39,10 @@ def _buffer_for(order: Order, size: int) -> library.Buffer:
 
 
 def _span_of(first: Block, last: Block) -> tuple[bytes, bytes] | None:
-    if len(first[0]) + len(last[0]) > 4 * CHUNK:  # Huge lines are not kept.
+    first_end, last_start = first[0].index(b"\n"), last_line_start(last[0])
+    if max(first_end, len(last[0]) - last_start) > LONGEST_IN_A_SPAN:
         return None
-    return line_at(first[0], 0), last[0][last_line_start(last[0]) : -1]
+    return first[0][:first_end], last[0][last_start:-1]
 
 
 def _in_a_row(sources: list[MergeSource], order: Order) -> list[MergeSource] | None:

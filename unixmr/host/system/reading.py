@@ -66,6 +66,9 @@ def _guarded_pread() -> Pread:
     libc.munmap.argtypes = (c_ssize_t, c_size_t)
 
     def pread(fd: int, size: int, offset: int) -> bytes:
+        # A file's last page goes on past its end, with zeros. So its size counts, before and after.
+        if os.fstat(fd).st_size < offset + size:
+            return os.pread(fd, size, offset)
         before = offset % mmap.ALLOCATIONGRANULARITY
         pages = libc.mmap(None, before + size, mmap.PROT_READ, MAPPED_AT_ONCE, fd, offset - before)
         if pages == -1:
@@ -76,7 +79,6 @@ def _guarded_pread() -> Pread:
             copied = copy(os.getpid(), span(pages + before, size), 1, target, 1, 0)
         finally:
             libc.munmap(pages, before + size)
-        # A file's last page goes on past its end, with zeros.
         is_whole = copied == size and os.fstat(fd).st_size >= offset + size
         return text if is_whole else os.pread(fd, size, offset)
 
