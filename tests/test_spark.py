@@ -84,7 +84,7 @@ def test_a_result_is_not_replaced_by_that_of_unfit_input(desk, options, status, 
 
 def test_without_the_extra_it_says_how_to_install_it(desk):
     hidden = "import sys; sys.modules['pyspark'] = None; from unixmr.cli.master import main; main()"
-    assert "unixmr[spark]" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')
+    assert "install '.[spark]'" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')
 
 
 @needs_spark
@@ -109,6 +109,7 @@ def test_a_hosts_own_file_is_no_url(desk):
     assert "leave out --spark" in desk.fails("mr-master --spark local -m cat -i web1:/var/log/x")
 
 
+@needs_spark
 def test_s3_without_its_jar(desk):
     assert "hadoop-aws" in desk.fails("mr-master --spark local -m cat -i s3a://bucket/in")
 

@@ -21,7 +21,7 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
         import pyspark
     except ImportError:
         raise UsageError(
-            "--spark needs Java 17 and the extra: pip install 'unixmr[spark]'"
+            "--spark needs Java 17 and the spark extra; in unixmr's clone, run: pip install '.[spark]'"
         ) from None
     if pyspark.SparkContext._active_spark_context:  # For a later round of a pipeline.
         with _explaining():
