@@ -102,7 +102,7 @@ class World:
 
         alive = {name: worker.runs for name, worker in self.workers.items() if worker.alive}
         runs = {host: {run: self.contents[run][0] for run in own} for host, own in alive.items()}
-        return Stock(runs, has_part)
+        return Stock(runs, has_part, lambda *_: True)
 
     def on_adopt(self, adopt):
         fact = self.offers.pop(adopt.task)

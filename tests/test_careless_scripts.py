@@ -81,4 +81,8 @@ def test_it_gives_the_bytes_of_the_pipeline(desk, apart, name):
     rows = "".join(f"{n % 97} {words[n % 4]} and a line of some length\n" for n in range(30_000))
     desk.write("in", "1 heading\n" + rows)
     desk.env |= {"M": mapper, "REGION": "north", "BASH_FUNC_shout%%": "() { tr a-z A-Z; }"}
-    desk.same(f'{SSH} -m "$M" -r "uniq -c" -i in hosts.txt', 'bash -c "$M" < in | sort | uniq -c')
+    job = f'{SSH} -m "$M" -r "uniq -c" -i in hosts.txt'
+    if "glob" in name:
+        assert "--file data" in desk.fails(job)
+        job += " --file data"
+    desk.same(job, 'bash -c "$M" < in | sort | uniq -c')

@@ -9,8 +9,7 @@ import pytest
 from harness import COUNT, ROOT, assert_same, files_in, lines_of, wait_for
 from sshd import SSH
 
-from unixmr.host.sorting import platforms
-from unixmr.host.system import resources
+from unixmr.host.system import platforms, resources
 
 PYTHONS = Path(os.environ.get("MR_TEST_PYTHONS", "/nonexistent"))
 
@@ -20,13 +19,13 @@ needs_pythons = pytest.mark.skipif(
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
-def test_the_install_carries_every_sorter():
-    assert not platforms.lacking()
+def test_the_install_carries_every_build():
+    assert not platforms.lacking("sorter") and not platforms.lacking("watcher")
 
 
 @pytest.mark.parametrize("name", platforms.CARRIED)
 def test_a_sorter_takes_the_quick_loops_of_its_hosts_libc(name):
-    build = Path(platforms.FOLDER, platforms.file_name(name)).read_bytes()
+    build = Path(platforms.FOLDER, platforms.file_name("sorter", name)).read_bytes()
     assert b"\0memcmp\0" in build and b"\0memcpy\0" in build  # Stripped, it names only imports.
 
 

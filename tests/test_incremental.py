@@ -9,7 +9,7 @@ import pytest
 from harness import assert_same, files_in, lines_of, wait_for
 from sshd import SSH
 
-# The path is put together at run time, so that the job's seal cannot see it.
+# The path is put together at run time, so that only the watcher can see it.
 MAPPER = """awk -v seen="$DESK/$(echo seen)" -v factor="$(cat "$DESK/$(echo factor)")" '
     { n += length + 1; print $1 "\\t" factor } END { print n + 0 >> seen }'"""
 SPLIT = 10_000
@@ -87,6 +87,7 @@ def test_a_change_to_the_map_side_maps_all_again(desk, nights, change, options):
 
 @pytest.mark.parametrize("options", ["-r @sum", "-R 0"])
 def test_a_mapper_that_depends_on_something_unseen(desk, nights, options):
+    desk.script("m", MAPPER.replace("$(cat ", "$(env -i /bin/cat "))
     nights.run(options)
     desk.write("factor", "2")
     assert nights.run(options) > 7 * SPLIT and "mapped anew" in nights.done.stderr
@@ -97,7 +98,7 @@ def test_each_night_checks_another_split(desk, nights):
     desk.script("m", 'tee "$DESK/$(echo last)"')
     seen = set()
     for _ in range(5):
-        desk.ok(f"mr-master --incremental -s {SPLIT} -m ./m -i logs")
+        desk.ok(f"mr-master --incremental -s {SPLIT} -j 1 -m ./m -i logs")
         seen.add((desk / "last").read_bytes())
     assert len(seen) >= 4
 
@@ -269,3 +270,56 @@ def test_nice_also_covers_the_digests(desk):
     desk.ok(f"{job}; echo more >> log; {job}")
     assert len(lines_of(desk / "priorities")) == 3
     assert set((desk / "priorities").read_text().split()) == {"19"}
+
+
+READS = {
+    "a file in the home": ("cat ~/$(echo block)", "echo 2 > ~/block"),
+    "a file that was missing": ("cat ~/$(echo new) 2> /dev/null", "echo 2 > ~/new"),
+    "an empty file": ("ls ~/$(echo flag) 2> /dev/null", "touch ~/flag"),
+    "a listing": ("ls $(echo tables)", "touch tables/new"),
+    "a database": ("cat <> ~/$(echo block)", "echo 2 > ~/block"),
+    "a program": ("$(echo mine)", "echo 'echo 2' >> ~/bin/mine"),
+    "an earlier program": ("$(echo hostname)", "cp ~/bin/mine ~/bin/hostname"),
+    "a package": (
+        "PYTHONPATH=~/lib/site python3 -B -c \"print(__import__('ge' + 'o').v)\"",
+        "echo v = 22 > ~/lib/site/geo.py",
+    ),
+    "a table, for a mapper that writes": (
+        "echo > t; rm t; cat $(echo tables)/a",
+        "echo 2 > tables/a",
+    ),
+}
+
+
+@pytest.mark.parametrize("option", ["--incremental", "--resume"])
+@pytest.mark.parametrize("name", READS)
+def test_a_result_is_reused_only_while_what_it_read_is_the_same(desk, name, option):
+    """Only one split shows the change, so that the nightly check cannot stand in."""
+    reading, change = READS[name]
+    desk.ok(
+        "mkdir -p logs tables ~/bin ~/lib/site; echo 1 | tee ~/block > tables/a; echo v = 1 > ~/lib/site/geo.py;"
+        "printf '#!/bin/sh\\necho 1\\n' > ~/bin/mine; chmod +x ~/bin/mine; for n in 1 2 3 4; do echo $n > logs/$n; done"
+    )
+    desk.env["PATH"] = f"{desk.root}/home/bin:{desk.env['PATH']}"
+    desk.script("m", f'echo >> "$DESK/ran"; [ $(cat) != 4 ] || {{ {reading}; }}; true')
+    desk.script("r", 'cat > "$DESK/got"; false' if option == "--resume" else 'cat > "$DESK/got"')
+    job = f"mr-master {option} -j 1 -s 1M --attempts 1 -m ./m -r ./r -i logs 2> /dev/null; cat got"
+    before = desk.ok(job)
+    assert (
+        desk.ok(f": > ran; touch unrelated; {job}") == before and len(lines_of(desk / "ran")) <= 2
+    )
+    assert before != desk.ok(f"{change}; {job}") == desk.ok("echo 4 | ./m | LC_ALL=C sort")
+
+
+def test_a_known_command_depends_on_its_patterns(desk):
+    desk.ok("mkdir logs; for n in $(seq 9); do echo $n > logs/$n; done")
+    for pattern in (b"8\n", b"9\n"):
+        desk.write("pats", pattern)
+        assert desk.ok("mr-master --incremental -m 'grep -Ffpats' -i logs") == pattern
+
+
+def test_a_kept_map_of_a_host_misses_what_the_master_has_got_since(desk, apart):
+    desk.script("m", "cat; cat $(echo optional) 2> /dev/null; true")
+    job = f"{SSH} -H h1 --incremental -m ./m -i map.sh"
+    desk.ok(job)
+    assert "--file optional" in desk.fails(f"echo x > optional; {job}")

@@ -95,7 +95,7 @@ def test_a_combiner_may_change_keys(desk):
 
 
 def test_tasks_get_their_variables_and_exactly_the_masters_locale(desk):
-    desk.script("m", "env | grep -E '^(MR_|LC_|LANG|TZ|NOTE|READY)'")
+    desk.script("m", "env | grep -E '^(MR_|LC_|LANG|TZ|NOTE|READY)' | grep -v ^MR_WATCHER_")
     got = desk.ok(
         "echo | TZ=X mr-master -m ./m --env 'NOTE=$x y' --setup 'export READY=1'"
     ).decode()

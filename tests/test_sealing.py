@@ -8,7 +8,7 @@ from sshd import SSH
 
 
 def travelling(desk, options, kind="files"):
-    listing = desk.ok(f"mr-master --check {options}").decode()
+    listing = desk.ok(f"mr-master --check {options} || :").decode()
     return set(re.search(f"{kind} that travel: (.*)", listing)[1].split(", ")) - {"none"}
 
 
@@ -21,7 +21,13 @@ def travelling(desk, options, kind="files"):
         ("echo a.txt; cat > b.txt; tee -a t/c.txt", ""),
         ("awk -F , -v x=1 'NR==FNR' a.txt -", "a.txt"),
         ("jq --arg x y . a.txt", "a.txt"),
-        ("find t . -type f; rm a.txt", "t/c.txt"),
+        ("find t . -type f; rm a.txt", "a.txt"),
+        ("grep -Ffa.txt | sed -nfb.txt", "a.txt b.txt"),
+        ("grep -e a.txt -eb.txt --regexp=a.txt; xargs grep b.txt; [ $x = a.txt ]", ""),
+        ("awk -v f=a.txt 'index($0, f) || index($0, \"b.txt\")'", ""),
+        ("awk -v f=a.txt '{ getline x < f }'", "a.txt"),
+        ('python3 -c \'print("a.txt", open("b.txt"))\'', "b.txt"),
+        ("sh -c 'cat .env'; x --env=.env --table=a.txt", "a.txt"),
         ("tar cf - --exclude t x; grep -r x y --exclude-dir t; find x -name 't*' -newer 't*'", ""),
         ("cat t/*.txt", "t/c.txt"),
         ("cat {a,b}.txt", "a.txt b.txt"),
@@ -31,7 +37,7 @@ def travelling(desk, options, kind="files"):
         ('T=t; cat "$T/c.txt"', "t/c.txt"),
         ('cat "${NONE:-a.txt}"', "a.txt"),
         ('cat "$TABLE"', "b.txt"),
-        ("awk -v f=a.txt '{ getline < \"b.txt\" }'", "a.txt b.txt"),
+        ("awk -v f=a.txt '{ getline < \"b.txt\" }'", "b.txt"),
         ("sh -c 'cat a.txt'", "a.txt"),
         ("python3 -c 'import lib'", "lib.py a.txt"),
         ("python3 -m lib", "lib.py a.txt"),
@@ -55,13 +61,12 @@ def test_a_scripts_dot_files_secrets_and_folders_stay_and_are_named(desk, apart)
     desk.script(
         "m", "cat .env db_password.txt tokenizer.txt 2> /dev/null; ls tables 2> /dev/null; :"
     )
-    done = desk.run(f"echo | {SSH} -m ./m hosts.txt")
-    assert done.stdout == b"tokenizer.txt\n"
-    assert all(f"--file {name}" in done.stderr for name in (".env", "db_password.txt", "tables"))
-    desk.same(
-        f"echo | {SSH} -m ./m --file .env --file db_password.txt --file tables hosts.txt",
-        "./m | sort",
-    )
+    assert travelling(desk, "-m ./m") == {"m", "tokenizer.txt"}
+    job = f"echo | {SSH} -m ./m hosts.txt"
+    for name in (".env", "db_password.txt", "tables"):
+        assert f"--file {name}" in desk.fails(job)
+        job += f" --file {name}"
+    desk.same(job, "./m | sort")
     desk.same("echo | mr-master -m ./m", "./m | sort")
 
 
@@ -77,16 +82,31 @@ def test_a_linked_script_finds_the_modules_of_the_real_one(desk, apart):
 
 
 def test_only_variables_that_are_referred_to_travel_and_none_is_recorded(desk, apart):
-    desk.env |= {"USED": "swordfish", "UNUSED": "hunter2", "LD_THING": "x"}
-    line = "-R 9 -m 'env | tee /dev/stderr; seq -f \"$USED%g\" 999; yes $USED | head -n 999; : $LD_THING $HOME'"
+    desk.env |= {"USED": "swordfish", "UNUSED": "hunter2", "LD_LIBRARY_PATH": "/master"}
+    line = "-R 9 -m 'env | tee /dev/stderr; seq -f \"$USED%g\" 999; yes $USED | head -n 999; : $LD_LIBRARY_PATH $HOME'"
     assert travelling(desk, line, "variables") == {"USED"}
     got = desk.ok(f"echo | {SSH} {line} -v --report r.json hosts.txt")
-    assert b"USED=swordfish" in got and b"hunter2" not in got and b"LD_THING" not in got
+    assert b"USED=swordfish" in got and b"hunter2" not in got and b"=/master" not in got
     kept = [*files_in(desk.root / "home"), desk / "r.json"]
     assert not any(b"swordfish" in path.read_bytes() for path in kept)
 
 
-def test_the_value_of_setup_wins_and_that_of_env_over_a_hosts(desk, apart):
+@pytest.mark.parametrize("name", ["ENV", "HOST", "USER", "MAIL", "TERM", "LD_WINDOW", "MR_LIMIT"])
+def test_a_variable_has_the_masters_value(desk, apart, name):
+    apart[0].set_login(f"export {name}=its")
+    (apart[0].home / ".profile").write_text(f"export {name}=profile\n")
+    job = f"echo | {name}=mine {SSH} -H h1 -m 'echo ${name}'"
+    assert desk.ok(f"{job}; {job} --setup true") == b"mine\nmine\n"
+
+
+def test_a_hosts_own_secret_must_be_the_masters(desk, apart):
+    apart[0].set_login("export SORT_KEY=its")
+    job = f"{SSH} -H h1 -m 'echo $SORT_KEY' -i map.sh"
+    assert desk.ok(f"SORT_KEY=its {job}") == b"its\n"
+    assert "another value" in desk.fails(f"SORT_KEY=mine {job}")
+
+
+def test_the_value_of_setup_wins(desk, apart):
     desk.env["DAY"] = "mine"
     assert desk.ok(f"echo | {SSH} -m 'echo $DAY' --setup 'export DAY=its' hosts.txt") == b"its\n"
 
@@ -122,7 +142,7 @@ def test_a_large_file_is_shared_and_must_not_change(desk, apart):
 @pytest.mark.parametrize(
     "change, is_reused",
     [
-        ("touch m.py lib/util.py; echo > other.py; export OTHER=1", True),
+        ("touch m.py lib/util.py; echo > other.txt; export OTHER=1", True),
         ("echo 'word = 2' > lib/util.py", False),
         ("export DAY=2", False),
         ("echo 2 > ~/list", False),
@@ -197,8 +217,8 @@ def test_a_reducer_may_use_the_input_as_a_table(desk, apart):
 def test_absolute_paths_in_variables_travel_and_those_in_scripts_are_missed_aloud(desk, apart):
     desk.env["STOP"] = str(desk.write("stop.txt", "found\n"))
     desk.write("m.sh", f'cat "$STOP"; cat {desk.write("other.txt", "x")} 2> /dev/null; :')
-    done = desk.run(f"echo | {SSH} -m m.sh hosts.txt")
-    assert done.stdout == b"found\n" and "lacks" in done.stderr and "other.txt" in done.stderr
+    assert "--file other.txt" in desk.fails(f"echo | {SSH} -m m.sh hosts.txt")
+    assert desk.ok(f"rm other.txt; echo | {SSH} -m m.sh hosts.txt") == b"found\n"
 
 
 @pytest.mark.parametrize(
@@ -215,3 +235,32 @@ def test_which_names_look_secret(desk, name, travels):
     desk.write(name, "")
     desk.write("m.py", f"open('{name}')")
     assert (name in travelling(desk, "-m m.py")) == travels
+
+
+@pytest.mark.parametrize(
+    "name, script",
+    [
+        ("m.py", 'x = 1  # as in \'a.txt\'\n"""It reads\n\'a.txt\'\n"""'),
+        ("m.py", "import glob; glob.glob('*.txt'), print('see a.txt'), open('a.txt', 'w')"),
+        (
+            "m.py",
+            "import subprocess; print('a.txt b'), 'secrets/db.yml', 'keys/../.hidden/x', 'link'",
+        ),
+        ("m.js", "/* 'a.txt' */ x = 1 // 'a.txt'"),
+        ("m.pl", 'print $#a; # "a.txt"'),
+        ("m.sh", "echo a.txt # cat a.txt\ngrep a.txt; cat *.txt secrets/db.yml"),
+    ],
+)
+def test_what_a_script_does_not_name_stays(desk, name, script):
+    for path in ("a.txt", "secrets/db.yml", ".hidden/x"):
+        desk.write(path, "x\n")
+    (desk / "link").symlink_to(".hidden/x")
+    desk.write(name, script + "\n")
+    assert travelling(desk, f"-m {name}") == {name}
+
+
+def test_a_line_of_many_words_is_read_in_one_pass(desk):
+    desk.write("patterns", "x\n")
+    words = " ".join(f"-e p{n}" for n in range(10_000))
+    desk.write("m.sh", f"grep {words} -f patterns\n")
+    assert travelling(desk, "-m m.sh") == {"m.sh", "patterns"}

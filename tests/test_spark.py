@@ -84,7 +84,9 @@ def test_a_result_is_not_replaced_by_that_of_unfit_input(desk, options, status, 
 
 def test_without_the_extra_it_says_how_to_install_it(desk):
     hidden = "import sys; sys.modules['pyspark'] = None; from unixmr.cli.master import main; main()"
-    assert "install '.[spark]'" in desk.refuses(f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh')
+    assert "install '.[spark]'" in desk.refuses(
+        f'{PYTHON} -c "{hidden}" --spark local -m cat -i map.sh'
+    )
 
 
 @needs_spark

@@ -141,10 +141,10 @@ def test_a_scatter_that_is_stopped_goes_on(desk, cluster):
 
 @pytest.mark.parametrize("ending", ["fails", "reader leaves", "SIGTERM"])
 def test_mr_map_takes_all_its_mappers_with_it(desk, ending):
-    desk.script("slow", "(sleep 600 & echo $$ $! > p); mv p pids; sleep 600")
+    desk.script("slow", "(sleep 600 & echo $$ $! > $DESK/p); mv $DESK/p $DESK/pids; sleep 600")
     first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $PPID"}[ending]
     desk.script(
-        "m", f"[ $(cat) = 1 ] || exec ./slow; until [ -e pids ]; do sleep 0.02; done; {first}"
+        "m", f"[ $(cat) = 1 ] || exec ./slow; until [ -e $DESK/pids ]; do sleep 0.02; done; {first}"
     )
     desk.ok("seq 2 > in")
     job = desk.start("exec mr-map -j 2 -s 2 ./m < in 2> /dev/null")

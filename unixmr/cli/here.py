@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from unixmr.cli.options import check_built_ins
 from unixmr.host.commands.runner import Runner
-from unixmr.host.commands.setting import not_found_here, with_commands
+from unixmr.host.commands.scripts import Resolver
+from unixmr.host.commands.setting import not_found_here
 from unixmr.host.errors import Error
 from unixmr.host.execute import context_for, dialect_of
 from unixmr.host.specs import Plan, Setting, TaskId
@@ -28,8 +29,9 @@ def running_here(plan: Plan, stage: int, temp: TempFolder) -> Iterator[Here]:
     """Task variables that the caller has set are kept, so that any task can be replayed."""
     check_built_ins(plan)
     variables = {"MR_HOST": ":", **given_environment()}
-    setting = Setting(plan, os.getcwd(), variables, {}, keeps_stderr=False)
-    setting = with_commands(setting, temp, {line: parse(line) for line in plan.lines})
+    resolver = Resolver(os.getcwd(), variables, temp)
+    commands = {line: resolver.command(parse(line)) for line in plan.lines}
+    setting = Setting(plan, os.getcwd(), variables, commands, keeps_stderr=False)
     for program in (
         program for command in setting.commands.values() for program in command.missing
     ):

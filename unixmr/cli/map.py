@@ -14,15 +14,13 @@ from unixmr.cli.here import Here, running_here
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
 from unixmr.cli.reading import files_from, one_split, records_of, streams_of, temp_from
 from unixmr.host.errors import UsageError
-from unixmr.host.execute import execute
 from unixmr.host.inputs.cutting import whole_piece
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
-from unixmr.host.outcomes import Failure
 from unixmr.host.records.lines import whole_lines
 from unixmr.host.sorting.runs import is_run, write_run
-from unixmr.host.specs import FromPieces, Plan, Shuffle, Stage, TaskId, TaskSpec, ToFile
+from unixmr.host.specs import FromPieces, Plan, Shuffle, Stage
 from unixmr.host.system.disk import remove, replacing, unique_name
 from unixmr.host.system.reading import read_file
 from unixmr.host.system.resources import usable_cores
@@ -129,27 +127,25 @@ def _mapped_in_splits(
     here: Here, files: list[InputFile], options: Options, folder: str
 ) -> Iterator[str]:
     """The path of each split's output, in order."""
-    readings: list[ReadPiece] = []
-    setting = here.setting._replace(
-        plan=here.setting.plan._replace(stages=here.setting.plan.stages[:1])
-    )
+    from unixmr.cli.side_by_side import SideBySide
 
-    def map_to_file(piece: Piece) -> str:
-        output, temp = ToFile(os.path.join(folder, unique_name()), False), here.runner.temp.path
-        result = execute(
-            TaskSpec(setting, TaskId(0, 0), 1, 0, FromPieces([piece]), output, temp), here.children
+    readings: list[ReadPiece] = []
+    tasks = SideBySide(here, 0, "mr-map")
+
+    def map_to_file(place: int, piece: Piece) -> str:
+        result = tasks.run(
+            place, FromPieces([piece]), output := os.path.join(folder, unique_name())
         )
-        if isinstance(result.outcome, Failure):
-            raise result.outcome.as_error()
         readings.append(ReadPiece(piece, result.readings[0]))
         if isinstance(piece.content, Spooled):
             remove(piece.content.path)
-        return output.path
+        return output
 
     pieces = map(_named, _pieces(here, files, options))
-    pieces_or_none = itertools.chain([next(pieces, NO_INPUT)], pieces)
-    yield from in_turn((partial(map_to_file, piece) for piece in pieces_or_none), options["jobs"])
+    numbered = enumerate(itertools.chain([next(pieces, NO_INPUT)], pieces))
+    yield from in_turn((partial(map_to_file, *item) for item in numbered), options["jobs"])
     verify_disturbed(readings)
+    tasks.put_files_in_place()
 
 
 def _lines_of(paths: Iterable[str]) -> Iterator[bytes]:

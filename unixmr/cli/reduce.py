@@ -17,12 +17,11 @@ from unixmr.host.commands.folding import BuiltIn
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.cutting import read_input
 from unixmr.host.inputs.discovery import standard_input
-from unixmr.host.inputs.pieces import Spooled, read_checked, spool_file
-from unixmr.host.records.lines import regroup
+from unixmr.host.inputs.pieces import Spooled, spool_file
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.sorter import in_order
-from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.system.disk import remove, unique_name, write_file
+from unixmr.host.specs import FromSorted, Plan, Shuffle, Stage
+from unixmr.host.system.disk import remove, unique_name
 from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import in_turn
 from unixmr.plan.key_cuts import KeyCutter
@@ -70,13 +69,15 @@ def main(**options: Any) -> None:
 
 def _reduced_in_parts(here: Here, lines: Iterable[bytes], jobs: int, folder: str) -> Iterator[str]:
     """The path of each part's output, in order."""
+    from unixmr.cli.side_by_side import SideBySide
+
     shuffle, runner, jobs = here.setting.plan.shuffles[0], here.runner, jobs or usable_cores()
     lines, sizes = fine_sizes(lines, jobs)
     cutter = KeyCutter(lines, shuffle.order, has_command=not shuffle.per_key)
+    tasks = SideBySide(here, 1, "mr-reduce")
 
-    def reduce(part: Spooled) -> str:
-        output = os.path.join(folder, unique_name())
-        write_file(output, runner.through(shuffle, regroup(read_checked(part)), even_if_empty=True))
+    def reduce(place: int, part: Spooled) -> str:
+        tasks.run(place, FromSorted(part), output := os.path.join(folder, unique_name()))
         remove(part.path)
         return output
 
@@ -85,4 +86,5 @@ def _reduced_in_parts(here: Here, lines: Iterable[bytes], jobs: int, folder: str
         while cutter.has_more():
             yield spool_file(runner.temp.new_path(), cutter.take(next(sizes)))
 
-    return in_turn((partial(reduce, part) for part in parts()), jobs)
+    yield from in_turn((partial(reduce, *item) for item in enumerate(parts())), jobs)
+    tasks.put_files_in_place()

@@ -140,6 +140,10 @@ class ResultAccepted(NamedTuple):
     readings: tuple[JournaledReading, ...] = ()
     reused: bool = False
     left_files: int = 0
+    # Only what no earlier result of that stage on that host has had. As in outcomes.Accesses.
+    dependencies: dict[str, str] = {}
+    missed: list[str] = []
+    listed: dict[str, list[str]] = {}
 
 
 class ResultRevoked(NamedTuple):

@@ -2,11 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from unixmr.history import facts as f
 
 SHORTEST = 4  # A shorter value would match all over.
+
+
+def _with_paths(fact: f.ResultAccepted, change: Callable[[str], str]) -> f.ResultAccepted:
+    return fact._replace(
+        dependencies={change(key): version for key, version in fact.dependencies.items()},
+        missed=list(map(change, fact.missed)),
+        listed={change(folder): list(map(change, names)) for folder, names in fact.listed.items()},
+    )
 
 
 class Redactor:
@@ -19,6 +28,15 @@ class Redactor:
 
     def _bytes(self, text: bytes) -> bytes:
         return os.fsencode(self._text(os.fsdecode(text)))
+
+    def _path(self, path: str) -> str:
+        return re.sub(self._pattern, lambda value: f"\0{self._names[value[0]]}\0", path)
+
+    def restored(self, fact: f.ResultAccepted) -> f.ResultAccepted:
+        """With its paths as they were, if the variables are unchanged."""
+        values = {name: value for value, name in self._names.items()}
+        restore = partial(re.sub, "\0(.*?)\0", lambda name: values.get(name[1], ""))
+        return _with_paths(fact, restore) if values else fact
 
     def redacted(self, fact: f.Fact) -> f.Fact:
         if not self._names:
@@ -39,7 +57,7 @@ class Redactor:
                     self._text(group): {self._text(name): n for name, n in own.items()}
                     for group, own in fact.counters.items()
                 }
-                return fact._replace(counters=counters)
+                return _with_paths(fact._replace(counters=counters), self._path)
             case f.JobEnded(_, _, message, hot_keys):
                 keys = tuple(hot._replace(key=self._text(hot.key)) for hot in hot_keys)
                 return fact._replace(message=message and self._text(message), hot_keys=keys)

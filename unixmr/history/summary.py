@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from unixmr.history import facts as f
 from unixmr.history.ledger import BUILT_IN_GROUP, Ledger
 from unixmr.host.outcomes import REUSED_BYTES
-from unixmr.host.sorting import platforms
+from unixmr.host.system import platforms
 from unixmr.host.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
+from typing import BinaryIO
 
-from unixmr.host.commands.bundle import LeftBundle
 from unixmr.host.commands.culprits import (
     ROUNDS_TO_NAME,
     ROUNDS_TO_SKIP,
@@ -16,11 +18,12 @@ from unixmr.host.commands.culprits import (
     always_fails,
 )
 from unixmr.host.commands.dialect import Dialect
-from unixmr.host.commands.own_folder import OwnFolder
 from unixmr.host.commands.process import Context
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
-from unixmr.host.errors import CommandFailed
+from unixmr.host.errors import CommandFailed, Error
+from unixmr.host.folders.bundle import LeftBundle
+from unixmr.host.folders.workspace import FolderChoice, Place, Workspace
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import below_header
 from unixmr.host.inputs.pieces import (
@@ -29,6 +32,7 @@ from unixmr.host.inputs.pieces import (
     Piece,
     Spooled,
     decode,
+    read_checked,
     spool_file,
     starts_as_its_range,
 )
@@ -45,7 +49,7 @@ from unixmr.host.outcomes import (
 )
 from unixmr.host.protocol import Headway
 from unixmr.host.records.blocks import Block, Extent
-from unixmr.host.records.lines import whole_lines
+from unixmr.host.records.lines import regroup, whole_lines
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.runs import Run, Selection, write_run
 from unixmr.host.sorting.sampling import Sampler
@@ -55,6 +59,7 @@ from unixmr.host.specs import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
+    FromSorted,
     JoinRuns,
     Plan,
     Setting,
@@ -69,16 +74,71 @@ from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder, write_file
 from unixmr.host.system.lending import Mirror
+from unixmr.host.system.pipes import write_all
+from unixmr.host.system.reading import read_file
 from unixmr.host.system.resources import lower_priority
 
-
-def execute(spec: TaskSpec, children: Children | None = None) -> TaskResult:
-    return Execution(spec, own_folder_for(spec), children).run()
+NAMES_TESTED, PATH_MAX = 10, 4096
 
 
-def own_folder_for(spec: TaskSpec) -> OwnFolder | None:
+def workspace_for(spec: TaskSpec) -> Workspace | None:
     template = spec.setting.template
-    return OwnFolder(template, spec.own_folder) if template else None
+    return Workspace(template, spec.own_folder) if template else None
+
+
+def _names_files(spec: TaskSpec, folder: str) -> bool:
+    """Whether most of the task's first lines, or their first fields, are names of files."""
+    source, framing = spec.input, spec.setting.plan.framing
+    if isinstance(source, FromSorted):
+        piece = NO_INPUT._replace(content=source.lines)
+    elif isinstance(source, FromPieces) and not framing.whole_files:
+        piece = source.pieces[0]
+    else:
+        return False
+    with contextlib.suppress(Error, OSError), PieceReader(piece) as reader:
+        start = next(filter(None, decode(reader, piece, framing)), b"")[:PATH_MAX]
+        lines = [line for line in re.split(rb"[\n\0]", start) if line.strip(b"./")][:NAMES_TESTED]
+        found = sum(
+            any(
+                name and os.path.lexists(os.path.join(folder, os.fsdecode(name)))
+                for name in {line, line.partition(b"\t")[0]}
+            )
+            for line in lines
+        )
+        return 2 * found > len(lines)
+    return False
+
+
+def execute(
+    spec: TaskSpec,
+    workspace: Workspace | None = None,
+    children: Children | None = None,
+    on_start: Callable[[Execution], None] = lambda _: None,
+) -> TaskResult:
+    """`on_start` gets each run of the task's commands. There are several if they change folders."""
+    runs: list[Execution] = []
+
+    def run(place: Place) -> TaskResult:
+        runs.append(execution := Execution(spec, place, is_a_rerun=bool(runs)))
+        on_start(execution)
+        return execution.run()
+
+    if spec.setting.nice:
+        lower_priority()
+    children, workspace = children or Children(), workspace or workspace_for(spec)
+    if why := spec.setting.unfit.get(stage_name(spec.task.stage)):
+        return TaskResult(Failure(why, "fatal"))
+    if not workspace:
+        return run(Place(spec.setting, children))
+    template = workspace.template
+    may_act = template.real and not all(hints.is_known for hints in template.hints)
+    try:
+        names_files = bool(may_act) and _names_files(spec, template.folder)
+        result = FolderChoice(workspace, spec, children).run(run, names_files)
+    except Exception as error:
+        return TaskResult(Failure.of(error))
+    runs[-1].release_stderr()
+    return result
 
 
 def dialect_of(plan: Plan) -> Dialect:
@@ -107,35 +167,31 @@ def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
 class Execution:
     """`run` does the work. Another thread may watch it with `activity` and `headway`."""
 
-    def __init__(
-        self, spec: TaskSpec, folder: OwnFolder | None, children: Children | None = None
-    ) -> None:
-        self._spec, self._plan, self._folder = spec, spec.setting.plan, folder
-        self._bundle = LeftBundle(bundle_of(spec.temp))
+    def __init__(self, spec: TaskSpec, place: Place, is_a_rerun: bool = False) -> None:
+        self._spec = spec = spec._replace(setting=place.setting)
+        self._plan, self._folder, self._bundle = spec.setting.plan, place.own, None
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
+        self._replaces_stderr = is_a_rerun
+        self._held_stderr: BinaryIO | None = None
         self._skipped: list[BadRecord] = []
         self._readings: list[Reading] = []
         self._read = 0
-        log = self._stderr if spec.setting.keeps_stderr else None
-        context = context_for(spec.setting, spec.task, spec.number, log, children or Children())
+        temp, log = TempFolder(spec.temp), self._stderr if spec.setting.keeps_stderr else None
+        context = context_for(spec.setting, spec.task, spec.number, log, place.children)
         context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
-        if folder:
-            context = context.with_variables({"PWD": folder.path})._replace(
-                folder=folder.path, has_left_files=lambda: bool(folder.traces().made)
-            )
+        if place.own and place.log:
+            self._bundle = LeftBundle(bundle_of(spec.temp), place.own, place.log)
+            context = context._replace(has_left_files=self._bundle.has_files)
+            if not log:  # It may complain of a file that a second run will find.
+                self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
+                context = context._replace(stderr_file=self._held_stderr.fileno())
         if isinstance(spec.output, ToVerdict):
             context = context.with_variables({"MR_TASK": "trial"})
-        temp = TempFolder(spec.temp)
         self._runner = Runner(spec.setting, spec.task.stage, context, temp, self._dialect)
 
     def run(self) -> TaskResult:
         spec = self._spec
-        if spec.setting.nice:
-            lower_priority()
         try:
-            if self._folder:
-                self._folder.check_shared(after_use=False)
-            self._refresh_folder()
             if isinstance(spec.output, ToRun):
                 return self._with_left_files(self._write_run(self._blocks(), spec.output))
             if isinstance(spec.output, ToFile):
@@ -147,6 +203,13 @@ class Execution:
         except Exception as error:
             return self.failed(error)
 
+    def release_stderr(self) -> None:
+        """For the run that stands."""
+        if self._held_stderr:
+            with self._held_stderr, contextlib.suppress(OSError):
+                for chunk in read_file(self._held_stderr.name):
+                    write_all(2, chunk)
+
     def failed(self, error: Exception) -> TaskResult:
         piece, last_words = len(self._readings), self._stderr.last_lines()
         return self._result(Failure.of(error)._replace(piece=piece, last_words=last_words))
@@ -154,7 +217,8 @@ class Execution:
     def _result(self, outcome: RunInfo | PartInfo | Verdict | Failure | None) -> TaskResult:
         stderr, totals = self._stderr.take_rest(), dict(self._runner.totals)
         skipped, readings = tuple(self._skipped), tuple(self._readings)
-        return TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
+        result = TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
+        return result._replace(replaces_stderr=self._replaces_stderr)
 
     def activity(self) -> object:
         """Changes whenever the task reads, writes or reports."""
@@ -162,7 +226,8 @@ class Execution:
 
     def headway(self) -> Headway:
         read = self._read or self._runner.totals[f"{stage_name(self._spec.task.stage)} input bytes"]
-        return Headway(read, self._stderr.status, self._stderr.take_news())
+        replaces, self._replaces_stderr = self._replaces_stderr, False
+        return Headway(read, self._stderr.status, self._stderr.take_news(), replaces)
 
     # Its folder
 
@@ -171,14 +236,15 @@ class Execution:
             self._folder.refresh()
 
     def _gather_left_files(self) -> None:
-        if self._folder:
-            self._bundle.add(self._folder, piece=max(0, len(self._readings) - 1))
+        if self._folder and self._bundle:
+            self._folder.check_shared()
+            self._bundle.add(piece=max(0, len(self._readings) - 1))
 
     def _with_left_files(self, outcome: RunInfo | PartInfo) -> TaskResult:
         self._gather_left_files()
-        if self._folder:
-            self._folder.check_shared(after_use=True)
-        return self._result(outcome)._replace(left=self._bundle.described())
+        return self._result(outcome)._replace(
+            left=self._bundle.described() if self._bundle else None
+        )
 
     # The input
 
@@ -203,6 +269,9 @@ class Execution:
                 self._map(piece, source.may_skip) for piece in source.pieces
             )
             return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+        if isinstance(source, FromSorted):
+            lines = regroup(read_checked(source.lines))
+            return self._runner.through(self._plan.shuffles[stage - 1], lines, even_if_empty=True)
         assert isinstance(source, FromRuns)
         reduced = self._runner.reduce(self._merged(source), source.even_if_empty)
         if self._plan.stages[stage].mapper:

@@ -12,11 +12,7 @@ class Keeping(NamedTuple):
     family: str  # A hash of all but the input that decides a map's result.
     uses_names: bool  # Whether the mapper looks at its file's name.
     uses_places: bool  # Whether it matters if lines came before, as it does for tr -s.
-    # What the map side names, and each host may have in a version of its own.
-    patterns: list[str]
-    programs: list[str]
-    variables: list[str]
-    sealed_files: list[str]  # --setup may change them.
+    variables: list[str]  # That the map side names. A host or --setup may set them.
     limit: int | None  # Of all that a host keeps, in bytes.
 
     def follows(self, piece: Piece, number: int) -> bool:

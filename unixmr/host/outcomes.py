@@ -65,6 +65,16 @@ class LeftFile(NamedTuple):
     size: int
     mode: int
     piece: int = 0
+    appended_at: int | None = None  # If the task only added to the file, the size that it had.
+    may_replace: bool = True  # False if the task may never have seen the user's file of that name.
+
+
+class RemovedFile(NamedTuple):
+    """With the size and time that it had. It may be a folder."""
+
+    name: str
+    size: int
+    mtime: int
 
 
 class LeftFiles(NamedTuple):
@@ -72,13 +82,24 @@ class LeftFiles(NamedTuple):
 
     files: tuple[LeftFile, ...]
     crc32: int
-    removed: tuple[str, ...] = ()  # Of the snapshot's files and folders.
+    removed: tuple[RemovedFile, ...] = ()
     dropped: str = ""  # One of the dot-names that are not kept.
 
 
 def bundle_of(name: str) -> str:
     """Where the files lie that the attempt with this name or folder has left."""
     return f"{name}-left"
+
+
+class Accesses(NamedTuple):
+    """What an attempt's commands did with files, as far as others must know."""
+
+    dependencies: dict[str, str] = {}  # As in folders/versions.py.
+    # On a host. Paths start from the job's folder, the home or the root.
+    missed: list[str] = []
+    listed: dict[str, list[str]] = {}  # With the names that each folder had.
+    is_blind: bool = False  # Whether it ran a program that the watcher could not see.
+    truncated: dict[str, bool] = {}  # As in Review.truncated.
 
 
 class BadRecord(NamedTuple):
@@ -104,6 +125,8 @@ class Failure(NamedTuple):
     status: int | None = None
     piece: int = 0
     last_words: bytes = b""
+    has_changed_files: bool = False  # In the user's real folder.
+    is_collision: bool = False  # Then results that were accepted before may be wrong too.
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
@@ -145,3 +168,5 @@ class TaskResult(NamedTuple):
     local: bool = False  # Whether its pieces lay on its host.
     left: LeftFiles | None = None
     segments: tuple[tuple[Segment, ...], ...] = ()  # Of each piece, under --incremental.
+    accesses: Accesses = Accesses()
+    replaces_stderr: bool = False  # As in Headway.

@@ -180,6 +180,7 @@ class StartAttempt(NamedTuple):
     input: RoutedInput | GatheredInput
     delivery: Delivery
     header: bytes = b""  # For the top of its part.
+    is_alone: bool = False  # Whether its stage has no other task.
 
 
 class KillAttempt(NamedTuple):
@@ -229,6 +230,7 @@ class Headway(NamedTuple):
     read: int
     status: str
     stderr: bytes
+    replaces_stderr: bool = False  # The commands have started again, so what they said is void.
 
 
 class AttemptAdvanced(NamedTuple):

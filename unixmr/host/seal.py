@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from unixmr.host.inputs.stamps import Stamp
+
 INPUT_FILE = "$MR_INPUT_FILE"
 
 BUILT_INS = {
@@ -25,7 +27,7 @@ class Word(NamedTuple):
     text: str | None  # Without its quotes. None if the shell would expand it.
     role: Role  # A "guard" is not the user's: it is added for bash.
     sealed: tuple[str, ...] = ()  # What stands in its place, if its files lie elsewhere for tasks.
-    unless_here: str = ""  # It stays as it is on a host that has this path.
+    unless_here: str = ""  # It stays as it is on a host that has the same file at this path.
 
 
 class Element(NamedTuple):
@@ -47,9 +49,34 @@ class SealedFile(NamedTuple):
 
 
 class Variables(NamedTuple):
-    defaults: dict[str, str] = {}  # A host's own value wins.
-    given: dict[str, str] = {}
+    values: dict[str, str] = {}
     secrets: list[str] = []  # Names alone: hosts must have these themselves.
+
+
+class Hints(NamedTuple):
+    """What the text of one stage's commands suggests.
+
+    They save reruns, and stand in for the watcher where it is blind. Paths are glob patterns,
+    and start from the job's folder, the home or the root.
+    """
+
+    is_known: bool = False  # All its commands are in the table, which knows what they use.
+    may_write: bool = False
+    read: list[str] = []
+    written: list[str] = []
+    appended: list[str] = []
+    programs: list[str] = []  # On the PATH.
+    globs: list[str] = []
+
+
+class Probe(NamedTuple):
+    """A command that shows how a program does something that the job uses."""
+
+    program: str
+    feature: str  # For messages.
+    command: str
+    expected: bytes  # What it prints on the master.
+    stages: list[int]
 
 
 class Seal(NamedTuple):
@@ -57,17 +84,18 @@ class Seal(NamedTuple):
 
     folder: str  # The current one.
     lines: dict[str, list[Element]]
+    hints: list[Hints]  # For each stage.
     files: list[SealedFile] = []
     links: dict[str, str] = {}
     folders: list[str] = []  # To make, even if no file lies there.
-    unlinked: list[str] = []  # What the job only writes, and so must not reach through a link.
-    appended: list[str] = []
-    absolute_scripts: list[str] = []
     variables: Variables = Variables()
     named_input: str = ""  # An input file that the mapper names, or INPUT_FILE.
-    writes_nothing: bool = False
     may_count_lines: bool = False  # The mapper's text looks as if a line's place mattered.
-    expected: list[str] = []  # The user's own files that scripts name by an absolute path.
+    outputs: list[str] = []  # The job's own, which no result depends on.
+    has_output_folder: bool = False
+    compared: dict[str, Stamp] = {}  # Named files that do not travel. Hosts must have the same.
+    has_locale: bool = True  # Whether the master has the locale that the job names.
+    probes: list[Probe] = []
 
 
 def function_variable(name: str) -> str:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from unixmr.host.built_ins import is_built_in, order_of_runs
 from unixmr.host.errors import Doubt
 from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import Piece
+from unixmr.host.inputs.pieces import Piece, Spooled
 from unixmr.host.records.lines import Ending
 from unixmr.host.records.order import Order
+from unixmr.host.seal import Hints, SealedFile
 from unixmr.host.sorting.runs import Selection
 
 SORT_MEMORY = 256 << 20
+LARGEST_COPIED = 16 << 20  # Each attempt gets its own copy of a file up to this size.
 
 
 # The plan
@@ -183,10 +185,12 @@ class Command(NamedTuple):
     squeezes: bytes = b""  # Input bytes of which any run becomes one line end.
 
 
-class SharedFile(NamedTuple):
-    name: str
-    size: int
-    mtime: int
+class RealFolder(NamedTuple):
+    """The user's current folder, which only tasks on the master can see."""
+
+    commands: dict[str, Command]  # As they run there.
+    has_all_files: bool  # False if --file has given a file a name that it has only for tasks.
+    has_output_folder: bool
 
 
 class Template(NamedTuple):
@@ -195,9 +199,14 @@ class Template(NamedTuple):
     root: str
     folder: str
     folders: list[str]
-    copied: list[str]
-    shared: list[SharedFile]
-    on_master: bool
+    files: list[SealedFile]
+    links: dict[str, str]
+    hints: list[Hints]
+    outputs: list[str]
+    watcher: str  # The library's path, or "" if this host has none.
+    temp: str  # Where each attempt's TMPDIR is made, or "" if --env has set that.
+    notes_versions: bool = False  # Whether a later job may reuse this one's results.
+    real: RealFolder | None = None
 
 
 class Setting(NamedTuple):
@@ -212,6 +221,7 @@ class Setting(NamedTuple):
     template: Template | None = None  # Without one, all attempts work in `folder`.
     named_input: str = ""  # This and the next are as in the Seal.
     may_count_lines: bool = False
+    unfit: dict[str, str] = {}  # By the name of a stage: why this host must not run it.
 
 
 class FromPieces(NamedTuple):
@@ -240,6 +250,12 @@ class FromRuns(NamedTuple):
     selection: Selection
     shares: list[RunHere | FetchedBlocks]  # In the order of the tasks that made them.
     even_if_empty: bool = False
+
+
+class FromSorted(NamedTuple):
+    """Lines that are in order already, for the stage's reducer."""
+
+    lines: Spooled
 
 
 class JoinRuns(NamedTuple):
@@ -274,14 +290,16 @@ class TaskSpec(NamedTuple):
     task: TaskId
     number: int  # This task's attempts so far, counted from 1.
     maps: int
-    input: FromPieces | FromRuns | JoinRuns
+    input: FromPieces | FromRuns | FromSorted | JoinRuns
     output: ToRun | ToFile | ToCulprit | ToVerdict
     temp: str
     own_folder: str = ""  # Where to make it, if the setting has a template.
+    is_alone: bool = False  # Whether its stage has no other task.
 
 
 class SetupSpec(NamedTuple):
     setting: Setting
     script: str
     as_login: bool
+    kept_variables: list[str]  # A login's profile must not change these.
     temp: str

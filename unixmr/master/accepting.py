@@ -116,7 +116,9 @@ class Acceptor:
         self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None, maps: Sequence[MapInput]
     ) -> None:
         had_lost_counters = self.results.has_lost_counters
-        self._recorder.record(self.results.with_capped_counters(fact))
+        self._recorder.record(
+            self.results.with_new_accesses(self.results.with_capped_counters(fact))
+        )
         if self.results.has_lost_counters and not had_lost_counters:
             self._recorder.warn(
                 f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"

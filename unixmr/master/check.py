@@ -1,9 +1,8 @@
 """--check: what each host would bring to the job, without running it."""
 
-from unixmr.host.commands.setting import lacking_secret
 from unixmr.host.errors import Error, describe
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.sorting import platforms
+from unixmr.host.system import platforms
 from unixmr.host.system.disk import TempFolder, default_scratch, unique_name
 from unixmr.host.text import listed, printable, quoted, size_text, table
 from unixmr.host.worker.questions import CanReach
@@ -17,7 +16,7 @@ from unixmr.plan.sources import OwnFiles, find_sources
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.plain_host import PlainHost
 
-HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "programs", "peers"]
+HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "locale", "programs", "peers"]
 
 
 def _reached(cluster: Cluster, up: list[Member]) -> dict[str, bool]:
@@ -42,10 +41,16 @@ def _lacking(member: Member) -> str:
 
 def _row(member: Member, is_reached: bool) -> list[str]:
     info, lacking = member.info, _lacking(member)
-    programs = " ".join(map(printable, member.readiness.prepared.programs)) or "-"
+    prepared = member.readiness.prepared
+    names = (
+        f"awk={prepared.awk}" if name == "awk" and prepared.awk else name
+        for name in prepared.programs
+    )
+    programs = ("UNFIT " if prepared.unfit else "") + (" ".join(map(printable, names)) or "-")
     return [
         *(member.name, "ok", info.python, info.sorter, str(info.cores)),
         f"{size_text(info.space)} in {printable(info.scratch)}",
+        printable(prepared.locale),
         f"MISSING {lacking}" if lacking else programs,
         "direct" if is_reached else "through the master",
     ]
@@ -89,11 +94,17 @@ def check(job: Job) -> None:
             rows.append(_row(member, reached.get(name, False)))
             if lacking := _lacking(member):
                 problems.append(f"{name}: {lacking} was not found")
-            for secret in member.readiness.prepared.lacking_secrets:
-                problems.append(lacking_secret(name, secret))
+            problems += [*member.readiness.problems, *set(member.readiness.prepared.unfit.values())]
             if not member.info.space:
                 problems.append(f"{name}: {quoted(member.info.scratch)} is full")
         travels = [*snapshot.listing(), *snapshot.warnings()] if job.plan.lines else []
+        is_watched = not all(hints.is_known for hints in snapshot.seal.hints)
+        if blind := [
+            n for n, own in up.items() if is_watched and not own.readiness.prepared.has_watcher
+        ]:
+            travels.append(
+                f"the watcher does not load on {listed(blind)}, so files that tasks lack go unseen"
+            )
         if unbuilt := platforms.lacking():
             travels.append(f"this install lacks the sorter for {listed(unbuilt)}")
         print(table(rows), *travels, sep="\n", flush=True)

@@ -73,6 +73,7 @@ class Readiness(NamedTuple):
     slots: int = 0
     prepared: Prepared = Prepared([], [], frozenset(), {})
     sees_drafts: bool = False  # Whether it can write into the sink's own folder.
+    problems: tuple[str, ...] = ()  # What it has in another version than the job names.
 
 
 class Member(NamedTuple):

@@ -7,15 +7,15 @@ the scheduler answers.
 import contextlib
 import queue
 import time
+from functools import cache
 from typing import NamedTuple
 
 from unixmr.history import facts as f
 from unixmr.history.recorder import Recorder
 from unixmr.host import protocol as p
-from unixmr.host.commands.setting import lacking_secret
 from unixmr.host.errors import Error
-from unixmr.host.outcomes import Failure, PartInfo, RunInfo, bundle_of
-from unixmr.host.specs import TaskId, stage_name
+from unixmr.host.outcomes import Accesses, Failure, PartInfo, RunInfo, bundle_of
+from unixmr.host.specs import TaskId, stage_name, stage_number
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.text import counted
 from unixmr.master import events as e
@@ -26,7 +26,7 @@ from unixmr.master.connection import Member
 from unixmr.master.errands import Errands, Mailbox
 from unixmr.master.explain import NO_ANSWER, missing_program
 from unixmr.master.holders import Holders
-from unixmr.master.host_changes import arrival, arrival_warnings, departure
+from unixmr.master.host_changes import arrival, departure
 from unixmr.master.incremental import IncrementalJob
 from unixmr.master.orders import name_of, policy_of, start_order
 from unixmr.master.pacing import Backlog, Window
@@ -37,6 +37,7 @@ from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
+from unixmr.plan.sealing.lacking import lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.plan.sources import Source, owners_of
 from unixmr.scheduler import messages as m
@@ -85,7 +86,7 @@ class Driver:
         )
         self._window, self._backlog = Window(), Backlog()
         self._only_prints = not job.plan.shuffles and self._sink.is_a_stream
-        self._has_cuts = False
+        self._has_cuts = self._has_warned_of_withheld = False
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, sources: list[Source]) -> e.Outcome:
@@ -158,11 +159,28 @@ class Driver:
         self._recorder.record(f.SplitSize(survey.sizing.size, survey.readers.slots))
         if message := missing_program([m for m in self._members.values() if m.readiness.slots]):
             raise Error(message)
+        for member in self._members.values():
+            for why in set(member.readiness.prepared.unfit.values()):
+                self._recorder.warn(why)
         self._tell(m.InputBegan())
 
     def _stock(self) -> Stock:
-        runs = {name: member.readiness.prepared.verified for name, member in self._members.items()}
-        return Stock(runs, self._sink.has)
+        prepared = {name: member.readiness.prepared for name, member in self._members.items()}
+
+        @cache
+        def is_current(host: str, kind: str) -> bool:
+            accesses = self._earlier.accesses_of(host, kind)
+            is_checked = host in prepared and kind in prepared[host].current_stages
+            lacking = lacking_file(self._snapshot.seal, host, stage_number(kind), accesses)
+            # A host that is down cannot say. What known commands read is in the fingerprint.
+            is_known = (
+                host not in prepared and self._snapshot.seal.hints[stage_number(kind)].is_known
+            )
+            return (is_checked or is_known or not accesses.dependencies) and not lacking
+
+        return Stock(
+            {name: own.verified for name, own in prepared.items()}, self._sink.has, is_current
+        )
 
     def _add(self, inputs: list[MapInput]) -> None:
         first, stock, splits = len(self._maps), self._stock(), []
@@ -200,14 +218,12 @@ class Driver:
     # Hosts
 
     def _join(self, member: Member) -> None:
-        name, (slots, prepared, _) = member.name, member.readiness
-        if prepared.lacking_secrets:
-            raise Error(lacking_secret(name, prepared.lacking_secrets[0]))
-        for warning in arrival_warnings(member):
-            self._recorder.warn(warning)
+        name, (slots, prepared, _, problems) = member.name, member.readiness
+        if problems:
+            raise Error(problems[0])
         self._members[name] = member
         self._recorder.record(arrival(member))
-        lacks = frozenset(stage for stage, programs in enumerate(prepared.missing) if programs)
+        lacks = frozenset(n for n in range(len(prepared.missing)) if not prepared.can_run(n))
         self._tell(m.HostUp(name, slots, member.spec.reduce is not False, lacks, prepared.runs))
 
     def _leave(self, left: HostLeft) -> None:
@@ -224,6 +240,8 @@ class Driver:
         record = self._recorder.record
         match report:
             case p.AttemptAdvanced(id, headway) if start := self._running.get(id):
+                if headway.replaces_stderr:
+                    self._recorder.forget_stderr(id)
                 self._recorder.record_stderr(id, headway.stderr)
                 record(
                     f.AttemptProgress(
@@ -248,10 +266,23 @@ class Driver:
             case p.UsedTunnel():
                 record(f.Relayed())
 
+    def _compare_files(self, start: m.Start, accesses: Accesses) -> None:
+        if message := lacking_file(self._snapshot.seal, start.host, start.task.stage, accesses):
+            self._recorder.record(f.AttemptOver(start.attempt, "failed", message))
+            raise Error(message)
+        if accesses.is_blind and not self._has_warned_of_withheld:
+            self._has_warned_of_withheld = True
+            for warning in self._snapshot.warnings():
+                self._recorder.warn(warning)
+
     def _attempt_ended(self, report: p.AttemptEnded) -> None:
         id, result = report
         start, outcome = self._running.pop(id, None), result.outcome
+        if result.replaces_stderr:
+            self._recorder.forget_stderr(id)
         self._recorder.record_stderr(id, result.stderr, failed=isinstance(outcome, Failure))
+        if start and not (isinstance(outcome, Failure) and outcome.fault == "fatal"):
+            self._compare_files(start, result.accesses)
         if start and not isinstance(outcome, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))
             return self._tell(m.Done(id, result))
@@ -259,6 +290,9 @@ class Driver:
         self._sink.discard(name_of(self._token, id))
         self._sink.discard(bundle_of(name_of(self._token, id)))
         if start and isinstance(outcome, Failure):
+            if outcome.has_changed_files and not self._job.supervision.skip_bad:
+                why = "it is not tried again, since it has changed files in this folder"
+                outcome = outcome._replace(message=f"{outcome.message}; {why}", fault="fatal")
             self._setbacks[start.task] = e.Setback(
                 outcome, start.host, start.number, result.skipped
             )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from unixmr.host.built_ins import advice_for, is_built_in
 from unixmr.host.commands.setting import not_found_here
 from unixmr.host.outcomes import Failure
+from unixmr.host.specs import stage_number
 from unixmr.host.text import counted, host_text, listed, printable, quoted
 from unixmr.master.connection import Member
 from unixmr.scheduler.messages import Fail
@@ -149,7 +150,12 @@ def _next_step(inquest: Inquest, is_remote: bool) -> str | None:
 
 
 def missing_program(members: list[Member]) -> str | None:
-    """For a program that none of these hosts has."""
+    """For a stage that none of these hosts can run."""
+    prepared = [member.readiness.prepared for member in members]
+    for own in prepared:
+        for kind, why in own.unfit.items():
+            if not any(other.can_run(stage_number(kind)) for other in prepared):
+                return why
     for lacking in zip(*(member.readiness.prepared.missing for member in members), strict=True):
         if not all(lacking):
             continue

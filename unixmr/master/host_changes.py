@@ -1,24 +1,17 @@
 """What the journal and the user are told when a host comes or goes."""
 
-from collections.abc import Iterator
-
 from unixmr.history.facts import HostChanged
-from unixmr.host.text import host_text, quoted
+from unixmr.host.text import host_text
 from unixmr.master.cluster import HostLeft
 from unixmr.master.connection import Member
 from unixmr.transports.hosts import HostSpec
 
 
 def arrival(member: Member) -> HostChanged:
-    (slots, prepared, _), info = member.readiness, member.info
+    (slots, prepared, *_), info = member.readiness, member.info
     return HostChanged(
         member.name, "up", None, slots, info.python, info.sorter, prepared.lacks_bash
     )
-
-
-def arrival_warnings(member: Member) -> Iterator[str]:
-    for path in member.readiness.prepared.lacking_files:
-        yield f"{member.name} lacks {quoted(path)}; a script's absolute paths do not travel"
 
 
 def departure(left: HostLeft, spec: HostSpec, owns_files: bool) -> tuple[HostChanged, str]:

@@ -99,8 +99,6 @@ class Invocation:
 
         files = [source for source in self._sources if isinstance(source, InputFile)]
         self._snapshot = take_snapshot(job, files, stays_here=job.is_local)
-        if not self._job.is_local:
-            self._warnings += self._snapshot.warnings()
         self._keeping = None
         if job.rules.incremental:
             from unixmr.plan.map_side import keeping_for
@@ -116,7 +114,7 @@ class Invocation:
             FolderSink(output, job.common.overwrite, job.access, suffix) if output else None
         )
         self._journal = journal.Journal(job_key(job, journal.jobs_folder()))
-        redactor = Redactor(self._snapshot.values())
+        self._redactor = redactor = Redactor(self._snapshot.values())
         self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
         # A pipe's bytes can be told again only by reading them, which few reruns intend.
         piped = ends.feed is not None or not all(file.stamp for file in files)
@@ -180,9 +178,7 @@ class Invocation:
         temp, mail = self._scratch.temp, Mailbox()
         sink = sink_for(folder, self._ends.outlet, temp, self._recorder.make_way_for_results)
         drafts = None if sink.is_a_stream else sink.drafts
-        preparer = Preparer(
-            job, self._snapshot, token, earlier.runs_by_host(), drafts, self._keeping
-        )
+        preparer = Preparer(job, self._snapshot, token, earlier, drafts, self._keeping)
         server = Server(self._snapshot, sink.drafts)
         purpose = Purpose(
             key, job.plan.memory, self._resumable, preparer.prepare, server.serve, mail.put
@@ -202,7 +198,7 @@ class Invocation:
         if job.supervision.resume and trouble:
             recorder.warn(f"this run cannot be resumed: {describe(trouble)}")
         token, entries = unique_name(), self._journal.earlier if job.supervision.resume else []
-        earlier = Earlier.among(entries, self._began.fingerprint)
+        earlier = Earlier.among(entries, self._began.fingerprint, self._redactor)
         self._means = means = self._open(token, earlier)
         sources = held_open(job, self._sources, means.temp.new_path())
         incremental = IncrementalJob(job, self._keeping) if self._keeping else None
@@ -210,6 +206,8 @@ class Invocation:
         cluster = means.cluster.start()
         outcome = self._driver.run(sources)
         recorder.count_the_rest_of_stderr()
+        if outcome.setback and outcome.setback.failure.is_collision:
+            self._resumable = False
         if outcome.setback and outcome.setback.failure.doubt:
             raise outcome.setback.failure.as_error()
         if outcome.fail and outcome.fail.why == "no such field":
@@ -227,7 +225,7 @@ class Invocation:
             incremental.finish(outcome.maps, cluster, recorder.warn)
         if self._ends.outlet and self._ends.outlet.has_commands:
             recorder.stop_drawing()  # Later rounds draw their own progress.
-        harvest = Harvest(outcome.left)
+        harvest = Harvest({} if job.plan.framing.sample else outcome.left)
         if harvest.warning:
             recorder.warn(harvest.warning)
         if harvest and self._folder:
@@ -241,13 +239,8 @@ class Invocation:
         return INCOMPLETE if outcome.missing else 0
 
     def _put_beside(self, harvest: Harvest) -> None:
-        id = self._began.id
-        line = (
-            harvest.put_in_place(self._snapshot, id)
-            if self._job.is_local
-            else harvest.put_aside(id)
-        )
-        if line:
+        put = harvest.put_in_place if self._job.is_local else harvest.put_aside
+        if line := put(self._began.id):
             self._recorder.say(line)
 
     def _notes(self, outcome: Outcome, cluster: Cluster) -> Iterator[tuple[str, bytes]]:

@@ -11,6 +11,7 @@ from unixmr.master.datasets import keepers_among
 from unixmr.master.holders import Holders
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
+from unixmr.plan.splitting import FIRST_OF_A_STREAM
 from unixmr.scheduler.messages import Policy, Start
 from unixmr.sinks.sink import Sink
 
@@ -86,6 +87,13 @@ def _delivery(
     return p.UploadPart()
 
 
+def _ends_its_input(job: Job, first: MapInput) -> bool:
+    """A stream's first split is mapped before the next has come, and is short only if none will."""
+    if job.plan.stages[0].spreads_finely:
+        return False
+    return not first.spool or first.size < (job.plan.split_size or FIRST_OF_A_STREAM)
+
+
 def start_order(
     job: Job,
     start: Start,
@@ -105,6 +113,7 @@ def start_order(
     delivery = _delivery(job, start, member, members.values(), len(maps), token, sink)
     name = name_of(token, start.attempt)
     header = job.plan.header_for(start.task, maps[0].pieces[0])
+    is_alone = start.tasks == 1 if stage else len(maps) == 1 and _ends_its_input(job, maps[0])
     return p.StartAttempt(
-        start.attempt, name, start.task, start.number, len(maps), source, delivery, header
+        start.attempt, name, start.task, start.number, len(maps), source, delivery, header, is_alone
     )

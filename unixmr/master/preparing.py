@@ -1,7 +1,6 @@
 """Gets a host ready for the job's tasks."""
 
 import os
-from collections.abc import Mapping
 
 from unixmr.host import protocol as p
 from unixmr.host.errors import Error
@@ -9,7 +8,9 @@ from unixmr.host.keeping import Keeping
 from unixmr.host.system.disk import remove, unique_name, write_file
 from unixmr.host.worker.questions import Prepare, SignBeside
 from unixmr.master.connection import Connection, Readiness
+from unixmr.master.resume import Earlier
 from unixmr.plan.job import Job
+from unixmr.plan.sealing.lacking import differences
 from unixmr.plan.sealing.snapshot import Snapshot
 
 SETUP_SECONDS = 3600
@@ -24,13 +25,13 @@ class Preparer:
         job: Job,
         snapshot: Snapshot,
         token: str,
-        earlier_runs: Mapping[str, list[str]] = {},
+        earlier: Earlier = Earlier(),  # noqa: B008
         drafts: str | None = None,
         keeping: Keeping | None = None,
     ) -> None:
         """`drafts` is the output's folder, which hosts may turn out to see."""
         self._job, self._seal, self._token = job, snapshot.seal, token
-        self._earlier_runs, self._drafts, self._keeping = earlier_runs, drafts, keeping
+        self._earlier, self._drafts, self._keeping = earlier, drafts, keeping
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
@@ -42,17 +43,19 @@ class Preparer:
             on_master=spec.is_local,
             setup=job.rules.setup,
             nice=job.supervision.nice,
-            earlier_runs=self._earlier_runs.get(spec.name, []),
+            earlier_runs=self._earlier.runs_by_host().get(spec.name, []),
             token=self._token,
             keeping=self._keeping,
+            earlier_dependencies=self._earlier.dependencies_on(spec.name),
         )
         prepared = connection.ask(question, SETUP_SECONDS)
+        problems = tuple(differences(self._seal, spec.name, prepared.own_versions, self._token))
         sees_drafts = spec.is_local or bool(
             self._drafts and _shares_folder(connection, self._drafts)
         )
         given = job.supervision.slots  # -j beats an allocation's CPUs, but not a line's slots=N.
         slots = (given or spec.slots) if job.supervision.slurm else (spec.slots or given)
-        return Readiness(slots or info.slots, prepared, sees_drafts)
+        return Readiness(slots or info.slots, prepared, sees_drafts, problems)
 
 
 def _shares_folder(connection: Connection, folder: str) -> bool:

@@ -25,6 +25,9 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
         tuple(f.JournaledReading(*reading) for reading in result.readings),
         result.totals.get(REUSED_BYTES, -1) == result.totals.get("map input bytes", 0),
         len(result.left.files) + len(result.left.removed) if result.left else 0,
+        result.accesses.dependencies,
+        result.accesses.missed,
+        result.accesses.listed,
     )
 
 

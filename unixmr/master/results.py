@@ -1,6 +1,6 @@
 """What the accepted results add up to, as far as the master needs it to decide anything."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from unixmr.history.facts import HotKey, ResultAccepted
@@ -29,6 +29,18 @@ class Results:
         self._sampled: set[int] = set()
         self._key_bytes: Counter[bytes] = Counter()
         self._mapped_size = 0
+        self._journaled: dict[tuple[str, str], set[object]] = defaultdict(set)  # By host and stage.
+
+    def with_new_accesses(self, result: ResultAccepted) -> ResultAccepted:
+        """Tasks of one stage mostly use the same files, which the journal needs only once."""
+        seen = self._journaled[result.host, result.kind]
+        result = result._replace(
+            dependencies=dict(item for item in result.dependencies.items() if item not in seen),
+            missed=[path for path in result.missed if path not in seen],
+            listed={path: names for path, names in result.listed.items() if (path,) not in seen},
+        )
+        seen.update(result.dependencies.items(), result.missed, zip(result.listed))
+        return result
 
     def with_capped_counters(self, result: ResultAccepted) -> ResultAccepted:
         counters = self._counter_names.capped(result.counters)

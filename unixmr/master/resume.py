@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from unixmr.history import facts as f
 from unixmr.history.journal import Entry
-from unixmr.host.outcomes import PartInfo, RunInfo
+from unixmr.history.redaction import Redactor
+from unixmr.host.folders.versions import joined_accesses
+from unixmr.host.outcomes import Accesses, PartInfo, RunInfo
 from unixmr.host.specs import TaskId, stage_number
 from unixmr.host.system.scratch import KEEP_SECONDS
 from unixmr.scheduler import messages as m
@@ -18,6 +20,7 @@ class Stock(NamedTuple):
 
     runs: Mapping[str, Mapping[str, RunInfo]]  # By host and name: those that verify.
     has_part: Callable[[int, PartInfo], bool]
+    is_current: Callable[[str, str], bool]  # Whether a stage would read the same files on a host.
 
 
 class Offer(NamedTuple):
@@ -31,6 +34,7 @@ class Earlier:
     def __init__(self, facts: Iterable[f.Fact] = (), fingerprint: str = "") -> None:
         self._results: dict[TaskId, f.ResultAccepted] = {}
         self._cuts: dict[int, m.Cuts] = {}
+        self._accesses: dict[tuple[str, str], Accesses] = {}  # By host and stage.
         self._maps = 0
         self.split_size: f.SplitSize | None = None
         self.has_changed = self.is_decisive = False
@@ -51,6 +55,10 @@ class Earlier:
                     self._cuts[stage_number(kind)] = m.Cuts(parts, ranks)
                 case f.ResultAccepted(kind, task):
                     self._results[TaskId(stage_number(kind), task)] = fact
+                    if fact.dependencies or fact.missed or fact.listed:
+                        accesses = Accesses(fact.dependencies, fact.missed, fact.listed)
+                        both = [self.accesses_of(fact.host, kind), accesses]
+                        self._accesses[fact.host, kind] = joined_accesses(both)
                     self.is_decisive = True
                 case f.ResultRevoked(kind, task):
                     self._results.pop(TaskId(stage_number(kind), task), None)
@@ -58,12 +66,16 @@ class Earlier:
                     self._results, self.split_size = {}, None
 
     @classmethod
-    def among(cls, entries: list[Entry], fingerprint: str) -> "Earlier":
+    def among(cls, entries: list[Entry], fingerprint: str, redactor: Redactor) -> "Earlier":
         """An invocation that died before it had taken stock leaves the one before it standing."""
         for entry in reversed(entries):
             if not os.path.exists(entry.marker) or entry.age() > KEEP_SECONDS:
                 break
-            if (earlier := cls((timed.fact for timed in entry.facts()), fingerprint)).is_decisive:
+            facts = (
+                redactor.restored(fact) if isinstance(fact, f.ResultAccepted) else fact
+                for _, fact in entry.facts()
+            )
+            if (earlier := cls(facts, fingerprint)).is_decisive:
                 return earlier
         return cls()
 
@@ -78,11 +90,23 @@ class Earlier:
                 runs[result.host].append(result.output.run)
         return runs
 
+    def accesses_of(self, host: str, kind: str) -> Accesses:
+        """Of all results that a stage has had on a host."""
+        return self._accesses.get((host, kind), Accesses())
+
+    def dependencies_on(self, host: str) -> dict[str, dict[str, str]]:
+        kinds = [kind for own, kind in self._accesses if own == host]
+        return {kind: self.accesses_of(host, kind).dependencies for kind in kinds}
+
     def offer(self, task: TaskId, stock: Stock, identity: str = "") -> Offer | None:
         """Files that tasks left have not been kept."""
         result = self._results.get(task)
         if not result or result.identity != identity or result.left_files:
             return None
+        if not stock.is_current(result.host, result.kind):
+            return None
+        dependencies, missed, listed, *_ = self.accesses_of(result.host, result.kind)
+        result = result._replace(dependencies=dependencies, missed=missed, listed=listed)
         skipped, reused = len(result.skipped), result._replace(reused=True)
         if result.part:
             is_there = stock.has_part(task.place, PartInfo(*result.part))

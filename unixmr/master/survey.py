@@ -57,7 +57,7 @@ def try_mapper(cluster: Cluster, start: FirstLines) -> bool | None:
     able = [
         member
         for member in cluster.up().values()
-        if member.readiness.slots and not member.readiness.prepared.missing[0]
+        if member.readiness.slots and member.readiness.prepared.can_run(0)
     ]
     able.sort(key=lambda member: (not member.spec.is_local, member.spec.reduce is False))
     for host in [start.host] if start.host else [member.name for member in able]:

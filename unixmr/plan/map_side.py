@@ -3,15 +3,13 @@
 import glob
 import hashlib
 import os
-import re
+import shutil
 
 from unixmr import __version__
 from unixmr.host.errors import Error, UsageError
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.stamps import state_of
 from unixmr.host.keeping import Keeping
 from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.system.disk import is_under
 from unixmr.host.system.reading import read_file
 from unixmr.host.text import printable, quoted
 from unixmr.plan.job import Job
@@ -38,33 +36,20 @@ def _map_side_of(plan: Plan) -> Plan:
 
 def _may_use_names(snapshot: Snapshot) -> bool:
     """Programs are searched too, whatever they are written in, unless they are the system's."""
-    shared = [file.source for file in snapshot.seal.files if file.is_shared]
+    hints = snapshot.seal.hints[0]
+    named = (path for own in hints.read for path in glob.glob(os.path.expanduser(own)))
     programs = [
         path
-        for path in [*shared, *snapshot.touched.behind]
+        for path in [*named, *filter(None, map(shutil.which, hints.programs))]
         if os.path.isfile(path)
         and os.access(path, os.R_OK | os.X_OK)
         and not path.startswith(("/usr/bin/", "/bin/"))
     ]
     return (
-        any(INPUT_NAME in text for text, _ in snapshot.touched.texts)
+        any(INPUT_NAME in text for text, _ in snapshot.texts)
         or any(INPUT_NAME.encode() in content for content in snapshot.contents.values())
         or any(INPUT_NAME.encode() in b"".join(read_file(path)) for path in programs)
     )
-
-
-def _as_hosts_may_have_them(patterns: list[str]) -> list[str]:
-    """Each may have been named in full, from the current folder, or from the home."""
-    found, home = set(), glob.escape(os.path.expanduser("~"))
-    for pattern in patterns:
-        if not re.match("/(proc|sys|dev(?!/shm))/", pattern):
-            found |= {
-                pattern,
-                os.path.join(".", os.path.relpath(pattern, glob.escape(os.getcwd()))),
-            }
-        if is_under(pattern, home):
-            found.add(os.path.join("~", os.path.relpath(pattern, home)))
-    return sorted(found)
 
 
 def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
@@ -74,12 +59,11 @@ def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
             name = "stdin" if isinstance(source, Feed) else source.source
             raise UsageError(f"--incremental needs files to keep maps by, and {name} is a pipe")
     plan, files = _map_side_of(job.plan), [s for s in sources if isinstance(s, InputFile)]
-    own = take_snapshot(job._replace(plan=plan), files, stays_here=job.is_local)
+    own = take_snapshot(job._replace(plan=plan), files, stays_here=True)
     for name, content in own.contents.items():
         if whole.contents.get(name, content) != content:
             raise Error(f"{quoted(name)} changed while the job started")
-    texts, behind, named_inputs, variables, patterns, programs = own.touched
-    if clock := next(filter(None, (clock_in(*text) for text in texts)), ""):
+    if clock := next(filter(None, (clock_in(*text) for text in own.texts)), ""):
         raise UsageError(
             f"--incremental cannot keep maps that read the clock, as `{printable(clock, 60)}` does;"
             ' pass the date in a variable instead, as in --env DAY="$(date +%F)"'
@@ -88,12 +72,9 @@ def keeping_for(job: Job, sources: list[Source], whole: Snapshot) -> Keeping:
     lines = [mapper.shown or mapper.line for mapper in plan.stages[0].mappers]
     return Keeping(
         owner=_hash(os.uname().nodename, os.getcwd(), inputs, lines, plan.stages[1:]),
-        family=_hash(__version__, plan, job.rules.setup, own.digest, *map(state_of, named_inputs)),
+        family=_hash(__version__, plan, job.rules.setup, own.digest),
         uses_names=plan.with_filename or (not plan.pack and _may_use_names(own)),
         uses_places=any(e.program == "tr" for stages in own.seal.lines.values() for e in stages),
-        patterns=_as_hosts_may_have_them([*patterns, *map(glob.escape, behind)]),
-        programs=programs,
-        sealed_files=[file.name for file in own.seal.files],
-        variables=variables,
+        variables=own.variables,
         limit=job.supervision.keep_at_most,
     )

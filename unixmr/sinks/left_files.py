@@ -15,7 +15,6 @@ from unixmr.host.specs import TaskId
 from unixmr.host.system.disk import opened, replacing, sync_folder, write_file
 from unixmr.host.system.reading import read_range
 from unixmr.host.text import counted, quoted
-from unixmr.plan.sealing.snapshot import Snapshot
 
 
 class _Version(NamedTuple):
@@ -49,7 +48,7 @@ class Harvest:
 
     def __init__(self, bundles: dict[TaskId, tuple[LeftFiles, str]]) -> None:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
-        self._removed = {name for left, _ in bundles.values() for name in left.removed}
+        self._removed = {file.name: file for left, _ in bundles.values() for file in left.removed}
         dropped = [left.dropped for left, _ in bundles.values() if left.dropped]
         self.warning = ""
         if dropped:
@@ -106,47 +105,45 @@ class Harvest:
         count = sum(len(self._versions[name]) for name in names or self._versions)
         return f"{counted(count, 'file')} that tasks left went to {folder}"
 
-    def put_in_place(self, snapshot: Snapshot, job_id: str) -> str:
+    def put_in_place(self, job_id: str) -> str:
         """As the pipeline would. Only for tasks of this machine, as names may lead anywhere."""
         clashing, aside = self._clashing(), []
         for name, versions in self._versions.items():
-            kept = self._kept_start(os.path.abspath(name), versions, snapshot)
-            if os.path.isdir(name) or (kept is None and name in clashing):
+            first = versions[0]
+            is_appended = all(own.file.appended_at is not None for own in versions)
+            is_unseen = os.path.lexists(name) and not first.file.may_replace
+            if os.path.isdir(name) or (not is_appended and (name in clashing or is_unseen)):
                 aside.append(name)
                 continue
             os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
-            if kept is None:
+            if is_appended:
+                with open(name, "ab") as file:
+                    for own in versions:
+                        file.writelines(own.read(own.file.appended_at or 0))
+            elif os.path.lexists(name):
                 with replacing(name) as draft:
-                    write_file(draft, versions[0].read(), mode=_mode(versions[0]))
+                    write_file(draft, first.read(), mode=_mode(first))
                     if os.path.isfile(name):
                         shutil.copymode(name, draft)
-            else:
-                with open(name, "ab") as file:
-                    file.writelines(chunk for own in versions for chunk in own.read(kept))
+            else:  # Nothing can be lost here, so it is not synced, as in the pipeline.
+                write_file(name, first.read(), mode=_mode(first))
         line = self.put_aside(job_id, aside) if aside else ""
         if not self.warning:  # Or a file that was renamed to a dot-name would be lost.
-            self._remove_as_tasks_did(snapshot)
+            self._remove_as_tasks_did()
         return line
 
-    def _remove_as_tasks_did(self, snapshot: Snapshot) -> None:
-        """Only files that are still those of the snapshot, and folders that are empty by then."""
-        sealed = {file.name: file for file in snapshot.seal.files if file.name == file.source}
-        for name in sorted(self._removed - self._versions.keys(), reverse=True):
+    def _remove_as_tasks_did(self) -> None:
+        """Only files that are still those that tasks saw, and folders that are empty by then."""
+        links = {name for name in self._removed if os.path.islink(name)}
+        for name in sorted(self._removed.keys() - self._versions.keys(), reverse=True):
+            if not links.isdisjoint(_parents(name)):  # Removing a link leaves what it leads to.
+                continue
             with contextlib.suppress(OSError):
-                info, file = os.stat(name), sealed.get(os.path.abspath(name))
-                if os.path.isdir(name):
-                    os.rmdir(name)
-                elif file and (info.st_size, info.st_mtime_ns) == (file.size, file.mtime):
+                info, file = os.lstat(name), self._removed[name]
+                if name in links or (info.st_size, info.st_mtime_ns) == (file.size, file.mtime):
                     os.unlink(name)
-
-    @staticmethod
-    def _kept_start(path: str, versions: list[_Version], snapshot: Snapshot) -> int | None:
-        """If all have only appended to the file, the size that it had for them."""
-        original = snapshot.contents.get(path, b"")
-        if not original and path not in snapshot.seal.appended:
-            return None
-        starts = (b"".join(version.read(0, len(original))) for version in versions)
-        return len(original) if all(start == original for start in starts) else None
+                elif os.path.isdir(name):
+                    os.rmdir(name)
 
 
 def _mode(version: _Version) -> int:

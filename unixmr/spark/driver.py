@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from unixmr.history.said import Said
-from unixmr.host.commands.template import lay_out
 from unixmr.host.errors import Error
+from unixmr.host.folders.template import lay_out
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import Piece, spool_file
 from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
-from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo
+from unixmr.host.outcomes import Accesses, LeftFiles, PartInfo, RunInfo
 from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.specs import TaskId
@@ -25,6 +25,7 @@ from unixmr.host.text import counted, printable_lines
 from unixmr.master.datasets import remove_replaced
 from unixmr.master.invocation import Ends
 from unixmr.plan.job import Job
+from unixmr.plan.sealing.lacking import differences, lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import Feed
 from unixmr.plan.trial import FirstLines, Tolerance, Trial
@@ -36,7 +37,7 @@ from unixmr.sinks.sink import Sink
 from unixmr.sinks.stdout import StdoutSink
 from unixmr.sinks.url import UrlSink
 from unixmr.spark.inputs import find_inputs, splits_of
-from unixmr.spark.session import spark_context
+from unixmr.spark.session import failure_in, spark_context
 from unixmr.transports.bootstrap import bundled_source
 
 FETCH_PORTIONS = 64  # The driver's JVM holds this many MiB of the output at a time.
@@ -76,13 +77,29 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
     return records.mapPartitionsWithIndex(call)
 
 
-def _computed(records: Any) -> Computed:
+def _compare_files(
+    stage: SparkStage, host: str, accesses: Accesses, own_versions: dict[str, str]
+) -> None:
+    problems = differences(stage.seal, host, own_versions, stage.bundle)
+    if message := next(problems, "") or lacking_file(stage.seal, host, stage.stage, accesses):
+        raise Error(message)
+
+
+def _computed(records: Any, stage: SparkStage) -> Computed:
     from pyspark import StorageLevel
 
     reports = records.persist(StorageLevel.DISK_ONLY).filter(
         lambda record: isinstance(record[1], dict)
     )
-    return Computed(records, [MADE.from_json(report) for _, report in reports.collect()])
+    try:
+        made = [MADE.from_json(report) for _, report in reports.collect()]
+    except Exception as error:
+        if failed := failure_in(str(error)):
+            _compare_files(stage, failed.host, failed.accesses, failed.own_versions)
+        raise
+    for own in made:
+        _compare_files(stage, own.host, own.result.accesses, own.own_versions)
+    return Computed(records, made)
 
 
 def _try_mapper(context: Any, stage: SparkStage, start: FirstLines) -> bool:
@@ -92,7 +109,7 @@ def _try_mapper(context: Any, stage: SparkStage, start: FirstLines) -> bool:
 
 def _first_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
     encoded = context.parallelize([list(map(PIECES.dumps, own)) for own in splits], len(splits))
-    maps = _computed(_through(encoded, "first_stage", stage))
+    maps = _computed(_through(encoded, "first_stage", stage), stage)
     verify_disturbed(
         ReadPiece(*read)
         for pieces, made in zip(splits, maps.made, strict=True)
@@ -114,7 +131,7 @@ def _later_stage(context: Any, stage: SparkStage, before: Computed) -> Computed:
     selections = tuple(cuts.selection(part, bool(shuffle.order.hash)) for part in range(cuts.parts))
     stage = stage._replace(selections=selections, has_no_lines=not sample.size)
     shares = _through(before.records, "share_out", stage).partitionBy(cuts.parts, int)
-    parts = _computed(_through(shares, "later_stage", stage))
+    parts = _computed(_through(shares, "later_stage", stage), stage)
     if {made.inputs for made in parts.made} != {hash_of(enumerate(run.digest for run in runs))}:
         raise Error("a map ran again and gave other lines, as the mapper is not deterministic")
     return parts
@@ -182,8 +199,6 @@ def _compute(
             _say(job, f"warning: {text}")
 
     snapshot = take_snapshot(job, [file for file in found if isinstance(file, InputFile)])
-    for warning in snapshot.warnings():
-        warn(warning)
     for line in snapshot.listing() if common.verbosity > 0 else ():
         _say(job, line)
     context.addArchive(bundle := _bundle(snapshot, temp))
@@ -197,6 +212,9 @@ def _compute(
     stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):
         stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))
+    is_blind = any(made.result.accesses.is_blind for own in stages for made in own.made)
+    for warning in snapshot.warnings() if is_blind else ():
+        warn(warning)
     read = sum(made.result.totals.get("map input bytes", 0) for made in stages[0].made)
     return stages, read > sum(piece.header for pieces in splits for piece in pieces)
 
@@ -218,7 +236,7 @@ def run_on_spark(job: Job, master: str, ends: Ends = Ends()) -> int:  # noqa: B0
         stages, has_input = _compute(job, ends, context, urls, sink, temp)
         if job.common.verbosity >= 0:
             _show_stderr(job, stages)
-        last, harvest = stages[-1], _harvest(stages, temp)
+        last, harvest = stages[-1], _harvest([] if job.plan.framing.sample else stages, temp)
         parts = [part for made in last.made if isinstance(part := made.result.outcome, PartInfo)]
         if isinstance(sink, StdoutSink):
             _print(last.records, parts, sink)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from unixmr.host.errors import Error, UsageError
-from unixmr.host.spark.tasks import FAILURE_MARK, FAILURES
+from unixmr.host.spark.tasks import FAILURE_MARK, FAILURES, FailedOnSpark
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.reading import read_file
 from unixmr.host.text import printable
@@ -90,12 +90,18 @@ def _explained(text: str) -> Error:
             f"Spark has no file system for {scheme[1]}:/ URLs. If that is a host, leave out --spark:"
             " hosts' own files are read over SSH"
         )
-    if not (told := re.search(FAILURE_MARK + "([0-9a-f]+)", text)):
+    if not (failed := failure_in(text)):
         causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
         return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")
-    task, host, failure = FAILURES.loads(bytes.fromhex(told[1]))
+    task, host, failure, *_ = failed
     if failure.doubt:
         return failure.as_error()
     return Error(
         "\n".join([f"{task} failed on {host}: {failure.message}", *failure.stderr_lines()])
     )
+
+
+def failure_in(text: str) -> FailedOnSpark | None:
+    """In the text of one of Spark's exceptions."""
+    told = re.search(FAILURE_MARK + "([0-9a-f]+)", text)
+    return FAILURES.loads(bytes.fromhex(told[1])) if told else None

@@ -38,7 +38,8 @@ class Context(NamedTuple):
     stderr: StderrLog | None = None  # None leaves it on ours.
     ok_statuses: Collection[int] = ()
     grep_may_miss: bool = True
-    has_left_files: Callable[[], bool] = bool
+    has_left_files: Callable[[], bool] = lambda: False
+    stderr_file: int | None = None  # In place of our stderr.
     named_input: str = ""  # With one, a command that leaves its stdin unread is refused.
 
     def with_variables(self, variables: Mapping[str, str]) -> Context:
@@ -121,7 +122,7 @@ class _Pipeline:
         self._has_large_pipes = enlarge(source)
         if self._context.named_input:
             self._watched_stdin = os.dup(source)
-        stderr = None
+        stderr = self._context.stderr_file
         if self._context.stderr:
             self._stderr, stderr = self._pipe()
         for step in steps[:-1]:

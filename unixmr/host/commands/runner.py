@@ -81,10 +81,15 @@ class Runner:
         self._map_name = f"map{stage + 1}" if stage else "map"
         self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
 
+    @property
+    def children(self) -> Children:
+        return self._context.children
+
     def for_trials(self, children: Children | None = None) -> Runner:
         """One whose totals, counters and stderr go nowhere."""
-        children = children or self._context.children
-        quiet = self._context._replace(stderr=StderrLog(), children=children, has_left_files=bool)
+        quiet = self._context._replace(
+            stderr=StderrLog(), children=children or self.children, has_left_files=lambda: False
+        )
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
     def for_stage(self, stage: int) -> Runner:

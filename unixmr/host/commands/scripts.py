@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from unixmr.host.commands.clean_copies import BOM, clean_copy
 from unixmr.host.commands.squeezing import squeezed_bytes
@@ -24,6 +24,7 @@ INTERPRETERS = {
 }  # fmt: skip
 # A redirect that fails also gives status 1, so only grep's own is passed over.
 _MAY_MISS = '{0}() {{ command {0} "$@"; return $(($? == 1 ? 0 : $?)); }}; '
+AWK_VARIABLE = "MR_AWK"  # Set where another program stands in for the host's awk.
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
 
 # The guards around a line's inner pipelines call this with $? and the status of each stage.
@@ -64,8 +65,18 @@ def names_own_file(program: str, folder: str, search_path: str | None) -> bool:
 class Resolver:
     """Makes parsed command lines ready to run in one folder of this host."""
 
-    def __init__(self, folder: str, variables: Mapping[str, str], temp: TempFolder) -> None:
+    def __init__(
+        self,
+        folder: str,
+        variables: Mapping[str, str],
+        temp: TempFolder,
+        stays: Callable[[Word], bool] = lambda _: False,
+        real_folder: str = "",
+    ) -> None:
+        """`stays` tells the words that are not rewritten to the job's copies of their files.
+        What `folder` lacks and `real_folder` has will be copied in by the time it runs."""
         self._folder, self._variables, self._temp = folder, variables, temp
+        self._stays, self._real_folder = stays, real_folder
         self._search_path = variables.get("PATH", os.defpath)
         self._bash = shutil.which("bash", path=self._search_path) or shutil.which("bash")
         self._wanted_bash = False
@@ -106,17 +117,21 @@ class Resolver:
         judge = _JUDGE if any(word.role == "guard" for word in stage.words) else ""
         return [self._bash, "--norc", "-c", judge + text + stage.after, "bash"]
 
+    def _folder_of(self, name: str) -> str:
+        is_here = not self._real_folder or os.path.exists(os.path.join(self._folder, name))
+        return self._folder if is_here else self._real_folder
+
     def _words_for(self, word: Word) -> list[str]:
         """What to run in a word's place; nothing if only the shell can tell."""
         names = [] if word.text is None else [word.text]
-        if word.sealed and not os.path.exists(word.unless_here):
+        if word.sealed and not self._stays(word):
             names = list(word.sealed)
         if len(names) != 1 or function_variable(names[0]) in self._variables:
             return names
         name = names[0]
-        path = os.path.join(self._folder, name)
+        path = os.path.join(folder := self._folder_of(name), name)
         if word.role in ("program", "wrapped"):
-            if names_own_file(name, self._folder, self._search_path):
+            if names_own_file(name, folder, self._search_path):
                 return self._launcher(name if "/" in name else f"./{name}")
             return [self._python(name)]
         if word.role == "script" and ending(name) != ".py" and os.path.isfile(path):
@@ -124,7 +139,7 @@ class Resolver:
         return [name]
 
     def _launcher(self, name: str) -> list[str]:
-        path = os.path.join(self._folder, name)
+        path = os.path.join(self._folder_of(name), name)
         head = first_line(path) if os.access(path, os.R_OK) else b"\0"
         if not os.path.getsize(path):
             raise UsageError(f"the script {quoted(name)} is empty")
@@ -146,6 +161,8 @@ class Resolver:
         else:
             raise UsageError(f"cannot tell how to run {quoted(name)}: give it a #! line")
         program = os.path.basename(interpreter[0])
+        if program == "awk" and AWK_VARIABLE in self._variables:
+            interpreter = [self._variables[AWK_VARIABLE], *interpreter[1:]]
         interpreter = [self._python(interpreter[0]), *interpreter[1:]]
         # Python reads CRLF and a BOM itself, and must find its modules beside the original.
         copy = None if program.startswith("python") else clean_copy(path, self._temp)
@@ -160,7 +177,8 @@ class Resolver:
         is_script = word.role == "script" and ending(word.text or "") in INTERPRETERS
         if not words or not (is_script or word.role == "program"):
             return None
-        if os.path.exists(os.path.join(self._folder, words[0])) and (is_script or "/" in words[0]):
+        path = os.path.join(self._folder_of(words[0]), words[0])
+        if os.path.exists(path) and (is_script or "/" in words[0]):
             return None
         return (
             None

@@ -1,4 +1,4 @@
-"""Makes what a job's tasks share on a host: their variables, and their commands ready to run."""
+"""Runs --setup, and takes the variables that it leaves."""
 
 from __future__ import annotations
 
@@ -6,26 +6,23 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
 
 from unixmr.host.built_ins import advice_for
 from unixmr.host.commands.process import Context, run
-from unixmr.host.commands.scripts import Resolver
 from unixmr.host.errors import Error
 from unixmr.host.outcomes import SetupInfo
-from unixmr.host.seal import Element, Variables
-from unixmr.host.specs import Command, Plan, Setting, SetupSpec, Step
+from unixmr.host.specs import Command, SetupSpec, Step
 from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.environment import given_environment, parse_environment, with_locale
+from unixmr.host.system.environment import parse_environment
 from unixmr.host.text import quoted
-
-TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION", "MR_INPUT_FILE")
 
 # A profile may replace the PATH. What sshd gave comes after the profile's, as in a login; what
 # Slurm or a container gave was chosen by the user, and stays first.
+# It may also set a variable that the job has from the master, which is then set again.
 # `conda` is a function of interactive shells, and often not on the PATH of others.
 _PRELUDE = """if [ -n "${SSH_CONNECTION-}" ]; then PATH=$PATH:$MR_PATH; else PATH=$MR_PATH:$PATH; fi
-unset MR_PATH
+eval "$MR_EXPORTS"
+unset MR_PATH MR_EXPORTS
 if [ -n "${BASH_VERSION-}" ] && ! declare -F conda > /dev/null; then
   conda() {
     unset -f conda
@@ -47,38 +44,8 @@ except OSError: data = b"\\0".join(map(b"=".join, os.environb.items()))
 open(sys.argv[1], "wb").write(data)"""
 
 
-def variables_for(plan: Plan, sealed: Variables, host: str, root: str) -> dict[str, str]:
-    """`root` is where the job's files lie, for variables that name one by its absolute path."""
-    moved = {
-        name: root + path
-        for name, path in sealed.defaults.items()
-        if os.path.isabs(path) and not os.path.exists(path) and os.path.isfile(root + path)
-    }
-    variables = sealed.defaults | moved | given_environment()
-    if plan.locale is not None:
-        variables = with_locale(variables, plan.locale)
-    variables |= sealed.given | plan.variables | {"MR_HOST": host}
-    # A job may be started by a task of another.
-    return {name: value for name, value in variables.items() if name not in TASK_VARIABLES}
-
-
 def not_found_here(program: str) -> str:
     return f"{quoted(program)} was not found, neither in this folder nor on the PATH{advice_for(program)}"
-
-
-def lacking_secret(host: str, name: str) -> str:
-    return (
-        f"the job uses ${name}, which {host} lacks; as its name looks secret, it is sent"
-        f" only if you give --env {name}"
-    )
-
-
-def with_commands(
-    setting: Setting, temp: TempFolder, lines: Mapping[str, list[Element]]
-) -> Setting:
-    resolver = Resolver(setting.folder, setting.variables, temp)
-    commands = {line: resolver.command(stages) for line, stages in lines.items()}
-    return setting._replace(commands=commands)
 
 
 def run_setup(spec: SetupSpec, context: Context) -> SetupInfo:
@@ -88,7 +55,11 @@ def run_setup(spec: SetupSpec, context: Context) -> SetupInfo:
     if spec.as_login:
         argv.append("-l")
     argv += ["-c", f"{_PRELUDE}\n{{ {spec.script}\n}} >&2 || exit\nexec {report}"]
-    context = context.with_variables({"MR_PATH": context.variables.get("PATH", os.defpath)})
+    exports = (
+        f"export {shlex.quote(f'{n}={context.variables[n]}')}\n" for n in spec.kept_variables
+    )
+    search_path = context.variables.get("PATH", os.defpath)
+    context = context.with_variables({"MR_PATH": search_path, "MR_EXPORTS": "".join(exports)})
     with open(os.devnull, "wb") as nowhere:
         list(run(Command([Step(argv, "--setup")], []), [], context, nowhere.fileno()))
     if not os.path.exists(path):

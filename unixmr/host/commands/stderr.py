@@ -3,6 +3,7 @@
 import re
 
 from unixmr.host.outcomes import Counters
+from unixmr.host.watcher.preload import LOADERS_COMPLAINT
 
 KEPT = 32 << 10
 MAX_COUNTERS = 1000
@@ -53,6 +54,8 @@ class StderrLog:
         text, self._unfinished = data[:end], data[end:]
         if b"reporter:" in text:
             text = re.sub(rb"(?<![^\r\n])reporter:(counter|status):(.*?)\r?\n", self._report, text)
+        if b"ld.so" in text:
+            text = re.sub(LOADERS_COMPLAINT, b"", text)
         self._head += text[: KEPT - len(self._head)]
         self._tail = (self._tail + text)[-KEPT:]
         self._size += len(text)

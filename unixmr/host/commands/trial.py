@@ -15,7 +15,6 @@ from unixmr.host.errors import CommandFailed, Error
 from unixmr.host.inputs.framing import Framing, RecordCutter
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.specs import Setting
-from unixmr.host.system.children import Children
 
 SAMPLE_SIZE, LONGEST_TRIED = 256 << 10, 4 << 20
 # Primes, so that a swap also shifts a mapper that counts lines in twos, threes or fours.
@@ -135,7 +134,7 @@ class Swap:
     def _output(self, records: list[bytes]) -> Output | None:
         """Its sorted lines, or None if the mapper fails."""
         self._refresh()
-        children, output = Children(), bytearray()
+        children, output = self._runner.children.branch(), bytearray()
         timer = threading.Timer(RUN_SECONDS, children.end)
         timer.start()
         try:

@@ -1,7 +1,6 @@
 """Telling whether a file still holds the bytes that were planned, or another host's does."""
 
 import os
-from collections.abc import Callable
 from typing import NamedTuple
 
 from unixmr.host.system.checksums import crc32
@@ -58,16 +57,3 @@ def digest_of(path: str, size: int) -> str:
         for chunk in read_range(fd, 0, size):
             digest.update(chunk)
     return digest.hexdigest()
-
-
-def state_of(path: str, digest: Callable[[str, int], str] = digest_of) -> str:
-    """Changes with a file's content. Empty for a folder, and for a file that is empty or gone."""
-    try:
-        info = os.stat(path)
-        if not info.st_size or not os.path.isfile(path):
-            return ""
-        if info.st_size > READ_WHOLE:
-            return f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
-        return digest(path, info.st_size)
-    except OSError:
-        return ""

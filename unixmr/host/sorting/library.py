@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import (
     CDLL,
@@ -29,8 +28,8 @@ from unixmr.host.records import numbers
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import line_counts
-from unixmr.host.sorting.platforms import FOLDER, file_name, this_platform
 from unixmr.host.system.disk import TempFolder, runnable_folder, write_file
+from unixmr.host.system.platforms import FOLDER, builds_for_here, this_platform
 from unixmr.host.system.reading import read_file
 
 NONE, NO_MEMORY = -1, -2
@@ -114,8 +113,7 @@ def _opened(path: str) -> CDLL:
 
 
 def _load() -> CDLL:
-    for by_own_compiler in (False, True):
-        path = os.path.join(FOLDER, file_name(this_platform(), by_own_compiler))
+    for path in builds_for_here("sorter"):
         with contextlib.suppress(OSError):
             if (folder := runnable_folder(FOLDER)) in (FOLDER, None):
                 return _opened(path)

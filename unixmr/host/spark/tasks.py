@@ -12,14 +12,15 @@ from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 from unixmr.host.codec import Codec
-from unixmr.host.commands.setting import lacking_secret, variables_for, with_commands
-from unixmr.host.commands.template import template_at
 from unixmr.host.errors import Error
 from unixmr.host.execute import execute
+from unixmr.host.folders.template import template_at
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
-from unixmr.host.outcomes import Failure, RunInfo, TaskResult, Verdict, bundle_of
+from unixmr.host.outcomes import Accesses, Failure, RunInfo, TaskResult, Verdict, bundle_of
+from unixmr.host.probes import own_versions
 from unixmr.host.seal import Seal
+from unixmr.host.settings import setting_on_a_host, variables_for
 from unixmr.host.sorting.runs import Run, Selection
 from unixmr.host.spark.urls import UrlFiles, is_url, on_executor
 from unixmr.host.specs import (
@@ -38,6 +39,7 @@ from unixmr.host.specs import (
 )
 from unixmr.host.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
+from unixmr.host.watcher.preload import find_watcher
 
 FAILURE_MARK = "unixmr-failure:"
 PORTION = 1 << 20
@@ -63,12 +65,16 @@ class Made(NamedTuple):
     result: TaskResult
     draft: str
     inputs: str  # A hash of the digests of the runs that it read.
+    host: str
+    own_versions: dict[str, str]  # As in probes.py.
 
 
 class FailedOnSpark(NamedTuple):
     task: TaskId
     host: str
     failure: Failure
+    accesses: Accesses
+    own_versions: dict[str, str]
 
 
 # The driver cannot pickle our classes to executors that have not yet unpacked the bundle.
@@ -93,21 +99,21 @@ def _urls(work: SparkStage) -> UrlFiles:
 def _setting(work: SparkStage, temp: TempFolder) -> Setting:
     from pyspark import SparkFiles
 
-    root, seal, host = SparkFiles.get(work.bundle) + "/files", work.seal, os.uname().nodename
-    variables = variables_for(work.plan, seal.variables, host, root)
-    for name in set(seal.variables.secrets) - variables.keys():
-        _fail(TaskId(work.stage, 0), Failure(lacking_secret(host, name)))
+    root = os.path.realpath(SparkFiles.get(work.bundle) + "/files")
+    seal, host = work.seal, os.uname().nodename
+    variables = variables_for(work.plan, seal, host, root)
     if "PYTHONUNBUFFERED" not in work.plan.variables:  # Spark sets it, and it slows scripts down.
         variables.pop("PYTHONUNBUFFERED", None)
-    setting = Setting(work.plan, root + seal.folder, variables, {}, named_input=seal.named_input)
-    template = template_at(root, seal, on_master=False)
-    setting = setting._replace(template=template, may_count_lines=seal.may_count_lines)
-    return with_commands(setting, temp, seal.lines)
+    watcher = "" if seal.hints[work.stage].is_known else find_watcher(lambda: temp)
+    is_given = "TMPDIR" in {*work.plan.variables, *seal.variables.values}
+    temp.new_path()  # It makes the folder.
+    template = template_at(root, seal, watcher, "" if is_given else os.path.realpath(temp.path))
+    return setting_on_a_host(work.plan, seal, template, variables, temp)
 
 
-def _fail(task: TaskId, failure: Failure) -> NoReturn:
+def _fail(task: TaskId, failure: Failure, accesses: Accesses, versions: dict[str, str]) -> NoReturn:
     """Only text survives the way through the JVM."""
-    failed = FailedOnSpark(task, os.uname().nodename, failure)
+    failed = FailedOnSpark(task, os.uname().nodename, failure, accesses, versions)
     raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
 
 
@@ -130,12 +136,15 @@ def _run(
         output = ToRun(path, SAMPLES)
     number = TaskContext.get().attemptNumber() + 1
     setting, own = _setting(work, temp), temp.new_folder()
-    result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
+    versions = own_versions(work.seal, setting.variables, work.bundle, has_setup=False)
+    result = TaskResult(Failure("", "fatal"))  # The driver says what is lacking.
+    if all(versions.values()):
+        result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
     if isinstance(result.outcome, Failure):
-        _fail(task, result.outcome)
+        _fail(task, result.outcome, result.accesses, versions)
     if drafts and is_url(drafts):
         _urls(work).put(path, f"{drafts}/{name}")
-    yield place, MADE.to_json(Made(result, name, inputs))
+    yield place, MADE.to_json(Made(result, name, inputs, os.uname().nodename, versions))
     if not drafts:
         yield from ((place, portion) for portion in _portions(path))
     if result.left:
@@ -149,7 +158,7 @@ def trial(work: SparkStage, _: int, samples: Iterable[tuple[bytes, bytes]]) -> I
             source, folders = FromPieces([piece]), (temp.new_folder(), temp.new_path())
             spec = TaskSpec(_setting(work, temp), TaskId(0, 0), 1, 0, source, ToVerdict(), *folders)
             if isinstance(outcome := execute(spec).outcome, Failure):
-                _fail(spec.task, outcome)
+                _fail(spec.task, outcome, Accesses(), {})
             yield outcome == Verdict(depends_on_order=True)
 
 

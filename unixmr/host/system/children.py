@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 
 from unixmr.host.errors import Error
@@ -42,7 +43,15 @@ class Children:
         self._inherit = inherit
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
+        self._branches: weakref.WeakSet[Children] = weakref.WeakSet()
         self.has_ended = False
+
+    def branch(self) -> Children:
+        """Children that can be ended on their own, and that also end with these."""
+        with self._lock:
+            self._branches.add(branch := Children(self._inherit))
+            branch.has_ended = self.has_ended
+        return branch
 
     def start(
         self,
@@ -76,7 +85,9 @@ class Children:
     def end(self) -> None:
         """Kills those that run, and starts no more."""
         with self._lock:
-            self.has_ended = True
+            self.has_ended, branches = True, list(self._branches)
+        for branch in branches:
+            branch.end()
         for process in list(self._running):
             self.kill(process)
 

@@ -70,10 +70,11 @@ def sweep(root: str) -> None:
 class JobFolder:
     """Holds `runs`, which may outlive the job for a resume, and `temp`, which never does."""
 
-    def __init__(self, root: str, job: str, owner: str, resumable: bool = False) -> None:
+    def __init__(self, root: str, job: str = "", owner: str = "", resumable: bool = False) -> None:
+        """Without a job it has a short name, and no earlier life."""
         self.root, self.is_resumable = root, resumable
-        family = f"{_prefix()}{job}-{short_hash(owner)}-"
-        self._earlier = list(_our_folders(root, family))
+        family = f"{_prefix()}{job}-{short_hash(owner)}-" if job else _prefix()
+        self._earlier = list(_our_folders(root, family)) if job else []
         self.path = os.path.join(root, family + unique_name())
         self.runs = os.path.join(self.path, "runs")
         try:

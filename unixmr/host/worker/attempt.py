@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,6 +19,7 @@ from unixmr.host.inputs.pieces import Piece, Replica, Spooled, read_checked, spo
 from unixmr.host.inputs.readings import Reading
 from unixmr.host.outcomes import (
     REUSED_BYTES,
+    Accesses,
     Failure,
     PartInfo,
     RunInfo,
@@ -70,9 +72,9 @@ class HostAttempt:
             self._killed = True
             self._session.launcher.kill(self._process)
 
-    def set_up(self, setting: Setting, script: str, as_login: bool) -> TaskResult:
+    def set_up(self, setting: Setting, script: str, as_login: bool, kept: list[str]) -> TaskResult:
         self._temp = self._session.folder.temp.new_folder()
-        return self._launch(SetupSpec(setting, script, as_login, self._temp), lambda _: None)
+        return self._launch(SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None)
 
     def hold_trial(self, piece: Piece, lines: bytes) -> TaskResult:
         assert self._session.setting
@@ -94,7 +96,9 @@ class HostAttempt:
                 bundle = Spooled(bundle_of(self._temp), size, result.left.crc32)
                 self._upload(bundle, bundle_of(start.name))
             if isinstance(result.outcome, RunInfo) and self._session.folder.is_resumable:
-                self._session.shelf.record(start.name, result._replace(left=None))
+                self._session.shelf.record(
+                    start.name, result._replace(left=None, accesses=Accesses())
+                )
             if isinstance(result.outcome, PartInfo):
                 result = result._replace(outcome=self._deliver(start, result.outcome))
         except Unreachable as error:
@@ -201,13 +205,20 @@ class HostAttempt:
             output = delivery
         if isinstance(output, ToFile):
             output = output._replace(header=start.header)
-        return TaskSpec(
+        spec = TaskSpec(
             session.setting, start.task, start.number, start.maps, source, output, self._temp
         )
+        return spec._replace(is_alone=start.is_alone)
 
     def _execute(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
-        tell = self._session.tell
-        return self._launch(spec, lambda news: tell(p.AttemptAdvanced(start.attempt, news)))
+        session, began = self._session, time.monotonic()
+        result = self._launch(
+            spec, lambda news: session.tell(p.AttemptAdvanced(start.attempt, news))
+        )
+        result = session.collisions.checked(start.task, began, result)
+        if session.kept and isinstance(result.outcome, Failure) and result.outcome.is_collision:
+            session.kept.distrust()
+        return result
 
     def _launch(
         self, spec: TaskSpec | SetupSpec, on_headway: Callable[[p.Headway], None]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from unixmr.host.commands.stderr import add_counters
 from unixmr.host.errors import Changed, Stale
+from unixmr.host.folders.versions import joined_accesses
 from unixmr.host.inputs.cutting import Slice
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import below_header
@@ -212,7 +213,11 @@ class IncrementalMap:
                 BadRecord(piece, segment.line + bad.line, bad.text) for bad in result.skipped
             ]
         stderr = b"".join(mapped.result.stderr for mapped in self._mapped)
-        return TaskResult(None, dict(totals), counters, stderr, tuple(skipped))
+        result = TaskResult(None, dict(totals), counters, stderr, tuple(skipped))
+        return result._replace(
+            accesses=joined_accesses(mapped.result.accesses for mapped in self._mapped),
+            replaces_stderr=any(mapped.result.replaces_stderr for mapped in self._mapped),
+        )
 
     def _joined(self) -> RunInfo | PartInfo:
         target, (first, *others) = self._output.path, self._mapped
@@ -243,6 +248,6 @@ class IncrementalMap:
         return LeftFiles(
             tuple(file._replace(piece=n) for n, _, left in lefts for file in left.files),
             spool_file(bundle_of(self._spec.temp), contents).crc32,
-            tuple(name for _, _, left in lefts for name in left.removed),
+            tuple(file for _, _, left in lefts for file in left.removed),
             max(left.dropped for _, _, left in lefts),
         )

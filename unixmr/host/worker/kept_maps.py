@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 
 from unixmr.host.errors import describe
+from unixmr.host.folders.versions import Versions
 from unixmr.host.keeping import Keeping, KeptState
 from unixmr.host.outcomes import TaskResult
 from unixmr.host.system.disk import home_folder, is_plain_name, remove
@@ -52,10 +53,13 @@ def _size_of(*folders: str) -> int:
 
 
 class KeptMaps:
-    def __init__(self, root: str, host: str, keeping: Keeping, own_part: list[str]) -> None:
-        """`own_part` describes the variables, files and programs that the job finds here."""
+    def __init__(
+        self, root: str, host: str, keeping: Keeping, own_part: list[str], versions: Versions
+    ) -> None:
+        """`own_part` describes the variables that the job finds here."""
         import hashlib
 
+        self._versions = versions
         self.keeping, self._root, self._lock = keeping, root, threading.Lock()
         map_side = ascii([keeping.family, own_part]).encode()
         self._family = hashlib.sha256(map_side).hexdigest()[:24] + "-"
@@ -106,7 +110,11 @@ class KeptMaps:
                 continue
             with contextlib.suppress(OSError):
                 shelf.copy_to(borrower, name)
-            if result := borrower.take(name):
+            result = borrower.take(name)
+            if result and not self._versions.are_current(result.accesses.dependencies):
+                borrower.drop(name)  # Another job's shelf may hold it from a later night.
+                continue
+            if result:
                 with contextlib.suppress(OSError):
                     if shelf is not self._own:
                         shelf.copy_to(self._own, name)

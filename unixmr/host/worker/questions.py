@@ -25,7 +25,7 @@ from unixmr.host.keeping import Keeping, KeptState
 from unixmr.host.outcomes import BadRecord, Failure, RunInfo, Verdict
 from unixmr.host.protocol import PutSplit, StartAttempt
 from unixmr.host.seal import Seal
-from unixmr.host.specs import Plan
+from unixmr.host.specs import Plan, stage_name
 from unixmr.host.system.disk import is_plain_name, unique_name, write_file
 from unixmr.host.system.reading import read_file
 from unixmr.host.text import quoted
@@ -53,10 +53,17 @@ class Prepared(NamedTuple):
     missing: list[list[str]]  # For each stage, the programs that the host lacks.
     runs: frozenset[str]  # All that it has taken over.
     verified: dict[str, RunInfo]  # Those of them that are of the last invocation.
-    lacking_secrets: list[str] = []
+    own_versions: dict[str, str] = {}  # As in probes.py.
     lacks_bash: bool = False
-    lacking_files: list[str] = []
     kept: dict[str, int] = {}  # Under --incremental: by key, when each kept map was last made.
+    unfit: dict[str, str] = {}  # As in the Setting.
+    current_stages: list[str] = []  # Those whose earlier results' dependencies are unchanged.
+    locale: str = ""
+    awk: str = ""  # The program that stands in for the host's awk, if any does.
+    has_watcher: bool = False
+
+    def can_run(self, stage: int) -> bool:
+        return not self.missing[stage] and stage_name(stage) not in self.unfit
 
 
 class Prepare(NamedTuple):
@@ -68,18 +75,28 @@ class Prepare(NamedTuple):
     earlier_runs: list[str]
     token: str  # The names of this invocation's runs start with it.
     keeping: Keeping | None = None
+    earlier_dependencies: dict[str, dict[str, str]] = {}  # By the name of a stage.
 
     def answer(self, session: Session) -> Prepared:
+        from unixmr.host.commands.scripts import AWK_VARIABLE
+        from unixmr.host.folders.versions import Versions
+        from unixmr.host.probes import locale_text, own_versions
         from unixmr.host.worker.kept_maps import KeptMaps
         from unixmr.host.worker.shelf import entry_of
-        from unixmr.host.worker.unsealing import own_part_of, setting_for
+        from unixmr.host.worker.unsealing import setting_for
 
         earlier = set(self.earlier_runs)
         session.folder.take_over(
             lambda name: entry_of(name) in earlier or name.startswith(self.token)
         )
         setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
-        commands, kept = setting.commands, None
+        commands, variables, template, kept = (
+            setting.commands,
+            setting.variables,
+            setting.template,
+            None,
+        )
+        assert template
         programs = {
             os.path.basename(s.argv[0]) for command in commands.values() for s in command.steps
         }
@@ -93,19 +110,30 @@ class Prepare(NamedTuple):
             for run, result in results.items()
             if result and isinstance(result.outcome, RunInfo)
         }
+        versions = Versions(template)
         if self.keeping:
-            own = own_part_of(self.keeping, setting, self.seal)
-            kept = KeptMaps(session.kept_root, session.host, self.keeping, own)
-        session.take_job(setting._replace(nice=self.nice), kept)
+            values = [
+                variables.get(n, "").removeprefix(template.root) for n in self.keeping.variables
+            ]
+            own_part = [*values, locale_text(variables)]
+            kept = KeptMaps(session.kept_root, session.host, self.keeping, own_part, versions)
+        template = template._replace(notes_versions=bool(kept) or session.folder.is_resumable)
+        session.take_job(setting._replace(nice=self.nice, template=template), kept)
         return Prepared(
             sorted(programs),
             missing,
             frozenset(os.listdir(session.folder.runs)),
             verified,
-            [name for name in self.seal.variables.secrets if name not in setting.variables],
+            {}
+            if self.on_master
+            else own_versions(self.seal, variables, self.token, bool(self.setup)),
             any(command.lacks_bash for command in commands.values()),
-            [path for path in self.seal.expected if not os.path.exists(path)],
             kept.listing() if kept else {},
+            setting.unfit,
+            [name for name, own in self.earlier_dependencies.items() if versions.are_current(own)],
+            locale_text(variables),
+            os.readlink(variables[AWK_VARIABLE]) if AWK_VARIABLE in variables else "",
+            bool(template.watcher),
         )
 
 

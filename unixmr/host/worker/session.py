@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from unixmr.host.errors import Damaged, Error
+from unixmr.host.folders.collisions import Collisions
 from unixmr.host.protocol import (
     GetShare,
     GetSplit,
@@ -24,9 +25,10 @@ from unixmr.host.protocol import (
 from unixmr.host.sorting import engine
 from unixmr.host.specs import Setting
 from unixmr.host.system import resources
-from unixmr.host.system.disk import is_plain_name, runnable_folder, spare_space, unique_name
+from unixmr.host.system.disk import TempFolder, is_plain_name, runnable_folder, spare_space
 from unixmr.host.system.reading import read_file
 from unixmr.host.system.scratch import JobFolder, scratch_root
+from unixmr.host.watcher.preload import can_be_preloaded_from
 from unixmr.host.wire.exchange import Exchange, write_body
 from unixmr.host.wire.network import Network
 from unixmr.host.wire.tls import Tls, listen
@@ -56,6 +58,8 @@ class Session:
         self.setting: Setting | None = None  # Once the master has asked us to prepare.
         self.kept: KeptMaps | None = None  # Likewise, under --incremental.
         self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
+        self.collisions = Collisions()
+        self._more_folders: list[JobFolder] = []
         ssh_ends = os.environ.get("SSH_CONNECTION", "").split()
         self._masters_address = tuple(ssh_ends[:1])
         sshd_address = ssh_ends[2] if len(ssh_ends) > 2 and order.host != ":" else None
@@ -81,11 +85,25 @@ class Session:
     def take_job(self, setting: Setting, kept: KeptMaps | None) -> None:
         self.setting, self.kept = setting, kept
 
+    def _another_folder(self, root: str) -> JobFolder:
+        self._more_folders.append(folder := JobFolder(root))
+        if root != self.folder.root:
+            folder.take_over()
+        return folder
+
     def allow_programs(self) -> None:
         """Moves the tasks' folders off a scratch disk that is mounted noexec."""
         if (root := runnable_folder(self.folder.root)) and root != self.folder.root:
-            self.for_tasks = JobFolder(root, unique_name(), self.host)
-            self.for_tasks.take_over()
+            self.for_tasks = self._another_folder(root)
+
+    def folder_for_tmpdirs(self) -> str:
+        """Its path is short, since programs make sockets there, whose paths may have 107 bytes."""
+        return self._another_folder(self.folder.root).path
+
+    def folder_for_the_watcher(self) -> TempFolder:
+        roots = [self.for_tasks.root, "/tmp", "/dev/shm"]
+        root = next((r for r in roots if os.path.isdir(r) and can_be_preloaded_from(r)), roots[0])
+        return (self.for_tasks if root == roots[0] else self._another_folder(root)).temp
 
     def run_path(self, run: str) -> str:
         if not is_plain_name(run):
@@ -127,8 +145,8 @@ class Session:
 
     def _close_folders(self, keep_runs: bool) -> None:
         self.folder.close(keep_runs)
-        if self.for_tasks is not self.folder:
-            self.for_tasks.close()
+        for folder in self._more_folders:
+            folder.close()
 
 
 def _home_id() -> list[int]:

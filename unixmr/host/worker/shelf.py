@@ -18,7 +18,7 @@ from unixmr.host.system.disk import remove, unique_name, write_file
 from unixmr.host.system.reading import read_file
 from unixmr.host.system.vouched import read_vouched, write_vouched
 
-FORMAT = "unixmr kept task 1"
+FORMAT = "unixmr kept task 2"
 _RESULTS: Codec[TaskResult] = Codec(TaskResult)
 
 
@@ -56,7 +56,7 @@ class Shelf:
 
     def record(self, name: str, result: TaskResult) -> None:
         """For files that are in their places."""
-        kept = result._replace(stderr=b"", readings=())
+        kept = result._replace(stderr=b"", readings=(), replaces_stderr=False)
         write_vouched(self.path(record_of(name)), FORMAT, _RESULTS.dumps(kept))
 
     def copy_to(self, other: Shelf, name: str) -> None:

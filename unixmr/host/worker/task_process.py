@@ -20,7 +20,7 @@ from unixmr.host.commands.process import Context
 from unixmr.host.commands.setting import run_setup
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import Error, Garbled
-from unixmr.host.execute import Execution, own_folder_for
+from unixmr.host.execute import Execution, execute, workspace_for
 from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.outcomes import Failure, TaskResult
 from unixmr.host.protocol import Alive, Headway
@@ -101,7 +101,7 @@ class _TaskProcess:
         PlannedFile.is_read_quickly = True
         sees_all_descendants = adopt_orphans()
         start_thread(self._watch)
-        folder = None
+        workspace = None
         with contextlib.suppress(ConnectionError):
             for text in self._line.makefile("rb"):
                 spec = _SPECS.loads(text)
@@ -109,11 +109,14 @@ class _TaskProcess:
                     result = _set_up(spec)
                 else:
                     self._idle_timeout = spec.setting.plan.idle_timeout
-                    folder = folder or own_folder_for(spec)
-                    self._execution = Execution(spec, folder)
-                    result = self._execution.run()
+                    workspace = workspace or workspace_for(spec)
+                    result = execute(spec, workspace, on_start=self._begin)
                 is_clean = sees_all_descendants and not _has_children()
                 self._end(Ending(result, is_clean and not isinstance(result.outcome, Failure)))
+
+    def _begin(self, execution: Execution) -> None:
+        with self._lock:
+            self._execution = execution
 
     def _end(self, ending: Ending) -> None:
         with self._lock:

@@ -1,13 +1,17 @@
-"""What one command line or script refers to. Names here are candidates: none is looked up yet."""
+"""What one command line or script names. These are candidates: none is looked up yet.
+
+It need not find everything, since the watcher sees what tasks lack. It must not find too much,
+since what it finds may leave the machine.
+"""
 
 import contextlib
-import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
 
 from unixmr.host.commands.scripts import ending
 from unixmr.plan.grammar import UNKNOWN, Token, syntax_of
+from unixmr.plan.operands import split_option
 
 # By the start of an interpreter's name, or by a script's ending.
 _LANGUAGES = {
@@ -19,32 +23,32 @@ _MODULE_ENDINGS = {
     "python": (".py", "/__init__.py"), "perl": (".pm",), "ruby": (".rb",), "awk": (".awk",),
     "node": (".js", ".json", "/index.js"), "lua": (".lua", "/init.lua"), "jq": (".jq",),
 }  # fmt: skip
+_HASH, _SLASHES = r"(?<![$\\])#.*", r"//.*|/\*(?s:.*?)(?:\*/|\Z)"
+_COMMENTS = {"node": _SLASHES, "lua": "--.*", "": f"{_HASH}|{_SLASHES}"}
+_LONG_STRING = r'"""(?s:.*?)(?:"""|\Z)' + r"|'''(?s:.*?)(?:'''|\Z)"
+_STRING = "|".join(rf"{mark}(?:[^{mark}\\\n]|\\.){{0,1000}}{mark}" for mark in "\"'`")
 
-_NAME = r"[\w./+@-]+"
-_STRING = r"""(?=(["'`])([^"'`\n\0]{1,500})\1)"""
-_JOINED = r"""(?:["'][\w.-]+["']\s*[,/]\s*){1,5}["'][\w.*-]+["']"""
+# What stands just before or after a string tells how it is used.
+_OPENED = (
+    r"((?i:open|path|read\w*|load\w*|source|require|do)\W{0,3}([\w$ ]+, *(\S+, *)?)?"
+    r"|getline[^<;]*<[ (]*)\Z"
+)
+_RUN = r"\b(system|[pP]open|run|call|check_\w+|get\w*output|exec\w*)\W{0,3}f?\Z"
+_WRITTEN = r"""(\bprint[^;}\n]*?|["'])(>>?)(["'] *,)?[ (]*\Z"""
+_MODE = r"""\s*(?:,|\)\.open\()\s*(?:mode\s*=\s*)?["']([wa])[bt]?["']"""
+
 _LOADED = (
     r"""\b(?:require\w*|import\w*|include|use|from|(?:parent|base)(?: qw)?)[ (]*["']?([\w./:-]+)"""
 )
 _OWN_FOLDER = r"__(file|FILE|dir|DIR)__|__dirname|FindBin|\$0|argv\[0\]|import\.meta"
-_RUNS_COMMANDS = r"""system|[pP]open|subprocess|exec|spawn|`|\bqx|getline|open\b.*["'][<|]"""
-_USES_ENVIRONMENT = r"(?i)environ|getenv|\benv\b"
-# These would take a link for the thing itself. The second kind needs nothing of it on a host.
-_READS_TREES, _MOVES = r"find|[ef]?grep|rg|tar|du|cp|rsync|zip", r"mv|rm|rmdir"
-_SEARCHES, _ENDS_IN_A_TARGET = r"find|[ef]?grep|rg|du", r"cp|rsync|mv"
-_HANDLES_TREES = r"rmtree|\brename|\bmove\(|tarfile|\b(unlink|remove)\("
-_COUNTS_LINES = (
-    r"\bF?NR\b|\$\.|\b(head|nl|tail)\b|\bsed\b.*\b\d+!? *[dpq]\b|\b(grep|cat)\b[^|]* -[a-zA-Z]*[nm]"
-    r"|\b(next|readline|enumerate|islice|read_csv)\(|DictReader|(?i:header)"
-)
-_APPENDS = (
-    rf""">>\s*["']?(?:\s*,\s*["'])?({_NAME})["']""",
-    rf"""["']({_NAME})["'](?:\s*,|\)\.open\()\s*(?:mode\s*=\s*)?["']a[bt]?["']""",
-    rf"""append(?:File\w*)?\(\s*["']({_NAME})["'],""",
-)
 _WRITES = (
-    rf"""(?:["']>\s*(?:["']\s*,\s*["'])?|\bprint[^;}}\n]*>\s*")({_NAME})["']""",
-    rf"""["']({_NAME})["'](?:\s*,|\)\.open\()\s*(?:mode\s*=\s*)?["']w[bt]?["']""",
+    r"""["'][wax][bt+]?["']|["']\+?>>?[ "'$\w./]|\bprintf?\b[^;}\n]{0,200}>>? *[("a-z]"""
+    r"|\b(write_?[fFtb]\w+|to_(csv|parquet|pickle)|save\w*|mkdir|makedirs|rename|shutil)\b"
+)
+_COUNTS_LINES = (
+    r"\bF?NR\b|\$\.|\b(head|nl|tail)\b|\bsed\b.{0,200}\b\d+!? *[dpq]\b"
+    r"|\b(grep|cat)\b[^|]{0,200} -[a-zA-Z]*[nm]"
+    r"|\b(next|readline|enumerate|islice|read_csv)\(|DictReader|(?i:header)"
 )
 
 
@@ -73,135 +77,162 @@ class Mentions:
     def __init__(self, variables: Mapping[str, str], own_folder: str = ".") -> None:
         self._variables = {**variables, ".": own_folder}
         self.own_folder = own_folder
+        self.words: set[str] = set()  # The paths that are whole words of the user's own line.
         self.paths: set[str] = set()  # One that ends in a slash goes on with something unknown.
         self.globs: set[str] = set()
+        self.typed_globs: set[str] = set()  # Those that are whole words of the user's own line.
         self.modules: set[str] = set()  # Paths from any folder in which modules are looked for.
         self.scripts: dict[str, str] = {}  # Paths that are run, and their language if it is known.
         self.bases = {"."}  # The folders that relative paths may start from.
         self.written: set[str] = set()
         self.appended: set[str] = set()
         self.variables: set[str] = set()
-        self.programs: set[str] = set()
-        self.trees: set[str] = (
-            set()
-        )  # Paths that are read with all below them, if they are folders.
-        self.moved: set[str] = set()  # Or removed.
-        self.opens_input_file = self.counts_lines = False
-        self.texts: list[tuple[str, str]] = []  # All that it has read, with their languages.
+        self.awk_variables: dict[str, str] = {}
+        self.opens_input_file = self.counts_lines = self.may_write = False
+        self.texts: list[tuple[str, str]] = []  # All code that it has read, with its language.
+        self.commands: list[tuple[str, str]] = []  # Each program, with its words or its script.
 
-    def read(self, text: str, language: str) -> "Mentions":
+    def of_line(self, line: str) -> "Mentions":
+        return self._read(line, "sh", is_inline=True, is_typed=True)
+
+    def of_script(self, text: str, language: str) -> "Mentions":
+        return self._read(text, language, is_inline=False)
+
+    def _read(
+        self, text: str, language: str, is_inline: bool, is_typed: bool = False
+    ) -> "Mentions":
         self.counts_lines |= bool(re.search(_COUNTS_LINES, text))
         self.texts.append((text, language))
         if language == "sh":
-            self._read_shell(os.fsencode(text))
+            self._read_shell(os.fsencode(text), is_typed)
         else:
-            self._read_other(re.sub(r"(?m)^\s*(#|//|-- ).*", "", text), language)
+            self._read_other(text, language, is_inline)
         return self
 
-    def _read_shell(self, source: bytes) -> None:
+    # The shell
+
+    def _read_shell(self, source: bytes, is_typed: bool) -> None:
         syntax, code = syntax_of(source), bytearray(source)
         for start, end in syntax.comments:
             code[start:end] = b" " * (end - start)
         text = os.fsdecode(bytes(code))
         self.variables.update(re.findall(r"(?:\$\{?[#!]?|printenv +|\[\[ -v )(\w+)", text))
-        for sum in re.findall(r"\(\((.*?)\)\)", text):
+        for sum in re.findall(r"\(\((.{0,1000}?)\)\)", text):
             self.variables.update(re.findall(r"\w+", sum))
-        program = ""
-        for token, following in zip(syntax.tokens, [*syntax.tokens[1:], None], strict=False):
-            is_last = not following or following.role != "argument"
-            if token.role == "argument" and not (
-                is_last and re.fullmatch(_ENDS_IN_A_TARGET, token.owner)
-            ):
-                word = expanded(token.template, self._variables)
-                self._add_tree(word if token.globs else glob.escape(word), token.owner)
-            program = os.path.basename(token.template) if token.role == "program" else program
-            self._read_token(token._replace(owner=token.owner or program))
+        program, commands = "", list[list[str]]()
+        for token in syntax.tokens:
+            word = expanded(token.template, self._variables)
+            if token.role in ("program", "wrapped"):
+                program = os.path.basename(word)
+                commands.append([])
+            for words in commands[-1:]:
+                words.append(word)
+            self._read_word(word, token._replace(owner=token.owner or program), is_typed)
+        self.commands += ((name, " ".join(words)) for name, *words in commands)
 
-    def _read_token(self, token: Token) -> None:
-        word, role, language = expanded(token.template, self._variables), token.role, token.owner
+    def _read_word(self, word: str, token: Token, is_typed: bool) -> None:
+        role, program = token.role, token.owner
         if token.template == "\0MR_INPUT_FILE\0" and role in ("argument", "input"):
             self.opens_input_file = True
         if role == "assignment":
             self._variables[token.owner] = word
         if role == "code":
-            self.read(word.replace(UNKNOWN, "$_"), _language(language))
+            self._read(word.replace(UNKNOWN, "$_"), _language(program), is_inline=True)
         elif role == "module":
             self._add_python_module(word, "__main__")
         elif role in ("output", "appended"):
-            self._add_target(word, self.written if role == "output" else self.appended)
-        elif token.owner == "cd" and role == "argument":
+            self._add_target(word, is_appended=role == "appended")
+        elif program == "cd" and role == "argument":
             self.bases.add(word.partition("\0")[0])
+        elif program in ("parallel", "eval") and " " in word:
+            self._read(word.replace(UNKNOWN, "$_"), "sh", is_inline=True)
+        elif program.endswith("awk") and (setting := re.fullmatch(r"(?:-v)?(\w+)=(.*)", word)):
+            self.awk_variables[setting[1]] = setting[2]
         elif role != "text" and not (role == "tested" and os.path.isabs(word)):
-            self._add_operand(word, token)
+            option, name = split_option(word, program)
+            is_whole = role != "assignment" and (
+                not option or option.rstrip("=").endswith(("f", "file"))
+            )
+            self._add_operand(name, token, is_typed and is_whole)
 
-    def _add_operand(self, word: str, token: Token) -> None:
+    def _add_operand(self, name: str, token: Token, is_typed: bool) -> None:
         if token.role in ("program", "wrapped", "script"):
-            self.scripts[word] = _language(token.owner) if token.role == "script" else ""
-        self.programs.add(word)
-        if token.role == "argument" and token.owner in ("rm", "rmdir"):
-            return
-        if token.globs and "\0" not in word:
-            before, choices, after = re.findall(r"(?s)(.*?)(?:\{(.*?)\}(.*))?$", word)[0]
-            self.globs.update(before + choice + after for choice in choices.split(","))
-            return
-        for name in {word, word.partition("=")[2], re.sub(r"^-\w", "", word)}:  # -fsum.awk
+            self.scripts[name] = _language(token.owner) if token.role == "script" else ""
+        if token.globs and "\0" not in name:
+            before, choices, after = re.findall(r"(?s)(.*?)(?:\{(.*?)\}(.*))?$", name)[0]
+            patterns = {before + choice + after for choice in choices.split(",")}
+            (self.typed_globs if is_typed else self.globs).update(patterns)
+        elif token.globs:
+            self.globs.add(name.replace(UNKNOWN, "*"))
+        elif is_typed and "\0" not in name:
+            self.words.add(name.rstrip("/"))
+        else:
             self._add_path(name)
-        if (
-            token.role == "argument"
-            and token.owner in ("xargs", "parallel", "eval")
-            and " " in word
-        ):
-            self.read(word.replace(UNKNOWN, "$_"), "sh")
-
-    def _add_tree(self, word: str, program: str) -> None:
-        if "\0" in word or (not word.strip("./") and not re.fullmatch(_SEARCHES, program)):
-            return
-        if re.fullmatch(_READS_TREES, program):
-            self.trees.add(word)
-        elif re.fullmatch(_MOVES, program):
-            self.moved.add(word)
 
     def _add_path(self, name: str) -> None:
         known, has_more, _ = name.partition("\0")
         self.paths.add(known[: known.rfind("/") + 1] if has_more else name.rstrip("/"))
 
-    def _add_target(self, name: str, targets: set[str]) -> None:
-        if "\0" in name:
-            self._add_path(name)
-        else:
-            targets.add(name)
+    def _add_target(self, name: str, is_appended: bool) -> None:
+        self.may_write |= not name.startswith(("/", "\0"))
+        self._add_path(name[: name.rfind("/") + 1] + UNKNOWN)
+        if "\0" not in name:
+            (self.appended if is_appended else self.written).add(name)
 
-    def _read_other(self, text: str, language: str) -> None:
-        """Any language: its strings, and the usual ways to load a module or read a variable."""
+    # Other languages
+
+    def _read_other(self, text: str, language: str, is_inline: bool) -> None:
+        """Its strings, and the usual ways to load a module or read a variable."""
+        unwanted = f"{_LONG_STRING}|({_STRING})|{_COMMENTS.get(language, _HASH)}"
+        code = re.sub(unwanted, lambda found: found[1] or "", text.replace("\0", " "))
+        self.may_write |= bool(re.search(_WRITES, code))
+        if not is_inline:
+            self.commands.append((language, code))
         if language == "python":
-            self._read_imports(text)
-        for name in re.findall(_LOADED, text) if language != "python" else ():
+            self._read_imports(code)
+        for name in re.findall(_LOADED, code) if language != "python" else ():
             stem = name.replace(".", "/") if language == "lua" else name.replace("::", "/")
             self.modules.update(stem + end for end in ("", *_MODULE_ENDINGS.get(language, ())))
-        for patterns, targets in ((_APPENDS, self.appended), (_WRITES, self.written)):
-            for pattern in patterns:
-                targets.update(re.findall(pattern, text))
-                text = re.sub(pattern, "", text)
-        strings = [string for _, string in re.findall(_STRING, text)]
-        if re.search(_USES_ENVIRONMENT, text):
-            self.variables.update(strings, re.findall(r"(?i)\benv(?:\{|\.)(\w+)", text))
-        if re.search(_RUNS_COMMANDS, text):
-            self.variables.update(re.findall(r"\$\{?(\w+)", " ".join(strings)))
-            strings += [word for word in re.findall(_NAME, " ".join(strings)) if "." in word]
-        if re.search(_OWN_FOLDER, text):
-            self.bases.add(self.own_folder)
-            if re.search(r"parent\.parent|parents\[|dirname\(.*dirname\(", text):
-                self.bases.add(os.path.join(self.own_folder, ".."))
-            strings += [re.sub(r"^(.*\}|\$[\w:]+)?/", "", string) for string in strings]
-        if re.search(_HANDLES_TREES, text):
-            self.moved.update(glob.escape(string) for string in strings if re.search(r"\w", string))
         if language == "sed":
-            strings += re.findall(rf"[rR] ({_NAME})", text)
-        for string in [*strings, *_joined_strings(text)]:
-            if re.search(r"\*.*\w|\w.*\*", string) and re.search("(?i)glob|Dir\\[", text):
-                self.globs.add(string)
-            else:
-                self._add_path(re.sub(r"#?\{|[$%]", UNKNOWN, string))
+            self.paths.update(re.findall(r"(?m)(?:^|[/;{$\d] ?)[rR] ([^\n;}]+)", code))
+        strings = list(re.finditer(_STRING, code))
+        if re.search(r"(?i)environ|getenv|\benv\b", code):
+            self.variables.update(string[0][1:-1] for string in strings)
+            self.variables.update(re.findall(r"(?i)\benv(?:\{|\.)(\w+)", code))
+        if knows_its_folder := bool(re.search(_OWN_FOLDER, code)):
+            self.bases.add(self.own_folder)
+            if re.search(r"parent\.parent|parents\[|dirname\(.{0,50}dirname\(", code):
+                self.bases.add(os.path.join(self.own_folder, ".."))
+        for string in strings:
+            before, after = (
+                code[max(0, string.start() - 80) : string.start()],
+                code[string.end() : string.end() + 40],
+            )
+            self._read_string(string[0], before, after, is_inline, knows_its_folder)
+        self.paths.update(() if is_inline else _joined_strings(code))
+
+    def _read_string(
+        self, quoted: str, before: str, after: str, is_inline: bool, knows_its_folder: bool
+    ) -> None:
+        string = quoted[1:-1]
+        if quoted[0] == "`" or re.search(_RUN, before) or re.match(r" *\| *getline", after):
+            self._read(string, "sh", is_inline=True)
+            return
+        sign = re.match(r">>?|<?", string)[0]  # type: ignore[index]  # As for Perl's open.
+        name = string.removeprefix(sign).strip() if sign else string
+        if knows_its_folder:
+            name = re.sub(r"^(.*\}|\$[\w:]+)?/", "", name) if not os.path.exists(name) else name
+        name = re.sub(r"#?\{|[$%]", UNKNOWN, name)
+        redirect, mode = re.search(_WRITTEN, before), re.match(_MODE, after)
+        how = (redirect and redirect[2]) or (mode and mode[1]) or ("open" in before and sign)
+        if how in (">", ">>", "w", "a"):
+            self._add_target(name, is_appended=how in (">>", "a"))
+        elif re.fullmatch(r"[\w./\0-]*\*[\w./*\0-]*", name) and re.search(r"\w", name):
+            self.globs.add(name.replace(UNKNOWN, "*"))
+        elif re.fullmatch(r"\.\w+", name) and re.search(r"(?i)ends_?with\W*\Z", before):
+            self.globs.add(f"*{name}")
+        elif not is_inline or re.search(_OPENED, before):
+            self._add_path(name)
 
     def _read_imports(self, text: str) -> None:
         import ast
@@ -210,7 +241,9 @@ class Mentions:
         for name in re.findall(r"""(?:import_module|__import__)\(["']([\w.]+)""", text):
             self._add_python_module(name)
         # A statement at a time, since the script may be for another version of Python.
-        statements = r"(?m)(?:^|[;:])\s*((?:from +\S+ +)?import\b(?:\s*\([^)]*\)|(?:\\\n|[^;\n])*))"
+        statements = (
+            r"(?m)(?:^|[;:])[ \t]*((?:from +\S+ +)?import\b(?:\s*\([^)]*\)|(?:\\\n|[^;\n])*))"
+        )
         for statement in re.findall(statements, text):
             with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -231,8 +264,8 @@ class Mentions:
             self.modules.update(stem + end for end in _MODULE_ENDINGS["python"])
 
 
-def _joined_strings(text: str) -> Iterator[str]:
+def _joined_strings(code: str) -> Iterator[str]:
     """The paths of join(here, "data", "x.txt") and of here / "data" / "x.txt"."""
-    for series in re.findall(_JOINED, text):
-        parts = re.findall(r"[\w.*-]+", series)
+    for series in re.findall(r"""(?:["'][\w.-]+["'] *[,/] *){1,5}["'][\w.-]+["']""", code):
+        parts = re.findall(r"[\w.-]+", series)
         yield from ("/".join(parts[:end]) for end in range(2, len(parts) + 1))

@@ -2,16 +2,16 @@
 
 import glob
 import os
-import re
 from collections.abc import Callable, Mapping
 
 from unixmr.host.commands.scripts import is_script
 from unixmr.host.seal import Element, Word
 from unixmr.plan.grammar import syntax_of
+from unixmr.plan.operands import split_option
 from unixmr.plan.sealing.finding import is_installed, is_personal
 from unixmr.plan.sealing.mentions import Mentions, expanded
 
-LARGEST_MOVED = 16 << 20  # A larger file with an absolute path is each host's own.
+LARGEST_MOVED = 16 << 20  # A larger file with an absolute path must be on each host already.
 
 
 class Mover:
@@ -27,7 +27,7 @@ class Mover:
         """`side_files` has the name for tasks by the path that the user gave."""
         self._environment = {**environment, "PWD": os.getcwd()}
         self._side_files, self._is_data = side_files, is_data
-        mentions = Mentions(self._environment).read(line, "sh")
+        mentions = Mentions(self._environment).of_line(line)
         self._written, self._changes_folder = (
             mentions.written | mentions.appended,
             mentions.bases != {"."},
@@ -35,9 +35,13 @@ class Mover:
         self.files: list[str] = []
 
     def moved(self, stage: Element) -> Element:
-        return stage._replace(words=[self._moved(word) for word in stage.words])
+        words, program = [], ""
+        for word in stage.words:
+            program = (word.text or "") if word.role in ("program", "wrapped") else program
+            words.append(self._moved(word, program))
+        return stage._replace(words=words)
 
-    def _moved(self, word: Word) -> Word:
+    def _moved(self, word: Word, program: str) -> Word:
         runs = word.role in ("program", "wrapped", "script")
         if not runs and word.role not in ("argument", "input", "assignment"):
             return word
@@ -46,9 +50,9 @@ class Mover:
             token = syntax_of(b": " + os.fsencode(word.source)).tokens[1:2]
             text = expanded(token[0].template, self._environment) if token else "\0"
             globs = bool(token and token[0].globs)
-        if text in self._side_files:
-            return word._replace(sealed=(f"./{self._side_files[text]}",))
-        option, path = re.findall(r"(?s)(--[\w-]+=)?(.*)", text)[0]
+        option, path = split_option(text, program)
+        if path in self._side_files:
+            return word._replace(sealed=(f"{option}./{self._side_files[path]}",))
         if "\0" in path or not os.path.isabs(path) or self._changes_folder:
             return word
         paths = [os.path.normpath(p) for p in (sorted(glob.glob(path)) if globs else [path])]
@@ -57,7 +61,7 @@ class Mover:
         self.files += paths
         return word._replace(
             sealed=tuple(option + os.path.join(".", os.path.relpath(path)) for path in paths),
-            unless_here="" if runs or is_personal(paths[0]) else paths[0],
+            unless_here="" if len(paths) > 1 or (is_personal(paths[0]) and not runs) else paths[0],
         )
 
     def _can_travel(self, path: str, runs: bool) -> bool:

@@ -2,47 +2,34 @@
 
 import contextlib
 import fnmatch
-import glob
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import xxhash
 
 from unixmr.host.commands.clean_copies import cleaned
 from unixmr.host.commands.scripts import ending, is_script
-from unixmr.host.errors import Error
+from unixmr.host.errors import Error, UsageError
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.listing import id_of
-from unixmr.host.inputs.stamps import state_of
+from unixmr.host.inputs.listing import absolute, id_of
+from unixmr.host.inputs.stamps import Stamp, stamp_of
 from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
+from unixmr.host.specs import LARGEST_COPIED
 from unixmr.host.system.disk import is_under
-from unixmr.host.system.environment import given_environment
+from unixmr.host.system.environment import given_environment, with_locale
 from unixmr.host.system.reading import read_file
 from unixmr.host.text import listed, quoted
 from unixmr.plan.filters.table import treats_each_line_alone
 from unixmr.plan.job import Job, is_inside
 from unixmr.plan.lines import parse
-from unixmr.plan.sealing.finding import Finder, is_installed, is_personal
+from unixmr.plan.sealing.finding import Finder
 from unixmr.plan.sealing.moving import Mover
 from unixmr.plan.sealing.variables import sorted_out
 
-# Files within these limits are held in memory, and each attempt gets a copy. Others are shared.
-LARGEST_COPIED, ALL_COPIED = 16 << 20, 64 << 20
-
-
+ALL_COPIED = 64 << 20  # Small files are held in memory up to this size in all. Others are shared.
 MOST_WARNINGS = 10
-
-
-class Touched(NamedTuple):
-    """What a job's code touches besides the snapshot. Only --incremental needs it."""
-
-    texts: list[tuple[str, str]]  # All code, with its language.
-    behind: list[str]  # Files that it names, and that stay where they are.
-    inputs: list[str]  # Inputs that it names.
-    variables: list[str]  # That it refers to, whether they are set or not.
-    patterns: list[str]  # For all else that its commands may read, also what only hosts have.
-    programs: list[str]
 
 
 class Snapshot(NamedTuple):
@@ -50,7 +37,8 @@ class Snapshot(NamedTuple):
     contents: dict[str, bytes]  # Of the files that are copied, by name.
     digest: str
     withheld: dict[str, str]  # What scripts name and hosts do not get, with the reason.
-    touched: Touched
+    texts: list[tuple[str, str]]  # All code, with its language.
+    variables: list[str]  # That the code refers to, whether they are set or not.
 
     def read(self, file: SealedFile) -> Iterator[bytes]:
         if not file.is_shared:
@@ -63,25 +51,23 @@ class Snapshot(NamedTuple):
 
     def values(self) -> dict[str, str]:
         """Of all variables that the job has from this machine's environment."""
-        defaults, given, secrets = self.seal.variables
-        return defaults | given | {name: os.environ[name] for name in secrets}
+        values, secrets = self.seal.variables
+        return values | {name: os.environ[name] for name in secrets}
 
     def listing(self) -> Iterator[str]:
         """What travels, in words."""
-        variables = self.seal.variables
-        names = [*variables.defaults, *variables.given]
-        names = [name.replace("BASH_FUNC_", "").replace("%%", "()") for name in names]
-        files = [_shown(file.source) for file in self.seal.files]
+        names = [re.sub("BASH_FUNC_(.*)%%", r"\1()", name) for name in self.seal.variables.values]
+        files = [shown(file.source) for file in self.seal.files]
         for kind, items in (("files", files), ("variables", names)):
             yield f"{kind} that travel: {listed(items, 200) or 'none'}"
 
     def warnings(self) -> Iterator[str]:
-        """For a job with other hosts than this machine."""
+        """For --check, and for a host on which the watcher cannot tell whether tasks need them."""
         for path, why in list(self.withheld.items())[:MOST_WARNINGS]:
-            yield f"hosts do not get {_shown(path)}, as {why}; to send it: --file {_shown(path)}"
+            yield f"hosts do not get {shown(path)}, as {why}; to send it: --file {shown(path)}"
 
 
-def _shown(path: str) -> str:
+def shown(path: str) -> str:
     return quoted(os.path.relpath(path) if is_under(path, os.getcwd()) else path)
 
 
@@ -98,6 +84,9 @@ class _JobData:
             with contextlib.suppress(OSError):
                 self._outputs.add(id_of(os.stat(file)))
         self._folder = os.path.realpath(job.common.output) if job.common.output else None
+        streams = filter(os.path.isfile, ["/dev/stdout", "/dev/stderr"])
+        paths = filter(None, [job.common.output, job.supervision.report, *streams])
+        self.outputs = sorted(set(map(os.path.realpath, paths)))
 
     def is_input(self, path: str) -> bool:
         if any(fnmatch.fnmatchcase(path, pattern) for pattern in self._on_hosts):
@@ -111,73 +100,156 @@ class _JobData:
         return is_output or path in self._input_folders or self.is_input(path)
 
 
+class _SideFiles:
+    """Those of --file, by the absolute names that they have for tasks."""
+
+    def __init__(self, given: Iterable[tuple[str, str]]) -> None:
+        self.sources: dict[str, str] = {}
+        self.folders: set[str] = set()
+        self.links: dict[str, str] = {}  # From a file's own place to the name that it has got.
+        for arrival, path in given:
+            if not os.path.isfile(path) and not os.path.isdir(path):
+                raise UsageError(
+                    f"the side file {quoted(path)} does not exist, or is no plain file"
+                )
+            self._add(name := os.path.abspath(arrival), absolute(path), ())
+            if name != os.path.abspath(path):
+                self.links[os.path.abspath(path)] = name
+
+    def _add(self, name: str, path: str, parents: tuple[str, ...]) -> None:
+        if os.path.isdir(path) and (real := os.path.realpath(path)) not in parents:
+            self.folders.add(name)
+            for entry in sorted(set(os.listdir(path)) - {"__pycache__"}):
+                self._add(os.path.join(name, entry), os.path.join(path, entry), (*parents, real))
+        elif os.path.isfile(path) and not os.path.samefile(
+            self.sources.setdefault(name, path), path
+        ):
+            one, other = quoted(self.sources[name]), quoted(path)
+            raise UsageError(f"{one} and {other} would both be {quoted(os.path.relpath(name))}")
+
+    def links_beside(self, names: Iterable[str]) -> dict[str, str]:
+        """Without those whose place is taken by other names."""
+        names = [os.getcwd(), *names, *self.links]
+        return {
+            place: name
+            for place, name in self.links.items()
+            if names.count(place) == 1 and not any(is_under(other, place) for other in names)
+        }
+
+
 def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = False) -> Snapshot:
     plan, given, data = job.plan, given_environment(), _JobData(job, inputs)
-    environment = given | plan.variables
-    finder, side_files = Finder(environment, data.holds, stays_here), job.common.side_files
-    for arrival, path in side_files:
-        finder.add_side_file(arrival, path)
-    arrivals = {path: arrival for arrival, path in side_files if not is_inside(path)}
-    lines, named_input, absolute_files, counts_lines = {}, "", [], False
-    for line in plan.lines:
-        mover = Mover(line, environment, arrivals, data.holds)
-        lines[line] = [mover.moved(stage) for stage in parse(line)]
-        finder.add_line(line, mover.files)
-        absolute_files += mover.files
-        if line == plan.stages[0].mapper:
-            sent = (path for path in finder.files if glob.escape(path) in finder.named)
-            named = [_shown(path) for path in sorted({*finder.data, *sent}) if data.is_input(path)]
-            if named or finder.opens_input_file:
-                named_input = named[0] if named else INPUT_FILE
-            counts_lines = finder.counts_lines
-        elif not stays_here:  # For a reducer, an input that its line names is a table.
-            for path in filter(data.is_input, finder.data & _relative_words(lines[line])):
-                finder.add_table(path)
-    not_read = {*finder.files, *finder.written, *finder.appended}
-    patterns = sorted(finder.named - set(map(glob.escape, not_read)))
+    environment, side = given | plan.variables, _SideFiles(job.common.side_files)
+    arrivals = {path: arrival for arrival, path in job.common.side_files if not is_inside(path)}
+    lines: dict[str, list[Element]] = {}
+    finders = [Finder(environment, data.holds, side.sources) for _ in range(len(plan.stages) + 1)]
+    named_input, counts_lines = "", False
+    for stage, finder in enumerate(finders[:-1]):
+        for line in plan.lines_of(stage):
+            mover = Mover(line, environment, arrivals, data.holds)
+            lines[line] = [mover.moved(element) for element in parse(line)]
+            finder.add_line(line, mover.files)
+            if not stage and line == plan.stages[0].mapper:
+                named = [
+                    shown(path)
+                    for path in sorted(finder.data | finder.files)
+                    if data.is_input(path)
+                ]
+                if named or any(own.opens_input_file for own in finder.mentions):
+                    named_input = named[0] if named else INPUT_FILE
+                counts_lines = any(own.counts_lines for own in finder.mentions)
+            elif not stays_here:  # For a reducer, an input that its line names is a table.
+                finder.files.update(
+                    filter(data.is_input, finder.data & _relative_words(lines[line]))
+                )
     if job.rules.setup:
-        finder.add_line(job.rules.setup, [])
-    files, contents = _read_files(finder, run_bit=0o100 if plan.hadoop else 0)
-    referred = finder.variables - plan.variables.keys()
-    known = {mapper.line for stage in plan.stages for mapper in stage.mappers if mapper.is_known}
+        finders[-1].add_line(job.rules.setup)
+
+    links = {name: target for finder in finders for name, target in finder.links.items()}
+    sources = {
+        name: name for finder in finders for name in finder.files - links.keys()
+    } | side.sources
+    scripts = {name for finder in finders for name in finder.scripts} | side.sources.keys()
+    files, contents = _read_files(sources, scripts, run_bit=0o100 if plan.hadoop else 0)
+    links = {name: target for name, target in links.items() if name not in sources}
+    folders = sorted(side.folders.union(*(finder.folders for finder in finders)))
+    referred = {name for finder in finders for name in finder.variables}
+    functions = {name for finder in finders for name in finder.functions}
+    is_cleaned = any(
+        contents.get(f.name) is not None and len(contents[f.name]) != f.size for f in files
+    )
+    hints = []
+    for stage, finder in enumerate(finders[:-1]):
+        known = {mapper.line for mapper in plan.stages[stage].mappers if mapper.is_known}
+        own = finder.hints(
+            all(
+                line in known or treats_each_line_alone(lines[line])
+                for line in plan.lines_of(stage)
+            )
+        )
+        # Only an own folder has the cleaned scripts, and takes what is written beside an input's copy.
+        hints.append(
+            own._replace(may_write=own.may_write or is_cleaned or plan.framing.whole_files)
+        )
     seal = Seal(
         folder=os.getcwd(),
         lines=lines,
+        hints=hints,
         files=files,
-        links=finder.links,
-        folders=sorted(finder.folders),
-        unlinked=sorted((finder.written | finder.appended) - finder.files.keys()),
-        appended=sorted(finder.appended),
-        absolute_scripts=list(filter(is_script, absolute_files)),
-        variables=sorted_out(referred, finder.functions, job.common.sent_variables, given),
-        named_input=named_input,
-        writes_nothing=all(line in known or treats_each_line_alone(lines[line]) for line in lines),
-        may_count_lines=counts_lines,
-        expected=sorted(
-            path
-            for path in finder.outside - finder.files.keys() - finder.written - finder.appended
-            if is_personal(path) and not is_installed(path) and not os.access(path, os.X_OK)
+        links=links | side.links_beside([*sources, *links, *folders]),
+        folders=folders,
+        variables=sorted_out(
+            (referred & given.keys()) - plan.variables.keys(),
+            functions,
+            job.common.sent_variables,
+            given,
         ),
+        named_input=named_input,
+        may_count_lines=counts_lines,
+        outputs=data.outputs,
+        has_output_folder=bool(job.common.output),
     )
-    named_inputs = {path: "it is an input" for path in finder.data if data.is_input(path)}
+    if not stays_here:
+        variables = (
+            environment if plan.locale is None else with_locale(given, plan.locale) | plan.variables
+        )
+        seal = _with_what_hosts_must_match(seal, finders[:-1], variables)
+    withheld = {path: why for finder in finders for path, why in finder.withheld.items()}
+    withheld |= {p: "it is an input" for finder in finders for p in finder.data if data.is_input(p)}
     withheld = {
         path: why
-        for path, why in sorted((finder.withheld | named_inputs).items())
-        if path not in finder.files and not any(is_under(name, path) for name in finder.files)
+        for path, why in sorted(withheld.items())
+        if path not in sources and not any(is_under(name, path) for name in sources)
     }
-    behind = finder.outside | finder.withheld.keys()
-    behind -= finder.written | finder.appended | finder.data
-    touched = Touched(
-        finder.texts,
-        sorted(behind),
-        sorted(named_inputs),
-        sorted(finder.referred),
-        patterns,
-        sorted(finder.programs),
-    )
+    texts = [text for finder in finders for own in finder.mentions for text in own.texts]
     return Snapshot(
-        seal, contents, _digest(seal, contents, touched.behind, given), withheld, touched
+        seal, contents, _digest(seal, contents, given), withheld, texts, sorted(referred)
     )
+
+
+def _with_what_hosts_must_match(
+    seal: Seal, finders: list[Finder], variables: Mapping[str, str]
+) -> Seal:
+    from unixmr.host.probes import has_locale
+    from unixmr.plan.sealing.probes import probes_for
+
+    compared: dict[str, Stamp] = {}
+    rewritten = {
+        word.text for own in seal.lines.values() for e in own for word in e.words if word.sealed
+    }
+    for path in sorted({path for finder in finders for path in finder.typed_and_left} - rewritten):
+        with contextlib.suppress(OSError):
+            if not path.startswith(("/proc/", "/sys/")):
+                compared[path] = stamp_of(path)
+    stages = [
+        (
+            [command for own in finder.mentions for command in own.commands],
+            any(re.search(r"\bLC_\w+=", text) for own in finder.mentions for text, _ in own.texts),
+        )
+        for finder in finders
+    ]
+    probes = probes_for(stages, variables)
+    return seal._replace(compared=compared, has_locale=has_locale(variables), probes=probes)
 
 
 def _relative_words(stages: list[Element]) -> set[str]:
@@ -186,16 +258,17 @@ def _relative_words(stages: list[Element]) -> set[str]:
     return {os.path.abspath(word) for word in words if not os.path.isabs(word)}
 
 
-def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[str, bytes]]:
+def _read_files(
+    sources: dict[str, str], scripts: set[str], run_bit: int
+) -> tuple[list[SealedFile], dict[str, bytes]]:
     files, contents, room = [], {}, ALL_COPIED
-    sources = {name: path for name, path in finder.files.items() if name not in finder.links}
     for name, path in sorted(sources.items(), key=lambda item: (os.path.getsize(item[1]), item)):
         info = os.stat(path)
         is_shared = info.st_size > min(room, LARGEST_COPIED)
         if not is_shared:
             content = b"".join(read_file(path))
-            # Python reads CRLF itself.
-            is_cleaned = is_script(path) and ending(path) != ".py" and name not in finder.in_trees
+            # Python reads CRLF itself. A script that is only copied or moved keeps its bytes.
+            is_cleaned = name in scripts and is_script(path) and ending(path) != ".py"
             contents[name] = cleaned(content) if is_cleaned else content
             room -= len(content)
         mode = info.st_mode & 0o777 | 0o600 | run_bit
@@ -203,23 +276,15 @@ def _read_files(finder: Finder, run_bit: int) -> tuple[list[SealedFile], dict[st
     return sorted(files), contents
 
 
-def _quick_digest(path: str, _: int) -> str:
-    """Loading hashlib would take longer than this."""
-    return xxhash.xxh3_128_hexdigest(b"".join(read_file(path)))
-
-
-def _digest(
-    seal: Seal, contents: dict[str, bytes], behind: list[str], given: dict[str, str]
-) -> str:
-    """It also covers what the job names and leaves here, which tasks on this machine do read."""
+def _digest(seal: Seal, contents: dict[str, bytes], given: dict[str, str]) -> str:
+    """What tasks read besides is among their results' dependencies."""
     files = [
         (file.name, file.mode, xxhash.xxh3_128_hexdigest(contents[file.name]))
         if file.name in contents
-        else (file.name, state_of(file.source, _quick_digest))
+        else (file.name, file.size, file.mtime, os.stat(file.source).st_ctime_ns)
         for file in seal.files
     ]
-    states = [(path, state) for path in behind if (state := state_of(path, _quick_digest))]
     secrets = [given[name] for name in seal.variables.secrets]
     return xxhash.xxh3_128_hexdigest(
-        ascii([seal.lines, files, seal.links, seal.variables, secrets, states]).encode()
+        ascii([seal.lines, files, seal.links, seal.variables, secrets]).encode()
     )

@@ -7,10 +7,14 @@ from unixmr.host.errors import UsageError
 from unixmr.host.seal import Variables, function_variable
 from unixmr.host.system.environment import is_locale
 
+# Whole names, since a user's own variable may start like one of these.
 _OF_THE_MACHINE = (
-    r"(LD|DYLD|SSH|XDG|DBUS|SUDO|SLURM|MR|CONDA|BASH|TMUX)(_.*)?|(MAN|CLASS|PYTHON|GO|NODE_)?PATH"
-    r"|(JAVA_|PYTHON|GEM_)?HOME|USER|LOGNAME|SHELL|(OLD)?PWD|HOST(NAME)?|TMP(DIR)?|TEMP|TERM"
-    r"|SHLVL|DISPLAY|MAIL|VIRTUAL_ENV|PERL5LIB|ENV|IFS|_"
+    r"(MAN|CLASS|PYTHON|GO|NODE_|LOC|LD_LIBRARY_)?PATH|(JAVA_|PYTHON|GEM_)?HOME|(OLD)?PWD|TMPDIR|_"
+    r"|SHELL|SHLVL|HOSTNAME|DISPLAY|IFS|BASH_ENV|VIRTUAL_ENV|PERL5LIB|LD_PRELOAD|DYLD_\w+"
+    r"|SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)|XDG_\w+_(HOME|DIRS?)|DBUS_SESSION_BUS_ADDRESS"
+    r"|CONDA_(PREFIX|EXE|DEFAULT_ENV)|CUDA_VISIBLE_DEVICES|SLURMD_NODENAME"
+    r"|SLURM_(NODEID|PROCID|LOCALID|CPUS_ON_NODE)"
+    r"|MR_(TASK|ATTEMPT|PARTITION|INPUT_FILE|HOST|KEY|SORTER|AWK|WATCHER_\w+)"
 )
 _LOOKS_SECRET = r"(?i)PASS|SECRET|TOKEN|KEY|CREDENTIAL"
 
@@ -37,8 +41,4 @@ def sorted_out(
     secrets = list(filter(looks_secret, own))
     sent = [name for name in own if name not in secrets]
     sent += map(function_variable, sorted(functions))
-    return Variables(
-        defaults={name: environment[name] for name in sent},
-        given={name: environment[name] for name in asked_for},
-        secrets=secrets,
-    )
+    return Variables({name: environment[name] for name in [*sent, *asked_for]}, secrets)

@@ -1,0 +1,1 @@
+"""The library that logs which paths a task uses, and the reading of its log."""
