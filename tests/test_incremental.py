@@ -87,7 +87,7 @@ def test_a_change_to_the_map_side_maps_all_again(desk, nights, change, options):
 
 @pytest.mark.parametrize("options", ["-r @sum", "-R 0"])
 def test_a_mapper_that_depends_on_something_unseen(desk, nights, options):
-    desk.script("m", MAPPER.replace("$(cat ", "$(env -i /bin/cat "))
+    desk.script("m", MAPPER.replace('$(cat "', '$(cat "/proc/self/root'))
     nights.run(options)
     desk.write("factor", "2")
     assert nights.run(options) > 7 * SPLIT and "mapped anew" in nights.done.stderr

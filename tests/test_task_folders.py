@@ -84,7 +84,7 @@ def test_a_task_that_writes_does_what_the_pipeline_does(desk, script, role):
         "cd ../..; cp -a its ours"
     )
     done = desk.run(f"cd ours/job; seq 5 | mr-master {role} m.sh")
-    assert (done.stdout, done.stderr) == (desk.ok("cd its/job; seq 5 | bash m.sh"), "")
+    assert (done.stdout, done.stderr) == (desk.ok("cd its/job; bash m.sh < <(seq 5)"), "")
     assert contents(desk / "ours") == contents(desk / "its")
 
 

@@ -142,7 +142,7 @@ class FolderChoice:
         real, knows = self._real, self._workspace.knows
         if not real or not real.has_all_files or knows(f"own-{self._stage}"):
             return False
-        return self._hints.is_known or (self._is_watched and not self._starts_unwatchable())
+        return self._hints.is_known or not self._expects_blind()
 
     def _first_place(self, input_names_files: bool) -> Where:
         real, workspace = self._real, self._workspace
@@ -208,13 +208,18 @@ class FolderChoice:
         self, where: Where, work: Callable[[Place], TaskResult], log: Log
     ) -> tuple[TaskResult, Where | None]:
         """The result, and where to run again if that does not stand."""
-        if where == "protected" and any(map(_has_changed, self._template.files)):
+        if where == "protected" and self._has_snapshot_changed():
             where = "own"  # That has the files as they were at the start.
         for file in self._template.files if where == "real" else ():
             if is_script(file.source) and _has_changed(file):
                 raise changed_since_the_start(file.source)
-        place, lacks = self._place(where, log), Lacks()
-        was_blind, deadline = log.is_blind, 0.0
+        expects_blind = self._expects_blind()
+        place, lacks, deadline = self._place(where, log), Lacks(), 0.0
+        was_blind = log.is_blind
+
+        def is_surprised() -> bool:
+            """The own folder was then not filled as it is for a program that nobody watches."""
+            return bool(place.own and self._real) and log.is_blind and not expects_blind
 
         def is_in_vain() -> bool:
             nonlocal deadline
@@ -223,32 +228,34 @@ class FolderChoice:
                 self._workspace.own()[1].update(lacks, log)
             if lacks and not deadline:
                 deadline = time.monotonic() + GRACE * 4**self._reruns
-            return log.was_stopped or 0 < deadline < time.monotonic()
+            return log.was_stopped or is_surprised() or 0 < deadline < time.monotonic()
 
-        can_be_in_vain = self._is_watched and self._real and where != "real"
-        with (
-            _stopping_if(is_in_vain, place.children, log)
-            if can_be_in_vain
-            else contextlib.nullcontext()
-        ):
+        with contextlib.ExitStack() as stack:
+            if self._is_watched and self._real and where != "real":
+                stack.enter_context(_stopping_if(is_in_vain, place.children, log))
             result = work(place)
         is_in_vain()
-        if log.is_blind and not was_blind and self._real:
+        if log.is_blind and not expects_blind and self._real:
             self._workspace.remember(f"blind-{self._stage}")
-        if where == "protected" and (
-            log.was_stopped or any(map(_has_changed, self._template.files))
-        ):
+        if where == "protected" and (log.was_stopped or self._has_snapshot_changed()):
             self._workspace.remember(f"own-{self._stage}")
             return result, "own"
         if lacks:
             return result, self._supply(lacks)
-        if self._finds_more_in_temp(log):
+        if is_surprised() or self._finds_more_in_temp(log):
             return result, where
-        if place.own and log.is_blind and (again := self._after_a_blind_run(place.own, result)):
-            return result, again
+        if place.own and log.is_blind and self._must_see_more(place.own, result):
+            return result, "real"
         if log.is_blind and not was_blind:
             add_hints(log, self._hints, place.setting.folder, place.setting.variables)
         return self._reviewed(result, place, where, log), None
+
+    def _has_snapshot_changed(self) -> bool:
+        return any(map(_has_changed, self._template.files))
+
+    def _expects_blind(self) -> bool:
+        is_seen = bool(self._real) and self._workspace.knows(f"blind-{self._stage}")
+        return not self._is_watched or is_seen or self._starts_unwatchable()
 
     # The own folder
 
@@ -260,16 +267,14 @@ class FolderChoice:
                 copier.copy(within(copier.matches([pattern]), QUICK) or ())
             for beside in {os.path.dirname(n) for n in folder.entries if n.endswith(".py")}:
                 copier.copy(within(copier.lacking_modules(beside), QUICK) or ())
-        is_blind = not self._is_watched or self._starts_unwatchable()
-        if self._real and (is_blind or self._workspace.knows(f"blind-{self._stage}")):
+        if self._real and self._expects_blind():
             self._copy_for_the_blind()
         folder.refresh()
         return folder
 
-    def _copy_for_the_blind(self) -> bool:
-        """Nothing will tell what it lacks, so it gets all that is cheap. Returns whether any was new."""
-        folder, copier = self._workspace.own()
-        count, top = len(folder.entries), self._template.folder
+    def _copy_for_the_blind(self) -> None:
+        """Nothing will tell what it lacks, so it gets what its text names and all that is cheap."""
+        copier, top = self._workspace.own()[1], self._template.folder
         copier.copy(file.name for file in self._template.files)
         if not self._hints.is_known:
             copier.copy(copier.matches([*self._hints.read, *self._hints.globs]))
@@ -277,24 +282,20 @@ class FolderChoice:
                 copier.copy(names)
                 copier.mark_complete(top, is_deep=True)
                 self._has_whole_folder = True
-        return len(folder.entries) > count
 
-    def _after_a_blind_run(self, own: OwnFolder, result: TaskResult) -> Where | None:
+    def _must_see_more(self, own: OwnFolder, result: TaskResult) -> bool:
+        """Whether a run that was not watched may have lacked something, and can have the real folder."""
         real = self._real
-        if not real or self._hints.is_known:
-            return None
-        was_written = own.was_written() or bool(result.left)
-        if self._copy_for_the_blind():
-            return "own"
-        if not real.has_all_files or not self._may_act:
-            return None
+        if not real or not real.has_all_files or not self._may_act or self._hints.is_known:
+            return False
         has_failed = isinstance(result.outcome, Failure)
         if self._has_whole_folder and not has_failed:
-            return None
+            return False
+        was_written = own.was_written() or bool(result.left)
         if not was_written and not has_failed:
             self._workspace.remember(f"real-{self._stage}")
         is_harmless = not was_written and not (has_failed and self._hints.may_write)
-        return "real" if is_harmless or (self._may_move() and not self._has_whole_folder) else None
+        return is_harmless or (self._may_move() and not self._has_whole_folder)
 
     def _supply(self, lacks: Lacks) -> Where:
         """Copies what a run has lacked, unless there is a better place for it."""
