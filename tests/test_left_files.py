@@ -78,9 +78,7 @@ def test_appends_stay_appends_and_count_once(desk, mapper):
 
 def test_files_of_one_name_are_kept_apart(desk):
     desk.write("copy", "earlier\n")
-    desk.ok(
-        "seq 2 | mr-master -s 2 -m 'cat > copy; touch .dot; mkdir __pycache__; touch __pycache__/x'"
-    )
+    desk.ok("seq 2 | mr-master -s 2 -m 'cat > copy; mkdir __pycache__; touch __pycache__/x'")
     (folder,) = desk.dir.glob("unixmr-files-*")
     assert contents(folder) == {"map-00000/copy": "1\n", "map-00001/copy": "2\n"}
     assert (desk / "copy").read_text() == "earlier\n"
@@ -110,7 +108,7 @@ def test_a_writer_that_outlives_the_command_is_waited_for(desk):
     )
 
 
-def test_this_machines_tasks_reach_the_rest_through_links(desk):
+def test_this_machines_tasks_reach_the_rest(desk):
     desk.write("tables/2026.txt", "found\n")
     desk.write("../above", "above\n")
     desk.script("m", 'y=2026; cat "$(echo tables)/$y.txt" ../$(echo above); echo x > ../made')
@@ -146,14 +144,34 @@ def test_a_rotation_of_large_files_loses_none(desk):
     assert desk.ok("head -qn1 db.1 db.2 t.sh") == b"0\n1\na\r\n"
 
 
-def test_dot_names_are_dropped_aloud_and_cost_nothing(desk):
-    assert ".kept" in desk.run("echo x > a; echo | mr-master -m 'mv a .kept'").stderr
-    assert (desk / "a").exists()
+def test_appends_are_joined_and_links_dropped_where_files_do_not_go_in_place(desk, apart):
+    desk.write("log", "old\n")
+    for master in ("mr-master", f"{SSH} hosts.txt"):
+        said = desk.run(
+            f"seq 3 | {master} -s 2 -m 'cat >> log; ln -s /etc l$MR_TASK' -o out --overwrite"
+        ).stderr
+        assert os.listdir(desk / "out/_files") == ["log"] and "links" in said
+        assert (desk / "out/_files/log").read_text() == "1\n2\n3\n"
+
+
+def test_a_file_that_is_moved_to_the_tmpdir_is_not_lost(desk):
+    assert desk.ok("echo x > a; echo | mr-master -m 'mv a $TMPDIR/'; cat a") == b"x\n"
+    assert (
+        desk.ok("seq 3 | mr-master -s 2 -m 'f=$(mktemp); cat > $f; echo $f' -r 'xargs cat | sort'")
+        == b"1\n2\n3\n"
+    )
+
+
+def test_a_reducer_cannot_read_what_a_mapper_has_left(desk):
+    for before in ("", "echo stale > bad;"):
+        assert "map 0 has written" in desk.fails(
+            f"{before} echo | mr-master -m 'tee bad' -r 'cat bad'"
+        )
 
 
 def harvest_of(tmp_path, *names):
     bundle = spool_file(str(tmp_path / "bundle"), [b"x" * len(names)])
-    left = LeftFiles(tuple(LeftFile(name, 1, 0o4755) for name in names), bundle.crc32)
+    left = LeftFiles(tuple(LeftFile(name, 1, 0o104755) for name in names), bundle.crc32)
     return Harvest({TaskId(0, 0): (left, bundle.path)})
 
 

@@ -38,6 +38,7 @@ def travelling(desk, options, kind="files"):
         ('cat "${NONE:-a.txt}"', "a.txt"),
         ('cat "$TABLE"', "b.txt"),
         ("awk -v f=a.txt '{ getline < \"b.txt\" }'", "b.txt"),
+        ("awk '/from a.txt/' | python3 -c 'print(\"path\", \"a.txt\")'", ""),
         ("sh -c 'cat a.txt'", "a.txt"),
         ("python3 -c 'import lib'", "lib.py a.txt"),
         ("python3 -m lib", "lib.py a.txt"),
@@ -246,6 +247,9 @@ def test_which_names_look_secret(desk, name, travels):
             "m.py",
             "import subprocess; print('a.txt b'), 'secrets/db.yml', 'keys/../.hidden/x', 'link'",
         ),
+        ("m.py", "__file__, '/a.txt', '<a.txt'"),
+        ("m.js", "console.error('please use a.txt or read from a.txt')"),
+        ("m.pl", "s/'//g; # don't read \"a.txt\"\n=pod\n'a.txt'\n=cut\n__END__\n'a.txt'"),
         ("m.js", "/* 'a.txt' */ x = 1 // 'a.txt'"),
         ("m.pl", 'print $#a; # "a.txt"'),
         ("m.sh", "echo a.txt # cat a.txt\ngrep a.txt; cat *.txt secrets/db.yml"),
@@ -264,3 +268,20 @@ def test_a_line_of_many_words_is_read_in_one_pass(desk):
     words = " ".join(f"-e p{n}" for n in range(10_000))
     desk.write("m.sh", f"grep {words} -f patterns\n")
     assert travelling(desk, "-m m.sh") == {"m.sh", "patterns"}
+
+
+@pytest.mark.parametrize(
+    "name, script",
+    [
+        ("m.py", "print(f\"{os.getenv('AA')}\")  # or BB in the environment"),
+        ("m.py", "os.path.expandvars('$AA/x')"),
+        ("m.py", "for name in ['AA']:\n    os.environ[name]"),
+        ("m.js", "const {AA = 1} = process.env"),
+        ("m.pl", 's#a#b#; print "$ENV{ AA }"'),
+        ("m.pl", "use Env qw(AA);"),
+    ],
+)
+def test_ways_to_name_a_variable(desk, name, script):
+    desk.write(name, script + "\n")
+    desk.env |= {"AA": "1", "BB": "2"}
+    assert travelling(desk, f"-m {name}", "variables") == {"AA"}

@@ -9,7 +9,13 @@ from test_fleets import needs_cc
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files_in(folder)}
+    def content(path):
+        return path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes()
+
+    return {
+        path.relative_to(folder): (content(path), path.lstat().st_mode)
+        for path in folder.rglob("*")
+    }
 
 
 @pytest.mark.parametrize(
@@ -64,6 +70,10 @@ def test_failed_jobs_and_samples_change_nothing(desk, name):
         "echo > t; cat $(echo logs)/* $(echo data)/a ../$(echo above); rm t",
         "echo > t; for n in a b c d e; do cat $(echo data)/$n || exit; done",
         "echo > t; ls -R",
+        "mkdir logs 2> /dev/null && cat > logs/odd; true",
+        "mv data moved; mkdir -p empty/inner; ln -s logs/odd latest; cat >> .state",
+        "ln -sfn logs data; cat > logs/odd; chmod 600 logs/odd; chmod +x db",
+        "python3 -c \"f = open('lo' + 'gs/odd', 'a'); print(f.tell(), file=f)\"",
         "mv $(echo logs) old; mkdir logs; cat > logs/odd",
         "rm -r $(echo data)",
         "rm -r data; cat data/a 2> /dev/null; true",
@@ -179,6 +189,12 @@ def test_installs_from_which_it_cannot_be_preloaded(desk, place, has_watcher):
         ("m.py", "import glob; print(len(glob.glob('*.stop')))", "--file en.stop"),
         ("m.py", "import os; open('tables/a'); print(len(os.listdir('tables')))", "--file tables"),
         ("m.py", "import configparser as c; print(c.ConfigParser().read('.rc'))", "--file .rc"),
+        ("m.sh", "find . -name '*.stop' | wc -l", "--file en.stop"),
+        (
+            "m.py",
+            "import os; print([n for n in os.listdir() if n.startswith('en.')])",
+            "--file en.stop",
+        ),
         ("m.sh", "cat ../$(echo above) 2> /dev/null; true", "--file ../above"),
     ],
 )

@@ -66,8 +66,5 @@ class SideBySide:
 
     def put_files_in_place(self) -> None:
         """Once all tasks have succeeded."""
-        harvest = Harvest(self._left)
-        if harvest.warning:
-            say(self._program, f"warning: {harvest.warning}")
-        if line := harvest.put_in_place(unique_name()):
+        if line := Harvest(self._left).put_in_place(unique_name()):
             say(self._program, line)

@@ -63,10 +63,12 @@ class Verdict(NamedTuple):
 class LeftFile(NamedTuple):
     name: str  # From the attempt's current folder.
     size: int
-    mode: int
+    mode: int  # It may be that of a link, whose bytes are its target, or of an empty folder.
     piece: int = 0
     appended_at: int | None = None  # If the task only added to the file, the size that it had.
     may_replace: bool = True  # False if the task may never have seen the user's file of that name.
+    sets_mode: bool = False  # Whether that holds for a file that exists, too.
+    is_renamed: bool = False  # Whether it takes the place of a file, where others write into that.
 
 
 class RemovedFile(NamedTuple):
@@ -83,7 +85,6 @@ class LeftFiles(NamedTuple):
     files: tuple[LeftFile, ...]
     crc32: int
     removed: tuple[RemovedFile, ...] = ()
-    dropped: str = ""  # One of the dot-names that are not kept.
 
 
 def bundle_of(name: str) -> str:
@@ -98,6 +99,7 @@ class Accesses(NamedTuple):
     # On a host. Paths start from the job's folder, the home or the root.
     missed: list[str] = []
     listed: dict[str, list[str]] = {}  # With the names that each folder had.
+    looked_for: list[str] = []  # After the first stage: the paths from the job's folder.
     is_blind: bool = False  # Whether it ran a program that the watcher could not see.
     truncated: dict[str, bool] = {}  # As in Review.truncated.
 

@@ -1,6 +1,7 @@
 """The driver's side of results: what is done once the scheduler has said which ones stand."""
 
 import os
+import stat
 from collections.abc import Callable, Sequence
 
 from unixmr.history import facts as f
@@ -11,6 +12,7 @@ from unixmr.host.keeping import KeptUse
 from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
 from unixmr.host.specs import TaskId
 from unixmr.host.system.disk import remove, unique_name, write_file
+from unixmr.host.text import quoted
 from unixmr.master.incremental import STALE, IncrementalJob
 from unixmr.master.orders import name_of
 from unixmr.master.result_facts import fact_of, result_fact
@@ -54,6 +56,19 @@ class Acceptor:
         self._verifier.expect(task.pieces)
         if self._incremental:
             self._incremental.expect(index, task)
+
+    def left_too_late(self, task: TaskId, names: list[str]) -> str:
+        """A message, if the task has looked for a file that an earlier stage has written."""
+        wanted = set(names)
+        for maker, (left, _) in self.left.items() if wanted else ():
+            for file in left.files if maker.stage < task.stage else ():
+                if file.name in wanted and not stat.S_ISDIR(file.mode):
+                    return (
+                        f"{task} reads {quoted(file.name)}, which {maker} has written; such files"
+                        " appear only when the job has succeeded. Pass the data through the sort,"
+                        " or append to an absolute path"
+                    )
+        return ""
 
     def file_verified(self) -> None:
         self._verifier.one_ended()

@@ -267,7 +267,8 @@ class Driver:
                 record(f.Relayed())
 
     def _compare_files(self, start: m.Start, accesses: Accesses) -> None:
-        if message := lacking_file(self._snapshot.seal, start.host, start.task.stage, accesses):
+        message = lacking_file(self._snapshot.seal, start.host, start.task.stage, accesses)
+        if message := message or self._acceptor.left_too_late(start.task, accesses.looked_for):
             self._recorder.record(f.AttemptOver(start.attempt, "failed", message))
             raise Error(message)
         if accesses.is_blind and not self._has_warned_of_withheld:

@@ -226,9 +226,9 @@ class Invocation:
         if self._ends.outlet and self._ends.outlet.has_commands:
             recorder.stop_drawing()  # Later rounds draw their own progress.
         harvest = Harvest({} if job.plan.framing.sample else outcome.left)
-        if harvest.warning:
-            recorder.warn(harvest.warning)
         if harvest and self._folder:
+            for warning in harvest.warnings():
+                recorder.warn(warning)
             self._folder.add_files(harvest)
         means.sink.publish(outcome.has_input, notes)
         with undisturbed():

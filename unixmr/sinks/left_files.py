@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from unixmr.host.errors import Error
 from unixmr.host.inputs.pieces import Spooled, read_checked
 from unixmr.host.outcomes import LeftFile, LeftFiles
 from unixmr.host.specs import TaskId
-from unixmr.host.system.disk import opened, replacing, sync_folder, write_file
+from unixmr.host.system.disk import opened, replacing, sync_folder, unique_name, write_file
 from unixmr.host.system.reading import read_range
 from unixmr.host.text import counted, quoted
 
@@ -49,12 +50,6 @@ class Harvest:
     def __init__(self, bundles: dict[TaskId, tuple[LeftFiles, str]]) -> None:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
         self._removed = {file.name: file for left, _ in bundles.values() for file in left.removed}
-        dropped = [left.dropped for left, _ in bundles.values() if left.dropped]
-        self.warning = ""
-        if dropped:
-            self.warning = (
-                f"files whose names start with a dot are not kept, such as {quoted(dropped[0])}"
-            )
         for task, (left, path) in sorted(bundles.items()):
             for _ in read_checked(Spooled(path, sum(file.size for file in left.files), left.crc32)):
                 pass
@@ -68,6 +63,14 @@ class Harvest:
     def __bool__(self) -> bool:
         return bool(self._versions)
 
+    def warnings(self, names: Iterable[str] | None = None) -> Iterator[str]:
+        """For files that do not go in place. A link from a host could lead anywhere."""
+        own = (
+            v for name in (self._versions if names is None else names) for v in self._versions[name]
+        )
+        if link := next((version for version in own if stat.S_ISLNK(version.file.mode)), None):
+            yield f"links that tasks make are not kept here, such as {quoted(link.file.name)}"
+
     def _clashing(self) -> set[str]:
         """Names that several have used, also where one made a folder of that name."""
         folders = {parent for name in self._versions for parent in _parents(name)}
@@ -75,22 +78,29 @@ class Harvest:
         return {
             name
             for name, own in self._versions.items()
-            if len(own) > 1 or name in folders or name.partition("/")[0] in makers
+            if not all(stat.S_ISDIR(version.file.mode) for version in own)
+            if (len(own) > 1 and not _are_appends(own))
+            or name in folders
+            or name.partition("/")[0] in makers
         }
 
     def write_into(self, folder: str, names: Iterable[str] | None = None) -> None:
-        """The folder is new. Files of one name are kept apart, as TASK/NAME."""
-        clashing, folders = self._clashing(), set()
+        """The folder is new. Appends are joined, and other files of one name go to TASK/NAME."""
+        clashing, folders = self._clashing(), {folder}
+        os.makedirs(folder, exist_ok=True)
         for name in self._versions if names is None else names:
-            for version in self._versions[name]:
-                path = os.path.join(
-                    folder, version.maker if name in clashing else "", _inside(name)
-                )
-                if os.path.lexists(path):  # A disk that ignores letter case.
-                    raise Error(f"tasks have left two files that would both be {quoted(path)}")
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                write_file(path, version.read(), sync=True, mode=_mode(version))
-                folders.add(os.path.dirname(path))
+            own = self._versions[name]
+            for versions in [[version] for version in own] if name in clashing else [own]:
+                first = versions[0]
+                path = os.path.join(folder, first.maker if name in clashing else "", _inside(name))
+                if stat.S_ISDIR(first.file.mode):
+                    os.makedirs(path, exist_ok=True)
+                elif not stat.S_ISLNK(first.file.mode):
+                    if os.path.lexists(path):  # A disk that ignores letter case.
+                        raise Error(f"tasks have left two files that would both be {quoted(path)}")
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    write_file(path, _new_bytes(versions), sync=True, mode=_mode(first))
+                    folders.add(os.path.dirname(path))
         for made in folders:
             sync_folder(made)
 
@@ -103,39 +113,34 @@ class Harvest:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         count = sum(len(self._versions[name]) for name in names or self._versions)
-        return f"{counted(count, 'file')} that tasks left went to {folder}"
+        line = f"{counted(count, 'file')} that tasks left went to {folder}"
+        return "; ".join([line, *self.warnings(names)])
 
     def put_in_place(self, job_id: str) -> str:
         """As the pipeline would. Only for tasks of this machine, as names may lead anywhere."""
         clashing, aside = self._clashing(), []
         for name, versions in self._versions.items():
-            first = versions[0]
-            is_appended = all(own.file.appended_at is not None for own in versions)
-            is_unseen = os.path.lexists(name) and not first.file.may_replace
-            if os.path.isdir(name) or (not is_appended and (name in clashing or is_unseen)):
+            file = versions[0].file
+            is_unseen = (
+                os.path.lexists(name) and not file.may_replace and not _are_appends(versions)
+            )
+            is_a_folder = os.path.isdir(name) and not os.path.islink(name)
+            if stat.S_ISDIR(file.mode) and name not in clashing and not os.path.isfile(name):
+                os.makedirs(name, exist_ok=True)
+            elif name in clashing or is_unseen or is_a_folder or stat.S_ISDIR(file.mode):
                 aside.append(name)
-                continue
-            os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
-            if is_appended:
-                with open(name, "ab") as file:
-                    for own in versions:
-                        file.writelines(own.read(own.file.appended_at or 0))
-            elif os.path.lexists(name):
-                with replacing(name) as draft:
-                    write_file(draft, first.read(), mode=_mode(first))
-                    if os.path.isfile(name):
-                        shutil.copymode(name, draft)
-            else:  # Nothing can be lost here, so it is not synced, as in the pipeline.
-                write_file(name, first.read(), mode=_mode(first))
+            else:
+                os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+                _put(name, versions)
         line = self.put_aside(job_id, aside) if aside else ""
-        if not self.warning:  # Or a file that was renamed to a dot-name would be lost.
-            self._remove_as_tasks_did()
+        self._remove_as_tasks_did()
         return line
 
     def _remove_as_tasks_did(self) -> None:
         """Only files that are still those that tasks saw, and folders that are empty by then."""
         links = {name for name in self._removed if os.path.islink(name)}
-        for name in sorted(self._removed.keys() - self._versions.keys(), reverse=True):
+        made = {*self._versions, *(parent for name in self._versions for parent in _parents(name))}
+        for name in sorted(self._removed.keys() - made, reverse=True):
             if not links.isdisjoint(_parents(name)):  # Removing a link leaves what it leads to.
                 continue
             with contextlib.suppress(OSError):
@@ -148,3 +153,35 @@ class Harvest:
 
 def _mode(version: _Version) -> int:
     return version.file.mode & 0o777 | 0o600
+
+
+def _are_appends(versions: list[_Version]) -> bool:
+    return all(version.file.appended_at is not None for version in versions)
+
+
+def _new_bytes(versions: list[_Version]) -> Iterator[bytes]:
+    for version in versions:
+        yield from version.read(version.file.appended_at or 0)
+
+
+def _put(name: str, versions: list[_Version]) -> None:
+    file, content = versions[0].file, _new_bytes(versions)
+    if stat.S_ISLNK(file.mode):
+        os.symlink(b"".join(content), draft := f"{name}.{unique_name()}")
+        return os.replace(draft, name)
+    if file.is_renamed and os.path.islink(name):
+        os.unlink(name)
+    if not os.path.lexists(name):  # Nothing can be lost here, so it is not synced.
+        write_file(name, content, mode=_mode(versions[0]))
+    elif _are_appends(versions):
+        with open(name, "ab") as target:
+            target.writelines(content)
+    elif os.path.isfile(name) and os.stat(name).st_nlink > 1 and not file.is_renamed:
+        write_file(name, content)
+    else:
+        with replacing(name) as draft:
+            write_file(draft, content, mode=_mode(versions[0]))
+            if os.path.isfile(name):
+                shutil.copymode(name, draft)
+    if file.sets_mode and os.path.isfile(name):
+        os.chmod(name, file.mode & 0o777)

@@ -243,9 +243,9 @@ def run_on_spark(job: Job, master: str, ends: Ends = Ends()) -> int:  # noqa: B0
         else:
             for index, (made, part) in enumerate(zip(last.made, parts, strict=True)):
                 sink.commit(index, made.draft, part)
-        if harvest.warning and job.common.verbosity >= 0:
-            _say(job, f"warning: {harvest.warning}")
         if harvest and output:
+            for warning in harvest.warnings() if job.common.verbosity >= 0 else ():
+                _say(job, f"warning: {warning}")
             sink.add_files(harvest)
         sink.publish(has_input)
         if harvest and not output:

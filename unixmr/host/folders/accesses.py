@@ -146,6 +146,13 @@ class Review:
                 found[os.path.realpath(path)] = is_in_the_real_folder and is_in_the_job_folder
         return found
 
+    def looked_for(self) -> list[str]:
+        folder = self._template.folder
+        names = (
+            name or path for path, name, how in self._uses if how[0] in (kinds.READ, kinds.MISSED)
+        )
+        return [os.path.relpath(name, folder) for name in names if is_under(name, folder)]
+
     def has_changed_files(self) -> bool:
         folder = self._template.folder
         return any(

@@ -25,7 +25,8 @@ class Limit(NamedTuple):
     size: int
 
 
-QUICK = Limit(1000, 64 << 20)
+QUICK = Limit(1000, 64 << 20)  # For copies that may not be needed.
+FAIR = Limit(10_000, 256 << 20)  # Past this, a task that can have the real folder gets that.
 BEARABLE = Limit(100_000, 4 << 30)
 
 
@@ -110,10 +111,16 @@ class Copier:
                 lacks.listed.add(name)
             elif kind == kinds.MOVED and any(self.lacking_in(name, is_deep=True)):
                 lacks.moved.add(name)
-            # What a run makes anew, or only appends to, needs no original.
-            is_anew = log.kinds_of(path)[0] in (kinds.TRUNCATED, kinds.REPLACED, kinds.MADE_FOLDER)
-            if not is_anew and kind != kinds.APPENDED and self._is_lacking(name):
+            if log.kinds_of(path)[0] in (kinds.TRUNCATED, kinds.REPLACED) or not self._is_lacking(
+                name
+            ):
+                continue
+            # A script may ask how long the file is that it appends to. A long one is not worth that.
+            if kind != kinds.APPENDED or self.is_small(name):
                 lacks.paths.add(name)
+
+    def is_small(self, name: str) -> bool:
+        return os.path.isfile(name) and os.path.getsize(name) <= LARGEST_COPIED
 
     def matches(self, patterns: Iterable[str]) -> Iterator[str]:
         """Of the patterns that start from the job's folder."""
@@ -146,15 +153,17 @@ class Copier:
         kind, target = entries[name]
         if kind != "link":
             return name
-        target = os.path.join(os.path.dirname(name), target)
-        return None if os.path.isabs(entries[name].source) else self._copy(os.path.normpath(target))
+        target = os.path.join(self._folder.path_of(os.path.dirname(name)), target)
+        followed = self._folder.name_of(os.path.normpath(target))
+        return followed and self._copy(followed)
 
     def _entry_for(self, name: str) -> FolderEntry:
         source = self.source_of(name)
         if os.path.islink(source) and name not in self._sealed:
             # It leads to the copy of its target, and so never to the real file.
+            target = os.readlink(source)
             return FolderEntry(
-                "link", os.path.relpath(os.path.realpath(source), os.path.dirname(name))
+                "link", self._folder.path_of(target) if os.path.isabs(target) else target
             )
         info = os.stat(source)
         if stat.S_ISDIR(info.st_mode) and not is_an_environment(source):

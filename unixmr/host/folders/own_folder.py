@@ -45,12 +45,15 @@ def _state(path: str) -> _State:
 
 
 def _files_under(path: str) -> Iterator[str]:
-    if os.path.basename(path) == CACHE or os.path.islink(path):
+    """With links and empty folders."""
+    if os.path.basename(path) == CACHE:
         return
-    if os.path.isfile(path):
+    if os.path.islink(path) or os.path.isfile(path):
         yield path
     elif os.path.isdir(path):
-        for entry in sorted(os.listdir(path)):
+        entries = sorted(set(os.listdir(path)) - {CACHE})
+        yield from () if entries else [path]
+        for entry in entries:
             yield from _files_under(os.path.join(path, entry))
 
 
@@ -163,7 +166,7 @@ class OwnFolder:
         return any(time != UNTOUCHED for time in times) or bool(self._changes())
 
     def made(self) -> list[str]:
-        """The paths of the plain files that are new or changed."""
+        """The paths of the files, links and empty folders that are new or changed."""
         tops = map(self.path_of, sorted(self._changes()))
         return list(dict.fromkeys(path for top in tops for path in _files_under(top)))
 
@@ -185,5 +188,8 @@ class OwnFolder:
     def check_shared(self) -> None:
         for name, entry in self.entries.items() if self._shared else ():
             if entry.kind == "shared" and _state(entry.source) != self._shared[entry.source]:
-                why = "; it is too large to be copied for each task, so they share it"
+                why = (
+                    "; it is too large to be copied for each task, so they share one copy."
+                    " To change it, name it by its absolute path"
+                )
                 raise changed_since_the_start(name, why)

@@ -24,7 +24,7 @@ from typing import Literal, NamedTuple
 from unixmr.host.commands.scripts import is_script
 from unixmr.host.errors import DataError
 from unixmr.host.folders.accesses import Review, add_hints
-from unixmr.host.folders.copy_in import BEARABLE, QUICK, Copier, Lacks, within
+from unixmr.host.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, Lacks, within
 from unixmr.host.folders.own_folder import OwnFolder, changed_since_the_start
 from unixmr.host.inputs.pieces import FileRange, Spooled
 from unixmr.host.outcomes import Accesses, Failure, TaskResult
@@ -53,12 +53,16 @@ class Place(NamedTuple):
     log: Log | None = None
 
 
-def _has_changed(file: SealedFile) -> bool:
+def _size_and_time(path: str) -> tuple[int, int] | None:
     try:
-        info = os.stat(file.source)
+        info = os.stat(path)
     except OSError:
-        return True
-    return (info.st_size, info.st_mtime_ns) != (file.size, file.mtime)
+        return None
+    return info.st_size, info.st_mtime_ns
+
+
+def _has_changed(file: SealedFile) -> bool:
+    return _size_and_time(file.source) != (file.size, file.mtime)
 
 
 @contextlib.contextmanager
@@ -125,15 +129,17 @@ class FolderChoice:
 
     def run(self, work: Callable[[Place], TaskResult], input_names_files: bool) -> TaskResult:
         where: Where | None = self._first_place(input_names_files)
-        try:
-            while where:
-                log = Log(TempFolder(self._spec.temp).new_path())
-                with contextlib.closing(log):
-                    result, where = self._run_in(where, work, log)
-                self._reruns += 1
-        finally:
-            if self._temp:
-                remove(self._temp)
+        while where:
+            with contextlib.closing(Log(TempFolder(self._spec.temp).new_path())) as log:
+                result, where = self._run_in(where, work, log)
+            self._reruns += 1
+        if self._temp and (isinstance(result.outcome, Failure) or not self._may_act):
+            remove(self._temp)
+        with contextlib.suppress(OSError):  # What is left there lasts until the end of the job.
+            os.rmdir(self._temp)
+        if result.left and os.path.isdir(self._temp):
+            # It may have moved a file of the user's there, which must not go with the TMPDIR.
+            result = result._replace(left=result.left._replace(removed=()))
         return result
 
     # Choosing
@@ -265,6 +271,7 @@ class FolderChoice:
             self._workspace.prepared.add(self._stage)
             for pattern in [*self._hints.read, *self._hints.globs]:
                 copier.copy(within(copier.matches([pattern]), QUICK) or ())
+            copier.copy(filter(copier.is_small, copier.matches(self._hints.appended)))
             for beside in {os.path.dirname(n) for n in folder.entries if n.endswith(".py")}:
                 copier.copy(within(copier.lacking_modules(beside), QUICK) or ())
         if self._real and self._expects_blind():
@@ -303,7 +310,7 @@ class FolderChoice:
         is_deep = {folder: bool(self._reruns) and folder != top for folder in lacks.listed}
         is_deep |= dict.fromkeys(lacks.moved, True)
         below = (copier.lacking_in(*item) for item in is_deep.items())
-        names = within(chain(sorted(lacks.paths), *below), QUICK)
+        names = within(chain(sorted(lacks.paths), *below), FAIR)
         if names is None or self._reruns >= MOST_RERUNS:
             if self._can_protect():
                 return "protected"
@@ -368,7 +375,10 @@ class FolderChoice:
             is_blind=is_compared and log.is_blind and not self._hints.is_known
         )
         if self._is_watched:
-            accesses = accesses._replace(truncated=review.truncated(where == "real"))
+            accesses = accesses._replace(
+                truncated=review.truncated(where == "real"),
+                looked_for=review.looked_for() if self._stage else [],
+            )
         if isinstance(failure := result.outcome, Failure):
             has_changed_files = where == "real" and review.has_changed_files()
             result = result._replace(outcome=failure._replace(has_changed_files=has_changed_files))

@@ -249,5 +249,4 @@ class IncrementalMap:
             tuple(file._replace(piece=n) for n, _, left in lefts for file in left.files),
             spool_file(bundle_of(self._spec.temp), contents).crc32,
             tuple(file for _, _, left in lefts for file in left.removed),
-            max(left.dropped for _, _, left in lefts),
         )

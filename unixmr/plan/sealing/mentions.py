@@ -5,6 +5,7 @@ since what it finds may leave the machine.
 """
 
 import contextlib
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -25,12 +26,13 @@ _MODULE_ENDINGS = {
 }  # fmt: skip
 _HASH, _SLASHES = r"(?<![$\\])#.*", r"//.*|/\*(?s:.*?)(?:\*/|\Z)"
 _COMMENTS = {"node": _SLASHES, "lua": "--.*", "": f"{_HASH}|{_SLASHES}"}
+_PERLS_PROSE = r"(?ms)^=[a-z].*?(^=cut\b|\Z)|^__(END|DATA)__$.*"
 _LONG_STRING = r'"""(?s:.*?)(?:"""|\Z)' + r"|'''(?s:.*?)(?:'''|\Z)"
 _STRING = "|".join(rf"{mark}(?:[^{mark}\\\n]|\\.){{0,1000}}{mark}" for mark in "\"'`")
 
 # What stands just before or after a string tells how it is used.
 _OPENED = (
-    r"((?i:open|path|read\w*|load\w*|source|require|do)\W{0,3}([\w$ ]+, *(\S+, *)?)?"
+    r"(\b((?i:open|path|read\w*|load\w*)\( *f?|(open\(? *[\w$ ]+, *(\S+, *)?|do +))"
     r"|getline[^<;]*<[ (]*)\Z"
 )
 _RUN = r"\b(system|[pP]open|run|call|check_\w+|get\w*output|exec\w*)\W{0,3}f?\Z"
@@ -40,6 +42,7 @@ _MODE = r"""\s*(?:,|\)\.open\()\s*(?:mode\s*=\s*)?["']([wa])[bt]?["']"""
 _LOADED = (
     r"""\b(?:require\w*|import\w*|include|use|from|(?:parent|base)(?: qw)?)[ (]*["']?([\w./:-]+)"""
 )
+_ENVIRONMENT = r"(?i)environ|getenv|\benv\b|expandvars"
 _OWN_FOLDER = r"__(file|FILE|dir|DIR)__|__dirname|FindBin|\$0|argv\[0\]|import\.meta"
 _WRITES = (
     r"""["'][wax][bt+]?["']|["']\+?>>?[ "'$\w./]|\bprintf?\b[^;}\n]{0,200}>>? *[("a-z]"""
@@ -148,6 +151,8 @@ class Mentions:
             self._read(word.replace(UNKNOWN, "$_"), "sh", is_inline=True)
         elif program.endswith("awk") and (setting := re.fullmatch(r"(?:-v)?(\w+)=(.*)", word)):
             self.awk_variables[setting[1]] = setting[2]
+        elif program == "find" and role == "text" and re.fullmatch(r"[\w.-]*\*[\w.*-]*", word):
+            self.globs.add(word)
         elif role != "text" and not (role == "tested" and os.path.isabs(word)):
             option, name = split_option(word, program)
             is_whole = role != "assignment" and (
@@ -184,7 +189,12 @@ class Mentions:
     def _read_other(self, text: str, language: str, is_inline: bool) -> None:
         """Its strings, and the usual ways to load a module or read a variable."""
         unwanted = f"{_LONG_STRING}|({_STRING})|{_COMMENTS.get(language, _HASH)}"
-        code = re.sub(unwanted, lambda found: found[1] or "", text.replace("\0", " "))
+        code = text.replace("\0", " ")
+        if language in ("perl", "ruby", "awk", "sed"):
+            # A quote in a regular expression would make the comment after it look like a string.
+            code = re.sub(r"[ \t]#[ \t].*", "", re.sub(_PERLS_PROSE, "", code))
+        self._read_variables(re.sub(r"(?m)^\s*(#|//|-- ).*|[ \t]#[ \t].*", "", code))
+        code = re.sub(unwanted, lambda found: found[1] or "", code)
         self.may_write |= bool(re.search(_WRITES, code))
         if not is_inline:
             self.commands.append((language, code))
@@ -192,13 +202,13 @@ class Mentions:
             self._read_imports(code)
         for name in re.findall(_LOADED, code) if language != "python" else ():
             stem = name.replace(".", "/") if language == "lua" else name.replace("::", "/")
-            self.modules.update(stem + end for end in ("", *_MODULE_ENDINGS.get(language, ())))
+            endings = _MODULE_ENDINGS.get(language, ())
+            self.modules.update(
+                [stem] if stem.endswith(endings) else (stem + end for end in endings)
+            )
         if language == "sed":
             self.paths.update(re.findall(r"(?m)(?:^|[/;{$\d] ?)[rR] ([^\n;}]+)", code))
         strings = list(re.finditer(_STRING, code))
-        if re.search(r"(?i)environ|getenv|\benv\b", code):
-            self.variables.update(string[0][1:-1] for string in strings)
-            self.variables.update(re.findall(r"(?i)\benv(?:\{|\.)(\w+)", code))
         if knows_its_folder := bool(re.search(_OWN_FOLDER, code)):
             self.bases.add(self.own_folder)
             if re.search(r"parent\.parent|parents\[|dirname\(.{0,50}dirname\(", code):
@@ -211,6 +221,14 @@ class Mentions:
             self._read_string(string[0], before, after, is_inline, knows_its_folder)
         self.paths.update(() if is_inline else _joined_strings(code))
 
+    def _read_variables(self, code: str) -> None:
+        """Any word on a line that speaks of the environment may be a variable, and so may a string."""
+        lines = [line for line in code.split("\n") if re.search(_ENVIRONMENT, line)]
+        for line in lines:
+            self.variables.update(re.findall(r"\w+", line.partition(" = os.")[2] or line))
+        if lines:
+            self.variables.update(re.findall(r"""["'](\w+)(?=["'])""", code))
+
     def _read_string(
         self, quoted: str, before: str, after: str, is_inline: bool, knows_its_folder: bool
     ) -> None:
@@ -218,21 +236,26 @@ class Mentions:
         if quoted[0] == "`" or re.search(_RUN, before) or re.match(r" *\| *getline", after):
             self._read(string, "sh", is_inline=True)
             return
-        sign = re.match(r">>?|<?", string)[0]  # type: ignore[index]  # As for Perl's open.
+        opening = re.match(r">>?|<", string) if "open" in before else None  # As in Perl.
+        sign = opening[0] if opening else ""
         name = string.removeprefix(sign).strip() if sign else string
-        if knows_its_folder:
-            name = re.sub(r"^(.*\}|\$[\w:]+)?/", "", name) if not os.path.exists(name) else name
+        if knows_its_folder:  # What comes before the slash may be that folder.
+            is_joined = re.search(r"[+.] *\Z", before) and not os.path.exists(name)
+            name = re.sub(r"^(.*\}|\$[\w:]+)/" + ("|^/" if is_joined else ""), "", name)
         name = re.sub(r"#?\{|[$%]", UNKNOWN, name)
         redirect, mode = re.search(_WRITTEN, before), re.match(_MODE, after)
-        how = (redirect and redirect[2]) or (mode and mode[1]) or ("open" in before and sign)
+        how = (redirect and redirect[2]) or (mode and mode[1]) or sign
         if how in (">", ">>", "w", "a"):
             self._add_target(name, is_appended=how in (">>", "a"))
         elif re.fullmatch(r"[\w./\0-]*\*[\w./*\0-]*", name) and re.search(r"\w", name):
             self.globs.add(name.replace(UNKNOWN, "*"))
-        elif re.fullmatch(r"\.\w+", name) and re.search(r"(?i)ends_?with\W*\Z", before):
-            self.globs.add(f"*{name}")
         elif not is_inline or re.search(_OPENED, before):
             self._add_path(name)
+        # A script that lists its folder picks names by their start or end.
+        if re.fullmatch(r"\.\w+", name) or (name and re.search(r"(?i)ends_?with\W*\Z", before)):
+            self.globs.add("*" + glob.escape(name).replace(UNKNOWN, "*"))
+        elif name and re.search(r"(?i)starts_?with\W*\Z", before):
+            self.globs.add(glob.escape(name).replace(UNKNOWN, "*") + "*")
 
     def _read_imports(self, text: str) -> None:
         import ast
