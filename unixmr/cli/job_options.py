@@ -14,7 +14,7 @@ from unixmr.cli.options import (
     option,
     parse_duration,
 )
-from unixmr.cli.reading import access_from
+from unixmr.cli.reading import access_from, refuse_url
 from unixmr.host.errors import UsageError
 from unixmr.host.specs import Plan, Stage
 from unixmr.host.system.environment import given_environment, locale_of
@@ -71,7 +71,7 @@ reading = group(
     option(
         "--with-filename",
         is_flag=True,
-        help="Put [HOST:]PATH and a tab before each line of the input. It implies --pack.",
+        help="Put [HOST:]PATH and a tab before each line of the input.",
     ),
 )
 surroundings = under(
@@ -261,6 +261,8 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
     shared.refuse_without(options, "incremental", "--incremental", "keep_at_most")
     if options["output"] == "":
         raise UsageError("-o needs a folder's name")
+    if not options["spark"]:
+        refuse_url(options["output"])
     specs = _hosts(options)
     if options["replicas"]:
         from unixmr.master.datasets import copies_for

@@ -14,6 +14,7 @@ from unixmr.host.built_ins import is_a_report, is_built_in
 from unixmr.host.errors import UsageError
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.specs import Plan, Shuffle, Stage
+from unixmr.host.system.environment import given_environment
 
 
 def _parse_reducers(text: str) -> int | str:
@@ -105,6 +106,9 @@ def main(**options: Any) -> int:
     job = job_options.job_from(options, _plan(options), "mr-master")
     job_options.warm_up(job, options)
     job_options.check_plan(job)
+    from unixmr.plan.filters.mappers import with_cutting
+
+    job = job._replace(plan=with_cutting(job.plan, given_environment() | job.plan.variables))
     if options["check"]:
         from unixmr.master.check import check
 
@@ -150,7 +154,6 @@ def _plan(options: Options) -> Plan:
     if shuffle := _shuffle(options):
         stages.append(Stage(shuffle._replace(checks_fields=True)))
     plan = job_options.plan_from(options, tuple(stages))
-    plan = plan._replace(pack=plan.pack or plan.with_filename)
     for packing in shared.given_options("pack", "with_filename") if plan.framing.header else ():
         raise UsageError(f"{packing} would put headers between the records; give --skip-header")
     if shuffle and not options["mapper"] and plan.framing.header:

@@ -288,7 +288,7 @@ def check_built_ins(plan: "Plan") -> None:
 
 
 def framing_from(options: Options) -> Framing:
-    chosen = spec_from(Framing, options)
+    chosen = spec_from(Framing, options, boundaries="content")
     if chosen.header_match is not None:
         line_pattern(chosen.header_match, "--header-match")
         if not chosen.has_header and not chosen.keep_header:

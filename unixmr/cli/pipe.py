@@ -1,5 +1,6 @@
 """mr-pipe"""
 
+import re
 from typing import Any
 
 import click
@@ -65,10 +66,13 @@ def main(**options: Any) -> int:
 
 
 def _with_plain_order(locale: dict[str, str]) -> dict[str, str]:
-    """LC_ALL would override the two, so it becomes LANG."""
-    if locale.get("LC_ALL") in ("C", "POSIX"):
+    """LC_ALL would override the two, so it becomes all other categories. A stage's own LANG then
+    counts as little as it does under LC_ALL."""
+    if re.fullmatch(r"(?i)C|POSIX|C\.UTF-?8", locale.get("LC_ALL", "")):
         return locale
     if everything := locale.pop("LC_ALL", ""):
         locale = {name: value for name, value in locale.items() if name == "TZ"}
-        locale["LANG"] = everything
+        locale |= dict.fromkeys(
+            ["LANG", "LC_CTYPE", "LC_TIME", "LC_MESSAGES", "LC_MONETARY"], everything
+        )
     return locale | {"LC_COLLATE": "C", "LC_NUMERIC": "C"}

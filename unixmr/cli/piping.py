@@ -1,5 +1,6 @@
 """What mr-pipe does with its line: refuses, explains, checks or runs it."""
 
+import contextlib
 import time
 from functools import partial
 
@@ -9,9 +10,8 @@ from unixmr.cli.options import given_options
 from unixmr.history.ledger import joined
 from unixmr.history.recorder import shows_a_summary
 from unixmr.host.errors import Error, UsageError
-from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.environment import given_environment, with_locale
-from unixmr.host.system.scratch import own_scratch
+from unixmr.host.system.scratch import JobFolder, own_scratch
 from unixmr.master.invocation import Ends, ledger_of_refusal, report, run_job
 from unixmr.pipeline.arranging import ONCE, arranged
 from unixmr.pipeline.kinds import Unknown, classified
@@ -33,12 +33,14 @@ class PipeCommand:
             given_environment() | job.plan.variables, job.plan.locale or {}
         )
         stages = [classified(text, self._environment) for text in stages_of(line)]
+        last = -2 if len(stages) > 1 and stages[-1].text.startswith("cat >") else -1
+        stages[last] = stages[last]._replace(gives_the_status=True)
         if any(isinstance(stage.kind, Unknown) for stage in stages):
             check_syntax(line)
         if stages[0].files:
             job = job._replace(inputs_as_written=stages[0].text)
         self._piping = Piping(job, stages, stdin := Stdin(0))
-        self._arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, frozenset())
+        self._arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, False)
         rounds = self._arrangement.rounds or [PASSING_ON]
         self._jobs = [job_for(job, self._arrangement, round) for round in rounds]
         self._refuse_misfits()
@@ -77,8 +79,8 @@ class PipeCommand:
         job, began = self._piping.job, time.monotonic()
         run_round = partial(_run_on_spark, spark) if spark else run_job
         with (
-            TempFolder(own_scratch(job.common.scratch)) as temp,
-            PipelineRun(self._environment, temp, run_round) as run,
+            contextlib.closing(JobFolder(own_scratch(job.common.scratch))) as scratch,
+            PipelineRun(self._environment, scratch.temp, run_round) as run,
         ):
             try:
                 status = run.run(self._piping)
@@ -99,4 +101,4 @@ class PipeCommand:
             lines += (f"  {line}" for line in advice_on(run.waits, time.monotonic() - began))
             if lines:
                 say(job.program, "\n".join(lines).lstrip())
-        return status
+        return status or (0 if job.common.output else run.status)

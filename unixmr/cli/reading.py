@@ -1,6 +1,7 @@
 """Input and scripts for the small commands. Hosts' code is loaded only if a data set needs it."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -38,9 +39,16 @@ def access_from(options: Options) -> "Access":
     return Access(config, None if rsh is None else parse_rsh(rsh))
 
 
+def refuse_url(output: str | None) -> None:
+    """It would else become a local folder, such as `s3:`."""
+    if output and (url := re.match(r"([A-Za-z][\w+.-]*)://", output)):
+        raise UsageError(f"cannot write to {url[1]}:// URLs; give -o a local path, or use --spark")
+
+
 def files_from(names: Iterable[str], output: str | None = None) -> list[InputFile]:
     if output == "":
         raise UsageError("-o needs a name")
+    refuse_url(output)
     return find_all(tuple(names) or ("-",), output)
 
 
@@ -64,7 +72,7 @@ def all_lines(files: Iterable[InputFile], options: Options, temp: TempFolder) ->
 def records_of(file: InputFile, lines: Iterable[bytes], framing: Framing) -> Iterable[bytes]:
     if not framing.skip_header:
         return lines
-    return without_header(lines, framing.for_file(file.label), file.source)
+    return without_header(lines, framing, file.source)
 
 
 def one_split(files: list[InputFile], span: tuple[int, int], framing: Framing) -> Iterator[bytes]:

@@ -79,7 +79,7 @@ class _Text:
 
     def records(self, files: list[InputFile]) -> Iterator[bytes]:
         for file, lines in streams_of(files, self._options, self.temp):
-            cutter = RecordCutter(lines, self._framing.for_file(file.label))
+            cutter = RecordCutter(lines, self._framing)
             self._headers.setdefault(file, cutter.take_header(file.source))
             yield from cutter.rest()
 

@@ -93,7 +93,7 @@ def _listing(
         for piece in cut_file(file, size, framing):
             yield b"%s\t%d\t%d\n" % (name, piece.offset, piece.size - piece.header)
         return
-    cutter = RecordCutter(all_lines([file], options, temp), framing.for_file(file.label))
+    cutter = RecordCutter(all_lines([file], options, temp), framing)
     offset = len(cutter.take_header(file.source))
     while length := sum(map(len, cutter.take(size))):
         yield b"%s\t%d\t%d\n" % (name, offset, length)

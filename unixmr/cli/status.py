@@ -20,6 +20,8 @@ from unixmr.history.journal import Entry
 from unixmr.history.json_report import overview_of, report_of
 from unixmr.history.kept import KeptNote
 from unixmr.host.errors import Error, UsageError
+from unixmr.host.system.disk import default_scratch
+from unixmr.host.system.scratch import sweep
 from unixmr.host.text import listed, printable
 
 RECENT = 10
@@ -120,6 +122,10 @@ def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
     if options["job"] and entries[0].is_running():
         raise UsageError(f"{entries[0].id} is still running")
     access = access_from(options)
+    for root in {job.scratch for entry in entries if (job := entry.beginning())} | {
+        default_scratch()
+    }:
+        sweep(root)  # What mr-pipe holds between its jobs is in no journal.
     left = clear_leftovers(access, only=entries[0] if options["job"] else None)
     owners = {job.keeps for entry in entries if (job := entry.beginning())}
     notes = [note for note in KeptNote.all() if note.owner in owners or not options["job"]]

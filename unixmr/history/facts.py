@@ -144,6 +144,8 @@ class ResultAccepted(NamedTuple):
     dependencies: dict[str, str] = {}
     missed: list[str] = []
     listed: dict[str, list[str]] = {}
+    has_matched: bool = False  # This and the next are as in process.Statuses.
+    jq_status: int = 0
 
 
 class ResultRevoked(NamedTuple):

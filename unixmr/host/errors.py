@@ -1,9 +1,12 @@
 """Failures that reach the user as a message rather than a traceback."""
 
+import contextlib
 import os
 import resource
 import signal
-from typing import Literal
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 
 from unixmr.host.text import printable, quoted
 
@@ -34,15 +37,8 @@ class Changed(DataError):
     """An input file no longer holds the bytes that were planned."""
 
 
-# What would make a pipeline's stage give other bytes for splits than for the whole stream:
-# NUL bytes for grep, values of several lines for jq, or the way in which files meet.
-Doubt = Literal["", "nul", "json", "files"]
-
-
 class NeedsWholeStream(DataError):
-    def __init__(self, doubt: Doubt, message: str) -> None:
-        super().__init__(message)
-        self.doubt = doubt
+    """The way in which a pipeline's files meet would make its splits give other bytes."""
 
 
 class Unreachable(Error):
@@ -71,6 +67,15 @@ class BadValue(CommandFailed):
     def __init__(self, built_in: str, why: str) -> None:
         super().__init__(built_in, os.EX_DATAERR)
         self.args = (f"{built_in}: {why}",)
+
+
+def _print_warning(text: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"{os.path.basename(sys.argv[0])}: warning: {text}\n".encode())
+
+
+# Where this thread's warnings about its input go.
+ON_WARNING: ContextVar[Callable[[str], None]] = ContextVar("on_warning", default=_print_warning)
 
 
 def signal_name(number: int) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -21,11 +20,13 @@ from unixmr.host.commands.dialect import Dialect
 from unixmr.host.commands.process import Context
 from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.stderr import StderrLog
-from unixmr.host.errors import CommandFailed, Error
+from unixmr.host.errors import ON_WARNING, CommandFailed, Error
 from unixmr.host.folders.bundle import LeftBundle
 from unixmr.host.folders.workspace import FolderChoice, Place, Workspace
 from unixmr.host.inputs.feeding import path_for_copy
+from unixmr.host.inputs.file_names import are_file_names
 from unixmr.host.inputs.formats import below_header
+from unixmr.host.inputs.headers import HeaderWatch
 from unixmr.host.inputs.pieces import (
     NO_INPUT,
     FileRange,
@@ -44,12 +45,11 @@ from unixmr.host.outcomes import (
     RunInfo,
     TaskResult,
     TooManyBad,
-    Verdict,
     bundle_of,
 )
 from unixmr.host.protocol import Headway
 from unixmr.host.records.blocks import Block, Extent
-from unixmr.host.records.lines import regroup, whole_lines
+from unixmr.host.records.lines import regroup, start_of, whole_lines
 from unixmr.host.sorting import engine
 from unixmr.host.sorting.runs import Run, Selection, write_run
 from unixmr.host.sorting.sampling import Sampler
@@ -67,7 +67,6 @@ from unixmr.host.specs import (
     TaskSpec,
     ToFile,
     ToRun,
-    ToVerdict,
     stage_name,
 )
 from unixmr.host.system.checksums import Checksummed
@@ -78,8 +77,6 @@ from unixmr.host.system.pipes import write_all
 from unixmr.host.system.reading import read_file
 from unixmr.host.system.resources import lower_priority
 
-NAMES_TESTED, PATH_MAX = 10, 4096
-
 
 def workspace_for(spec: TaskSpec) -> Workspace | None:
     template = spec.setting.template
@@ -87,7 +84,6 @@ def workspace_for(spec: TaskSpec) -> Workspace | None:
 
 
 def _names_files(spec: TaskSpec, folder: str) -> bool:
-    """Whether most of the task's first lines, or their first fields, are names of files."""
     source, framing = spec.input, spec.setting.plan.framing
     if isinstance(source, FromSorted):
         piece = NO_INPUT._replace(content=source.lines)
@@ -96,16 +92,7 @@ def _names_files(spec: TaskSpec, folder: str) -> bool:
     else:
         return False
     with contextlib.suppress(Error, OSError), PieceReader(piece) as reader:
-        start = next(filter(None, decode(reader, piece, framing)), b"")[:PATH_MAX]
-        lines = [line for line in re.split(rb"[\n\0]", start) if line.strip(b"./")][:NAMES_TESTED]
-        found = sum(
-            any(
-                name and os.path.lexists(os.path.join(folder, os.fsdecode(name)))
-                for name in {line, line.partition(b"\t")[0]}
-            )
-            for line in lines
-        )
-        return 2 * found > len(lines)
+        return are_file_names(next(filter(None, decode(reader, piece, framing)), b""), folder)
     return False
 
 
@@ -156,7 +143,7 @@ def context_for(
     if task.stage:
         variables["MR_PARTITION"] = str(task.place)
     plan, variables = setting.plan, variables | setting.variables
-    return Context(setting.folder, variables, children, stderr, plan.ok_statuses, not plan.hadoop)
+    return Context(setting.folder, variables, children, stderr, plan.ok_statuses)
 
 
 def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
@@ -185,23 +172,28 @@ class Execution:
             if not log:  # It may complain of a file that a second run will find.
                 self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
                 context = context._replace(stderr_file=self._held_stderr.fileno())
-        if isinstance(spec.output, ToVerdict):
+        if spec.is_trial:
             context = context.with_variables({"MR_TASK": "trial"})
         self._runner = Runner(spec.setting, spec.task.stage, context, temp, self._dialect)
 
     def run(self) -> TaskResult:
         spec = self._spec
+        ON_WARNING.set(lambda text: self._warn(f"warning: {text}\n".encode()))
         try:
             if isinstance(spec.output, ToRun):
                 return self._with_left_files(self._write_run(self._blocks(), spec.output))
             if isinstance(spec.output, ToFile):
                 return self._with_left_files(self._write_part(self._lines(), spec.output))
-            if isinstance(spec.output, ToVerdict):
-                return self._result(self._hold_trial())
             self._find_culprit(spec.output.complaint)
             return self._result(None)
         except Exception as error:
             return self.failed(error)
+
+    def _warn(self, line: bytes) -> None:
+        if self._spec.setting.keeps_stderr:
+            self._stderr.feed(line)
+        else:
+            write_all(2, line)
 
     def release_stderr(self) -> None:
         """For the run that stands."""
@@ -214,11 +206,14 @@ class Execution:
         piece, last_words = len(self._readings), self._stderr.last_lines()
         return self._result(Failure.of(error)._replace(piece=piece, last_words=last_words))
 
-    def _result(self, outcome: RunInfo | PartInfo | Verdict | Failure | None) -> TaskResult:
+    def _result(self, outcome: RunInfo | PartInfo | Failure | None) -> TaskResult:
         stderr, totals = self._stderr.take_rest(), dict(self._runner.totals)
         skipped, readings = tuple(self._skipped), tuple(self._readings)
         result = TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
-        return result._replace(replaces_stderr=self._replaces_stderr)
+        has_matched, jq_status = self._runner.statuses.has_matched, self._runner.statuses.of_jq
+        return result._replace(
+            replaces_stderr=self._replaces_stderr, has_matched=has_matched, jq_status=jq_status
+        )
 
     def activity(self) -> object:
         """Changes whenever the task reads, writes or reports."""
@@ -317,6 +312,8 @@ class Execution:
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
         chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
+        if piece.header and isinstance(content, FileRange) and reader.file:
+            chunks = self._below_one_header(chunks, piece, content)
         if not starts_as_its_range(piece) or not reader.file or not isinstance(content, FileRange):
             yield from self._runner.map(chunks, piece)
             return
@@ -327,6 +324,16 @@ class Execution:
             # The mapper has read the file's pages, later than we did.
             if reader.file.settled_fd() != mirror.fd:
                 raise reader.file.changed("copied and truncated")
+
+    def _below_one_header(
+        self, chunks: Iterator[bytes], piece: Piece, content: FileRange
+    ) -> Iterator[bytes]:
+        if content.offset + content.length >= content.stamp.size:  # No split follows it.
+            return (yield from chunks)
+        start, chunks = start_of(regroup(chunks), piece.header)
+        headers = HeaderWatch(b"".join(start)[: piece.header], self._plan.framing)
+        yield from headers.watch(chunks)
+        headers.check_before_a_cut(piece.source)
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
         search = Search(self._runner, piece, reader, self._plan.framing)
@@ -358,15 +365,6 @@ class Execution:
             raise reader.file.changed("replaced or appended to")
         if self._folder and isinstance(piece.content, Spooled):
             self._folder.take_from_beside(piece.content.path, piece.name)
-
-    def _hold_trial(self) -> Verdict:
-        from unixmr.host.commands.trial import Swap
-
-        assert isinstance(self._spec.input, FromPieces)
-        piece = self._spec.input.pieces[0]
-        swap = Swap(self._spec.setting, self._runner, piece, self._refresh_folder)
-        with PieceReader(piece) as reader:
-            return Verdict(swap.depends_on_order(b"".join(reader)))
 
     def _fails_on(self, pieces: list[Piece], complaint: str) -> bool:
         runner, contents = self._runner.for_trials(), map(self._decoded, pieces)

@@ -9,7 +9,6 @@ from unixmr.host.errors import (
     CommandFailed,
     Damaged,
     DataError,
-    Doubt,
     Error,
     NeedsWholeStream,
     Stale,
@@ -54,10 +53,6 @@ class PartInfo(NamedTuple):
 
 class SetupInfo(NamedTuple):
     variables: dict[str, str]
-
-
-class Verdict(NamedTuple):
-    depends_on_order: bool
 
 
 class LeftFile(NamedTuple):
@@ -121,7 +116,7 @@ class Failure(NamedTuple):
     message: str
     fault: Fault = "task"
     changed: bool = False
-    doubt: Doubt = ""
+    needs_whole_stream: bool = False
     damaged: str = ""  # The path.
     program: str = ""
     status: int | None = None
@@ -138,7 +133,7 @@ class Failure(NamedTuple):
         if isinstance(error, CommandFailed):
             return failure._replace(program=error.program, status=error.exit_status)
         if isinstance(error, NeedsWholeStream):
-            return failure._replace(fault="fatal", doubt=error.doubt)
+            return failure._replace(fault="fatal", needs_whole_stream=True)
         if isinstance(error, Stale):
             return failure._replace(fault="stale")
         if isinstance(error, TooManyBad):
@@ -148,8 +143,8 @@ class Failure(NamedTuple):
         return failure
 
     def as_error(self) -> Error:
-        if self.doubt:
-            return NeedsWholeStream(self.doubt, self.message)
+        if self.needs_whole_stream:
+            return NeedsWholeStream(self.message)
         if self.damaged:
             return Damaged(self.damaged, self.message.rpartition("damaged: ")[2])
         return DataError(self.message) if self.fault == "fatal" else Error(self.message)
@@ -161,7 +156,7 @@ class Failure(NamedTuple):
 
 
 class TaskResult(NamedTuple):
-    outcome: RunInfo | PartInfo | SetupInfo | Verdict | Failure | None = None
+    outcome: RunInfo | PartInfo | SetupInfo | Failure | None = None
     totals: dict[str, int] = {}
     counters: Counters = {}
     stderr: bytes = b""
@@ -172,3 +167,5 @@ class TaskResult(NamedTuple):
     segments: tuple[tuple[Segment, ...], ...] = ()  # Of each piece, under --incremental.
     accesses: Accesses = Accesses()
     replaces_stderr: bool = False  # As in Headway.
+    has_matched: bool = False  # This and the next are as in Statuses.
+    jq_status: int = 0

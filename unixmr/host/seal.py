@@ -90,7 +90,6 @@ class Seal(NamedTuple):
     folders: list[str] = []  # To make, even if no file lies there.
     variables: Variables = Variables()
     named_input: str = ""  # An input file that the mapper names, or INPUT_FILE.
-    may_count_lines: bool = False  # The mapper's text looks as if a line's place mattered.
     outputs: list[str] = []  # The job's own, which no result depends on.
     has_output_folder: bool = False
     compared: dict[str, Stamp] = {}  # Named files that do not travel. Hosts must have the same.

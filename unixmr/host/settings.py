@@ -43,9 +43,11 @@ def setting_on_a_host(
 
     folder = os.path.normpath(template.root + seal.folder)
     variables, unfit = probed(seal.probes, variables, temp)
-    commands = _commands(Resolver(folder, variables, temp, stays), seal)
+    commands = _commands(
+        Resolver(folder, variables, temp, stays, is_hadoop=bool(plan.hadoop)), seal
+    )
     setting = Setting(plan, folder, variables, commands, template=template, unfit=unfit)
-    return setting._replace(named_input=seal.named_input, may_count_lines=seal.may_count_lines)
+    return setting._replace(named_input=seal.named_input)
 
 
 def setting_on_the_master(
@@ -62,4 +64,4 @@ def setting_on_the_master(
     real_commands = _commands(in_place, seal) if has_all_files else commands
     real = RealFolder(real_commands, has_all_files, seal.has_output_folder)
     setting = Setting(plan, folder, variables, commands, template=template._replace(real=real))
-    return setting._replace(named_input=seal.named_input, may_count_lines=seal.may_count_lines)
+    return setting._replace(named_input=seal.named_input)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from unixmr.host.built_ins import is_built_in, order_of_runs
-from unixmr.host.errors import Doubt
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, Spooled
 from unixmr.host.records.lines import Ending
@@ -52,9 +51,10 @@ class Shuffle(NamedTuple):
 
 class Mapper(NamedTuple):
     line: str
-    shown: str = ""  # As the user wrote it, if `line` has the values of its variables.
+    shown: str = (
+        ""  # As the user wrote it, if `line` has the values of its variables, or a script's text.
+    )
     is_known: bool = False  # From mr-pipe's table: a missing last newline passes as in bash.
-    doubt: Doubt = ""
 
 
 class Stage(NamedTuple):
@@ -108,11 +108,14 @@ class Plan(NamedTuple):
     with_filename: bool = False
     is_one_stream: bool = False  # As for mr-pipe: the first mapper reads what cat would print.
     file_ending: Ending = "add"  # For all files but the last of one stream.
+    # Whether files may be cut into splits that the user has not asked for.
+    cutting: Literal["anywhere", "after a trial", "never"] = "anywhere"
+    why_whole: str = ""
 
     @property
     def may_need_whole_stream(self) -> bool:
         known = [mapper for stage in self.stages for mapper in stage.mappers if mapper.is_known]
-        return self.file_ending == "require" or any(m.doubt or "tr " in m.line for m in known)
+        return self.file_ending == "require" or any("tr " in m.line for m in known)
 
     def header_for(self, task: TaskId, first_piece: Piece) -> bytes:
         """What that task's output starts with, under --keep-header."""
@@ -173,7 +176,7 @@ class Step(NamedTuple):
 
     argv: list[str]
     name: str
-    is_grep: bool = False
+    no_match: int = 0  # The status by which a grep, diff or cmp only says what it has found.
 
 
 class Command(NamedTuple):
@@ -219,8 +222,7 @@ class Setting(NamedTuple):
     nice: bool = False
     keeps_stderr: bool = True  # False leaves it on ours.
     template: Template | None = None  # Without one, all attempts work in `folder`.
-    named_input: str = ""  # This and the next are as in the Seal.
-    may_count_lines: bool = False
+    named_input: str = ""  # As in the Seal.
     unfit: dict[str, str] = {}  # By the name of a stage: why this host must not run it.
 
 
@@ -281,20 +283,17 @@ class ToCulprit(NamedTuple):
     complaint: str = ""  # A built-in's. It quotes one bad line, which need not be the first.
 
 
-class ToVerdict(NamedTuple):
-    """No output is made. The mapper is tried on the first records, as they are and swapped."""
-
-
 class TaskSpec(NamedTuple):
     setting: Setting
     task: TaskId
     number: int  # This task's attempts so far, counted from 1.
     maps: int
     input: FromPieces | FromRuns | FromSorted | JoinRuns
-    output: ToRun | ToFile | ToCulprit | ToVerdict
+    output: ToRun | ToFile | ToCulprit
     temp: str
     own_folder: str = ""  # Where to make it, if the setting has a template.
     is_alone: bool = False  # Whether its stage has no other task.
+    is_trial: bool = False
 
 
 class SetupSpec(NamedTuple):

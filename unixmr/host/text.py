@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 
-BLANKS = " \t\r\n"
+BLANKS = " \t\n"
 UNITS = "KMGT"
 
 
@@ -50,7 +50,8 @@ def trimmed(line: str) -> str:
 
 
 def command_line(given: str) -> str:
-    """-m "$script" may give a script with a space in its path."""
+    """-m "$script" may give a script with a space in its path. A lone name loses a CR at its end."""
+    given = given.strip() if re.fullmatch(r"[\w./@,-]+\r", given) else given
     return shlex.quote(given) if os.path.isfile(given) else trimmed(given)
 
 

@@ -16,7 +16,7 @@ from unixmr.host.text import quoted
 from unixmr.master.incremental import STALE, IncrementalJob
 from unixmr.master.orders import name_of
 from unixmr.master.result_facts import fact_of, result_fact
-from unixmr.master.results import Results
+from unixmr.master.results import Results, TaskStatuses
 from unixmr.master.splits import MapInput
 from unixmr.master.verifier import Verifier
 from unixmr.plan.job import Job
@@ -110,6 +110,7 @@ class Acceptor:
     def revoke(self, revoke: m.Revoke | m.Omit) -> None:
         self._recorder.record(fact_of(revoke))
         self.left.pop(revoke.task, None)
+        self.results.endings.pop(revoke.task, None)
         stage, index = revoke.task
         if not stage:
             self.results.drop_map(index)
@@ -138,6 +139,7 @@ class Acceptor:
             self._recorder.warn(
                 f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
             )
+        self.results.endings[task] = TaskStatuses(fact.has_matched, fact.jq_status)
         if not task.stage:
             pieces = maps[task.place].pieces
             self.results.add_map(fact, pieces, run)

@@ -31,6 +31,7 @@ from unixmr.master.incremental import IncrementalJob
 from unixmr.master.orders import name_of, policy_of, start_order
 from unixmr.master.pacing import Backlog, Window
 from unixmr.master.result_facts import fact_of
+from unixmr.master.results import judge_jq
 from unixmr.master.resume import Earlier, Stock
 from unixmr.master.serving import Server
 from unixmr.master.splits import MapInput
@@ -77,6 +78,7 @@ class Driver:
         self._maps: list[MapInput] = []
         self._holders: Holders = {}
         self._missing: dict[str, str] = {}  # Why, for each host that the scheduler has left out.
+        self._reasons: dict[str, str] = {}  # Why hosts that are up have no input.
         self._owners: set[str] = set()
         self._offers: dict[TaskId, tuple[f.ResultAccepted, RunInfo | None]] = {}
         self._running: dict[int, m.Start] = {}
@@ -86,14 +88,13 @@ class Driver:
         )
         self._window, self._backlog = Window(), Backlog()
         self._only_prints = not job.plan.shuffles and self._sink.is_a_stream
-        self._has_cuts = self._has_warned_of_withheld = False
+        self._has_cuts = self._has_enough = self._has_warned_of_withheld = False
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, sources: list[Source]) -> e.Outcome:
         self._owners = owners_of(sources)
         self._sink.listen(self._mail.put)
-        seal = self._snapshot.seal
-        self._errands.find_input(sources, seal, self._earlier, self._kept, self._window)
+        self._errands.find_input(sources, self._earlier, self._kept, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
         while self._ending is None:
             with contextlib.suppress(queue.Empty):
@@ -113,8 +114,23 @@ class Driver:
         setback = self._setbacks.get(fail.task) if fail else None
         results, left = self._acceptor.results, self._acceptor.left
         skipped, has_input = results.skipped(), bool(results.maps_with_input)
+        if not fail and not self._has_enough:
+            judge_jq(results.endings)
+        last = len(self._job.plan.stages) - 1
+        has_matched = any(
+            own.has_matched for task, own in results.endings.items() if task.stage == last
+        )
         return e.Outcome(
-            fail, setback, self._maps, self._holders, self._missing, skipped, has_input, left
+            fail,
+            setback,
+            self._maps,
+            self._holders,
+            self._missing,
+            skipped,
+            has_input,
+            left,
+            self._reasons,
+            has_matched,
         )
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
@@ -132,8 +148,9 @@ class Driver:
                     self._hear(known.name, report)
             case e.Notice(warning):
                 self._recorder.warn(warning)
-            case m.OwnersMissing():
-                self._tell(event)
+            case e.InputsMissing(hosts, reasons):
+                self._reasons |= reasons
+                self._tell(m.OwnersMissing(hosts))
             case e.Surveyed(survey):
                 self._begin(survey)
             case e.SplitsFound(inputs):
@@ -146,6 +163,7 @@ class Driver:
                     self._tell(m.OwnerUnchecked(host))
                 self._acceptor.file_verified()
             case ReaderLeft():
+                self._has_enough = True
                 self._tell(m.ReaderSatisfied())
             case PartsPrinted(parts):
                 self._backlog.advance(parts)
@@ -336,7 +354,7 @@ class Driver:
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
             case m.GoOnWithout(host):
-                self._missing[host] = self._cluster.down().get(host, NO_ANSWER)
+                self._missing[host] = (self._cluster.down() | self._reasons).get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():
                 self._acceptor.distrust_kept_maps()

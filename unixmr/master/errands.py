@@ -1,12 +1,11 @@
 """What the driver has done in other threads. They ask the cluster, and post events."""
 
 import queue
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
-from unixmr.host.errors import Unreachable
+from unixmr.host.errors import ON_WARNING, Unreachable
 from unixmr.host.inputs.readings import ReadPiece, verify
-from unixmr.host.seal import Seal
 from unixmr.host.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.host.system.threads import start_thread
 from unixmr.host.worker.questions import VerifyReadings
@@ -21,8 +20,7 @@ from unixmr.master.survey import Surveyor, try_mapper
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Source
 from unixmr.plan.splitting import Grouping
-from unixmr.plan.trial import Tolerance, Trial
-from unixmr.scheduler.messages import OwnersMissing
+from unixmr.plan.trial import Trial
 
 Mailbox = queue.SimpleQueue[e.DriverEvent]
 
@@ -32,10 +30,10 @@ class Errands:
         self._job, self._cluster, self._temp, self._mail = job, cluster, temp, mail
 
     def find_input(
-        self, sources: list[Source], seal: Seal, earlier: Earlier, kept: Kept | None, window: Window
+        self, sources: list[Source], earlier: Earlier, kept: Kept | None, window: Window
     ) -> None:
         """Posts Surveyed, then SplitsFound any number of times, and AllSplitsFound."""
-        self._in_thread(partial(self._find_input, sources, seal, earlier, kept, window))
+        self._in_thread(partial(self._find_input, sources, earlier, kept, window))
 
     def verify(self, readings: list[ReadPiece]) -> None:
         """Of one file. Posts FileVerified."""
@@ -50,20 +48,21 @@ class Errands:
 
         start_thread(post)
 
-    def _miss(self, hosts: frozenset[str]) -> None:
-        self._mail.put(OwnersMissing(hosts))
+    def _miss(self, hosts: frozenset[str], reasons: Mapping[str, str]) -> None:
+        self._mail.put(e.InputsMissing(hosts, reasons))
 
     def _warn(self, text: str) -> None:
         self._mail.put(e.Notice(text))
 
     def _find_input(
-        self, sources: list[Source], seal: Seal, earlier: Earlier, kept: Kept | None, window: Window
+        self, sources: list[Source], earlier: Earlier, kept: Kept | None, window: Window
     ) -> e.DriverEvent:
         job, cluster = self._job, self._cluster
-        trial = Trial(partial(try_mapper, cluster), self._warn)
+        ON_WARNING.set(cache(self._warn))  # A file may be read for the trial and again.
+        trial = Trial(job.plan, partial(try_mapper, cluster), self._warn)
         surveyor = Surveyor(job, sources, cluster, trial, self._temp, self._warn, self._miss)
         needed = set(earlier.runs_by_host()) | (kept.hosts if kept else set())
-        survey = surveyor.survey(needed, earlier.split_size, Tolerance.before_trial(job.plan, seal))
+        survey = surveyor.survey(needed, earlier.split_size)
         self._mail.put(e.Surveyed(survey))
         singles = single_inputs(job, sources, survey, trial, self._temp)
         singles = as_one_input(singles, job.plan, self._warn)
@@ -73,7 +72,7 @@ class Errands:
             placer = Placer(job, kept.keeping, kept.segments, cluster, survey.readers.slots)
             singles = placer.placed(singles)
         grouping = Grouping.of(
-            job.plan, survey.tolerance, survey.sizing.size, survey.file_count, survey.readers.slots
+            job.plan, survey.sizing.size, survey.file_count, survey.readers.slots
         )
         for batch in batches(grouped(singles, grouping), window):
             self._mail.put(e.SplitsFound(batch))

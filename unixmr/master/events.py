@@ -1,5 +1,6 @@
 """What other threads tell the driver, and what the driver gives back at the end."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from unixmr.host.outcomes import BadRecord, Failure, LeftFiles
@@ -9,12 +10,19 @@ from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
-from unixmr.scheduler.messages import Fail, OwnersMissing
+from unixmr.scheduler.messages import Fail
 from unixmr.sinks.sink import SinkEvent
 
 
 class Notice(NamedTuple):
     warning: str
+
+
+class InputsMissing(NamedTuple):
+    """These hosts' own files cannot be had."""
+
+    hosts: frozenset[str]
+    reasons: Mapping[str, str]  # For those that are not down.
 
 
 class Surveyed(NamedTuple):
@@ -40,7 +48,7 @@ class ThreadFailed(NamedTuple):
 
 DriverEvent = (
     ClusterEvent | SinkEvent | Notice | Surveyed | SplitsFound | AllSplitsFound
-    | OwnersMissing | FileVerified | ThreadFailed
+    | InputsMissing | FileVerified | ThreadFailed
 )  # fmt: skip
 
 
@@ -62,3 +70,5 @@ class Outcome(NamedTuple):
     skipped: list[Skipped]
     has_input: bool
     left: dict[TaskId, tuple[LeftFiles, str]]  # With the path of their bundle.
+    reasons: dict[str, str]  # Why hosts that are up have no input.
+    has_matched: bool  # In the last stage.

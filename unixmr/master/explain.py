@@ -55,7 +55,7 @@ def explain(inquest: Inquest) -> str:
         case "missing":
             named = "; ".join(f"{host}: {down.get(host, NO_ANSWER)}" for host in tried)
             return (
-                f"the result would leave out files of hosts that are down ({named});"
+                f"the result would leave out the files of some hosts ({named});"
                 f" to accept that, give --allow-missing {len(tried)}"
             )
         case "no hosts":

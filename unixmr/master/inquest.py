@@ -61,7 +61,7 @@ def hold_inquest(
             line += replay.reducing(job.plan.shuffles[0], failure.program)
     return Inquest(
         outcome.fail,
-        cluster.down(),
+        cluster.down() | outcome.reasons,
         failure,
         setback.host,
         piece.source if piece else "",

@@ -20,6 +20,7 @@ from unixmr.host.system.disk import unique_name
 from unixmr.host.system.resources import raise_descriptor_limit
 from unixmr.host.system.scratch import JobFolder, own_scratch, scratch_root
 from unixmr.host.system.signals import undisturbed
+from unixmr.host.system.threads import do_nothing
 from unixmr.host.text import printable
 from unixmr.master.clearing import cleared_entries, tidy_history
 from unixmr.master.cluster import Cluster, Purpose
@@ -53,6 +54,7 @@ class Ends(NamedTuple):
     outlet: Outlet | None = None  # In place of stdout.
     take_ledger: Callable[[Ledger], None] | None = None  # In place of a report and a summary.
     is_a_later_round: bool = False
+    on_no_match: Callable[[], None] = do_nothing  # If the plan ends in a grep that finds nothing.
 
 
 def run_job(job: Job, ends: Ends = Ends()) -> int:  # noqa: B008
@@ -208,7 +210,7 @@ class Invocation:
         recorder.count_the_rest_of_stderr()
         if outcome.setback and outcome.setback.failure.is_collision:
             self._resumable = False
-        if outcome.setback and outcome.setback.failure.doubt:
+        if outcome.setback and outcome.setback.failure.needs_whole_stream:
             raise outcome.setback.failure.as_error()
         if outcome.fail and outcome.fail.why == "no such field":
             raise Error(job.plan.shuffles[outcome.fail.task.stage - 1].order.no_such_field())
@@ -220,6 +222,8 @@ class Invocation:
         silent = cluster.specs.keys() - cluster.up().keys() - cluster.down().keys()
         for name in silent if outcome.has_input else ():
             recorder.warn(f"{name} had not answered by the end of the job")
+        if not outcome.has_matched:
+            self._ends.on_no_match()
         notes = dict(self._notes(outcome, cluster))
         if incremental:
             incremental.finish(outcome.maps, cluster, recorder.warn)

@@ -28,6 +28,8 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
         result.accesses.dependencies,
         result.accesses.missed,
         result.accesses.listed,
+        result.has_matched,
+        result.jq_status,
     )
 
 

@@ -1,12 +1,15 @@
 """What the accepted results add up to, as far as the master needs it to decide anything."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from unixmr.history.facts import HotKey, ResultAccepted
 from unixmr.host.commands.stderr import OVERFLOW, CounterNames
+from unixmr.host.errors import Error
 from unixmr.host.inputs.pieces import Piece
 from unixmr.host.outcomes import RunInfo
+from unixmr.host.specs import TaskId
 from unixmr.host.text import printable
 
 HOT_KEYS = 10
@@ -19,6 +22,20 @@ class Skipped(NamedTuple):
     text: bytes
 
 
+class TaskStatuses(NamedTuple):
+    """As in process.Statuses."""
+
+    has_matched: bool
+    jq_status: int
+
+
+def judge_jq(endings: Mapping[TaskId, TaskStatuses]) -> None:
+    """In the pipeline, jq exits with the status of its last value. That lies in a stage's last task."""
+    last = {task.stage: task for task in sorted(endings)}
+    for status in filter(None, (endings[task].jq_status for task in last.values())):
+        raise Error(f"jq exited with status {status}, since its program fails on the last value")
+
+
 class Results:
     def __init__(self) -> None:
         self._counter_names = CounterNames()
@@ -26,6 +43,7 @@ class Results:
         self.maps_with_input: set[int] = set()
         self.maps_ever_done: set[int] = set()
         self._skipped: dict[int, list[Skipped]] = {}
+        self.endings: dict[TaskId, TaskStatuses] = {}
         self._sampled: set[int] = set()
         self._key_bytes: Counter[bytes] = Counter()
         self._mapped_size = 0

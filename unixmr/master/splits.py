@@ -6,8 +6,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.host.errors import DataError
+from unixmr.host.inputs.csv_rows import CsvRows
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.pieces import FileRange, Piece, Spooled
+from unixmr.host.inputs.rules import LineGroups
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
 from unixmr.master.survey import Survey
@@ -65,7 +67,7 @@ def single_inputs(
         return map(held, hadoop_pieces(folders + files, job.plan.hadoop.split_size))
     files += [file for copied in survey.copied.values() for file in copied]
     plan = job.plan
-    splitter = Splitter(plan, files, survey.sizing, survey.readers, temp, survey.tolerance, trial)
+    splitter = Splitter(plan, files, survey.sizing, survey.readers, temp, trial)
 
     def on_hosts(number: int, source: OwnFiles) -> Iterator[MapInput | None]:
         own: list[tuple[str, Piece | InputFile]] = []
@@ -99,7 +101,10 @@ def single_inputs(
         else:
             for piece in splitter.pieces(source, ending):
                 yield held(piece)
-                if piece.size < source.size and not plan.framing.for_file(source.label).can_seek:
+                # Finding the next cut may take a reading of the whole split.
+                if piece.size < source.size and isinstance(
+                    plan.framing.rule(), (CsvRows, LineGroups)
+                ):
                     yield None
 
     return (single for item in enumerate(sources) for single in singles(*item))

@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.history.facts import SplitSize
@@ -30,11 +29,15 @@ from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
 from unixmr.plan.job import Job
 from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
-from unixmr.plan.splitting import Readers, Sizing, sizing_for, starts_of_cut_files
-from unixmr.plan.trial import FirstLines, Tolerance, Trial
+from unixmr.plan.splitting import Readers, Sizing, files_to_cut, sizing_for
+from unixmr.plan.trial import Candidate, Trial
+from unixmr.transports.hosts import LOCAL
 
 if TYPE_CHECKING:
+    from unixmr.host.commands.trial import Finding
     from unixmr.master.copies import Copies
+
+TRIAL_SECONDS = 3600
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -45,24 +48,25 @@ OnHost = tuple[int, str]  # The number of a source, and one of its hosts.
 class Survey(NamedTuple):
     readers: Readers
     sizing: Sizing
-    tolerance: Tolerance
     file_count: int
     holders: Holders
     own_pieces: dict[OnHost, list[Piece]]
     copied: dict[OnHost, list[InputFile]]  # The own files of hosts without a worker, now here.
 
 
-def try_mapper(cluster: Cluster, start: FirstLines) -> bool | None:
-    """On the file's owner, or else on the first host that can: this machine, if it is one."""
+def try_mapper(
+    cluster: Cluster, candidate: Candidate, sample: list[bytes] | None
+) -> "Finding | None":
+    """On the file's owner, or else on the first host that can: another than this machine if any can."""
     able = [
-        member
-        for member in cluster.up().values()
-        if member.readiness.slots and member.readiness.prepared.can_run(0)
+        m for m in cluster.up().values() if m.readiness.slots and m.readiness.prepared.can_run(0)
     ]
-    able.sort(key=lambda member: (not member.spec.is_local, member.spec.reduce is False))
-    for host in [start.host] if start.host else [member.name for member in able]:
-        with contextlib.suppress(Error):
-            return cluster.ask(host, TryMapper(start.file, start.lines))
+    able.sort(key=lambda member: (member.spec.reduce is False, member.spec.is_local))
+    for member in able:
+        if candidate.host in ("", member.name):
+            with contextlib.suppress(Error):
+                question = TryMapper(candidate.file, candidate.size, sample, member.readiness.slots)
+                return cluster.ask(member.name, question, TRIAL_SECONDS)
     return None
 
 
@@ -75,7 +79,7 @@ class Surveyor:
         trial: Trial,
         temp: TempFolder,
         warn: Callable[[str], None],
-        report_missing: Callable[[frozenset[str]], None],
+        report_missing: Callable[[frozenset[str], Mapping[str, str]], None],
     ) -> None:
         self._job, self._cluster, self._trial, self._warn = job, cluster, trial, warn
         self._sources, self._temp = sources, temp
@@ -87,7 +91,7 @@ class Surveyor:
         # Owners that are asked no more. Whether the job may do without them is the scheduler's say.
         self._silent: set[str] = set()
 
-    def survey(self, needed: set[str], earlier: SplitSize | None, known: Tolerance) -> Survey:
+    def survey(self, needed: set[str], earlier: SplitSize | None) -> Survey:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
         owners = owners_of(self._sources)
@@ -121,9 +125,12 @@ class Surveyor:
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
         listings = [(host, listing) for (_, host), listing in own.items()]
         listings += [("", listing) for listing in (ours, *copied.values())]
-        starts = (starts_of_cut_files(some, size, is_incremental, host) for host, some in listings)
-        known = self._trial.hold(known, chain.from_iterable(starts))
-        own_size = known.size_of_splits(size)
+        self._trial.hold(
+            candidate
+            for host, some in listings
+            for candidate in files_to_cut(some, size, job.plan.framing, is_incremental, host)
+        )
+        own_size = self._trial.size_of_splits(size)
         cuts = {
             on_host: (on_host[1], CutFiles(files, own_size, job.plan.framing))
             for on_host, files in own.items()
@@ -134,12 +141,13 @@ class Surveyor:
         # An archive that is kept need not be unpacked.
         has_kept_maps = any(member.readiness.prepared.kept for member in able)
         readers = Readers(slots, codecs, get_spools_cheaply=not has_kept_maps)
-        return Survey(readers, sizing, known, len(files), holders, pieces, copied)
+        return Survey(readers, sizing, len(files), holders, pieces, copied)
 
-    def _lose(self, hosts: set[str]) -> None:
+    def _lose(self, hosts: set[str], reasons: Mapping[str, str] = {}) -> None:
+        """`reasons` are for those that are not down."""
         if hosts:
             self._silent |= hosts
-            self._report_missing(frozenset(hosts))
+            self._report_missing(frozenset(hosts), reasons)
 
     def _ask_owners(
         self, questions: Mapping[K, tuple[str, Question[T]]], seconds: float
@@ -193,10 +201,18 @@ class Surveyor:
             for host, answer in self._from_owners(questions).items()
             for number, files in zip(numbers[host], answer, strict=True)
         }
+        without = {
+            host: ", ".join(quoted(self._patterns[number].pattern) for number in own)
+            for host, own in numbers.items()
+            if host != LOCAL and all(listings.get((number, host), []) is None for number in own)
+        }
         for number, source in self._patterns.items():
             self._check(
-                source, {h: listings[number, h] for h in source.hosts if (number, h) in listings}
+                source,
+                {h: listings[number, h] for h in source.hosts if (number, h) in listings},
+                without,
             )
+        self._lose(set(without), {h: f"it has no file for {own}" for h, own in without.items()})
         boots = {name: member.info.boot for name, member in (up | self._cluster.up()).items()}
         boots |= {host: copies.boot for host, copies in self._copies.items()}
         own_files = self._each_file_once(
@@ -221,12 +237,15 @@ class Surveyor:
             )
         return any(self._ask_owners({0: (host, StartsWith(path, stamp))}, USUAL_SECONDS).values())
 
-    def _check(self, source: OwnFiles, found: dict[str, list[InputFile] | None]) -> None:
+    def _check(
+        self, source: OwnFiles, found: dict[str, list[InputFile] | None], missing: Container[str]
+    ) -> None:
         """`found` is without the hosts that are down."""
         without = [host for host, files in found.items() if files is None]
         if without == source.hosts:
             no_hosts = " on this machine; name hosts with -H, or in a hosts file"
             raise NoMatch(source.text, no_hosts if self._job.is_local else " on any host")
+        without = [host for host in without if host not in missing and host != LOCAL]
         too_old = [host for host, files in found.items() if files == []]
         for hosts, how in ((without, ""), (too_old, TOO_OLD)):
             if hosts:

@@ -6,8 +6,9 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.host.errors import Doubt, UsageError
+from unixmr.host.errors import UsageError
 from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.host.inputs.framing import Boundaries
 from unixmr.host.records.lines import Ending
 from unixmr.host.specs import Stage
 from unixmr.host.text import printable, quoted
@@ -22,6 +23,8 @@ class Round(NamedTuple):
     stages: tuple[Stage, ...]
     then: list[Once]  # They get its output.
     rest: list[k.PipeStage]  # From the next round on.
+    boundaries: Boundaries = "lines"
+    ends_in_grep: bool = False  # One that gives the line's status.
 
 
 class Arrangement(NamedTuple):
@@ -44,11 +47,11 @@ def _format_of(path: str) -> str | None:
         return None
 
 
-def _check_files(stage: k.PipeStage, is_first: bool, doubts: frozenset[Doubt]) -> None:
+def _check_files(stage: k.PipeStage, is_first: bool, joins_files: bool) -> None:
     formats = stage.kind.formats if isinstance(stage.kind, k.Reads) else ("",)
     if stage.files and not is_first:
         raise NotAdmitted("it reads files of its own")
-    if len(stage.files) > 1 and isinstance(stage.kind, k.Reads) and "files" in doubts:
+    if len(stage.files) > 1 and isinstance(stage.kind, k.Reads) and joins_files:
         raise NotAdmitted("it joins a file that lacks its last newline to the next; -i would not")
     for path in stage.files:
         if _format_of(path) not in formats:
@@ -63,7 +66,11 @@ def _size_for(stage: k.PipeStage, stdin_size: int | None) -> int | None:
 
 
 def _advice(stage: k.PipeStage, before: k.PipeStage | None) -> str:
-    if not isinstance(stage.kind, k.Unknown) or stage.text.startswith(("mr-", "cat >")):
+    if (
+        not isinstance(stage.kind, k.Unknown)
+        or not stage.kind.may_be_declared
+        or stage.text.startswith(("mr-", "cat >"))
+    ):
         return ""
     command = printable(shlex.quote(stage.text))
     advice = f"If it treats each line alone, write: mr-map -j auto {command}"
@@ -74,14 +81,10 @@ def _advice(stage: k.PipeStage, before: k.PipeStage | None) -> str:
 
 class _Arranger:
     def __init__(
-        self,
-        stages: list[k.PipeStage],
-        has_inputs: bool,
-        stdin_size: int | None,
-        doubts: frozenset[Doubt],
+        self, stages: list[k.PipeStage], has_inputs: bool, stdin_size: int | None, joins_files: bool
     ) -> None:
         self._stdin_size = None if has_inputs else stdin_size
-        self._stages, self._has_inputs, self._doubts = stages, has_inputs, doubts
+        self._stages, self._has_inputs, self._joins_files = stages, has_inputs, joins_files
         self._has_few_lines = False
         self._refusals: dict[int, str] = {}  # Why a stage could not go on the round before it.
 
@@ -98,7 +101,9 @@ class _Arranger:
                 if rounds:
                     rounds[-1].rest.extend(self._stages[at:])
                 then = [builder.last_word] if builder.last_word else []
-                rounds.append(Round(tuple(builder.stages), then, []))
+                rounds.append(
+                    Round(tuple(builder.stages), then, [], builder.boundaries, builder.ends_in_grep)
+                )
                 placements += builder.placements
                 at += len(builder.placements)
                 self._has_few_lines = builder.leaves_few_lines
@@ -106,7 +111,9 @@ class _Arranger:
             if not at and self._has_inputs:  # A round without commands brings them here.
                 rounds.append(Round((Stage(),), [], []))
             advice = _advice(stage, self._stages[at - 1] if at else None)
-            (rounds[-1].then if rounds else first).append(Once(stage.text, advice))
+            (rounds[-1].then if rounds else first).append(
+                Once(stage.text, advice, gives_the_status=stage.gives_the_status)
+            )
             why = self._refusals.get(at, "there is nothing to gain")
             placements.append(Placement(stage.text, ONCE, why, advice))
             if builder.last_word and len(builder.placements) == 1:
@@ -116,10 +123,10 @@ class _Arranger:
 
     def _longest_round(self, start: int) -> RoundBuilder:
         size = None if start else _size_for(self._stages[0], self._stdin_size)
-        builder = RoundBuilder(self._doubts, size)
+        builder = RoundBuilder(self._joins_files, size)
         for at, stage in enumerate(self._stages[start:], start):
             try:
-                _check_files(stage, not at, self._doubts)
+                _check_files(stage, not at, self._joins_files)
                 builder.add(stage)
             except NotAdmitted as refusal:
                 self._refusals.setdefault(at, str(refusal))
@@ -141,9 +148,10 @@ class _Arranger:
 
 
 def arranged(
-    stages: list[k.PipeStage], has_inputs: bool, stdin_size: int | None, doubts: frozenset[Doubt]
+    stages: list[k.PipeStage], has_inputs: bool, stdin_size: int | None, joins_files: bool
 ) -> Arrangement:
-    """`has_inputs` says whether -i was given. `doubts` are those that have proved true."""
+    """`has_inputs` says whether -i was given. `joins_files` is True once a first try has found
+    that it matters how the files meet, as when one lacks its last newline."""
     if has_inputs and stages[0].files:
         raise UsageError(f"`{printable(stages[0].text, 100)}` names its own input; leave out -i")
-    return _Arranger(stages, has_inputs, stdin_size, doubts).arrangement()
+    return _Arranger(stages, has_inputs, stdin_size, joins_files).arrangement()

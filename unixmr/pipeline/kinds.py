@@ -7,12 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from unixmr.host.built_ins import is_built_in
-from unixmr.host.errors import Doubt, UsageError
+from unixmr.host.errors import UsageError
 from unixmr.host.records.order import Order
 from unixmr.host.specs import Uniq
 from unixmr.host.text import command_line
-from unixmr.pipeline.reading import SimpleCommand, as_simple_command, require_the_usual
+from unixmr.pipeline.sort_probes import require_our_order
 from unixmr.plan.filters import table
+from unixmr.plan.filters import words as refusals
+from unixmr.plan.filters.commands import SimpleCommand, as_simple_command
+from unixmr.plan.filters.mappers import verdicts_on
 from unixmr.plan.filters.words import NotAdmitted, options_in
 from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
 
@@ -21,7 +24,6 @@ _UNPACKERS = {
     "zcat": ("gz", ""), "gunzip": ("gz", "c"), "gzip": ("gz", "cd"), "bzcat": ("bz2", ""),
     "xzcat": ("xz", ""), "zstdcat": ("zst", ""),
 }  # fmt: skip
-_OTHERS = ("sort", "uniq", "wc", "head", "tail", "mr-map", "mr-shuffle", "mr-reduce")
 _KEY_OPTIONS = ("key=", "separator=", "blanks")
 
 
@@ -75,11 +77,11 @@ class Counts(NamedTuple):
 
     line: str
     columns: int = 1
-    doubt: Doubt = ""
 
 
 class Unknown(NamedTuple):
     why: str
+    may_be_declared: bool = False  # Whether the table knows nothing that speaks against that.
 
 
 Kind = Reads | Filters | Declared | Sorts | Uniques | Reduces | Clips | Counts | Unknown
@@ -89,20 +91,25 @@ class PipeStage(NamedTuple):
     text: str
     kind: Kind
     files: Sequence[str] = ()  # That it reads in place of stdin.
+    gives_the_status: bool = False  # Whether bash would exit with its status.
 
 
 def classified(text: str, environment: Mapping[str, str]) -> PipeStage:
+    command = None
     try:
         command = as_simple_command(text, environment)
-        if command.program not in (*table.PROGRAMS, *_UNPACKERS, *_OTHERS):
-            raise NotAdmitted("it is not in the table of known commands")
-        require_the_usual(command.program, environment)
         kind, files = _kind_of(command, environment)
         if files and command.stdin:
             raise NotAdmitted("it is given both files and stdin")
         return PipeStage(text, kind, [command.stdin] if command.stdin else files)
     except (NotAdmitted, UsageError) as refusal:
-        return PipeStage(text, Unknown(str(refusal)))
+        is_foreign = isinstance(refusal, refusals.Unknown)
+        remembers = (
+            isinstance(own.known, refusals.Remembers) for own in verdicts_on(text, environment)
+        )
+        return PipeStage(
+            text, Unknown(str(refusal), (is_foreign or not command) and not any(remembers))
+        )
 
 
 def _line_of(command: SimpleCommand, files: Sequence[str] = ()) -> str:
@@ -136,11 +143,11 @@ def _kind_of(command: SimpleCommand, environment: Mapping[str, str]) -> tuple[Ki
         return _as_unpacker(command)
     try:
         traits = table.as_filter(program, words)
-    except NotAdmitted:
+    except refusals.AddsUp:
         if program not in table.GREPS:
             raise
-        traits = table.as_grep(words, "c", ["count"])
-        return Counts(_line_of(command, traits.files), 1, traits.doubt), traits.files
+        files = table.as_grep(words, may_count=True).files
+        return Counts(_line_of(command, files)), files
     return Filters(_line_of(command, traits.files), traits), traits.files
 
 
@@ -174,6 +181,8 @@ def _as_sort(command: SimpleCommand, environment: Mapping[str, str]) -> tuple[So
     long += [name for name, _ in FLAGS.values()]
     options, files = options_in(command.words, "".join(FLAGS) + "k:t:S:T:", long)
     order = _order_in(options, blanks_by_default=not is_ours)
+    if not is_ours:
+        require_our_order(order, environment)
     if not is_ours and "LC_ALL=C" not in command.settings:
         _require_plain_locale(order, environment)
     return Sorts(order, checks_fields=is_ours), files
@@ -254,11 +263,14 @@ def _as_wc(command: SimpleCommand) -> Counts:
 
 
 def sum_of_counts(counts: Counts, stdin_size: int | None) -> str:
-    """A command that prints what wc would. That pads to a file's size, if it reads one."""
+    """A command that prints what wc would. That pads to a file's size, if it reads one.
+
+    A grep that can match nothing prints no count.
+    """
     width = 1
     if counts.columns > 1:
         width = 7 if stdin_size is None else len(str(stdin_size))
     columns = range(1, counts.columns + 1)
     adding = "; ".join(f"s{n} += ${n}" for n in columns)
     formats, sums = " ".join(f"%{width}.0f" for _ in columns), ", ".join(f"s{n}" for n in columns)
-    return shlex.join(["awk", rf'{{ {adding} }} END {{ printf "{formats}\n", {sums} }}'])
+    return shlex.join(["awk", rf'{{ {adding} }} END {{ if (NR) printf "{formats}\n", {sums} }}'])

@@ -1,21 +1,20 @@
 """Builds one plan from as many consecutive stages of a pipeline as can be spread."""
 
+import re
 from typing import NamedTuple
 
 from unixmr.host.built_ins import is_built_in
-from unixmr.host.errors import Doubt
+from unixmr.host.inputs.framing import Boundaries
 from unixmr.host.records.keys import Key
 from unixmr.host.records.order import Order
 from unixmr.host.specs import Mapper, Shuffle, Stage, Uniq
 from unixmr.pipeline import kinds as k
+from unixmr.plan.filters.mappers import REV_REMEMBERS, may_reverse
+from unixmr.plan.filters.table import GREPS
 from unixmr.plan.filters.words import NotAdmitted
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.
-DOUBTS = {
-    "nul": "its input has NUL bytes, after which grep prints nothing; grep -a is spread",
-    "json": "its input is not one JSON value a line",
-}
 
 
 class Placement(NamedTuple):
@@ -34,6 +33,7 @@ class Once(NamedTuple):
     advice: str = ""  # How to declare it.
     wanted_lines: int | None = None  # If it is known to stop after that many.
     name: str = ""  # For messages, if the text is ours.
+    gives_the_status: bool = False
 
 
 def _comparable(order: Order) -> Order:
@@ -45,9 +45,12 @@ def _comparable(order: Order) -> Order:
 class RoundBuilder:
     """`add` raises for a stage that cannot come next."""
 
-    def __init__(self, doubts: frozenset[Doubt], stdin_size: int | None) -> None:
-        """`doubts` are those that have proved true. `stdin_size` is None for a pipe."""
-        self._doubts, self._stdin_size = doubts, stdin_size
+    def __init__(self, joins_files: bool, stdin_size: int | None) -> None:
+        """`stdin_size` is None for a pipe. The other is as for `arranged`."""
+        self._joins_files, self._stdin_size = joins_files, stdin_size
+        self._programs: list[str] = []  # Of the mappers so far.
+        self.boundaries: Boundaries = "lines"  # Where the input may be cut.
+        self.ends_in_grep = False  # One that gives the line's status.
         self.stages = [Stage()]
         self.placements: list[Placement] = []
         self.last_word: Once | None = (
@@ -73,6 +76,8 @@ class RoundBuilder:
                 self._add_filter(stage.text, kind)
                 where, why = place, "it treats each line alone"
             case k.Declared(line):
+                if not self.sorts and not self.stages[0].mappers:
+                    self.boundaries = "content"
                 self._add_mapper(Mapper(line), keeps_a_line=False)
                 self._declare()
                 where, why = place, "mr-map -j says that it treats each line alone"
@@ -87,11 +92,16 @@ class RoundBuilder:
                 where, why = place, "it treats each key alone"
             case k.Clips():
                 where, why = f"{place}, then once", self._add_end(stage.text, kind)
-            case k.Counts(line, _, doubt):
-                self._add_known(stage.text, line, doubt)
+            case k.Counts(line):
+                self._add_known(stage.text, line)
                 adding = k.sum_of_counts(kind, None if self.placements else self._stdin_size)
                 self.last_word, self.leaves_few_lines = Once(adding), True
                 where, why = f"{place}, then once", "the counts of the parts are added up"
+        program = re.sub(r"^(\w+=C )*", "", getattr(kind, "line", "sort")).partition(" ")[0]
+        self._programs += [] if isinstance(kind, k.Reads) else [program]
+        self.ends_in_grep |= (
+            stage.gives_the_status and program in GREPS and not isinstance(kind, k.Declared)
+        )
         self.placements.append(Placement(stage.text, where, why))
 
     def _declare(self) -> None:
@@ -101,7 +111,7 @@ class RoundBuilder:
     def _add_mapper(self, mapper: Mapper, keeps_a_line: bool, joins: bool = False) -> None:
         """With `joins`, it may share a plain pipeline with the known commands before it."""
         mappers = self.stages[-1].mappers
-        if joins and mappers and mappers[-1].is_known and mappers[-1].doubt != "json":
+        if joins and mappers and mappers[-1].is_known:
             *before, last = mappers
             line, shown = f"{last.line} | {mapper.line}", f"{last.shown} | {mapper.shown}"
             mappers, mapper = tuple(before), last._replace(line=line, shown=shown)
@@ -109,17 +119,19 @@ class RoundBuilder:
         self._has_lines_from_the_start &= keeps_a_line
 
     def _add_known(
-        self, text: str, line: str, doubt: Doubt, keeps_a_line: bool = False, joins: bool = True
+        self, text: str, line: str, keeps_a_line: bool = False, joins: bool = True
     ) -> None:
-        if doubt in self._doubts:
-            raise NotAdmitted(DOUBTS[doubt])
-        self._add_mapper(Mapper(line, text, True, doubt), keeps_a_line, joins and not doubt)
+        self._add_mapper(Mapper(line, text, True), keeps_a_line, joins)
 
     def _add_filter(self, text: str, filters: k.Filters) -> None:
-        _, keeps_a_line, squeezes, doubt = filters.traits
-        if squeezes and (not self._has_lines_from_the_start or "files" in self._doubts):
+        _, keeps_a_line, squeezes, boundaries = filters.traits
+        if squeezes and (not self._has_lines_from_the_start or self._joins_files):
             raise NotAdmitted("it squeezes line ends, and no split can tell what came before it")
-        self._add_known(text, filters.line, doubt, keeps_a_line, joins=not squeezes)
+        if not may_reverse(filters.traits, self._programs):
+            raise NotAdmitted(REV_REMEMBERS)
+        if not self.sorts and self.boundaries in ("lines", "content") and boundaries != "lines":
+            self.boundaries = boundaries
+        self._add_known(text, filters.line, keeps_a_line, joins=not squeezes)
 
     def _fresh_shuffle(self) -> Shuffle | None:
         """The last sort, if nothing has come since."""
@@ -136,7 +148,7 @@ class RoundBuilder:
         if uniques.ignores_case and order.key._replace(reverse=False) != Key(folds_case=True):
             raise NotAdmitted("it ignores case, and the sort before it is not sort -f")
         if uniques.ignores_case or order.keeps_input_order:
-            self._add_known(text, uniques.line, "")
+            self._add_known(text, uniques.line)
             return "the sort has put equal lines into one part"
         if uniques.uniq == Uniq() and not order.keys:
             self._set_shuffle(shuffle._replace(order=order._replace(unique=True)))
@@ -166,7 +178,7 @@ class RoundBuilder:
         if shuffle and ends.is_head and ends.counts_lines and ends.number <= MOST_KEPT_BY_MAPS:
             self._set_shuffle(shuffle._replace(parts=1, limit=ends.number))
             return "each task before the sort keeps only its best lines"
-        self._add_known(text, ends.line, "")
+        self._add_known(text, ends.line)
         if ends.is_head:
             return "the work before it ends when it has enough"
         return "the last lines of each part are enough"

@@ -13,14 +13,13 @@ from functools import partial
 from typing import NamedTuple
 
 from unixmr.history.ledger import Ledger
-from unixmr.host.errors import Doubt, Error, NeedsWholeStream
+from unixmr.host.errors import Error, NeedsWholeStream
 from unixmr.host.inputs.discovery import STDIN_NAMES, InputFile, find_each
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.specs import Stage
 from unixmr.host.system.disk import TempFolder, opened
 from unixmr.host.system.pipes import enlarge, read_chunks
 from unixmr.master.invocation import Ends
-from unixmr.pipeline import first_look
 from unixmr.pipeline.arranging import ONCE, Arrangement, Round, arranged
 from unixmr.pipeline.kinds import PipeStage
 from unixmr.pipeline.rounds import Once
@@ -56,7 +55,10 @@ def has_inputs(job: Job) -> bool:
 
 
 def job_for(template: Job, arrangement: Arrangement, round: Round) -> Job:
-    plan = template.plan._replace(stages=round.stages, file_ending=arrangement.file_ending)
+    framing = template.plan.framing._replace(boundaries=round.boundaries)
+    plan = template.plan._replace(
+        stages=round.stages, framing=framing, file_ending=arrangement.file_ending
+    )
     inputs = arrangement.files or template.common.inputs
     job = template._replace(plan=plan, common=template.common._replace(inputs=inputs))
     if arrangement.placements and arrangement.placements[0].where != ONCE:
@@ -93,6 +95,7 @@ class PipelineRun:
         self._environment, self._temp, self._run_job = environment, temp, run_job
         self._cleanup = contextlib.ExitStack()
         self.ledgers: list[Ledger] = []  # Of the rounds, in order.
+        self.status = 0  # As bash would give it, if no stage fails.
         self.waits: list[Wait] = []
         self.warnings: list[str] = []
 
@@ -102,17 +105,20 @@ class PipelineRun:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def run(self, piping: Piping, doubts: frozenset[Doubt] = frozenset()) -> int:
-        """`doubts` are those that have proved true."""
+    def run(self, piping: Piping, joins_files: bool = False) -> int:
+        """`joins_files` is as for `arranged`."""
         job, stages, stdin, _, printed, _ = piping
-        arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, doubts)
+        arrangement = arranged(stages, has_inputs(job), stdin.size_for_bash, joins_files)
         first, rounds = arrangement.first, arrangement.rounds
         for commands in (first, *(round.then for round in rounds)):
             steps_for(commands, self._environment, self._temp)  # Names a missing program now.
-        if first and (job.plan.framing != Framing() or job.plan.with_filename) and doubts:
+        framing = job.plan.framing
+        if (
+            first
+            and (framing.is_the_users_choice or framing.sample or job.plan.with_filename)
+            and joins_files
+        ):
             raise Error(f"`{first[0].text}` must run once on this input; name that with -i")
-        if job.plan.with_filename and "nul" in doubts:
-            raise Error("the input has NUL bytes, after which grep prints no lines; write grep -a")
         if job.rules.incremental and (first_place := arrangement.placements[0]).where == ONCE:
             self.warnings.append(
                 f"no kept map was used, since `{first_place.text}` ran once: {first_place.why}"
@@ -124,33 +130,38 @@ class PipelineRun:
             rest = Piping(
                 _without_keeping(job), stages[len(first) :], output, piping.stdout, printed
             )
-            return self.run(rest, doubts)
+            return self.run(rest, joins_files)
 
         round = rounds[0] if rounds else PASSING_ON
         own = job_for(job, arrangement, round)
-        if doubt := self._first_look(own, stdin):
-            return self.run(piping, doubts | {doubt})
         outlet = self._outlet(piping, round, may_begin_again=own.plan.may_need_whole_stream)
         feed = None if has_inputs(own) else stdin.as_feed()
         # Later rounds end first.
         ends = Ends(feed, outlet, partial(self.ledgers.insert, 0), piping.is_a_later_round)
+        if round.ends_in_grep:
+            ends = ends._replace(on_no_match=partial(self._take_status, 1))
         try:
             return self._run_job(own, ends)
-        except NeedsWholeStream as found:
+        except NeedsWholeStream:
             has_run_commands = isinstance(outlet, StretchOutlet) and outlet.has_started
             is_piped = has_inputs(own) and any(f.kind == "stream" for f in _named_files(own))
-            if found.doubt in doubts or has_run_commands or is_piped or not stdin.rewind():
+            if joins_files or has_run_commands or is_piped or not stdin.rewind():
                 raise
             del self.ledgers[:1]
             printed += outlet.passed if outlet and not outlet.has_commands else 0
-            return self.run(piping._replace(printed=printed), doubts | {found.doubt})
+            return self.run(piping._replace(printed=printed), joins_files=True)
         finally:
             if isinstance(outlet, StretchOutlet):
                 self.waits.append(Wait(outlet.waited, round.then))
 
+    def _take_status(self, status: int) -> None:
+        self.status = status
+
     def _stretch(self, commands: list[Once], job: Job) -> Stretch:
         steps = steps_for(commands, self._environment, self._temp)
-        stretch = Stretch(steps, self._environment, job.plan.ok_statuses)
+        deciding = next((n for n, once in enumerate(commands) if once.gives_the_status), None)
+        on_status = {} if deciding is None else {deciding: self._take_status}
+        stretch = Stretch(steps, self._environment, job.plan.ok_statuses, on_status)
         self._cleanup.callback(stretch.end)
         return stretch
 
@@ -173,15 +184,6 @@ class PipelineRun:
             since = time.monotonic()
         stretch.wait()
         self.waits.append(Wait(waited + time.monotonic() - since, commands))
-
-    @staticmethod
-    def _first_look(job: Job, stdin: Stdin) -> Doubt:
-        if not first_look.doubts_of(job.plan.stages):
-            return ""
-        start = (
-            first_look.first_bytes_of_files(_named_files(job)) if has_inputs(job) else stdin.start()
-        )
-        return first_look.doubt_proved_by(start, job.plan.stages)
 
     def _new_file(self) -> tuple[str, int]:
         path = self._temp.new_path()
@@ -214,6 +216,4 @@ class PipelineRun:
 
 def _skipping(printed: int) -> list[Once]:
     """A line that begins again prints the same, up to where it stopped."""
-    text = f"{{ tail -c +{printed} | {{ read -r last && cat; }}; }}"
-    name = "grep stops before lines that are printed already; write grep -a. The check of them"
-    return [Once(text, name=name)] if printed else []
+    return [Once(f"tail -c +{printed + 1}")] if printed else []

@@ -1,7 +1,6 @@
 """What the first of some stages reads: our stdin, or the output of the stages before."""
 
 import contextlib
-import itertools
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,6 @@ from unixmr.host.errors import UsageError
 from unixmr.host.inputs.discovery import InputFile, described
 from unixmr.host.system.pipes import enlarge, read_chunks, write_all
 from unixmr.host.system.threads import start_thread
-from unixmr.pipeline.first_look import first_bytes
 from unixmr.pipeline.stretch import Stretch
 
 
@@ -28,16 +26,6 @@ class Stdin:
     def size_for_bash(self) -> int | None:
         """None where bash would give the stage a pipe."""
         return os.fstat(0).st_size if self._fd == 0 and stat.S_ISREG(os.fstat(0).st_mode) else None
-
-    def start(self) -> bytes:
-        """Its first bytes, which are not lost."""
-        if self.file and self._fd is not None:
-            offsets = itertools.count(0, 1 << 18)
-            chunks = iter(lambda: os.pread(self._fd or 0, 1 << 18, next(offsets)), b"")
-            return first_bytes(chunks)[0]
-        start, self._chunks = first_bytes(self._all_chunks())
-        self._fd = None
-        return start
 
     def _all_chunks(self) -> Iterable[bytes]:
         if self._fd is None:

@@ -43,8 +43,14 @@ def _has_lost_its_reader(fd: int) -> bool:
 
 class Stretch:
     def __init__(
-        self, steps: list[Step], environment: Mapping[str, str], ok_statuses: Collection[int]
+        self,
+        steps: list[Step],
+        environment: Mapping[str, str],
+        ok_statuses: Collection[int],
+        on_status: Mapping[int, Callable[[int], None]],
     ) -> None:
+        """`on_status` is told the statuses of the steps with those numbers."""
+        self._on_status = {id(steps[number]): tell for number, tell in on_status.items()}
         self._steps, self._environment, self._ok_statuses = steps, environment, ok_statuses
         self._children, self._watchers = Children(inherit=True), list[Background[None]]()
         self._failure: Exception | None = None
@@ -72,7 +78,10 @@ class Stretch:
         self, step: Step, process: "subprocess.Popen[bytes]", output: int, then: Callable[[], None]
     ) -> None:
         status = process.wait()
-        if status and status not in self._ok_statuses and not (status == 1 and step.is_grep):
+        if status in (0, step.no_match, *self._ok_statuses):
+            if tell := self._on_status.get(id(step)):
+                tell(1 if status and status == step.no_match else status)
+        else:
             is_unread = _has_lost_its_reader(output)
             if not is_unread:
                 self.fail(CommandFailed(step.name, status))

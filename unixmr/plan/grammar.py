@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from os import fsdecode
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 UNKNOWN, OWN_FOLDER = "\0\0", "\0.\0"
 
 _PLAIN_LINE = rb"[ \t]*{0}([ \t]+{0})*[ \t]*".replace(b"{0}", rb"[\w./:,+@%-]+")
+
+# tree-sitter takes an escaped blank, and CR and its like, for white space, and ends a word at a
+# backslash that follows a quote. So it gets a copy of the source with letters in their places.
+_QUOTED = rb"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;|&(])#[^\n]*"""
+_NO_BLANK_TO_BASH = rb"[\x01-\x08\x0b-\x1f\x7f-\xff]"
 
 
 class Token(NamedTuple):
@@ -33,6 +38,27 @@ class Syntax(NamedTuple):
     stages: list[Span]  # Those of a plain `a | b | c`, or else the whole.
     inner_pipelines: list[Span] = []
     comments: list[Span] = []
+    is_sure: bool = True  # Else bash may read it otherwise, and must get it as it is.
+
+
+def _masked(source: bytes) -> bytes:
+    def mask(found: re.Match[bytes]) -> bytes:
+        return b"__" if found[0].startswith(b"\\") and found[0] != b"\\\n" else found[0]
+
+    return re.sub(_NO_BLANK_TO_BASH, b"_", re.sub(_QUOTED, mask, source))
+
+
+def _is_read_as_by_bash(source: bytes, comments: list[Span]) -> bool:
+    """Our scan for escapes does not follow quotes into $(...), so it must not be needed there."""
+    nests_quotes = any(
+        found.startswith(b'"') and re.search(rb"\$\((?![^()'\"]*\))|`|\$\{(?![^}'\"]*\})", found)
+        for found in re.findall(_QUOTED, source)
+    )
+    # A continued line may part a word, which the parser would take for two.
+    unquoted = re.sub(_QUOTED, lambda found: b"\0" if found[0] == b"\\\n" else b"_", source)
+    parts_a_word = re.search(rb"[^ \t\n\0]\0+[^ \t\n\0]", unquoted)
+    starts_a_word = all(source[:start][-1:] in b" \t\n;|&()" for start, _ in comments)
+    return starts_a_word and not parts_a_word and not (nests_quotes and b"\\" in source)
 
 
 def syntax_of(source: bytes) -> Syntax:
@@ -40,11 +66,13 @@ def syntax_of(source: bytes) -> Syntax:
     if re.fullmatch(_PLAIN_LINE, source):  # Spares the start of a small job the parser's 6 ms.
         words = [Token(*w.span(), fsdecode(w[0]), "argument") for w in re.finditer(rb"\S+", source)]
         return Syntax(_with_roles(words), whole)
-    root = _parser().parse(source).root_node
+    root = _parser().parse(_masked(source)).root_node
     nodes = list(_all_nodes(root))
-    tokens = sorted(token for node in nodes for token in _tokens_in(node))
+    tokens = sorted(token for node in nodes for token in _tokens_in(node, source))
     comments = [Span(*node.byte_range) for node in nodes if node.type == "comment"]
-    if root.has_error or any(node.type == "heredoc_redirect" for node in nodes):
+    if root.has_error or not _is_read_as_by_bash(source, comments):
+        return Syntax(tokens, whole, is_sure=False)
+    if any(node.type == "heredoc_redirect" for node in nodes):
         return Syntax(tokens, whole, [], comments)
     bars = _top_bars(root)
     starts, ends = [0, *(bar + 1 for bar in bars)], [*bars, len(source)]
@@ -120,26 +148,26 @@ def _with_its_redirects(pipeline: "Node") -> Span | None:
 # Tokens
 
 
-def _tokens_in(node: "Node") -> list[Token]:
-    field = node.children_by_field_name
+def _tokens_in(node: "Node", source: bytes) -> list[Token]:
+    field, token = node.children_by_field_name, partial(_token, source)
     match node.type:
         case "command":
             names = [word for name in field("name") for word in name.named_children]
-            return _with_roles([_token(word, "argument") for word in names + field("argument")])
+            return _with_roles([token(word, "argument") for word in names + field("argument")])
         case "file_redirect" if words := field("destination"):
-            rest = [_token(word, "argument") for word in words[1:]]
-            return [_token(words[0], _role_of_target(node, words[0])), *rest]
+            rest = [token(word, "argument") for word in words[1:]]
+            return [token(words[0], _role_of_target(node, words[0])), *rest]
         case "variable_assignment":
             name = "".join(map(_text, field("name")))
-            return [_token(value, "assignment")._replace(owner=name) for value in field("value")]
+            return [token(value, "assignment")._replace(owner=name) for value in field("value")]
         case "for_statement":
-            return [_token(word, "argument") for word in field("value")]
+            return [token(word, "argument") for word in field("value")]
         case "array":
-            return [_token(word, "argument") for word in node.named_children]
+            return [token(word, "argument") for word in node.named_children]
         case "unary_expression" if re.match(r"-[defrsx]\s", _text(node)):
-            return [_token(node.named_children[-1], "tested")]
+            return [token(node.named_children[-1], "tested")]
         case "heredoc_body":
-            return [Token(*node.byte_range, _text(node), "code")]
+            return [Token(*node.byte_range, fsdecode(source[slice(*node.byte_range)]), "code")]
     return []
 
 
@@ -160,24 +188,24 @@ def _role_of_target(redirect: "Node", target: "Node") -> Role:
     return "output" if ">" in operator else "input"
 
 
-def _token(node: "Node", role: Role) -> Token:
+def _token(source: bytes, node: "Node", role: Role) -> Token:
     parts = node.children if node.type == "concatenation" else [node]
-    template = "".join(map(_template, parts))
+    template = "".join(_template(part, source) for part in parts)
     if re.match(r"~(/|$)", _text(node)):
         template = "\0HOME\0" + template[1:]
-    globs = any(p.type == "word" and re.search(r"(?<!\\)[*?\[{]", _text(p)) for p in parts)
+    globs = any(p.type == "word" and re.search(r"[*?\[{]", _text(p)) for p in parts)
     return Token(*node.byte_range, template, role, globs=globs)
 
 
-def _template(node: "Node") -> str:
-    text = _text(node)
+def _template(node: "Node", source: bytes) -> str:
+    text = fsdecode(source[slice(*node.byte_range)])
     match node.type:
         case "word" | "number":
             return re.sub(r"(?s)\\(.)", r"\1", text)
         case "raw_string":
             return text[1:-1]
         case "string":
-            return _in_double_quotes(node)
+            return _in_double_quotes(node, source)
         case "simple_expansion" | "expansion":
             if re.fullmatch(r"\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}", text):
                 return OWN_FOLDER
@@ -190,14 +218,14 @@ def _template(node: "Node") -> str:
     return UNKNOWN
 
 
-def _in_double_quotes(node: "Node") -> str:
-    source, template, at = node.text or b"", "", 1
+def _in_double_quotes(node: "Node", whole: bytes) -> str:
+    source, template, at = whole[slice(*node.byte_range)], "", 1
 
     def literal(end: int) -> str:
         return re.sub(r'\\([$`"\\])', r"\1", fsdecode(source[at:end]))
 
     for child in node.named_children:
         if child.type != "string_content":
-            template += literal(child.start_byte - node.start_byte) + _template(child)
+            template += literal(child.start_byte - node.start_byte) + _template(child, whole)
             at = child.end_byte - node.start_byte
     return template + literal(-1)

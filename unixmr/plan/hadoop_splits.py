@@ -29,8 +29,7 @@ def _cut(file: InputFile, size: int) -> Iterator[Piece]:
     if file.label.endswith(_OTHER_CODECS):
         raise UsageError(f"the compression of {quoted(file.label)} is not supported")
     stamp = file.stamp or stamp_of(file.path)
-    format = "gz" if file.label.endswith(".deflate") else file.format
-    whole = whole_piece(file._replace(stamp=stamp, format=format), Framing())
+    whole = whole_piece(file._replace(stamp=stamp), Framing())
     start = offset = 0
     with PlannedFile(file.path, stamp, whole.source) as planned:
         while not whole.codec and (stamp.size - start) / size > SLOP:

@@ -19,7 +19,8 @@ def _hash(*values: object) -> str:
 def job_key(job: Job, history: str) -> str:
     """Names a job across invocations, so that each drops what the last one kept."""
     reducer = job.plan.shuffles[0].reducer if job.plan.shuffles else None
-    what: object = [os.getcwd(), job.plan.stages[0].mapper, reducer, job.common.inputs]
+    mapper = next((own.shown or own.line for own in job.plan.stages[0].mappers), None)
+    what: object = [os.getcwd(), mapper, reducer, job.common.inputs]
     if job.plan.is_one_stream:
         what = [os.getcwd(), ascii(job.plan.stages), job.common.inputs]
     if job.common.output:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 
 from unixmr.host.seal import BUILT_INS, Element, Word
@@ -10,24 +9,43 @@ from unixmr.host.specs import Span
 from unixmr.host.text import BLANKS, trimmed
 from unixmr.plan.grammar import Syntax, Token, syntax_of
 
+_CONTINUED_ENDS = r"\A(?:[ \t\n]|\\\n)*|(?<!\\)(?:\\\n[ \t\n]*)+\Z"
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 
 
 def parse(line: str) -> list[Element]:
     """The stages of a plain `a | b | c`, or else one for the whole line."""
     source = os.fsencode(trimmed(line))
-    syntax = syntax_of(source)
+    if not (syntax := syntax_of(source)).is_sure:
+        return [Element([], os.fsdecode(source), "", needs_shell=True)]
     return [_element(source, stage, syntax) for stage in syntax.stages]
+
+
+def stages_in(line: str) -> list[str]:
+    """The same stages as text, without comments."""
+    source = os.fsencode(trimmed(line))
+    syntax, code = syntax_of(source), bytearray(source)
+    for start, end in syntax.comments:
+        code[start:end] = b" " * (end - start)
+    texts = (os.fsdecode(bytes(code[start:end])) for start, end in syntax.stages)
+    return [trimmed(re.sub(_CONTINUED_ENDS, "", text)) for text in texts]
 
 
 def _literal(source: str) -> str | None:
     unquoted = re.sub(_QUOTED, "_", source)
     in_double_quotes = "".join(re.findall(_QUOTED, source))
-    if re.search(r"""[$`*?\[{('"]|(^|[=:])~|\\\n""", unquoted):
+    if re.search(r"""[$`*?\[{()'"\\ \t\n|&;<>]|(^|[=:])~|\\\n""", unquoted):
         return None
     if re.search(r"[$`]|\\\n", in_double_quotes):
         return None
-    return "".join(shlex.split(source)) if re.search(r"""['"\\]""", source) else source
+    return re.sub(_QUOTED, _unquoted, source)
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    text = found[0]
+    if text.startswith('"'):
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+    return text[1:-1] if text.startswith("'") else text[1:]
 
 
 def _guards(source: bytes, syntax: Syntax) -> Iterator[Token]:
@@ -67,8 +85,8 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
 
 def _is_one_command(words: list[Word], after: str) -> bool:
     """Perhaps with assignments and redirects."""
-    if any(re.fullmatch(r"(\\\n)+", word.before) for word in words[1:]):
-        return False  # The parser has broken one word at a continued line.
+    if any(not word.before for word in words[1:]):
+        return False  # The parser has broken one word in two.
     gaps = " ".join([*(word.before for word in words), after]).replace("\\\n", " ").strip(BLANKS)
     return sum(word.role == "program" for word in words) == 1 and bool(
         re.fullmatch(r"(\w+=|\d*[<>]+&?|&>+|[ \t])*", gaps)

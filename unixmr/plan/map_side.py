@@ -31,7 +31,9 @@ def _map_side_of(plan: Plan) -> Plan:
             after.order.unhashed(), 1, after.combiner, after.built_in, limit=after.limit
         )
         stages.append(Stage(shuffle._replace(checks_fields=after.checks_fields)))
-    return plan._replace(stages=tuple(stages), memory=0, split_size=None)
+    return plan._replace(
+        stages=tuple(stages), memory=0, split_size=None, cutting="anywhere", why_whole=""
+    )
 
 
 def _may_use_names(snapshot: Snapshot) -> bool:

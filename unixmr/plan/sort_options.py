@@ -41,8 +41,8 @@ def parse_key(spec: str) -> Key:
         )
     first, first_char, first_flags, last, last_char, last_flags = match.groups("")
     key = Key(int(first), int(first_char or 1), int(last or 0), int(last_char or 0))
-    if not key.first or not key.first_char or (last and key.last < key.first):
-        raise UsageError(f"{spec!r} is not a key; all count from 1, and the first comes first")
+    if not key.first or not key.first_char or (last and not key.last):
+        raise UsageError(f"{spec!r} is not a key; fields and characters count from 1")
     return _with_flags(key, first_flags + last_flags)._replace(
         skips_first_blanks="b" in first_flags, skips_last_blanks="b" in last_flags
     )

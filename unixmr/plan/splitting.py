@@ -2,18 +2,19 @@
 
 import itertools
 from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_bytes, read_input, spool
+from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_as_it_is, read_input, spool
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.formats import CODECS
-from unixmr.host.inputs.framing import sample_in
+from unixmr.host.inputs.framing import Framing, sample_in
 from unixmr.host.inputs.pieces import FileRange, Piece, spool_file
 from unixmr.host.records.lines import Ending, start_of, whole_lines
 from unixmr.host.specs import Plan
 from unixmr.host.system.disk import TempFolder
-from unixmr.plan.trial import FirstLines, Tolerance, Trial
+from unixmr.plan.trial import Candidate, Trial
 
 ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20
@@ -51,13 +52,22 @@ def may_be_cut(file: InputFile, size: int, cuts_archives: bool) -> bool:
     return cuts_archives and max(file.size * ratio, file.last_member) > size
 
 
-def starts_of_cut_files(
-    files: Iterable[InputFile], size: int, cuts_archives: bool = False, host: str = ""
-) -> Iterator[FirstLines]:
+def files_to_cut(
+    files: Iterable[InputFile],
+    size: int,
+    framing: Framing,
+    cuts_archives: bool = False,
+    host: str = "",
+) -> Iterator[Candidate]:
     """For the trial. Streams are left out: they can be read only once."""
+    from unixmr.host.commands.trial import sample_of_file
+
     for file in files:
         if file.stamp and may_be_cut(file, size, cuts_archives):
-            yield FirstLines(file, None, host) if host else FirstLines.of(file, read_bytes(file))
+            first = FIRST_OF_A_STREAM if file.format and not cuts_archives else size
+            yield Candidate(
+                file, first, None if host else partial(sample_of_file, file, first, framing), host
+            )
 
 
 def even_size(total: int, slots: int, finely: bool = False, largest: int = MAX_SPLIT) -> int:
@@ -82,8 +92,8 @@ class Grouping(NamedTuple):
     most: int
 
     @classmethod
-    def of(cls, plan: Plan, known: Tolerance, size: int, files: int, slots: int) -> "Grouping":
-        if plan.hadoop or not known.bears_groups:
+    def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Grouping":
+        if plan.hadoop:
             return cls(size, 1)
         if plan.pack:  # Each task costs a start of the mapper, so leave no few files over.
             roomy = plan.split_size or size + size // 8
@@ -133,11 +143,10 @@ class Splitter:
         sizing: Sizing,
         readers: Readers,
         temp: TempFolder,
-        known: Tolerance = Tolerance(),  # noqa: B008
         trial: Trial | None = None,
     ) -> None:
         """`trial` is for a long stream, if it is still awaited."""
-        self._known, self._trial = known, trial
+        self._trial = trial
         self._plan, self._sizing, self._readers, self._temp = plan, sizing, readers, temp
         large = [f for f in files if f.format and weight_of(f.size, f.format) > sizing.size]
         # An archive cannot be cut. Where too few of them would leave slots idle, we unpack them.
@@ -159,12 +168,10 @@ class Splitter:
         if self.spools(file) and self._plan.framing.whole_files:
             whole = Piece(None, file.name, file.label, ending=ending)
             path = path_for_copy(whole, self._temp.new_folder())
-            return iter(
-                [whole._replace(content=spool_file(path, read_bytes(file._replace(format=""))))]
-            )
+            return iter([whole._replace(content=spool_file(path, read_as_it_is(file)))])
         if self.spools(file):
             return self.spool(file, read_input(file, ending), ending)
-        size = self._known.size_of_splits(self._sizing.size)
+        size = self._trial.size_of_splits(self._sizing.size) if self._trial else self._sizing.size
         return cut_file(file, size, self._plan.framing, ending=ending)
 
     def pieces_of_feed(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
@@ -176,15 +183,14 @@ class Splitter:
     ) -> Iterator[Piece]:
         slots, framing = self._readers.slots, self._plan.framing
         if framing.sample:  # Before anything reads ahead.
-            lines = sample_in(lines, framing.for_file(file.label), file.source)
+            lines = sample_in(lines, framing, file.source)
         sizes = growing_sizes(slots)
         if self._sizing.is_fixed:
             sizes = itertools.repeat(self._sizing.size)
         elif self._plan.stages[0].spreads_finely:
             lines, sizes = fine_sizes(lines, slots)
-        if self._trial and self._known.awaits_trial:
-            start, lines = start_of(lines, FIRST_OF_A_STREAM)
-            if sum(map(len, start)) >= FIRST_OF_A_STREAM:
-                self._known = self._trial.hold(self._known, [FirstLines.of(file, start)])
-        allowed = map(self._known.size_of_splits, sizes)
-        return spool(lines, file, allowed, framing, self._temp.new_path, ending)
+        if self._trial:
+            first = self._sizing.size if self._sizing.is_fixed else FIRST_OF_A_STREAM
+            lines = self._trial.hold_on_a_stream(file, lines, first)
+            sizes = map(self._trial.size_of_splits, sizes)
+        return spool(lines, file, sizes, framing, self._temp.new_path, ending)

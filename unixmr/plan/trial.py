@@ -1,69 +1,90 @@
 """Whether a job may cut its files by its own choice, which depends on what its mapper does."""
 
+import os
 import sys
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.seal import Seal
+from unixmr.host.inputs.file_names import are_file_names
 from unixmr.host.specs import Plan
-from unixmr.plan.filters.table import treats_each_line_alone
+
+if TYPE_CHECKING:
+    from unixmr.host.commands.trial import Finding
 
 WHOLE = sys.maxsize  # As the size of splits. It is always right.
-MAPPED_WHOLE = (
-    "the mapper's output depends on earlier lines, so each file is mapped whole, on one core;"
-    " to spread files, give --header if it needs or skips one, or --record-lines N for such records"
-)
+MOST_CANDIDATES = 5
+_REASONS = {
+    "differs": "the mapper gives other lines when its input is cut",
+    "fails": "the mapper fails on samples of its input",
+    "too slow": "the mapper does not finish even a few records",
+    None: "the mapper could not be tried at a cut",
+}
 
 
-NOT_TRIED = "no host could try the mapper, so each file is mapped whole; -s cuts them regardless"
+class Candidate(NamedTuple):
+    """A file that would be cut."""
 
-
-class FirstLines(NamedTuple):
     file: InputFile
-    lines: bytes | None  # None for a host's own file, which that host reads.
+    size: int  # Of its first split.
+    # It gives the records around some cuts. None leaves that to `host`, whose own file it is.
+    sample: Callable[[], list[bytes] | None] | None
     host: str = ""
 
-    @classmethod
-    def of(cls, file: InputFile, chunks: Iterable[bytes]) -> "FirstLines":
-        from unixmr.host.commands.trial import first_lines
 
-        return cls(file, first_lines(chunks))
-
-
-class Tolerance(NamedTuple):
-    """What the mapper is known to bear."""
-
-    bears_cuts: bool = True
-    bears_groups: bool = True
-    awaits_trial: bool = False
-
-    @classmethod
-    def before_trial(cls, plan: Plan, seal: Seal) -> "Tolerance":
-        mapper = plan.stages[0].mapper
-        is_users_choice = plan.split_size or plan.framing.is_the_users_choice or plan.hadoop
-        if is_users_choice or plan.is_one_stream:
-            return cls()
-        if not mapper or treats_each_line_alone(seal.lines[mapper]):
-            return cls()
-        # Under --with-filename files would share the mapper unasked, and grep -n would count on.
-        return cls(False, not (plan.with_filename and seal.may_count_lines), awaits_trial=True)
-
-    def size_of_splits(self, wanted: int) -> int:
-        return wanted if self.bears_cuts else WHOLE
-
-
-class Trial(NamedTuple):
+class Trial:
     """It is held once: on the first file that would be cut, or else on the first long stream."""
 
-    depends_on_order: Callable[[FirstLines], bool | None]  # None if no host can try the mapper.
-    warn: Callable[[str], None]
+    def __init__(
+        self,
+        plan: Plan,
+        try_mapper: Callable[[Candidate, list[bytes] | None], "Finding | None"],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`try_mapper` gives None if no host can try it, or if the file has no cut after all."""
+        self._plan, self._try_mapper, self.warn = plan, try_mapper, warn
+        self.is_awaited = plan.cutting != "anywhere"
+        self._allows_cuts = not self.is_awaited
 
-    def hold(self, known: Tolerance, candidates: Iterable[FirstLines]) -> Tolerance:
-        """Takes the first candidate, and that only if the trial is still awaited."""
-        if not known.awaits_trial or not (first := next(iter(candidates), None)):
-            return known
-        verdict = self.depends_on_order(first)
-        if verdict is not False:
-            self.warn(MAPPED_WHOLE if verdict else NOT_TRIED)
-        return known._replace(bears_cuts=verdict is False, awaits_trial=False)
+    def size_of_splits(self, wanted: int) -> int:
+        return wanted if self._allows_cuts else WHOLE
+
+    def hold(self, candidates: Iterable[Candidate]) -> None:
+        candidates = list(islice(candidates, MOST_CANDIDATES if self.is_awaited else 0))
+        if not candidates:
+            return
+        why = self._plan.why_whole
+        if self._plan.cutting == "after a trial" and not self._plan.framing.sample:
+            findings = list(islice(self._findings(candidates), 1))
+            if not findings and all(candidate.file.format for candidate in candidates):
+                return  # These archives are smaller than they seemed.
+            self._allows_cuts = findings == ["same"]
+            why = _REASONS.get(findings[0] if findings else None, "")
+        self.is_awaited = False
+        if why and not self._plan.framing.sample:
+            self.warn(
+                f"each file is mapped whole, on one core, since {why}; to cut it all the same give"
+                " -s, or --header if the mapper needs one"
+            )
+
+    def _findings(self, candidates: list[Candidate]) -> Iterator["Finding"]:
+        for candidate in candidates:
+            sample = candidate.sample() if candidate.sample else None
+            if sample and are_file_names(sample[0], os.getcwd()):
+                yield "same"  # A trial would act on those files.
+            elif (sample or candidate.host) and (finding := self._try_mapper(candidate, sample)):
+                yield finding
+
+    def hold_on_a_stream(
+        self, file: InputFile, lines: Iterable[bytes], size: int
+    ) -> Iterable[bytes]:
+        """Returns the same lines."""
+        if not self.is_awaited:
+            return lines
+        from unixmr.host.commands.trial import sample_of_stream
+
+        sample, lines = sample_of_stream(lines, size, self._plan.framing)
+        if sample is not None:
+            self.hold([Candidate(file._replace(format=""), size, lambda: sample)])
+        return lines

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from unixmr.history.said import Said
+from unixmr.host.commands.trial import Finding
 from unixmr.host.errors import Error
 from unixmr.host.folders.template import lay_out
 from unixmr.host.inputs.discovery import InputFile
@@ -24,11 +25,12 @@ from unixmr.host.system.scratch import scratch_root
 from unixmr.host.text import counted, printable_lines
 from unixmr.master.datasets import remove_replaced
 from unixmr.master.invocation import Ends
+from unixmr.master.results import TaskStatuses, judge_jq
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.lacking import differences, lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import Feed
-from unixmr.plan.trial import FirstLines, Tolerance, Trial
+from unixmr.plan.trial import Candidate, Trial
 from unixmr.scheduler.cuts import KeySample
 from unixmr.sinks.folder import FolderSink
 from unixmr.sinks.left_files import Harvest
@@ -102,9 +104,14 @@ def _computed(records: Any, stage: SparkStage) -> Computed:
     return Computed(records, made)
 
 
-def _try_mapper(context: Any, stage: SparkStage, start: FirstLines) -> bool:
-    piece = PIECES.dumps(Piece(None, start.file.name, start.file.label))
-    return any(_through(context.parallelize([(piece, start.lines)], 1), "trial", stage).collect())
+def _try_mapper(
+    context: Any, stage: SparkStage, candidate: Candidate, sample: list[bytes] | None
+) -> Finding:
+    piece = PIECES.dumps(Piece(None, candidate.file.name, candidate.file.label))
+    finding: Finding = _through(
+        context.parallelize([(piece, sample)], 1), "trial", stage
+    ).collect()[0]
+    return finding
 
 
 def _first_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
@@ -205,13 +212,20 @@ def _compute(
     settings = urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
     drafts, bundle = None if sink.is_a_stream else sink.drafts, os.path.basename(bundle)
     stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
-    known = Tolerance.before_trial(job.plan, snapshot.seal)
-    trial = Trial(partial(_try_mapper, context, stage), warn)
-    splits = splits_of(job, found, known, trial, context, urls, temp)
+    trial = Trial(job.plan, partial(_try_mapper, context, stage), warn)
+    splits = splits_of(job, found, trial, context, urls, temp)
     stage = stage._replace(first_piece=splits[0][0])
     stages = [_first_stage(context, stage, splits)]
     for number in range(1, len(job.plan.stages)):
         stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))
+    endings = {
+        TaskId(number, place): TaskStatuses(made.result.has_matched, made.result.jq_status)
+        for number, own in enumerate(stages)
+        for place, made in enumerate(own.made)
+    }
+    judge_jq(endings)
+    if not any(made.result.has_matched for made in stages[-1].made):
+        ends.on_no_match()
     is_blind = any(made.result.accesses.is_blind for own in stages for made in own.made)
     for warning in snapshot.warnings() if is_blind else ():
         warn(warning)

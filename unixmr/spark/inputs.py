@@ -6,18 +6,20 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from unixmr.host.commands.trial import sample_of
 from unixmr.host.errors import UsageError
-from unixmr.host.inputs.cutting import Reader, cut_readable, growing_reads, whole_piece
+from unixmr.host.inputs.cutting import Reader, cut_readable, whole_piece
 from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
 from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange
 from unixmr.host.spark.urls import UrlFiles, is_url
 from unixmr.host.system.disk import TempFolder, is_under
 from unixmr.master.splits import MapInput, as_one_input, grouped
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Feed
-from unixmr.plan.splitting import Grouping, Readers, Splitter, sizing_for, starts_of_cut_files
-from unixmr.plan.trial import FirstLines, Tolerance, Trial
+from unixmr.plan.splitting import Grouping, Readers, Splitter, files_to_cut, sizing_for
+from unixmr.plan.trial import Candidate, Trial
 
 Found = Sequence[InputFile | UrlRange | Feed]
 
@@ -41,45 +43,43 @@ def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
 
 
 def _named(file: UrlRange, read: Reader) -> InputFile:
-    format = format_of(b"".join(read(0, min(file.length, HEAD_SIZE)))) or codec_by_ending(file.url)
+    format = format_of(b"".join(read(0, min(file.length, HEAD_SIZE)))) or (
+        codec_by_ending(file.url) if file.length else ""
+    )
     return InputFile("file", file.url, file.url, format=format)
 
 
-def _starts(found: Found, size: int, urls: UrlFiles, temp: TempFolder) -> Iterator[FirstLines]:
+def _candidates(
+    found: Found, size: int, framing: Framing, urls: UrlFiles, temp: TempFolder
+) -> Iterator[Candidate]:
     for file in found:
         if isinstance(file, InputFile):
-            yield from starts_of_cut_files([file], size)
+            yield from files_to_cut([file], size, framing)
         elif isinstance(file, UrlRange) and file.length > size:
             read = partial(urls.read, file.url, temp)
             if not (named := _named(file, read)).format:
-                yield FirstLines.of(named, growing_reads(read, 0, file.length))
+                yield Candidate(named, size, partial(sample_of, read, file.length, size, framing))
 
 
 def splits_of(
-    job: Job,
-    found: Found,
-    known: Tolerance,
-    trial: Trial,
-    context: Any,
-    urls: UrlFiles,
-    temp: TempFolder,
+    job: Job, found: Found, trial: Trial, context: Any, urls: UrlFiles, temp: TempFolder
 ) -> list[list[Piece]]:
     plan, slots = job.plan, context.defaultParallelism
     files = [file for file in found if isinstance(file, InputFile)]
     at_urls = sum(file.length for file in found if isinstance(file, UrlRange))
     sizing = sizing_for(plan, files, slots, at_urls)
     size = sizing.size
-    known = trial.hold(known, _starts(found, size, urls, temp))
+    trial.hold(_candidates(found, size, plan.framing, urls, temp))
     # A spool is sent to every executor.
     readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
-    splitter = Splitter(plan, [], sizing, readers, temp, known, trial)
+    splitter = Splitter(plan, [], sizing, readers, temp, trial)
     pieces: list[Piece] = []
     for number, file in enumerate(found, 1):
         ending = plan.ending_of(is_last_file=number == len(found))
         if isinstance(file, UrlRange):
             read = partial(urls.read, file.url, temp)
             whole = whole_piece(_named(file, read), plan.framing, ending=ending)
-            own_size = known.size_of_splits(size)
+            own_size = trial.size_of_splits(size)
             pieces += cut_readable(whole._replace(content=file), read, own_size, plan.framing)
         elif isinstance(file, Feed):
             pieces += splitter.pieces_of_feed(file.chunks)
@@ -91,5 +91,5 @@ def splits_of(
         if isinstance(piece.content, Spooled):
             context.addFile(piece.content.path)
     singles = as_one_input([MapInput([piece]) for piece in pieces or [NO_INPUT]], plan, trial.warn)
-    grouping = Grouping.of(plan, known, size, len(found), slots)
+    grouping = Grouping.of(plan, size, len(found), slots)
     return [task.pieces for task in grouped(singles, grouping) if task]

@@ -94,7 +94,7 @@ def _explained(text: str) -> Error:
         causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
         return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")
     task, host, failure, *_ = failed
-    if failure.doubt:
+    if failure.needs_whole_stream:
         return failure.as_error()
     return Error(
         "\n".join([f"{task} failed on {host}: {failure.message}", *failure.stderr_lines()])

@@ -93,10 +93,14 @@ class SshConfig:
 
     def is_plain(self) -> bool:
         """Whether all that differs from ssh's built-in settings is known to be safe with paramiko."""
+        if self.has_an_agent():  # ssh tries its keys first. A key file may have a forced command.
+            return False
         changed = {line.split()[0] for line in set(self._lines) - _built_in_settings()}
         return all(re.fullmatch(f"{_HONOURED}|{_WITHOUT_BEARING}", name) for name in changed)
 
     def has_an_agent(self) -> bool:
+        if self._values["identityagent"] == ["none"]:
+            return False
         return bool(self.get("identityagent") or os.environ.get("SSH_AUTH_SOCK"))
 
     @property

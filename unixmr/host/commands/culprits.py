@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from unixmr.host.commands.runner import Runner
 from unixmr.host.errors import CommandFailed
-from unixmr.host.inputs.csv_rows import row_ends
+from unixmr.host.inputs.csv_rows import CsvRows, has_rows_of_several_lines, row_ends
 from unixmr.host.inputs.cutting import header_end, ranges
 from unixmr.host.inputs.framing import Framing
 from unixmr.host.inputs.pieces import Piece, decode
@@ -26,6 +26,7 @@ from unixmr.host.system.disk import opened, remove, write_file
 from unixmr.host.system.reading import read_range
 
 LONGEST_SHOWN = 1 << 20
+MOST_EXAMINED = 256 << 20  # To tell whether the records are CSV rows.
 
 # Chance failures convict a good record in at most half of the rounds: 1 in a million for 20.
 ROUNDS_TO_SKIP = 20
@@ -65,7 +66,7 @@ class Search:
         complaint: str = "",
     ) -> None:
         self._complaint = complaint
-        self._runner, self._piece, self._framing = runner, piece, framing.for_file(piece.label)
+        self._runner, self._piece, self._framing = runner, piece, framing
         self._path = runner.temp.new_path()
         self._size = write_file(
             self._path, decode(stored, piece._replace(drop_header=False), framing)
@@ -74,6 +75,14 @@ class Search:
         header = self._framing._replace(header=has_header, skip_header=False)
         self._start = header_end(self._read, self._size, header, piece.source)
         self._header = self._start if framing.header else 0
+        records = b"".join(self._read(self._start, min(self._size - self._start, MOST_EXAMINED)))
+        self._framing = framing.by_content()
+        self._has_rows = isinstance(self._framing.rule(records), CsvRows)
+        if self._has_rows and not framing.csv and not has_rows_of_several_lines(records):
+            self._framing, self._has_rows = (
+                Framing(),
+                False,
+            )  # A stray quote must not cost good lines.
         # A record that has passed, if any has.
         self._harmless: Records = self._start, self._start
 
@@ -97,7 +106,7 @@ class Search:
 
     def _records_up_to_a_cut(self, start: int, end: int) -> list[int]:
         """Their ends. There may be several, as cuts avoid some row ends near a backslash."""
-        if not self._framing.has_rows:
+        if not self._has_rows:
             return [end]
         return [start + size for size in row_ends(b"".join(self._read(start, end - start)))]
 

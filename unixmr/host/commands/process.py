@@ -29,6 +29,16 @@ SHORTER, LONGER = 0.7, 1.2  # What the next nap is multiplied by.
 LINGER_SECONDS, FINISH_SECONDS = 0.2, 30.0
 
 
+JQ_PROGRAM_FAILED = 5
+
+
+class Statuses:
+    """What a task's commands say by their statuses, and what only the whole job can judge."""
+
+    has_matched = False  # Whether a grep that ends a command line has found anything.
+    of_jq = 0  # jq goes on after an error, and exits with the status of its last value.
+
+
 class Context(NamedTuple):
     """What the user's commands run in."""
 
@@ -37,7 +47,7 @@ class Context(NamedTuple):
     children: Children
     stderr: StderrLog | None = None  # None leaves it on ours.
     ok_statuses: Collection[int] = ()
-    grep_may_miss: bool = True
+    statuses: Statuses | None = None  # Without it, any status of jq is judged at once.
     has_left_files: Callable[[], bool] = lambda: False
     stderr_file: int | None = None  # In place of our stderr.
     named_input: str = ""  # With one, a command that leaves its stdin unread is refused.
@@ -224,12 +234,31 @@ class _Pipeline:
         excused = [*(watcher.result() for watcher in self._left_early), False]
         for step, process, reader_left in zip(steps, self._processes, excused):
             status = process.wait()
-            no_match = status == 1 and step.is_grep and context.grep_may_miss
-            if status and not (reader_left or no_match or status in context.ok_statuses):
+            if context.statuses and step is steps[-1]:
+                context.statuses.has_matched |= bool(step.no_match) and not status
+            if context.statuses and self._has_only_met_bad_values(step, status):
+                context.statuses.of_jq = status
+            elif status and not (reader_left or status in (step.no_match, *context.ok_statuses)):
                 if context.stderr and b"No such file" in context.stderr.last_lines():
                     self._require_reading()
                 raise CommandFailed(step.name, status)
         self._require_reading()
+
+    def _has_only_met_bad_values(self, step: Step, status: int) -> bool:
+        """Later releases of jq give the same status when they stop at input that is no JSON."""
+        stderr, is_jq = (
+            self._context.stderr,
+            os.path.basename(step.argv[0]) == "jq" or step.name == "jq",
+        )
+        if (
+            not is_jq
+            or status != JQ_PROGRAM_FAILED
+            or status in self._context.ok_statuses
+            or not stderr
+        ):
+            return False
+        last = stderr.last_lines().rpartition(b"\n")[2]
+        return last.startswith(b"jq: error (at ")
 
     def _require_reading(self) -> None:
         if self._watched_stdin is None or not self._feeder.written:

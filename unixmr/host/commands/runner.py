@@ -11,7 +11,7 @@ from unixmr.host.built_ins import is_a_report, is_built_in, needs_values
 from unixmr.host.commands.dialect import Dialect
 from unixmr.host.commands.folding import BuiltIn, with_numbers
 from unixmr.host.commands.per_key import by_key
-from unixmr.host.commands.process import Context, run
+from unixmr.host.commands.process import Context, Statuses, run
 from unixmr.host.commands.squeezing import without_leading
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed, NeedsWholeStream
@@ -26,38 +26,13 @@ from unixmr.host.sorting import engine
 from unixmr.host.sorting.best import contenders, first_of
 from unixmr.host.sorting.sorter import FieldWatch, count_lines, expand, measure, sort
 from unixmr.host.specs import Mapper, Setting, Shuffle, stage_name
-from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.lending import Mirror
-
-JQ_BAD_INPUT = (2, 4, 5)  # Its statuses for input that it cannot parse, or its program fails on.
 
 
 def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
     format, output = peek(output, up_to_a_line=True)
     yield from output if format else whole_lines(output, source)
-
-
-def _without_nuls(chunks: Iterable[bytes], source: str) -> Iterator[bytes]:
-    for chunk in chunks:
-        if b"\0" in chunk:
-            raise NeedsWholeStream(
-                "nul", f"{source} has NUL bytes, after which grep prints no lines; write grep -a"
-            )
-        yield chunk
-
-
-def _doubting_jq(output: Iterable[bytes], shown: str, source: str) -> Iterator[bytes]:
-    try:
-        yield from output
-    except CommandFailed as error:
-        if error.program != "jq" or error.exit_status not in JQ_BAD_INPUT:
-            raise
-        raise NeedsWholeStream(
-            "json",
-            f"jq fails on a split of {source}, which may not be one JSON value a line;"
-            f" to run it once on all input, write {{ {shown}; }}",
-        ) from None
 
 
 class _Fed(NamedTuple):
@@ -76,20 +51,15 @@ class Runner:
         self._setting, self._stage, self._dialect = setting, stage, dialect
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
+        self.statuses = Statuses()
         shuffle = self._plan.shuffle_after(stage)
         self._is_sorted_next = bool(shuffle or self._plan.hadoop)
         self._map_name = f"map{stage + 1}" if stage else "map"
         self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
 
-    @property
-    def children(self) -> Children:
-        return self._context.children
-
-    def for_trials(self, children: Children | None = None) -> Runner:
+    def for_trials(self) -> Runner:
         """One whose totals, counters and stderr go nowhere."""
-        quiet = self._context._replace(
-            stderr=StderrLog(), children=children or self.children, has_left_files=lambda: False
-        )
+        quiet = self._context._replace(stderr=StderrLog(), has_left_files=lambda: False)
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
     def for_stage(self, stage: int) -> Runner:
@@ -149,6 +119,7 @@ class Runner:
         mappers, lines = self._plan.stages[self._stage].mappers, chunks
         source = f"the mapper's output for {piece.source}"
         self.totals["mapper starts"] += bool(mappers)
+        self.statuses.of_jq = 0
         for number, mapper in enumerate(mappers, 1):
             lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)
             if not mapper.is_known and (number < len(mappers) or not self._is_sorted_next):
@@ -175,8 +146,12 @@ class Runner:
         )
         follows_a_cut = piece.follows_a_cut and not piece.header  # Else it starts as its file does.
         context = self._context.with_variables(self._dialect.piece_variables(piece))
+        is_last = mapper is plan.stages[self._stage].mappers[-1]
+        statuses = self.statuses if is_last else Statuses()
+        context = context._replace(statuses=None if plan.hadoop else statuses)
         if plan.is_one_stream:
-            context = context.with_variables({"MR_INPUT_FILE": "-"})
+            is_stdin = piece.name == "-" and not self._stage
+            context = context.with_variables({"MR_INPUT_FILE": "-"} if is_stdin else {})
             chunks = chunks if mapper.is_known else ended(chunks, piece.source)
         elif plan.framing.whole_files and isinstance(piece.content, (FileRange, Spooled)):
             context, named = context.with_variables({"MR_INPUT_FILE": piece.content.path}), ""
@@ -184,8 +159,6 @@ class Runner:
             context = context.with_variables({"MR_INPUT_FILE": piece.name})
         if not self._stage and not mapper.is_known and (named != INPUT_FILE or follows_a_cut):
             context = context._replace(named_input=named)
-        if mapper.doubt == "nul":
-            chunks = _without_nuls(chunks, "its input" if self._stage else piece.source)
         if command.squeezes and (follows_a_cut or mapper.is_known) and not plan.hadoop:
             first = next(chunks, b"")
             chunks = chain([first], chunks)
@@ -194,11 +167,9 @@ class Runner:
                 mirror = None if first[:1] in command.squeezes else mirror
             elif not first and piece.ending != "keep" and piece != NO_INPUT:
                 why = f"{piece.source} is empty, and tr -s must know where its input starts"
-                raise NeedsWholeStream("files", f"{why}; leave that file out")
-        output = run(command, chunks, context, mirror=mirror)
-        yield from (
-            _doubting_jq(output, mapper.shown, piece.source) if mapper.doubt == "json" else output
-        )
+                raise NeedsWholeStream(f"{why}; leave that file out")
+        yield from run(command, chunks, context, mirror=mirror)
+        self.statuses.of_jq |= statuses.of_jq
 
     def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
         """The stage's output as a run holds it: sorted, combined, and folded for a built-in."""

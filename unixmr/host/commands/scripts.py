@@ -22,10 +22,13 @@ INTERPRETERS = {
     ".awk": ["awk", "-f"], ".sed": ["sed", "-f"], ".rb": ["ruby"], ".r": ["Rscript"],
     ".js": ["node"], ".php": ["php"], ".lua": ["lua"], ".jq": ["jq", "-r", "-f"],
 }  # fmt: skip
-# A redirect that fails also gives status 1, so only grep's own is passed over.
-_MAY_MISS = '{0}() {{ command {0} "$@"; return $(($? == 1 ? 0 : $?)); }}; '
+# A redirect that fails also gives status 1, so the program's own is passed on as another.
+NO_MATCH = 201
+_MAY_MISS = f'{{0}}() {{{{ command {{0}} "$@"; return $(($? == 1 ? {NO_MATCH} : $?)); }}}}; '
+_SCRIPTS_OF_THE_SYSTEM = r"[ef]grep|zgrep|zcat|gunzip|mr-\w+"
 AWK_VARIABLE = "MR_AWK"  # Set where another program stands in for the host's awk.
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
+_SAY_WHAT_THEY_FOUND = {*GREPS, "diff", "cmp"}
 
 # The guards around a line's inner pipelines call this with $? and the status of each stage.
 _JUDGE = (
@@ -50,6 +53,13 @@ def is_script(path: str) -> bool:
     return ending(path) in INTERPRETERS or first_line(path).startswith(b"#!")
 
 
+def is_the_usual(program: str, variables: Mapping[str, str]) -> bool:
+    """A function or script of the user's may have the name of a known command."""
+    path = "" if "/" in program else shutil.which(program, path=variables.get("PATH")) or ""
+    is_own_script = is_script(path) and not re.fullmatch(_SCRIPTS_OF_THE_SYSTEM, program)
+    return not is_own_script and function_variable(program) not in variables
+
+
 def names_own_file(program: str, folder: str, search_path: str | None) -> bool:
     """Whether a program's name means the file of that name here. As in the shell, a file
     called `sort` does not stand in for sort, but map.sh needs no ./ in front."""
@@ -72,11 +82,12 @@ class Resolver:
         temp: TempFolder,
         stays: Callable[[Word], bool] = lambda _: False,
         real_folder: str = "",
+        is_hadoop: bool = False,
     ) -> None:
         """`stays` tells the words that are not rewritten to the job's copies of their files.
         What `folder` lacks and `real_folder` has will be copied in by the time it runs."""
         self._folder, self._variables, self._temp = folder, variables, temp
-        self._stays, self._real_folder = stays, real_folder
+        self._stays, self._real_folder, self._is_hadoop = stays, real_folder, is_hadoop
         self._search_path = variables.get("PATH", os.defpath)
         self._bash = shutil.which("bash", path=self._search_path) or shutil.which("bash")
         self._wanted_bash = False
@@ -88,6 +99,8 @@ class Resolver:
         for stage in stages:
             replacements = [self._words_for(word) for word in stage.words]
             is_function = function_variable(stage.program) in self._variables
+            if self._reads_as_text(stage):
+                replacements[[word.role for word in stage.words].index("program")].append("-a")
             if stage.needs_shell or is_function:
                 argv = self._in_a_shell(stage, replacements)
             else:
@@ -96,13 +109,27 @@ class Resolver:
             if stage.program and not is_function and not sets_path:
                 missing += filter(None, map(self._lacking, stage.words, replacements))
             opens_files = any(word.role in ("input", "output", "appended") for word in stage.words)
-            if opens_files and stage.program in GREPS and stage.needs_shell and not is_function:
+            no_match = int(
+                os.path.basename(stage.program) in _SAY_WHAT_THEY_FOUND and not self._is_hadoop
+            )
+            if no_match and opens_files:
+                no_match = 0 if is_function or "/" in stage.program else NO_MATCH
+            if no_match == NO_MATCH:
                 script = argv.index("-c") + 1
                 argv[script] = _MAY_MISS.format(stage.program) + argv[script]
-            is_grep = os.path.basename(stage.program) in GREPS and not opens_files
-            steps.append(Step(argv, stage.program or _as_given(stage), is_grep))
+            steps.append(Step(argv, stage.program or _as_given(stage), no_match))
         lacks_bash = self._wanted_bash and not self._bash
         return Command(steps, missing, lacks_bash, squeezed_bytes(stages, self._variables))
+
+    def _reads_as_text(self, stage: Element) -> bool:
+        """Without -a, one NUL would hide all later matches, up to the end of its split."""
+        if os.path.basename(stage.program) not in GREPS or self._is_hadoop:
+            return False
+        walks = any(
+            re.match(r"-[a-dg-zA-Z]*[rRd]|--(recur|deref|direc)", word.source)
+            for word in stage.words
+        )
+        return not walks and is_the_usual(stage.program, self._variables)
 
     def _in_a_shell(self, stage: Element, replacements: list[list[str]]) -> list[str]:
         self._wanted_bash, text = True, ""

@@ -1,163 +1,164 @@
-"""Tells whether a mapper's output depends on the order of its records, from a few of them."""
+"""Tells whether cuts change what a mapper gives, by running it on the records around some of them.
+
+The records are mapped once together and once apart, as two ordinary tasks. So the comparison
+comes after the sort, the combiner and a built-in reducer, just as the job's result does.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import re
-import threading
+import os
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
+from typing import Literal
 
-from unixmr.host.commands.runner import Runner
-from unixmr.host.errors import CommandFailed, Error
-from unixmr.host.inputs.framing import Framing, RecordCutter
-from unixmr.host.inputs.pieces import Piece
-from unixmr.host.specs import Setting
+from unixmr.host.inputs.cutting import Reader, ranges, read_input
+from unixmr.host.inputs.discovery import InputFile
+from unixmr.host.inputs.framing import Framing
+from unixmr.host.inputs.pieces import Piece, spool_file
+from unixmr.host.inputs.planned import PlannedFile
+from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.host.records.lines import start_of
+from unixmr.host.specs import FromPieces, Setting, TaskId, TaskSpec, ToFile, ToRun
+from unixmr.host.system.threads import in_turn
 
-SAMPLE_SIZE, LONGEST_TRIED = 256 << 10, 4 << 20
-# Primes, so that a swap also shifts a mapper that counts lines in twos, threes or fours.
-FIRST, SECOND = 7, 13
-NEAR = 500  # Records among which one that gives output is looked for.
-RUN_SECONDS, SEARCH_SECONDS = 5.0, 3.0
-MOST_OUTPUT = 32 << 20
+WINDOW = 144 << 10  # On each side of a cut. Moving to a record's start may take a little away.
+HEAD = 4096  # Of the file's start, where a mapper may learn what its columns are.
+CUTS_TRIED, CUTS_CONSIDERED = 3, 30
+LARGEST_SAMPLE = 32 << 20
+FEW_RECORDS = 3
+QUICK_SECONDS, SLOWEST_SECONDS = 3.0, 300.0
 
-Output = list[bytes]
-
-
-class _NoVerdict(Exception):
-    pass
-
-
-def first_lines(chunks: Iterable[bytes]) -> bytes:
-    """Enough for a trial. A huge line is left out, with all after it."""
-    start = bytearray()
-    for chunk in chunks:
-        start += chunk[:LONGEST_TRIED]
-        if (end := start.find(b"\n", SAMPLE_SIZE - 1) + 1) or len(start) >= LONGEST_TRIED:
-            return bytes(start[: end or start.rfind(b"\n") + 1])
-    return bytes(start)
+Finding = Literal["same", "differs", "fails", "too slow"]
+# It maps each part by itself. It gives None if that takes more than so many seconds.
+Run = Callable[[list[bytes], float], "TaskResult | None"]
 
 
-class Swap:
-    def __init__(
-        self, setting: Setting, runner: Runner, piece: Piece, refresh: Callable[[], None]
-    ) -> None:
-        """`refresh` takes back what a run has left in its folder."""
-        self._plan, self._is_suspect = setting.plan, setting.may_count_lines
-        self._runner, self._piece, self._refresh = runner, piece, refresh
-
-    def depends_on_order(self, lines: bytes) -> bool:
-        cutter = RecordCutter([lines], Framing().for_file(self._piece.label))
-        records = list(islice(iter(lambda: b"".join(cutter.take(1)), b""), NEAR + 1))
-        if self._is_suspect and (many_more := b"".join(cutter.take(SAMPLE_SIZE // 2))):
-            records.append(many_more)
-        if len(records) > 2 and not cutter.has_more():
-            records.pop()  # The sample may end inside it.
-        with contextlib.suppress(_NoVerdict):
-            return len(records) > 1 and self._judge(records)
-        return self._is_suspect  # Nothing has cleared it.
-
-    def _judge(self, records: list[bytes]) -> bool:
-        cut = min(FIRST, len(records) // 2)
-        first, second = records[:cut], records[cut : cut + SECOND]
-        straight = self._output(first + second)
-        if straight is None:  # It may fail now and then.
-            straight = self._needed_output(first + second)
-        if self._differs_when_swapped(first, second, straight):
-            return True
-        rest = records[cut:]
-        if self._is_suspect and self._differs_when_swapped(
-            first, rest, self._needed_output(records)
-        ):
-            return True
-        if len(straight) >= len(first + second):
-            return False
-        alone = self._needed_output(first)
-        if self._adds_up_wrongly(first + second, alone + self._needed_output(second), straight):
-            return True
-        # A skipped record shows only if it would have given output.
-        start = self._first_to_give_output(records, cut, alone)
-        if start is None or start > NEAR:
-            return self._is_suspect  # Nothing clears it.
-        if start == cut:
-            return False
-        first, second = records[:start], records[start:][:SECOND]
-        return self._differs_when_swapped(first, second, self._needed_output(first + second))
-
-    def _differs_when_swapped(
-        self, first: list[bytes], second: list[bytes], straight: Output
-    ) -> bool:
-        if self._output(second + first) == straight:
-            return False
-        self._require_repeatable(first + second, straight)
-        return True
-
-    def _adds_up_wrongly(self, records: list[bytes], apart: Output, together: Output) -> bool:
-        """Counting all lines but the first gives the same both ways, yet not when it is cut."""
-        shuffle = self._plan.shuffle_after(0)
-        if not shuffle or shuffle.reducer != "@sum" or shuffle.order.keys:
-            return False
-        one, other = _sums(apart), _sums(together)
-        if one is None or other is None or one == other:
-            return False
-        self._require_repeatable(records, together)
-        return True
-
-    def _require_repeatable(self, records: list[bytes], output: Output) -> None:
-        if self._output(records) != output:
-            raise _NoVerdict
-
-    def _first_to_give_output(self, records: list[bytes], start: int, alone: Output) -> int | None:
-        deadline, low, high, step = time.monotonic() + SEARCH_SECONDS, start, start + 1, 1
-        while self._needed_output(records[:high]) == alone:
-            if high >= len(records) or time.monotonic() > deadline:
-                return None
-            step *= 24
-            low, high = high, min(high + step, len(records))
-        while high - low > 1:
-            if time.monotonic() > deadline:
-                return None
-            middle = (low + high) // 2
-            if self._needed_output(records[:middle]) == alone:
-                low = middle
-            else:
-                high = middle
-        return low
-
-    def _needed_output(self, records: list[bytes]) -> Output:
-        if (output := self._output(records)) is None:
-            raise _NoVerdict
-        return output
-
-    def _output(self, records: list[bytes]) -> Output | None:
-        """Its sorted lines, or None if the mapper fails."""
-        self._refresh()
-        children, output = self._runner.children.branch(), bytearray()
-        timer = threading.Timer(RUN_SECONDS, children.end)
-        timer.start()
-        try:
-            for chunk in self._runner.for_trials(children).map([b"".join(records)], self._piece):
-                output += chunk
-                if len(output) > MOST_OUTPUT:
-                    raise _NoVerdict
-        except CommandFailed:
-            if children.has_ended:
-                raise _NoVerdict from None
-            return None
-        except Error:
-            raise _NoVerdict from None
-        finally:
-            timer.cancel()
-        return sorted(bytes(output).split(b"\n")[:-1])
+# The sample
 
 
-def _sums(lines: Output) -> dict[bytes, int] | None:
-    """None unless all values are whole numbers, whose sums are exact."""
-    sums: Counter[bytes] = Counter()
-    for line in lines:
-        if not (fields := re.fullmatch(rb"([^\t]*)\t(-?[0-9]{1,100})", line)):
-            return None
-        sums[fields[1]] += int(fields[2])
-    return dict(sums)
+def _in_memory(data: bytes) -> Reader:
+    return lambda offset, length: [data[offset : offset + length]]
+
+
+def sample_of(
+    read: Reader, end: int, size: int, framing: Framing, is_whole: bool = True
+) -> list[bytes]:
+    """Records around some cuts between splits of that size, as parts that end at those cuts.
+
+    Empty if there is no cut. Unless it `is_whole`, the input goes on after `end`.
+    """
+
+    def record_end(start: int, stop: int, length: int) -> int:
+        return sum(next(ranges(read, start, stop, length, framing, "the input")))
+
+    splits = list(islice(ranges(read, 0, end, size, framing, "the input"), CUTS_CONSIDERED + 1))[
+        :-1
+    ]
+    spans: list[list[tuple[int, int]]] = (
+        [[(0, record_end(0, sum(splits[0]), HEAD))]] if splits else []
+    )
+    for start, length in splits[:: -(-len(splits) // CUTS_TRIED) or 1]:
+        cut, taken = start + length, spans[-1][-1][1]
+        before = record_end(start, cut, length - WINDOW) if length > WINDOW else start
+        after = record_end(cut, end, WINDOW)
+        if taken <= cut and (is_whole or after < end):
+            spans[-1].append((max(taken, before if before < cut else start), cut))
+            spans.append([(cut, after)])
+    if len(spans) < 2 or sum(stop - start for own in spans for start, stop in own) > LARGEST_SAMPLE:
+        return []
+    return [
+        b"".join(chunk for start, stop in own for chunk in read(start, stop - start))
+        for own in spans
+    ]
+
+
+def sample_of_stream(
+    lines: Iterable[bytes], size: int, framing: Framing
+) -> tuple[list[bytes] | None, Iterator[bytes]]:
+    """Around its first cut, and the whole stream. None if it is too short to be cut."""
+    sample: list[bytes] | None = []
+    for wanted in (size + 2 * WINDOW, size + LARGEST_SAMPLE):
+        start, lines = start_of(lines, wanted)
+        data = b"".join(start)
+        sample = sample_of(_in_memory(data), len(data), size, framing, is_whole=len(data) < wanted)
+        if sample or len(data) < wanted:
+            return sample or None, lines
+    return sample, iter(lines)
+
+
+def sample_of_file(file: InputFile, size: int, framing: Framing) -> list[bytes] | None:
+    assert file.stamp
+    if file.format:
+        return sample_of_stream(read_input(file), size, framing)[0]
+    with PlannedFile(file.path, file.stamp, file.source, file.refuge) as planned:
+        return sample_of(planned.read, file.size, size, framing)
+
+
+def _shrunk(parts: list[bytes], size: int, framing: Framing) -> list[bytes]:
+    """About so many bytes on each side of the first cut."""
+    before, after = parts[:2]
+    start = 0
+    if len(before) > size:
+        start = sum(
+            next(ranges(_in_memory(before), 0, len(before), len(before) - size, framing, ""))
+        )
+    end = sum(next(ranges(_in_memory(after), 0, len(after), size, framing, "")))
+    return [before[start:] or before, after[:end]]
+
+
+# The runs
+
+
+def task_for(setting: Setting, piece: Piece, parts: list[bytes], temp: str) -> TaskSpec:
+    pieces = [
+        piece._replace(content=spool_file(f"{temp}/{n}", [part]), follows_a_cut=bool(n))
+        for n, part in enumerate(parts)
+    ]
+    plan, path = setting.plan._replace(pack=False), os.path.join(temp, "output")
+    output: ToRun | ToFile = ToRun(path, 1) if plan.shuffles else ToFile(path, checksummed=True)
+    spec = TaskSpec(
+        setting._replace(plan=plan), TaskId(0, 0), 1, 0, FromPieces(pieces), output, temp
+    )
+    return spec._replace(is_trial=True)
+
+
+def _digest(result: TaskResult | None) -> object:
+    """None for a run that has failed."""
+    outcome = result.outcome if result else None
+    if isinstance(outcome, RunInfo):
+        return outcome.digest, outcome.records
+    return outcome if isinstance(outcome, PartInfo) else None
+
+
+def _finding(run: Run, parts: list[bytes], seconds: float, at_once: int) -> Finding:
+    run_together = partial(run, [b"".join(parts)], seconds)
+    results = list(in_turn([partial(run, parts, seconds), run_together], at_once))
+    if None in results:
+        return "too slow"
+    apart, together = map(_digest, results)
+    if apart == together:
+        return "same" if apart else "fails"
+    if apart and together and (again := _digest(run_together())) not in (together, None):
+        # The first run may have been disturbed by the one beside it.
+        is_random = _digest(run_together()) != again
+        return "same" if is_random else "differs"
+    return "differs"
+
+
+def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> Finding:
+    """A slow mapper gets fewer records, and then as many as it maps in a few times its start."""
+    if (finding := _finding(run, parts, QUICK_SECONDS, at_once)) != "too slow":
+        return finding
+    few = FEW_RECORDS * len(parts[1]) // max(1, parts[1].count(b"\n"))
+    began = time.monotonic()
+    if (finding := _finding(run, _shrunk(parts, few, framing), SLOWEST_SECONDS, at_once)) != "same":
+        return finding
+    seconds = QUICK_SECONDS + 1.5 * (time.monotonic() - began)
+    for size in filter(lambda size: size > few, (WINDOW, WINDOW >> 4, WINDOW >> 8)):
+        if (
+            finding := _finding(run, _shrunk(parts, size, framing), seconds, at_once)
+        ) != "too slow":
+            return finding
+    return "same"

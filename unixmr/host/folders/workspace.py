@@ -120,7 +120,7 @@ class FolderChoice:
         self._real, self._stage = template.real, spec.task.stage
         self._hints = template.hints[self._stage]
         self._is_watched = bool(template.watcher) and not self._hints.is_known
-        leaves_results = isinstance(spec.output, (ToRun, ToFile))
+        leaves_results = isinstance(spec.output, (ToRun, ToFile)) and not spec.is_trial
         self._may_act = leaves_results and not spec.setting.plan.framing.sample
         self._reruns = 0
         self._has_whole_folder = False  # Whether the own folder has all that the real one has.

@@ -1,13 +1,16 @@
 """Unpacking gzip, bzip2, xz and zstd."""
 
 import importlib
+import re
 import shutil
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from unixmr.host.errors import DataError, Error
+from unixmr.host.errors import ON_WARNING, DataError, Error
 from unixmr.host.system.checksums import HAS_ZLIB_NG
 from unixmr.host.system.pipes import CHUNK, read_chunks, write_all
 from unixmr.host.system.threads import Background
@@ -15,11 +18,19 @@ from unixmr.host.system.threads import Background
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MODULES = {
     "gz": "zlib_ng.zlib_ng" if HAS_ZLIB_NG else "zlib",
+    "deflate": "zlib",
     "bz2": "bz2",
     "xz": "lzma",
     "zst": _ZSTD_MODULE,
 }
-_PROGRAMS = {"gz": "gzip", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
+_MARKS = {
+    "gz": rb"\x1f\x8b",
+    "deflate": rb"x",
+    "bz2": rb"BZh",
+    "xz": rb"\xfd7zX",
+    "zst": rb"\(\xb5/\xfd|.\*M\x18",
+}
+_PROGRAMS = {"gz": "gzip", "deflate": "pigz", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
 
 
 def _module(codec: str) -> Any:
@@ -34,20 +45,19 @@ def can_unpack(codec: str) -> bool:
 
 
 def unpack(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
-    """All members' bytes. Whatever is not a whole member is an error, at the end too."""
+    """All members' bytes. A member that is not whole is an error, at the end too."""
     module = _module(codec)
     if not module:
         return _by_program(chunks, _PROGRAMS[codec], source)
-    if codec == "gz":
-        return _members(chunks, lambda: _Inflater(module), module.error, source)
+    members = partial(_members, iter(chunks), _MARKS[codec], source)
+    if codec in ("gz", "deflate"):
+        return members(lambda: _Inflater(module), module.error)
     if codec == "bz2":
-        return _members(chunks, module.BZ2Decompressor, OSError, source)
+        return members(module.BZ2Decompressor, OSError)
     if codec == "xz":
-        return _members(chunks, module.LZMADecompressor, module.LZMAError, source)
+        return members(module.LZMADecompressor, module.LZMAError)
     any_window = {module.DecompressionParameter.window_log_max: 31}
-    return _members(
-        chunks, lambda: module.ZstdDecompressor(options=any_window), module.ZstdError, source
-    )
+    return members(lambda: module.ZstdDecompressor(options=any_window), module.ZstdError)
 
 
 class _Inflater:
@@ -64,7 +74,11 @@ class _Inflater:
 
 
 def _members(
-    chunks: Iterable[bytes], start: Callable[[], Any], fault: type[Exception], source: str
+    chunks: Iterator[bytes],
+    mark: bytes,
+    source: str,
+    start: Callable[[], Any],
+    fault: type[Exception],
 ) -> Iterator[bytes]:
     # bz2.open and lzma.open would take a damaged later member for the end of the file.
     member: Any = None
@@ -75,6 +89,13 @@ def _members(
                 data = data.lstrip(b"\0") if any_ended else data  # Padding, as on tapes.
                 if not data:
                     break
+                while len(data) < 4 and (more := next(chunks, b"")):
+                    data += more
+                is_cut_short = len(data) < 4 and data[:1] in b"\x1fB\xfd("  # As the marks start.
+                if any_ended and not is_cut_short and not re.match(mark, data, re.DOTALL):
+                    ON_WARNING.get()(f"{source} has bytes after its archive, which are left out")
+                    deque(chunks, 0)  # Readers check a file once all of it has been read.
+                    return
                 member = start()
             try:
                 text, data = member.decompress(data, CHUNK), b""
@@ -86,7 +107,7 @@ def _members(
                 member, data, any_ended = None, member.unused_data, True
             elif member.needs_input:
                 break
-    if member is not None or not any_ended:
+    if member is not None:
         raise DataError(f"{source} is a damaged archive: it is cut short")
 
 

@@ -17,6 +17,31 @@ _ENDS_A_FIELD = rb"(?= *[,;\t|\r\n])"
 LONGEST_DOUBT = 16 << 20
 
 
+_ALL_BUT_QUOTES_AND_ENDS = bytes(set(range(256)) - set(b'"\n'))
+
+
+def has_unpaired_quote(lines: bytes) -> bool:
+    """Whether some line may leave a field open. This is far quicker than following the quotes."""
+    if b'"' not in lines:
+        return False
+    if b'\\"' in lines:
+        unescaped = re.sub(rb"\\[\\\"]", b"", lines)
+        if b'"' in unescaped.translate(None, _ALL_BUT_QUOTES_AND_ENDS).replace(b'""', b""):
+            return True
+    return b'"' in lines.translate(None, _ALL_BUT_QUOTES_AND_ENDS).replace(b'""', b"")
+
+
+def has_rows_of_several_lines(text: bytes) -> bool:
+    """Whether it has such, and is well formed. A stray quote in other text opens no field."""
+    if not has_unpaired_quote(text):
+        return False
+    for rest_of_field in (_DOUBLED, _ESCAPED):
+        rest = re.sub(b'%s"%s%s' % (_OPENS, rest_of_field, _ENDS_A_FIELD), b"_", text)
+        if not re.search(_OPENS + b'"', rest):
+            return True
+    return False
+
+
 class _Scanner:
     """Follows the quotes in one of the two ways."""
 
@@ -47,16 +72,23 @@ class _Scanner:
 class CsvRows:
     def __init__(self, may_be_unpaired: bool = False) -> None:
         self._doubled, self._escaped = _Scanner(_DOUBLED), _Scanner(_ESCAPED)
-        self._may_be_unpaired = may_be_unpaired
+        self.may_be_unpaired = may_be_unpaired  # Nobody has said that the input is CSV.
         self._doubted = 0  # Bytes without any quote since the two have disagreed.
 
     @property
     def is_in_quotes(self) -> bool:
         return self._doubled.inside and self._escaped.inside
 
+    def has_only_lines(self, text: bytes) -> bool:
+        is_outside = not self._doubled.inside and not self._escaped.inside
+        return self.may_be_unpaired and is_outside and not has_unpaired_quote(text)
+
     def cut(self, text: bytes, at: int) -> int | None:
+        line_end = text.find(b"\n", max(at - 1, 0)) + 1 or None
+        if self.has_only_lines(text[:line_end]):
+            return line_end
         doubled, escaped = self._doubled, self._escaped
-        is_in_doubt = doubled.inside != escaped.inside or (self._may_be_unpaired and doubled.inside)
+        is_in_doubt = doubled.inside != escaped.inside or (self.may_be_unpaired and doubled.inside)
         self._doubted = self._doubted + len(text) if is_in_doubt and b'"' not in text else 0
         # No field is that long: the reading that says so is wrong.
         if self._doubted > LONGEST_DOUBT:

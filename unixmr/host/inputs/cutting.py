@@ -8,11 +8,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.host.errors import UsageError
+from unixmr.host.inputs.csv_rows import CsvRows, has_unpaired_quote
 from unixmr.host.inputs.discovery import InputFile
 from unixmr.host.inputs.framing import Framing, RecordCutter
-from unixmr.host.inputs.pieces import FileRange, Piece, UrlRange, spool_file, unpacked
+from unixmr.host.inputs.headers import HeaderWatch
+from unixmr.host.inputs.pieces import ANY_CODEC, FileRange, Piece, UrlRange, spool_file, unpacked
 from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.inputs.readings import read_verified
+from unixmr.host.inputs.rules import LineGroups, Lines, Rule, Uncut
 from unixmr.host.inputs.stamps import Stamp
 from unixmr.host.records.lines import Ending, ended, whole_lines
 from unixmr.host.sorting.sorter import count_lines
@@ -20,6 +23,7 @@ from unixmr.host.system.disk import opened
 from unixmr.host.system.pipes import CHUNK, enlarge, read_chunks
 
 MAX_SPLIT = 64 << 20
+NEAR = 1 << 20  # A quoted field that is longer may be cut, unless --csv is given.
 
 Reader = Callable[[int, int], Iterable[bytes]]
 
@@ -49,24 +53,41 @@ def _line_end(read: Reader, at: int, end: int, source: str) -> int:
     return end
 
 
+def _has_quotes_near(read: Reader, start: int, cut: int) -> bool:
+    """Whether the cut may lie inside a field, by the lines before it."""
+    near = b"".join(read(max(start, cut - NEAR), min(cut - start, NEAR)))
+    return has_unpaired_quote(near if cut - start <= NEAR else near.partition(b"\n")[2])
+
+
 def ranges(
     read: Reader, start: int, end: int, size: int, framing: Framing, source: str
 ) -> Iterator[tuple[int, int]]:
     """The offset and length of each split of the records from `start` to `end`."""
-    scanner = _cutter(read, start, end, framing, source)
+    head = b""
+    if framing.boundaries == "content" and end - start > size:
+        head = _cutter(read, start, end, framing, source).start()
+
+    def length_from(offset: int, rule: Rule, least: int) -> int:
+        lines = whole_lines(growing_reads(read, offset, end), source, offset)
+        return sum(map(len, RecordCutter(lines, framing, rule).take(least)))
+
     while start < end:
-        if end - start <= size:
+        rule = framing.rule(head)
+        is_guessed = isinstance(rule, CsvRows) and rule.may_be_unpaired
+        if end - start <= size or isinstance(rule, Uncut):
             length = end - start
-        elif framing.can_seek and framing.record_start is None:
+        elif type(rule) is Lines or is_guessed:
             length = _line_end(read, start + size - 1, end, source) - start
-        elif framing.can_seek:
-            seeker = _cutter(read, start + size - 1, end, framing, source)
-            length = size - 1 + sum(map(len, seeker.take(1)))
+            if isinstance(rule, CsvRows) and _has_quotes_near(read, start, start + length):
+                in_rows = length_from(start, rule, size)
+                if rule.is_in_quotes:  # One is never closed, so this is no CSV.
+                    framing = Framing()
+                    continue
+                length = in_rows
+        elif isinstance(rule, (CsvRows, LineGroups)):  # These must read all that comes before.
+            length = length_from(start, rule, size)
         else:
-            length = sum(map(len, scanner.take(size)))
-            if framing.perhaps_csv and scanner.is_in_quotes:  # One is never closed.
-                framing = Framing()
-                continue
+            length = size - 1 + length_from(start + size - 1, rule, 1)
         yield start, min(length, end - start)
         start += length
 
@@ -93,7 +114,6 @@ def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
 
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
     """An archive is one piece, and an empty file none."""
-    framing = framing.for_file(whole.label)
     if framing.keep_header:
         lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
         whole = whole._replace(kept_header=RecordCutter(lines, framing).take_header(whole.source))
@@ -135,7 +155,7 @@ def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Pi
     if whole.codec:
         raise UsageError(f"{whole.source} is an archive, and has only one split: 0:{file.size}")
     with PlannedFile(file.path, file.stamp, whole.source) as planned:
-        header = header_end(planned.read, file.size, framing.for_file(file.label), whole.source)
+        header = header_end(planned.read, file.size, framing, whole.source)
     start, whole = max(offset, header), whole._replace(follows_a_cut=offset > header)
     return part_of(whole, start, max(0, offset + length - start), header if framing.header else 0)
 
@@ -153,7 +173,14 @@ def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
 def read_bytes(file: InputFile) -> Iterable[bytes]:
     """All of a file or stream, unpacked."""
     whole = whole_piece(file, Framing())
-    return unpacked(read_verified(whole) if file.stamp else _read_stream(file), whole)
+    if file.stamp:
+        return unpacked(read_verified(whole), whole)
+    return unpacked(_read_stream(file), whole._replace(codec=whole.codec or ANY_CODEC))
+
+
+def read_as_it_is(file: InputFile) -> Iterable[bytes]:
+    whole = whole_piece(file._replace(format=""), Framing())
+    return read_verified(whole) if file.stamp else _read_stream(file)
 
 
 def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:
@@ -182,15 +209,17 @@ def splits_in(
     header = cutter.take_header(source)
     lines, kept = count_lines(header), header if framing.keep_header else b""
     header = header if framing.header else b""
+    headers = HeaderWatch(header, framing)
 
     def counted(split: Iterable[bytes]) -> Iterator[bytes]:
         nonlocal lines
-        for chunk in split:
+        for chunk in headers.watch(split):
             lines += count_lines(chunk)
             yield chunk
 
     header_alone = bool(header or kept)
     while cutter.has_more() or header_alone:
+        headers.check_before_a_cut(source)
         yield Slice(
             chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1, kept
         )
@@ -206,7 +235,7 @@ def spool(
     ending: Ending = "add",
 ) -> Iterator[Piece]:
     """Writes each split of a file's lines to a file of its own, as soon as it has come."""
-    splits = splits_in(chunks, sizes, framing.for_file(file.label), file.source)
+    splits = splits_in(chunks, sizes, framing, file.source)
     for number, (content, header, first_line, kept) in enumerate(splits):
         piece = Piece(spool_file(new_path(), content), file.name, file.label, ending=ending)
         yield piece._replace(

@@ -74,7 +74,9 @@ def _plain_file(path: str, label: str) -> InputFile | None:
 
 def described(fd: int, path: str, label: str) -> InputFile:
     info = os.fstat(fd)
-    format = format_of(os.pread(fd, HEAD_SIZE, 0)) or codec_by_ending(label)
+    format = format_of(os.pread(fd, HEAD_SIZE, 0)) or (
+        codec_by_ending(label) if info.st_size else ""
+    )
     trailer = os.pread(fd, 4, max(0, info.st_size - 4)) if format == "gz" else b""
     last_member, stamp = int.from_bytes(trailer, "little"), stamp_of_open(fd, info)
     return InputFile("file", path, label, stamp, None, format, info.st_dev, None, last_member)

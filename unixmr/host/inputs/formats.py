@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain
@@ -28,6 +29,7 @@ FORMATS = {
     "bz2": Format("a bzip2 archive", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bzip2 -dc {}"),
     "xz": Format("an xz archive", rb"\xfd7zXZ\0", "xz -dc {}"),
     "zst": Format("a zstd archive", rb"\(\xb5/\xfd|[P-_]\*M\x18", "zstd -dc {}"),
+    "deflate": Format("a zlib stream", rb"x[\x01^\x9c\xda]", "pigz -dcz < {}"),
     "tar": Format("a tar archive", _TAR, "tar -xOf {}"),
     "zip": Format("a zip archive", rb"PK(\x03\x04|\x05\x06|\x07\x08)", "unzip -p {}"),
     "lz4": Format("an lz4 archive", rb'\x04"M\x18|\x02!L\x18', "lz4 -dc {}"),
@@ -40,13 +42,23 @@ FORMATS = {
     "utf-16": Format("UTF-16 text", _UTF_16, "iconv -f UTF-16 -t UTF-8 {}"),
     "run": Format("a run", rb"\x89unixmr run ", "mr-shuffle --merge {}"),
 }
-CODECS = ("gz", "bz2", "xz", "zst")  # These are unpacked, and the others refused.
+CODECS = ("gz", "bz2", "xz", "zst", "deflate")  # These are unpacked, and the others refused.
 
 
 def format_of(head: bytes) -> str:
     """The key in FORMATS for a file that starts so, or "" for lines."""
     found = _any_format().match(head[:HEAD_SIZE])
-    return list(FORMATS)[int(found.lastgroup[1:])] if found and found.lastgroup else ""
+    format = list(FORMATS)[int(found.lastgroup[1:])] if found and found.lastgroup else ""
+    return "" if format == "deflate" and not _inflates(head[:HEAD_SIZE]) else format
+
+
+def _inflates(head: bytes) -> bool:
+    """A zlib stream's mark is two bytes, with which text can start too."""
+    try:
+        (stream := zlib.decompressobj()).decompress(head)
+    except zlib.error:
+        return False
+    return stream.eof or len(head) == HEAD_SIZE
 
 
 @cache

@@ -5,15 +5,25 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from unixmr.host.errors import DataError, UsageError
 from unixmr.host.inputs.csv_rows import (
     LONGEST_DOUBT,
     CsvRows,
     first_row_end,
+    has_unpaired_quote,
     row_ends,
     without_quoted_fields,
+)
+from unixmr.host.inputs.rules import (
+    JsonValues,
+    LineGroups,
+    Lines,
+    LinesWithoutNul,
+    Rule,
+    StartingLines,
+    kind_of_sequences,
 )
 from unixmr.host.records.lines import CR_ADVICE, line_at, start_of
 from unixmr.host.sorting.sorter import count_lines
@@ -27,6 +37,11 @@ _POSIX_CLASSES = {
 }  # fmt: skip
 
 
+# Where input may be cut if the user has not said what a record is. "content" means by what the
+# bytes look like: FASTA, FASTQ or CSV. The last two are what jq and rev need.
+Boundaries = Literal["lines", "content", "json", "no NUL"]
+
+
 class Framing(NamedTuple):
     """How the mapper's input is made up. By default a record is a line."""
 
@@ -35,7 +50,8 @@ class Framing(NamedTuple):
     csv: bool = False
     record_start: str | None = None
     record_lines: int = 1
-    perhaps_csv: bool = False  # Only the file's name says so, and its quotes may not pair.
+    boundaries: Boundaries = "lines"
+    line_group: int = 1  # As record_lines, but known from the mapper.
     header_match: str | None = None  # The header is then all leading lines that match.
     keep_header: bool = False  # The first file's goes above the result.
     sample: int | None = None  # Only so many records of each file are read.
@@ -44,38 +60,30 @@ class Framing(NamedTuple):
     @property
     def is_the_users_choice(self) -> bool:
         """Whether it says how files may be cut."""
-        return self._replace(sample=None) != Framing()
-
-    def for_file(self, name: str) -> Framing:
-        """Where the user has not said what a record is, a file's ending may."""
-        known = re.search(r"(?i)\.(fastq|fq|fasta|fa|csv)(\.(b?gz|bz2|xz|zstd?))?$", name)
-        if not known or self.rule_options():
-            return self
-        if known[1].lower() == "csv":
-            return self._replace(perhaps_csv=True)
-        if known[1].lower() in ("fastq", "fq"):
-            return self._replace(record_lines=4)
-        return self._replace(record_start="^>")
+        return self._replace(sample=None, boundaries="lines", line_group=1) != Framing()
 
     @property
     def has_header(self) -> bool:
         return self.header or self.skip_header
 
-    @property
-    def has_rows(self) -> bool:
-        return self.csv or self.perhaps_csv
+    def by_content(self) -> Framing:
+        """For taking single records, which must be whole whatever the mapper is."""
+        return self._replace(boundaries="content") if self.boundaries == "lines" else self
 
-    @property
-    def can_seek(self) -> bool:
-        """Whether a record's end can be found without reading all that comes before it."""
-        return not self.has_rows and self.record_lines == 1
-
-    def rule(self) -> Rule:
-        if self.has_rows:
-            return CsvRows(may_be_unpaired=self.perhaps_csv)
+    def rule(self, start: bytes = b"") -> Rule:
+        """`start` are the first lines of the records."""
+        if self.csv:
+            return CsvRows()
         if self.record_start is not None:
-            return StartingLines(self.record_start)
-        return LineGroups(self.record_lines) if self.record_lines > 1 else Lines()
+            return StartingLines(line_pattern(self.record_start, "--record-start"))
+        if self.record_lines > 1 or self.line_group > 1:
+            return LineGroups(self.record_lines if self.record_lines > 1 else self.line_group)
+        if self.boundaries == "content":
+            kind = kind_of_sequences(start)
+            return kind() if kind else CsvRows(may_be_unpaired=True)
+        if self.boundaries == "json":
+            return JsonValues()
+        return LinesWithoutNul() if self.boundaries == "no NUL" else Lines()
 
     def rule_options(self) -> list[str]:
         if self.csv:
@@ -99,59 +107,31 @@ def line_pattern(pattern: str, option: str) -> re.Pattern[bytes]:
         raise UsageError(f"{option} {pattern!r}: {error}") from None
 
 
-class Rule(Protocol):
-    def cut(self, text: bytes, at: int) -> int | None:
-        """The first place from `at` on where a record ends, if `text` has one.
-
-        Calls walk through the input in order: the next text follows that place, or this text.
-        """
-
-
-class Lines:
-    def cut(self, text: bytes, at: int) -> int | None:
-        return text.find(b"\n", max(at - 1, 0)) + 1 or None
-
-
-class LineGroups(Lines):
-    def __init__(self, size: int) -> None:
-        self._size, self._seen = size, 0
-
-    def cut(self, text: bytes, at: int) -> int | None:
-        end = super().cut(text, at)
-        self._seen += count_lines(text[:end])
-        while end and self._seen % self._size:
-            end = text.find(b"\n", end) + 1
-            self._seen += bool(end)
-        return end or None
-
-
-class StartingLines(Lines):
-    def __init__(self, pattern: str) -> None:
-        self._pattern = line_pattern(pattern, "--record-start")
-
-    def cut(self, text: bytes, at: int) -> int | None:
-        start = super().cut(text, at) if at > 0 else 0
-        while start is not None and (match := self._pattern.search(text, start)):
-            start = text.rfind(b"\n", 0, match.start()) + 1
-            end = text.find(b"\n", start)
-            if end < 0:
-                break
-            if self._pattern.search(line_at(text, start)):  # The first match may span lines.
-                return start
-            start = end + 1
-        return None
-
-
 class RecordCutter:
     """Cuts chunks of whole lines into splits, holding one chunk at a time."""
 
-    def __init__(self, chunks: Iterable[bytes], framing: Framing) -> None:
-        self._chunks, self._framing, self._rule = iter(chunks), framing, framing.rule()
+    def __init__(self, chunks: Iterable[bytes], framing: Framing, rule: Rule | None = None) -> None:
+        self._chunks, self._framing, self._rule = iter(chunks), framing, rule
         self._held = b""
 
+    def start(self) -> bytes:
+        """The first lines that have not been taken, as many as tell what kind of records follow."""
+        while (
+            self.has_more()
+            and self._held[:1] in b"@;\n"
+            and self._held.count(b"\n", 0, 1 << 20) < 4
+        ):
+            if len(self._held) > MAX_HEADER or not (more := next(self._chunks, b"")):
+                break
+            self._held += more
+        return self._held
+
     @property
-    def is_in_quotes(self) -> bool:
-        return isinstance(self._rule, CsvRows) and self._rule.is_in_quotes
+    def rule(self) -> Rule:
+        if self._rule is None:
+            start = self.start() if self._framing.boundaries == "content" else b""
+            self._rule = self._framing.rule(start)
+        return self._rule
 
     def has_more(self) -> bool:
         self._held = self._held or next(self._chunks, b"")
@@ -163,7 +143,8 @@ class RecordCutter:
             return b""
         if self._framing.header_match is not None:
             return self._matching_lines(line_pattern(self._framing.header_match, ""), source)
-        row_end = self._first_row_end() if self._framing.has_rows else None
+        has_rows = self._framing.csv or has_unpaired_quote(self._held[: self._held.index(b"\n")])
+        row_end = self._first_row_end() if has_rows else None
         if self._framing.csv and not row_end:
             raise DataError(f"{source}:1: a quote in the header is not closed where its field ends")
         end = row_end or self._held.index(b"\n") + 1
@@ -189,11 +170,18 @@ class RecordCutter:
 
     def first_records(self, count: int) -> Iterator[bytes]:
         """Nothing can be taken after them."""
+        self._framing = self._framing.by_content()
         while count and self.has_more():
-            if type(self._rule) is Lines and (lines := count_lines(self._held)) <= count:
+            rule = self.rule
+            are_lines = isinstance(rule, CsvRows) and rule.has_only_lines(self._held)
+            if are_lines and (lines := count_lines(self._held)) <= count:
                 text, self._held, count = self._held, b"", count - lines
                 yield text
-            elif self._framing.has_rows:
+            elif are_lines:
+                end = len(self._held) - len(self._held.split(b"\n", count)[-1])
+                text, self._held, count = self._held[:end], b"", 0
+                yield text
+            elif isinstance(rule, CsvRows):
                 # Near a backslash, the shortest split may hold several rows.
                 start, split = start_of(self.take(1), LONGEST_DOUBT)
                 text = b"".join(start)
@@ -221,7 +209,8 @@ class RecordCutter:
     def take(self, size: int) -> Iterator[bytes]:
         """The next split: up to the first record end that makes it at least `size` bytes."""
         while self.has_more():
-            text, end = self._held, self._rule.cut(self._held, size)
+            rule = self.rule  # Choosing it may add to what is held.
+            text, end = self._held, rule.cut(self._held, size)
             self._held = b"" if end is None else text[end:]
             if end != 0:
                 yield text[:end]

@@ -46,7 +46,7 @@ def absolute(path: str) -> str:
 def all_passed_over(pattern: str, example: str) -> DataError:
     return DataError(
         f"the input {quoted(pattern)} has data only under names that start with _, such as"
-        f" {quoted(example)}; a folder is read without those, so name them in a glob"
+        f" {quoted(example)}; a folder is read without those, so name them themselves, or in a glob"
     )
 
 
@@ -118,5 +118,5 @@ class Lister:
                 path = folder + name
                 if not name.startswith(HIDDEN):
                     yield from self._walk(path, (*parents, id))
-                elif name.startswith("_") and name != LEFT_FILES and holds_data(path):
+                elif name.startswith("_") and holds_data(path):
                     self._passed_over = self._passed_over or path

@@ -132,18 +132,20 @@ def spool_file(path: str, chunks: Iterable[bytes]) -> Spooled:
 
 
 def unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
+    return _unpacked(chunks, piece) if piece.codec else chunks
+
+
+def _unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     codec = piece.codec
     if codec == ANY_CODEC:
-        format, chunks = peek(chunks)
-        codec = format if format in CODECS else ""
-    if not codec:
-        return chunks
-    from unixmr.host.inputs.archives import unpack
+        codec, chunks = peek(chunks, up_to_a_line=True)
+    if codec in CODECS:
+        from unixmr.host.inputs.archives import unpack
 
-    inside, chunks = peek(unpack(chunks, codec, piece.source))
-    if inside:
-        raise not_lines(piece.label, piece.host, codec, inside)
-    return chunks
+        inside, chunks = peek(unpack(chunks, codec, piece.source))
+        if inside:
+            raise not_lines(piece.label, piece.host, codec, inside)
+    yield from chunks
 
 
 def starts_as_its_range(piece: Piece) -> bool:
@@ -153,7 +155,6 @@ def starts_as_its_range(piece: Piece) -> bool:
 
 def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
     """What the mapper reads, from the piece's stored bytes."""
-    framing = framing.for_file(piece.label)
     chunks = _past(unpacked(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
     if piece.codec and framing.sample:  # Other pieces have been cut to that length.

@@ -45,7 +45,7 @@ def splits_of(stored: Iterable[bytes], piece: Piece, framing: Framing) -> Iterat
         return
     lines = regroup(decode(stored, piece._replace(drop_header=False), framing))
     sizes = itertools.repeat(piece.segment_size)
-    splits = splits_in(lines, sizes, framing.for_file(piece.label), piece.source)
+    splits = splits_in(lines, sizes, framing, piece.source)
     yield next(splits, Slice(iter(()), 0, 1))  # The mapper runs on an empty archive too.
     yield from splits
 

@@ -59,9 +59,8 @@ def ended(
         yield chunk
     if line_start < offset and ending == "require":
         raise NeedsWholeStream(
-            "files",
             f"{source} lacks its last newline, so cat joins that line to the next file's first;"
-            " name the files with -i, and each ends a line",
+            " name the files with -i, and each ends a line"
         )
     if line_start < offset and ending == "add":
         yield b"\n"

@@ -7,17 +7,20 @@ files that it left as (place, [bytes]).
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 from unixmr.host.codec import Codec
+from unixmr.host.commands.trial import Finding, task_for, try_cuts
 from unixmr.host.errors import Error
 from unixmr.host.execute import execute
 from unixmr.host.folders.template import template_at
 from unixmr.host.inputs.feeding import path_for_copy
 from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
-from unixmr.host.outcomes import Accesses, Failure, RunInfo, TaskResult, Verdict, bundle_of
+from unixmr.host.outcomes import Accesses, Failure, RunInfo, TaskResult, bundle_of
 from unixmr.host.probes import own_versions
 from unixmr.host.seal import Seal
 from unixmr.host.settings import setting_on_a_host, variables_for
@@ -35,8 +38,8 @@ from unixmr.host.specs import (
     TaskSpec,
     ToFile,
     ToRun,
-    ToVerdict,
 )
+from unixmr.host.system.children import Children
 from unixmr.host.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.host.system.scratch import scratch_root
 from unixmr.host.watcher.preload import find_watcher
@@ -151,15 +154,24 @@ def _run(
         yield from ((place, [portion]) for portion in _portions(bundle_of(own)))
 
 
-def trial(work: SparkStage, _: int, samples: Iterable[tuple[bytes, bytes]]) -> Iterator[bool]:
-    for encoded, lines in samples:
+def trial(
+    work: SparkStage, _: int, samples: Iterable[tuple[bytes, list[bytes]]]
+) -> Iterator[Finding]:
+    for encoded, sample in samples:
         with TempFolder(scratch_root(work.scratch)) as temp:
-            piece = PIECES.loads(encoded)._replace(content=spool_file(temp.new_path(), [lines]))
-            source, folders = FromPieces([piece]), (temp.new_folder(), temp.new_path())
-            spec = TaskSpec(_setting(work, temp), TaskId(0, 0), 1, 0, source, ToVerdict(), *folders)
-            if isinstance(outcome := execute(spec).outcome, Failure):
-                _fail(spec.task, outcome, Accesses(), {})
-            yield outcome == Verdict(depends_on_order=True)
+            run = partial(_try_mapper, _setting(work, temp), PIECES.loads(encoded), temp)
+            yield try_cuts(run, sample, work.plan.framing, at_once=1)
+
+
+def _try_mapper(
+    setting: Setting, piece: Piece, temp: TempFolder, parts: list[bytes], seconds: float
+) -> TaskResult | None:
+    spec = task_for(setting, piece, parts, temp.new_folder())._replace(own_folder=temp.new_path())
+    timer = threading.Timer(seconds, (children := Children()).end)
+    timer.start()
+    result = execute(spec, children=children)
+    timer.cancel()
+    return None if children.has_ended else result
 
 
 def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:

@@ -39,7 +39,6 @@ from unixmr.host.specs import (
     ToCulprit,
     ToFile,
     ToRun,
-    ToVerdict,
 )
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.disk import TempFolder, opened, remove, unique_name
@@ -76,12 +75,21 @@ class HostAttempt:
         self._temp = self._session.folder.temp.new_folder()
         return self._launch(SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None)
 
-    def hold_trial(self, piece: Piece, lines: bytes) -> TaskResult:
+    def try_mapper(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
+        """None if it takes longer."""
+        from unixmr.host.commands.trial import task_for
+
         assert self._session.setting
         self._temp = self._session.folder.temp.new_folder()
-        source = FromPieces([piece._replace(content=spool_file(f"{self._temp}/lines", [lines]))])
-        spec = TaskSpec(self._session.setting, TaskId(0, 0), 1, 0, source, ToVerdict(), self._temp)
-        return self._launch(spec, lambda _: None)
+        spec = task_for(self._session.setting, piece, parts, self._temp)
+        timer = threading.Timer(seconds, self.kill)
+        timer.start()
+        try:
+            return self._launch(spec, lambda _: None)
+        except Error as error:
+            return None if self._killed else TaskResult(Failure.of(error))
+        finally:
+            timer.cancel()
 
     def run(self, start: p.StartAttempt) -> TaskResult:
         result = TaskResult()

@@ -216,6 +216,8 @@ class IncrementalMap:
         result = TaskResult(None, dict(totals), counters, stderr, tuple(skipped))
         return result._replace(
             accesses=joined_accesses(mapped.result.accesses for mapped in self._mapped),
+            has_matched=any(mapped.result.has_matched for mapped in self._mapped),
+            jq_status=self._mapped[-1].result.jq_status if self._mapped else 0,
             replaces_stderr=any(mapped.result.replaces_stderr for mapped in self._mapped),
         )
 

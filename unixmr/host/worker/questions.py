@@ -8,11 +8,11 @@ from __future__ import annotations
 import contextlib
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Union
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, Union
 
 from unixmr.host.codec import Codec, annotated_type
 from unixmr.host.errors import Changed, DataError
-from unixmr.host.inputs.cutting import cut_file, lines_before, read_bytes
+from unixmr.host.inputs.cutting import cut_file, lines_before
 from unixmr.host.inputs.discovery import InputFile, find_each
 from unixmr.host.inputs.formats import CODECS
 from unixmr.host.inputs.framing import Framing
@@ -22,7 +22,7 @@ from unixmr.host.inputs.readings import ReadPiece, verify
 from unixmr.host.inputs.refuges import with_refuges
 from unixmr.host.inputs.stamps import Stamp, digest_of, stamp_of
 from unixmr.host.keeping import Keeping, KeptState
-from unixmr.host.outcomes import BadRecord, Failure, RunInfo, Verdict
+from unixmr.host.outcomes import BadRecord, RunInfo, TaskResult
 from unixmr.host.protocol import PutSplit, StartAttempt
 from unixmr.host.seal import Seal
 from unixmr.host.specs import Plan, stage_name
@@ -138,23 +138,27 @@ class Prepare(NamedTuple):
 
 
 class TryMapper(NamedTuple):
-    """Whether its output depends on the order of its records."""
+    """Whether cuts change its output. The answer is None if the file has no cut."""
 
     file: InputFile
-    lines: bytes | None  # None if the file is this host's own.
+    size: int
+    sample: list[bytes] | None  # None if the file is this host's own.
+    slots: int
 
-    def answer(self, session: Session) -> bool:
-        from unixmr.host.commands.trial import first_lines
+    def answer(self, session: Session) -> Literal["same", "differs", "fails", "too slow"] | None:
+        from unixmr.host.commands.trial import sample_of_file, try_cuts
         from unixmr.host.worker.attempt import HostAttempt
 
-        lines = first_lines(read_bytes(self.file)) if self.lines is None else self.lines
-        with HostAttempt(session) as attempt:
-            outcome = attempt.hold_trial(
-                Piece(None, self.file.name, self.file.label), lines
-            ).outcome
-        if isinstance(outcome, Failure):
-            raise outcome.as_error()
-        return outcome == Verdict(depends_on_order=True)
+        def run(parts: list[bytes], seconds: float) -> TaskResult | None:
+            with HostAttempt(session) as attempt:
+                return attempt.try_mapper(
+                    Piece(None, self.file.name, self.file.label), parts, seconds
+                )
+
+        assert session.setting
+        framing = session.setting.plan.framing
+        sample = self.sample or sample_of_file(self.file, self.size, framing)
+        return try_cuts(run, sample, framing, min(2, self.slots)) if sample else None
 
 
 class SettleKept(NamedTuple):

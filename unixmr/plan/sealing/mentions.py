@@ -48,11 +48,6 @@ _WRITES = (
     r"""["'][wax][bt+]?["']|["']\+?>>?[ "'$\w./]|\bprintf?\b[^;}\n]{0,200}>>? *[("a-z]"""
     r"|\b(write_?[fFtb]\w+|to_(csv|parquet|pickle)|save\w*|mkdir|makedirs|rename|shutil)\b"
 )
-_COUNTS_LINES = (
-    r"\bF?NR\b|\$\.|\b(head|nl|tail)\b|\bsed\b.{0,200}\b\d+!? *[dpq]\b"
-    r"|\b(grep|cat)\b[^|]{0,200} -[a-zA-Z]*[nm]"
-    r"|\b(next|readline|enumerate|islice|read_csv)\(|DictReader|(?i:header)"
-)
 
 
 def language_of(path: str, first_line: str) -> str:
@@ -91,7 +86,7 @@ class Mentions:
         self.appended: set[str] = set()
         self.variables: set[str] = set()
         self.awk_variables: dict[str, str] = {}
-        self.opens_input_file = self.counts_lines = self.may_write = False
+        self.opens_input_file = self.may_write = False
         self.texts: list[tuple[str, str]] = []  # All code that it has read, with its language.
         self.commands: list[tuple[str, str]] = []  # Each program, with its words or its script.
 
@@ -104,7 +99,6 @@ class Mentions:
     def _read(
         self, text: str, language: str, is_inline: bool, is_typed: bool = False
     ) -> "Mentions":
-        self.counts_lines |= bool(re.search(_COUNTS_LINES, text))
         self.texts.append((text, language))
         if language == "sh":
             self._read_shell(os.fsencode(text), is_typed)

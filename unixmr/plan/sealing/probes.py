@@ -60,6 +60,7 @@ _FEATURES = (
         rf"{_NOT_ASCII}|\[:|(^| )-[a-zA-Z]*[cim]|^$",
         "echo é | grep -ic É; echo éa | cut -c1; echo é | tr é ab; echo é | wc -m",
     ),
+    Feature("jq", "its ~/.jq", "", "cat ~/.jq; echo"),
     Feature("jq", "how it prints numbers", "", "echo 12345678901234567891 1.0 | PROGRAM ."),
     Feature(
         "sort|join|comm|ls",

@@ -21,7 +21,7 @@ from unixmr.host.system.disk import is_under
 from unixmr.host.system.environment import given_environment, with_locale
 from unixmr.host.system.reading import read_file
 from unixmr.host.text import listed, quoted
-from unixmr.plan.filters.table import treats_each_line_alone
+from unixmr.plan.filters.mappers import is_known
 from unixmr.plan.job import Job, is_inside
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.finding import Finder
@@ -143,7 +143,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     arrivals = {path: arrival for arrival, path in job.common.side_files if not is_inside(path)}
     lines: dict[str, list[Element]] = {}
     finders = [Finder(environment, data.holds, side.sources) for _ in range(len(plan.stages) + 1)]
-    named_input, counts_lines = "", False
+    named_input = ""
     for stage, finder in enumerate(finders[:-1]):
         for line in plan.lines_of(stage):
             mover = Mover(line, environment, arrivals, data.holds)
@@ -157,7 +157,6 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
                 ]
                 if named or any(own.opens_input_file for own in finder.mentions):
                     named_input = named[0] if named else INPUT_FILE
-                counts_lines = any(own.counts_lines for own in finder.mentions)
             elif not stays_here:  # For a reducer, an input that its line names is a table.
                 finder.files.update(
                     filter(data.is_input, finder.data & _relative_words(lines[line]))
@@ -182,10 +181,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     for stage, finder in enumerate(finders[:-1]):
         known = {mapper.line for mapper in plan.stages[stage].mappers if mapper.is_known}
         own = finder.hints(
-            all(
-                line in known or treats_each_line_alone(lines[line])
-                for line in plan.lines_of(stage)
-            )
+            all(line in known or is_known(line, environment) for line in plan.lines_of(stage))
         )
         # Only an own folder has the cleaned scripts, and takes what is written beside an input's copy.
         hints.append(
@@ -205,7 +201,6 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
             given,
         ),
         named_input=named_input,
-        may_count_lines=counts_lines,
         outputs=data.outputs,
         has_output_folder=bool(job.common.output),
     )
