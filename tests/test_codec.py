@@ -103,6 +103,6 @@ def test_each_option_is_in_a_spec_or_goes_into_the_plan():
         "spark",
         "check",
         "version",
-        *set(Plan._field_defaults["framing"]._fields) - {"perhaps_csv"},
+        *set(Plan._field_defaults["framing"]._fields) - {"boundaries", "line_group"},
     }
     assert {option.name for option in master.params} - in_specs == stages | others

@@ -86,6 +86,10 @@ def test_headers_of_one_line_on_hosts_and_in_folders(desk, cluster):
 
 def test_a_matching_header_for_each_split(desk, cluster):
     desk.write("in", VCF)
+    assert "another header" in desk.fails(
+        "mr-master -s 1 --header --header-match '^#' -m cat -i in"
+    )
+    desk.write("in", VCF.replace("#late", "late"))
     options = "-s 1 -R 0 --header-match '^#' -i in"
     assert desk.ok(f"mr-master {options} --header -m 'wc -l'") == b"3\n" * 4
     desk.same(f"mr-master {options} --skip-header", "tail -n +3 in")
@@ -215,10 +219,9 @@ def test_a_binary_file_does_not_hide_the_matches_of_others(desk, option, mapper)
     assert desk.ok(f"mr-master -j 1 -s 9M {option} -m '{mapper}' -i '*.log'").count(b"id\n") == 5
 
 
-def test_a_named_binary_file_in_a_pipeline_is_refused(desk):
+def test_a_named_binary_file_in_a_pipeline_is_read_as_text(desk):
     desk.ok(r"printf 'a\0b\n' > a.log; echo id > b.log")
-    assert "write grep -a" in desk.fails("mr-pipe --with-filename 'grep id' -i '*.log'")
-    assert desk.ok("mr-pipe --with-filename 'grep -a id' -i '*.log'") == b"b.log\tid\n"
+    assert desk.ok("mr-pipe --with-filename 'grep id' -i '*.log'") == b"b.log\tid\n"
 
 
 def test_a_part_may_lack_the_field_of_its_key(desk):

@@ -113,5 +113,5 @@ def test_a_sample_has_just_so_many_rows_whatever_their_backslashes(rows, count, 
 
     data = written(rows)
     chunks = whole_lines((data[at : at + chunk] for at in range(0, len(data), chunk)), "in")
-    sample = sample_in(chunks, Framing(sample=count).for_file("in.csv"), "in")
+    sample = sample_in(chunks, Framing(sample=count, boundaries="content"), "in")
     assert b"".join(sample) == written(rows[:count])

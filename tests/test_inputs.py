@@ -67,9 +67,18 @@ def test_all_members_are_read_and_damage_is_named(desk, ending):
     one, two = PACKERS[ending](b"a\nb"), PACKERS[ending](b"c\n" * 300_000)
     desk.write(f"in.{ending}", one + two)
     assert desk.ok(f"mr-master -m uniq -i in.{ending}") == b"a\nbc\nc\n"
-    for damaged in (one + two[:-3], one + b"#" + two[1:], b""):
+    for damaged in (one + two[:-3], one + two[:1], one[:-1]):
         desk.write(f"in.{ending}", damaged)
         assert f"in.{ending} is a damaged" in desk.fails(f"mr-master -m 'head -n 1' -i in.{ending}")
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+def test_an_empty_archive_is_no_lines_and_bytes_after_one_are_a_warning(desk, ending):
+    desk.write(f"empty.{ending}", b"")
+    desk.write(f"in.{ending}", PACKERS[ending](b"a\n") + b"# appended\n")
+    for mapper in ("cat", "uniq", "'head -n 1'", "'perl -pe 1'"):
+        done = desk.run(f"mr-master -m {mapper} -i empty.{ending} -i in.{ending}")
+        assert done.stdout == b"a\n" and done.stderr.count("bytes after its archive") == 1
 
 
 @pytest.mark.skipif(not shutil.which("gzip"), reason="needs gzip")

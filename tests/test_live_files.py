@@ -126,5 +126,20 @@ def test_one_file_that_grows_between_two_hosts_looks_is_one(desk):
 def test_a_missing_host_with_an_input_of_its_own(desk, cluster):
     (cluster[0].home / "log").write_text("a\n")
     cluster[1].authorized.write_text("")
+    (cluster[2].home / "log").write_text("old\n")
+    os.utime(cluster[2].home / "log", (0, 0))
     for inputs in ("-i h1:log -i h2:log", "-i h1:log -i 'h[23]:log' --newer-than 1d"):
         assert desk.run(f"{SSH} -m cat {inputs} --allow-missing 1 hosts.txt", 3).stdout == b"a\n"
+
+
+@pytest.mark.parametrize("packer", ["gzip", "xz -T2 -1"])
+def test_a_log_that_is_packed_as_the_job_starts_counts_once(desk, packer):
+    for delay in (0, 0.05, 0.1, 0.15):
+        desk.ok("rm -rf logs; mkdir logs; seq 300000 > logs/a.log; touch -d yesterday logs/a.log")
+        job = "mr-master -m 'wc -l | sed \"s/^/n\\t/\"' -r @sum -i 'logs/*'"
+        assert desk.ok(f"(sleep {delay}; {packer} logs/a.log) & {job}; wait") == b"n\t300000\n"
+
+
+def test_an_archive_that_its_packer_has_not_yet_written_is_left_out(desk):
+    desk.ok("mkdir logs; seq 9 > logs/a.log; seq 9 | xz | head -c 12 > logs/a.log.xz")
+    desk.same("mr-master -m cat -i logs", "seq 9")

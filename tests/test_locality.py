@@ -19,9 +19,10 @@ def logs(cluster):
 
 def test_each_host_maps_its_own_files(desk, cluster, logs):
     (cluster[2].home / "a.log").unlink()
-    done = desk.run(f"{SSH} -s 3 -m 'sed s/^/$MR_HOST/' -r 'uniq -c' -i 'H*:~/*.log' hosts.txt")
+    job = f"{SSH} -s 3 -m 'sed s/^/$MR_HOST/' -r 'uniq -c' -i 'H*:~/*.log' hosts.txt"
+    assert "h3: it has no file for '~/*.log'" in desk.fails(job)
+    done = desk.run(f"{job} --allow-missing 1", 3)
     assert done.stdout.split() == [b"3", b"h1h1", b"3", b"h2h2"]
-    assert "matches no file on h3" in done.stderr
     assert "on any host" in desk.fails(f"{SSH} -m cat -i '*:absent' hosts.txt")
     assert "matches no host" in desk.refuses(f"{SSH} -m cat -i 'web*:a.log' hosts.txt")
 

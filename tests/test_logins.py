@@ -109,6 +109,14 @@ def test_a_key_in_the_agent_with_its_certificate_on_disk(desk, cluster, h1, kind
     assert logs_in(desk, AGENT.format("open"))
 
 
+def test_a_key_file_is_not_tried_before_the_agent(desk, cluster, h1):
+    forced = f'command="touch {desk / "forced"}" ' + make_key(desk / "deploy")
+    h1.authorized.write_text(h1.authorized.read_text() + forced)
+    cluster.configure(identity=desk / "deploy")
+    desk.ok("sed -i /IdentitiesOnly/d ssh_config")
+    assert logs_in(desk, AGENT.format(cluster.key)) and not (desk / "forced").exists()
+
+
 def test_an_unrelated_key_in_the_agent_never_prompts(desk, cluster, h1):
     make_key(desk / "other")
     desk.script("ask", 'touch "$DESK/asked"')

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import zlib
 
 import pytest
 from sshd import SSH
@@ -35,11 +36,25 @@ def test_packed_parts_feed_the_next_job(desk, cluster, kept):
     desk.same("mr-split -F ssh_config out", "seq 1000 9999")
 
 
-def test_a_pipe_stays_as_it_is(desk):
-    assert desk.ok("seq 9 | gzip | mr-master -m 'head -c 2 | od -An -tx1'").split() == [
-        b"1f",
-        b"8b",
-    ]
+def test_an_archive_on_a_pipe_is_unpacked_unless_the_pipe_is_bashs(desk):
+    desk.same("seq 9 | gzip | mr-master -m cat", "seq 9")
+    desk.same("seq 9 | gzip | mr-pipe 'zcat | sort'", "seq 9")
+    desk.same("seq 9 | gzip | mr-master --whole-files -m zcat", "seq 9")
+
+
+def test_a_deflate_part_is_unpacked(desk):
+    desk.write("part-00000.deflate", zlib.compress(b"1\n2\n"))
+    desk.same("mr-master -m cat -i part-00000.deflate", "seq 2")
+
+
+def test_a_result_of_files_alone_is_not_read_as_empty(desk):
+    desk.ok("seq 3 | mr-master -m 'cat > kept.txt' -o out")
+    assert "_files" in desk.fails("mr-master -m cat -i out")
+
+
+def test_a_url_that_cannot_be_written_is_refused(desk):
+    assert "s3:// URLs" in desk.refuses("seq 3 | mr-master -m cat -o s3://b/out")
+    assert not (desk / "s3:").exists()
 
 
 @pytest.mark.parametrize(

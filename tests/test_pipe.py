@@ -111,9 +111,48 @@ def test_a_line_that_does_not_parse(desk, line, named):
     assert named in desk.refuses('mr-pipe -o out "$LINE"') and not (desk / "out").exists()
 
 
-def test_a_grep_that_finds_nothing_is_no_failure(desk):
-    for line in ("grep x", "grep -n x", "sort | grep x | sort"):
-        assert desk.ok(f"seq 9 | mr-pipe '{line}'") == b""
+@pytest.mark.parametrize(
+    "line",
+    [
+        "grep x",
+        "grep 7",
+        "grep -q NOPE",
+        "grep -n x",
+        "grep -c x",
+        "grep -c 1 | grep -c x",
+        "sort | grep x | sort",
+        "sort | grep '^1$'",
+        "diff - other | grep '^>'",
+        "cmp - other",
+    ],
+)
+def test_a_line_without_a_failure_exits_as_bash_does(desk, line):
+    desk.ok("seq 3000 > in; seq 2 3001 > other")
+    desk.env["LINE"] = line
+    desk.same('mr-pipe -s 1K "$LINE" < in; echo $?', 'bash -c "$LINE" < in; echo $?')
+
+
+@pytest.mark.parametrize("bad", [1, 700, 3000])
+def test_the_status_of_jq_does_not_depend_on_cuts(desk, bad):
+    desk.write("in", "".join("1\n" if n == bad else '{\n"a": 1\n}\n' for n in range(1, 3001)))
+    fails = desk.ok("jq .a < in > expected; echo $?") != b"0\n"
+    for size in (100, 7000):
+        done = desk.run(f"mr-pipe -s {size} 'jq .a' < in", int(fails))
+        assert fails or done.stdout == (desk / "expected").read_bytes()
+
+
+def test_clearing_removes_what_a_killed_line_kept_between_rounds(desk):
+    desk.ok("seq 300000 > in")
+    desk.script("m", 'touch "$DESK/began"; exec sleep 60')
+    job = desk.start("exec mr-pipe 'sort | cat -n | mr-map -j auto ./m | sort' < in")
+    wait_for((desk / "began").exists)
+    job.kill()
+    job.wait()
+    wait_for(lambda: not desk.ok("mr-status --clear > /dev/null; find $TMPDIR -type f -size +50k"))
+
+
+def test_finding_nothing_is_a_result_under_output(desk):
+    assert desk.ok("seq 9 | mr-pipe -o out 'grep x' && cat out/part*") == b""
 
 
 @pytest.mark.parametrize(
@@ -132,13 +171,13 @@ def test_a_reader_that_leaves_ends_the_line(desk):
 
 
 @pytest.mark.parametrize("rest", ["", "| wc -l", "| sort -r"])
-def test_grep_runs_once_where_the_input_has_nul_bytes(desk, rest):
+def test_grep_reads_input_with_nul_bytes_as_text(desk, rest):
     desk.ok(
         "{ seq 400000; yes | head -n 200000; printf 'a\\0b\\n'; seq 400000; } > in; { printf '1\\0\\n'; seq 9; } > early"
     )
-    same_as_bash(desk, f"grep 77 {rest}", "-s 200K")
-    desk.same(f"cat early | mr-pipe -s 5 'grep 7 {rest}'; echo", f"grep 7 < early {rest}; echo")
-    assert "grep -a" in desk.fails(f"cat in | mr-pipe 'grep 77 {rest}'")
+    for source in ("< in", "< <(cat in)"):
+        desk.same(f"mr-pipe -s 200K 'grep 77 {rest}' {source}", f"grep -a 77 in {rest}")
+    desk.same(f"cat early | mr-pipe -s 5 'grep 7 {rest}'; echo", f"grep -a 7 early {rest}; echo")
 
 
 def test_json_of_several_lines_a_value(desk):
@@ -239,7 +278,7 @@ def test_a_redirect_that_fails_is_no_grep_that_finds_nothing(desk):
     assert "grep -n a < absent" in desk.fails("mr-pipe 'grep -n a < absent | wc -l'")
 
 
-def test_a_late_nul_gives_the_lines_of_bash_or_fails(desk):
+def test_a_nul_hides_no_match(desk):
     desk.write("in", b"a line here\n" * 120_000 + b"a\0\n" + b"a z\n" * 10)
-    line = "if mr-pipe -s 100K 'grep a in' > out 2> said; then grep a in | cmp - out; else"
-    desk.ok(f"{line} grep -q 'write grep -a' said; fi")
+    desk.same("mr-pipe -s 100K 'grep a in'", "grep -a a in")
+    desk.same("mr-master -R 0 -s 100K -m 'grep a' -i in", "grep -a a in")

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 
 import pytest
 
@@ -127,8 +128,38 @@ def test_a_random_pipeline_prints_what_bash_prints(desk, seed):
         if not before and not after:
             line = rng.choice(["cat a b c", "cat a", "zcat a.gz b.gz"]) + " | " + line
         desk.env["LINE"] = line
-        expected = desk.ok(f'{before} bash -c "$LINE" {after} || true')
+        expected = desk.ok(f'set +o pipefail; {before} bash -c "$LINE" {after}; echo $?')
         size = rng.choice([300, 1000, 100_000])
-        job = desk.start(f'set +o pipefail; {before} mr-pipe -j 3 -s {size} "$LINE" {after}')
-        got, errors = job.communicate()
-        assert (job.returncode, got) == (0, expected), f"{before} {line} {after}: {errors}"
+        got = desk.run(f'set +o pipefail; {before} mr-pipe -j 3 -s {size} "$LINE" {after}; echo $?')
+        assert got.stdout == expected, f"{before} {line} {after}: {got.stderr}"
+
+
+REMEMBERING = r"""
+sort -u
+head -n 7
+tail -n 5
+awk -v RS= '{ print NF }'
+awk '{ s += NF } END { print s / (NR + 1) }'
+awk '{ n[$1]++ } END { for (k in n) print k "\t" n[k] }'
+awk '{ n[$1]++ } END { for (k in n) print k "\t" 1 }'
+awk 'NR == 1 { first = $1 } { print first, $2 }'
+perl -ne 'print unless $seen{$_}++'
+perl -pe 's/a/b/'
+"""
+AWKS = [name for name in ("mawk", "gawk") if shutil.which(name)] or ["awk"]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MR_TEST_SEEDS", "8"))))
+def test_a_random_mapper_is_cut_only_where_that_changes_nothing(desk, seed):
+    rng = random.Random(seed)
+    words = [word for word in WORDS if word != b"\xe9"]
+    lines = [b" ".join(rng.choices(words, k=rng.randrange(4))) + b"\n" for _ in range(60_000)]
+    desk.write("in", b"".join(lines))
+    kinds = [KINDS[0], KINDS[3], REMEMBERING.strip().splitlines()]
+    for _ in range(4):
+        stages = [rng.choice(kind) for kind in rng.choices(kinds, [3, 1, 2], k=rng.randint(1, 3))]
+        mapper = " | ".join(stages).replace("awk", rng.choice(AWKS))
+        desk.env["M"] = mapper
+        source = rng.choice(["-i in", "< in", "< <(cat in)"])
+        expected = desk.ok('bash -c "$M" < in | LC_ALL=C sort || true')
+        assert desk.ok(f'mr-master -q -j 4 -m "$M" {source}') == expected, f"{mapper} {source}"

@@ -266,7 +266,7 @@ def test_what_a_script_does_not_name_stays(desk, name, script):
 def test_a_line_of_many_words_is_read_in_one_pass(desk):
     desk.write("patterns", "x\n")
     words = " ".join(f"-e p{n}" for n in range(10_000))
-    desk.write("m.sh", f"grep {words} -f patterns\n")
+    desk.write("m.sh", f"grep {words} -f patterns | cat -n\n")
     assert travelling(desk, "-m m.sh") == {"m.sh", "patterns"}
 
 

@@ -27,7 +27,14 @@ def rows(desk):
         ("cat -n", "cksum"),
         ("grep -n 7", "cksum"),
         ("tr -d '\\n'; echo", "cksum"),
-        ("awk 'NR % 4 == 2'", "cksum"),
+        ("awk '!seen[$2]++'", "cksum"),
+        ("cut -d, -f2 | sort -u", "cksum"),
+        ("sed -n '/^9,/,/^140000,/p'", "cksum"),
+        ("grep -A 1 0,", "cksum"),
+        ("awk '{ s += $1 } END { print s / NR }'", "cksum"),
+        ("perl -F, -ane 'print $F[1] unless $seen{$F[1]}++'", "cksum"),
+        ("awk 'END { print \"rows\\t\" NR }'", "@count"),
+        ('[ "$MR_TASK" != trial ] && cat', "cksum"),
         ("awk 'NR > 1 && /00,/'", "cksum"),
         ("awk 'NR == 1 && !/city/ { exit 1 } 1'", "cksum"),
         ("awk 'END { print \"rows\\t\" NR - 1 }'", "@sum"),
@@ -56,10 +63,10 @@ def test_a_hosts_own_file_is_tried_there(desk, rows, apart):
     [
         "sed s/a/b/",
         "awk '/99999/'",
-        "awk 'END { print \"rows\\t\" NR }'",
+        "awk 'NR % 4 == 2'",
+        "perl -pe s/a/b/",
         "awk -v seed=$RANDOM$RANDOM 'END { print seed }'",
         "sort | uniq -c",
-        "[ $MR_TASK != trial ] && cat",
         "tee -a log > /dev/null",
     ],
 )
@@ -121,7 +128,29 @@ def test_tr_squeezes_across_a_cut_wherever_the_split_is_mapped(desk, apart, sour
     desk.same(job, 'bash -c "$M" < in | sort | uniq -c')
 
 
-def test_a_mapper_that_counts_lines_and_outlasts_its_trial_gets_whole_files(desk):
+@pytest.mark.parametrize("program, is_cut", [("print", True), ("print if $. > 1", False)])
+def test_a_slow_mapper_is_tried_on_fewer_records(desk, program, is_cut):
     desk.ok("seq 300000 > in")
-    desk.script("m", "[ $MR_TASK != trial ] || exec sleep 600\nawk 'NR > 1'")
-    desk.same("mr-master -q -j 4 -m ./m -i in", "sed 1d in | sort")
+    hang = 'sleep 600 if $. > 100 && $ENV{MR_TASK} eq "trial"'
+    desk.script("m", f"exec perl -ne '{hang}; {program}'")
+    desk.same("mr-master -q -j 4 -m ./m -i in", "MR_TASK=map ./m < in | sort")
+    assert (maps(desk) > 1) == is_cut
+
+
+@pytest.mark.parametrize("source", ["< in", "< <(cat in)", "-i in"])
+@pytest.mark.parametrize("name", RECORDS)
+def test_records_are_known_by_their_content(desk, name, source):
+    text, start = RECORDS[name]
+    desk.write("in", text)
+    firsts = desk.ok(f"mr-master -j 2 -s 1K -m 'sed -n 1p' {source}").decode().split()
+    assert len(firsts) > 5 and all(line.startswith(start[1:]) for line in firsts)
+
+
+def test_wrapped_fastq_is_not_cut_inside_a_record(desk):
+    desk.write("r.fq", "".join(f"@r{n}\nACGT\nAC\n+\n@III\nII\n" for n in range(900)))
+    job = desk.start("mr-master -j 2 -s 1K -m 'sed -n 1p' -i r.fq")
+    firsts, errors = job.communicate()
+    if job.returncode:
+        assert b"r.fq" in errors and b"FASTQ" in errors
+    else:
+        assert firsts and all(line.startswith(b"@r") for line in firsts.split())

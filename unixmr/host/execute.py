@@ -91,6 +91,7 @@ def _names_files(spec: TaskSpec, folder: str) -> bool:
         piece = source.pieces[0]
     else:
         return False
+    ON_WARNING.set(lambda _: None)  # The task reads these bytes again, and warns then.
     with contextlib.suppress(Error, OSError), PieceReader(piece) as reader:
         return are_file_names(next(filter(None, decode(reader, piece, framing)), b""), folder)
     return False

@@ -103,7 +103,7 @@ def classified(text: str, environment: Mapping[str, str]) -> PipeStage:
             raise NotAdmitted("it is given both files and stdin")
         return PipeStage(text, kind, [command.stdin] if command.stdin else files)
     except (NotAdmitted, UsageError) as refusal:
-        is_foreign = isinstance(refusal, refusals.Unknown)
+        is_foreign = isinstance(refusal, refusals.NotInTable)
         remembers = (
             isinstance(own.known, refusals.Remembers) for own in verdicts_on(text, environment)
         )

@@ -9,7 +9,7 @@ from unixmr.plan.filters.words import NotAdmitted
 # For each option, lines on which other releases and other makers differ, in our order.
 PROBES = {
     "-s": b"\0b|A|a|a\0a|a\0b|\xc3\xa9|\xff",
-    "-n": b"-1|0x10|+5|1e3|2|9007199254740992|9007199254740993",
+    "-n": b"-1|+5|0x10|1e3|2|9007199254740992|9007199254740993",
     "-g": b"x|nan|-nan|-inf|1e-3|0x10|17|inf",
     "-h": b"-1K|1Q|2R|5|1K|1M|1Y",
     "-V": b".|..|.config|.vimrc|.bash_history|1.0~rc1|1.0|a.tar.gz|a1|a2|a10|v1.001|v1.01|v1.1",

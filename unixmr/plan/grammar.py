@@ -20,7 +20,7 @@ _PLAIN_LINE = rb"[ \t]*{0}([ \t]+{0})*[ \t]*".replace(b"{0}", rb"[\w./:,+@%-]+")
 
 # tree-sitter takes an escaped blank, and CR and its like, for white space, and ends a word at a
 # backslash that follows a quote. So it gets a copy of the source with letters in their places.
-_QUOTED = rb"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;|&(])#[^\n]*"""
+_QUOTED = rb"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^ \t\n;|&(])#[^\n]*"""
 _NO_BLANK_TO_BASH = rb"[\x01-\x08\x0b-\x1f\x7f-\xff]"
 
 

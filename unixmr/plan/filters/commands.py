@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unixmr.host.commands.scripts import is_the_usual
 from unixmr.host.seal import Word
 from unixmr.host.text import BLANKS
-from unixmr.plan.filters.words import NotAdmitted, Unknown
+from unixmr.plan.filters.words import NotAdmitted, NotInTable
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.variables import looks_secret
 
@@ -46,7 +46,7 @@ def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleComman
             arguments.append(word)
     program, *words = _expanded(arguments, environment)
     if not is_the_usual(program, environment):
-        raise Unknown(f"{program} is a function or script here")
+        raise NotInTable(f"{program} is a function or script here")
     is_literal = not any(
         re.search(r"[$*?[~]", _active(w.source)) for w in arguments if w.text is None
     )

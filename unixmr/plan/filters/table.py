@@ -10,8 +10,8 @@ from unixmr.host.inputs.framing import Boundaries
 from unixmr.plan.filters.words import (
     AddsUp,
     NotAdmitted,
+    NotInTable,
     Remembers,
-    Unknown,
     is_read_once,
     options_in,
     text_of,
@@ -71,7 +71,7 @@ def as_filter(program: str, words: Sequence[str]) -> Filter:
             raise _what_paste_remembers(words)
     if re.fullmatch(_SEE_ALL_LINES, program):
         raise Remembers("it needs all its lines at once, or in order")
-    raise Unknown("it is not in the table of known commands")
+    raise NotInTable("it is not in the table of known commands")
 
 
 def as_grep(words: Sequence[str], may_count: bool = False) -> Filter:

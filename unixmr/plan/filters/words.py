@@ -9,7 +9,7 @@ class NotAdmitted(Exception):
     """The command is not known to treat each line alone. Its text says why, as a sentence about it."""
 
 
-class Unknown(NotAdmitted):
+class NotInTable(NotAdmitted):
     """Nothing is known of the program at all."""
 
 
