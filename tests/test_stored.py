@@ -4,6 +4,7 @@ import json
 import shutil
 import zlib
 
+import pytest
 from harness import ROOT
 
 STORED = ROOT / "tests/stored/1"
@@ -32,6 +33,25 @@ def test_a_journal(desk):
     job = desk.last_job()
     assert (job["status"], job["counters"]["g"], len(job["tasks"])) == ("failed", {"n": 1}, 2)
     assert b"no luck" in desk.ok("mr-status last --logs")
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_kept_maps_are_cleared(desk, version):
+    kept = desk.root / "home/.cache/unixmr/kept"
+    shutil.copytree(STORED / f"../{version}/kept/host", kept)
+    shutil.copytree(
+        STORED / f"../{version}/kept/master", desk.root / "home/.local/state/unixmr/kept"
+    )
+    desk.ok("mr-status --clear")
+    assert not list(kept.iterdir())
+
+
+def test_a_note_of_leftover_copies(desk):
+    store = desk.root / "home/.local/share/unixmr"
+    shutil.copytree(STORED / "store", store)
+    shutil.copytree(STORED / "leftovers", desk.root / "home/.local/state/unixmr/leftovers")
+    desk.ok("mr-status --clear")
+    assert not list(store.glob("*/0*"))
 
 
 def test_later_versions_are_refused_by_name(desk):
