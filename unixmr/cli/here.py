@@ -10,7 +10,7 @@ from unixmr.host.commands.runner import Runner
 from unixmr.host.commands.scripts import Resolver
 from unixmr.host.commands.setting import not_found_here
 from unixmr.host.errors import Error
-from unixmr.host.execute import context_for, dialect_of
+from unixmr.host.execution import context_for, dialect_of
 from unixmr.host.specs import Plan, Setting, TaskId
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder

@@ -42,7 +42,9 @@ def access_from(options: Options) -> "Access":
 def refuse_url(output: str | None) -> None:
     """It would else become a local folder, such as `s3:`."""
     if output and (url := re.match(r"([A-Za-z][\w+.-]*)://", output)):
-        raise UsageError(f"cannot write to {url[1]}:// URLs; give -o a local path, or use --spark")
+        raise UsageError(
+            f"cannot write to {url[1]}:// URLs; give -o a local path, or use mr-master --spark"
+        )
 
 
 def files_from(names: Iterable[str], output: str | None = None) -> list[InputFile]:

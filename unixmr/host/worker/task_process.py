@@ -20,7 +20,8 @@ from unixmr.host.commands.process import Context
 from unixmr.host.commands.setting import run_setup
 from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import Error, Garbled
-from unixmr.host.execute import Execution, execute, workspace_for
+from unixmr.host.execute import execute, workspace_for
+from unixmr.host.execution import Execution
 from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.outcomes import Failure, TaskResult
 from unixmr.host.protocol import Alive, Headway
