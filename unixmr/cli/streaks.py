@@ -1,5 +1,6 @@
 """Finds the streaks of plain files: lines in a row that ascend, or descend."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -11,7 +12,6 @@ from unixmr.host.inputs.planned import PlannedFile
 from unixmr.host.records.order import Order
 from unixmr.host.sorting import engine
 from unixmr.host.system.checksums import crc32
-from unixmr.host.system.reading import read_safely
 from unixmr.host.system.resources import usable_cores
 from unixmr.host.system.threads import in_turn
 
@@ -44,7 +44,7 @@ class ScannedRange(NamedTuple):
     def read_again(self) -> bytes:
         """The very lines that were scanned, whatever has become of the rest of the file."""
         file, start, size = self.lines
-        text = read_safely(file.fd, size, start)
+        text = os.pread(file.fd, size, start)
         if len(text) < size:
             raise file.changed("truncated")
         if not file.is_untouched() and crc32(text) != self.checksum:

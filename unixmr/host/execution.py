@@ -34,7 +34,6 @@ from unixmr.host.inputs.pieces import (
     decode,
     read_checked,
     spool_file,
-    starts_as_its_range,
 )
 from unixmr.host.inputs.readings import PieceReader, Reading
 from unixmr.host.outcomes import (
@@ -71,7 +70,6 @@ from unixmr.host.specs import (
 from unixmr.host.system.checksums import Checksummed
 from unixmr.host.system.children import Children
 from unixmr.host.system.disk import TempFolder, write_file
-from unixmr.host.system.lending import Mirror
 from unixmr.host.system.pipes import write_all
 from unixmr.host.system.reading import read_file
 
@@ -262,16 +260,7 @@ class Execution:
         chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
         if piece.header and isinstance(content, FileRange) and reader.file:
             chunks = self._below_one_header(chunks, piece, content)
-        if not starts_as_its_range(piece) or not reader.file or not isinstance(content, FileRange):
-            yield from self._runner.map(chunks, piece)
-            return
-        mirror = Mirror(reader.file.settled_fd(), content.offset, content.offset + content.length)
-        try:
-            yield from self._runner.map(chunks, piece, mirror)
-        finally:
-            # The mapper has read the file's pages, later than we did.
-            if reader.file.settled_fd() != mirror.fd:
-                raise reader.file.changed("copied and truncated")
+        return self._runner.map(chunks, piece)
 
     def _below_one_header(
         self, chunks: Iterator[bytes], piece: Piece, content: FileRange

@@ -5,7 +5,6 @@ import stat
 from collections.abc import Callable
 
 from unixmr.host.system.pipes import CHUNK, enlarge, splice_to_file, write_all
-from unixmr.host.system.reading import read_safely
 from unixmr.sinks.sink import FileState
 
 
@@ -31,7 +30,7 @@ class Outlet:
         """Ends at a line's end if the file changes."""
         try:
             at = self._splice(part)
-            while (chunk := read_safely(part, CHUNK, at)) and is_in(part, state):
+            while (chunk := os.pread(part, CHUNK, at)) and is_in(part, state):
                 is_last = at + len(chunk) == state.size
                 end = len(chunk) if is_last else chunk.rfind(b"\n") + 1 or len(chunk)
                 self._write(memoryview(chunk)[:end])

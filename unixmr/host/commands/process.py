@@ -18,7 +18,6 @@ from unixmr.host.commands.stderr import StderrLog
 from unixmr.host.errors import CommandFailed, DataError
 from unixmr.host.specs import Command, Step
 from unixmr.host.system.children import Children
-from unixmr.host.system.lending import Mirror, PipeFeeder
 from unixmr.host.system.pipes import CHUNK, LARGE_PIPE, enlarge, wait_until
 from unixmr.host.system.threads import Background
 from unixmr.host.text import quoted
@@ -57,16 +56,12 @@ class Context(NamedTuple):
 
 
 def run(
-    command: Command,
-    chunks: Iterable[bytes],
-    context: Context,
-    stdout: int | None = None,
-    mirror: Mirror | None = None,
+    command: Command, chunks: Iterable[bytes], context: Context, stdout: int | None = None
 ) -> Iterator[bytes]:
     """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
     pipeline = _Pipeline(context)
     try:
-        pipeline.start(command.steps, stdout, mirror)
+        pipeline.start(command.steps, stdout)
         yield from pipeline.pump(iter(chunks))
         pipeline.judge(command.steps)
     finally:
@@ -112,6 +107,7 @@ class _Pipeline:
         self._open: set[int] = set()
         self._poller = select.poll()
         self._stdin = self._stdout = self._stderr = -1
+        self._written = 0
         self._watched_stdin: int | None = None  # The reading end, kept to see what is left in it.
 
     def _pipe(self) -> tuple[int, int]:
@@ -126,9 +122,8 @@ class _Pipeline:
                 self._poller.unregister(fd)
             os.close(fd)
 
-    def start(self, steps: list[Step], stdout: int | None, mirror: Mirror | None) -> None:
+    def start(self, steps: list[Step], stdout: int | None) -> None:
         source, self._stdin = self._pipe()
-        self._feeder = PipeFeeder(self._stdin, mirror)
         self._has_large_pipes = enlarge(source)
         if self._context.named_input:
             self._watched_stdin = os.dup(source)
@@ -184,7 +179,8 @@ class _Pipeline:
             for fd, _ in self._poller.poll(50 if must_look else None):
                 if fd == self._stdin:
                     pending = pending or memoryview(next(filter(None, chunks), b""))
-                    pending = pending[self._write(pending) :]
+                    size = self._write(pending)
+                    pending, self._written = pending[size:], self._written + size
                     has_caught_up &= bool(pending)  # Then the pipe is full.
                 elif not (data := os.read(fd, CHUNK)):
                     self._close(fd)
@@ -197,13 +193,13 @@ class _Pipeline:
                     self._context.stderr.feed(data)
                     has_caught_up = False
             if has_caught_up and self._has_large_pipes:
-                naps.take(self._feeder.written, read)
+                naps.take(self._written, read)
         self._drain_stderr()
 
     def _write(self, data: memoryview) -> int:
         try:
             if data:
-                return self._feeder.write(data)
+                return os.write(self._stdin, data)
         except BlockingIOError:
             return 0
         except BrokenPipeError:  # It has read all it wants.
@@ -261,10 +257,10 @@ class _Pipeline:
         return last.startswith(b"jq: error (at ")
 
     def _require_reading(self) -> None:
-        if self._watched_stdin is None or not self._feeder.written:
+        if self._watched_stdin is None or not self._written:
             return
         unread = fcntl.ioctl(self._watched_stdin, termios.FIONREAD, bytes(4))
-        if int.from_bytes(unread, sys.byteorder) == self._feeder.written:
+        if int.from_bytes(unread, sys.byteorder) == self._written:
             raise DataError(
                 f"the mapper names {self._context.named_input} and leaves its stdin unread, so it"
                 " would count the whole file for each split; make it read stdin"

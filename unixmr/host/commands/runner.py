@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
-from typing import NamedTuple
 
 from unixmr.host.built_ins import is_a_report, is_built_in, needs_values
 from unixmr.host.commands.dialect import Dialect
@@ -19,7 +18,7 @@ from unixmr.host.inputs.feeding import Packed, coalesced, looked_at, with_filena
 from unixmr.host.inputs.formats import peek
 from unixmr.host.inputs.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
 from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import ended, regroup, whole_lines
+from unixmr.host.records.lines import ended, whole_lines
 from unixmr.host.records.order import Order
 from unixmr.host.seal import INPUT_FILE
 from unixmr.host.sorting import engine
@@ -27,19 +26,11 @@ from unixmr.host.sorting.best import contenders, first_of
 from unixmr.host.sorting.sorter import FieldWatch, count_lines, expand, measure, sort
 from unixmr.host.specs import Mapper, Setting, Shuffle, stage_name
 from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.lending import Mirror
 
 
 def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
     format, output = peek(output, up_to_a_line=True)
     yield from output if format else whole_lines(output, source)
-
-
-class _Fed(NamedTuple):
-    """One piece as the first mapper reads it."""
-
-    chunks: Iterator[bytes]
-    is_altered: bool  # Whether those are other bytes than the piece's.
 
 
 class Runner:
@@ -71,19 +62,9 @@ class Runner:
             self.totals[f"{name} records"] += count_lines(chunk)
             yield chunk
 
-    def _counted_by_sorter(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
-        """Lines that go straight to it are counted afterwards, when it knows their number."""
-        for chunk in chunks:
-            self.totals[f"{name} bytes"] += len(chunk)
-            yield chunk
-            self.totals[f"{name} records"] += count_lines(chunk)
-
-    def map(
-        self, chunks: Iterable[bytes], piece: Piece, mirror: Mirror | None = None
-    ) -> Iterator[bytes]:
+    def map(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
         """The mappers' output for one piece: whole lines, if it is to be sorted."""
-        fed = self._fed(chunks, piece)
-        return self._mapped(fed.chunks, piece, None if fed.is_altered else mirror)
+        return self._mapped(self._mapper_input(chunks, piece), piece)
 
     def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
         """Likewise, for several pieces that share runs of the mappers."""
@@ -96,48 +77,40 @@ class Runner:
 
     def _map_together(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
         first = next(files)
-        fed = (self._fed(file.chunks, pieces[file.place]).chunks for file in chain([first], files))
+        fed = (
+            self._mapper_input(file.chunks, pieces[file.place]) for file in chain([first], files)
+        )
         whole = pack_of(pieces[first.place :]) if first.may_share else pieces[first.place]
-        yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), whole, None)
+        yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), whole)
         deque(unread, 0)  # Damage to an archive shows only at its end.
 
-    def _fed(self, chunks: Iterable[bytes], piece: Piece) -> _Fed:
-        mappers = self._plan.stages[self._stage].mappers
-        count = self.counted
-        if self._is_sorted_next and not mappers:
-            chunks = regroup(chunks)  # So that input and output are the same chunks.
-            count = self._counted_by_sorter
-        in_dialect = self._dialect.to_mapper(chunks, piece)
-        counted = count(in_dialect, f"{self._map_name} input")
-        if self._plan.with_filename and not self._stage:
-            return _Fed(with_filename(counted, piece), is_altered=True)
-        return _Fed(counted, is_altered=in_dialect is not chunks)
+    def _mapper_input(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        counted = self.counted(self._dialect.to_mapper(chunks, piece), f"{self._map_name} input")
+        is_named = self._plan.with_filename and not self._stage
+        return with_filename(counted, piece) if is_named else counted
 
-    def _mapped(
-        self, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None
-    ) -> Iterator[bytes]:
+    def _mapped(self, chunks: Iterator[bytes], piece: Piece) -> Iterator[bytes]:
         mappers, lines = self._plan.stages[self._stage].mappers, chunks
         source = f"the mapper's output for {piece.source}"
         self.totals["mapper starts"] += bool(mappers)
         self.statuses.of_jq = 0
         for number, mapper in enumerate(mappers, 1):
-            lines = self._through_mapper(mapper, lines, piece, mirror if number == 1 else None)
+            lines = self._through_mapper(mapper, lines, piece)
             if not mapper.is_known and (number < len(mappers) or not self._is_sorted_next):
                 lines = _as_lines_or_archive(lines, source)
-        count = self.counted
         if self._is_sorted_next:
-            lines, count = whole_lines(lines, source), self._counted_by_sorter
+            lines = whole_lines(lines, source)
         # A checksum shows damage only at the end of the input, however the mapper took it.
         unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
         try:
-            yield from count(self._dialect.from_mapper(lines), f"{self._map_name} output")
+            yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
         except CommandFailed:
             deque(unread, 0)
             raise
         deque(unread, 0)
 
     def _through_mapper(
-        self, mapper: Mapper, chunks: Iterator[bytes], piece: Piece, mirror: Mirror | None
+        self, mapper: Mapper, chunks: Iterator[bytes], piece: Piece
     ) -> Iterator[bytes]:
         plan, named, command = (
             self._plan,
@@ -164,11 +137,10 @@ class Runner:
             chunks = chain([first], chunks)
             if follows_a_cut:
                 chunks = without_leading(chunks, command.squeezes)
-                mirror = None if first[:1] in command.squeezes else mirror
             elif not first and piece.ending != "keep" and piece != NO_INPUT:
                 why = f"{piece.source} is empty, and tr -s must know where its input starts"
                 raise NeedsWholeStream(f"{why}; leave that file out")
-        yield from run(command, chunks, context, mirror=mirror)
+        yield from run(command, chunks, context)
         self.statuses.of_jq |= statuses.of_jq
 
     def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:

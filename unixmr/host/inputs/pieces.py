@@ -148,11 +148,6 @@ def _unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     yield from chunks
 
 
-def starts_as_its_range(piece: Piece) -> bool:
-    """Whether `decode` gives the bytes of its range, and at most adds to their end."""
-    return not (piece.codec or piece.header or piece.drop_header or piece.dropped)
-
-
 def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
     """What the mapper reads, from the piece's stored bytes."""
     chunks = _past(unpacked(chunks, piece), piece.dropped)

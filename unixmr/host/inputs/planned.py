@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from unixmr.host.errors import Changed
 from unixmr.host.inputs.stamps import Refuge, Stamp, sample_of
-from unixmr.host.system.reading import read_range, read_safely
+from unixmr.host.system.reading import read_range
 
 
 class PlannedFile:
@@ -117,7 +117,7 @@ class PlannedFile:
             raise self.changed("rewritten")
         self._checked = (info.st_size, info.st_mtime_ns)
 
-    def settled_fd(self) -> int:
+    def _settled_fd(self) -> int:
         """One that has the planned bytes just now."""
         try:
             self.check()
@@ -130,16 +130,16 @@ class PlannedFile:
         while offset < end:
             fd = self.fd
             for chunk in read_range(fd, offset, end - offset, self.is_read_quickly):
-                if self.settled_fd() != fd:
+                if self._settled_fd() != fd:
                     break
                 offset += len(chunk)
                 yield chunk
-            if offset < end and self.settled_fd() == fd:
+            if offset < end and self._settled_fd() == fd:
                 raise self.changed("truncated")
 
     def read_at_once(self, offset: int, length: int) -> bytes:
         """For a file without a refuge."""
-        text = read_safely(self.fd, length, offset)
+        text = os.pread(self.fd, length, offset)
         self.check()
         return text if len(text) == length else b"".join(self.read(offset, length))
 

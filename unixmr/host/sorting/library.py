@@ -27,7 +27,6 @@ from typing import Any
 from unixmr.host.records import numbers
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.order import Order
-from unixmr.host.sorting import line_counts
 from unixmr.host.system.disk import TempFolder, runnable_folder, write_file
 from unixmr.host.system.platforms import FOLDER, builds_for_here, this_platform
 from unixmr.host.system.reading import read_file
@@ -55,14 +54,8 @@ class _Block(Structure):
         ("part", c_uint32),
     )
 
-    def copy(self, separator: int = 0, totals: Iterable[int] | None = None) -> Block:
-        """`totals` is what `measure` would give for that separator, if it is known."""
+    def copy(self) -> Block:
         text, counts = self.text.copy(), self.counts.copy() if self.repeats else b""
-        measured = None
-        if totals is not None:
-            records, size, bare = totals
-            measured = line_counts.Measured(counts, separator, (records, size, bare))
-        line_counts.note(text, self.lines, measured)
         if self.text.room > HUGE_BLOCK:
             _c.bytes_free(self.text)
         return text, counts, self.part
@@ -75,8 +68,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "buffer_add": (c_ssize_t, c_void_p, *_TEXT, c_size_t),
     "buffer_sort": (None, c_void_p),
     "buffer_read": (POINTER(_Block), c_void_p, c_size_t),
-    "buffer_totals": (POINTER(_Triple), c_void_p),
-    "buffer_records": (c_uint64, c_void_p),
     "buffer_size": (c_size_t, c_void_p),
     "buffer_free": (None, c_void_p),
     "merger_new": (c_void_p, c_char_p, c_size_t),
@@ -170,18 +161,13 @@ class Buffer:
     _handle = 0
 
     def __init__(self, order: Order, memory: int) -> None:
-        self._separator = order.separator
         self._free = _c.buffer_free  # At exit, the module may be gone before we are.
         self._handle = _checked(_c.buffer_new(_packed(order), memory))
 
     def add(self, text: bytes, start: int) -> int:
         """Takes lines from `start` on, and returns where it stopped: short of the end if full."""
         assert 0 <= start <= len(text)
-        before = _c.buffer_records(self._handle)
-        stop = _checked(_c.buffer_add(self._handle, text, len(text), start))
-        if stop - start == len(text):
-            line_counts.note(text, _c.buffer_records(self._handle) - before)
-        return stop
+        return _checked(_c.buffer_add(self._handle, text, len(text), start))
 
     def size(self) -> int:
         """At least as many bytes as its blocks will have."""
@@ -190,9 +176,8 @@ class Buffer:
     def sorted_blocks(self, size: int) -> Iterator[Block]:
         """After the last, the buffer is empty again."""
         _c.buffer_sort(self._handle)
-        totals = _c.buffer_totals(self._handle).contents
         while read := _c.buffer_read(self._handle, size):
-            yield read.contents.copy(self._separator, totals)
+            yield read.contents.copy()
 
     def __del__(self) -> None:
         if self._handle:

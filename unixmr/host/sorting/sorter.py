@@ -6,7 +6,7 @@ from unixmr.host.errors import DataError
 from unixmr.host.records.blocks import Block
 from unixmr.host.records.lines import last_line_start, line_at, split_lines
 from unixmr.host.records.order import Order
-from unixmr.host.sorting import engine, line_counts
+from unixmr.host.sorting import engine
 from unixmr.host.sorting.sources import MergeSource
 from unixmr.host.system.disk import TempFolder
 from unixmr.host.system.resources import within_address_limit
@@ -34,24 +34,11 @@ def merge(
 
 
 def count_lines(text: bytes) -> int:
-    if note := line_counts.noted(text):
-        return note.lines
-    line_counts.note(text, lines := engine.active.count_lines(text))
-    return lines
+    return engine.active.count_lines(text)
 
 
 def measure(block: Block, separator: int) -> tuple[int, int, int]:
-    note = line_counts.noted(block[0])
-    if (
-        note
-        and (known := note.measured)
-        and (known.counts, known.separator) == (block[1], separator)
-    ):
-        return known.totals
-    totals = engine.active.measure(block, separator)
-    if not block[1]:
-        line_counts.note(block[0], totals[0])
-    return totals
+    return engine.active.measure(block, separator)
 
 
 def locate(block: Block, position: int, stride: int) -> list[int]:

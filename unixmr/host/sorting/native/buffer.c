@@ -26,7 +26,6 @@ typedef struct {
     size_t window_lines, window_hits, pause, next_pause;
     Bytes key;
     Block block;
-    uint64_t totals[3]; /* what `measure` would say of the block */
     bool failed;
 } Buffer;
 
@@ -302,14 +301,6 @@ static inline void fetch_ahead(const Buffer *self, const Entry *entry, size_t li
     __builtin_prefetch(due + entry[AHEAD / 4].size);
 }
 
-/* Measuring a line here costs nothing, as the time goes into waiting for memory. */
-static inline void put_out(Buffer *self, Span line, uint64_t count) {
-    block_add_line(&self->block, line);
-    self->totals[0] += count;
-    self->totals[1] += count * (line.size + 1);
-    self->totals[2] += find_byte(line.at, line.at + line.size, (byte)self->order.separator) ? 0 : count;
-}
-
 /* These two add a line to the block, and return the entry to go on with. */
 
 static const Entry *take_with_repeats(Buffer *self, const Entry *entry, const Entry *end) {
@@ -320,14 +311,14 @@ static const Entry *take_with_repeats(Buffer *self, const Entry *entry, const En
         count += load32(next.at - 4);
     } while (++entry < end && (next = line_of(self, entry)).size == line.size &&
              shared_prefix(line.at, next.at, 0, line.size) == line.size);
-    put_out(self, line, count);
+    block_add_line(&self->block, line);
     block_add_count(&self->block, count);
     return entry;
 }
 
 static const Entry *take_in_input_order(Buffer *self, const Entry *entry, const Entry *end) {
     Span line = line_of(self, entry);
-    put_out(self, line, 1);
+    block_add_line(&self->block, line);
     do fetch_ahead(self, entry, line.size);
     while (++entry < end && self->order.unique && !entry->size);
     return entry;
@@ -360,14 +351,9 @@ EXPORT const Block *buffer_read(Buffer *self, size_t limit) {
         return NULL;
     }
     block_clear(&self->block);
-    memset(self->totals, 0, sizeof self->totals);
     fill_block(self, limit);
     return &self->block;
 }
-
-EXPORT const uint64_t *buffer_totals(const Buffer *self) { return self->totals; }
-
-EXPORT uint64_t buffer_records(const Buffer *self) { return self->records; }
 
 EXPORT size_t buffer_size(const Buffer *self) { return self->used; }
 
