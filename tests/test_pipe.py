@@ -124,6 +124,10 @@ def test_a_line_that_does_not_parse(desk, line, named):
         "sort | grep '^1$'",
         "diff - other | grep '^>'",
         "cmp - other",
+        "diff <(sort other) <(sort in) | grep '^>'",
+        'grep "$(echo x)" | wc -l',
+        "sort | grep -f <(echo x)",
+        'grep "$(echo x)" < other',
     ],
 )
 def test_a_line_without_a_failure_exits_as_bash_does(desk, line):
@@ -281,4 +285,5 @@ def test_a_redirect_that_fails_is_no_grep_that_finds_nothing(desk):
 def test_a_nul_hides_no_match(desk):
     desk.write("in", b"a line here\n" * 120_000 + b"a\0\n" + b"a z\n" * 10)
     desk.same("mr-pipe -s 100K 'grep a in'", "grep -a a in")
-    desk.same("mr-master -R 0 -s 100K -m 'grep a' -i in", "grep -a a in")
+    for mapper in ("grep a", 'grep "$(echo a)"', "grep -f <(echo a)"):
+        desk.same(f"mr-master -R 0 -s 100K -m '{mapper}' -i in", "grep -a a in")

@@ -37,6 +37,7 @@ class Element(NamedTuple):
     after: str
     program: str  # Empty unless it is one command, with a program that can be told.
     needs_shell: bool
+    outer_program: str = ""  # Also where its words hold commands, as in `diff <(a) "$(b)"`.
 
 
 class SealedFile(NamedTuple):

@@ -39,6 +39,7 @@ class Syntax(NamedTuple):
     inner_pipelines: list[Span] = []
     comments: list[Span] = []
     is_sure: bool = True  # Else bash may read it otherwise, and must get it as it is.
+    programs: list[int] = []  # Where the name starts in each stage that is one simple command.
 
 
 def _masked(source: bytes) -> bytes:
@@ -82,7 +83,8 @@ def syntax_of(source: bytes) -> Syntax:
         if node.type == "pipeline" and not set(_bars(node) or ()) & set(bars)
         if (span := _with_its_redirects(node))
     ]
-    return Syntax(tokens, list(map(Span, starts, ends)), inner, comments)
+    stages = list(map(Span, starts, ends))
+    return Syntax(tokens, stages, inner, comments, programs=_program_starts(root, len(stages)))
 
 
 @cache
@@ -112,6 +114,21 @@ def _top_bars(root: "Node") -> list[int]:
     if len(statements) != 1 or re.match(r"time\s", _text(statements[0])):
         return []
     return _bars(statements[0]) or []
+
+
+def _program_starts(root: "Node", stages: int) -> list[int]:
+    pending = [node for node in root.named_children if node.type != "comment"]
+    found: list[Node] = []
+    while pending:
+        node = pending.pop()
+        if node.type == "pipeline":
+            pending += [child for child in node.named_children if child.type != "comment"]
+        elif node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
+            pending.append(body)
+        else:
+            found.append(node)
+    names = [node.child_by_field_name("name") for node in found if node.type == "command"]
+    return [name.start_byte for name in names if name] if len(found) == stages else []
 
 
 def _bars(node: "Node") -> list[int] | None:

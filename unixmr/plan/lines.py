@@ -78,9 +78,11 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
         and not any("\n" in gap for gap in gaps[1:])
         and all(word.text is not None for word in words)
     )
+    first = next((token for token in tokens if token.role == "program"), None)
+    outer = program if first and first.start in syntax.programs else None
     if program in BUILT_INS or not _is_one_command(words, after):
         program = None
-    return Element(words, after, program or "", needs_shell=not (is_plain and program))
+    return Element(words, after, program or "", not (is_plain and program), program or outer or "")
 
 
 def _is_one_command(words: list[Word], after: str) -> bool:

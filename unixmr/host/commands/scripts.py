@@ -98,7 +98,7 @@ class Resolver:
         self._wanted_bash = False
         for stage in stages:
             replacements = [self._words_for(word) for word in stage.words]
-            is_function = function_variable(stage.program) in self._variables
+            is_function = function_variable(stage.outer_program) in self._variables
             if self._reads_as_text(stage):
                 replacements[[word.role for word in stage.words].index("program")].append("-a")
             if stage.needs_shell or is_function:
@@ -109,27 +109,28 @@ class Resolver:
             if stage.program and not is_function and not sets_path:
                 missing += filter(None, map(self._lacking, stage.words, replacements))
             opens_files = any(word.role in ("input", "output", "appended") for word in stage.words)
+            program = stage.outer_program
             no_match = int(
-                os.path.basename(stage.program) in _SAY_WHAT_THEY_FOUND and not self._is_hadoop
+                os.path.basename(program) in _SAY_WHAT_THEY_FOUND and not self._is_hadoop
             )
             if no_match and opens_files:
-                no_match = 0 if is_function or "/" in stage.program else NO_MATCH
+                no_match = 0 if is_function or "/" in program else NO_MATCH
             if no_match == NO_MATCH:
                 script = argv.index("-c") + 1
-                argv[script] = _MAY_MISS.format(stage.program) + argv[script]
+                argv[script] = _MAY_MISS.format(program) + argv[script]
             steps.append(Step(argv, stage.program or _as_given(stage), no_match))
         lacks_bash = self._wanted_bash and not self._bash
         return Command(steps, missing, lacks_bash, squeezed_bytes(stages, self._variables))
 
     def _reads_as_text(self, stage: Element) -> bool:
         """Without -a, one NUL would hide all later matches, up to the end of its split."""
-        if os.path.basename(stage.program) not in GREPS or self._is_hadoop:
+        if os.path.basename(stage.outer_program) not in GREPS or self._is_hadoop:
             return False
         walks = any(
             re.match(r"-[a-dg-zA-Z]*[rRd]|--(recur|deref|direc)", word.source)
             for word in stage.words
         )
-        return not walks and is_the_usual(stage.program, self._variables)
+        return not walks and is_the_usual(stage.outer_program, self._variables)
 
     def _in_a_shell(self, stage: Element, replacements: list[list[str]]) -> list[str]:
         self._wanted_bash, text = True, ""
