@@ -11,13 +11,13 @@ from glob import glob
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-PACKAGE = "unixmr/host"
+PACKAGE = "unixmr/runtime"
 FLAGS = ["-shared", "-fPIC", "-std=gnu11", "-g0", "-fvisibility=hidden"]
 # Zig's own runtime library would replace libc's memcmp and memset with loops over single bytes.
 ZIG_FLAGS = ["-s", "-rtlib=none", "-Wl,-z,defs"]
 OLDEST_GLIBC = "2.17"
 LIBRARIES = {
-    "sorter": ["-O3", *sorted(glob(f"{PACKAGE}/sorting/native/*.c"))],
+    "sorter": ["-O3", *sorted(glob(f"{PACKAGE}/sort/native/*.c"))],
     "watcher": ["-Os", f"{PACKAGE}/watcher/watcher.c", "-ldl"],
 }
 

@@ -45,7 +45,7 @@ def sorter(request, desk):
     if request.param == "sort":
         desk.env["MR_SORTER"] = "sort"
     else:
-        pytest.importorskip("unixmr.host.sorting.library", exc_type=ImportError)
+        pytest.importorskip("unixmr.runtime.sort.library", exc_type=ImportError)
     return request.param
 
 

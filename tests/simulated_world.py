@@ -8,11 +8,11 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 
-from unixmr.history import facts as f
-from unixmr.host import protocol as p
-from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult
-from unixmr.host.specs import FetchedBlocks, TaskId, stage_name
-from unixmr.host.worker import gatherer as g
+from unixmr.journal import facts as f
+from unixmr.runtime import protocol as p
+from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.specs import FetchedBlocks, TaskId, stage_name
+from unixmr.runtime.worker import gatherer as g
 from unixmr.master.result_facts import fact_of, result_fact
 from unixmr.master.resume import Earlier, Stock
 from unixmr.scheduler import messages as m

@@ -13,8 +13,8 @@ from collections import Counter
 
 from simulated_world import Scenario, World
 
-from unixmr.host.records.order import Order
-from unixmr.host.specs import Shuffle
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.specs import Shuffle
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 

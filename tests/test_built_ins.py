@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_sorting import blocks, engine, made_of, many, seeded, temp  # noqa: F401
 
-from unixmr.host.commands.folding import BuiltIn
-from unixmr.host.records.blocks import encode_counts
-from unixmr.host.records.keys import Key
-from unixmr.host.records.lines import split_lines
-from unixmr.host.records.order import Order
-from unixmr.host.sorting import sorter
-from unixmr.host.sorting.sources import MergeSource
+from unixmr.runtime.task.folding import BuiltIn
+from unixmr.runtime.records.blocks import encode_counts
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.lines import split_lines
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort import sorter
+from unixmr.runtime.sort.merge_input import MergeSource
 
 NUMBERS = st.one_of(
     st.integers(-99, 99).map(str),

@@ -9,10 +9,10 @@ import threading
 import pytest
 from harness import lines_of, wait_for
 
-from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.wire import packing
-from unixmr.host.wire.channels import SocketChannel
-from unixmr.host.wire.exchange import Exchange
+from unixmr.runtime.specs import Plan, Shuffle, Stage
+from unixmr.runtime.net import packing
+from unixmr.runtime.net.channels import SocketChannel
+from unixmr.runtime.net.exchange import Exchange
 from unixmr.plan.splitting import sizing_for
 
 SPLICES_AND_READS_LATE = """

@@ -12,10 +12,10 @@ import pytest
 from harness import BIN, lines_of, wait_for
 from sshd import SSH
 
-from unixmr.history import facts as f
-from unixmr.history import journal
-from unixmr.history.ledger import Ledger
-from unixmr.history.report import write_report
+from unixmr.journal import facts as f
+from unixmr.journal import journal
+from unixmr.journal.ledger import Ledger
+from unixmr.journal.report import write_report
 from unixmr.master.clearing import tidy_history
 
 PARSE = "import sys\nfor line in sys.stdin:\n    print(int(line) % 2, 1, sep='\\t')\n"
@@ -247,7 +247,7 @@ def test_quiet_and_a_terminal_as_input(desk):
 
 
 def test_a_slow_lone_reducer_earns_advice():
-    from unixmr.history.summary import advice_lines
+    from unixmr.journal.summary import advice_lines
 
     facts = [
         f.Timed(0, job_on(":")),

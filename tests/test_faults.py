@@ -8,7 +8,7 @@ import pytest
 from harness import assert_same, files_in, is_alive, lines_of, wait_for
 from sshd import SSH
 
-from unixmr.host.system import disk
+from unixmr.runtime.system import disk
 
 RANDOM = "awk -v seed=$$ 'BEGIN { srand(seed) } { print rand() \"\\t\" $0 }'"
 

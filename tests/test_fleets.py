@@ -9,7 +9,7 @@ import pytest
 from harness import COUNT, ROOT, assert_same, files_in, lines_of, wait_for
 from sshd import SSH
 
-from unixmr.host.system import platforms, resources
+from unixmr.runtime.system import platforms, resources
 
 PYTHONS = Path(os.environ.get("MR_TEST_PYTHONS", "/nonexistent"))
 
@@ -56,7 +56,7 @@ def test_one_job_on_hosts_that_all_differ(desk, cluster):
 
 @needs_pythons
 def test_all_that_travels_imports_on_3_9(desk):
-    paths = [path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("unixmr/host/**/*.py")]
+    paths = [path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("unixmr/runtime/**/*.py")]
     modules = ", ".join(".".join(path.parts) for path in paths)
     assert desk.ok(f"cd {ROOT}; {PYTHONS}/3.9/run -B -c 'import {modules}; print(1)'") == b"1\n"
 

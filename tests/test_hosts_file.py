@@ -1,6 +1,6 @@
 import pytest
 
-from unixmr.host.errors import UsageError
+from unixmr.runtime.errors import UsageError
 from unixmr.transports.hosts import HostSpec, parse_hosts, read_hosts
 from unixmr.transports.slurm import cpus_per_node
 

@@ -10,9 +10,9 @@ import shutil
 import pytest
 from harness import wait_for
 
-from unixmr.host.inputs import archives, discovery
-from unixmr.host.inputs.cutting import ranges
-from unixmr.host.inputs.framing import Framing
+from unixmr.runtime.sources import archives, discovery
+from unixmr.runtime.sources.cutting import ranges
+from unixmr.runtime.sources.framing import Framing
 
 PACKERS = {
     "gz": gzip.compress,

@@ -8,7 +8,7 @@ import pytest
 from harness import PYTHON, files_in, is_alive, lines_of, wait_for
 from sshd import SSH
 
-from unixmr.history import journal
+from unixmr.journal import journal
 from unixmr.master.clearing import tidy_history
 
 CLEAR = "mr-status --clear"
@@ -27,7 +27,7 @@ def stopped_at(desk, command, place, action):
     desk.write(
         "stopped.py",
         f"import os, signal, unixmr.cli.{command} as cli\n"
-        "from unixmr.sinks.folder import FolderSink as F\n"
+        "from unixmr.outputs.folder import FolderSink as F\n"
         f"real, act = F.publish, lambda: {action}\n"
         + {
             "before": "F.publish = lambda *a: (act(), real(*a))\n",

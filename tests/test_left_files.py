@@ -6,11 +6,11 @@ import pytest
 from harness import files_in
 from sshd import SSH
 
-from unixmr.host.errors import Error
-from unixmr.host.inputs.pieces import spool_file
-from unixmr.host.outcomes import LeftFile, LeftFiles
-from unixmr.host.specs import TaskId
-from unixmr.sinks.left_files import Harvest
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.pieces import spool_file
+from unixmr.runtime.outcomes import LeftFile, LeftFiles
+from unixmr.runtime.specs import TaskId
+from unixmr.outputs.left_files import Harvest
 
 BY_DAY = "-m cat --per-key -R 2 -r 'mkdir -p days; cat > days/$MR_KEY' -i in"
 

@@ -6,9 +6,9 @@ import pytest
 from harness import wait_for
 from sshd import SSH
 
-from unixmr.host.inputs import discovery, listing
-from unixmr.host.inputs.stamps import Stamp
-from unixmr.host.worker.questions import StartsWith
+from unixmr.runtime.sources import discovery, listing
+from unixmr.runtime.sources.stamps import Stamp
+from unixmr.runtime.worker.questions import StartsWith
 from unixmr.master.same_files import SameFiles
 
 

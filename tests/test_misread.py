@@ -8,9 +8,9 @@ import zlib
 import pytest
 from sshd import SSH
 
-from unixmr.host.inputs.formats import format_of
+from unixmr.runtime.sources.formats import format_of
 
-ZSTD = "python3 -c 'import sys; from unixmr.host.inputs.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
+ZSTD = "python3 -c 'import sys; from unixmr.runtime.sources.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import subprocess
 import pytest
 
 from unixmr.cli import presorted, streaks
-from unixmr.host.errors import Changed
-from unixmr.host.inputs.cutting import read_input
-from unixmr.host.inputs.discovery import find_all
-from unixmr.host.records.keys import Key
-from unixmr.host.records.order import Order
-from unixmr.host.system.disk import TempFolder
+from unixmr.runtime.errors import Changed
+from unixmr.runtime.sources.cutting import read_input
+from unixmr.runtime.sources.discovery import find_all
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.system.disk import TempFolder
 
 FIRST_FIELD = Key(first=1, last=1)
 ORDERS = {

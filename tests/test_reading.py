@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from unixmr.host.system import reading
-from unixmr.host.system.disk import opened
+from unixmr.runtime.system import reading
+from unixmr.runtime.system.disk import opened
 
 SIZE = 300_000  # It ends in the middle of a page.
 

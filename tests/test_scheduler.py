@@ -7,11 +7,11 @@ import pytest
 from simulated_world import Scenario, World
 from simulation import large_scenario, run_schedule
 
-from unixmr.host.outcomes import PartInfo, RunInfo, TaskResult
-from unixmr.host.protocol import RunLost
-from unixmr.host.records.order import Order
-from unixmr.host.specs import Shuffle, TaskId
-from unixmr.host.worker.gatherer import Gatherer
+from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.protocol import RunLost
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.specs import Shuffle, TaskId
+from unixmr.runtime.worker.gatherer import Gatherer
 from unixmr.master.resume import Earlier
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler

@@ -11,17 +11,17 @@ import xxhash
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from unixmr.host.errors import Damaged, DataError
-from unixmr.host.records.hashing import part_function, portable_xxh64
-from unixmr.host.records.keys import Key
-from unixmr.host.records.lines import join_lines, split_lines
-from unixmr.host.records.order import HASHES, Order
-from unixmr.host.sorting import best, line_sorts, portable_engine, sorter
-from unixmr.host.sorting import engine as engines
-from unixmr.host.sorting.runs import Run, Selection, write_run
-from unixmr.host.sorting.sampling import Sampler
-from unixmr.host.sorting.sources import MergeSource
-from unixmr.host.system.disk import TempFolder
+from unixmr.runtime.errors import Damaged, DataError
+from unixmr.runtime.records.hashing import part_function, portable_xxh64
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.lines import join_lines, split_lines
+from unixmr.runtime.records.order import HASHES, Order
+from unixmr.runtime.sort import best, line_sorts, portable_engine, sorter
+from unixmr.runtime.sort import engine as engines
+from unixmr.runtime.sort.runs import Run, Selection, write_run
+from unixmr.runtime.sort.sampling import Sampler
+from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.system.disk import TempFolder
 from unixmr.plan.sort_options import order_of, parse_key
 
 seeded = settings(
@@ -77,7 +77,7 @@ def many(draw, line):
 def engine(request, monkeypatch):
     chosen = portable_engine
     if request.param == "native":
-        chosen = pytest.importorskip("unixmr.host.sorting.native_engine", exc_type=ImportError)
+        chosen = pytest.importorskip("unixmr.runtime.sort.native_engine", exc_type=ImportError)
         monkeypatch.setattr(chosen, "BLOCK_SIZE", 200)  # Many blocks from few lines.
         monkeypatch.setattr(chosen, "SPILL_BLOCK", 100)
     elif request.param == "python":
@@ -268,7 +268,7 @@ def test_nothing_but_empty_lines_are_counted_right(engine, lines):
 
 @pytest.mark.parametrize("width", [100_000, 400_000, 900_000])
 def test_spills_of_long_lines_leave_none_of_them_in_memory(temp, width):
-    native = pytest.importorskip("unixmr.host.sorting.native_engine", exc_type=ImportError)
+    native = pytest.importorskip("unixmr.runtime.sort.native_engine", exc_type=ImportError)
     lines = (b"%03d" % (n * 7 % 100) + b"x" * width + b"\n" for n in range(100))
     tracemalloc.start()
     try:

@@ -6,9 +6,9 @@ from test_spark import needs_spark, on_loopback  # noqa: F401
 
 JOB = """import sys
 from unixmr.cli.command import run_and_exit
-from unixmr.host.records.order import Order
+from unixmr.runtime.records.order import Order
 from unixmr.plan.sort_options import parse_key
-from unixmr.host.specs import Mapper, Plan, Shuffle, Stage
+from unixmr.runtime.specs import Mapper, Plan, Shuffle, Stage
 from unixmr.master.invocation import run_job
 from unixmr.plan.job import Common, Job, Supervision
 from unixmr.spark.driver import run_on_spark

@@ -7,7 +7,7 @@ import pytest
 from harness import assert_same
 
 from unixmr.hadoop.arguments import command_words
-from unixmr.host.hadoop.aggregate import java_double
+from unixmr.runtime.hadoop.aggregate import java_double
 
 FIELDS = "-partitioner org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"
 COMPARE = (

@@ -8,9 +8,9 @@ import sys
 import pytest
 from test_fleets import PYTHONS, needs_cc, needs_pythons
 
-from unixmr.host.system import platforms
-from unixmr.host.watcher.log import Log
-from unixmr.host.watcher.preload import find_watcher, watching
+from unixmr.runtime.system import platforms
+from unixmr.runtime.watcher.log import Log
+from unixmr.runtime.watcher.preload import find_watcher, watching
 
 PYTHON_SCRIPT = """
 import errno, glob, os, shutil, sqlite3, subprocess, sys, tempfile, threading

@@ -12,11 +12,11 @@ import click
 
 from unixmr import __version__
 from unixmr.cli.help import GroupedCommand
-from unixmr.host.errors import Interrupted, unexpected
-from unixmr.host.system.pipes import enlarge, keep_heap_warm, write_all
-from unixmr.host.system.resources import fit_into_address_limit
-from unixmr.host.system.signals import raise_on_signals, see_children_end
-from unixmr.host.text import printable_lines
+from unixmr.runtime.errors import Interrupted, unexpected
+from unixmr.runtime.system.pipes import enlarge, keep_heap_warm, write_all
+from unixmr.runtime.system.resources import fit_into_address_limit
+from unixmr.runtime.system.signals import raise_on_signals, see_children_end
+from unixmr.runtime.text import printable_lines
 
 
 def say(program: str, text: str) -> None:

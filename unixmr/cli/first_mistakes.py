@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from unixmr.host.errors import UsageError
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.text import quoted
 
 _LIKE_HOSTS = (
     r"(?i)host|node|machine|server|cluster|fleet|worker|\.(txt|list|lst|cfg|conf|ini)$|^[^.]*$"

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unixmr.cli.options import check_built_ins
-from unixmr.host.commands.runner import Runner
-from unixmr.host.commands.scripts import Resolver
-from unixmr.host.commands.setting import not_found_here
-from unixmr.host.errors import Error
-from unixmr.host.execution import context_for, dialect_of
-from unixmr.host.specs import Plan, Setting, TaskId
-from unixmr.host.system.children import Children
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.environment import given_environment
+from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.scripts import Resolver
+from unixmr.runtime.task.setting import not_found_here
+from unixmr.runtime.errors import Error
+from unixmr.runtime.execution import context_for, dialect_of
+from unixmr.runtime.specs import Plan, Setting, TaskId
+from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.environment import given_environment
 from unixmr.plan.lines import parse
 
 

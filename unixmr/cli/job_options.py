@@ -15,10 +15,10 @@ from unixmr.cli.options import (
     parse_duration,
 )
 from unixmr.cli.reading import access_from, refuse_url
-from unixmr.host.errors import UsageError
-from unixmr.host.specs import Plan, Stage
-from unixmr.host.system.environment import given_environment, locale_of
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.specs import Plan, Stage
+from unixmr.runtime.system.environment import given_environment, locale_of
+from unixmr.runtime.text import quoted
 from unixmr.plan.job import (
     NOT_ON_SPARK,
     Common,

@@ -10,11 +10,11 @@ from unixmr.cli import options as shared
 from unixmr.cli.command import command
 from unixmr.cli.help import under
 from unixmr.cli.options import MAX_PARTS, Options, converted, option
-from unixmr.host.built_ins import is_a_report, is_built_in
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.system.environment import given_environment
+from unixmr.runtime.built_ins import is_a_report, is_built_in
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.specs import Plan, Shuffle, Stage
+from unixmr.runtime.system.environment import given_environment
 
 
 def _parse_reducers(text: str) -> int | str:

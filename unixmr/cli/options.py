@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from unixmr.cli.help import GroupedOption
-from unixmr.host.built_ins import check_built_in, is_built_in
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.framing import Framing, line_pattern
-from unixmr.host.records.order import Order
-from unixmr.host.system.resources import installed_memory
-from unixmr.host.text import UNITS, command_line
+from unixmr.runtime.built_ins import check_built_in, is_built_in
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.framing import Framing, line_pattern
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.system.resources import installed_memory
+from unixmr.runtime.text import UNITS, command_line
 from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
 
 if TYPE_CHECKING:
-    from unixmr.host.specs import Plan
+    from unixmr.runtime.specs import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -98,7 +98,7 @@ def parse_jobs(text: str) -> int:
 def complete_command(_: click.Context, __: click.Parameter, begun: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from unixmr.host.built_ins import NAMES
+    from unixmr.runtime.built_ins import NAMES
 
     return (
         [name for name in NAMES if name.startswith(begun)]

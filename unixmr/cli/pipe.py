@@ -9,9 +9,9 @@ from unixmr.cli import job_options
 from unixmr.cli.command import command
 from unixmr.cli.help import under
 from unixmr.cli.options import option
-from unixmr.host.errors import UsageError
-from unixmr.host.specs import Stage
-from unixmr.host.system.environment import locale_of
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.specs import Stage
+from unixmr.runtime.system.environment import locale_of
 
 
 @command("mr-pipe")

@@ -7,11 +7,11 @@ from functools import partial
 from unixmr.cli.command import print_chunks, say
 from unixmr.cli.job_options import check_plan
 from unixmr.cli.options import given_options
-from unixmr.history.ledger import joined
-from unixmr.history.recorder import shows_a_summary
-from unixmr.host.errors import Error, UsageError
-from unixmr.host.system.environment import given_environment, with_locale
-from unixmr.host.system.scratch import JobFolder, own_scratch
+from unixmr.journal.ledger import joined
+from unixmr.journal.recorder import shows_a_summary
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.system.environment import given_environment, with_locale
+from unixmr.runtime.system.scratch import JobFolder, own_scratch
 from unixmr.master.invocation import Ends, ledger_of_refusal, report, run_job
 from unixmr.pipeline.arranging import ONCE, arranged
 from unixmr.pipeline.kinds import Unknown, classified
@@ -94,7 +94,7 @@ class PipeCommand:
         for warning in run.warnings if job.common.verbosity >= 0 else ():
             say(job.program, warning)
         if shows_a_summary(job.common.verbosity, bool(job.common.output)):
-            from unixmr.history.summary import summary_lines
+            from unixmr.journal.summary import summary_lines
             from unixmr.pipeline.explaining import advice_on
 
             lines = list(summary_lines(joined(run.ledgers))) if run.ledgers else []

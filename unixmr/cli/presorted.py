@@ -10,19 +10,19 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.cli.streaks import STEP, LineRange, ScannedRange, Streak, may_have_streaks, streaks_of
-from unixmr.host.inputs.cutting import part_of, whole_piece
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.planned import PlannedFile
-from unixmr.host.inputs.readings import read_verified
-from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import whole_lines
-from unixmr.host.records.order import Order
-from unixmr.host.sorting import engine
-from unixmr.host.sorting.sorter import expand, merge, sort, without_repeats
-from unixmr.host.sorting.sources import MergeSource
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.resources import spare_descriptors, usable_cores
+from unixmr.runtime.sources.cutting import part_of, whole_piece
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.sources.readings import read_verified
+from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.records.lines import whole_lines
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.sorter import expand, merge, sort, without_repeats
+from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.resources import spare_descriptors, usable_cores
 
 SMALLEST_FILE, SMALLEST_INPUT = 1 << 20, 8 << 20
 MEMORY_OF_A_STREAK = 6 * STEP  # With less, a merge by keys would take passes.

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from unixmr.cli.options import Options
-from unixmr.host.errors import DataError, UsageError
-from unixmr.host.inputs.cutting import cut_range, read_input
-from unixmr.host.inputs.discovery import InputFile, find_all
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import decode, without_header
-from unixmr.host.inputs.readings import read_verified
-from unixmr.host.system.disk import TempFolder, default_scratch
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import DataError, UsageError
+from unixmr.runtime.sources.cutting import cut_range, read_input
+from unixmr.runtime.sources.discovery import InputFile, find_all
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import decode, without_header
+from unixmr.runtime.sources.readings import read_verified
+from unixmr.runtime.system.disk import TempFolder, default_scratch
+from unixmr.runtime.text import quoted
 
 if TYPE_CHECKING:
     from unixmr.transports.access import Access

@@ -12,19 +12,19 @@ from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
 from unixmr.cli.presorted import if_presorted
 from unixmr.cli.reading import files_from, streams_of, temp_from
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import RecordCutter
-from unixmr.host.records.blocks import Block
-from unixmr.host.records.order import Order
-from unixmr.host.sorting.runs import Run, Selection, is_run
-from unixmr.host.sorting.sorter import FieldWatch, expand, in_order, merge, sort
-from unixmr.host.sorting.sources import MergeSource
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.pipes import CHUNK
-from unixmr.host.system.resources import usable_cores
-from unixmr.host.system.threads import read_ahead
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import RecordCutter
+from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort.runs import Run, Selection, is_run
+from unixmr.runtime.sort.sorter import FieldWatch, expand, in_order, merge, sort
+from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.pipes import CHUNK
+from unixmr.runtime.system.resources import usable_cores
+from unixmr.runtime.system.threads import read_ahead
+from unixmr.runtime.text import quoted
 
 
 @command("mr-shuffle")

@@ -6,18 +6,18 @@ import time
 
 from unixmr.cli.command import say
 from unixmr.cli.here import Here
-from unixmr.host.execute import execute
-from unixmr.host.folders.collisions import Collisions
-from unixmr.host.folders.template import lay_out, template_at
-from unixmr.host.folders.workspace import Workspace
-from unixmr.host.outcomes import Failure, LeftFiles, TaskResult, bundle_of
-from unixmr.host.settings import setting_on_the_master
-from unixmr.host.specs import FromPieces, FromSorted, TaskId, TaskSpec, ToFile
-from unixmr.host.system.disk import remove, unique_name
-from unixmr.host.watcher.preload import find_watcher
+from unixmr.runtime.execute import execute
+from unixmr.runtime.folders.collisions import Collisions
+from unixmr.runtime.folders.template import lay_out, template_at
+from unixmr.runtime.folders.workspace import Workspace
+from unixmr.runtime.outcomes import Failure, LeftFiles, TaskResult, bundle_of
+from unixmr.runtime.settings import setting_on_the_master
+from unixmr.runtime.specs import FromPieces, FromSorted, TaskId, TaskSpec, ToFile
+from unixmr.runtime.system.disk import remove, unique_name
+from unixmr.runtime.watcher.preload import find_watcher
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import take_snapshot
-from unixmr.sinks.left_files import Harvest
+from unixmr.outputs.left_files import Harvest
 
 
 class SideBySide:

@@ -21,14 +21,14 @@ from unixmr.cli.reading import (
     streams_of,
     temp_from,
 )
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, spool
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import Framing, RecordCutter
-from unixmr.host.inputs.pieces import Piece, Spooled
-from unixmr.host.system.disk import TempFolder, unique_name
-from unixmr.host.system.signals import undisturbed
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, spool
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing, RecordCutter
+from unixmr.runtime.sources.pieces import Piece, Spooled
+from unixmr.runtime.system.disk import TempFolder, unique_name
+from unixmr.runtime.system.signals import undisturbed
+from unixmr.runtime.text import quoted
 from unixmr.plan.splitting import even_size, growing_sizes
 
 
@@ -105,7 +105,7 @@ def _write_folder(
 ) -> None:
     from unixmr.master import datasets
     from unixmr.master.cluster import Cluster
-    from unixmr.sinks.folder import FolderSink
+    from unixmr.outputs.folder import FolderSink
     from unixmr.transports.hosts import read_hosts
 
     access, hosts = access_from(options), options["scatter"] and read_hosts(options["scatter"])

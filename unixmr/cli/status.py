@@ -14,15 +14,15 @@ from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import option
 from unixmr.cli.reading import access_from
-from unixmr.history import journal, views
-from unixmr.history.facts import Timed
-from unixmr.history.journal import Entry
-from unixmr.history.json_report import overview_of, report_of
-from unixmr.history.kept import KeptNote
-from unixmr.host.errors import Error, UsageError
-from unixmr.host.system.disk import default_scratch
-from unixmr.host.system.scratch import sweep
-from unixmr.host.text import listed, printable
+from unixmr.journal import journal, views
+from unixmr.journal.facts import Timed
+from unixmr.journal.journal import Entry
+from unixmr.journal.json_report import overview_of, report_of
+from unixmr.journal.kept import KeptNote
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.system.disk import default_scratch
+from unixmr.runtime.system.scratch import sweep
+from unixmr.runtime.text import listed, printable
 
 RECENT = 10
 

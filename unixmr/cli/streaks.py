@@ -6,14 +6,14 @@ from functools import partial
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from unixmr.host.inputs.cutting import ranges
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.planned import PlannedFile
-from unixmr.host.records.order import Order
-from unixmr.host.sorting import engine
-from unixmr.host.system.checksums import crc32
-from unixmr.host.system.resources import usable_cores
-from unixmr.host.system.threads import in_turn
+from unixmr.runtime.sources.cutting import ranges
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort import engine
+from unixmr.runtime.system.checksums import crc32
+from unixmr.runtime.system.resources import usable_cores
+from unixmr.runtime.system.threads import in_turn
 
 FIRST_LOOK = 16 << 10
 STEP = 1 << 20  # Read at a time.

@@ -9,7 +9,7 @@ from unixmr.cli.command import command
 from unixmr.cli.options import complete_command
 from unixmr.hadoop.arguments import OPTIONS, parse_arguments
 from unixmr.hadoop.translation import job_from
-from unixmr.host.system.disk import TempFolder, default_scratch
+from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.master.invocation import run_job
 
 

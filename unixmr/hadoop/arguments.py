@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from unixmr.host.errors import UsageError
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.text import quoted
 
 OPTIONS = {
     "input": ("PATH...", "Files, folders or globs; may be repeated, or joined by commas."),

@@ -9,10 +9,10 @@ import zipfile
 from collections.abc import Iterable, Iterator
 
 from unixmr.hadoop.properties import Properties
-from unixmr.host.errors import UsageError, describe
-from unixmr.host.inputs.listing import all_passed_over, holds_data
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError, describe
+from unixmr.runtime.sources.listing import all_passed_over, holds_data
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.text import quoted
 
 
 def local_path(text: str) -> str:

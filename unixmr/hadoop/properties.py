@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from unixmr.host.errors import UsageError
-from unixmr.host.records.keys import Key
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.text import quoted
 
 MAX_NESTING = 20
 MAX_VALUE = 1 << 20

@@ -9,14 +9,14 @@ from collections.abc import Collection
 from unixmr.hadoop import paths
 from unixmr.hadoop.arguments import Arguments, command_words
 from unixmr.hadoop.properties import Properties
-from unixmr.host.errors import UsageError
-from unixmr.host.hadoop.records import Division
-from unixmr.host.records.keys import Key
-from unixmr.host.records.order import MAX_KEYS, Order
-from unixmr.host.specs import HadoopRules, KeyFields, Plan, Shuffle, Stage
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.environment import given_environment, locale_of
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.hadoop.records import Division
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.order import MAX_KEYS, Order
+from unixmr.runtime.specs import HadoopRules, KeyFields, Plan, Shuffle, Stage
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.environment import given_environment, locale_of
+from unixmr.runtime.text import quoted
 from unixmr.plan.job import Common, Job, Supervision, check_report_path
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
 

@@ -4,15 +4,15 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 
-from unixmr.history import facts as f
-from unixmr.history.recorder import Recorder
-from unixmr.host.commands.stderr import MAX_COUNTERS
-from unixmr.host.inputs.readings import ReadPiece
-from unixmr.host.keeping import KeptUse
-from unixmr.host.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
-from unixmr.host.specs import TaskId
-from unixmr.host.system.disk import remove, unique_name, write_file
-from unixmr.host.text import quoted
+from unixmr.journal import facts as f
+from unixmr.journal.recorder import Recorder
+from unixmr.runtime.task.stderr import MAX_COUNTERS
+from unixmr.runtime.sources.readings import ReadPiece
+from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
+from unixmr.runtime.specs import TaskId
+from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.text import quoted
 from unixmr.master.incremental import STALE, IncrementalJob
 from unixmr.master.orders import name_of
 from unixmr.master.result_facts import fact_of, result_fact
@@ -22,7 +22,7 @@ from unixmr.master.verifier import Verifier
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.scheduler import messages as m
-from unixmr.sinks.sink import Sink
+from unixmr.outputs.sink import Sink
 
 
 def _remove_spool(task: MapInput) -> None:

@@ -1,11 +1,11 @@
 """--check: what each host would bring to the job, without running it."""
 
-from unixmr.host.errors import Error, describe
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.system import platforms
-from unixmr.host.system.disk import TempFolder, default_scratch, unique_name
-from unixmr.host.text import listed, printable, quoted, size_text, table
-from unixmr.host.worker.questions import CanReach
+from unixmr.runtime.errors import Error, describe
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.system import platforms
+from unixmr.runtime.system.disk import TempFolder, default_scratch, unique_name
+from unixmr.runtime.text import listed, printable, quoted, size_text, table
+from unixmr.runtime.worker.questions import CanReach
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.master.preparing import Preparer

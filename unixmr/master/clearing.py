@@ -3,19 +3,19 @@
 import contextlib
 import os
 
-from unixmr.history import journal
-from unixmr.history.facts import HostChanged, JobBegan
-from unixmr.history.journal import Entry, Journal, lock_job, unlock_job
-from unixmr.history.kept import KeptNote
-from unixmr.host.errors import Error
-from unixmr.host.system.disk import TempFolder, default_scratch
-from unixmr.host.system.scratch import KEEP_SECONDS, JobFolder
-from unixmr.host.worker.questions import DropEarlier, DropKept, Question
+from unixmr.journal import journal
+from unixmr.journal.facts import HostChanged, JobBegan
+from unixmr.journal.journal import Entry, Journal, lock_job, unlock_job
+from unixmr.journal.kept import KeptNote
+from unixmr.runtime.errors import Error
+from unixmr.runtime.system.disk import TempFolder, default_scratch
+from unixmr.runtime.system.scratch import KEEP_SECONDS, JobFolder
+from unixmr.runtime.worker.questions import DropEarlier, DropKept, Question
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.connection import ask_all
 from unixmr.master.datasets import remove_leftovers
-from unixmr.sinks.folder import abandoned
-from unixmr.sinks.leftovers import Leftovers
+from unixmr.outputs.folder import abandoned
+from unixmr.outputs.leftovers import Leftovers
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts
 

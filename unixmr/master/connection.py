@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from unixmr.host.codec import Codec
-from unixmr.host.errors import Error, Unreachable
-from unixmr.host.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, Stop, ToWorker
-from unixmr.host.system.threads import Background
-from unixmr.host.wire.link import Channel, Link
-from unixmr.host.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
+from unixmr.runtime.codec import Codec
+from unixmr.runtime.errors import Error, Unreachable
+from unixmr.runtime.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, Stop, ToWorker
+from unixmr.runtime.system.threads import Background
+from unixmr.runtime.net.link import Channel, Link
+from unixmr.runtime.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
 from unixmr.transports.hosts import HostSpec
 
 T = TypeVar("T")

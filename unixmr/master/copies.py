@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.host.errors import Changed, DataError, Error, Unreachable, describe
-from unixmr.host.inputs.discovery import InputFile, described
-from unixmr.host.system.disk import TempFolder, opened, remove
+from unixmr.runtime.errors import Changed, DataError, Error, Unreachable, describe
+from unixmr.runtime.sources.discovery import InputFile, described
+from unixmr.runtime.system.disk import TempFolder, opened, remove
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.plain_host import FarFile, PlainHost

@@ -8,27 +8,27 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from unixmr.host.errors import Error, UsageError
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.listing import MANIFEST
-from unixmr.host.inputs.pieces import Piece, Spooled, decode, read_checked
-from unixmr.host.outcomes import PartInfo, StoredSplit
-from unixmr.host.protocol import PutSplit
-from unixmr.host.records.lines import regroup
-from unixmr.host.system.checksums import Checksummed
-from unixmr.host.system.disk import TempFolder, remove
-from unixmr.host.system.reading import read_file
-from unixmr.host.system.threads import Background
-from unixmr.host.text import counted, listed, quoted
-from unixmr.host.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
-from unixmr.host.worker.replicas import fetch_split, spread_split
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.listing import MANIFEST
+from unixmr.runtime.sources.pieces import Piece, Spooled, decode, read_checked
+from unixmr.runtime.outcomes import PartInfo, StoredSplit
+from unixmr.runtime.protocol import PutSplit
+from unixmr.runtime.records.lines import regroup
+from unixmr.runtime.system.checksums import Checksummed
+from unixmr.runtime.system.disk import TempFolder, remove
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.threads import Background
+from unixmr.runtime.text import counted, listed, quoted
+from unixmr.runtime.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
+from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.plan.manifest import Manifest
-from unixmr.sinks.folder import FolderSink
-from unixmr.sinks.leftovers import Leftovers
-from unixmr.sinks.sink import Notes, Sink
+from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.leftovers import Leftovers
+from unixmr.outputs.sink import Notes, Sink
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 

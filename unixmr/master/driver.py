@@ -10,14 +10,14 @@ import time
 from functools import cache
 from typing import NamedTuple
 
-from unixmr.history import facts as f
-from unixmr.history.recorder import Recorder
-from unixmr.host import protocol as p
-from unixmr.host.errors import Error
-from unixmr.host.outcomes import Accesses, Failure, PartInfo, RunInfo, bundle_of
-from unixmr.host.specs import TaskId, stage_name, stage_number
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.text import counted
+from unixmr.journal import facts as f
+from unixmr.journal.recorder import Recorder
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Error
+from unixmr.runtime.outcomes import Accesses, Failure, PartInfo, RunInfo, bundle_of
+from unixmr.runtime.specs import TaskId, stage_name, stage_number
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.text import counted
 from unixmr.master import events as e
 from unixmr.master import replay
 from unixmr.master.accepting import Acceptor
@@ -43,7 +43,7 @@ from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.plan.sources import Source, owners_of
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
-from unixmr.sinks.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
+from unixmr.outputs.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
 
 TICK_SECONDS = 0.1
 

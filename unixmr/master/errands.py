@@ -4,11 +4,11 @@ import queue
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
-from unixmr.host.errors import ON_WARNING, Unreachable
-from unixmr.host.inputs.readings import ReadPiece, verify
-from unixmr.host.system.disk import SLOWEST_DISK, TempFolder
-from unixmr.host.system.threads import start_thread
-from unixmr.host.worker.questions import VerifyReadings
+from unixmr.runtime.errors import ON_WARNING, Unreachable
+from unixmr.runtime.sources.readings import ReadPiece, verify
+from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
+from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.worker.questions import VerifyReadings
 from unixmr.master import events as e
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import USUAL_SECONDS

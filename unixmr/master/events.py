@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unixmr.host.outcomes import BadRecord, Failure, LeftFiles
-from unixmr.host.specs import TaskId
+from unixmr.runtime.outcomes import BadRecord, Failure, LeftFiles
+from unixmr.runtime.specs import TaskId
 from unixmr.master.cluster import ClusterEvent
 from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
 from unixmr.scheduler.messages import Fail
-from unixmr.sinks.sink import SinkEvent
+from unixmr.outputs.sink import SinkEvent
 
 
 class Notice(NamedTuple):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from unixmr.host.built_ins import advice_for, is_built_in
-from unixmr.host.commands.setting import not_found_here
-from unixmr.host.outcomes import Failure
-from unixmr.host.specs import stage_number
-from unixmr.host.text import counted, host_text, listed, printable, quoted
+from unixmr.runtime.built_ins import advice_for, is_built_in
+from unixmr.runtime.task.setting import not_found_here
+from unixmr.runtime.outcomes import Failure
+from unixmr.runtime.specs import stage_number
+from unixmr.runtime.text import counted, host_text, listed, printable, quoted
 from unixmr.master.connection import Member
 from unixmr.scheduler.messages import Fail
 

@@ -4,11 +4,11 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.stamps import Stamp, digest_of
-from unixmr.host.system.disk import SLOWEST_DISK
-from unixmr.host.system.threads import Background
-from unixmr.host.worker.questions import DigestFiles, FindLookalikes
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.stamps import Stamp, digest_of
+from unixmr.runtime.system.disk import SLOWEST_DISK
+from unixmr.runtime.system.threads import Background
+from unixmr.runtime.worker.questions import DigestFiles, FindLookalikes
 from unixmr.master.connection import Connection, Member, ask_all
 
 ANSWER_SECONDS = 30

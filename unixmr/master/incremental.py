@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from unixmr.history.kept import Index, KeptNote
-from unixmr.host.inputs.pieces import FileRange, Piece, Segment
-from unixmr.host.keeping import Keeping, KeptState, KeptUse
-from unixmr.host.text import host_text
-from unixmr.host.worker.questions import SettleKept
+from unixmr.journal.kept import Index, KeptNote
+from unixmr.runtime.sources.pieces import FileRange, Piece, Segment
+from unixmr.runtime.keeping import Keeping, KeptState, KeptUse
+from unixmr.runtime.text import host_text
+from unixmr.runtime.worker.questions import SettleKept
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import Connection, ask_all
 from unixmr.master.splits import MapInput

@@ -5,15 +5,15 @@ import os
 import re
 from collections import defaultdict
 
-from unixmr.host import protocol as p
-from unixmr.host.built_ins import is_built_in
-from unixmr.host.errors import Error
-from unixmr.host.inputs.cutting import lines_before
-from unixmr.host.inputs.pieces import FileRange, Piece, pack_of
-from unixmr.host.outcomes import Failure
-from unixmr.host.specs import TaskId, ToCulprit
-from unixmr.host.text import quoted
-from unixmr.host.worker.questions import CountLines, FindCulprit
+from unixmr.runtime import protocol as p
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.cutting import lines_before
+from unixmr.runtime.sources.pieces import FileRange, Piece, pack_of
+from unixmr.runtime.outcomes import Failure
+from unixmr.runtime.specs import TaskId, ToCulprit
+from unixmr.runtime.text import quoted
+from unixmr.runtime.worker.questions import CountLines, FindCulprit
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster
 from unixmr.master.events import Outcome, Setback

@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from unixmr.history import facts as f
-from unixmr.history import journal
-from unixmr.history.ledger import Ledger
-from unixmr.history.recorder import Recorder
-from unixmr.history.redaction import Redactor
-from unixmr.host.errors import Error, Interrupted, describe, unexpected
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.refuges import make_room_to_hold
-from unixmr.host.system.disk import unique_name
-from unixmr.host.system.resources import raise_descriptor_limit
-from unixmr.host.system.scratch import JobFolder, own_scratch, scratch_root
-from unixmr.host.system.signals import undisturbed
-from unixmr.host.system.threads import do_nothing
-from unixmr.host.text import printable
+from unixmr.journal import facts as f
+from unixmr.journal import journal
+from unixmr.journal.ledger import Ledger
+from unixmr.journal.recorder import Recorder
+from unixmr.journal.redaction import Redactor
+from unixmr.runtime.errors import Error, Interrupted, describe, unexpected
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.refuges import make_room_to_hold
+from unixmr.runtime.system.disk import unique_name
+from unixmr.runtime.system.resources import raise_descriptor_limit
+from unixmr.runtime.system.scratch import JobFolder, own_scratch, scratch_root
+from unixmr.runtime.system.signals import undisturbed
+from unixmr.runtime.system.threads import do_nothing
+from unixmr.runtime.text import printable
 from unixmr.master.clearing import cleared_entries, tidy_history
 from unixmr.master.cluster import Cluster, Purpose
 from unixmr.master.datasets import DatasetSink, remove_replaced
@@ -37,11 +37,11 @@ from unixmr.plan.job import Job
 from unixmr.plan.keys import fingerprint, job_key
 from unixmr.plan.sealing.snapshot import take_snapshot
 from unixmr.plan.sources import Feed, Source, all_hosts, find_sources, held_open
-from unixmr.sinks.folder import FolderSink
-from unixmr.sinks.left_files import Harvest
-from unixmr.sinks.outlet import Outlet
-from unixmr.sinks.piped import sink_for
-from unixmr.sinks.stdout import StdoutSink
+from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.left_files import Harvest
+from unixmr.outputs.outlet import Outlet
+from unixmr.outputs.piped import sink_for
+from unixmr.outputs.stdout import StdoutSink
 from unixmr.transports.local import forked_worker
 
 INCOMPLETE = 3
@@ -74,7 +74,7 @@ def ledger_of_refusal(job: Job, error: Exception) -> Ledger:
 
 def report(job: Job, ledger: Ledger) -> None:
     if job.supervision.report:
-        from unixmr.history.report import write_report
+        from unixmr.journal.report import write_report
 
         try:
             write_report(job.supervision.report, ledger)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from unixmr.host import protocol as p
-from unixmr.host.inputs.pieces import FileRange, Piece, Replica
-from unixmr.host.keeping import KeptUse
-from unixmr.host.sorting.sampling import SAMPLES
+from unixmr.runtime import protocol as p
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
+from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.sort.sampling import SAMPLES
 from unixmr.master.connection import Member
 from unixmr.master.datasets import keepers_among
 from unixmr.master.holders import Holders
@@ -13,7 +13,7 @@ from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.plan.splitting import FIRST_OF_A_STREAM
 from unixmr.scheduler.messages import Policy, Start
-from unixmr.sinks.sink import Sink
+from unixmr.outputs.sink import Sink
 
 MOST_SAMPLES = 4096
 

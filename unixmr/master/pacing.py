@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 
-from unixmr.host.inputs.pieces import NO_INPUT
+from unixmr.runtime.sources.pieces import NO_INPUT
 from unixmr.master.splits import MapInput
 
 MAX_BATCH = 4096

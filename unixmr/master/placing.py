@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 
-from unixmr.history.kept import Index
-from unixmr.host.errors import Error
-from unixmr.host.inputs.pieces import Piece, Replica, Segment
-from unixmr.host.inputs.segments import segments_of
-from unixmr.host.keeping import Keeping
-from unixmr.host.system.disk import SLOWEST_DISK
-from unixmr.host.system.resources import lower_threads_priority, usable_cores
-from unixmr.host.system.threads import Background
-from unixmr.host.worker.questions import DigestPieces
+from unixmr.journal.kept import Index
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.pieces import Piece, Replica, Segment
+from unixmr.runtime.sources.segments import segments_of
+from unixmr.runtime.keeping import Keeping
+from unixmr.runtime.system.disk import SLOWEST_DISK
+from unixmr.runtime.system.resources import lower_threads_priority, usable_cores
+from unixmr.runtime.system.threads import Background
+from unixmr.runtime.worker.questions import DigestPieces
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import USUAL_SECONDS
 from unixmr.master.splits import MapInput

@@ -2,11 +2,11 @@
 
 import os
 
-from unixmr.host import protocol as p
-from unixmr.host.errors import Error
-from unixmr.host.keeping import Keeping
-from unixmr.host.system.disk import remove, unique_name, write_file
-from unixmr.host.worker.questions import Prepare, SignBeside
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Error
+from unixmr.runtime.keeping import Keeping
+from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.worker.questions import Prepare, SignBeside
 from unixmr.master.connection import Connection, Readiness
 from unixmr.master.resume import Earlier
 from unixmr.plan.job import Job

@@ -1,8 +1,8 @@
 """What a job writes into its journal of the scheduler's decisions."""
 
-from unixmr.history import facts as f
-from unixmr.host.outcomes import REUSED_BYTES, PartInfo, RunInfo
-from unixmr.host.specs import stage_name
+from unixmr.journal import facts as f
+from unixmr.runtime.outcomes import REUSED_BYTES, PartInfo, RunInfo
+from unixmr.runtime.specs import stage_name
 from unixmr.scheduler import messages as m
 
 

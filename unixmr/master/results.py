@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unixmr.history.facts import HotKey, ResultAccepted
-from unixmr.host.commands.stderr import OVERFLOW, CounterNames
-from unixmr.host.errors import Error
-from unixmr.host.inputs.pieces import Piece
-from unixmr.host.outcomes import RunInfo
-from unixmr.host.specs import TaskId
-from unixmr.host.text import printable
+from unixmr.journal.facts import HotKey, ResultAccepted
+from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.outcomes import RunInfo
+from unixmr.runtime.specs import TaskId
+from unixmr.runtime.text import printable
 
 HOT_KEYS = 10
 KEYS_WATCHED = 5000

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from unixmr.history import facts as f
-from unixmr.history.journal import Entry
-from unixmr.history.redaction import Redactor
-from unixmr.host.folders.versions import joined_accesses
-from unixmr.host.outcomes import Accesses, PartInfo, RunInfo
-from unixmr.host.specs import TaskId, stage_number
-from unixmr.host.system.scratch import KEEP_SECONDS
+from unixmr.journal import facts as f
+from unixmr.journal.journal import Entry
+from unixmr.journal.redaction import Redactor
+from unixmr.runtime.folders.versions import joined_accesses
+from unixmr.runtime.outcomes import Accesses, PartInfo, RunInfo
+from unixmr.runtime.specs import TaskId, stage_number
+from unixmr.runtime.system.scratch import KEEP_SECONDS
 from unixmr.scheduler import messages as m
 
 

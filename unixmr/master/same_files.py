@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.stamps import Stamp
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.stamps import Stamp
 
 PrefixCheck = Callable[[str, str, Stamp], bool]  # A host, a path there, and a stamp.
 

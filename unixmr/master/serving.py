@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from unixmr.host import protocol as p
-from unixmr.host.errors import Damaged, Error
-from unixmr.host.inputs.pieces import Piece, Replica, spool_file
-from unixmr.host.inputs.readings import PieceReader
-from unixmr.host.system.disk import is_plain_name, remove, unique_name
-from unixmr.host.wire.exchange import Exchange, write_body
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Damaged, Error
+from unixmr.runtime.sources.pieces import Piece, Replica, spool_file
+from unixmr.runtime.sources.readings import PieceReader
+from unixmr.runtime.system.disk import is_plain_name, remove, unique_name
+from unixmr.runtime.net.exchange import Exchange, write_body
 from unixmr.master.cluster import serve_nothing
 from unixmr.plan.sealing.snapshot import Snapshot
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from unixmr.host.errors import DataError
-from unixmr.host.inputs.csv_rows import CsvRows
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.pieces import FileRange, Piece, Spooled
-from unixmr.host.inputs.rules import LineGroups
-from unixmr.host.specs import Plan
-from unixmr.host.system.disk import TempFolder
+from unixmr.runtime.errors import DataError
+from unixmr.runtime.sources.csv_rows import CsvRows
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled
+from unixmr.runtime.sources.rules import LineGroups
+from unixmr.runtime.specs import Plan
+from unixmr.runtime.system.disk import TempFolder
 from unixmr.master.survey import Survey
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source

@@ -6,16 +6,16 @@ from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from unixmr.history.facts import SplitSize
-from unixmr.host.errors import DataError, Error, Unreachable
-from unixmr.host.inputs.discovery import InputFile, NoMatch, refuse_parts_of
-from unixmr.host.inputs.formats import CODECS
-from unixmr.host.inputs.pieces import Piece
-from unixmr.host.inputs.stamps import Stamp
-from unixmr.host.system.disk import SLOWEST_DISK, TempFolder
-from unixmr.host.system.threads import Background
-from unixmr.host.text import host_text, listed, quoted
-from unixmr.host.worker.questions import (
+from unixmr.journal.facts import SplitSize
+from unixmr.runtime.errors import DataError, Error, Unreachable
+from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
+from unixmr.runtime.sources.formats import CODECS
+from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.stamps import Stamp
+from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
+from unixmr.runtime.system.threads import Background
+from unixmr.runtime.text import host_text, listed, quoted
+from unixmr.runtime.worker.questions import (
     CutFiles,
     FindFiles,
     ListCodecs,
@@ -34,7 +34,7 @@ from unixmr.plan.trial import Candidate, Trial
 from unixmr.transports.hosts import LOCAL
 
 if TYPE_CHECKING:
-    from unixmr.host.commands.trial import Finding
+    from unixmr.runtime.task.trial import Finding
     from unixmr.master.copies import Copies
 
 TRIAL_SECONDS = 3600

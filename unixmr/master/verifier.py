@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from unixmr.history.facts import JournaledReading
-from unixmr.host.inputs.pieces import Piece
-from unixmr.host.inputs.readings import Reading, Readings, ReadPiece
+from unixmr.journal.facts import JournaledReading
+from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.readings import Reading, Readings, ReadPiece
 
 AT_ONCE = 8
 

@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.host.inputs.framing import Boundaries
-from unixmr.host.records.lines import Ending
-from unixmr.host.specs import Stage
-from unixmr.host.text import printable, quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.runtime.sources.framing import Boundaries
+from unixmr.runtime.records.lines import Ending
+from unixmr.runtime.specs import Stage
+from unixmr.runtime.text import printable, quoted
 from unixmr.pipeline import kinds as k
 from unixmr.pipeline.rounds import Once, Placement, RoundBuilder
 from unixmr.plan.filters.words import NotAdmitted, is_read_once

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from unixmr.host.text import duration_text, printable
+from unixmr.runtime.text import duration_text, printable
 from unixmr.pipeline.rounds import Placement
 from unixmr.pipeline.running import Wait
 

@@ -6,11 +6,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from unixmr.host.built_ins import is_built_in
-from unixmr.host.errors import UsageError
-from unixmr.host.records.order import Order
-from unixmr.host.specs import Uniq
-from unixmr.host.text import command_line
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.specs import Uniq
+from unixmr.runtime.text import command_line
 from unixmr.pipeline.sort_probes import require_our_order
 from unixmr.plan.filters import table
 from unixmr.plan.filters import words as refusals

@@ -4,8 +4,8 @@ import os
 import re
 import subprocess
 
-from unixmr.host.errors import UsageError
-from unixmr.host.text import printable
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.text import printable
 from unixmr.plan.filters.commands import shell
 from unixmr.plan.lines import parse, stages_in
 

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from unixmr.host.built_ins import is_built_in
-from unixmr.host.inputs.framing import Boundaries
-from unixmr.host.records.keys import Key
-from unixmr.host.records.order import Order
-from unixmr.host.specs import Mapper, Shuffle, Stage, Uniq
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.sources.framing import Boundaries
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.specs import Mapper, Shuffle, Stage, Uniq
 from unixmr.pipeline import kinds as k
 from unixmr.plan.filters.mappers import REV_REMEMBERS, may_reverse
 from unixmr.plan.filters.table import GREPS

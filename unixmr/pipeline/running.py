@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from unixmr.history.ledger import Ledger
-from unixmr.host.errors import Error, NeedsWholeStream
-from unixmr.host.inputs.discovery import STDIN_NAMES, InputFile, find_each
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.specs import Stage
-from unixmr.host.system.disk import TempFolder, opened
-from unixmr.host.system.pipes import enlarge, read_chunks
+from unixmr.journal.ledger import Ledger
+from unixmr.runtime.errors import Error, NeedsWholeStream
+from unixmr.runtime.sources.discovery import STDIN_NAMES, InputFile, find_each
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.specs import Stage
+from unixmr.runtime.system.disk import TempFolder, opened
+from unixmr.runtime.system.pipes import enlarge, read_chunks
 from unixmr.master.invocation import Ends
 from unixmr.pipeline.arranging import ONCE, Arrangement, Round, arranged
 from unixmr.pipeline.kinds import PipeStage
@@ -27,7 +27,7 @@ from unixmr.pipeline.stdin import Stdin
 from unixmr.pipeline.stretch import Stretch, steps_for
 from unixmr.pipeline.stretch_outlet import StretchOutlet
 from unixmr.plan.job import Job
-from unixmr.sinks.outlet import Outlet
+from unixmr.outputs.outlet import Outlet
 
 PASSING_ON = Round((Stage(),), [], [])
 

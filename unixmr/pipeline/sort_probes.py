@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Iterator, Mapping
 
-from unixmr.host.records.order import Order
+from unixmr.runtime.records.order import Order
 from unixmr.plan.filters.words import NotAdmitted
 
 # For each option, lines on which other releases and other makers differ, in our order.

@@ -5,10 +5,10 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.discovery import InputFile, described
-from unixmr.host.system.pipes import enlarge, read_chunks, write_all
-from unixmr.host.system.threads import start_thread
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.discovery import InputFile, described
+from unixmr.runtime.system.pipes import enlarge, read_chunks, write_all
+from unixmr.runtime.system.threads import start_thread
 from unixmr.pipeline.stretch import Stretch
 
 

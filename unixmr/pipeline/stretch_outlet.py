@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Callable
 
-from unixmr.host.system.pipes import enlarge, write_all
-from unixmr.host.system.threads import do_nothing
+from unixmr.runtime.system.pipes import enlarge, write_all
+from unixmr.runtime.system.threads import do_nothing
 from unixmr.pipeline.stretch import Stretch
-from unixmr.sinks.outlet import Outlet
+from unixmr.outputs.outlet import Outlet
 
 MOST_HELD = 4 << 20
 

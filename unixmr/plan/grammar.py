@@ -6,8 +6,8 @@ from functools import cache, partial
 from os import fsdecode
 from typing import TYPE_CHECKING, NamedTuple
 
-from unixmr.host.seal import Role
-from unixmr.host.specs import Span
+from unixmr.runtime.seal import Role
+from unixmr.runtime.specs import Span
 from unixmr.plan.operands import roles_of
 
 if TYPE_CHECKING:

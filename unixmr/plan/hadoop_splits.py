@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.cutting import part_of, ranges, whole_piece
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import Piece
-from unixmr.host.inputs.planned import PlannedFile
-from unixmr.host.inputs.stamps import stamp_of
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.cutting import part_of, ranges, whole_piece
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.sources.stamps import stamp_of
+from unixmr.runtime.text import quoted
 
 SLOP = 1.1
 _OTHER_CODECS = (".snappy", ".lz4", ".lzo")

@@ -17,10 +17,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.listing import absolute
-from unixmr.host.specs import Plan
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.listing import absolute
+from unixmr.runtime.specs import Plan
+from unixmr.runtime.text import quoted
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import LOCAL, HostSpec
 

@@ -4,10 +4,10 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
-from unixmr.host.records.blocks import Block
-from unixmr.host.records.lines import last_line_start, line_at
-from unixmr.host.records.order import Order
-from unixmr.host.sorting.sorter import measure
+from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.records.lines import last_line_start, line_at
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort.sorter import measure
 
 
 class KeyCutter:

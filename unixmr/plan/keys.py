@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import xxhash
 
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import FileRange, Piece, Replica, Spooled
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot
 

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.host.errors import DataError, UsageError
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.listing import MANIFEST
-from unixmr.host.inputs.pieces import ANY_CODEC, Piece, Replica
-from unixmr.host.outcomes import StoredSplit
-from unixmr.host.system.disk import is_plain_name
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import DataError, UsageError
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.listing import MANIFEST
+from unixmr.runtime.sources.pieces import ANY_CODEC, Piece, Replica
+from unixmr.runtime.outcomes import StoredSplit
+from unixmr.runtime.system.disk import is_plain_name
+from unixmr.runtime.text import quoted
 from unixmr.plan.stored import StoredFormat
 from unixmr.transports.hosts import HostSpec, parse_hosts
 

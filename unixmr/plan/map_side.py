@@ -6,12 +6,12 @@ import os
 import shutil
 
 from unixmr import __version__
-from unixmr.host.errors import Error, UsageError
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.keeping import Keeping
-from unixmr.host.specs import Plan, Shuffle, Stage
-from unixmr.host.system.reading import read_file
-from unixmr.host.text import printable, quoted
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.keeping import Keeping
+from unixmr.runtime.specs import Plan, Shuffle, Stage
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.text import printable, quoted
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.clocks import clock_in
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot

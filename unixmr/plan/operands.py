@@ -2,7 +2,7 @@
 
 import re
 
-from unixmr.host.seal import Role
+from unixmr.runtime.seal import Role
 
 # These run the program that follows their options, and the script that does.
 _WRAPPER = r"env|nice|ionice|nohup|timeout|stdbuf|setsid|taskset|time|command|exec|xargs"

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from unixmr.host.errors import UsageError
-from unixmr.host.records.keys import Key
-from unixmr.host.records.order import MAX_KEYS, Order
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.order import MAX_KEYS, Order
 
 # The long name of each flag, and what it does.
 FLAGS = {

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.discovery import InputFile, NoMatch, find_each
-from unixmr.host.inputs.listing import WILDCARD
-from unixmr.host.inputs.refuges import with_refuges
-from unixmr.host.text import quoted
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each
+from unixmr.runtime.sources.listing import WILDCARD
+from unixmr.runtime.sources.refuges import with_refuges
+from unixmr.runtime.text import quoted
 from unixmr.plan.job import Job
 from unixmr.plan.manifest import Manifest
 from unixmr.transports.hosts import HostSpec

@@ -5,15 +5,15 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from unixmr.host.inputs.cutting import MAX_SPLIT, cut_file, read_as_it_is, read_input, spool
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.feeding import path_for_copy
-from unixmr.host.inputs.formats import CODECS
-from unixmr.host.inputs.framing import Framing, sample_in
-from unixmr.host.inputs.pieces import FileRange, Piece, spool_file
-from unixmr.host.records.lines import Ending, start_of, whole_lines
-from unixmr.host.specs import Plan
-from unixmr.host.system.disk import TempFolder
+from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, read_as_it_is, read_input, spool
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.formats import CODECS
+from unixmr.runtime.sources.framing import Framing, sample_in
+from unixmr.runtime.sources.pieces import FileRange, Piece, spool_file
+from unixmr.runtime.records.lines import Ending, start_of, whole_lines
+from unixmr.runtime.specs import Plan
+from unixmr.runtime.system.disk import TempFolder
 from unixmr.plan.trial import Candidate, Trial
 
 ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
@@ -60,7 +60,7 @@ def files_to_cut(
     host: str = "",
 ) -> Iterator[Candidate]:
     """For the trial. Streams are left out: they can be read only once."""
-    from unixmr.host.commands.trial import sample_of_file
+    from unixmr.runtime.task.trial import sample_of_file
 
     for file in files:
         if file.stamp and may_be_cut(file, size, cuts_archives):

@@ -3,10 +3,10 @@
 import json
 from typing import Generic, TypeVar
 
-from unixmr.host.codec import Codec
-from unixmr.host.errors import DataError, Garbled
-from unixmr.host.system.disk import replacing, write_file
-from unixmr.host.text import quoted
+from unixmr.runtime.codec import Codec
+from unixmr.runtime.errors import DataError, Garbled
+from unixmr.runtime.system.disk import replacing, write_file
+from unixmr.runtime.text import quoted
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.file_names import are_file_names
-from unixmr.host.specs import Plan
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.file_names import are_file_names
+from unixmr.runtime.specs import Plan
 
 if TYPE_CHECKING:
-    from unixmr.host.commands.trial import Finding
+    from unixmr.runtime.task.trial import Finding
 
 WHOLE = sys.maxsize  # As the size of splits. It is always right.
 MOST_CANDIDATES = 5
@@ -82,7 +82,7 @@ class Trial:
         """Returns the same lines."""
         if not self.is_awaited:
             return lines
-        from unixmr.host.commands.trial import sample_of_stream
+        from unixmr.runtime.task.trial import sample_of_stream
 
         sample, lines = sample_of_stream(lines, size, self._plan.framing)
         if sample is not None:

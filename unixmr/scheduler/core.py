@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from unixmr.host.outcomes import Fault, RunInfo, TaskResult
-from unixmr.host.protocol import Gathered, GatherFailed, RunLost, StageSized
-from unixmr.host.specs import TaskId
+from unixmr.runtime.outcomes import Fault, RunInfo, TaskResult
+from unixmr.runtime.protocol import Gathered, GatherFailed, RunLost, StageSized
+from unixmr.runtime.specs import TaskId
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.cutting import can_guess_cuts, parts_wanted

@@ -4,9 +4,9 @@ import re
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, pairwise
 
-from unixmr.host.built_ins import is_built_in
-from unixmr.host.outcomes import RunInfo
-from unixmr.host.specs import Shuffle
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.outcomes import RunInfo
+from unixmr.runtime.specs import Shuffle
 from unixmr.scheduler.messages import Cuts
 
 SAMPLE_BYTES = 8 << 20

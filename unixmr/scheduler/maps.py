@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from unixmr.host.specs import TaskId
+from unixmr.runtime.specs import TaskId
 from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.locality import MapQueue
 from unixmr.scheduler.messages import Split

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from unixmr.host.outcomes import Fault, RunInfo, TaskResult
-from unixmr.host.protocol import (
+from unixmr.runtime.outcomes import Fault, RunInfo, TaskResult
+from unixmr.runtime.protocol import (
     Gather,
     Gathered,
     GatherFailed,
@@ -14,8 +14,8 @@ from unixmr.host.protocol import (
     StageSized,
     StageVoid,
 )
-from unixmr.host.sorting.runs import Selection
-from unixmr.host.specs import Shuffle, TaskId
+from unixmr.runtime.sort.runs import Selection
+from unixmr.runtime.specs import Shuffle, TaskId
 
 # Where a map may run: anywhere; on its holder, or anywhere if that cannot take it; anywhere
 # while a holder is up; or on its holder alone.

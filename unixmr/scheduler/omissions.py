@@ -1,6 +1,6 @@
 """What the user has allowed the result to lack, and how much of that is used up."""
 
-from unixmr.host.specs import TaskId
+from unixmr.runtime.specs import TaskId
 from unixmr.scheduler.messages import Policy, Reach
 
 

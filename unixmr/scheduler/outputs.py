@@ -1,8 +1,8 @@
 """Where one stage's runs are, which of them are lost, and what their keys look like."""
 
-from unixmr.host.outcomes import RunInfo
-from unixmr.host.protocol import RunPlaced, StageVoid
-from unixmr.host.specs import Shuffle
+from unixmr.runtime.outcomes import RunInfo
+from unixmr.runtime.protocol import RunPlaced, StageVoid
+from unixmr.runtime.specs import Shuffle
 from unixmr.scheduler.cuts import KeySample
 from unixmr.scheduler.messages import Announce
 from unixmr.scheduler.state import Emit, Host, Task

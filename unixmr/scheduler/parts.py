@@ -8,8 +8,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
-from unixmr.host.protocol import Gather, Release
-from unixmr.host.specs import Shuffle, TaskId
+from unixmr.runtime.protocol import Gather, Release
+from unixmr.runtime.specs import Shuffle, TaskId
 from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.messages import Cuts, CutsChosen, Tell
 from unixmr.scheduler.state import Emit, Host, Pace, Task

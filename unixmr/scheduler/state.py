@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unixmr.host.specs import TaskId
+from unixmr.runtime.specs import TaskId
 from unixmr.scheduler.messages import Instruction, Reach
 
 Emit = Callable[[Instruction], None]

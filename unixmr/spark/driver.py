@@ -9,20 +9,20 @@ import tarfile
 from functools import partial
 from typing import Any, NamedTuple
 
-from unixmr.history.said import Said
-from unixmr.host.commands.trial import Finding
-from unixmr.host.errors import Error
-from unixmr.host.folders.template import lay_out
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.pieces import Piece, spool_file
-from unixmr.host.inputs.readings import ReadPiece, verify_disturbed
-from unixmr.host.outcomes import Accesses, LeftFiles, PartInfo, RunInfo
-from unixmr.host.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
-from unixmr.host.spark.urls import UrlFiles, is_url
-from unixmr.host.specs import TaskId
-from unixmr.host.system.disk import TempFolder, unique_name, write_file
-from unixmr.host.system.scratch import scratch_root
-from unixmr.host.text import counted, printable_lines
+from unixmr.journal.said import Said
+from unixmr.runtime.task.trial import Finding
+from unixmr.runtime.errors import Error
+from unixmr.runtime.folders.template import lay_out
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.pieces import Piece, spool_file
+from unixmr.runtime.sources.readings import ReadPiece, verify_disturbed
+from unixmr.runtime.outcomes import Accesses, LeftFiles, PartInfo, RunInfo
+from unixmr.runtime.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
+from unixmr.runtime.spark.urls import UrlFiles, is_url
+from unixmr.runtime.specs import TaskId
+from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
+from unixmr.runtime.system.scratch import scratch_root
+from unixmr.runtime.text import counted, printable_lines
 from unixmr.master.datasets import remove_replaced
 from unixmr.master.invocation import Ends
 from unixmr.master.results import TaskStatuses, judge_jq
@@ -32,12 +32,12 @@ from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import Feed
 from unixmr.plan.trial import Candidate, Trial
 from unixmr.scheduler.cuts import KeySample
-from unixmr.sinks.folder import FolderSink
-from unixmr.sinks.left_files import Harvest
-from unixmr.sinks.piped import sink_for
-from unixmr.sinks.sink import Sink
-from unixmr.sinks.stdout import StdoutSink
-from unixmr.sinks.url import UrlSink
+from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.left_files import Harvest
+from unixmr.outputs.piped import sink_for
+from unixmr.outputs.sink import Sink
+from unixmr.outputs.stdout import StdoutSink
+from unixmr.outputs.url import UrlSink
 from unixmr.spark.inputs import find_inputs, splits_of
 from unixmr.spark.session import failure_in, spark_context
 from unixmr.transports.bootstrap import bundled_source
@@ -62,7 +62,7 @@ def _bundle(snapshot: Snapshot, temp: TempFolder) -> str:
 
 
 def _through(records: Any, function: str, stage: SparkStage) -> Any:
-    """`function` is one of host/spark/tasks.py."""
+    """`function` is one of runtime/spark/tasks.py."""
     bundle, encoded = stage.bundle, STAGES.dumps(stage)
 
     def call(place: int, own: Any) -> Any:  # It is pickled whole: unixmr is not there yet.
@@ -73,7 +73,7 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
 
         if (folder := SparkFiles.get(bundle)) not in sys.path:
             sys.path.insert(0, folder)
-        tasks = importlib.import_module("unixmr.host.spark.tasks")
+        tasks = importlib.import_module("unixmr.runtime.spark.tasks")
         return getattr(tasks, function)(tasks.STAGES.loads(encoded), place, own)
 
     return records.mapPartitionsWithIndex(call)

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from unixmr.host.commands.trial import sample_of
-from unixmr.host.errors import UsageError
-from unixmr.host.inputs.cutting import Reader, cut_readable, whole_piece
-from unixmr.host.inputs.discovery import InputFile, find_all, holds_own_input
-from unixmr.host.inputs.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.host.inputs.framing import Framing
-from unixmr.host.inputs.pieces import NO_INPUT, Piece, Spooled, UrlRange
-from unixmr.host.spark.urls import UrlFiles, is_url
-from unixmr.host.system.disk import TempFolder, is_under
+from unixmr.runtime.task.trial import sample_of
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.cutting import Reader, cut_readable, whole_piece
+from unixmr.runtime.sources.discovery import InputFile, find_all, holds_own_input
+from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange
+from unixmr.runtime.spark.urls import UrlFiles, is_url
+from unixmr.runtime.system.disk import TempFolder, is_under
 from unixmr.master.splits import MapInput, as_one_input, grouped
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Feed

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from unixmr.host.errors import Error, UsageError
-from unixmr.host.spark.tasks import FAILURE_MARK, FAILURES, FailedOnSpark
-from unixmr.host.system.disk import TempFolder
-from unixmr.host.system.reading import read_file
-from unixmr.host.text import printable
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.spark.tasks import FAILURE_MARK, FAILURES, FailedOnSpark
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.text import printable
 from unixmr.plan.job import Job
 
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from unixmr.host.system.environment import given_environment
-from unixmr.host.text import quoted
+from unixmr.runtime.system.environment import given_environment
+from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import HostSpec
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import xxhash
 
 import unixmr
-from unixmr.host.codec import Codec
-from unixmr.host.errors import Error
-from unixmr.host.system.disk import unique_name
-from unixmr.host.text import printable
+from unixmr.runtime.codec import Codec
+from unixmr.runtime.errors import Error
+from unixmr.runtime.system.disk import unique_name
+from unixmr.runtime.text import printable
 from unixmr.transports.shell import NoPython, Refused, Shell, failure_from
 
 PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(20, 8, -1))]
@@ -35,7 +35,7 @@ _making = threading.Lock()
 def _bundle() -> Bundle:
     root = os.path.dirname(os.path.dirname(unixmr.__file__))
     files = {"unixmr/__init__.py": b""}
-    for folder, _, names in sorted(os.walk(os.path.join(root, "unixmr", "host"))):
+    for folder, _, names in sorted(os.walk(os.path.join(root, "unixmr", "runtime"))):
         for path in (os.path.join(folder, name) for name in sorted(names)):
             if path.endswith((".py", ".so")):
                 with open(path, "rb") as file:
@@ -53,7 +53,7 @@ def _packed() -> bytes:
 def _boot_line(patience: int) -> bytes:
     name, files = _bundle()
     checksums = {path: zlib.crc32(content) for path, content in files.items()}
-    source = files["unixmr/host/worker/boot.py"].decode()
+    source = files["unixmr/runtime/worker/boot.py"].decode()
     source += f"\nboot({name!r}, {checksums!r}, {patience})\n"
     return source.encode().hex().encode() + b"\n"
 

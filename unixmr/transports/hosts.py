@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from unixmr.host.errors import UsageError, describe
-from unixmr.host.text import printable, quoted
+from unixmr.runtime.errors import UsageError, describe
+from unixmr.runtime.text import printable, quoted
 
 LOCAL = ":"
 MAX_HOSTS = 10_000

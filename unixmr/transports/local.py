@@ -4,8 +4,8 @@ import os
 import socket
 import threading
 
-from unixmr.host.inputs.discovery import stdin_path
-from unixmr.host.wire.channels import SocketChannel
+from unixmr.runtime.sources.discovery import stdin_path
+from unixmr.runtime.net.channels import SocketChannel
 
 
 class ForkedWorker(SocketChannel):
@@ -23,7 +23,7 @@ class ForkedWorker(SocketChannel):
                 os.dup2(theirs.fileno(), 0)
                 os.dup2(theirs.fileno(), 1)
                 theirs.close()
-                from unixmr.host.worker.main import serve_on_stdio
+                from unixmr.runtime.worker.main import serve_on_stdio
 
                 serve_on_stdio(patience=None)
             finally:

@@ -10,7 +10,7 @@ from functools import cache
 
 import paramiko
 
-from unixmr.host.errors import Error, describe
+from unixmr.runtime.errors import Error, describe
 from unixmr.transports.shell import Dropped, Refused, StderrTail, Unsuited
 from unixmr.transports.ssh_config import SshConfig, openssh
 

@@ -11,12 +11,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.host.errors import Changed, DataError, Unreachable
-from unixmr.host.inputs.listing import all_passed_over
-from unixmr.host.system.disk import SLOWEST_DISK, opened, unique_name, write_file
-from unixmr.host.system.reading import read_file
-from unixmr.host.system.threads import start_thread
-from unixmr.host.text import printable, quoted
+from unixmr.runtime.errors import Changed, DataError, Unreachable
+from unixmr.runtime.sources.listing import all_passed_over
+from unixmr.runtime.system.disk import SLOWEST_DISK, opened, unique_name, write_file
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.text import printable, quoted
 from unixmr.transports.access import Access
 from unixmr.transports.bootstrap import MAX_NOISE
 from unixmr.transports.hosts import HostSpec

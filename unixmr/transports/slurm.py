@@ -6,8 +6,8 @@ import re
 import subprocess
 from functools import cache
 
-from unixmr.host.errors import Error, UsageError, describe
-from unixmr.host.system.environment import given_environment
+from unixmr.runtime.errors import Error, UsageError, describe
+from unixmr.runtime.system.environment import given_environment
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import CommandShell
 

@@ -10,7 +10,7 @@ import shlex
 import time
 from collections.abc import Callable
 
-from unixmr.host.errors import Error
+from unixmr.runtime.errors import Error
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import CommandShell, Dropped, NoPython, Refused, Shell, Unsuited
 from unixmr.transports.ssh_config import SshConfig

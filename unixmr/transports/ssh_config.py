@@ -9,8 +9,8 @@ import subprocess
 from collections import defaultdict
 from functools import cache
 
-from unixmr.host.errors import describe
-from unixmr.host.text import printable
+from unixmr.runtime.errors import describe
+from unixmr.runtime.text import printable
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Refused
 

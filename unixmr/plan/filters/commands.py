@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unixmr.host.commands.scripts import is_the_usual
-from unixmr.host.seal import Word
-from unixmr.host.text import BLANKS
+from unixmr.runtime.task.scripts import is_the_usual
+from unixmr.runtime.seal import Word
+from unixmr.runtime.text import BLANKS
 from unixmr.plan.filters.words import NotAdmitted, NotInTable
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.variables import looks_secret

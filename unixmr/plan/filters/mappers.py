@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from unixmr.host.commands.scripts import INTERPRETERS, ending, first_line, names_own_file
-from unixmr.host.specs import Mapper, Plan
-from unixmr.host.text import printable
+from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_own_file
+from unixmr.runtime.specs import Mapper, Plan
+from unixmr.runtime.text import printable
 from unixmr.plan.filters import table
 from unixmr.plan.filters.commands import SimpleCommand, as_simple_command
 from unixmr.plan.filters.words import AddsUp, NotAdmitted, Remembers, text_of

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.host.inputs.framing import Boundaries
+from unixmr.runtime.sources.framing import Boundaries
 from unixmr.plan.filters.words import (
     AddsUp,
     NotAdmitted,

@@ -48,7 +48,7 @@ def is_read_once(path: str) -> bool:
 
 def text_of(path: str) -> str:
     """Of a program that an option names, as it is run."""
-    from unixmr.host.commands.clean_copies import cleaned
+    from unixmr.runtime.task.clean_copies import cleaned
 
     if is_read_once(path):
         raise NotAdmitted("its program is no plain file")

@@ -7,11 +7,11 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
-from unixmr.host.commands.clean_copies import cleaned
-from unixmr.host.commands.scripts import ending, is_script
-from unixmr.host.seal import Hints, function_variable
-from unixmr.host.system.disk import is_under
-from unixmr.host.text import size_text
+from unixmr.runtime.task.clean_copies import cleaned
+from unixmr.runtime.task.scripts import ending, is_script
+from unixmr.runtime.seal import Hints, function_variable
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.text import size_text
 from unixmr.plan.sealing.mentions import Mentions, language_of
 from unixmr.plan.sealing.variables import describes_the_machine
 

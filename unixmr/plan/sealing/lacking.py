@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from unixmr.host.folders.versions import names_in
-from unixmr.host.inputs.stamps import digest_of
-from unixmr.host.outcomes import Accesses
-from unixmr.host.seal import Seal
-from unixmr.host.system.disk import is_under
-from unixmr.host.text import quoted
+from unixmr.runtime.folders.versions import names_in
+from unixmr.runtime.sources.stamps import digest_of
+from unixmr.runtime.outcomes import Accesses
+from unixmr.runtime.seal import Seal
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.text import quoted
 from unixmr.plan.sealing.finding import is_installed
 from unixmr.plan.sealing.snapshot import shown
 
@@ -90,7 +90,7 @@ def lacking_file(seal: Seal, host: str, stage: int, accesses: Accesses) -> str:
 
 def differences(seal: Seal, host: str, its_versions: Mapping[str, str], salt: str) -> Iterator[str]:
     """Of the variables and files that the job names, and that do not travel."""
-    from unixmr.host.probes import digest_of_secret
+    from unixmr.runtime.probes import digest_of_secret
 
     for name, digest in its_versions.items():
         if name in seal.variables.secrets and digest != digest_of_secret(salt, os.environ[name]):

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from unixmr.host.commands.scripts import ending
+from unixmr.runtime.task.scripts import ending
 from unixmr.plan.grammar import UNKNOWN, Token, syntax_of
 from unixmr.plan.operands import split_option
 

@@ -4,8 +4,8 @@ import glob
 import os
 from collections.abc import Callable, Mapping
 
-from unixmr.host.commands.scripts import is_script
-from unixmr.host.seal import Element, Word
+from unixmr.runtime.task.scripts import is_script
+from unixmr.runtime.seal import Element, Word
 from unixmr.plan.grammar import syntax_of
 from unixmr.plan.operands import split_option
 from unixmr.plan.sealing.finding import is_installed, is_personal

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from unixmr.host.probes import KIND_OF_AWK, output_of
-from unixmr.host.seal import Probe
+from unixmr.runtime.probes import KIND_OF_AWK, output_of
+from unixmr.runtime.seal import Probe
 
 
 class Feature(NamedTuple):

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import xxhash
 
-from unixmr.host.commands.clean_copies import cleaned
-from unixmr.host.commands.scripts import ending, is_script
-from unixmr.host.errors import Error, UsageError
-from unixmr.host.inputs.discovery import InputFile
-from unixmr.host.inputs.listing import absolute, id_of
-from unixmr.host.inputs.stamps import Stamp, stamp_of
-from unixmr.host.seal import INPUT_FILE, Element, Seal, SealedFile
-from unixmr.host.specs import LARGEST_COPIED
-from unixmr.host.system.disk import is_under
-from unixmr.host.system.environment import given_environment, with_locale
-from unixmr.host.system.reading import read_file
-from unixmr.host.text import listed, quoted
+from unixmr.runtime.task.clean_copies import cleaned
+from unixmr.runtime.task.scripts import ending, is_script
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.listing import absolute, id_of
+from unixmr.runtime.sources.stamps import Stamp, stamp_of
+from unixmr.runtime.seal import INPUT_FILE, Element, Seal, SealedFile
+from unixmr.runtime.specs import LARGEST_COPIED
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.system.environment import given_environment, with_locale
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.text import listed, quoted
 from unixmr.plan.filters.mappers import is_known
 from unixmr.plan.job import Job, is_inside
 from unixmr.plan.lines import parse
@@ -225,7 +225,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
 def _with_what_hosts_must_match(
     seal: Seal, finders: list[Finder], variables: Mapping[str, str]
 ) -> Seal:
-    from unixmr.host.probes import has_locale
+    from unixmr.runtime.probes import has_locale
     from unixmr.plan.sealing.probes import probes_for
 
     compared: dict[str, Stamp] = {}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from unixmr.host.errors import UsageError
-from unixmr.host.seal import Variables, function_variable
-from unixmr.host.system.environment import is_locale
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.seal import Variables, function_variable
+from unixmr.runtime.system.environment import is_locale
 
 # Whole names, since a user's own variable may start like one of these.
 _OF_THE_MACHINE = (

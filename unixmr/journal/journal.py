@@ -1,0 +1,171 @@
+"""A job's journal: its facts, one checksummed line each. docs/formats.md has the format."""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from unixmr.journal.facts import STORED_NAMES, VERSION, Fact, JobBegan, Timed
+from unixmr.runtime.codec import Codec
+from unixmr.runtime.errors import Garbled
+from unixmr.runtime.system.disk import home_folder, remove, try_lock, unique_name
+from unixmr.runtime.system.pipes import write_all
+from unixmr.runtime.system.scratch import KEEP_SECONDS
+from unixmr.runtime.text import quoted
+from unixmr.plan.stored import from_a_later_version
+
+_CODECS: dict[str, Codec[Fact]] = {name: Codec(kind) for kind, name in STORED_NAMES.items()}
+
+MAX_JOBS = 100
+MAX_BYTES = 512 << 20
+
+
+def jobs_folder() -> str:
+    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "jobs")
+
+
+def lock_job(key: str) -> int | None:
+    return try_lock(os.path.join(jobs_folder(), f"{key}.lock"))
+
+
+def unlock_job(key: str, lock: int) -> None:
+    remove(os.path.join(jobs_folder(), f"{key}.lock"))
+    os.close(lock)
+
+
+class Entry(NamedTuple):
+    """One invocation of a job. Those of the same job share a key."""
+
+    id: str
+    key: str
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.id}.{self.key}.journal"
+
+    @property
+    def path(self) -> str:
+        return os.path.join(jobs_folder(), self.file_name)
+
+    @property
+    def marker(self) -> str:
+        """Exists while it may have left data behind."""
+        return self.path.removesuffix("journal") + "left"
+
+    def age(self) -> float:
+        return time.time() - os.path.getmtime(self.path)
+
+    def is_running(self) -> bool:
+        try:
+            with open(self.path, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def beginning(self) -> JobBegan | None:
+        return next((fact for _, fact in self.facts() if isinstance(fact, JobBegan)), None)
+
+    def facts(self) -> Iterator[Timed]:
+        with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
+            yield from read_facts(file)
+
+    def forget(self) -> None:
+        remove(self.marker)
+        remove(self.path)
+
+
+def read_facts(file: BinaryIO) -> Iterator[Timed]:
+    """Up to a torn or damaged line, and leaves the file there."""
+    for line in iter(file.readline, b""):
+        if line[:9] != b"%08x " % zlib.crc32(line[9:]) or not line.endswith(b"\n"):
+            file.seek(-len(line), os.SEEK_CUR)
+            return
+        data = json.loads(line[9:])
+        if data.get("version", 0) > VERSION:
+            raise from_a_later_version(file.name)
+        if data.get("fact") not in _CODECS:
+            raise Garbled(f"{quoted(file.name)} has a fact of an unknown kind")
+        yield Timed(data["at"], _CODECS[data["fact"]].from_json(data))
+
+
+def entries() -> list[Entry]:
+    """Oldest first."""
+    with contextlib.suppress(OSError):
+        names = (name.split(".") for name in sorted(os.listdir(jobs_folder())))
+        return [Entry(*words[:2]) for words in names if words[2:] == ["journal"]]
+    return []
+
+
+def surplus() -> list[Entry]:
+    """What to forget to get within the limits: never the last entry, and resumable ones last."""
+    found = []
+    with contextlib.suppress(OSError):
+        # No one journal, however large, may push all others out.
+        with os.scandir(jobs_folder()) as listing:
+            on_disk = {
+                file.name: file.stat().st_size for file in listing if file.name.endswith(".journal")
+            }
+        sizes = {entry: min(on_disk.get(entry.file_name, 0), MAX_BYTES // 2) for entry in entries()}
+        count, total = len(sizes), sum(sizes.values())
+        if count <= MAX_JOBS and total <= MAX_BYTES:
+            return []
+        for entry in sorted(
+            list(sizes)[:-1], key=lambda e: os.path.exists(e.marker) and e.age() < KEEP_SECONDS
+        ):
+            if (count > MAX_JOBS or total > MAX_BYTES) and not entry.is_running():
+                found.append(entry)
+                count, total = count - 1, total - sizes[entry]
+    return found
+
+
+class Journal:
+    """A job runs without one where the state folder cannot be written."""
+
+    def __init__(self, key: str) -> None:
+        self._fd = self._lock = None
+        self.trouble: OSError | None = None
+        now = time.time()
+        id = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"-{int(now % 1 * 1e6):06}"
+        self.entry = Entry(id, unique_name())
+        self.earlier: list[Entry] = []
+        try:
+            os.makedirs(jobs_folder(), 0o700, exist_ok=True)
+            self._lock = lock_job(key)
+            if self._lock is not None:  # Else its twin is running, and keeps the key's data.
+                self.entry = Entry(id, key)
+                self.earlier = [entry for entry in entries() if entry.key == key]
+            self._fd = os.open(self.entry.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            with contextlib.suppress(OSError):  # Without it, mr-status cannot see that we run.
+                fcntl.flock(self._fd, fcntl.LOCK_EX)
+            open(self.entry.marker, "wb").close()
+        except OSError as error:
+            self.trouble = error
+
+    @property
+    def can_be_resumed(self) -> bool:
+        return self._lock is not None and not self.trouble
+
+    def write(self, timed: Timed) -> None:
+        # Not synced: a resume verifies whatever the journal names, and redoes what it misses.
+        if self._fd is not None and not self.trouble:
+            name = STORED_NAMES[type(timed.fact)]
+            data = {"fact": name, "at": timed.at, **_CODECS[name].to_json(timed.fact)}
+            line = json.dumps(data, separators=(",", ":")).encode() + b"\n"
+            try:
+                write_all(self._fd, b"%08x %s" % (zlib.crc32(line), line))
+            except OSError as error:
+                self.trouble = error
+
+    def close(self, cleared: Iterable[Entry]) -> None:
+        """`cleared` are the job's entries, this one among them, of which nothing is left."""
+        for entry in cleared:
+            remove(entry.marker)
+        if self._lock is not None:
+            unlock_job(self.entry.key, self._lock)
+        if self._fd is not None:
+            os.close(self._fd)

@@ -1,0 +1,86 @@
+"""The live display of a running job. Only this module imports rich."""
+
+import sys
+
+from rich.console import Console, Group
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from unixmr.journal.ledger import Ledger, StageRecord
+from unixmr.runtime.text import duration_text, listed, printable, size_text
+
+
+class Progress:
+    """Unlike rich's Live, it rests the cursor above itself. What another program writes to the
+    terminal, such as zcat's error, then pushes the display down and is not erased with it."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._began: dict[str, float] = {}
+
+    def _draw(self, text: str) -> None:
+        if not self._console.is_dumb_terminal:
+            below = f"\n{text}\x1b[{len(text.splitlines())}A\r" if text else ""
+            print(f"\r\x1b[J{below}", end="", file=sys.stderr, flush=True)
+
+    def show(self, ledger: Ledger, now: float) -> None:
+        table = Table.grid(padding=(0, 1))
+        for width in (7, None, 4, None):
+            table.add_column(
+                no_wrap=True, min_width=width, justify="right" if width == 4 else "left"
+            )
+        width = max(5, min(30, self._console.width - 58))
+        for name, fraction, details in self._phases(ledger, now):
+            table.add_row(
+                name, ProgressBar(1, fraction, width), f"{int(fraction * 100)}%", Text(details)
+            )
+        lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in _host_lines(ledger)]
+        with self._console.capture() as drawn:
+            self._console.print(Group(table, *lines), width=self._console.width - 1)
+        self._draw(drawn.get().removesuffix("\n"))
+
+    def _phases(self, ledger: Ledger, now: float) -> list[tuple[str, float, str]]:
+        for attempt in ledger.running.values():
+            self._began.setdefault(attempt.start.kind, attempt.began)
+        maps, *later = ledger.stages.values()
+        count = f"{len(maps.results)}/{len(maps.sizes)}{'' if ledger.input_ended else '+'}"
+        phases, size = (
+            [self._phase(ledger, maps, count, maps.size, now)],
+            maps.total("map output bytes"),
+        )
+        for stage in later if ledger.job.reducers != 0 else ():
+            parts, ready = len(stage.sizes), len(stage.gathered | stage.results.keys())
+            phases.append(("shuffle", ready / max(parts, 1), f"{ready}/{parts}" if parts else ""))
+            count = f"{len(stage.results)}/{parts}" if parts else ""
+            phases.append(self._phase(ledger, stage, count, size, now))
+            size = 0  # That of a later stage's input is not known.
+        return phases
+
+    def _phase(
+        self, ledger: Ledger, stage: StageRecord, count: str, size: int, now: float
+    ) -> tuple[str, float, str]:
+        kind, fraction, details = stage.kind, ledger.fraction(stage), [count]
+        seconds = now - self._began.get(kind, now)
+        if fraction > 0 and seconds > 0 and (fraction < 1 or not ledger.input_ended):
+            if size:
+                details.append(f"{size_text(fraction * size / seconds)}/s")
+            if ledger.input_ended:
+                details.append(f"{duration_text(seconds * (1 - fraction) / fraction)} left")
+        return kind, fraction, "  ".join(details)
+
+    def erase(self) -> None:
+        self._draw("")
+
+
+def _host_lines(ledger: Ledger) -> list[str]:
+    busy = {attempt.start.host for attempt in ledger.running.values()}
+    words = [f"{len(busy)} of {len(ledger.hosts)} busy"]
+    for state in ("connecting", "unreachable", "refused", "lost", "set aside", "missing"):
+        if names := [name for name, host in ledger.hosts.items() if host.state == state]:
+            words.append(f"{state}: {listed(names, 3)}")
+    said = [attempt for attempt in ledger.running.values() if attempt.status][-1:]
+    return [f"hosts   {'; '.join(words)}"] + [
+        f"status  {attempt.start.kind} {attempt.start.task}: {printable(attempt.status, 200)}"
+        for attempt in said
+    ]

@@ -1,0 +1,26 @@
+"""What accepted attempts have written to stderr, as far as it is shown."""
+
+from collections.abc import Iterator
+
+from unixmr.runtime.text import printable
+
+LINES_SHOWN = 20
+
+
+class Said:
+    """Many tasks say the same, where the pipeline would say it once."""
+
+    def __init__(self, limit: int | None = LINES_SHOWN) -> None:
+        self._limit = limit
+        self._shown: set[bytes] = set()
+        self.not_shown = 0
+
+    def news_in(self, text: bytes) -> Iterator[str]:
+        for line in text.splitlines():
+            if not line.strip() or line in self._shown:
+                continue
+            if len(self._shown) == self._limit:
+                self.not_shown += 1
+            else:
+                self._shown.add(line)
+                yield printable(line.expandtabs(), 1000)

@@ -1,0 +1,139 @@
+"""What mr-status prints."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from unixmr.journal import facts as f
+from unixmr.journal.journal import Entry
+from unixmr.journal.kept import KeptNote
+from unixmr.journal.ledger import AttemptRecord, Ledger, StageRecord
+from unixmr.journal.summary import event_line
+from unixmr.runtime.text import (
+    duration_text,
+    host_text,
+    listed,
+    printable,
+    printable_lines,
+    size_text,
+    table,
+)
+
+ROOM_FOR_ALL = 110
+
+
+def ledger_of(entry: Entry) -> Ledger:
+    """With an ending for a job that was killed, and the time so far for one that runs."""
+    is_running, ledger = entry.is_running(), Ledger(entry.facts())  # In this order: it may end.
+    if is_running and not ledger.ending:
+        ledger.seconds = time.time() - (ledger.job.began or time.time())
+    elif not ledger.ending:
+        ledger.add(f.Timed(ledger.seconds, f.JobEnded("killed")))
+    return ledger
+
+
+def _done_of(stages: list[StageRecord]) -> str:
+    return f"{sum(len(s.results) for s in stages)}/{sum(len(s.sizes) for s in stages)}"
+
+
+def job_table(entries: Iterable[Entry], width: int) -> str:
+    rows = []
+    for entry in entries:
+        ledger = ledger_of(entry)
+        maps, *later = ledger.stages.values()
+        began = time.strftime("%b %d %H:%M", time.localtime(ledger.job.began or 0))
+        progress = [duration_text(ledger.seconds), _done_of([maps]), _done_of(later)]
+        rows.append([entry.id, ledger.status, began, *progress, printable(ledger.job.command, 500)])
+    rows.insert(0, ["job", "status", "began", "took", "maps", "reduces", "command"])
+    if width < ROOM_FOR_ALL:  # The id tells when it began.
+        rows = [[*row[:2], *row[3:]] for row in rows]
+    return _within(table(rows), width) if rows[1:] else "no jobs"
+
+
+def kept_table(notes: Iterable[KeptNote], width: int) -> str:
+    """Empty if --incremental keeps nothing."""
+    rows = [
+        [
+            size_text(sum(note.sizes.values())) if note.sizes else "?",  # No run has succeeded.
+            listed(list(map(host_text, note.sizes or note.hosts)), 3),
+            printable(note.command),
+        ]
+        for note in notes
+    ]
+    return _within(table([["kept", "on", "by --incremental for"], *rows]), width) if rows else ""
+
+
+def _within(text: str, width: int) -> str:
+    return "\n".join(
+        line if len(line) <= width else line[: width - 3] + "..." for line in text.split("\n")
+    )
+
+
+def _attempt_text(attempt: AttemptRecord) -> str:
+    host = host_text(attempt.start.host)
+    if attempt.outcome == "running":
+        return f"{host}: {attempt.fraction:.0%} {attempt.status}"
+    return f"{host}: {attempt.message or attempt.outcome} ({duration_text(attempt.seconds)})"
+
+
+def details(ledger: Ledger, all_tasks: bool) -> Iterator[str]:
+    yield f"job {ledger.job.id}: {ledger.status}, {duration_text(ledger.seconds)}"
+    yield printable(f"in {ledger.job.folder}: {ledger.job.command}")
+    if ledger.ending and ledger.ending.message:
+        yield printable_lines(ledger.ending.message)
+    used = ledger.attempts_by_host()
+    hosts = [
+        [
+            name,
+            h.state,
+            "-" if h.slots is None else str(h.slots),
+            str(len(used[name])),
+            printable(h.why or ""),
+        ]
+        for name, h in ledger.hosts.items()
+    ]
+    yield "\n" + table([["host", "state", "slots", "attempts", ""], *hosts]) + "\n"
+    states: dict[str, Counter[str]] = {kind: Counter() for kind in ledger.stages}
+    tasks = []
+    for (kind, index), attempts in ledger.attempts_by_task().items():
+        state = ledger.state_of(kind, index, attempts)
+        states[kind][state] += 1
+        if all_tasks or any(attempt.outcome != "done" for attempt in attempts):
+            tasks.append(
+                [f"{kind} {index}", state, printable("; ".join(map(_attempt_text, attempts)))]
+            )
+    for kind, counts in states.items():
+        yield f"{kind}s: " + (
+            ", ".join(f"{n} {state}" for state, n in sorted(counts.items())) or "none"
+        )
+    if tasks:
+        yield "\n" + table([["task", "state", "attempts"], *tasks])
+    counters = [
+        [printable(group), printable(name), f"{value:,}"]
+        for group, values in ledger.counters().items()
+        for name, value in values.items()
+    ]
+    yield "\n" + table([["group", "counter", "value"], *counters])
+
+
+def log_lines(facts: Iterable[f.Timed]) -> Iterator[str]:
+    titles, shown = {}, None
+    for _, fact in facts:
+        match fact:
+            case f.AttemptBegan(id, host, kind, task, number):
+                titles[id] = f"==> {kind} {task}, attempt {number}, on {host} <=="
+            case f.AttemptStderr(id, text):
+                if shown != id:
+                    yield titles[shown := id]
+                yield printable_lines(text.decode(errors="surrogateescape").removesuffix("\n"))
+
+
+def event_lines(facts: Iterable[f.Timed]) -> Iterator[str]:
+    ledger = Ledger()
+    for timed in facts:
+        ledger.add(timed)
+        line = (
+            f"the job is over: {ledger.status}" if ledger.ending else event_line(timed.fact, ledger)
+        )
+        if line:
+            yield printable(f"[{timed.at:.2f}] {line.removesuffix(': ')}")

@@ -1,0 +1,82 @@
+"""Copies on hosts that no published manifest names, kept track of until they are gone.
+
+A manifest in an output's work folder is never a published one. A new set's lies there before
+its first copy is made, and the swap that publishes it puts the replaced set's there. So however
+a job ends, the manifests in its work folder name exactly the copies to remove.
+"""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.listing import MANIFEST
+from unixmr.runtime.system.disk import home_folder, remove
+from unixmr.runtime.system.scratch import short_hash
+from unixmr.plan.manifest import Manifest
+from unixmr.plan.stored import StoredFormat
+from unixmr.transports.access import Access
+
+
+class _Note(NamedTuple):
+    work: str
+    access: Access
+    sets: dict[str, list[str]]
+
+
+_NOTES: StoredFormat[_Note] = StoredFormat(
+    _Note, "a note of leftover copies", "unixmr leftovers", 1
+)
+
+
+def _notes_folder() -> str:
+    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "leftovers")
+
+
+class Leftovers:
+    """Those of one output. Use it only while holding the lock of its work folder."""
+
+    def __init__(self, work: str, access: Access) -> None:
+        self.work, self.access = work, access
+        self.path = os.path.join(_notes_folder(), f"{short_hash(work)}.json")
+        self.sets: dict[str, list[str]] = {}  # By id: lines of a hosts file.
+        with contextlib.suppress(OSError):
+            self.sets = _NOTES.load(self.path).sets
+
+    @classmethod
+    def all(cls) -> list["Leftovers"]:
+        notes = map(_NOTES.load, sorted(glob.glob(f"{glob.escape(_notes_folder())}/*.json")))
+        return [cls(note.work, note.access) for note in notes]
+
+    def note(self) -> None:
+        """Lets mr-status --clear find the work folder, should this process be killed."""
+        with contextlib.suppress(OSError):  # A job runs without a state folder too.
+            os.makedirs(_notes_folder(), 0o700, exist_ok=True)
+            _NOTES.save(self.path, _Note(self.work, self.access.from_any_folder(), self.sets))
+
+    def add(self, dataset: str, host_lines: list[str]) -> None:
+        self.sets[dataset] = host_lines
+
+    def collect(self) -> None:
+        """Takes the manifests out of the work folder."""
+        for folder in (f"{self.work}/parts", f"{self.work}/replaced"):
+            if os.path.isfile(path := os.path.join(folder, MANIFEST)):
+                with contextlib.suppress(Error):  # One that is damaged leads nowhere.
+                    manifest = Manifest.load(folder)
+                    self.sets[manifest.id] = manifest.hosts
+                self.note()
+                remove(path)
+
+    def keep_only(self, dataset: str, hosts: Iterable[str]) -> None:
+        """Only these hosts may still have copies of that set."""
+        names, manifest = set(hosts), Manifest(dataset, self.sets.pop(dataset, []), [])
+        if lines := [spec.line() for spec in manifest.keepers() if spec.name in names]:
+            self.sets[dataset] = lines
+
+    def close(self) -> None:
+        if self.sets:
+            self.note()
+        else:
+            remove(self.path)

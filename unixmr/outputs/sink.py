@@ -1,0 +1,122 @@
+"""What all sinks have in common, and the guard on replacing an earlier result."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from unixmr.runtime.errors import Damaged, DataError, UsageError
+from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.text import quoted
+from unixmr.outputs.left_files import Harvest
+
+_OURS = (
+    r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|_files/|\.DS_Store"
+)
+
+Notes = Mapping[str, bytes]  # Files that go beside the parts.
+
+
+class PartsPrinted(NamedTuple):
+    parts: int
+
+
+class SinkFailed(NamedTuple):
+    error: BaseException
+
+
+class ReaderLeft(NamedTuple):
+    """The rest of a pipeline has stopped reading. Whether it has failed shows at the end."""
+
+
+SinkEvent = PartsPrinted | SinkFailed | ReaderLeft
+
+
+class Sink:
+    """Tasks write drafts. The sink takes committed ones on from there, in a thread of its own."""
+
+    drafts: str
+    label = ""
+    is_a_stream = False  # Whether parts leave it in order while the job runs.
+
+    def listen(self, notify: Callable[[SinkEvent], None]) -> None:
+        """Without a listener, a failure is raised by `publish`."""
+
+    def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
+        """Without a draft the part is empty. `part` is what its task has said of it."""
+        raise NotImplementedError
+
+    def bring_draft(self, path: str, draft: str) -> None:
+        """Makes a file of this machine a draft."""
+        shutil.move(path, os.path.join(self.drafts, draft))
+
+    def revoke(self, index: int) -> None:
+        raise NotImplementedError
+
+    def discard(self, draft: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(self.drafts, draft))
+
+    def has(self, index: int, part: PartInfo) -> bool:
+        """Whether this part of an earlier invocation is still here, and whole."""
+        return False
+
+    def adopt(self, index: int, part: PartInfo) -> None:
+        """Takes such a part as committed."""
+        raise NotImplementedError
+
+    def parts_lost_with(self, host: str) -> list[int]:
+        return []
+
+    def let_out(self, parts: int) -> None:
+        """So many first parts are committed for good. A stream prints none before this."""
+
+    def add_files(self, harvest: Harvest) -> None:
+        """To be published as _files. Only for a sink that makes a folder."""
+        raise NotImplementedError
+
+    def holds_a_result(self) -> bool:
+        return False
+
+    def publish(self, has_input: bool, notes: Notes | None = None) -> None:
+        if not has_input and self.holds_a_result():
+            why = (
+                "every record was skipped" if "_SKIPPED" in (notes or {}) else "the input is empty"
+            )
+            raise DataError(f"{why}, so the result in {quoted(self.label)} is kept")
+        self._publish(notes or {})
+
+    def _publish(self, notes: Notes) -> None:
+        raise NotImplementedError
+
+    def close(self, keep_parts: bool = False) -> None:
+        pass
+
+
+def check_replaceable(label: str, overwrite: bool, names: Collection[str] | None) -> None:
+    """For an output that exists. `names` is None for a file, and those of folders end in /."""
+    if not overwrite:
+        raise UsageError(f"{quoted(label)} exists; remove it, or replace it with --overwrite")
+    strangers = [name for name in names or () if not re.fullmatch(_OURS, name)]
+    if names is None or strangers or (names and "_SUCCESS" not in names):
+        why = f"it holds {quoted(strangers[0])}" if strangers else "it is not a job's output"
+        raise UsageError(f"--overwrite will not replace {quoted(label)}: {why}")
+
+
+class FileState(NamedTuple):
+    size: int
+    mtime: int
+    ctime: int
+
+    @classmethod
+    def of(cls, file: str | int) -> "FileState | None":
+        with contextlib.suppress(FileNotFoundError):
+            info = os.stat(file)
+            return cls(info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        return None
+
+
+def changed_part(path: str) -> Damaged:
+    return Damaged(path, "it was changed or removed after its commit")

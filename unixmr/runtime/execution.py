@@ -1,0 +1,353 @@
+"""One run of a task's commands in one folder, from reading its input to writing its output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import BinaryIO
+
+from unixmr.runtime.task.culprits import (
+    ROUNDS_TO_NAME,
+    ROUNDS_TO_SKIP,
+    Culprit,
+    Search,
+    always_fails,
+)
+from unixmr.runtime.task.dialect import Dialect
+from unixmr.runtime.task.process import Context
+from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.errors import ON_WARNING, CommandFailed
+from unixmr.runtime.folders.bundle import LeftBundle
+from unixmr.runtime.folders.workspace import Place
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.formats import below_header
+from unixmr.runtime.sources.headers import HeaderWatch
+from unixmr.runtime.sources.pieces import (
+    NO_INPUT,
+    FileRange,
+    Piece,
+    Spooled,
+    decode,
+    read_checked,
+    spool_file,
+)
+from unixmr.runtime.sources.readings import PieceReader, Reading
+from unixmr.runtime.outcomes import (
+    BadRecord,
+    Failure,
+    PartInfo,
+    RunInfo,
+    TaskResult,
+    TooManyBad,
+    bundle_of,
+)
+from unixmr.runtime.protocol import Headway
+from unixmr.runtime.records.blocks import Block, Extent
+from unixmr.runtime.records.lines import regroup, start_of, whole_lines
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.runs import Run, Selection, write_run
+from unixmr.runtime.sort.sampling import Sampler
+from unixmr.runtime.sort.sorter import expand, merge, sort
+from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.specs import (
+    FetchedBlocks,
+    FromPieces,
+    FromRuns,
+    FromSorted,
+    JoinRuns,
+    Plan,
+    Setting,
+    TaskId,
+    TaskSpec,
+    ToFile,
+    ToRun,
+    stage_name,
+)
+from unixmr.runtime.system.checksums import Checksummed
+from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.disk import TempFolder, write_file
+from unixmr.runtime.system.pipes import write_all
+from unixmr.runtime.system.reading import read_file
+
+
+def dialect_of(plan: Plan) -> Dialect:
+    if not plan.hadoop:
+        return Dialect()
+    from unixmr.runtime.hadoop.dialect import HadoopDialect
+
+    return HadoopDialect(plan)
+
+
+def context_for(
+    setting: Setting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
+) -> Context:
+    variables = {"MR_TASK": task.name, "MR_ATTEMPT": str(number)}
+    if task.stage:
+        variables["MR_PARTITION"] = str(task.place)
+    plan, variables = setting.plan, variables | setting.variables
+    return Context(setting.folder, variables, children, stderr, plan.ok_statuses)
+
+
+def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
+    for start, end in fetched.spans:
+        yield from Extent(fetched.path, start, end).blocks()
+
+
+class Execution:
+    """`run` does the work. Another thread may watch it with `activity` and `headway`."""
+
+    def __init__(self, spec: TaskSpec, place: Place, is_a_rerun: bool = False) -> None:
+        self._spec = spec = spec._replace(setting=place.setting)
+        self._plan, self._folder, self._bundle = spec.setting.plan, place.own, None
+        self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
+        self._replaces_stderr = is_a_rerun
+        self._held_stderr: BinaryIO | None = None
+        self._skipped: list[BadRecord] = []
+        self._readings: list[Reading] = []
+        self._read = 0
+        temp, log = TempFolder(spec.temp), self._stderr if spec.setting.keeps_stderr else None
+        context = context_for(spec.setting, spec.task, spec.number, log, place.children)
+        context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
+        if place.own and place.log:
+            self._bundle = LeftBundle(bundle_of(spec.temp), place.own, place.log)
+            context = context._replace(has_left_files=self._bundle.has_files)
+            if not log:  # It may complain of a file that a second run will find.
+                self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
+                context = context._replace(stderr_file=self._held_stderr.fileno())
+        if spec.is_trial:
+            context = context.with_variables({"MR_TASK": "trial"})
+        self._runner = Runner(spec.setting, spec.task.stage, context, temp, self._dialect)
+
+    def run(self) -> TaskResult:
+        spec = self._spec
+        ON_WARNING.set(lambda text: self._warn(f"warning: {text}\n".encode()))
+        try:
+            if isinstance(spec.output, ToRun):
+                return self._with_left_files(self._write_run(self._blocks(), spec.output))
+            if isinstance(spec.output, ToFile):
+                return self._with_left_files(self._write_part(self._lines(), spec.output))
+            self._find_culprit(spec.output.complaint)
+            return self._result(None)
+        except Exception as error:
+            return self.failed(error)
+
+    def _warn(self, line: bytes) -> None:
+        if self._spec.setting.keeps_stderr:
+            self._stderr.feed(line)
+        else:
+            write_all(2, line)
+
+    def release_stderr(self) -> None:
+        """For the run that stands."""
+        if self._held_stderr:
+            with self._held_stderr, contextlib.suppress(OSError):
+                for chunk in read_file(self._held_stderr.name):
+                    write_all(2, chunk)
+
+    def failed(self, error: Exception) -> TaskResult:
+        piece, last_words = len(self._readings), self._stderr.last_lines()
+        return self._result(Failure.of(error)._replace(piece=piece, last_words=last_words))
+
+    def _result(self, outcome: RunInfo | PartInfo | Failure | None) -> TaskResult:
+        stderr, totals = self._stderr.take_rest(), dict(self._runner.totals)
+        skipped, readings = tuple(self._skipped), tuple(self._readings)
+        result = TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
+        has_matched, jq_status = self._runner.statuses.has_matched, self._runner.statuses.of_jq
+        return result._replace(
+            replaces_stderr=self._replaces_stderr, has_matched=has_matched, jq_status=jq_status
+        )
+
+    def activity(self) -> object:
+        """Changes whenever the task reads, writes or reports."""
+        return dict(self._runner.totals), self._stderr.reports
+
+    def headway(self) -> Headway:
+        read = self._read or self._runner.totals[f"{stage_name(self._spec.task.stage)} input bytes"]
+        replaces, self._replaces_stderr = self._replaces_stderr, False
+        return Headway(read, self._stderr.status, self._stderr.take_news(), replaces)
+
+    # Its folder
+
+    def _refresh_folder(self) -> None:
+        if self._folder:
+            self._folder.refresh()
+
+    def _gather_left_files(self) -> None:
+        if self._folder and self._bundle:
+            self._folder.check_shared()
+            self._bundle.add(piece=max(0, len(self._readings) - 1))
+
+    def _with_left_files(self, outcome: RunInfo | PartInfo) -> TaskResult:
+        self._gather_left_files()
+        return self._result(outcome)._replace(
+            left=self._bundle.described() if self._bundle else None
+        )
+
+    # The input
+
+    def _blocks(self) -> Iterable[Block]:
+        """Of its run."""
+        source = self._spec.input
+        if not isinstance(source, JoinRuns):
+            return self._runner.run_blocks(self._lines())
+        order, memory = self._plan.shuffles[self._spec.task.stage].run_order, self._plan.memory
+        runs = (Run(run.path) for run in source.runs)
+        if order.hash:  # The runs may be divided otherwise, or not at all.
+            lines = expand(block for run in runs for block in run.blocks())
+            return sort(lines, order, memory, self._runner.temp)
+        return merge([run.source(Selection()) for run in runs], order, memory, self._runner.temp)
+
+    def _lines(self) -> Iterable[bytes]:
+        source, stage = self._spec.input, self._spec.task.stage
+        if isinstance(source, FromPieces):
+            if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
+                return self._runner.map_pack(source.pieces, map(self._decoded, source.pieces))
+            mapped = chain.from_iterable(
+                self._map(piece, source.may_skip) for piece in source.pieces
+            )
+            return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+        if isinstance(source, FromSorted):
+            lines = regroup(read_checked(source.lines))
+            return self._runner.through(self._plan.shuffles[stage - 1], lines, even_if_empty=True)
+        assert isinstance(source, FromRuns)
+        reduced = self._runner.reduce(self._merged(source), source.even_if_empty)
+        if self._plan.stages[stage].mapper:
+            return self._runner.map(reduced, NO_INPUT)
+        if self._plan.shuffle_after(stage):
+            return whole_lines(reduced, "the reducer's output")
+        return reduced
+
+    def _merged(self, runs: FromRuns) -> Iterator[Block]:
+        engine.active.free_spare_memory()
+        sources = []
+        for share in runs.shares:
+            if isinstance(share, FetchedBlocks):
+                size = sum(end - start for start, end in share.spans)
+                sources.append(MergeSource(partial(_blocks_of, share), size, share.widest))
+            else:
+                sources.append(Run(share.path).source(runs.selection))
+        order = self._plan.shuffles[self._spec.task.stage - 1].run_order
+        return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
+
+    def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._read += len(chunk)
+            yield chunk
+
+    def _map(self, piece: Piece, may_skip: int | None) -> Iterator[bytes]:
+        if self._readings:  # The mapper starts anew with each file, and so does its folder.
+            self._gather_left_files()
+            self._refresh_folder()
+        with PieceReader(piece) as reader:
+            if self._plan.framing.whole_files:
+                yield from self._map_whole(reader, piece, may_skip)
+            elif may_skip is not None:
+                yield from self._map_skipping(reader, piece, may_skip - len(self._skipped))
+            else:
+                yield from self._map_all(reader, piece)
+            self._readings.append(reader.reading())
+
+    def _decoded(self, piece: Piece) -> Iterator[bytes]:
+        with PieceReader(piece) as reader:
+            yield from decode(self._watched(reader), piece, self._plan.framing)
+            self._readings.append(reader.reading())
+
+    def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
+        chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
+        if piece.header and isinstance(content, FileRange) and reader.file:
+            chunks = self._below_one_header(chunks, piece, content)
+        return self._runner.map(chunks, piece)
+
+    def _below_one_header(
+        self, chunks: Iterator[bytes], piece: Piece, content: FileRange
+    ) -> Iterator[bytes]:
+        if content.offset + content.length >= content.stamp.size:  # No split follows it.
+            return (yield from chunks)
+        start, chunks = start_of(regroup(chunks), piece.header)
+        headers = HeaderWatch(b"".join(start)[: piece.header], self._plan.framing)
+        yield from headers.watch(chunks)
+        headers.check_before_a_cut(piece.source)
+
+    def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
+        search = Search(self._runner, piece, reader, self._plan.framing)
+        culprits = search.culprits(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
+        self._set_aside(culprits)
+        if len(culprits) > allowed:
+            raise TooManyBad
+        self._refresh_folder()
+        return self._runner.map(self._watched(search.without(culprits)), piece)
+
+    def _map_whole(
+        self, reader: PieceReader, piece: Piece, may_skip: int | None
+    ) -> Iterator[bytes]:
+        """The mapper may open the file by its path, so that must lead to the planned bytes."""
+        if reader.file and not reader.file.is_at_its_path():
+            path = path_for_copy(piece, self._runner.temp.new_folder())
+            piece = piece._replace(content=spool_file(path, reader))
+            reader = PieceReader(piece)
+        if may_skip is not None:
+            is_bad = always_fails(self._runner, piece)
+            self._refresh_folder()
+            if is_bad:
+                self._set_aside([Culprit(0, piece.size, 0, b"(the whole file)\n")])
+                if len(self._skipped) > may_skip:
+                    raise TooManyBad
+                return
+        yield from self._map_all(reader, piece)
+        if reader.file and reader.file.has_other_bytes_at_its_path():  # The next try gets a copy.
+            raise reader.file.changed("replaced or appended to")
+        if self._folder and isinstance(piece.content, Spooled):
+            self._folder.take_from_beside(piece.content.path, piece.name)
+
+    def _fails_on(self, pieces: list[Piece], complaint: str) -> bool:
+        runner, contents = self._runner.for_trials(), map(self._decoded, pieces)
+        try:
+            if self._plan.pack:
+                runner.check_output(runner.map_pack(pieces, contents))
+            else:
+                runner.check_output(chain.from_iterable(map(runner.map, contents, pieces)))
+        except CommandFailed as error:
+            return complaint in str(error)
+        return False
+
+    def _find_culprit(self, complaint: str) -> None:
+        assert isinstance(self._spec.input, FromPieces)
+        pieces, first = self._spec.input.pieces, 0
+        while half := len(pieces) // 2:
+            if self._fails_on(pieces[:half], complaint):
+                pieces = pieces[:half]
+            else:
+                pieces, first = pieces[half:], first + half
+        with PieceReader(pieces[0]) as reader:
+            search = Search(self._runner, pieces[0], reader, self._plan.framing, complaint)
+        culprits = search.culprits(1, ROUNDS_TO_NAME)
+        self._skipped = [BadRecord(first, culprit.line, culprit.text) for culprit in culprits]
+
+    def _set_aside(self, culprits: list[Culprit]) -> None:
+        self._skipped += [BadRecord(len(self._readings), c.line, c.text) for c in culprits]
+
+    # The output
+
+    def _write_run(self, blocks: Iterable[Block], target: ToRun) -> RunInfo:
+        order = self._plan.shuffles[self._spec.task.stage].run_order
+        sampler = Sampler(order, target.samples, self._spec.task.place)
+        digest = write_run(target.path, sampler.watch(blocks), order)
+        return RunInfo(
+            os.path.basename(target.path),
+            digest,
+            *(sampler.records, sampler.size, sampler.bare),
+            *(tuple(sampler.keys), sampler.stride, tuple(sampler.part_sizes)),
+            self._runner.fields.has_found_them,
+        )
+
+    def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
+        chunks = self._dialect.pack(
+            self._runner.counted(below_header(target.header, chunks), "output")
+        )
+        checked = Checksummed(chunks)
+        size = write_file(target.path, checked if target.checksummed else chunks)
+        return PartInfo(size, checked.checksum)

@@ -1,0 +1,193 @@
+"""On the master, copies into an attempt's own folder what it has looked for in the real one."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import glob
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from unixmr.runtime.folders.own_folder import CACHE, FolderEntry, OwnFolder, changed_since_the_start
+from unixmr.runtime.folders.versions import may_be_a_module, version_of
+from unixmr.runtime.specs import LARGEST_COPIED, Template
+from unixmr.runtime.system.disk import unique_name
+from unixmr.runtime.watcher import log as kinds
+from unixmr.runtime.watcher.log import Log
+
+
+class Limit(NamedTuple):
+    files: int
+    size: int
+
+
+QUICK = Limit(1000, 64 << 20)  # For copies that may not be needed.
+FAIR = Limit(10_000, 256 << 20)  # Past this, a task that can have the real folder gets that.
+BEARABLE = Limit(100_000, 4 << 30)
+
+
+def is_an_environment(folder: str) -> bool:
+    """These work only in the place where they were installed."""
+    signs = (os.path.join(folder, sign) for sign in ("pyvenv.cfg", "conda-meta"))
+    return folder.endswith("/node_modules") or any(map(os.path.exists, signs))
+
+
+def holds_modules(folder: str) -> bool:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return any(entry.name.endswith((".py", ".so")) for entry in entries)
+    return False
+
+
+def _below(folder: str, is_deep: bool) -> Iterator[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name != CACHE:
+                yield entry.path
+                if is_deep and entry.is_dir(follow_symlinks=False):
+                    yield from () if is_an_environment(entry.path) else _below(entry.path, True)
+
+
+def within(names: Iterable[str], limit: Limit) -> list[str] | None:
+    """None if they are too many or too large. It never looks at more than the limit."""
+    taken, size = list(islice(names, limit.files + 1)), 0
+    for name in filter(os.path.isfile, taken):
+        size += os.path.getsize(name)
+    return taken if len(taken) <= limit.files and size <= limit.size else None
+
+
+class Lacks:
+    """What one run has lacked, by the names of the real files and folders."""
+
+    def __init__(self) -> None:
+        self.paths: set[str] = set()
+        self.listed: set[str] = set()
+        self.moved: set[str] = set()  # Folders that are needed with all below them.
+        self.entries_read = 0  # Of the log.
+
+    def __bool__(self) -> bool:
+        return bool(self.paths or self.listed or self.moved)
+
+
+class Copier:
+    def __init__(self, template: Template, folder: OwnFolder) -> None:
+        self._template, self._folder = template, folder
+        self._sealed = {file.name: file for file in template.files}
+        self._tried: set[str] = set()
+        self._complete: set[tuple[str, bool]] = set()  # Folders, and whether to any depth.
+        self.versions: dict[str, str] = {}  # Of the real files, when they were copied.
+
+    # What is lacking
+
+    def source_of(self, name: str) -> str:
+        return self._sealed[name].source if name in self._sealed else name
+
+    def _is_lacking(self, name: str) -> bool:
+        is_new = name not in self._folder.entries and name not in self._tried
+        return is_new and f"/{CACHE}" not in name and os.path.lexists(self.source_of(name))
+
+    def lacking_in(self, folder: str, is_deep: bool = False) -> Iterator[str]:
+        is_complete = (folder, True) in self._complete or (folder, is_deep) in self._complete
+        return filter(self._is_lacking, () if is_complete else _below(folder, is_deep))
+
+    def lacking_modules(self, folder: str) -> Iterator[str]:
+        names = _below(folder, False)
+        modules = (name for name in names if may_be_a_module(folder, os.path.basename(name)))
+        return filter(self._is_lacking, modules)
+
+    def update(self, lacks: Lacks, log: Log) -> None:
+        """Adds what the log's new entries show."""
+        entries = log.entries[lacks.entries_read :]
+        lacks.entries_read += len(entries)
+        for kind, path in entries:
+            if not (name := self._folder.name_of(path)):
+                continue
+            if kind == kinds.SEARCHED and (name == self._template.folder or holds_modules(name)):
+                lacks.paths.update(self.lacking_modules(name))
+            elif kind in (kinds.LISTED, kinds.SEARCHED) and any(self.lacking_in(name)):
+                lacks.listed.add(name)
+            elif kind == kinds.MOVED and any(self.lacking_in(name, is_deep=True)):
+                lacks.moved.add(name)
+            if log.kinds_of(path)[0] in (kinds.TRUNCATED, kinds.REPLACED) or not self._is_lacking(
+                name
+            ):
+                continue
+            # A script may ask how long the file is that it appends to. A long one is not worth that.
+            if kind != kinds.APPENDED or self.is_small(name):
+                lacks.paths.add(name)
+
+    def is_small(self, name: str) -> bool:
+        return os.path.isfile(name) and os.path.getsize(name) <= LARGEST_COPIED
+
+    def matches(self, patterns: Iterable[str]) -> Iterator[str]:
+        """Of the patterns that start from the job's folder."""
+        start = glob.escape(self._template.folder)
+        for pattern in patterns:
+            if not pattern.startswith(("/", "~")):
+                names = map(os.path.normpath, glob.iglob(os.path.join(start, pattern)))
+                yield from filter(self._is_lacking, names)
+
+    # Copying
+
+    def mark_complete(self, folder: str, is_deep: bool) -> None:
+        """A folder that keeps growing must not cause one rerun after another."""
+        self._complete.add((folder, is_deep))
+
+    def copy(self, names: Iterable[str]) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError, PermissionError, RecursionError):
+                self._copy(name)
+            self._tried.add(name)
+
+    def _copy(self, name: str) -> str | None:
+        """Returns its name once links are followed, or None if it lies outside the own folder."""
+        entries, (parent, last) = self._folder.entries, os.path.split(name)
+        if name not in entries:
+            if not (followed := self._copy(parent)) or entries[followed].kind != "folder":
+                return None
+            if (name := os.path.join(followed, last)) not in entries:
+                self._folder.add(name, self._entry_for(name))
+        kind, target = entries[name]
+        if kind != "link":
+            return name
+        target = os.path.join(self._folder.path_of(os.path.dirname(name)), target)
+        followed = self._folder.name_of(os.path.normpath(target))
+        return followed and self._copy(followed)
+
+    def _entry_for(self, name: str) -> FolderEntry:
+        source = self.source_of(name)
+        if os.path.islink(source) and name not in self._sealed:
+            # It leads to the copy of its target, and so never to the real file.
+            target = os.readlink(source)
+            return FolderEntry(
+                "link", self._folder.path_of(target) if os.path.isabs(target) else target
+            )
+        info = os.stat(source)
+        if stat.S_ISDIR(info.st_mode) and not is_an_environment(source):
+            return FolderEntry("folder")
+        if not stat.S_ISREG(info.st_mode):  # An environment, a socket or a pipe cannot be copied.
+            return FolderEntry("link", source)
+        open(source, "rb").close()
+        self.versions[name] = version_of(source, self._template)
+        if info.st_size <= LARGEST_COPIED and name not in self._sealed:
+            return FolderEntry("copy", source)
+        return FolderEntry("shared", self._shared_copy(name))
+
+    def _shared_copy(self, name: str) -> str:
+        """One copy serves all attempts."""
+        import hashlib
+
+        root, sealed = self._template.root, self._sealed.get(name)
+        path = f"{root}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}"
+        with open(f"{path}.lock", "ab") as lock:
+            with contextlib.suppress(OSError):  # Without locks, several may copy it.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not os.path.exists(path):
+                info = os.stat(self.source_of(name))
+                if sealed and (info.st_size, info.st_mtime_ns) != (sealed.size, sealed.mtime):
+                    raise changed_since_the_start(sealed.source)
+                os.rename(shutil.copy2(self.source_of(name), f"{path}.{unique_name()}"), path)
+        return path

@@ -1,0 +1,316 @@
+"""The messages between master and worker, and between a job's hosts.
+
+Questions that have an answer are in worker/questions.py. They travel inside Ask and Reply.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Union
+
+from unixmr.runtime.codec import Codec, Json
+from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.readings import Reading
+from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.outcomes import Failure, TaskResult
+from unixmr.runtime.sort.runs import Selection
+from unixmr.runtime.specs import TaskId, ToCulprit
+
+
+class Peer(NamedTuple):
+    """One life of a worker. A host that comes back has a new number."""
+
+    number: int
+    addresses: tuple[str, ...] = ()
+    port: int = 0
+
+
+MASTER = Peer(0)
+
+
+class Alive(NamedTuple):
+    """The heartbeat, in both directions."""
+
+
+# From the master
+
+
+class Open(NamedTuple):
+    """Always first. It is answered as question 0, with a HostInfo."""
+
+    host: str
+    number: int
+    job: str
+    timeout: float | None
+    scratch: str | None
+    stores: dict[str, str | None]  # By data set. The one for "" is for new ones.
+    address: str | None
+    credentials: str | None
+    resumable: bool
+    memory: int
+
+
+class HostInfo(NamedTuple):
+    python: str
+    sorter: str
+    port: int
+    sshd_address: str | None
+    boot: str
+    home: list[int]  # Its device and inode.
+    cores: int
+    slots: int
+    scratch: str
+    space: int
+
+
+class Ask(NamedTuple):
+    id: int
+    question: Json
+
+
+class PeerUp(NamedTuple):
+    host: str
+    peer: Peer
+
+
+class PeerLost(NamedTuple):
+    host: str
+
+
+class RunPlaced(NamedTuple):
+    """No host: wait for it. No digest: it is empty."""
+
+    task: TaskId
+    host: str | None
+    run: str
+    digest: str
+
+
+class StageSized(NamedTuple):
+    stage: int
+    tasks: int
+
+
+class StageVoid(NamedTuple):
+    """Its input has changed, so all that was said of its runs no longer holds."""
+
+    stage: int
+
+
+NewsItem = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageVoid]
+
+
+class News(NamedTuple):
+    """Every worker follows the same list, from its start."""
+
+    items: list[NewsItem]
+
+
+class Gather(NamedTuple):
+    """Fetch a task's share of every run of the stage before, and answer with the ticket."""
+
+    task: TaskId
+    selection: Selection
+    ticket: int
+
+
+class Release(NamedTuple):
+    task: TaskId
+
+
+class InPlace(NamedTuple):
+    piece: Piece
+
+
+class ViaMaster(NamedTuple):
+    piece: Piece
+    number: int  # Among the task's pieces.
+
+
+class ViaKeepers(NamedTuple):
+    piece: Piece
+    hosts: list[str]
+
+
+Route = Union[InPlace, ViaMaster, ViaKeepers]
+
+
+class RoutedInput(NamedTuple):
+    """For each piece, the way to it; and a second way if the first leads to a mere copy."""
+
+    routes: list[list[Route]]
+    may_skip: int | None = None
+    kept: KeptUse | None = None
+
+
+class GatheredInput(NamedTuple):
+    even_if_empty: bool
+    parts: int  # Of its stage.
+
+
+class KeepRun(NamedTuple):
+    samples: int
+
+
+class WriteDraft(NamedTuple):
+    """Into the master's own folder, which this host has proved to see."""
+
+    folder: str
+    checksummed: bool
+
+
+class UploadPart(NamedTuple):
+    pass
+
+
+class Replicate(NamedTuple):
+    dataset: str
+    hosts: list[str]
+    copies: int
+
+
+Delivery = Union[KeepRun, WriteDraft, UploadPart, Replicate, ToCulprit]
+
+
+class StartAttempt(NamedTuple):
+    attempt: int
+    name: str  # For its run, draft or splits.
+    task: TaskId
+    number: int
+    maps: int
+    input: RoutedInput | GatheredInput
+    delivery: Delivery
+    header: bytes = b""  # For the top of its part.
+    is_alone: bool = False  # Whether its stage has no other task.
+
+
+class KillAttempt(NamedTuple):
+    attempt: int
+    name: str
+
+
+class NoCall(NamedTuple):
+    call: int
+
+
+class Stop(NamedTuple):
+    keep_runs: bool
+
+
+ToWorker = Union[Alive, Open, Ask, News, Gather, Release, StartAttempt, KillAttempt, NoCall, Stop]
+
+# From a worker
+
+
+class Reply(NamedTuple):
+    id: int
+    answer: Json = None
+    failure: Failure | None = None
+
+
+class Gathered(NamedTuple):
+    task: TaskId
+    ticket: int
+
+
+class GatherFailed(NamedTuple):
+    """Through a fault of the host that gathered, such as a full disk."""
+
+    task: TaskId
+    ticket: int
+    message: str
+
+
+class RunLost(NamedTuple):
+    task: TaskId
+    run: str
+    message: str
+
+
+class Headway(NamedTuple):
+    read: int
+    status: str
+    stderr: bytes
+    replaces_stderr: bool = False  # The commands have started again, so what they said is void.
+
+
+class AttemptAdvanced(NamedTuple):
+    attempt: int
+    headway: Headway
+
+
+class AttemptEnded(NamedTuple):
+    attempt: int
+    result: TaskResult
+
+
+class CallMe(NamedTuple):
+    """The master never listens. A worker that wants it asks to be called."""
+
+    call: int
+
+
+class UsedTunnel(NamedTuple):
+    pass
+
+
+WorkReport = Union[Gathered, GatherFailed, RunLost, AttemptAdvanced, AttemptEnded, UsedTunnel]
+ToMaster = Union[Alive, Reply, CallMe, WorkReport]
+
+# On a stream between two hosts, beside the bodies
+
+
+class Hello(NamedTuple):
+    to: int
+    call: int
+
+
+class GetShare(NamedTuple):
+    run: str
+    selection: Selection
+
+
+class ShareHead(NamedTuple):
+    size: int
+    widest: int
+
+
+class GetSplit(NamedTuple):
+    dataset: str
+    name: str
+
+
+class PutSplit(NamedTuple):
+    dataset: str
+    name: str
+    crc32: int
+
+
+class GetPiece(NamedTuple):
+    """Its bytes are followed by the master's Reading of them."""
+
+    split: int
+    number: int
+
+
+class GetFiles(NamedTuple):
+    with_shared: bool
+
+
+class PutPart(NamedTuple):
+    name: str
+    size: int
+    crc32: int
+
+
+class Okay(NamedTuple):
+    """Ends a body, or accepts one."""
+
+
+OnStream = Union[
+    Hello, GetShare, ShareHead, GetSplit, PutSplit, GetPiece, Reading, GetFiles, PutPart,
+    Okay, Failure,
+]  # fmt: skip
+
+TO_WORKER: Codec[ToWorker] = Codec(ToWorker, is_terse=True)
+TO_MASTER: Codec[ToMaster] = Codec(ToMaster)
+ON_STREAM: Codec[OnStream] = Codec(OnStream)

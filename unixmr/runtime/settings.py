@@ -1,0 +1,67 @@
+"""From a sealed job to the setting in which one host runs its tasks."""
+
+from __future__ import annotations
+
+import os
+
+from unixmr.runtime.task.scripts import AWK_VARIABLE, Resolver
+from unixmr.runtime.folders.template import is_the_same_here
+from unixmr.runtime.probes import probed, with_a_locale_like_the_masters
+from unixmr.runtime.seal import Seal, Word
+from unixmr.runtime.specs import Command, Plan, RealFolder, Setting, Template
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.environment import given_environment, with_locale
+
+TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION", "MR_INPUT_FILE", AWK_VARIABLE)
+
+
+def variables_for(plan: Plan, seal: Seal, host: str, root: str | None) -> dict[str, str]:
+    """`root` is where the job's files lie on a host other than the master."""
+    values, names = dict(seal.variables.values), {file.name for file in seal.files}
+    for name, path in values.items():
+        if root and path in names and not is_the_same_here(seal, root, path):
+            values[name] = root + path
+    variables = given_environment()
+    if plan.locale is not None:
+        variables = with_locale(variables, plan.locale)
+    variables |= values | plan.variables | {"MR_HOST": host}
+    if root:
+        variables = with_a_locale_like_the_masters(variables, seal.has_locale)
+    # A job may be started by a task of another.
+    return {name: value for name, value in variables.items() if name not in TASK_VARIABLES}
+
+
+def _commands(resolver: Resolver, seal: Seal) -> dict[str, Command]:
+    return {line: resolver.command(stages) for line, stages in seal.lines.items()}
+
+
+def setting_on_a_host(
+    plan: Plan, seal: Seal, template: Template, variables: dict[str, str], temp: TempFolder
+) -> Setting:
+    def stays(word: Word) -> bool:
+        return bool(word.unless_here) and is_the_same_here(seal, template.root, word.unless_here)
+
+    folder = os.path.normpath(template.root + seal.folder)
+    variables, unfit = probed(seal.probes, variables, temp)
+    commands = _commands(
+        Resolver(folder, variables, temp, stays, is_hadoop=bool(plan.hadoop)), seal
+    )
+    setting = Setting(plan, folder, variables, commands, template=template, unfit=unfit)
+    return setting._replace(named_input=seal.named_input)
+
+
+def setting_on_the_master(
+    plan: Plan, seal: Seal, template: Template, variables: dict[str, str], temp: TempFolder
+) -> Setting:
+    def stays(word: Word) -> bool:
+        """Scripts come from the snapshot. Other files outside the user's folders may be locks."""
+        return bool(word.unless_here) and word.role not in ("program", "wrapped", "script")
+
+    folder = os.path.normpath(template.root + seal.folder)
+    commands = _commands(Resolver(folder, variables, temp, stays, seal.folder), seal)
+    has_all_files = all(file.name == file.source for file in seal.files)
+    in_place = Resolver(seal.folder, variables, temp, lambda _: True)
+    real_commands = _commands(in_place, seal) if has_all_files else commands
+    real = RealFolder(real_commands, has_all_files, seal.has_output_folder)
+    setting = Setting(plan, folder, variables, commands, template=template._replace(real=real))
+    return setting._replace(named_input=seal.named_input)

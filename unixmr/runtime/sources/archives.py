@@ -1,0 +1,136 @@
+"""Unpacking gzip, bzip2, xz and zstd."""
+
+import importlib
+import re
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from unixmr.runtime.errors import ON_WARNING, DataError, Error
+from unixmr.runtime.system.checksums import HAS_ZLIB_NG
+from unixmr.runtime.system.pipes import CHUNK, read_chunks, write_all
+from unixmr.runtime.system.threads import Background
+
+_ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_MODULES = {
+    "gz": "zlib_ng.zlib_ng" if HAS_ZLIB_NG else "zlib",
+    "deflate": "zlib",
+    "bz2": "bz2",
+    "xz": "lzma",
+    "zst": _ZSTD_MODULE,
+}
+_MARKS = {
+    "gz": rb"\x1f\x8b",
+    "deflate": rb"x",
+    "bz2": rb"BZh",
+    "xz": rb"\xfd7zX",
+    "zst": rb"\(\xb5/\xfd|.\*M\x18",
+}
+_PROGRAMS = {"gz": "gzip", "deflate": "pigz", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
+
+
+def _module(codec: str) -> Any:
+    try:
+        return importlib.import_module(_MODULES[codec])
+    except ImportError:
+        return None
+
+
+def can_unpack(codec: str) -> bool:
+    return bool(_module(codec) or shutil.which(_PROGRAMS[codec]))
+
+
+def unpack(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
+    """All members' bytes. A member that is not whole is an error, at the end too."""
+    module = _module(codec)
+    if not module:
+        return _by_program(chunks, _PROGRAMS[codec], source)
+    members = partial(_members, iter(chunks), _MARKS[codec], source)
+    if codec in ("gz", "deflate"):
+        return members(lambda: _Inflater(module), module.error)
+    if codec == "bz2":
+        return members(module.BZ2Decompressor, OSError)
+    if codec == "xz":
+        return members(module.LZMADecompressor, module.LZMAError)
+    any_window = {module.DecompressionParameter.window_log_max: 31}
+    return members(lambda: module.ZstdDecompressor(options=any_window), module.ZstdError)
+
+
+class _Inflater:
+    """zlib's decompressor with the interface of the other three."""
+
+    def __init__(self, zlib: Any) -> None:
+        self._zlib = zlib.decompressobj(wbits=47)  # gzip, or zlib as in Hadoop's .deflate
+
+    def decompress(self, data: bytes, limit: int) -> bytes:
+        text: bytes = self._zlib.decompress(data or self._zlib.unconsumed_tail, limit)
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.needs_input = not self._zlib.unconsumed_tail and len(text) < limit
+        return text
+
+
+def _members(
+    chunks: Iterator[bytes],
+    mark: bytes,
+    source: str,
+    start: Callable[[], Any],
+    fault: type[Exception],
+) -> Iterator[bytes]:
+    # bz2.open and lzma.open would take a damaged later member for the end of the file.
+    member: Any = None
+    any_ended = False
+    for data in chunks:
+        while True:
+            if member is None:
+                data = data.lstrip(b"\0") if any_ended else data  # Padding, as on tapes.
+                if not data:
+                    break
+                while len(data) < 4 and (more := next(chunks, b"")):
+                    data += more
+                is_cut_short = len(data) < 4 and data[:1] in b"\x1fB\xfd("  # As the marks start.
+                if any_ended and not is_cut_short and not re.match(mark, data, re.DOTALL):
+                    ON_WARNING.get()(f"{source} has bytes after its archive, which are left out")
+                    deque(chunks, 0)  # Readers check a file once all of it has been read.
+                    return
+                member = start()
+            try:
+                text, data = member.decompress(data, CHUNK), b""
+            except fault as error:
+                raise DataError(f"{source} is a damaged archive: {error}") from None
+            if text:
+                yield text
+            if member.eof:
+                member, data, any_ended = None, member.unused_data, True
+            elif member.needs_input:
+                break
+    if member is not None:
+        raise DataError(f"{source} is a damaged archive: it is cut short")
+
+
+def _by_program(chunks: Iterable[bytes], program: str, source: str) -> Iterator[bytes]:
+    if not shutil.which(program):
+        raise Error(f"{source} cannot be unpacked here: install {program} on this host")
+    pipe = subprocess.PIPE
+    options = ["-dcq", "--long=31"] if program == "zstd" else ["-dc"]
+    with subprocess.Popen([program, *options], 0, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        assert process.stdout and process.stderr
+
+        def feed() -> None:
+            assert process.stdin
+            with process.stdin:
+                for chunk in chunks:
+                    write_all(process.stdin.fileno(), chunk)
+
+        feeder = Background(feed)
+        yield from read_chunks(process.stdout.fileno())
+        complaint = " ".join(process.stderr.read().decode(errors="replace").split())
+        try:
+            feeder.result()
+        except BrokenPipeError:
+            complaint = complaint or "it has bytes after its end"
+        if process.wait() or complaint:
+            raise DataError(f"{source} is a damaged archive: {complaint}")

@@ -1,0 +1,243 @@
+"""Cutting files into pieces in place, and streams into files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from typing import NamedTuple
+
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.csv_rows import CsvRows, has_unpaired_quote
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing, RecordCutter
+from unixmr.runtime.sources.headers import HeaderWatch
+from unixmr.runtime.sources.pieces import ANY_CODEC, FileRange, Piece, UrlRange, spool_file, unpacked
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.sources.readings import read_verified
+from unixmr.runtime.sources.rules import LineGroups, Lines, Rule, Uncut
+from unixmr.runtime.sources.stamps import Stamp
+from unixmr.runtime.records.lines import Ending, ended, whole_lines
+from unixmr.runtime.sort.sorter import count_lines
+from unixmr.runtime.system.disk import opened
+from unixmr.runtime.system.pipes import CHUNK, enlarge, read_chunks
+
+MAX_SPLIT = 64 << 20
+NEAR = 1 << 20  # A quoted field that is longer may be cut, unless --csv is given.
+
+Reader = Callable[[int, int], Iterable[bytes]]
+
+
+def growing_reads(read: Reader, start: int, end: int) -> Iterator[bytes]:
+    """Small reads first: a cut is nearly always a line away."""
+    size = 4096
+    while start < end:
+        yield from read(start, min(size, end - start))
+        start, size = start + size, min(2 * size, CHUNK)
+
+
+def _cutter(read: Reader, start: int, end: int, framing: Framing, source: str) -> RecordCutter:
+    return RecordCutter(whole_lines(growing_reads(read, start, end), source, start), framing)
+
+
+def header_end(read: Reader, size: int, framing: Framing, source: str) -> int:
+    return min(size, len(_cutter(read, 0, size, framing, source).take_header(source)))
+
+
+def _line_end(read: Reader, at: int, end: int, source: str) -> int:
+    """Of the line that holds that byte, which is never held whole."""
+    for chunk in ended(growing_reads(read, at, end), source, at):
+        if (newline := chunk.find(b"\n")) >= 0:
+            return at + newline + 1
+        at += len(chunk)
+    return end
+
+
+def _has_quotes_near(read: Reader, start: int, cut: int) -> bool:
+    """Whether the cut may lie inside a field, by the lines before it."""
+    near = b"".join(read(max(start, cut - NEAR), min(cut - start, NEAR)))
+    return has_unpaired_quote(near if cut - start <= NEAR else near.partition(b"\n")[2])
+
+
+def ranges(
+    read: Reader, start: int, end: int, size: int, framing: Framing, source: str
+) -> Iterator[tuple[int, int]]:
+    """The offset and length of each split of the records from `start` to `end`."""
+    head = b""
+    if framing.boundaries == "content" and end - start > size:
+        head = _cutter(read, start, end, framing, source).start()
+
+    def length_from(offset: int, rule: Rule, least: int) -> int:
+        lines = whole_lines(growing_reads(read, offset, end), source, offset)
+        return sum(map(len, RecordCutter(lines, framing, rule).take(least)))
+
+    while start < end:
+        rule = framing.rule(head)
+        is_guessed = isinstance(rule, CsvRows) and rule.may_be_unpaired
+        if end - start <= size or isinstance(rule, Uncut):
+            length = end - start
+        elif type(rule) is Lines or is_guessed:
+            length = _line_end(read, start + size - 1, end, source) - start
+            if isinstance(rule, CsvRows) and _has_quotes_near(read, start, start + length):
+                in_rows = length_from(start, rule, size)
+                if rule.is_in_quotes:  # One is never closed, so this is no CSV.
+                    framing = Framing()
+                    continue
+                length = in_rows
+        elif isinstance(rule, (CsvRows, LineGroups)):  # These must read all that comes before.
+            length = length_from(start, rule, size)
+        else:
+            length = size - 1 + length_from(start + size - 1, rule, 1)
+        yield start, min(length, end - start)
+        start += length
+
+
+def whole_piece(file: InputFile, framing: Framing, host: str = "", ending: Ending = "add") -> Piece:
+    if framing.whole_files:
+        file = file._replace(format="")
+    file.require_lines(host)
+    content = FileRange(file.path, file.stamp, 0, file.size, file.refuge) if file.stamp else None
+    codec, skips = file.format, framing.skip_header
+    return Piece(content, file.name, file.label, host, codec, drop_header=skips, ending=ending)
+
+
+def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
+    assert isinstance(whole.content, (FileRange, UrlRange))
+    content = whole.content._replace(offset=offset, length=length)
+    return whole._replace(content=content, header=header, drop_header=False)
+
+
+def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
+    is_small = 0 < whole.size <= size and not framing.has_header and not framing.sample
+    return is_small or bool(whole.codec) or framing.whole_files
+
+
+def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
+    """An archive is one piece, and an empty file none."""
+    if framing.keep_header:
+        lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
+        whole = whole._replace(kept_header=RecordCutter(lines, framing).take_header(whole.source))
+    if _is_one_piece(whole, size, framing):
+        yield whole
+        return
+    start, end = header_end(read, whole.size, framing, whole.source), whole.size
+    header = start if framing.header else 0
+    if start == end > 0 and (header or framing.keep_header):
+        yield part_of(whole, start, 0, header)
+    if framing.sample:
+        sampled = _cutter(read, start, end, framing, whole.source).first_records(framing.sample)
+        end = min(end, start + sum(map(len, sampled)))
+    for offset, length in ranges(read, start, end, size, framing, whole.source):
+        yield part_of(whole, offset, length, header)
+        whole = whole._replace(kept_header=b"", follows_a_cut=True)
+
+
+def cut_file(
+    file: InputFile, size: int, framing: Framing, host: str = "", ending: Ending = "add"
+) -> Iterator[Piece]:
+    assert file.stamp
+    whole = whole_piece(file, framing, host, ending)
+    if whole.codec:
+        whole = whole._replace(segment_size=size)
+    if _is_one_piece(whole, size, framing) and not framing.keep_header:  # It need not be opened.
+        yield whole
+        return
+    with PlannedFile(file.path, file.stamp, whole.source, file.refuge) as planned:
+        yield from cut_readable(whole, planned.read, size, framing)
+
+
+def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Piece:
+    """The piece at a place that `cut_file` once chose."""
+    assert file.stamp
+    whole = whole_piece(file, framing)
+    if (offset, length) == (0, file.size):
+        return whole
+    if whole.codec:
+        raise UsageError(f"{whole.source} is an archive, and has only one split: 0:{file.size}")
+    with PlannedFile(file.path, file.stamp, whole.source) as planned:
+        header = header_end(planned.read, file.size, framing, whole.source)
+    start, whole = max(offset, header), whole._replace(follows_a_cut=offset > header)
+    return part_of(whole, start, max(0, offset + length - start), header if framing.header else 0)
+
+
+def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
+    """How many lines of a file end before each of these ascending offsets."""
+    counts, at = [0], 0
+    with PlannedFile(path, stamp, path) as file:
+        for offset in offsets:
+            counts.append(counts[-1] + sum(map(count_lines, file.read(at, offset - at))))
+            at = offset
+    return counts[1:]
+
+
+def read_bytes(file: InputFile) -> Iterable[bytes]:
+    """All of a file or stream, unpacked."""
+    whole = whole_piece(file, Framing())
+    if file.stamp:
+        return unpacked(read_verified(whole), whole)
+    return unpacked(_read_stream(file), whole._replace(codec=whole.codec or ANY_CODEC))
+
+
+def read_as_it_is(file: InputFile) -> Iterable[bytes]:
+    whole = whole_piece(file._replace(format=""), Framing())
+    return read_verified(whole) if file.stamp else _read_stream(file)
+
+
+def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:
+    """The same, as chunks of whole lines."""
+    return whole_lines(read_bytes(file), file.source, ending=ending)
+
+
+def _read_stream(file: InputFile) -> Iterator[bytes]:
+    with opened(file.path) if file.fd is None else nullcontext(file.fd) as fd:
+        enlarge(fd)
+        yield from read_chunks(fd)
+
+
+class Slice(NamedTuple):
+    chunks: Iterator[bytes]
+    header: int  # Bytes of it that come first.
+    first_line: int
+    kept_header: bytes = b""
+
+
+def splits_in(
+    chunks: Iterable[bytes], sizes: Iterator[int], framing: Framing, source: str
+) -> Iterator[Slice]:
+    """Of a stream of whole lines. Each must be read before the next is asked for."""
+    cutter = RecordCutter(chunks, framing)
+    header = cutter.take_header(source)
+    lines, kept = count_lines(header), header if framing.keep_header else b""
+    header = header if framing.header else b""
+    headers = HeaderWatch(header, framing)
+
+    def counted(split: Iterable[bytes]) -> Iterator[bytes]:
+        nonlocal lines
+        for chunk in headers.watch(split):
+            lines += count_lines(chunk)
+            yield chunk
+
+    header_alone = bool(header or kept)
+    while cutter.has_more() or header_alone:
+        headers.check_before_a_cut(source)
+        yield Slice(
+            chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1, kept
+        )
+        header_alone, kept = False, b""
+
+
+def spool(
+    chunks: Iterable[bytes],
+    file: InputFile,
+    sizes: Iterator[int],
+    framing: Framing,
+    new_path: Callable[[], str],
+    ending: Ending = "add",
+) -> Iterator[Piece]:
+    """Writes each split of a file's lines to a file of its own, as soon as it has come."""
+    splits = splits_in(chunks, sizes, framing, file.source)
+    for number, (content, header, first_line, kept) in enumerate(splits):
+        piece = Piece(spool_file(new_path(), content), file.name, file.label, ending=ending)
+        yield piece._replace(
+            header=header, first_line=first_line, kept_header=kept, follows_a_cut=number > 0
+        )

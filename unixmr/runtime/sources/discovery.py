@@ -1,0 +1,195 @@
+"""From the names that users give to the files that they mean, as they were at one moment."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from unixmr.runtime.errors import DataError, UsageError
+from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
+from unixmr.runtime.sources.listing import WILDCARD, Kind, Listed, Lister, absolute
+from unixmr.runtime.sources.packers import once_packed
+from unixmr.runtime.sources.stamps import Refuge, Stamp, stamp_of_open
+from unixmr.runtime.system.disk import is_under, opened
+from unixmr.runtime.text import quoted
+
+STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+MAX_LISTINGS = 30
+
+
+class NoMatch(DataError):
+    def __init__(self, pattern: str, where: str = "") -> None:
+        is_name = not where and not re.search(WILDCARD, pattern)
+        problem = "does not exist" if is_name else f"matches no file{where}"
+        if re.search(r"\{.*,.*\}", pattern):
+            problem += "; braces are not expanded, so give each pattern an -i of its own"
+        super().__init__(f"the input {quoted(pattern)} {problem}")
+
+
+class InputFile(NamedTuple):
+    kind: Kind
+    path: str
+    label: str
+    stamp: Stamp | None = None
+    fd: int | None = None  # For a stream that is open already.
+    format: str = ""  # A key of formats.FORMATS, or "" for lines.
+    device: int = 0
+    refuge: Refuge | None = None
+    last_member: int = 0  # Of a gzip archive: its unpacked size, modulo 4 GiB.
+
+    @property
+    def source(self) -> str:
+        """For messages."""
+        return "stdin" if self.label == "-" else quoted(self.label)
+
+    @property
+    def name(self) -> str:
+        return "-" if self.label == "-" else self.path
+
+    @property
+    def size(self) -> int:
+        return self.stamp.size if self.stamp else 0
+
+    def is_newer_than(self, age: float | None) -> bool:
+        return age is None or not self.stamp or self.stamp.mtime >= (time.time() - age) * 1e9
+
+    def require_lines(self, host: str = "") -> None:
+        if self.format and self.format not in CODECS:
+            raise not_lines(self.label, host, self.format)
+
+
+def _plain_file(path: str, label: str) -> InputFile | None:
+    """None for files that misstate their size, as under /proc, and must be read like pipes."""
+    with opened(path if label == "-" else label) as fd:
+        file = described(fd, path, label)
+        ends_there = bool(os.pread(fd, 1, max(file.size - 1, 0))) == bool(file.size)
+        return file if ends_there or os.fstat(fd).st_size != file.size else None
+
+
+def described(fd: int, path: str, label: str) -> InputFile:
+    info = os.fstat(fd)
+    format = format_of(os.pread(fd, HEAD_SIZE, 0)) or (
+        codec_by_ending(label) if info.st_size else ""
+    )
+    trailer = os.pread(fd, 4, max(0, info.st_size - 4)) if format == "gz" else b""
+    last_member, stamp = int.from_bytes(trailer, "little"), stamp_of_open(fd, info)
+    return InputFile("file", path, label, stamp, None, format, info.st_dev, None, last_member)
+
+
+@cache
+def stdin_path() -> str | None:
+    """If it is a plain file. Forked workers inherit this descriptor, whatever becomes of its name."""
+    return f"/dev/fd/{os.dup(0)}" if stat.S_ISREG(os.fstat(0).st_mode) else None
+
+
+def standard_input() -> InputFile:
+    if (path := stdin_path()) and not os.lseek(0, 0, os.SEEK_CUR):
+        with contextlib.suppress(OSError):  # Under sudo it may be open, but not ours to open.
+            if file := _plain_file(path, "-"):
+                os.lseek(0, 0, os.SEEK_END)
+                return file
+    return InputFile("stream", "-", "-", fd=0)
+
+
+def _examined(listed: Listed) -> InputFile:
+    label, path = listed.label, absolute(listed.label)
+    if listed.kind == "dataset":
+        return InputFile("dataset", path, label)
+    if (
+        listed.kind == "file"
+        and not path.startswith("/dev/fd/")
+        and (file := _plain_file(path, label))
+    ):
+        return file
+    return InputFile("stream", path, label, format=codec_by_ending(label))
+
+
+def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] | None]:
+    """A listing takes time, and logs that are rotated meanwhile would be doubled or dropped.
+
+    A listing stands if the next is the same. Where new files keep coming, it also stands if
+    the one before it and the one after it differ from it by additions alone.
+    """
+    files: list[list[InputFile] | None] = []
+    last: set[Listed] | None = None
+    has_only_grown, gone = False, ""
+    for _ in range(MAX_LISTINGS):
+        try:
+            listings = once_packed(lambda: list(map(lister.names, patterns)))
+            seen = {listed for listing in listings for listed in listing or ()}
+            if seen == last or (has_only_grown and last is not None and last <= seen):
+                return files
+            files = [None if names is None else list(map(_examined, names)) for names in listings]
+            has_only_grown, last = last is not None and last <= seen, seen
+        except FileNotFoundError as error:
+            if error.filename == gone and os.path.islink(gone):
+                raise  # No rotation, but a link to nothing.
+            has_only_grown, last, gone = False, None, error.filename
+    raise DataError(
+        f"the files of {' '.join(map(quoted, patterns[:3]))} keep being renamed or removed,"
+        " and cannot be listed"
+    )
+
+
+def find_each(
+    patterns: Sequence[str], output: str | None = None, report: str | None = None
+) -> list[list[InputFile] | None]:
+    """For each name, folder or glob: its files, or None if nothing matches."""
+    named = [pattern for pattern in patterns if pattern not in STDIN_NAMES]
+    listings = iter(_at_one_moment(named, Lister([1, 2, *filter(None, [output, report])])))
+    found = [[standard_input()] if text in STDIN_NAMES else next(listings) for text in patterns]
+    if output and os.path.isdir(output):
+        files = [file for listing in found for file in listing or ()]
+        matched = [text for text, listing in zip(patterns, found) if listing is not None]
+        refuse_paths_in(output, [*map(_fixed_part, matched), *(file.path for file in files)])
+        refuse_parts_of(output, files)
+    return found
+
+
+def find_all(patterns: Sequence[str], output: str | None = None) -> list[InputFile]:
+    files = []
+    for pattern, listing in zip(patterns, find_each(patterns, output)):
+        if listing is None:
+            raise NoMatch(pattern)
+        files += listing
+    return files
+
+
+def _fixed_part(pattern: str) -> str:
+    if pattern in STDIN_NAMES or os.path.lexists(pattern):
+        return pattern
+    return os.path.dirname(re.split(WILDCARD, os.path.expanduser(pattern))[0]) or "."
+
+
+def holds_own_input(output: str) -> UsageError:
+    return UsageError(f"{quoted(output)} holds this job's input, and cannot be its output too")
+
+
+def refuse_paths_in(output: str, paths: Iterable[str]) -> None:
+    folder = os.path.realpath(output)
+    if any(is_under(os.path.realpath(path) + "/", folder) for path in paths if path != "-"):
+        raise holds_own_input(output)
+
+
+def refuse_parts_of(output: str, files: Iterable[InputFile]) -> None:
+    """For files whose path does not tell: an open descriptor, or another mount of the folder."""
+    links = {}
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        for entry in os.scandir(output):
+            info = entry.stat()
+            links[info.st_ino, info.st_size, info.st_mtime_ns] = info.st_nlink
+    for file in files:
+        if file.stamp:
+            mark = (file.stamp.inode, file.stamp.size, file.stamp.mtime)
+        else:
+            info = os.stat(file.path if file.fd is None else file.fd)
+            mark = (info.st_ino, info.st_size, info.st_mtime_ns)
+        has_own_name = file.stamp and file.label != "-"  # A hard link outlives the folder.
+        if mark in links and not (has_own_name and links[mark] > 1):
+            raise holds_own_input(output)

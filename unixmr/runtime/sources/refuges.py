@@ -1,0 +1,87 @@
+"""Keeps planned files within reach while logs are rotated.
+
+A file that is held open outlives a rename, packing and removal. One that is copied and
+truncated does not, and its copy is looked for: see rotated.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
+
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.listing import WILDCARD, absolute
+from unixmr.runtime.sources.stamps import SAMPLE_SIZE, Refuge
+from unixmr.runtime.system.checksums import crc32
+
+MOST_PATTERNS = 8  # Each piece carries them.
+FIRST_BYTES = 64  # A copy that is under way has at least these.
+MOST_ALIKE = 32  # More files than that with the same start are no logs with their copies.
+# Libraries that use select() need the descriptors between these.
+FEW_DESCRIPTORS, HIGH_DESCRIPTORS = 128, 1024
+
+
+def make_room_to_hold(files: int) -> None:
+    """Call it early: once there are threads, Linux pauses for each growth of the table."""
+    with contextlib.suppress(OSError):
+        if files > FEW_DESCRIPTORS // 4:
+            os.close(fcntl.fcntl(2, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS + files))
+
+
+def _out_of_the_way(fd: int, limit: int) -> int | None:
+    """The same file, if there is room to keep it open."""
+    if fd < min(FEW_DESCRIPTORS, limit):
+        return fd
+    try:
+        if limit > HIGH_DESCRIPTORS:
+            high = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS)
+            if high < limit:
+                return high
+            os.close(high)
+        return None
+    finally:
+        os.close(fd)
+
+
+def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
+    """Its first block, and a descriptor that stays open."""
+    with contextlib.suppress(OSError):
+        if file.stamp and file.label != "-":
+            fd = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+            return os.pread(fd, min(SAMPLE_SIZE, file.size), 0), _out_of_the_way(fd, limit)
+    return b"", None
+
+
+def with_refuges(files: Sequence[InputFile], inputs: Sequence[str], folder: str) -> list[InputFile]:
+    """This process holds the files until it ends. `folder` is for copies that must be unpacked."""
+    since, descriptors = time.time_ns(), f"/proc/{os.getpid()}/fd"
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 if os.path.isdir(descriptors) else 0
+    wide = (text for text in inputs if re.search(WILDCARD, text) or os.path.isdir(text))
+    patterns = tuple(absolute(os.path.expanduser(text)) for text in islice(wide, MOST_PATTERNS))
+    alike: dict[bytes | int, list[int]] = defaultdict(list)
+    held = []
+    for file in files:
+        block, fd = _hold(file, limit)
+        head, path = crc32(block), "" if fd is None else f"{descriptors}/{fd}"
+        if file.stamp:
+            alike[block[:FIRST_BYTES]].append(file.stamp.inode)
+            alike[head].append(file.stamp.inode)
+        held.append((head, alike[block[:FIRST_BYTES]], path))
+
+    def secured(file: InputFile, head: int, twins: list[int], path: str) -> InputFile:
+        if not file.stamp or file.label == "-":
+            return file
+        if len(twins) > MOST_ALIKE:  # As with a common header.
+            twins = alike[head]
+        if len(twins) > MOST_ALIKE:
+            return file._replace(refuge=Refuge(path, (), since, head, (), ""))
+        return file._replace(refuge=Refuge(path, patterns, since, head, tuple(twins), folder))
+
+    return [secured(file, *own) for file, own in zip(files, held)]

@@ -1,0 +1,86 @@
+"""Finds the copy that rotation has made of a planned file, packed or not."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.archives import unpack
+from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, format_of
+from unixmr.runtime.sources.stamps import SAMPLE_SIZE, Refuge, Stamp, sample_of
+from unixmr.runtime.system.disk import default_scratch, opened, remove, write_file
+from unixmr.runtime.system.reading import read_file
+
+CLOCK_SLACK = 2 * 10**9  # File times may be this coarse.
+
+
+def _candidates(path: str, refuge: Refuge) -> Iterator[str]:
+    """Files that have appeared since the job began, among its inputs or under a longer name."""
+    patterns = [glob.escape(path) + "?*", *refuge.patterns]
+    patterns += [os.path.join(pattern, "**") for pattern in refuge.patterns]
+    for name in dict.fromkeys(n for p in patterns for n in glob.iglob(p, recursive=True)):
+        with contextlib.suppress(OSError):
+            info = os.stat(name)
+            is_new = info.st_ctime_ns >= refuge.since - CLOCK_SLACK
+            # One that is planned itself would count twice.
+            if is_new and info.st_ino not in refuge.planned and os.path.isfile(name):
+                yield name
+
+
+def _if_it_matches(path: str, stamp: Stamp) -> int | None:
+    with contextlib.suppress(OSError), opened(path) as fd:
+        if os.fstat(fd).st_size >= stamp.size and sample_of(fd, stamp.size) == stamp.samples:
+            return os.dup(fd)
+    return None
+
+
+def _first(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk[:size]
+        if (size := size - len(chunk)) <= 0:
+            return
+
+
+def _unpacked(archive: str, stamp: Stamp, refuge: Refuge, kept_as: str) -> int | None:
+    with opened(archive) as fd:
+        if (codec := format_of(os.pread(fd, HEAD_SIZE, 0))) not in CODECS:
+            return None
+    chunks, start = _first(unpack(read_file(archive), codec, archive), stamp.size), b""
+    while len(start) < SAMPLE_SIZE and (chunk := next(chunks, None)) is not None:
+        start += chunk
+    if zlib.crc32(start[:SAMPLE_SIZE]) != refuge.head:
+        return None
+    with contextlib.suppress(OSError):
+        os.mkdir(refuge.folder, 0o700)
+    is_shared = os.path.isdir(refuge.folder)  # It goes with the worker that made the plan.
+    fd, draft = tempfile.mkstemp(dir=refuge.folder if is_shared else default_scratch())
+    os.close(fd)
+    try:
+        write_file(draft, chain([start], chunks))
+        if (copy := _if_it_matches(draft, stamp)) is not None and is_shared:
+            os.replace(draft, kept_as)
+        return copy
+    finally:
+        remove(draft)
+
+
+def open_copy(path: str, stamp: Stamp, refuge: Refuge) -> int | None:
+    if not refuge.folder:
+        return None
+    kept_as = os.path.join(refuge.folder, f"{stamp.inode}-{stamp.size}-{stamp.samples}")
+    for _ in range(2):  # The copy may be packed and removed while we look.
+        names = [kept_as, *_candidates(path, refuge)]
+        for name in names:
+            if (fd := _if_it_matches(name, stamp)) is not None:
+                return fd
+        for name in names:
+            with contextlib.suppress(Error, FileNotFoundError):
+                if (fd := _unpacked(name, stamp, refuge, kept_as)) is not None:
+                    return fd
+    return None

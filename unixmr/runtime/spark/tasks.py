@@ -1,0 +1,226 @@
+"""What runs on executors: the worker's own tasks, with blocks of bytes as Spark's records.
+
+A task's records are (place, Made), its run or part as (place, bytes), and the bundle of the
+files that it left as (place, [bytes]).
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
+
+from unixmr.runtime.codec import Codec
+from unixmr.runtime.task.trial import Finding, task_for, try_cuts
+from unixmr.runtime.errors import Error
+from unixmr.runtime.execute import execute
+from unixmr.runtime.folders.template import template_at
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
+from unixmr.runtime.outcomes import Accesses, Failure, RunInfo, TaskResult, bundle_of
+from unixmr.runtime.probes import own_versions
+from unixmr.runtime.seal import Seal
+from unixmr.runtime.settings import setting_on_a_host, variables_for
+from unixmr.runtime.sort.runs import Run, Selection
+from unixmr.runtime.spark.urls import UrlFiles, is_url, on_executor
+from unixmr.runtime.specs import (
+    FetchedBlocks,
+    FromPieces,
+    FromRuns,
+    Plan,
+    RunHere,
+    Setting,
+    Span,
+    TaskId,
+    TaskSpec,
+    ToFile,
+    ToRun,
+)
+from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
+from unixmr.runtime.system.scratch import scratch_root
+from unixmr.runtime.watcher.preload import find_watcher
+
+FAILURE_MARK = "unixmr-failure:"
+PORTION = 1 << 20
+SAMPLES = 256
+
+
+class SparkStage(NamedTuple):
+    """What the executors must know to run one stage."""
+
+    plan: Plan
+    stage: int
+    bundle: str
+    seal: Seal
+    scratch: str | None
+    drafts: str | None  # A folder or URL for the parts. None sends them to the driver.
+    hadoop_settings: bytes
+    selections: tuple[Selection, ...] = ()  # Of each of its tasks, after the first stage.
+    has_no_lines: bool = False
+    first_piece: Piece = NO_INPUT
+
+
+class Made(NamedTuple):
+    result: TaskResult
+    draft: str
+    inputs: str  # A hash of the digests of the runs that it read.
+    host: str
+    own_versions: dict[str, str]  # As in probes.py.
+
+
+class FailedOnSpark(NamedTuple):
+    task: TaskId
+    host: str
+    failure: Failure
+    accesses: Accesses
+    own_versions: dict[str, str]
+
+
+# The driver cannot pickle our classes to executors that have not yet unpacked the bundle.
+STAGES: Codec[SparkStage] = Codec(SparkStage)
+PIECES: Codec[Piece] = Codec(Piece)
+MADE: Codec[Made] = Codec(Made)
+FAILURES: Codec[FailedOnSpark] = Codec(FailedOnSpark)
+
+
+def hash_of(digests: Iterable[tuple[int, str]]) -> str:
+    import hashlib
+
+    return hashlib.sha256(repr(sorted(digests)).encode()).hexdigest()
+
+
+def _urls(work: SparkStage) -> UrlFiles:
+    from pyspark import SparkFiles
+
+    return on_executor(work.hadoop_settings, SparkFiles.getRootDirectory())
+
+
+def _setting(work: SparkStage, temp: TempFolder) -> Setting:
+    from pyspark import SparkFiles
+
+    root = os.path.realpath(SparkFiles.get(work.bundle) + "/files")
+    seal, host = work.seal, os.uname().nodename
+    variables = variables_for(work.plan, seal, host, root)
+    if "PYTHONUNBUFFERED" not in work.plan.variables:  # Spark sets it, and it slows scripts down.
+        variables.pop("PYTHONUNBUFFERED", None)
+    watcher = "" if seal.hints[work.stage].is_known else find_watcher(lambda: temp)
+    is_given = "TMPDIR" in {*work.plan.variables, *seal.variables.values}
+    temp.new_path()  # It makes the folder.
+    template = template_at(root, seal, watcher, "" if is_given else os.path.realpath(temp.path))
+    return setting_on_a_host(work.plan, seal, template, variables, temp)
+
+
+def _fail(task: TaskId, failure: Failure, accesses: Accesses, versions: dict[str, str]) -> NoReturn:
+    """Only text survives the way through the JVM."""
+    failed = FailedOnSpark(task, os.uname().nodename, failure, accesses, versions)
+    raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
+
+
+def _portions(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(PORTION), b"")
+
+
+def _run(
+    work: SparkStage, place: int, source: FromPieces | FromRuns, temp: TempFolder, inputs: str = ""
+) -> Iterator[Any]:
+    from pyspark import TaskContext
+
+    task, name, path = TaskId(work.stage, place), unique_name(), temp.new_path()
+    drafts = None if work.plan.shuffle_after(work.stage) else work.drafts
+    if drafts and not is_url(drafts):
+        path = os.path.join(drafts, name)
+    output: ToRun | ToFile = ToFile(path, True, work.plan.header_for(task, work.first_piece))
+    if work.plan.shuffle_after(work.stage):
+        output = ToRun(path, SAMPLES)
+    number = TaskContext.get().attemptNumber() + 1
+    setting, own = _setting(work, temp), temp.new_folder()
+    versions = own_versions(work.seal, setting.variables, work.bundle, has_setup=False)
+    result = TaskResult(Failure("", "fatal"))  # The driver says what is lacking.
+    if all(versions.values()):
+        result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
+    if isinstance(result.outcome, Failure):
+        _fail(task, result.outcome, result.accesses, versions)
+    if drafts and is_url(drafts):
+        _urls(work).put(path, f"{drafts}/{name}")
+    yield place, MADE.to_json(Made(result, name, inputs, os.uname().nodename, versions))
+    if not drafts:
+        yield from ((place, portion) for portion in _portions(path))
+    if result.left:
+        yield from ((place, [portion]) for portion in _portions(bundle_of(own)))
+
+
+def trial(
+    work: SparkStage, _: int, samples: Iterable[tuple[bytes, list[bytes]]]
+) -> Iterator[Finding]:
+    for encoded, sample in samples:
+        with TempFolder(scratch_root(work.scratch)) as temp:
+            run = partial(_try_mapper, _setting(work, temp), PIECES.loads(encoded), temp)
+            yield try_cuts(run, sample, work.plan.framing, at_once=1)
+
+
+def _try_mapper(
+    setting: Setting, piece: Piece, temp: TempFolder, parts: list[bytes], seconds: float
+) -> TaskResult | None:
+    spec = task_for(setting, piece, parts, temp.new_folder())._replace(own_folder=temp.new_path())
+    timer = threading.Timer(seconds, (children := Children()).end)
+    timer.start()
+    result = execute(spec, children=children)
+    timer.cancel()
+    return None if children.has_ended else result
+
+
+def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
+    from pyspark import SparkFiles
+
+    content = piece.content
+    if isinstance(content, Spooled):
+        content = content._replace(path=SparkFiles.get(os.path.basename(content.path)))
+    elif isinstance(content, UrlRange):
+        url, spans = content.url, [(0, piece.header), (content.offset, content.length)]
+        chunks = (_urls(work).read(url, temp, offset, length) for offset, length in spans if length)
+        content = spool_file(path_for_copy(piece, temp.new_folder()), chain.from_iterable(chunks))
+    return piece._replace(content=content)
+
+
+def first_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> Iterator[Any]:
+    with TempFolder(scratch_root(work.scratch)) as temp:
+        pieces = map(PIECES.loads, chain.from_iterable(splits))
+        source = FromPieces([_here(work, piece, temp) for piece in pieces])
+        yield from _run(work, place, source, temp)
+
+
+def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+    """Turns one run into (part, (place, digest, position, block)), with at least one for each part."""
+    with TempFolder(scratch_root(work.scratch)) as temp:
+        values = (value for _, value in records if not isinstance(value, list))
+        info = MADE.from_json(next(values)).result.outcome
+        assert isinstance(info, RunInfo)
+        write_file(path := temp.new_path(), values)
+        run = Run(path)
+        for part, selection in enumerate(work.selections):
+            yield part, (place, info.digest, 0, b"")
+            for position, block in enumerate(run.locate(selection).stored(), 1):
+                yield part, (place, info.digest, position, b"".join(block))
+
+
+def later_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+    with TempFolder(scratch_root(work.scratch)) as temp:
+        blocks: dict[tuple[int, str], list[tuple[int, Span]]] = {}
+        with FileWriter(temp.new_path()) as file:
+            for _, (source, digest, position, block) in records:
+                span = Span(file.size, file.size + len(block))
+                blocks.setdefault((source, digest), []).append((position, span))
+                file.write(block)
+        fetched: list[RunHere | FetchedBlocks] = []
+        for _, own in sorted(blocks.items()):  # Spark does not promise to keep any order.
+            spans = [span for _, span in sorted(own)]
+            fetched.append(
+                FetchedBlocks(file.path, spans, max(end - start for start, end in spans))
+            )
+        runs = FromRuns(Selection(), fetched, even_if_empty=place == 0 and work.has_no_lines)
+        yield from _run(work, place, runs, temp, hash_of(blocks))

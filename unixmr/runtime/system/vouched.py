@@ -1,0 +1,32 @@
+"""Small files with a version and a checksum, for what is only kept to save time."""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+from unixmr.runtime.system.disk import remove, unique_name, write_file
+
+
+def _head(format: str, content: bytes) -> bytes:
+    return b"%s %08x" % (format.encode(), zlib.crc32(content))
+
+
+def write_vouched(path: str, format: str, content: bytes) -> None:
+    """It appears whole or not at all. It is not synced: after a crash it may count as missing."""
+    draft = f"{path}.{unique_name()}"
+    try:
+        write_file(draft, [_head(format, content), b"\n", content], mode=0o600)
+        os.replace(draft, path)
+    finally:
+        remove(draft)
+
+
+def read_vouched(path: str, format: str) -> bytes | None:
+    """None if it is missing, damaged or of another version."""
+    try:
+        with open(path, "rb") as file:
+            head, _, content = file.read().partition(b"\n")
+    except OSError:
+        return None
+    return content if head == _head(format, content) else None

@@ -1,0 +1,231 @@
+"""Passes a task's lines through its mapper, combiner and reducer, and counts them on the way."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+
+from unixmr.runtime.built_ins import is_a_report, is_built_in, needs_values
+from unixmr.runtime.task.dialect import Dialect
+from unixmr.runtime.task.folding import BuiltIn, with_numbers
+from unixmr.runtime.task.per_key import by_key
+from unixmr.runtime.task.process import Context, Statuses, run
+from unixmr.runtime.task.squeezing import without_leading
+from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.errors import CommandFailed, NeedsWholeStream
+from unixmr.runtime.sources.feeding import Packed, coalesced, looked_at, with_filename
+from unixmr.runtime.sources.formats import peek
+from unixmr.runtime.sources.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
+from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.records.lines import ended, whole_lines
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.seal import INPUT_FILE
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.best import contenders, first_of
+from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure, sort
+from unixmr.runtime.specs import Mapper, Setting, Shuffle, stage_name
+from unixmr.runtime.system.disk import TempFolder
+
+
+def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
+    format, output = peek(output, up_to_a_line=True)
+    yield from output if format else whole_lines(output, source)
+
+
+class Runner:
+    """For one stage of a plan."""
+
+    def __init__(
+        self, setting: Setting, stage: int, context: Context, temp: TempFolder, dialect: Dialect
+    ) -> None:
+        self._setting, self._stage, self._dialect = setting, stage, dialect
+        self._plan, self._context, self.temp = setting.plan, context, temp
+        self.totals: Counter[str] = Counter()
+        self.statuses = Statuses()
+        shuffle = self._plan.shuffle_after(stage)
+        self._is_sorted_next = bool(shuffle or self._plan.hadoop)
+        self._map_name = f"map{stage + 1}" if stage else "map"
+        self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
+
+    def for_trials(self) -> Runner:
+        """One whose totals, counters and stderr go nowhere."""
+        quiet = self._context._replace(stderr=StderrLog(), has_left_files=lambda: False)
+        return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
+
+    def for_stage(self, stage: int) -> Runner:
+        return Runner(self._setting, stage, self._context, self.temp, self._dialect)
+
+    def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.totals[f"{name} bytes"] += len(chunk)
+            self.totals[f"{name} records"] += count_lines(chunk)
+            yield chunk
+
+    def map(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        """The mappers' output for one piece: whole lines, if it is to be sorted."""
+        return self._mapped(self._mapper_input(chunks, piece), piece)
+
+    def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+        """Likewise, for several pieces that share runs of the mappers."""
+        if self._plan.is_one_stream:
+            files = (Packed(place, own, True) for place, own in enumerate(contents))
+        else:
+            files = (looked_at(place, own) for place, own in enumerate(contents))
+        for _, group in groupby(files, lambda file: -1 if file.may_share else file.place):
+            yield from self._map_together(group, pieces)
+
+    def _map_together(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
+        first = next(files)
+        fed = (
+            self._mapper_input(file.chunks, pieces[file.place]) for file in chain([first], files)
+        )
+        whole = pack_of(pieces[first.place :]) if first.may_share else pieces[first.place]
+        yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), whole)
+        deque(unread, 0)  # Damage to an archive shows only at its end.
+
+    def _mapper_input(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        counted = self.counted(self._dialect.to_mapper(chunks, piece), f"{self._map_name} input")
+        is_named = self._plan.with_filename and not self._stage
+        return with_filename(counted, piece) if is_named else counted
+
+    def _mapped(self, chunks: Iterator[bytes], piece: Piece) -> Iterator[bytes]:
+        mappers, lines = self._plan.stages[self._stage].mappers, chunks
+        source = f"the mapper's output for {piece.source}"
+        self.totals["mapper starts"] += bool(mappers)
+        self.statuses.of_jq = 0
+        for number, mapper in enumerate(mappers, 1):
+            lines = self._through_mapper(mapper, lines, piece)
+            if not mapper.is_known and (number < len(mappers) or not self._is_sorted_next):
+                lines = _as_lines_or_archive(lines, source)
+        if self._is_sorted_next:
+            lines = whole_lines(lines, source)
+        # A checksum shows damage only at the end of the input, however the mapper took it.
+        unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
+        try:
+            yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
+        except CommandFailed:
+            deque(unread, 0)
+            raise
+        deque(unread, 0)
+
+    def _through_mapper(
+        self, mapper: Mapper, chunks: Iterator[bytes], piece: Piece
+    ) -> Iterator[bytes]:
+        plan, named, command = (
+            self._plan,
+            self._setting.named_input,
+            self._setting.commands[mapper.line],
+        )
+        follows_a_cut = piece.follows_a_cut and not piece.header  # Else it starts as its file does.
+        context = self._context.with_variables(self._dialect.piece_variables(piece))
+        is_last = mapper is plan.stages[self._stage].mappers[-1]
+        statuses = self.statuses if is_last else Statuses()
+        context = context._replace(statuses=None if plan.hadoop else statuses)
+        if plan.is_one_stream:
+            is_stdin = piece.name == "-" and not self._stage
+            context = context.with_variables({"MR_INPUT_FILE": "-"} if is_stdin else {})
+            chunks = chunks if mapper.is_known else ended(chunks, piece.source)
+        elif plan.framing.whole_files and isinstance(piece.content, (FileRange, Spooled)):
+            context, named = context.with_variables({"MR_INPUT_FILE": piece.content.path}), ""
+        elif not plan.pack:
+            context = context.with_variables({"MR_INPUT_FILE": piece.name})
+        if not self._stage and not mapper.is_known and (named != INPUT_FILE or follows_a_cut):
+            context = context._replace(named_input=named)
+        if command.squeezes and (follows_a_cut or mapper.is_known) and not plan.hadoop:
+            first = next(chunks, b"")
+            chunks = chain([first], chunks)
+            if follows_a_cut:
+                chunks = without_leading(chunks, command.squeezes)
+            elif not first and piece.ending != "keep" and piece != NO_INPUT:
+                why = f"{piece.source} is empty, and tr -s must know where its input starts"
+                raise NeedsWholeStream(f"{why}; leave that file out")
+        yield from run(command, chunks, context)
+        self.statuses.of_jq |= statuses.of_jq
+
+    def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
+        """The stage's output as a run holds it: sorted, combined, and folded for a built-in."""
+        shuffle, memory = self._plan.shuffle_after(self._stage), self._plan.memory
+        assert shuffle
+        if shuffle.combiner:
+            memory //= 2
+            blocks = sort(lines, shuffle.order.unhashed(), memory, self.temp, threads)
+            # Sorted again, since nothing obliges a combiner to keep keys or their order.
+            combined = self._combined(shuffle.combiner, blocks, shuffle.order)
+            combined = whole_lines(combined, "the combiner's output")
+            lines = self.counted(self._dialect.from_combiner(combined), "combiner output")
+        lines = self.fields.watch(lines)
+        if shuffle.limit is not None:
+            lines = contenders(lines, shuffle.order, shuffle.limit, memory, self.temp)
+            return first_of(sort(lines, shuffle.order, memory // 2, self.temp), shuffle.limit)
+        if (name := shuffle.built_in) and is_a_report(name):
+            blocks = sort(lines, shuffle.run_order, memory, self.temp, threads)
+            return with_numbers(blocks, name, shuffle.order) if needs_values(name) else blocks
+        blocks = sort(lines, shuffle.order, memory, self.temp, threads)
+        return BuiltIn(name, shuffle.order).for_run(blocks) if name else blocks
+
+    def try_on(self, chunks: Iterable[bytes], piece: Piece) -> None:
+        self.check_output(self.map(chunks, piece))
+
+    def check_output(self, lines: Iterable[bytes]) -> None:
+        """Raises if the mapper fails while it makes these, or gives a built-in no number."""
+        shuffle = self._plan.shuffle_after(self._stage)
+        names = [shuffle.built_in, shuffle.combiner] if shuffle else []
+        if any(name and is_built_in(name) and needs_values(name) for name in names):
+            deque(self.run_blocks(lines), 0)
+        deque(lines, 0)
+
+    def _combined(self, combiner: str, blocks: Iterable[Block], order: Order) -> Iterator[bytes]:
+        if is_built_in(combiner):
+            return BuiltIn(combiner, order).of_lines(blocks)
+        lines = self._dialect.to_reducer(expand(blocks))
+        return self.through(Shuffle(order, reducer=combiner), lines, even_if_empty=False)
+
+    def reduce(self, blocks: Iterable[Block], even_if_empty: bool) -> Iterable[bytes]:
+        """The reducer's output, from the merge of a part's runs."""
+        shuffle, name = self._plan.stages[self._stage].shuffle, f"{stage_name(self._stage)} input"
+        assert shuffle
+        if shuffle.limit is not None:
+            blocks = first_of(blocks, shuffle.limit)
+        tallied, lines = (
+            self._tallied(blocks, shuffle.order, name),
+            self.counted(expand(blocks), name),
+        )
+        if uniq := shuffle.uniq:
+            return filter(None, (engine.active.tally(block, *uniq) for block in tallied))
+        if not shuffle.reducer:
+            return self._dialect.to_part(self._dialect.own_reducer(tallied) or lines, "merge")
+        if shuffle.built_in and is_a_report(shuffle.built_in):
+            from unixmr.runtime.task.reports import report
+
+            return report(shuffle.built_in, shuffle.order, tallied, self.temp)
+        if shuffle.built_in:
+            return BuiltIn(shuffle.reducer, shuffle.order).of_runs(tallied)
+        output = self.through(shuffle, self._dialect.to_reducer(lines), even_if_empty)
+        return self._dialect.to_part(output, "reducer")
+
+    def _tallied(self, blocks: Iterable[Block], order: Order, name: str) -> Iterator[Block]:
+        for block in blocks:
+            records, size, _ = measure(block, order.separator)
+            self.totals.update({f"{name} records": records, f"{name} bytes": size})
+            yield block
+
+    def through(
+        self,
+        shuffle: Shuffle,
+        lines: Iterable[bytes],
+        even_if_empty: bool,
+        stdout: int | None = None,
+    ) -> Iterator[bytes]:
+        """Sorted lines through a reducer that is a command."""
+        command = self._setting.commands[shuffle.reducer or ""]
+        if shuffle.per_key:
+            for key, values in by_key(lines, shuffle.order):
+                yield from run(
+                    command, values, self._context.with_variables({"MR_KEY": key}), stdout
+                )
+            return
+        lines = iter(lines)
+        first = list(islice(lines, 1))
+        if first or even_if_empty:
+            yield from run(command, chain(first, lines), self._context, stdout)

@@ -1,0 +1,164 @@
+"""Tells whether cuts change what a mapper gives, by running it on the records around some of them.
+
+The records are mapped once together and once apart, as two ordinary tasks. So the comparison
+comes after the sort, the combiner and a built-in reducer, just as the job's result does.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Literal
+
+from unixmr.runtime.sources.cutting import Reader, ranges, read_input
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece, spool_file
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.records.lines import start_of
+from unixmr.runtime.specs import FromPieces, Setting, TaskId, TaskSpec, ToFile, ToRun
+from unixmr.runtime.system.threads import in_turn
+
+WINDOW = 144 << 10  # On each side of a cut. Moving to a record's start may take a little away.
+HEAD = 4096  # Of the file's start, where a mapper may learn what its columns are.
+CUTS_TRIED, CUTS_CONSIDERED = 3, 30
+LARGEST_SAMPLE = 32 << 20
+FEW_RECORDS = 3
+QUICK_SECONDS, SLOWEST_SECONDS = 3.0, 300.0
+
+Finding = Literal["same", "differs", "fails", "too slow"]
+# It maps each part by itself. It gives None if that takes more than so many seconds.
+Run = Callable[[list[bytes], float], "TaskResult | None"]
+
+
+# The sample
+
+
+def _in_memory(data: bytes) -> Reader:
+    return lambda offset, length: [data[offset : offset + length]]
+
+
+def sample_of(
+    read: Reader, end: int, size: int, framing: Framing, is_whole: bool = True
+) -> list[bytes]:
+    """Records around some cuts between splits of that size, as parts that end at those cuts.
+
+    Empty if there is no cut. Unless it `is_whole`, the input goes on after `end`.
+    """
+
+    def record_end(start: int, stop: int, length: int) -> int:
+        return sum(next(ranges(read, start, stop, length, framing, "the input")))
+
+    splits = list(islice(ranges(read, 0, end, size, framing, "the input"), CUTS_CONSIDERED + 1))[
+        :-1
+    ]
+    spans: list[list[tuple[int, int]]] = (
+        [[(0, record_end(0, sum(splits[0]), HEAD))]] if splits else []
+    )
+    for start, length in splits[:: -(-len(splits) // CUTS_TRIED) or 1]:
+        cut, taken = start + length, spans[-1][-1][1]
+        before = record_end(start, cut, length - WINDOW) if length > WINDOW else start
+        after = record_end(cut, end, WINDOW)
+        if taken <= cut and (is_whole or after < end):
+            spans[-1].append((max(taken, before if before < cut else start), cut))
+            spans.append([(cut, after)])
+    if len(spans) < 2 or sum(stop - start for own in spans for start, stop in own) > LARGEST_SAMPLE:
+        return []
+    return [
+        b"".join(chunk for start, stop in own for chunk in read(start, stop - start))
+        for own in spans
+    ]
+
+
+def sample_of_stream(
+    lines: Iterable[bytes], size: int, framing: Framing
+) -> tuple[list[bytes] | None, Iterator[bytes]]:
+    """Around its first cut, and the whole stream. None if it is too short to be cut."""
+    sample: list[bytes] | None = []
+    for wanted in (size + 2 * WINDOW, size + LARGEST_SAMPLE):
+        start, lines = start_of(lines, wanted)
+        data = b"".join(start)
+        sample = sample_of(_in_memory(data), len(data), size, framing, is_whole=len(data) < wanted)
+        if sample or len(data) < wanted:
+            return sample or None, lines
+    return sample, iter(lines)
+
+
+def sample_of_file(file: InputFile, size: int, framing: Framing) -> list[bytes] | None:
+    assert file.stamp
+    if file.format:
+        return sample_of_stream(read_input(file), size, framing)[0]
+    with PlannedFile(file.path, file.stamp, file.source, file.refuge) as planned:
+        return sample_of(planned.read, file.size, size, framing)
+
+
+def _shrunk(parts: list[bytes], size: int, framing: Framing) -> list[bytes]:
+    """About so many bytes on each side of the first cut."""
+    before, after = parts[:2]
+    start = 0
+    if len(before) > size:
+        start = sum(
+            next(ranges(_in_memory(before), 0, len(before), len(before) - size, framing, ""))
+        )
+    end = sum(next(ranges(_in_memory(after), 0, len(after), size, framing, "")))
+    return [before[start:] or before, after[:end]]
+
+
+# The runs
+
+
+def task_for(setting: Setting, piece: Piece, parts: list[bytes], temp: str) -> TaskSpec:
+    pieces = [
+        piece._replace(content=spool_file(f"{temp}/{n}", [part]), follows_a_cut=bool(n))
+        for n, part in enumerate(parts)
+    ]
+    plan, path = setting.plan._replace(pack=False), os.path.join(temp, "output")
+    output: ToRun | ToFile = ToRun(path, 1) if plan.shuffles else ToFile(path, checksummed=True)
+    spec = TaskSpec(
+        setting._replace(plan=plan), TaskId(0, 0), 1, 0, FromPieces(pieces), output, temp
+    )
+    return spec._replace(is_trial=True)
+
+
+def _digest(result: TaskResult | None) -> object:
+    """None for a run that has failed."""
+    outcome = result.outcome if result else None
+    if isinstance(outcome, RunInfo):
+        return outcome.digest, outcome.records
+    return outcome if isinstance(outcome, PartInfo) else None
+
+
+def _finding(run: Run, parts: list[bytes], seconds: float, at_once: int) -> Finding:
+    run_together = partial(run, [b"".join(parts)], seconds)
+    results = list(in_turn([partial(run, parts, seconds), run_together], at_once))
+    if None in results:
+        return "too slow"
+    apart, together = map(_digest, results)
+    if apart == together:
+        return "same" if apart else "fails"
+    if apart and together and (again := _digest(run_together())) not in (together, None):
+        # The first run may have been disturbed by the one beside it.
+        is_random = _digest(run_together()) != again
+        return "same" if is_random else "differs"
+    return "differs"
+
+
+def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> Finding:
+    """A slow mapper gets fewer records, and then as many as it maps in a few times its start."""
+    if (finding := _finding(run, parts, QUICK_SECONDS, at_once)) != "too slow":
+        return finding
+    few = FEW_RECORDS * len(parts[1]) // max(1, parts[1].count(b"\n"))
+    began = time.monotonic()
+    if (finding := _finding(run, _shrunk(parts, few, framing), SLOWEST_SECONDS, at_once)) != "same":
+        return finding
+    seconds = QUICK_SECONDS + 1.5 * (time.monotonic() - began)
+    for size in filter(lambda size: size > few, (WINDOW, WINDOW >> 4, WINDOW >> 8)):
+        if (
+            finding := _finding(run, _shrunk(parts, size, framing), seconds, at_once)
+        ) != "too slow":
+            return finding
+    return "same"

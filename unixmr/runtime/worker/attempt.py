@@ -1,0 +1,297 @@
+"""The worker's side of an attempt: bring its input here, have it executed, deliver its part."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
+from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
+from unixmr.runtime.sources.readings import Reading
+from unixmr.runtime.outcomes import (
+    REUSED_BYTES,
+    Accesses,
+    Failure,
+    PartInfo,
+    RunInfo,
+    StoredSplit,
+    TaskResult,
+    bundle_of,
+)
+from unixmr.runtime.specs import (
+    FromPieces,
+    FromRuns,
+    JoinRuns,
+    RunHere,
+    Setting,
+    SetupSpec,
+    TaskId,
+    TaskSpec,
+    ToCulprit,
+    ToFile,
+    ToRun,
+)
+from unixmr.runtime.system.checksums import Checksummed
+from unixmr.runtime.system.disk import TempFolder, opened, remove, unique_name
+from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.net.exchange import Exchange
+from unixmr.runtime.worker.replicas import fetch_split, spread_split
+from unixmr.runtime.worker.session import Session
+from unixmr.runtime.worker.task_process import converse
+
+
+class HostAttempt:
+    """As a context manager, it removes its temporary files at the end."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._lock = session, threading.Lock()
+        self._temp = ""
+        self._process = 0
+        self._killed = False
+
+    def __enter__(self) -> HostAttempt:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._temp:
+            remove(self._temp)
+            remove(bundle_of(self._temp))
+
+    def kill(self) -> None:
+        with self._lock:
+            self._killed = True
+            self._session.launcher.kill(self._process)
+
+    def set_up(self, setting: Setting, script: str, as_login: bool, kept: list[str]) -> TaskResult:
+        self._temp = self._session.folder.temp.new_folder()
+        return self._launch(SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None)
+
+    def try_mapper(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
+        """None if it takes longer."""
+        from unixmr.runtime.task.trial import task_for
+
+        assert self._session.setting
+        self._temp = self._session.folder.temp.new_folder()
+        spec = task_for(self._session.setting, piece, parts, self._temp)
+        timer = threading.Timer(seconds, self.kill)
+        timer.start()
+        try:
+            return self._launch(spec, lambda _: None)
+        except Error as error:
+            return None if self._killed else TaskResult(Failure.of(error))
+        finally:
+            timer.cancel()
+
+    def run(self, start: p.StartAttempt) -> TaskResult:
+        result = TaskResult()
+        try:
+            self._temp = self._session.folder.temp.new_folder()
+            if isinstance(start.input, p.RoutedInput):
+                result = self._map(start, start.input)
+            else:
+                result = self._reduce(start, start.input)
+            if result.left:
+                size = sum(file.size for file in result.left.files)
+                bundle = Spooled(bundle_of(self._temp), size, result.left.crc32)
+                self._upload(bundle, bundle_of(start.name))
+            if isinstance(result.outcome, RunInfo) and self._session.folder.is_resumable:
+                self._session.shelf.record(
+                    start.name, result._replace(left=None, accesses=Accesses())
+                )
+            if isinstance(result.outcome, PartInfo):
+                result = result._replace(outcome=self._deliver(start, result.outcome))
+        except Unreachable as error:
+            result = result._replace(outcome=Failure(str(error), "input"))
+        except Exception as error:
+            result = result._replace(outcome=Failure.of(error))
+        if self._killed or isinstance(result.outcome, Failure):
+            self._session.drop_run(start.name)
+        return result
+
+    def _until_killed(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            if self._killed:
+                raise Error("it was stopped")
+            yield chunk
+
+    # The input
+
+    def _map(self, start: p.StartAttempt, source: p.RoutedInput) -> TaskResult:
+        first = [routes[0] for routes in source.routes]
+        last = [routes[-1] for routes in source.routes]
+        result = self._map_by(first, start, source)
+        failure = result.outcome
+        # A file that was rotated while it was read can be found again.
+        if isinstance(failure, Failure) and (
+            failure.changed or (failure.damaged and last != first)
+        ):
+            return self._map_by(last, start, source)
+        return result
+
+    def _map_by(
+        self, routes: list[p.Route], start: p.StartAttempt, source: p.RoutedInput
+    ) -> TaskResult:
+        def bring(number: int) -> tuple[Piece, Reading | None]:
+            return self._bring(routes[number], start.task.place)
+
+        is_local = all(isinstance(route, p.InPlace) for route in routes)
+        if source.kept and (kept := self._session.kept):
+            from unixmr.runtime.worker.incremental import IncrementalMap
+
+            spec = self._spec(start, FromPieces([route.piece for route in routes], source.may_skip))
+            execute = partial(self._execute, start)
+            try:
+                result = IncrementalMap(spec, kept, source.kept, execute, bring).run()
+            except (Changed, Damaged) as error:
+                result = TaskResult(Failure.of(error))
+            return result._replace(local=is_local or REUSED_BYTES in result.totals)
+        pieces, by_master = zip(*map(bring, range(len(routes))))
+        result = self._execute(start, self._spec(start, FromPieces(list(pieces), source.may_skip)))
+        readings = tuple(theirs or ours for theirs, ours in zip(by_master, result.readings))
+        return result._replace(readings=readings, local=is_local)
+
+    def _bring(self, route: p.Route, split: int) -> tuple[Piece, Reading | None]:
+        """The piece as it can be read here, and the master's reading of it if it came from there."""
+        piece, session = route.piece, self._session
+        path = os.path.join(self._temp, unique_name())
+        if piece.ending == "raw":
+            path = path_for_copy(piece, TempFolder(self._temp).new_folder())
+        if isinstance(route, p.ViaKeepers):
+            return fetch_split(session.network, piece, route.hosts, path), None
+        if isinstance(route, p.ViaMaster):
+            request = p.GetPiece(split, route.number)
+
+            def receive(exchange: Exchange) -> tuple[Piece, Reading]:
+                exchange.send(request)
+                content = spool_file(path, self._until_killed(exchange.receive_body()))
+                return piece._replace(content=content), exchange.receive(Reading)
+
+            return session.network.call(p.MASTER, receive, piece.size)
+        if isinstance(piece.content, Replica):
+            dataset, name, size, crc32 = piece.content
+            piece = piece._replace(content=Spooled(session.store.path(dataset, name), size, crc32))
+        return piece, None
+
+    def _reduce(self, start: p.StartAttempt, source: p.GatheredInput) -> TaskResult:
+        fetcher = self._session.fetcher
+        if not (runs := fetcher.input_of(start.task, source.even_if_empty)):
+            raise Unreachable("some of its input was lost")
+        spec, before = self._spec(start, runs), TaskId(start.task.stage - 1, 0)
+
+        def join(own: list[RunHere], path: str) -> bool:
+            joining = spec._replace(task=before, input=JoinRuns(own), output=ToRun(path, 1))
+            return isinstance(self._launch(joining, lambda _: None).outcome, RunInfo)
+
+        is_ordered = spec.setting.plan.shuffles[before.stage].order.keeps_input_order
+        fewer = self._session.consolidator.fewer(runs, source.parts, is_ordered, join)
+        result = self._execute(start, spec._replace(input=fewer))
+        if isinstance(failure := result.outcome, Failure) and failure.damaged:
+            self._session.consolidator.found_damage(failure.damaged)
+            fetcher.found_damage(start.task, runs, failure.damaged, failure.message)
+        return result
+
+    # The work
+
+    def _spec(self, start: p.StartAttempt, source: FromPieces | FromRuns) -> TaskSpec:
+        session, delivery = self._session, start.delivery
+        assert session.setting
+        output: ToRun | ToFile | ToCulprit = ToFile(f"{self._temp}/part", checksummed=True)
+        if isinstance(delivery, p.KeepRun):
+            output = ToRun(session.run_path(start.name), delivery.samples)
+        elif isinstance(delivery, p.WriteDraft):
+            output = ToFile(os.path.join(delivery.folder, start.name), delivery.checksummed)
+        elif isinstance(delivery, ToCulprit):
+            output = delivery
+        if isinstance(output, ToFile):
+            output = output._replace(header=start.header)
+        spec = TaskSpec(
+            session.setting, start.task, start.number, start.maps, source, output, self._temp
+        )
+        return spec._replace(is_alone=start.is_alone)
+
+    def _execute(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
+        session, began = self._session, time.monotonic()
+        result = self._launch(
+            spec, lambda news: session.tell(p.AttemptAdvanced(start.attempt, news))
+        )
+        result = session.collisions.checked(start.task, began, result)
+        if session.kept and isinstance(result.outcome, Failure) and result.outcome.is_collision:
+            session.kept.distrust()
+        return result
+
+    def _launch(
+        self, spec: TaskSpec | SetupSpec, on_headway: Callable[[p.Headway], None]
+    ) -> TaskResult:
+        launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
+        line, stays = launcher.start(lasting=is_setup), False
+        own_folder = (
+            f"{self._session.for_tasks.temp.path}/task-{line.number}"  # It lasts as the process.
+        )
+        if isinstance(spec, TaskSpec):
+            spec = spec._replace(own_folder=own_folder)
+        try:
+            with self._lock:
+                self._process = line.number
+            if self._killed:
+                raise Error("it was stopped")
+            result, stays = converse(line, spec, on_headway)
+            return result
+        finally:
+            with self._lock:  # From here on a late kill must not hit the process's next task.
+                self._process = 0
+                stays = stays and not self._killed and not is_setup
+            if stays:
+                launcher.take_back(line)
+            else:
+                line.close()
+                remove(own_folder)
+
+    # The output
+
+    def _upload(self, file: Spooled, name: str) -> None:
+        def upload(exchange: Exchange) -> None:
+            exchange.send(p.PutPart(name, file.size, file.crc32))
+            exchange.send_body(self._until_killed(read_checked(file)))
+            exchange.receive(p.Okay)
+
+        # The master's own worker has only the pipe, and that is no detour worth a report.
+        size = 0 if self._session.host == ":" else file.size
+        self._session.network.call(p.MASTER, upload, size)
+
+    def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
+        file = Spooled(f"{self._temp}/part", part.size, part.crc32)
+        if isinstance(start.delivery, p.UploadPart):
+            self._upload(file, start.name)
+        elif isinstance(start.delivery, p.Replicate):
+            deque(read_checked(file), 0)
+            return part._replace(splits=tuple(self._replicate(file, start, start.delivery)))
+        return part
+
+    def _replicate(
+        self, file: Spooled, start: p.StartAttempt, target: p.Replicate
+    ) -> Iterator[StoredSplit]:
+        session = self._session
+        others = [host for host in target.hosts if host != session.host]
+        with opened(file.path) as fd:
+            cuts = ranges(partial(read_range, fd), 0, file.size, MAX_SPLIT, Framing(), "the output")
+            is_packed = format_of(os.pread(fd, HEAD_SIZE, 0))
+            for number, (offset, length) in enumerate([(0, file.size)] if is_packed else cuts):
+                read = partial(read_range, fd, offset, length)
+                deque(chunks := Checksummed(read()), 0)
+                put = p.PutSplit(target.dataset, f"{start.name}-{number}", chunks.checksum)
+                session.store.put(put.dataset, put.name, read(), put.crc32)
+                turn = (start.attempt + number) % max(len(others), 1)
+                in_turn = others[turn:] + others[:turn]
+                keepers, _ = spread_split(session.network, put, read, in_turn, target.copies - 1)
+                yield StoredSplit(
+                    put.name, length, put.crc32, [session.host, *keepers], first=not number
+                )

@@ -1,0 +1,212 @@
+"""Decides what this host fetches for its parts. Events in, instructions out; no thread or I/O."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import zlib
+from collections import defaultdict
+from typing import NamedTuple, Union
+
+from unixmr.runtime.protocol import (
+    Gather,
+    Gathered,
+    GatherFailed,
+    Release,
+    RunLost,
+    RunPlaced,
+    StageSized,
+    StageVoid,
+)
+from unixmr.runtime.sort.runs import Selection
+from unixmr.runtime.specs import FetchedBlocks, TaskId
+
+FETCHES_AT_ONCE = 8
+
+
+class Fetch(NamedTuple):
+    """Copy a selection of that run to the end of the share's file."""
+
+    share: int
+    source: RunPlaced
+    selection: Selection
+
+
+class Discard(NamedTuple):
+    share: int
+
+
+class FetchDone(NamedTuple):
+    fetch: Fetch
+    blocks: FetchedBlocks
+
+
+class FetchFailed(NamedTuple):
+    fetch: Fetch
+    message: str
+    is_our_fault: bool
+
+
+class DamageFound(NamedTuple):
+    """By a task, in one of this host's runs or else in what was fetched for it."""
+
+    task: TaskId
+    run: str | None
+    message: str
+
+
+GathererEvent = Union[
+    RunPlaced, StageSized, StageVoid, Gather, Release, FetchDone, FetchFailed, DamageFound
+]
+GathererInstruction = Union[Fetch, Discard, Gathered, GatherFailed, RunLost]
+
+
+class Share:
+    """One task's input. Each run of the stage before is fetched, in place, or still to come."""
+
+    def __init__(self, number: int, task: TaskId, selection: Selection) -> None:
+        self.number, self.task, self.selection = number, task, selection
+        self.ticket = 0  # 0 once it is answered.
+        self.fetched: dict[int, FetchedBlocks] = {}
+        self.in_place: dict[int, str] = {}  # The name is empty for a map that was left out.
+        self.under_way: set[int] = set()
+
+
+class Gatherer:
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._places: dict[int, dict[int, RunPlaced]] = defaultdict(dict)  # By stage, then task.
+        self._sizes: dict[int, int] = {}
+        self._shares: dict[TaskId, Share] = {}
+        self._by_number: dict[int, Share] = {}
+        self._numbers = itertools.count()
+        self._wanted: list[tuple[TaskId, int, int, int]] = []  # A heap.
+        self._fetching = 0
+        self._out: list[GathererInstruction] = []
+
+    def handle(self, event: GathererEvent) -> list[GathererInstruction]:
+        if isinstance(event, RunPlaced):
+            self._place(event)
+        elif isinstance(event, StageSized):
+            self._sizes[event.stage] = event.tasks
+            for share in self._shares.values():
+                self._answer_if_complete(share)
+        elif isinstance(event, StageVoid):
+            self._places.pop(event.stage, None)
+            self._sizes.pop(event.stage, None)
+            for share in self._readers_of(event.stage):
+                self._release(share.task)
+        elif isinstance(event, Gather):
+            self._gather(event)
+        elif isinstance(event, Release):
+            self._release(event.task)
+        elif isinstance(event, DamageFound):
+            self._damaged(event)
+        else:
+            self._fetch_ended(event)
+        self._start_fetches()
+        instructions, self._out = self._out, []
+        return instructions
+
+    def complete_share(self, task: TaskId) -> Share | None:
+        share = self._shares.get(task)
+        return share if share and self._is_complete(share) else None
+
+    def _is_complete(self, share: Share) -> bool:
+        return len(share.fetched) + len(share.in_place) == self._sizes.get(share.task.stage - 1)
+
+    def _readers_of(self, stage: int) -> list[Share]:
+        return [share for share in self._shares.values() if share.task.stage == stage + 1]
+
+    def _place(self, placed: RunPlaced) -> None:
+        stage, index = placed.task
+        earlier, self._places[stage][index] = self._places[stage].get(index), placed
+        for share in self._readers_of(stage):
+            share.in_place.pop(index, None)
+            if earlier and earlier.digest != placed.digest:
+                share.fetched.pop(index, None)
+            self._want(share, index)
+
+    def _gather(self, order: Gather) -> None:
+        share = self._shares.get(order.task)
+        if not share or share.selection != order.selection:
+            self._release(order.task)
+            share = Share(next(self._numbers), order.task, order.selection)
+            self._shares[order.task] = self._by_number[share.number] = share
+        share.ticket = order.ticket
+        for index, placed in self._places[order.task.stage - 1].items():
+            if (
+                placed.host == self._host
+                and index not in share.fetched
+                and index not in share.under_way
+            ):
+                share.in_place[index] = placed.run  # As `_want` would, for less.
+            else:
+                self._want(share, index)
+        self._answer_if_complete(share)
+
+    def _release(self, task: TaskId) -> None:
+        if share := self._shares.pop(task, None):
+            del self._by_number[share.number]
+            self._out.append(Discard(share.number))
+
+    def _damaged(self, found: DamageFound) -> None:
+        if found.run is None:
+            return self._release(found.task)  # The master asks for it again.
+        for placed in list(self._places[found.task.stage - 1].values()):
+            if (placed.host, placed.run) == (self._host, found.run):
+                self._lose(placed, found.message)
+
+    def _lose(self, placed: RunPlaced, message: str) -> None:
+        self._out.append(RunLost(placed.task, placed.run, message))
+        self._place(placed._replace(host=None))
+
+    def _answer_if_complete(self, share: Share) -> None:
+        if share.ticket and self._is_complete(share):
+            self._out.append(Gathered(share.task, share.ticket))
+            share.ticket = 0
+
+    def _want(self, share: Share, index: int) -> None:
+        placed = self._places[share.task.stage - 1][index]
+        if index in share.fetched or index in share.under_way:
+            pass
+        elif placed.host == self._host or not placed.digest:
+            share.in_place[index] = placed.run
+        elif placed.host:
+            share.under_way.add(index)
+            # Early parts first. Within one, each host starts with other runs than its peers do.
+            turn = zlib.crc32(f"{self._host} {index}".encode())
+            heapq.heappush(self._wanted, (share.task, turn, share.number, index))
+        self._answer_if_complete(share)
+
+    def _start_fetches(self) -> None:
+        while self._wanted and self._fetching < FETCHES_AT_ONCE:
+            task, _, number, index = heapq.heappop(self._wanted)
+            if not (share := self._by_number.get(number)):
+                continue
+            placed = self._places[task.stage - 1][index]
+            if placed.host and placed.host != self._host:
+                self._fetching += 1
+                self._out.append(Fetch(number, placed, share.selection))
+            else:  # It has moved while it waited.
+                share.under_way.discard(index)
+                self._want(share, index)
+
+    def _fetch_ended(self, event: FetchDone | FetchFailed) -> None:
+        self._fetching -= 1
+        source, share = event.fetch.source, self._by_number.get(event.fetch.share)
+        if not share:
+            return self._out.append(Discard(event.fetch.share))
+        stage, index = source.task
+        share.under_way.discard(index)
+        placed = self._places[stage][index]
+        if isinstance(event, FetchDone):
+            if placed.digest == source.digest:
+                share.fetched[index] = event.blocks
+        elif event.is_our_fault:
+            message = f"fetching its input: {event.message}"
+            self._out.append(GatherFailed(share.task, share.ticket, message))
+            return self._release(share.task)
+        elif placed == source:
+            return self._lose(placed, f"{self._host} could not fetch it: {event.message}")
+        self._want(share, index)

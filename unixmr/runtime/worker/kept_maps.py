@@ -1,0 +1,176 @@
+"""The maps that this host keeps for --incremental: a shelf for each job, within one limit.
+
+Jobs find each other's entries, and share them by hard links. Whatever goes wrong here costs
+only time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from unixmr.runtime.errors import describe
+from unixmr.runtime.folders.versions import Versions
+from unixmr.runtime.keeping import Keeping, KeptState
+from unixmr.runtime.outcomes import TaskResult
+from unixmr.runtime.system.disk import home_folder, is_plain_name, remove
+from unixmr.runtime.system.scratch import short_hash
+from unixmr.runtime.text import size_text
+from unixmr.runtime.worker.shelf import Shelf, entry_of, record_of
+
+USUAL_LIMIT = 10 << 30  # And a tenth of the disk.
+LEFT_FREE = 5 << 30  # Or a tenth of the disk.
+IDLE_SECONDS = 35 * 24 * 3600  # After which a job's shelf goes.
+RESTING_SECONDS = 36 * 3600  # Or after this, if another job needs the room.
+
+
+def root_of(store: str | None) -> str:
+    base = os.path.expanduser(store) if store else home_folder("XDG_CACHE_HOME", "~/.cache")
+    return os.path.abspath(os.path.join(base, "kept"))
+
+
+def drop_shelves(root: str, owner: str) -> None:
+    """Also those of other hosts that share this home."""
+    if is_plain_name(owner):
+        for folder in glob.glob(f"{glob.escape(root)}/*-{owner}"):
+            remove(folder)
+
+
+def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in list(entries):
+            with contextlib.suppress(OSError):
+                yield entry.name, entry.stat()
+
+
+def _size_of(*folders: str) -> int:
+    infos = (info for folder in folders for _, info in _files_in(folder))
+    return sum({info.st_ino: info.st_blocks * 512 for info in infos}.values())
+
+
+class KeptMaps:
+    def __init__(
+        self, root: str, host: str, keeping: Keeping, own_part: list[str], versions: Versions
+    ) -> None:
+        """`own_part` describes the variables that the job finds here."""
+        import hashlib
+
+        self._versions = versions
+        self.keeping, self._root, self._lock = keeping, root, threading.Lock()
+        map_side = ascii([keeping.family, own_part]).encode()
+        self._family = hashlib.sha256(map_side).hexdigest()[:24] + "-"
+        self._prefix = os.path.join(root, f"{short_hash(host)}-")
+        self._own = Shelf(self._prefix + keeping.owner)
+        self._trouble, self._is_trusted, self._limit = "", True, 0
+        try:
+            os.makedirs(root, 0o700, exist_ok=True)
+            os.makedirs(self._own.folder, 0o700, exist_ok=True)
+            os.utime(self._own.folder)
+            os.utime(root)  # Or it would go with the cached code of old releases.
+            disk = os.statvfs(root)
+            self._limit = keeping.limit or min(USUAL_LIMIT, disk.f_blocks * disk.f_frsize // 10)
+        except OSError as error:
+            self._trouble = describe(error)
+        for name, info in _files_in(root):
+            if time.time() - info.st_mtime > IDLE_SECONDS:
+                remove(os.path.join(root, name))
+        self._drop_all_but(lambda name: name.startswith(self._family))
+        self._others = [Shelf(folder) for folder in self._folders() if folder != self._own.folder]
+        self._size = _size_of(*self._folders())
+
+    def _folders(self) -> list[str]:
+        return glob.glob(glob.escape(self._prefix) + "*")
+
+    def _drop_all_but(self, is_wanted: Callable[[str], bool]) -> None:
+        for name, _ in _files_in(self._own.folder):
+            if not is_wanted(entry_of(name)):
+                remove(self._own.path(name))
+
+    def listing(self) -> dict[str, int]:
+        """By key, when each was last made."""
+        return {
+            entry_of(name).removeprefix(self._family): info.st_mtime_ns
+            for shelf in [*self._others, self._own]
+            for name, info in _files_in(shelf.folder)
+            if name.startswith(self._family) and name == record_of(entry_of(name))
+        }
+
+    def name_of(self, key: str) -> str:
+        return self._family + key
+
+    def lend(self, key: str, borrower: Shelf) -> TaskResult | None:
+        """What is verified is the borrower's copy, which no other job can take away."""
+        name = self.name_of(key)
+        for shelf in [self._own, *self._others]:
+            if not os.path.exists(shelf.path(record_of(name))):
+                continue
+            with contextlib.suppress(OSError):
+                shelf.copy_to(borrower, name)
+            result = borrower.take(name)
+            if result and not self._versions.are_current(result.accesses.dependencies):
+                borrower.drop(name)  # Another job's shelf may hold it from a later night.
+                continue
+            if result:
+                with contextlib.suppress(OSError):
+                    if shelf is not self._own:
+                        shelf.copy_to(self._own, name)
+                return result
+            shelf.drop(name)
+        return None
+
+    def keep(self, key: str, maker: Shelf) -> None:
+        name = self.name_of(key)
+        try:
+            size = sum(os.stat(path).st_blocks * 512 for path in maker.files_of(name))
+            disk = os.statvfs(self._own.folder)
+            free = disk.f_bavail * disk.f_frsize - min(
+                LEFT_FREE, disk.f_blocks * disk.f_frsize // 10
+            )
+            with self._lock:
+                if self._size + size > self._limit:
+                    self._drop_resting_shelves()
+                if size > free:
+                    self._trouble = "its disk is nearly full"
+                    return
+                if self._size + size > self._limit:
+                    self._trouble = f"it may keep {size_text(self._limit)}; see --keep-at-most"
+                    return
+                self._size += size
+            maker.copy_to(self._own, name)
+        except OSError as error:
+            self._trouble = self._trouble or describe(error)
+
+    def _drop_resting_shelves(self) -> None:
+        """Such as that of this job before its command line was edited."""
+        for name, info in _files_in(self._root):
+            if time.time() - info.st_mtime > RESTING_SECONDS:
+                remove(os.path.join(self._root, name))
+                self._size = _size_of(*self._folders())
+
+    def renew(self, key: str) -> None:
+        """It was made again, and is the same."""
+        with contextlib.suppress(OSError):
+            os.utime(self._own.path(record_of(self.name_of(key))))
+
+    def distrust(self) -> None:
+        """Drops all that was kept of this map side, before anything new is."""
+        with self._lock:
+            if self._is_trusted:
+                for folder in self._folders():
+                    for path in glob.glob(glob.escape(os.path.join(folder, self._family)) + "*"):
+                        remove(path)
+                self._is_trusted, self._size = False, _size_of(*self._folders())
+
+    def settle(self, keys: Collection[str]) -> KeptState:
+        """After a job that has used these."""
+        self._drop_all_but(set(map(self.name_of, keys)).__contains__)
+        excess = _size_of(*self._folders()) - self._limit  # The limit may have been lowered.
+        for name, info in sorted(_files_in(self._own.folder)):
+            if excess > 0 or not os.path.exists(self._own.path(entry_of(name))):
+                excess -= info.st_blocks * 512
+                remove(self._own.path(name))
+        return KeptState(_size_of(self._own.folder), self._trouble)

@@ -1,0 +1,370 @@
+"""What the master can ask a worker. Each question is a class, and `answer` runs on the host.
+
+What only hosts need is imported there, as the master would start later for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, Union
+
+from unixmr.runtime.codec import Codec, annotated_type
+from unixmr.runtime.errors import Changed, DataError
+from unixmr.runtime.sources.cutting import cut_file, lines_before
+from unixmr.runtime.sources.discovery import InputFile, find_each
+from unixmr.runtime.sources.formats import CODECS
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece, Segment
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.sources.readings import ReadPiece, verify
+from unixmr.runtime.sources.refuges import with_refuges
+from unixmr.runtime.sources.stamps import Stamp, digest_of, stamp_of
+from unixmr.runtime.keeping import Keeping, KeptState
+from unixmr.runtime.outcomes import BadRecord, RunInfo, TaskResult
+from unixmr.runtime.protocol import PutSplit, StartAttempt
+from unixmr.runtime.seal import Seal
+from unixmr.runtime.specs import Plan, stage_name
+from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.text import quoted
+
+if TYPE_CHECKING:
+    from unixmr.runtime.worker.session import Session
+
+A = TypeVar("A")
+A_co = TypeVar("A_co", covariant=True)
+
+
+class Question(Protocol[A_co]):
+    def answer(self, session: Session) -> A_co: ...
+
+
+def codec_of_answer(question: Question[A]) -> Codec[A]:
+    return Codec(annotated_type(question.answer.__annotations__["return"], __name__))
+
+
+# Getting ready
+
+
+class Prepared(NamedTuple):
+    programs: list[str]
+    missing: list[list[str]]  # For each stage, the programs that the host lacks.
+    runs: frozenset[str]  # All that it has taken over.
+    verified: dict[str, RunInfo]  # Those of them that are of the last invocation.
+    own_versions: dict[str, str] = {}  # As in probes.py.
+    lacks_bash: bool = False
+    kept: dict[str, int] = {}  # Under --incremental: by key, when each kept map was last made.
+    unfit: dict[str, str] = {}  # As in the Setting.
+    current_stages: list[str] = []  # Those whose earlier results' dependencies are unchanged.
+    locale: str = ""
+    awk: str = ""  # The program that stands in for the host's awk, if any does.
+    has_watcher: bool = False
+
+    def can_run(self, stage: int) -> bool:
+        return not self.missing[stage] and stage_name(stage) not in self.unfit
+
+
+class Prepare(NamedTuple):
+    plan: Plan
+    seal: Seal
+    on_master: bool
+    setup: str | None
+    nice: bool
+    earlier_runs: list[str]
+    token: str  # The names of this invocation's runs start with it.
+    keeping: Keeping | None = None
+    earlier_dependencies: dict[str, dict[str, str]] = {}  # By the name of a stage.
+
+    def answer(self, session: Session) -> Prepared:
+        from unixmr.runtime.task.scripts import AWK_VARIABLE
+        from unixmr.runtime.folders.versions import Versions
+        from unixmr.runtime.probes import locale_text, own_versions
+        from unixmr.runtime.worker.kept_maps import KeptMaps
+        from unixmr.runtime.worker.shelf import entry_of
+        from unixmr.runtime.worker.unsealing import setting_for
+
+        earlier = set(self.earlier_runs)
+        session.folder.take_over(
+            lambda name: entry_of(name) in earlier or name.startswith(self.token)
+        )
+        setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
+        commands, variables, template, kept = (
+            setting.commands,
+            setting.variables,
+            setting.template,
+            None,
+        )
+        assert template
+        programs = {
+            os.path.basename(s.argv[0]) for command in commands.values() for s in command.steps
+        }
+        missing = [
+            [program for line in self.plan.lines_of(stage) for program in commands[line].missing]
+            for stage in range(len(self.plan.stages))
+        ]
+        results = {run: session.shelf.take(run) for run in filter(is_plain_name, earlier)}
+        verified = {
+            run: result.outcome
+            for run, result in results.items()
+            if result and isinstance(result.outcome, RunInfo)
+        }
+        versions = Versions(template)
+        if self.keeping:
+            values = [
+                variables.get(n, "").removeprefix(template.root) for n in self.keeping.variables
+            ]
+            own_part = [*values, locale_text(variables)]
+            kept = KeptMaps(session.kept_root, session.host, self.keeping, own_part, versions)
+        template = template._replace(notes_versions=bool(kept) or session.folder.is_resumable)
+        session.take_job(setting._replace(nice=self.nice, template=template), kept)
+        return Prepared(
+            sorted(programs),
+            missing,
+            frozenset(os.listdir(session.folder.runs)),
+            verified,
+            {}
+            if self.on_master
+            else own_versions(self.seal, variables, self.token, bool(self.setup)),
+            any(command.lacks_bash for command in commands.values()),
+            kept.listing() if kept else {},
+            setting.unfit,
+            [name for name, own in self.earlier_dependencies.items() if versions.are_current(own)],
+            locale_text(variables),
+            os.readlink(variables[AWK_VARIABLE]) if AWK_VARIABLE in variables else "",
+            bool(template.watcher),
+        )
+
+
+class TryMapper(NamedTuple):
+    """Whether cuts change its output. The answer is None if the file has no cut."""
+
+    file: InputFile
+    size: int
+    sample: list[bytes] | None  # None if the file is this host's own.
+    slots: int
+
+    def answer(self, session: Session) -> Literal["same", "differs", "fails", "too slow"] | None:
+        from unixmr.runtime.task.trial import sample_of_file, try_cuts
+        from unixmr.runtime.worker.attempt import HostAttempt
+
+        def run(parts: list[bytes], seconds: float) -> TaskResult | None:
+            with HostAttempt(session) as attempt:
+                return attempt.try_mapper(
+                    Piece(None, self.file.name, self.file.label), parts, seconds
+                )
+
+        assert session.setting
+        framing = session.setting.plan.framing
+        sample = self.sample or sample_of_file(self.file, self.size, framing)
+        return try_cuts(run, sample, framing, min(2, self.slots)) if sample else None
+
+
+class SettleKept(NamedTuple):
+    """Drops the job's kept maps but these."""
+
+    keys: list[str]
+
+    def answer(self, session: Session) -> KeptState:
+        return session.kept.settle(self.keys) if session.kept else KeptState(0)
+
+
+class DropKept(NamedTuple):
+    owner: str
+
+    def answer(self, session: Session) -> None:
+        from unixmr.runtime.worker.kept_maps import drop_shelves
+
+        drop_shelves(session.kept_root, self.owner)
+
+
+class DropEarlier(NamedTuple):
+    def answer(self, session: Session) -> None:
+        session.folder.take_over()
+
+
+class CanReach(NamedTuple):
+    host: str
+
+    def answer(self, session: Session) -> bool:
+        exchange = session.network.connect(session.network.peer(self.host))
+        if exchange:
+            exchange.channel.close()
+        return exchange is not None
+
+
+class SignBeside(NamedTuple):
+    """If the master's freshly made file is here, leaves a file beside it for the master to find."""
+
+    path: str
+
+    def answer(self, session: Session) -> str | None:
+        with contextlib.suppress(OSError):
+            if os.path.exists(self.path):
+                name = unique_name()
+                write_file(os.path.join(os.path.dirname(self.path), name), [b"\n"], sync=True)
+                return name
+        return None
+
+
+# Input files
+
+
+class FindFiles(NamedTuple):
+    """For each pattern its files, or None if nothing matches, however old."""
+
+    patterns: list[str]
+    output: str | None
+    max_age: float | None
+
+    def answer(self, session: Session) -> list[list[InputFile] | None]:
+        found = find_each(self.patterns, self.output)
+        for file in (file for files in found for file in files or () if file.kind != "file"):
+            raise DataError(
+                f"{quoted(file.label)} is not a plain file of known size; copy it to one"
+            )
+        wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
+        files = [file for own in wanted for file in own or ()]
+        held = iter(with_refuges(files, self.patterns, session.folder.temp.new_path()))
+        return [own and [next(held) for _ in own] for own in wanted]
+
+
+class DigestPieces(NamedTuple):
+    pieces: list[Piece]
+    framing: Framing
+    threads: int
+
+    def answer(self, session: Session) -> list[list[Segment]]:
+        from unixmr.runtime.sources.segments import segments_of
+
+        return segments_of(self.pieces, self.framing, self.threads)
+
+
+class StartsWith(NamedTuple):
+    """Whether the file here starts with the bytes that the stamp describes."""
+
+    path: str
+    stamp: Stamp
+
+    def answer(self, session: Session) -> bool:
+        with contextlib.suppress(Changed), PlannedFile(self.path, self.stamp, "") as file:
+            file.check()
+            return True
+        return False
+
+
+class CutFiles(NamedTuple):
+    files: list[InputFile]
+    size: int
+    framing: Framing
+
+    def answer(self, session: Session) -> list[Piece]:
+        cut = partial(cut_file, size=self.size, framing=self.framing, host=session.host)
+        return [piece for file in self.files for piece in cut(file)]
+
+
+class FindLookalikes(NamedTuple):
+    """Of the master's files, those that have the same size and sampled blocks here."""
+
+    stamps: dict[str, Stamp]
+
+    def answer(self, session: Session) -> dict[str, Stamp]:
+        found = {}
+        for path, theirs in self.stamps.items():
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path) and os.path.getsize(path) == theirs.size:
+                    ours = stamp_of(path)
+                    if (ours.size, ours.samples) == (theirs.size, theirs.samples):
+                        found[path] = ours
+        return found
+
+
+class DigestFiles(NamedTuple):
+    sizes: dict[str, int]
+
+    def answer(self, session: Session) -> dict[str, str]:
+        found = {}
+        for path, size in self.sizes.items():
+            with contextlib.suppress(OSError):
+                found[path] = digest_of(path, size)
+        return found
+
+
+class ListCodecs(NamedTuple):
+    def answer(self, session: Session) -> list[str]:
+        from unixmr.runtime.sources.archives import can_unpack
+
+        return list(filter(can_unpack, CODECS))
+
+
+class VerifyReadings(NamedTuple):
+    readings: list[ReadPiece]
+
+    def answer(self, session: Session) -> None:
+        verify(self.readings)
+
+
+class CountLines(NamedTuple):
+    path: str
+    stamp: Stamp
+    offsets: list[int]
+
+    def answer(self, session: Session) -> list[int]:
+        return lines_before(self.path, self.stamp, self.offsets)
+
+
+class FindCulprit(NamedTuple):
+    start: StartAttempt
+
+    def answer(self, session: Session) -> BadRecord | None:
+        from unixmr.runtime.worker.attempt import HostAttempt
+
+        with HostAttempt(session) as attempt:
+            return next(iter(attempt.run(self.start).skipped), None)
+
+
+# Data sets
+
+
+class ListSplits(NamedTuple):
+    dataset: str
+
+    def answer(self, session: Session) -> frozenset[str]:
+        return frozenset(session.store.held(self.dataset))
+
+
+class CopySplit(NamedTuple):
+    put: PutSplit
+    hosts: list[str]
+    copies: int
+
+    def answer(self, session: Session) -> list[str]:
+        from unixmr.runtime.worker.replicas import spread_split
+
+        read = partial(read_file, session.store.path(self.put.dataset, self.put.name))
+        return spread_split(session.network, self.put, read, self.hosts, self.copies)[0]
+
+
+class SealDataset(NamedTuple):
+    dataset: str
+    keep: list[str]
+
+    def answer(self, session: Session) -> None:
+        session.store.seal(self.dataset, self.keep)
+
+
+class RemoveDataset(NamedTuple):
+    dataset: str
+
+    def answer(self, session: Session) -> None:
+        session.store.remove(self.dataset)
+
+
+QUESTIONS: Codec[Question[Any]] = Codec(
+    Union[
+        Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindLookalikes,
+        DigestFiles, ListCodecs, VerifyReadings, CountLines, FindCulprit, ListSplits, CopySplit,
+        SealDataset, RemoveDataset, TryMapper, DigestPieces, SettleKept, DropKept,
+    ]
+)  # fmt: skip

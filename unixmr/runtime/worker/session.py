@@ -1,0 +1,156 @@
+"""What a worker has for its job once the master has opened it, and what it serves to peers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+
+from unixmr.runtime.errors import Damaged, Error
+from unixmr.runtime.folders.collisions import Collisions
+from unixmr.runtime.protocol import (
+    GetShare,
+    GetSplit,
+    HostInfo,
+    NewsItem,
+    Okay,
+    OnStream,
+    Open,
+    PeerLost,
+    PeerUp,
+    PutSplit,
+    ToMaster,
+)
+from unixmr.runtime.sort import engine
+from unixmr.runtime.specs import Setting
+from unixmr.runtime.system import resources
+from unixmr.runtime.system.disk import TempFolder, is_plain_name, runnable_folder, spare_space
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.scratch import JobFolder, scratch_root
+from unixmr.runtime.watcher.preload import can_be_preloaded_from
+from unixmr.runtime.net.exchange import Exchange, write_body
+from unixmr.runtime.net.network import Network
+from unixmr.runtime.net.tls import Tls, listen
+from unixmr.runtime.net.tunnels import Send
+from unixmr.runtime.worker.consolidation import Consolidator
+from unixmr.runtime.worker.fetcher import Fetcher, send_share
+from unixmr.runtime.worker.kept_maps import KeptMaps, root_of
+from unixmr.runtime.worker.launcher import Launcher
+from unixmr.runtime.worker.shelf import Shelf
+from unixmr.runtime.worker.store import Store
+
+
+class Session:
+    def __init__(
+        self, order: Open, launcher: Launcher, tell: Callable[[ToMaster], None], send_frame: Send
+    ) -> None:
+        self.host, self.launcher, self.tell = order.host, launcher, tell
+        self.folder = JobFolder(scratch_root(order.scratch), order.job, order.host, order.resumable)
+        tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
+        self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
+        self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
+        self.store, self.consolidator = (
+            Store(order.stores, order.host),
+            Consolidator(self.folder.temp),
+        )
+        self.shelf, self.kept_root = Shelf(self.folder.runs), root_of(order.stores.get(""))
+        self.setting: Setting | None = None  # Once the master has asked us to prepare.
+        self.kept: KeptMaps | None = None  # Likewise, under --incremental.
+        self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
+        self.collisions = Collisions()
+        self._more_folders: list[JobFolder] = []
+        ssh_ends = os.environ.get("SSH_CONNECTION", "").split()
+        self._masters_address = tuple(ssh_ends[:1])
+        sshd_address = ssh_ends[2] if len(ssh_ends) > 2 and order.host != ":" else None
+        port = 0
+        with contextlib.suppress(OSError):
+            if tls:
+                listener = listen(order.address or sshd_address)
+                port = listener.getsockname()[1]
+                self.network.serve(listener)
+        self.info = HostInfo(
+            python=sys.version.split()[0],
+            sorter=engine.active.NAME,
+            port=port,
+            sshd_address=sshd_address,
+            boot=resources.boot_id(),
+            home=_home_id(),
+            cores=resources.usable_cores(),
+            slots=resources.default_slots(order.memory),
+            scratch=self.folder.root,
+            space=max(0, spare_space(self.folder.path)),
+        )
+
+    def take_job(self, setting: Setting, kept: KeptMaps | None) -> None:
+        self.setting, self.kept = setting, kept
+
+    def _another_folder(self, root: str) -> JobFolder:
+        self._more_folders.append(folder := JobFolder(root))
+        if root != self.folder.root:
+            folder.take_over()
+        return folder
+
+    def allow_programs(self) -> None:
+        """Moves the tasks' folders off a scratch disk that is mounted noexec."""
+        if (root := runnable_folder(self.folder.root)) and root != self.folder.root:
+            self.for_tasks = self._another_folder(root)
+
+    def folder_for_tmpdirs(self) -> str:
+        """Its path is short, since programs make sockets there, whose paths may have 107 bytes."""
+        return self._another_folder(self.folder.root).path
+
+    def folder_for_the_watcher(self) -> TempFolder:
+        roots = [self.for_tasks.root, "/tmp", "/dev/shm"]
+        root = next((r for r in roots if os.path.isdir(r) and can_be_preloaded_from(r)), roots[0])
+        return (self.for_tasks if root == roots[0] else self._another_folder(root)).temp
+
+    def run_path(self, run: str) -> str:
+        if not is_plain_name(run):
+            raise Damaged(run, "no run has such a name")
+        return os.path.join(self.folder.runs, run)
+
+    def drop_run(self, run: str) -> None:
+        self.shelf.drop(os.path.basename(self.run_path(run)))
+
+    def learn(self, item: NewsItem) -> None:
+        if isinstance(item, PeerUp):
+            self.network.meet(item.host, item.peer, self._masters_address)
+        elif isinstance(item, PeerLost):
+            self.network.forget(item.host)
+        else:
+            self.fetcher.handle(item)
+
+    def _serve(self, request: OnStream, exchange: Exchange) -> None:
+        if isinstance(request, GetShare):
+            send_share(self.run_path(request.run), request.selection, exchange)
+        elif isinstance(request, GetSplit):
+            exchange.send_body(read_file(self.store.path(request.dataset, request.name)))
+        elif isinstance(request, PutSplit):
+            dataset, name, crc32 = request
+            write_body(exchange, lambda body: self.store.put(dataset, name, body, crc32))
+            exchange.send(Okay())
+        else:
+            raise Error("this worker serves no such thing")
+
+    def close(self, keep_runs: bool) -> None:
+        self._close_folders(keep_runs)
+        self.store.close()
+
+    def leave_all(self) -> None:
+        """For a master that is silent. It may only be stopped, and send a new worker later."""
+        with contextlib.suppress(OSError):
+            self.folder.make_resumable()
+        self._close_folders(keep_runs=True)
+
+    def _close_folders(self, keep_runs: bool) -> None:
+        self.folder.close(keep_runs)
+        for folder in self._more_folders:
+            folder.close()
+
+
+def _home_id() -> list[int]:
+    with contextlib.suppress(OSError):
+        info = os.stat(os.path.expanduser("~"))
+        return [info.st_dev, info.st_ino]
+    return []

@@ -1,0 +1,149 @@
+"""A process that runs tasks for the worker: specs come in, headway and results go out.
+
+It takes another spec only if the last left nothing behind. That saves a fork, and
+the clearing of fresh memory for each sort.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple, Union
+
+from unixmr.runtime.codec import Codec
+from unixmr.runtime.task.process import Context
+from unixmr.runtime.task.setting import run_setup
+from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.errors import Error, Garbled
+from unixmr.runtime.execute import execute, workspace_for
+from unixmr.runtime.execution import Execution
+from unixmr.runtime.sources.planned import PlannedFile
+from unixmr.runtime.outcomes import Failure, TaskResult
+from unixmr.runtime.protocol import Alive, Headway
+from unixmr.runtime.specs import SetupSpec, TaskSpec
+from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.pipes import keep_heap_warm
+from unixmr.runtime.system.resources import adopt_orphans
+from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.worker.launcher import LAST_WORD, Line
+
+REPORT_SECONDS = 0.5
+
+
+class Ending(NamedTuple):
+    result: TaskResult
+    stays: bool
+
+
+_SPECS: Codec[TaskSpec | SetupSpec] = Codec(Union[TaskSpec, SetupSpec], is_terse=True)
+_REPORTS: Codec[Alive | Headway | Ending] = Codec(Union[Alive, Headway, Ending])
+
+
+def converse(
+    line: Line, spec: TaskSpec | SetupSpec, on_headway: Callable[[Headway], None]
+) -> Ending:
+    """The worker's side."""
+    with contextlib.suppress(ConnectionError):
+        line.socket.sendall(_SPECS.dumps(spec) + b"\n")
+    with contextlib.suppress(ConnectionError):
+        for text in line.reader:
+            if text.startswith(LAST_WORD):
+                what = text.removeprefix(LAST_WORD).decode(errors="replace").strip()
+                raise Error(f"the task's process {what}")
+            with contextlib.suppress(Garbled):  # It died in mid-sentence.
+                report = _REPORTS.loads(text)
+                if isinstance(report, Ending):
+                    return report
+                if isinstance(report, Headway):
+                    on_headway(report)
+    raise Error("the task's process ended without a word")
+
+
+def warm_up() -> None:
+    _SPECS.warm_up()
+    _REPORTS.warm_up()
+
+
+def serve_tasks(line: socket.socket) -> None:
+    _TaskProcess(line).serve()
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _set_up(spec: SetupSpec) -> TaskResult:
+    stderr = StderrLog()
+    try:
+        context = Context(spec.setting.folder, spec.setting.variables, Children(), stderr)
+        return TaskResult(run_setup(spec, context))
+    except Exception as error:
+        return TaskResult(Failure.of(error)._replace(last_words=stderr.last_lines()))
+
+
+class _TaskProcess:
+    def __init__(self, line: socket.socket) -> None:
+        self._line, self._lock = line, threading.Lock()
+        self._execution: Execution | None = None
+        self._idle_timeout: float | None = None
+
+    def serve(self) -> None:
+        keep_heap_warm()
+        PlannedFile.is_read_quickly = True
+        sees_all_descendants = adopt_orphans()
+        start_thread(self._watch)
+        workspace = None
+        with contextlib.suppress(ConnectionError):
+            for text in self._line.makefile("rb"):
+                spec = _SPECS.loads(text)
+                if isinstance(spec, SetupSpec):
+                    result = _set_up(spec)
+                else:
+                    self._idle_timeout = spec.setting.plan.idle_timeout
+                    workspace = workspace or workspace_for(spec)
+                    result = execute(spec, workspace, on_start=self._begin)
+                is_clean = sees_all_descendants and not _has_children()
+                self._end(Ending(result, is_clean and not isinstance(result.outcome, Failure)))
+
+    def _begin(self, execution: Execution) -> None:
+        with self._lock:
+            self._execution = execution
+
+    def _end(self, ending: Ending) -> None:
+        with self._lock:
+            self._execution = None
+            self._send(ending)
+            if not ending.stays:
+                os._exit(0)  # The launcher kills what is left, and the worker removes the files.
+
+    def _send(self, report: Alive | Headway | Ending) -> None:
+        try:
+            self._line.sendall(_REPORTS.dumps(report) + b"\n")
+        except OSError:  # The worker has gone, and perhaps the launcher that would end us too.
+            os.killpg(0, signal.SIGKILL)
+
+    def _watch(self) -> None:
+        last, last_change = None, time.monotonic()
+        while True:
+            time.sleep(REPORT_SECONDS)
+            with self._lock:
+                if not (execution := self._execution):
+                    continue
+                state, headway = (id(execution), execution.activity()), execution.headway()
+                self._send(headway if state != last or headway.stderr else Alive())
+            if state != last:
+                last, last_change = state, time.monotonic()
+            limit = self._idle_timeout
+            if limit and time.monotonic() - last_change > limit:
+                error = Error(f"it neither read, wrote nor reported for {limit:g} s")
+                self._end(Ending(execution.failed(error), stays=False))
