@@ -9,12 +9,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from unixmr.journal import facts as f
+from unixmr.master.result_facts import fact_of, result_fact
+from unixmr.master.resume import Earlier, Stock
 from unixmr.runtime import protocol as p
 from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.specs import FetchedBlocks, TaskId, stage_name
 from unixmr.runtime.worker import gatherer as g
-from unixmr.master.result_facts import fact_of, result_fact
-from unixmr.master.resume import Earlier, Stock
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 

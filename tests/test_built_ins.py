@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_sorting import blocks, engine, made_of, many, seeded, temp  # noqa: F401
 
-from unixmr.runtime.task.folding import BuiltIn
 from unixmr.runtime.records.blocks import encode_counts
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.lines import split_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort import sorter
 from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.task.folding import BuiltIn
 
 NUMBERS = st.one_of(
     st.integers(-99, 99).map(str),

@@ -9,11 +9,11 @@ import threading
 import pytest
 from harness import lines_of, wait_for
 
-from unixmr.runtime.specs import Plan, Shuffle, Stage
+from unixmr.plan.splitting import sizing_for
 from unixmr.runtime.net import packing
 from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.net.exchange import Exchange
-from unixmr.plan.splitting import sizing_for
+from unixmr.runtime.specs import Plan, Shuffle, Stage
 
 SPLICES_AND_READS_LATE = """
 import os, sys

@@ -9,12 +9,12 @@ import pytest
 from harness import ROOT
 
 from unixmr.cli.master import main as master
+from unixmr.plan.job import Common, Rules, Supervision
 from unixmr.runtime import protocol as p
 from unixmr.runtime.codec import _converter, annotated_type
 from unixmr.runtime.errors import Garbled
 from unixmr.runtime.specs import Plan
 from unixmr.runtime.worker.questions import QUESTIONS, codec_of_answer
-from unixmr.plan.job import Common, Rules, Supervision
 
 
 def example_of(kind, choice):

@@ -6,11 +6,11 @@ import pytest
 from harness import files_in
 from sshd import SSH
 
+from unixmr.outputs.side_outputs import Harvest
 from unixmr.runtime.errors import Error
+from unixmr.runtime.outcomes import LeftFile, SideOutputs
 from unixmr.runtime.sources.pieces import spool_file
-from unixmr.runtime.outcomes import LeftFile, LeftFiles
 from unixmr.runtime.specs import TaskId
-from unixmr.outputs.left_files import Harvest
 
 BY_DAY = "-m cat --per-key -R 2 -r 'mkdir -p days; cat > days/$MR_KEY' -i in"
 
@@ -171,7 +171,7 @@ def test_a_reducer_cannot_read_what_a_mapper_has_left(desk):
 
 def harvest_of(tmp_path, *names):
     bundle = spool_file(str(tmp_path / "bundle"), [b"x" * len(names)])
-    left = LeftFiles(tuple(LeftFile(name, 1, 0o104755) for name in names), bundle.crc32)
+    left = SideOutputs(tuple(LeftFile(name, 1, 0o104755) for name in names), bundle.crc32)
     return Harvest({TaskId(0, 0): (left, bundle.path)})
 
 

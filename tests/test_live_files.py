@@ -6,10 +6,10 @@ import pytest
 from harness import wait_for
 from sshd import SSH
 
+from unixmr.master.same_files import SameFiles
 from unixmr.runtime.sources import discovery, listing
 from unixmr.runtime.sources.stamps import Stamp
 from unixmr.runtime.worker.questions import StartsWith
-from unixmr.master.same_files import SameFiles
 
 
 @pytest.mark.parametrize("patterns", [["log*"], ["."], ["log", "log.*"]])

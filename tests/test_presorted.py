@@ -7,10 +7,10 @@ import pytest
 
 from unixmr.cli import presorted, streaks
 from unixmr.runtime.errors import Changed
-from unixmr.runtime.sources.cutting import read_input
-from unixmr.runtime.sources.discovery import find_all
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.sources.cutting import read_input
+from unixmr.runtime.sources.discovery import find_all
 from unixmr.runtime.system.disk import TempFolder
 
 FIRST_FIELD = Key(first=1, last=1)

@@ -7,12 +7,12 @@ import pytest
 from simulated_world import Scenario, World
 from simulation import large_scenario, run_schedule
 
+from unixmr.master.resume import Earlier
 from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.protocol import RunLost
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.specs import Shuffle, TaskId
 from unixmr.runtime.worker.gatherer import Gatherer
-from unixmr.master.resume import Earlier
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.scheduler.cuts import KeySample

@@ -11,18 +11,18 @@ import xxhash
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from unixmr.plan.sort_options import order_of, parse_key
 from unixmr.runtime.errors import Damaged, DataError
 from unixmr.runtime.records.hashing import part_function, portable_xxh64
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.lines import join_lines, split_lines
 from unixmr.runtime.records.order import HASHES, Order
-from unixmr.runtime.sort import best, line_sorts, portable_engine, sorter
 from unixmr.runtime.sort import engine as engines
+from unixmr.runtime.sort import line_sorts, portable_engine, sorter, top_lines
+from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
-from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.system.disk import TempFolder
-from unixmr.plan.sort_options import order_of, parse_key
 
 seeded = settings(
     derandomize=True,
@@ -318,7 +318,7 @@ def test_samples_stand_for_equal_shares_of_the_bytes(engine, temp):
 
 
 def test_the_best_lines_are_the_first_of_the_whole_sort(engine, temp, monkeypatch):
-    monkeypatch.setattr(best, "FIRST_ROUND", 300)
+    monkeypatch.setattr(top_lines, "FIRST_ROUND", 300)
     lines = [b"%d %d" % (n * 7919 % 97, n * 31 % 50) for n in range(3000)]
     chunks = [join_lines(lines[at : at + 20]) for at in range(0, len(lines), 20)]
     for flags, keys in [
@@ -332,8 +332,8 @@ def test_the_best_lines_are_the_first_of_the_whole_sort(engine, temp, monkeypatc
         order = order_of(list(map(parse_key, keys)), flags, blanks=True)
         whole = split_lines(text(blocks(lines, order, temp)))
         for wanted in (0, 1, 5, 70, 5000):
-            some = best.contenders(chunks, order, wanted, 1 << 20, temp)
-            got = best.first_of(sorter.sort(some, order, 1 << 20, temp), wanted)
+            some = top_lines.contenders(chunks, order, wanted, 1 << 20, temp)
+            got = top_lines.first_of(sorter.sort(some, order, 1 << 20, temp), wanted)
             assert split_lines(text(got)) == whole[:wanted], (flags, keys, wanted)
 
 

@@ -148,9 +148,4 @@ def test_records_are_known_by_their_content(desk, name, source):
 
 def test_wrapped_fastq_is_not_cut_inside_a_record(desk):
     desk.write("r.fq", "".join(f"@r{n}\nACGT\nAC\n+\n@III\nII\n" for n in range(900)))
-    job = desk.start("mr-master -j 2 -s 1K -m 'sed -n 1p' -i r.fq")
-    firsts, errors = job.communicate()
-    if job.returncode:
-        assert b"r.fq" in errors and b"FASTQ" in errors
-    else:
-        assert firsts and all(line.startswith(b"@r") for line in firsts.split())
+    assert desk.ok("mr-master -j 2 -s 1K -m 'sed -n 1p' -i r.fq") == b"@r0\n"

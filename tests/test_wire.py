@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from unixmr.master.credentials import make_credentials
 from unixmr.runtime.errors import Garbled
-from unixmr.runtime.protocol import GetFiles, Hello, Okay, Peer
-from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.link import Decoder, Frame
 from unixmr.runtime.net.network import Detours, Network
 from unixmr.runtime.net.tls import Tls, listen
 from unixmr.runtime.net.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
-from unixmr.master.credentials import make_credentials
+from unixmr.runtime.protocol import GetFiles, Hello, Okay, Peer
+from unixmr.runtime.system.disk import TempFolder
 
 FRAMES = [Frame(0, 0, 0, b"{}"), Frame(2, 7, 9, b""), Frame(2, 1, 3, bytes(range(256)))]
 STREAM = b"".join(frame.encode() for frame in FRAMES)
@@ -69,7 +69,9 @@ def test_one_broken_transfer_does_not_close_the_direct_route(tmp_path):
 
 def test_a_closed_port_is_tried_again_ever_more_rarely(monkeypatch):
     now, detours, tries = [0], Detours(), []
-    monkeypatch.setattr("unixmr.runtime.net.network.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(
+        "unixmr.runtime.net.network.time", SimpleNamespace(monotonic=lambda: now[0])
+    )
     for now[0] in range(100):
         if 1 not in detours:
             tries.append(now[0])

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unixmr.cli.options import check_built_ins
-from unixmr.runtime.task.runner import Runner
-from unixmr.runtime.task.scripts import Resolver
-from unixmr.runtime.task.setting import not_found_here
+from unixmr.plan.lines import parse
 from unixmr.runtime.errors import Error
 from unixmr.runtime.execution import context_for, dialect_of
 from unixmr.runtime.specs import Plan, Setting, TaskId
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment
-from unixmr.plan.lines import parse
+from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.scripts import Resolver
+from unixmr.runtime.task.setting import not_found_here
 
 
 class Here(NamedTuple):

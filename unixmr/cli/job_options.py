@@ -15,10 +15,6 @@ from unixmr.cli.options import (
     parse_duration,
 )
 from unixmr.cli.reading import access_from, refuse_url
-from unixmr.runtime.errors import UsageError
-from unixmr.runtime.specs import Plan, Stage
-from unixmr.runtime.system.environment import given_environment, locale_of
-from unixmr.runtime.text import quoted
 from unixmr.plan.job import (
     NOT_ON_SPARK,
     Common,
@@ -28,6 +24,10 @@ from unixmr.plan.job import (
     arrival_name,
     check_report_path,
 )
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.specs import Plan, Stage
+from unixmr.runtime.system.environment import given_environment, locale_of
+from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts, read_hosts
 from unixmr.transports.local import fork_ahead
 

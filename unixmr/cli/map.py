@@ -13,21 +13,21 @@ from unixmr.cli.command import command, print_chunks
 from unixmr.cli.here import Here, running_here
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
 from unixmr.cli.reading import files_from, one_split, records_of, streams_of, temp_from
+from unixmr.outputs.stdout import print_in_order
+from unixmr.plan.splitting import Readers, Splitter, sizing_for
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.lines import whole_lines
+from unixmr.runtime.sort.runs import is_run, write_run
 from unixmr.runtime.sources.cutting import whole_piece
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled
 from unixmr.runtime.sources.readings import ReadPiece, verify_disturbed
-from unixmr.runtime.records.lines import whole_lines
-from unixmr.runtime.sort.runs import is_run, write_run
 from unixmr.runtime.specs import FromPieces, Plan, Shuffle, Stage
 from unixmr.runtime.system.disk import remove, replacing, unique_name
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.text import quoted
-from unixmr.plan.splitting import Readers, Splitter, sizing_for
-from unixmr.outputs.stdout import print_in_order
 
 
 @command("mr-map")

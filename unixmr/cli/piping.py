@@ -9,22 +9,22 @@ from unixmr.cli.job_options import check_plan
 from unixmr.cli.options import given_options
 from unixmr.journal.ledger import joined
 from unixmr.journal.recorder import shows_a_summary
-from unixmr.runtime.errors import Error, UsageError
-from unixmr.runtime.system.environment import given_environment, with_locale
-from unixmr.runtime.system.scratch import JobFolder, own_scratch
-from unixmr.master.invocation import Ends, ledger_of_refusal, report, run_job
+from unixmr.master.invocation import JobIO, ledger_of_refusal, report, run_job
 from unixmr.pipeline.arranging import ONCE, arranged
 from unixmr.pipeline.kinds import Unknown, classified
 from unixmr.pipeline.reading import check_syntax, stages_of
 from unixmr.pipeline.running import PASSING_ON, PipelineRun, Piping, has_inputs, job_for
 from unixmr.pipeline.stdin import Stdin
 from unixmr.plan.job import Job
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.system.environment import given_environment, with_locale
+from unixmr.runtime.system.scratch import JobFolder, own_scratch
 
 
-def _run_on_spark(master: str, job: Job, ends: Ends) -> int:
+def _run_on_spark(master: str, job: Job, job_io: JobIO) -> int:
     from unixmr.spark.driver import run_on_spark
 
-    return run_on_spark(job, master, ends)
+    return run_on_spark(job, master, job_io)
 
 
 class PipeCommand:

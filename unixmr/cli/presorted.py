@@ -10,17 +10,17 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.cli.streaks import STEP, LineRange, ScannedRange, Streak, may_have_streaks, streaks_of
+from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.records.lines import whole_lines
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.sort.sorter import expand, merge, sort, without_repeats
 from unixmr.runtime.sources.cutting import part_of, whole_piece
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.planned import PlannedFile
 from unixmr.runtime.sources.readings import read_verified
-from unixmr.runtime.records.blocks import Block
-from unixmr.runtime.records.lines import whole_lines
-from unixmr.runtime.records.order import Order
-from unixmr.runtime.sort import engine
-from unixmr.runtime.sort.sorter import expand, merge, sort, without_repeats
-from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.resources import spare_descriptors, usable_cores
 

@@ -12,21 +12,21 @@ from unixmr.cli.command import command, print_chunks
 from unixmr.cli.here import Here, running_here
 from unixmr.cli.options import converted
 from unixmr.cli.reading import temp_from
+from unixmr.outputs.stdout import print_in_order
+from unixmr.plan.key_cuts import KeyCutter
+from unixmr.plan.splitting import fine_sizes
 from unixmr.runtime.built_ins import is_a_report, is_built_in
-from unixmr.runtime.task.folding import BuiltIn
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.sources.cutting import read_input
 from unixmr.runtime.sources.discovery import standard_input
 from unixmr.runtime.sources.pieces import Spooled, spool_file
-from unixmr.runtime.sort import engine
-from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.specs import FromSorted, Plan, Shuffle, Stage
 from unixmr.runtime.system.disk import remove, unique_name
 from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.system.threads import in_turn
-from unixmr.plan.key_cuts import KeyCutter
-from unixmr.plan.splitting import fine_sizes
-from unixmr.outputs.stdout import print_in_order
+from unixmr.runtime.task.folding import BuiltIn
 
 
 @command("mr-reduce")

@@ -13,13 +13,13 @@ from unixmr.cli.options import PATH, Options, option
 from unixmr.cli.presorted import if_presorted
 from unixmr.cli.reading import files_from, streams_of, temp_from
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.framing import RecordCutter
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, is_run
 from unixmr.runtime.sort.sorter import FieldWatch, expand, in_order, merge, sort
-from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.framing import RecordCutter
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.pipes import CHUNK
 from unixmr.runtime.system.resources import usable_cores

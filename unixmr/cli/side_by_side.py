@@ -6,18 +6,18 @@ import time
 
 from unixmr.cli.command import say
 from unixmr.cli.here import Here
+from unixmr.outputs.side_outputs import Harvest
+from unixmr.plan.job import Job
+from unixmr.plan.sealing.snapshot import take_snapshot
 from unixmr.runtime.execute import execute
 from unixmr.runtime.folders.collisions import Collisions
 from unixmr.runtime.folders.template import lay_out, template_at
 from unixmr.runtime.folders.workspace import Workspace
-from unixmr.runtime.outcomes import Failure, LeftFiles, TaskResult, bundle_of
+from unixmr.runtime.outcomes import Failure, SideOutputs, TaskResult, bundle_of
 from unixmr.runtime.settings import setting_on_the_master
 from unixmr.runtime.specs import FromPieces, FromSorted, TaskId, TaskSpec, ToFile
 from unixmr.runtime.system.disk import remove, unique_name
 from unixmr.runtime.watcher.preload import find_watcher
-from unixmr.plan.job import Job
-from unixmr.plan.sealing.snapshot import take_snapshot
-from unixmr.outputs.left_files import Harvest
 
 
 class SideBySide:
@@ -38,7 +38,7 @@ class SideBySide:
         self._setting = setting._replace(keeps_stderr=False, named_input="")
         self._idle: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
         self._collisions = Collisions()
-        self._left: dict[TaskId, tuple[LeftFiles, str]] = {}
+        self._left: dict[TaskId, tuple[SideOutputs, str]] = {}
 
     def _workspace(self) -> Workspace:
         assert self._setting.template

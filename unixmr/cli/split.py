@@ -21,6 +21,7 @@ from unixmr.cli.reading import (
     streams_of,
     temp_from,
 )
+from unixmr.plan.splitting import even_size, growing_sizes
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, spool
 from unixmr.runtime.sources.discovery import InputFile
@@ -29,7 +30,6 @@ from unixmr.runtime.sources.pieces import Piece, Spooled
 from unixmr.runtime.system.disk import TempFolder, unique_name
 from unixmr.runtime.system.signals import undisturbed
 from unixmr.runtime.text import quoted
-from unixmr.plan.splitting import even_size, growing_sizes
 
 
 @command("mr-split")

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort import engine
 from unixmr.runtime.sources.cutting import ranges
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.records.order import Order
-from unixmr.runtime.sort import engine
 from unixmr.runtime.system.checksums import crc32
 from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.system.threads import in_turn

@@ -9,8 +9,8 @@ from unixmr.cli.command import command
 from unixmr.cli.options import complete_command
 from unixmr.hadoop.arguments import OPTIONS, parse_arguments
 from unixmr.hadoop.translation import job_from
-from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.master.invocation import run_job
+from unixmr.runtime.system.disk import TempFolder, default_scratch
 
 
 class _Verbatim(click.Command):

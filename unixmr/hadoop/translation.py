@@ -9,6 +9,7 @@ from collections.abc import Collection
 from unixmr.hadoop import paths
 from unixmr.hadoop.arguments import Arguments, command_words
 from unixmr.hadoop.properties import Properties
+from unixmr.plan.job import Common, Job, Supervision, check_report_path
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.hadoop.records import Division
 from unixmr.runtime.records.keys import Key
@@ -17,7 +18,6 @@ from unixmr.runtime.specs import HadoopRules, KeyFields, Plan, Shuffle, Stage
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment, locale_of
 from unixmr.runtime.text import quoted
-from unixmr.plan.job import Common, Job, Supervision, check_report_path
 from unixmr.transports.hosts import LOCAL, HostSpec, read_hosts
 
 _SUFFIXES = {

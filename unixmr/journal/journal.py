@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from unixmr.journal.facts import STORED_NAMES, VERSION, Fact, JobBegan, Timed
+from unixmr.plan.stored import from_a_later_version
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Garbled
 from unixmr.runtime.system.disk import home_folder, remove, try_lock, unique_name
 from unixmr.runtime.system.pipes import write_all
 from unixmr.runtime.system.scratch import KEEP_SECONDS
 from unixmr.runtime.text import quoted
-from unixmr.plan.stored import from_a_later_version
 
 _CODECS: dict[str, Codec[Fact]] = {name: Codec(kind) for kind, name in STORED_NAMES.items()}
 

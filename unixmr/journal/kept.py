@@ -5,12 +5,12 @@ import glob
 import os
 from typing import NamedTuple
 
+from unixmr.plan.stored import StoredFormat
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.pieces import Segment
+from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.disk import home_folder, remove
-from unixmr.runtime.system.vouched import read_vouched, write_vouched
-from unixmr.plan.stored import StoredFormat
 from unixmr.transports.access import Access
 
 # The segments of each piece, by a hash of its file's stamp and of how it is cut.
@@ -56,13 +56,13 @@ class KeptNote(NamedTuple):
 
     def take_index(self) -> Index:
         """It is removed, so that a job that it has misled is not misled again."""
-        content = read_vouched(self._index_path, _INDEX_FORMAT)
+        content = read_checksummed(self._index_path, _INDEX_FORMAT)
         remove(self._index_path)
         return _INDEXES.loads(content) if content else {}
 
     def save_index(self, index: Index) -> None:
         with contextlib.suppress(OSError):
-            write_vouched(self._index_path, _INDEX_FORMAT, _INDEXES.dumps(index))
+            write_checksummed(self._index_path, _INDEX_FORMAT, _INDEXES.dumps(index))
 
     def forget(self) -> None:
         remove(self._index_path)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from unixmr.journal import facts as f
-from unixmr.runtime.task.stderr import add_counters
 from unixmr.runtime.outcomes import Counters
 from unixmr.runtime.specs import stage_name
+from unixmr.runtime.task.stderr import add_counters
 
 BUILT_IN_GROUP = "unixmr"
 

@@ -12,7 +12,7 @@ from unixmr.journal.facts import AttemptProgress, AttemptStderr, Fact, Relayed, 
 from unixmr.journal.journal import Journal
 from unixmr.journal.ledger import Ledger
 from unixmr.journal.redaction import Redactor
-from unixmr.journal.said import Said
+from unixmr.journal.shown_stderr import Said
 from unixmr.journal.summary import event_line, summary_lines, what_is_kept
 from unixmr.runtime.text import counted, printable_lines
 

@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 
 from unixmr.journal import facts as f
 from unixmr.journal.recorder import Recorder
-from unixmr.runtime.task.stderr import MAX_COUNTERS
-from unixmr.runtime.sources.readings import ReadPiece
-from unixmr.runtime.keeping import KeptUse
-from unixmr.runtime.outcomes import LeftFiles, PartInfo, RunInfo, bundle_of
-from unixmr.runtime.specs import TaskId
-from unixmr.runtime.system.disk import remove, unique_name, write_file
-from unixmr.runtime.text import quoted
 from unixmr.master.incremental import STALE, IncrementalJob
 from unixmr.master.orders import name_of
 from unixmr.master.result_facts import fact_of, result_fact
 from unixmr.master.results import Results, TaskStatuses
 from unixmr.master.splits import MapInput
 from unixmr.master.verifier import Verifier
+from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
+from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.outcomes import PartInfo, RunInfo, SideOutputs, bundle_of
+from unixmr.runtime.sources.readings import ReadPiece
+from unixmr.runtime.specs import TaskId
+from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.task.stderr import MAX_COUNTERS
+from unixmr.runtime.text import quoted
 from unixmr.scheduler import messages as m
-from unixmr.outputs.sink import Sink
 
 
 def _remove_spool(task: MapInput) -> None:
@@ -45,7 +45,7 @@ class Acceptor:
         self._job, self._token, self._sink, self._recorder = job, token, sink, recorder
         self._verifier, self._incremental = Verifier(verify), incremental
         self.results, self.adopted = Results(), 0
-        self.left: dict[TaskId, tuple[LeftFiles, str]] = {}
+        self.left: dict[TaskId, tuple[SideOutputs, str]] = {}
 
     @property
     def is_in_doubt(self) -> bool:

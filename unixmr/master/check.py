@@ -1,18 +1,18 @@
 """--check: what each host would bring to the job, without running it."""
 
-from unixmr.runtime.errors import Error, describe
-from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.system import platforms
-from unixmr.runtime.system.disk import TempFolder, default_scratch, unique_name
-from unixmr.runtime.text import listed, printable, quoted, size_text, table
-from unixmr.runtime.worker.questions import CanReach
-from unixmr.master.cluster import Cluster, Purpose
+from unixmr.master.cluster import Cluster, ClusterSettings
 from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.master.preparing import Preparer
 from unixmr.master.serving import Server
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import take_snapshot
 from unixmr.plan.sources import OwnFiles, find_sources
+from unixmr.runtime.errors import Error, describe
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.system import platforms
+from unixmr.runtime.system.disk import TempFolder, default_scratch, unique_name
+from unixmr.runtime.text import listed, printable, quoted, size_text, table
+from unixmr.runtime.worker.questions import CanReach
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.plain_host import PlainHost
 
@@ -69,11 +69,11 @@ def check(job: Job) -> None:
     sources, _ = find_sources(job._replace(common=job.common._replace(inputs=inputs)))
     snapshot = take_snapshot(job, [source for source in sources if isinstance(source, InputFile)])
     prepare, serve = Preparer(job, snapshot, unique_name()).prepare, Server(snapshot).serve
-    purpose = Purpose(memory=job.plan.memory, prepare=prepare, serve=serve)
+    settings = ClusterSettings(memory=job.plan.memory, prepare=prepare, serve=serve)
     rows, problems = [HEADS], []
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(job.supervision.hosts, job.access, temp, purpose) as cluster,
+        Cluster(job.supervision.hosts, job.access, temp, settings) as cluster,
     ):
         cluster.settle(cluster.specs)
         up = cluster.up()

@@ -7,15 +7,15 @@ from unixmr.journal import journal
 from unixmr.journal.facts import HostChanged, JobBegan
 from unixmr.journal.journal import Entry, Journal, lock_job, unlock_job
 from unixmr.journal.kept import KeptNote
-from unixmr.runtime.errors import Error
-from unixmr.runtime.system.disk import TempFolder, default_scratch
-from unixmr.runtime.system.scratch import KEEP_SECONDS, JobFolder
-from unixmr.runtime.worker.questions import DropEarlier, DropKept, Question
-from unixmr.master.cluster import Cluster, Purpose
+from unixmr.master.cluster import Cluster, ClusterSettings
 from unixmr.master.connection import ask_all
 from unixmr.master.datasets import remove_leftovers
 from unixmr.outputs.folder import abandoned
 from unixmr.outputs.leftovers import Leftovers
+from unixmr.runtime.errors import Error
+from unixmr.runtime.system.disk import TempFolder, default_scratch
+from unixmr.runtime.system.scratch import KEEP_SECONDS, JobFolder
+from unixmr.runtime.worker.questions import DropEarlier, DropKept, Question
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts
 
@@ -83,7 +83,7 @@ def _tell_all(
     """Returns the hosts that did not carry it out, and why."""
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(hosts, access, temp, Purpose(job)) as cluster,
+        Cluster(hosts, access, temp, ClusterSettings(job)) as cluster,
     ):
         cluster.settle(cluster.specs)
         done = ask_all(cluster.up().values(), lambda connection: connection.ask(order))

@@ -10,21 +10,21 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from unixmr.master.connection import USUAL_SECONDS, Connection, Member, Readiness
+from unixmr.master.credentials import make_credentials
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error, Unreachable, unexpected
-from unixmr.runtime.specs import SORT_MEMORY
-from unixmr.runtime.system.clock import AwakeClock
-from unixmr.runtime.system.disk import TempFolder, unique_name
-from unixmr.runtime.system.resources import require_addresses
-from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.link import Frame
 from unixmr.runtime.net.network import Network
 from unixmr.runtime.net.tls import Tls
 from unixmr.runtime.net.tunnels import CLOSE, refusal
+from unixmr.runtime.specs import SORT_MEMORY
+from unixmr.runtime.system.clock import AwakeClock
+from unixmr.runtime.system.disk import TempFolder, unique_name
+from unixmr.runtime.system.resources import require_addresses
+from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.worker.questions import Question
-from unixmr.master.connection import USUAL_SECONDS, Connection, Member, Readiness
-from unixmr.master.credentials import make_credentials
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import NoPython, Refused, TurnedAway
@@ -65,7 +65,7 @@ def serve_nothing(request: p.OnStream, exchange: Exchange) -> None:
     raise Error("the master serves no such thing")
 
 
-class Purpose(NamedTuple):
+class ClusterSettings(NamedTuple):
     """What the cluster is for. The functions are called from the hosts' threads."""
 
     job: str = ""
@@ -82,12 +82,12 @@ class Cluster:
         specs: Sequence[HostSpec],
         access: Access,
         temp: TempFolder,
-        purpose: Purpose = Purpose(),  # noqa: B008
+        settings: ClusterSettings = ClusterSettings(),  # noqa: B008
         forked: "Shell | None" = None,
     ) -> None:
         self.specs = {spec.name: spec for spec in specs}
         self._access, self._forked = access, forked
-        self._purpose = purpose._replace(job=purpose.job or unique_name())
+        self._settings = settings._replace(job=settings.job or unique_name())
         self._changed = threading.Condition()
         self._up: dict[str, Member] = {}
         self._down: dict[str, str] = {}  # With the reason. A host in neither is being tried.
@@ -109,7 +109,7 @@ class Cluster:
         self._credentials = make_credentials() if has_remote and access.listen else None
         tls = Tls(self._credentials, temp, access.timeout) if self._credentials else None
         route = partial(self._route, 0)
-        self.network = Network(0, tls, access.timeout, route, purpose.serve, lambda _: None)
+        self.network = Network(0, tls, access.timeout, route, settings.serve, lambda _: None)
 
     # Who is there
 
@@ -251,7 +251,7 @@ class Cluster:
                 self.send_news()
             if (is_news or for_good) and not self._stopping.is_set():
                 by_pause = not for_good and not spec.is_local and self.has_just_woken()
-                self._purpose.notify(HostLeft(name, why, for_good, was_up, by_pause, lacks_python))
+                self._settings.notify(HostLeft(name, why, for_good, was_up, by_pause, lacks_python))
             self._changed.notify_all()
 
     def _log_in(self, spec: HostSpec) -> "Shell":
@@ -303,22 +303,22 @@ class Cluster:
         return Error("; ".join(filter(None, [why, shell.complaint()])))
 
     def _introduce(self, connection: Connection, address: str | None) -> None:
-        spec, access, purpose = connection.spec, self._access, self._purpose
+        spec, access, settings = connection.spec, self._access, self._settings
         order = p.Open(
             host=spec.name,
             number=connection.number,
-            job=purpose.job,
+            job=settings.job,
             timeout=None if spec.is_local else access.timeout,
             scratch=spec.scratch or access.scratch,
             stores={"": spec.store, **dict(spec.stores)},
             address=spec.addr,
             credentials=self._credentials,
-            resumable=purpose.resumable,
-            memory=purpose.memory,
+            resumable=settings.resumable,
+            memory=settings.memory,
         )
         try:
             info = connection.open(order)
-            member = Member(connection, info, purpose.prepare(connection, info))
+            member = Member(connection, info, settings.prepare(connection, info))
         except Unreachable as error:
             return None if connection.link.closed else connection.close(error)
         except Exception as error:
@@ -332,7 +332,7 @@ class Cluster:
                 self._up[spec.name], self._last_join = member, time.monotonic()
                 self._down.pop(spec.name, None)
                 self._unclean.add(spec.name)
-                purpose.notify(HostJoined(member))
+                settings.notify(HostJoined(member))
                 self._changed.notify_all()
 
     def _hear(self, connection: Connection, message: p.ToMaster) -> None:
@@ -347,7 +347,7 @@ class Cluster:
             case p.CallMe(call):
                 connection.link.send(p.NoCall(call))
             case _:
-                self._purpose.notify(HostSaid(connection, message))
+                self._settings.notify(HostSaid(connection, message))
 
     def _route(self, sender: int, frame: Frame) -> None:
         """A frame names its receiver on the way here, and its sender on the way out."""

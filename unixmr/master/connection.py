@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error, Unreachable
+from unixmr.runtime.net.link import Channel, Link
 from unixmr.runtime.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, Stop, ToWorker
 from unixmr.runtime.system.threads import Background
-from unixmr.runtime.net.link import Channel, Link
 from unixmr.runtime.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
 from unixmr.transports.hosts import HostSpec
 

@@ -8,14 +8,20 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from unixmr.master.cluster import Cluster
+from unixmr.master.connection import Connection, Member, ask_all
+from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.leftovers import Leftovers
+from unixmr.outputs.sink import Notes, Sink
+from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.outcomes import PartInfo, StoredSplit
+from unixmr.runtime.protocol import PutSplit
+from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.listing import MANIFEST
 from unixmr.runtime.sources.pieces import Piece, Spooled, decode, read_checked
-from unixmr.runtime.outcomes import PartInfo, StoredSplit
-from unixmr.runtime.protocol import PutSplit
-from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.reading import read_file
@@ -23,12 +29,6 @@ from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import counted, listed, quoted
 from unixmr.runtime.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
 from unixmr.runtime.worker.replicas import fetch_split, spread_split
-from unixmr.master.cluster import Cluster
-from unixmr.master.connection import Connection, Member, ask_all
-from unixmr.plan.manifest import Manifest
-from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.leftovers import Leftovers
-from unixmr.outputs.sink import Notes, Sink
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 

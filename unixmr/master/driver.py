@@ -12,18 +12,12 @@ from typing import NamedTuple
 
 from unixmr.journal import facts as f
 from unixmr.journal.recorder import Recorder
-from unixmr.runtime import protocol as p
-from unixmr.runtime.errors import Error
-from unixmr.runtime.outcomes import Accesses, Failure, PartInfo, RunInfo, bundle_of
-from unixmr.runtime.specs import TaskId, stage_name, stage_number
-from unixmr.runtime.system.disk import TempFolder
-from unixmr.runtime.text import counted
 from unixmr.master import events as e
 from unixmr.master import replay
 from unixmr.master.accepting import Acceptor
+from unixmr.master.background_work import BackgroundWork, Mailbox
 from unixmr.master.cluster import Cluster, HostJoined, HostLeft, HostSaid
 from unixmr.master.connection import Member
-from unixmr.master.errands import Errands, Mailbox
 from unixmr.master.explain import NO_ANSWER, missing_program
 from unixmr.master.holders import Holders
 from unixmr.master.host_changes import arrival, departure
@@ -36,19 +30,25 @@ from unixmr.master.resume import Earlier, Stock
 from unixmr.master.serving import Server
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
+from unixmr.outputs.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
 from unixmr.plan.job import Job
 from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.lacking import lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.plan.sources import Source, owners_of
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Error
+from unixmr.runtime.outcomes import Accesses, Failure, PartInfo, RunInfo, bundle_of
+from unixmr.runtime.specs import TaskId, stage_name, stage_number
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.text import counted
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
-from unixmr.outputs.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
 
 TICK_SECONDS = 0.1
 
 
-class Means(NamedTuple):
+class Services(NamedTuple):
     """What the driver works with. Each of them looks after its own state."""
 
     mail: Mailbox
@@ -67,12 +67,12 @@ class Driver:
         token: str,
         earlier: Earlier,
         incremental: IncrementalJob | None,
-        means: Means,
+        services: Services,
     ) -> None:
         self._kept = incremental.kept if incremental else None
         self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
-        self._mail, self._cluster, self._server, self._sink, self._recorder, temp = means
-        self._errands = Errands(job, self._cluster, temp, self._mail)
+        self._mail, self._cluster, self._server, self._sink, self._recorder, temp = services
+        self._background = BackgroundWork(job, self._cluster, temp, self._mail)
         self._scheduler = Scheduler(policy_of(job, self._sink), self._cluster.specs)
         self._members: dict[str, Member] = {}  # As the scheduler knows them.
         self._maps: list[MapInput] = []
@@ -82,9 +82,9 @@ class Driver:
         self._owners: set[str] = set()
         self._offers: dict[TaskId, tuple[f.ResultAccepted, RunInfo | None]] = {}
         self._running: dict[int, m.Start] = {}
-        self._setbacks: dict[TaskId, e.Setback] = {}
+        self._last_failures: dict[TaskId, e.LastFailure] = {}
         self._acceptor = Acceptor(
-            job, token, self._sink, self._recorder, self._errands.verify, incremental
+            job, token, self._sink, self._recorder, self._background.verify, incremental
         )
         self._window, self._backlog = Window(), Backlog()
         self._only_prints = not job.plan.shuffles and self._sink.is_a_stream
@@ -94,7 +94,7 @@ class Driver:
     def run(self, sources: list[Source]) -> e.Outcome:
         self._owners = owners_of(sources)
         self._sink.listen(self._mail.put)
-        self._errands.find_input(sources, self._earlier, self._kept, self._window)
+        self._background.find_input(sources, self._earlier, self._kept, self._window)
         next_tick = time.monotonic() + TICK_SECONDS
         while self._ending is None:
             with contextlib.suppress(queue.Empty):
@@ -111,7 +111,7 @@ class Driver:
         for start in self._running.values():
             self._kill(start.attempt, start.host)
         fail = self._ending if isinstance(self._ending, m.Fail) else None
-        setback = self._setbacks.get(fail.task) if fail else None
+        last_failure = self._last_failures.get(fail.task) if fail else None
         results, left = self._acceptor.results, self._acceptor.left
         skipped, has_input = results.skipped(), bool(results.maps_with_input)
         if not fail and not self._has_enough:
@@ -122,7 +122,7 @@ class Driver:
         )
         return e.Outcome(
             fail,
-            setback,
+            last_failure,
             self._maps,
             self._holders,
             self._missing,
@@ -257,13 +257,13 @@ class Driver:
     def _hear(self, host: str, report: p.WorkReport) -> None:
         record = self._recorder.record
         match report:
-            case p.AttemptAdvanced(id, headway) if start := self._running.get(id):
-                if headway.replaces_stderr:
+            case p.AttemptAdvanced(id, progress) if start := self._running.get(id):
+                if progress.replaces_stderr:
                     self._recorder.forget_stderr(id)
-                self._recorder.record_stderr(id, headway.stderr)
+                self._recorder.record_stderr(id, progress.stderr)
                 record(
                     f.AttemptProgress(
-                        id, round(headway.read / max(start.size, 1), 2), headway.status
+                        id, round(progress.read / max(start.size, 1), 2), progress.status
                     )
                 )
             case p.AttemptEnded():
@@ -272,13 +272,13 @@ class Driver:
                 record(f.InputGathered(task.place, host, stage_name(task.stage)))
                 self._tell(report)
             case p.GatherFailed(task, _, message):
-                self._setbacks[task] = e.Setback(Failure(message), host)
+                self._last_failures[task] = e.LastFailure(Failure(message), host)
                 self._tell(report)
             case p.RunLost(task) if self._cluster.clock.since_pause() < 1:
                 # Its holder has most likely ended because we were stopped, and will be back.
                 self._tell(m.RunDoubted(task))
             case p.RunLost(task, _, message):
-                self._setbacks[task] = e.Setback(Failure(message), host)
+                self._last_failures[task] = e.LastFailure(Failure(message), host)
                 record(f.RunMissed(task.place, message, stage_name(task.stage)))
                 self._tell(report)
             case p.UsedTunnel():
@@ -312,7 +312,7 @@ class Driver:
             if outcome.has_changed_files and not self._job.supervision.skip_bad:
                 why = "it is not tried again, since it has changed files in this folder"
                 outcome = outcome._replace(message=f"{outcome.message}; {why}", fault="fatal")
-            self._setbacks[start.task] = e.Setback(
+            self._last_failures[start.task] = e.LastFailure(
                 outcome, start.host, start.number, result.skipped
             )
             self._recorder.record(f.AttemptOver(id, "failed", outcome.message))
@@ -349,7 +349,7 @@ class Driver:
                 self._recorder.record(fact_of(instruction))
             case m.SetAside(host):
                 self._recorder.record(f.HostChanged(host, "set aside"))
-                there = [s.failure.message for s in self._setbacks.values() if s.host == host]
+                there = [s.failure.message for s in self._last_failures.values() if s.host == host]
                 self._recorder.warn(
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
@@ -407,4 +407,4 @@ class Driver:
         self._recorder.record(f.AttemptOver(kill.attempt, kill.why))
         if kill.why == "timeout":
             message = f"it ran for more than {kill.limit:g} s (--task-timeout)"
-            self._setbacks[kill.task] = e.Setback(Failure(message), kill.host)
+            self._last_failures[kill.task] = e.LastFailure(Failure(message), kill.host)

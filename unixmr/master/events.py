@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unixmr.runtime.outcomes import BadRecord, Failure, LeftFiles
-from unixmr.runtime.specs import TaskId
 from unixmr.master.cluster import ClusterEvent
 from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped
 from unixmr.master.splits import MapInput
 from unixmr.master.survey import Survey
-from unixmr.scheduler.messages import Fail
 from unixmr.outputs.sink import SinkEvent
+from unixmr.runtime.outcomes import BadRecord, Failure, SideOutputs
+from unixmr.runtime.specs import TaskId
+from unixmr.scheduler.messages import Fail
 
 
 class Notice(NamedTuple):
@@ -52,7 +52,7 @@ DriverEvent = (
 )  # fmt: skip
 
 
-class Setback(NamedTuple):
+class LastFailure(NamedTuple):
     """The last thing that went wrong with a task."""
 
     failure: Failure
@@ -63,12 +63,12 @@ class Setback(NamedTuple):
 
 class Outcome(NamedTuple):
     fail: Fail | None
-    setback: Setback | None  # Of the task that has failed the job.
+    last_failure: LastFailure | None  # Of the task that has failed the job.
     maps: list[MapInput]
     holders: Holders
     missing: dict[str, str]
     skipped: list[Skipped]
     has_input: bool
-    left: dict[TaskId, tuple[LeftFiles, str]]  # With the path of their bundle.
+    left: dict[TaskId, tuple[SideOutputs, str]]  # With the path of their bundle.
     reasons: dict[str, str]  # Why hosts that are up have no input.
     has_matched: bool  # In the last stage.

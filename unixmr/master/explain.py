@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from unixmr.master.connection import Member
 from unixmr.runtime.built_ins import advice_for, is_built_in
-from unixmr.runtime.task.setting import not_found_here
 from unixmr.runtime.outcomes import Failure
 from unixmr.runtime.specs import stage_number
+from unixmr.runtime.task.setting import not_found_here
 from unixmr.runtime.text import counted, host_text, listed, printable, quoted
-from unixmr.master.connection import Member
 from unixmr.scheduler.messages import Fail
 
 NO_ANSWER = "it did not answer"
@@ -26,7 +26,7 @@ class LocatedRecord(NamedTuple):
     text: bytes
 
 
-class Inquest(NamedTuple):
+class Diagnosis(NamedTuple):
     """All that is known of a failed job."""
 
     fail: Fail
@@ -43,15 +43,17 @@ class Inquest(NamedTuple):
     input_path: str = ""
 
 
-def explain(inquest: Inquest) -> str:
-    (why, task, tried), down = inquest.fail, inquest.down
+def explain(diagnosis: Diagnosis) -> str:
+    (why, task, tried), down = diagnosis.fail, diagnosis.down
     hosts = listed(
         [f"{host} ({down[host]})" if host in down else host for host in dict.fromkeys(tried)]
     )
     match why:
         case "too many bad":
-            headline = f"the mapper fails on more records than --skip-bad {inquest.skip_bad} allows"
-            return "\n".join([headline, *map(_at, inquest.records[:10])])
+            headline = (
+                f"the mapper fails on more records than --skip-bad {diagnosis.skip_bad} allows"
+            )
+            return "\n".join([headline, *map(_at, diagnosis.records[:10])])
         case "missing":
             named = "; ".join(f"{host}: {down.get(host, NO_ANSWER)}" for host in tried)
             return (
@@ -63,7 +65,7 @@ def explain(inquest: Inquest) -> str:
         case "crashes":
             return f"each host that ran {task} was lost, so it is not tried again: {hosts}"
         case "losses":
-            last = inquest.failure.message
+            last = diagnosis.failure.message
             return f"the data of {task} was damaged or out of reach again and again: {last}"
         case "changed":
             return (
@@ -77,16 +79,16 @@ def explain(inquest: Inquest) -> str:
             )
         case "stranded":
             advice = "; --allow-missing can let it go, until results are printed"
-            return f"{inquest.source} is only on {hosts}{advice if inquest.is_own_file else ''}"
-    return "\n".join(_task_failure(inquest))
+            return f"{diagnosis.source} is only on {hosts}{advice if diagnosis.is_own_file else ''}"
+    return "\n".join(_task_failure(diagnosis))
 
 
 def _at(record: LocatedRecord) -> str:
     return f"  at {record.where}: {printable(record.text.rstrip(), 100)}"
 
 
-def _task_failure(inquest: Inquest) -> Iterator[str]:
-    (why, task, tried), failure = inquest.fail, inquest.failure
+def _task_failure(diagnosis: Diagnosis) -> Iterator[str]:
+    (why, task, tried), failure = diagnosis.fail, diagnosis.failure
     hosts, is_remote = list(map(host_text, dict.fromkeys(tried))), set(tried) != {":"}
     headline = f"{task} failed"
     if len(tried) > len(hosts):
@@ -96,15 +98,15 @@ def _task_failure(inquest: Inquest) -> Iterator[str]:
     elif is_remote:
         headline += f" on {hosts[0]}"
     yield f"{headline}: {failure.message}"
-    if inquest.source and failure.status is not None:
-        yield _at(inquest.records[0]) if inquest.records else f"  in {inquest.source}"
+    if diagnosis.source and failure.status is not None:
+        yield _at(diagnosis.records[0]) if diagnosis.records else f"  in {diagnosis.source}"
     yield from failure.stderr_lines()
-    if step := _next_step(inquest, is_remote):
+    if step := _next_step(diagnosis, is_remote):
         yield f"  next: {step}"
-    if inquest.replay and (failure.status is not None or why == "attempts"):
-        yield f"  replay: {inquest.replay}"
-    if failure.last_words and inquest.journal:
-        yield f"  all stderr: mr-status {inquest.journal} --logs"
+    if diagnosis.replay and (failure.status is not None or why == "attempts"):
+        yield f"  replay: {diagnosis.replay}"
+    if failure.last_words and diagnosis.journal:
+        yield f"  all stderr: mr-status {diagnosis.journal} --logs"
 
 
 def missing_module(failure: Failure) -> str | None:
@@ -119,26 +121,26 @@ def lacks_something(failure: Failure) -> bool:
     return bool(failure.status in (126, 127) or has_said_so or missing_module(failure))
 
 
-def _next_step(inquest: Inquest, is_remote: bool) -> str | None:
-    failure, file = inquest.failure, inquest.file_to_send
+def _next_step(diagnosis: Diagnosis, is_remote: bool) -> str | None:
+    failure, file = diagnosis.failure, diagnosis.file_to_send
     status, last = failure.status, failure.last_words
     if module := missing_module(failure):
         if file:
             return f"send the module with --file {quoted(file)}"
         return (
-            f"{host_text(inquest.host)} lacks the module {quoted(module)}: if it is yours, send it"
+            f"{host_text(diagnosis.host)} lacks the module {quoted(module)}: if it is yours, send it"
             " with --file; else install it there, or make it visible with --setup"
         )
     if status == 127 or (status and re.search(rb"(?m): (command )?not found$", last)):
-        where = f" on {inquest.host}, send it with --file," if is_remote else ""
+        where = f" on {diagnosis.host}, send it with --file," if is_remote else ""
         return f"a program is missing: install it{where} or put it on the PATH with --setup"
     if status == 1 and not last:
         return "if the script ends in a grep, 1 only means that nothing matched: give --ok-status 1"
-    if is_built_in(failure.program) and any(r.where.endswith(":1") for r in inquest.records):
+    if is_built_in(failure.program) and any(r.where.endswith(":1") for r in diagnosis.records):
         return "if that line is a header, give --skip-header"
     if b"not in gzip format" in last:
         return "the mapper gets its input unpacked already"
-    if is_remote and file and file == inquest.input_path:
+    if is_remote and file and file == diagnosis.input_path:
         return "for a mapper that opens its input by name, give --whole-files"
     if is_remote and file:
         return f"hosts do not have {quoted(file)}: send it with --file"

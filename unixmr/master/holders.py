@@ -4,12 +4,12 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
+from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.stamps import Stamp, digest_of
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.threads import Background
-from unixmr.runtime.worker.questions import DigestFiles, FindLookalikes
-from unixmr.master.connection import Connection, Member, ask_all
+from unixmr.runtime.worker.questions import DigestFiles, FindPossibleCopies
 
 ANSWER_SECONDS = 30
 
@@ -25,7 +25,7 @@ def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
     seconds = ANSWER_SECONDS + len(ours) / 50
     holders: Holders = defaultdict(dict)
     doubtful: dict[str, dict[str, Stamp]] = defaultdict(dict)
-    for host, found in ask_all(members, lambda c: c.ask(FindLookalikes(ours), seconds)).items():
+    for host, found in ask_all(members, lambda c: c.ask(FindPossibleCopies(ours), seconds)).items():
         for path, stamp in found.items():
             # A time in whole seconds has been set by hand or by tar, and proves little.
             if stamp.mtime == ours[path].mtime and stamp.mtime % 10**9:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from unixmr.journal.kept import Index, KeptNote
-from unixmr.runtime.sources.pieces import FileRange, Piece, Segment
-from unixmr.runtime.keeping import Keeping, KeptState, KeptUse
-from unixmr.runtime.text import host_text
-from unixmr.runtime.worker.questions import SettleKept
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import Connection, ask_all
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.plan.keys import index_key
+from unixmr.runtime.keeping import Keeping, KeptState, KeptUse
+from unixmr.runtime.sources.pieces import FileRange, Piece, Segment
+from unixmr.runtime.text import host_text
+from unixmr.runtime.worker.questions import SettleKept
 
 STALE = (
     "a kept map gives other lines when it runs again, so all input is mapped anew: the mapper"
@@ -25,10 +25,10 @@ FINE_TICK, COARSE_TICK = 20 * 10**6, 2 * 10**9  # Of file times, in nanoseconds.
 def _has_a_telling_stamp(piece: Piece) -> bool:
     """A file that had only just been written may have changed again within the same tick."""
     content = piece.content
-    if not isinstance(content, FileRange) or not content.refuge:
+    if not isinstance(content, FileRange) or not content.fallback:
         return True
     ctime = content.stamp.ctime
-    return content.refuge.since - ctime > (FINE_TICK if ctime % 10**9 else COARSE_TICK)
+    return content.fallback.since - ctime > (FINE_TICK if ctime % 10**9 else COARSE_TICK)
 
 
 class Kept(NamedTuple):

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from unixmr.runtime import protocol as p
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
-from unixmr.runtime.keeping import KeptUse
-from unixmr.runtime.sort.sampling import SAMPLES
 from unixmr.master.connection import Member
 from unixmr.master.datasets import keepers_among
 from unixmr.master.holders import Holders
 from unixmr.master.splits import MapInput
+from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
 from unixmr.plan.splitting import FIRST_OF_A_STREAM
+from unixmr.runtime import protocol as p
+from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.sort.sampling import SAMPLES
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
 from unixmr.scheduler.messages import Policy, Start
-from unixmr.outputs.sink import Sink
 
 MOST_SAMPLES = 4096
 
@@ -60,7 +60,7 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
         if isinstance(content, FileRange) and (
             stamp := holders.get(content.path, {}).get(member.name)
         ):
-            copy = piece._replace(content=content._replace(stamp=stamp, refuge=None))
+            copy = piece._replace(content=content._replace(stamp=stamp, fallback=None))
             return [p.InPlace(copy), p.ViaMaster(piece, number)]
         return [p.ViaMaster(piece, number)]
 

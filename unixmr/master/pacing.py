@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable, Iterator
 
-from unixmr.runtime.sources.pieces import NO_INPUT
 from unixmr.master.splits import MapInput
+from unixmr.runtime.sources.pieces import NO_INPUT
 
 MAX_BATCH = 4096
 SPOOL_AHEAD = 128 << 20

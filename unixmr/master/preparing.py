@@ -2,16 +2,16 @@
 
 import os
 
-from unixmr.runtime import protocol as p
-from unixmr.runtime.errors import Error
-from unixmr.runtime.keeping import Keeping
-from unixmr.runtime.system.disk import remove, unique_name, write_file
-from unixmr.runtime.worker.questions import Prepare, SignBeside
 from unixmr.master.connection import Connection, Readiness
 from unixmr.master.resume import Earlier
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.lacking import differences
 from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Error
+from unixmr.runtime.keeping import Keeping
+from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.worker.questions import Prepare, SignBeside
 
 SETUP_SECONDS = 3600
 SIGN_SECONDS = 30

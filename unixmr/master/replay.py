@@ -3,15 +3,15 @@
 import os
 from collections.abc import Sequence
 
-from unixmr.runtime.sources.formats import FORMATS
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
-from unixmr.runtime.sort.sorter import count_lines
-from unixmr.runtime.specs import Shuffle, TaskId
-from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.text import quoted
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.runtime.sort.sorter import count_lines
+from unixmr.runtime.sources.formats import FORMATS
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
+from unixmr.runtime.specs import Shuffle, TaskId
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import HostSpec
 
 _GONE = "THE_SAME_INPUT"

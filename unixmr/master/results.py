@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from unixmr.journal.facts import HotKey, ResultAccepted
-from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.outcomes import RunInfo
+from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.specs import TaskId
+from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
 from unixmr.runtime.text import printable
 
 HOT_KEYS = 10

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterable
 
+from unixmr.master.cluster import serve_nothing
+from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Damaged, Error
+from unixmr.runtime.net.exchange import Exchange, write_body
 from unixmr.runtime.sources.pieces import Piece, Replica, spool_file
 from unixmr.runtime.sources.readings import PieceReader
 from unixmr.runtime.system.disk import is_plain_name, remove, unique_name
-from unixmr.runtime.net.exchange import Exchange, write_body
-from unixmr.master.cluster import serve_nothing
-from unixmr.plan.sealing.snapshot import Snapshot
 
 
 class Server:

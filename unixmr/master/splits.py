@@ -5,6 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from unixmr.master.survey import Survey
+from unixmr.plan.job import Job
+from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source
+from unixmr.plan.splitting import Grouping, Splitter, weight_of
+from unixmr.plan.trial import Trial
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.sources.csv_rows import CsvRows
 from unixmr.runtime.sources.discovery import InputFile
@@ -12,11 +17,6 @@ from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled
 from unixmr.runtime.sources.rules import LineGroups
 from unixmr.runtime.specs import Plan
 from unixmr.runtime.system.disk import TempFolder
-from unixmr.master.survey import Survey
-from unixmr.plan.job import Job
-from unixmr.plan.sources import Dataset, Feed, OwnFiles, Source
-from unixmr.plan.splitting import Grouping, Splitter, weight_of
-from unixmr.plan.trial import Trial
 from unixmr.scheduler.messages import Reach, Reused, Split
 from unixmr.transports.hosts import LOCAL
 

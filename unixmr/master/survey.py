@@ -7,6 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.journal.facts import SplitSize
+from unixmr.master.cluster import Cluster
+from unixmr.master.connection import USUAL_SECONDS, ask_all
+from unixmr.master.holders import Holders, find_holders
+from unixmr.master.same_files import SameFiles
+from unixmr.plan.job import Job
+from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
+from unixmr.plan.splitting import Readers, Sizing, files_to_cut, sizing_for
+from unixmr.plan.trial import Candidate, Trial
 from unixmr.runtime.errors import DataError, Error, Unreachable
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.runtime.sources.formats import CODECS
@@ -23,19 +31,11 @@ from unixmr.runtime.worker.questions import (
     StartsWith,
     TryMapper,
 )
-from unixmr.master.cluster import Cluster
-from unixmr.master.connection import USUAL_SECONDS, ask_all
-from unixmr.master.holders import Holders, find_holders
-from unixmr.master.same_files import SameFiles
-from unixmr.plan.job import Job
-from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
-from unixmr.plan.splitting import Readers, Sizing, files_to_cut, sizing_for
-from unixmr.plan.trial import Candidate, Trial
 from unixmr.transports.hosts import LOCAL
 
 if TYPE_CHECKING:
-    from unixmr.runtime.task.trial import Finding
     from unixmr.master.copies import Copies
+    from unixmr.runtime.task.trial import Finding
 
 TRIAL_SECONDS = 3600
 

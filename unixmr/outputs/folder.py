@@ -9,10 +9,21 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from unixmr.outputs.leftovers import Leftovers
+from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.sink import (
+    FileState,
+    Notes,
+    Sink,
+    SinkEvent,
+    SinkFailed,
+    changed_part,
+    check_replaceable,
+)
 from unixmr.runtime.errors import Damaged, Error, describe
-from unixmr.runtime.sources.listing import LEFT_FILES, MANIFEST
-from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
+from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import (
     exchange,
@@ -27,17 +38,6 @@ from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.system.signals import undisturbed
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import quoted
-from unixmr.outputs.left_files import Harvest
-from unixmr.outputs.leftovers import Leftovers
-from unixmr.outputs.sink import (
-    FileState,
-    Notes,
-    Sink,
-    SinkEvent,
-    SinkFailed,
-    changed_part,
-    check_replaceable,
-)
 from unixmr.transports.access import Access
 
 
@@ -106,11 +106,11 @@ class FolderSink(Sink):
 
     def holds_a_result(self) -> bool:
         entries = list(os.scandir(self.target)) if os.path.isdir(self.target) else []
-        results = ("part-", MANIFEST, LEFT_FILES)
+        results = ("part-", MANIFEST, SIDE_OUTPUTS)
         return any(entry.stat().st_size for entry in entries if entry.name.startswith(results))
 
     def add_files(self, harvest: Harvest) -> None:
-        harvest.write_into(f"{self.drafts}/{LEFT_FILES}")
+        harvest.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify
@@ -179,8 +179,8 @@ class FolderSink(Sink):
         for index in self._parts:
             if not self._is_untouched(index):
                 raise changed_part(self._path(index))
-        if os.path.isdir(files := f"{self.drafts}/{LEFT_FILES}"):
-            os.rename(files, f"{self.staged}/{LEFT_FILES}")
+        if os.path.isdir(files := f"{self.drafts}/{SIDE_OUTPUTS}"):
+            os.rename(files, f"{self.staged}/{SIDE_OUTPUTS}")
         digits = len(str(len(self._parts) - 1))
         if digits > 5:  # So that the names sort as the parts do.
             for index in self._parts:

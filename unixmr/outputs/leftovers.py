@@ -11,12 +11,12 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from unixmr.plan.manifest import Manifest
+from unixmr.plan.stored import StoredFormat
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.listing import MANIFEST
 from unixmr.runtime.system.disk import home_folder, remove
 from unixmr.runtime.system.scratch import short_hash
-from unixmr.plan.manifest import Manifest
-from unixmr.plan.stored import StoredFormat
 from unixmr.transports.access import Access
 
 

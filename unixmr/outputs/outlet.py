@@ -4,8 +4,8 @@ import os
 import stat
 from collections.abc import Callable
 
-from unixmr.runtime.system.pipes import CHUNK, enlarge, splice_to_file, write_all
 from unixmr.outputs.sink import FileState
+from unixmr.runtime.system.pipes import CHUNK, enlarge, splice_to_file, write_all
 
 
 def is_in(fd: int, state: FileState) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from unixmr.runtime.system.disk import TempFolder, unique_name
-from unixmr.runtime.system.threads import do_nothing
-from unixmr.outputs.left_files import Harvest
 from unixmr.outputs.outlet import Outlet
+from unixmr.outputs.side_outputs import Harvest
 from unixmr.outputs.sink import Notes, Sink
 from unixmr.outputs.stdout import StdoutSink
+from unixmr.runtime.system.disk import TempFolder, unique_name
+from unixmr.runtime.system.threads import do_nothing
 
 
 class PipedSink(StdoutSink):

@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from unixmr.outputs.side_outputs import Harvest
 from unixmr.runtime.errors import Damaged, DataError, UsageError
 from unixmr.runtime.outcomes import PartInfo
 from unixmr.runtime.text import quoted
-from unixmr.outputs.left_files import Harvest
 
 _OURS = (
     r"part-[0-9]{5,}(\.gz|\.bz2|\.deflate)?|_SUCCESS|_MISSING|_SKIPPED|_MANIFEST|_files/|\.DS_Store"

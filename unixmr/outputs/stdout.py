@@ -4,9 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 
-from unixmr.runtime.outcomes import PartInfo
-from unixmr.runtime.system.disk import TempFolder, opened, remove
-from unixmr.runtime.system.threads import Background
 from unixmr.outputs.outlet import Outlet, is_in
 from unixmr.outputs.sink import (
     FileState,
@@ -18,6 +15,9 @@ from unixmr.outputs.sink import (
     SinkFailed,
     changed_part,
 )
+from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.system.disk import TempFolder, opened, remove
+from unixmr.runtime.system.threads import Background
 
 
 class StdoutSink(Sink):

@@ -2,14 +2,14 @@
 
 import os
 
+from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.sink import Notes, Sink, check_replaceable
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.listing import LEFT_FILES
 from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.sources.listing import SIDE_OUTPUTS
 from unixmr.runtime.spark.urls import UrlFiles
 from unixmr.runtime.system.disk import TempFolder, unique_name
 from unixmr.runtime.text import quoted
-from unixmr.outputs.left_files import Harvest
-from unixmr.outputs.sink import Notes, Sink, check_replaceable
 
 # There a rename is a copy, and that of a folder is one for each of its files.
 OBJECT_STORES = ("s3", "s3a", "s3n", "gs", "oss", "cosn", "wasb", "wasbs")
@@ -40,8 +40,8 @@ class UrlSink(Sink):
         harvest.write_into(here := self._temp.new_path())
         for folder, _, names in os.walk(here):
             for path in (os.path.join(folder, name) for name in names):
-                self._urls.put(path, f"{self.drafts}/{LEFT_FILES}{path.removeprefix(here)}")
-        self._drafts[LEFT_FILES] = LEFT_FILES
+                self._urls.put(path, f"{self.drafts}/{SIDE_OUTPUTS}{path.removeprefix(here)}")
+        self._drafts[SIDE_OUTPUTS] = SIDE_OUTPUTS
 
     def bring_draft(self, path: str, draft: str) -> None:
         self._urls.put(path, f"{self.drafts}/{draft}")

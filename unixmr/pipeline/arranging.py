@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.runtime.sources.framing import Boundaries
-from unixmr.runtime.records.lines import Ending
-from unixmr.runtime.specs import Stage
-from unixmr.runtime.text import printable, quoted
 from unixmr.pipeline import kinds as k
 from unixmr.pipeline.rounds import Once, Placement, RoundBuilder
 from unixmr.plan.filters.words import NotAdmitted, is_read_once
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.lines import Ending
+from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.runtime.sources.framing import Boundaries
+from unixmr.runtime.specs import Stage
+from unixmr.runtime.text import printable, quoted
 
 ONCE = "once, here"
 

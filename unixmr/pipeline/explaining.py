@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from unixmr.runtime.text import duration_text, printable
 from unixmr.pipeline.rounds import Placement
 from unixmr.pipeline.running import Wait
+from unixmr.runtime.text import duration_text, printable
 
 WORTH_A_WORD = 1.0  # seconds
 

@@ -6,11 +6,6 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from unixmr.runtime.built_ins import is_built_in
-from unixmr.runtime.errors import UsageError
-from unixmr.runtime.records.order import Order
-from unixmr.runtime.specs import Uniq
-from unixmr.runtime.text import command_line
 from unixmr.pipeline.sort_probes import require_our_order
 from unixmr.plan.filters import table
 from unixmr.plan.filters import words as refusals
@@ -18,6 +13,11 @@ from unixmr.plan.filters.commands import SimpleCommand, as_simple_command
 from unixmr.plan.filters.mappers import verdicts_on
 from unixmr.plan.filters.words import NotAdmitted, options_in
 from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.specs import Uniq
+from unixmr.runtime.text import command_line
 
 # What each unpacks, and the flags without which it does something else.
 _UNPACKERS = {

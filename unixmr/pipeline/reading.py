@@ -4,10 +4,10 @@ import os
 import re
 import subprocess
 
-from unixmr.runtime.errors import UsageError
-from unixmr.runtime.text import printable
 from unixmr.plan.filters.commands import shell
 from unixmr.plan.lines import parse, stages_in
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.text import printable
 
 
 def stages_of(line: str) -> list[str]:

@@ -3,15 +3,15 @@
 import re
 from typing import NamedTuple
 
-from unixmr.runtime.built_ins import is_built_in
-from unixmr.runtime.sources.framing import Boundaries
-from unixmr.runtime.records.keys import Key
-from unixmr.runtime.records.order import Order
-from unixmr.runtime.specs import Mapper, Shuffle, Stage, Uniq
 from unixmr.pipeline import kinds as k
 from unixmr.plan.filters.mappers import REV_REMEMBERS, may_reverse
 from unixmr.plan.filters.table import GREPS
 from unixmr.plan.filters.words import NotAdmitted
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.records.keys import Key
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sources.framing import Boundaries
+from unixmr.runtime.specs import Mapper, Shuffle, Stage, Uniq
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.

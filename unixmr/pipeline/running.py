@@ -13,13 +13,8 @@ from functools import partial
 from typing import NamedTuple
 
 from unixmr.journal.ledger import Ledger
-from unixmr.runtime.errors import Error, NeedsWholeStream
-from unixmr.runtime.sources.discovery import STDIN_NAMES, InputFile, find_each
-from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.specs import Stage
-from unixmr.runtime.system.disk import TempFolder, opened
-from unixmr.runtime.system.pipes import enlarge, read_chunks
-from unixmr.master.invocation import Ends
+from unixmr.master.invocation import JobIO
+from unixmr.outputs.outlet import Outlet
 from unixmr.pipeline.arranging import ONCE, Arrangement, Round, arranged
 from unixmr.pipeline.kinds import PipeStage
 from unixmr.pipeline.rounds import Once
@@ -27,7 +22,12 @@ from unixmr.pipeline.stdin import Stdin
 from unixmr.pipeline.stretch import Stretch, steps_for
 from unixmr.pipeline.stretch_outlet import StretchOutlet
 from unixmr.plan.job import Job
-from unixmr.outputs.outlet import Outlet
+from unixmr.runtime.errors import Error, NeedsWholeStream
+from unixmr.runtime.sources.discovery import STDIN_NAMES, InputFile, find_each
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.specs import Stage
+from unixmr.runtime.system.disk import TempFolder, opened
+from unixmr.runtime.system.pipes import enlarge, read_chunks
 
 PASSING_ON = Round((Stage(),), [], [])
 
@@ -90,7 +90,7 @@ class PipelineRun:
     """As a context manager, it ends the commands that still run."""
 
     def __init__(
-        self, environment: Mapping[str, str], temp: TempFolder, run_job: Callable[[Job, Ends], int]
+        self, environment: Mapping[str, str], temp: TempFolder, run_job: Callable[[Job, JobIO], int]
     ) -> None:
         self._environment, self._temp, self._run_job = environment, temp, run_job
         self._cleanup = contextlib.ExitStack()
@@ -137,11 +137,11 @@ class PipelineRun:
         outlet = self._outlet(piping, round, may_begin_again=own.plan.may_need_whole_stream)
         feed = None if has_inputs(own) else stdin.as_feed()
         # Later rounds end first.
-        ends = Ends(feed, outlet, partial(self.ledgers.insert, 0), piping.is_a_later_round)
+        job_io = JobIO(feed, outlet, partial(self.ledgers.insert, 0), piping.is_a_later_round)
         if round.ends_in_grep:
-            ends = ends._replace(on_no_match=partial(self._take_status, 1))
+            job_io = job_io._replace(on_no_match=partial(self._take_status, 1))
         try:
-            return self._run_job(own, ends)
+            return self._run_job(own, job_io)
         except NeedsWholeStream:
             has_run_commands = isinstance(outlet, StretchOutlet) and outlet.has_started
             is_piped = has_inputs(own) and any(f.kind == "stream" for f in _named_files(own))

@@ -3,8 +3,8 @@
 import subprocess
 from collections.abc import Iterator, Mapping
 
-from unixmr.runtime.records.order import Order
 from unixmr.plan.filters.words import NotAdmitted
+from unixmr.runtime.records.order import Order
 
 # For each option, lines on which other releases and other makers differ, in our order.
 PROBES = {

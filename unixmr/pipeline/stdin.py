@@ -5,11 +5,11 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
+from unixmr.pipeline.stretch import Stretch
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.discovery import InputFile, described
 from unixmr.runtime.system.pipes import enlarge, read_chunks, write_all
 from unixmr.runtime.system.threads import start_thread
-from unixmr.pipeline.stretch import Stretch
 
 
 class Stdin:

@@ -10,15 +10,15 @@ import subprocess
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
-from unixmr.runtime.task.scripts import Resolver
-from unixmr.runtime.task.setting import not_found_here
+from unixmr.pipeline.rounds import Once
+from unixmr.plan.lines import parse
 from unixmr.runtime.errors import CommandFailed, Error
 from unixmr.runtime.specs import Step
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.threads import Background, do_nothing
-from unixmr.pipeline.rounds import Once
-from unixmr.plan.lines import parse
+from unixmr.runtime.task.scripts import Resolver
+from unixmr.runtime.task.setting import not_found_here
 
 
 def steps_for(

@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Callable
 
+from unixmr.outputs.outlet import Outlet
+from unixmr.pipeline.stretch import Stretch
 from unixmr.runtime.system.pipes import enlarge, write_all
 from unixmr.runtime.system.threads import do_nothing
-from unixmr.pipeline.stretch import Stretch
-from unixmr.outputs.outlet import Outlet
 
 MOST_HELD = 4 << 20
 

@@ -6,9 +6,9 @@ from functools import cache, partial
 from os import fsdecode
 from typing import TYPE_CHECKING, NamedTuple
 
+from unixmr.plan.operands import roles_of
 from unixmr.runtime.seal import Role
 from unixmr.runtime.specs import Span
-from unixmr.plan.operands import roles_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import xxhash
 
-from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
 
 
 def _hash(*values: object) -> str:
@@ -47,8 +47,8 @@ def _wherever_it_lies(piece: Piece) -> tuple[object, ...]:
 def index_key(piece: Piece, framing: Framing) -> str:
     """Equal only while a piece has the same segments. Empty where nothing can vouch for that."""
     content = piece.content
-    if isinstance(content, FileRange) and content.refuge:
-        content = content._replace(refuge=None)
+    if isinstance(content, FileRange) and content.fallback:
+        content = content._replace(fallback=None)
     elif not isinstance(content, Replica):
         return ""
     how = piece.codec, piece.header, piece.drop_header, piece.ending, piece.segment_size

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 
+from unixmr.plan.grammar import Syntax, Token, syntax_of
 from unixmr.runtime.seal import BUILT_INS, Element, Word
 from unixmr.runtime.specs import Span
 from unixmr.runtime.text import BLANKS, trimmed
-from unixmr.plan.grammar import Syntax, Token, syntax_of
 
 _CONTINUED_ENDS = r"\A(?:[ \t\n]|\\\n)*|(?<!\\)(?:\\\n[ \t\n]*)+\Z"
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""

@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from unixmr.plan.stored import StoredFormat
 from unixmr.runtime.errors import DataError, UsageError
+from unixmr.runtime.outcomes import StoredSplit
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.listing import MANIFEST
 from unixmr.runtime.sources.pieces import ANY_CODEC, Piece, Replica
-from unixmr.runtime.outcomes import StoredSplit
 from unixmr.runtime.system.disk import is_plain_name
 from unixmr.runtime.text import quoted
-from unixmr.plan.stored import StoredFormat
 from unixmr.transports.hosts import HostSpec, parse_hosts
 
 

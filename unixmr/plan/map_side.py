@@ -6,16 +6,16 @@ import os
 import shutil
 
 from unixmr import __version__
-from unixmr.runtime.errors import Error, UsageError
-from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.keeping import Keeping
-from unixmr.runtime.specs import Plan, Shuffle, Stage
-from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.text import printable, quoted
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.clocks import clock_in
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import Feed, Source
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.keeping import Keeping
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.specs import Plan, Shuffle, Stage
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.text import printable, quoted
 
 INPUT_NAME = "MR_INPUT_FILE"
 

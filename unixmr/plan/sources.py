@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from unixmr.plan.job import Job
+from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each
 from unixmr.runtime.sources.listing import WILDCARD
-from unixmr.runtime.sources.refuges import with_refuges
+from unixmr.runtime.sources.rotation_fallback import with_fallbacks
 from unixmr.runtime.text import quoted
-from unixmr.plan.job import Job
-from unixmr.plan.manifest import Manifest
 from unixmr.transports.hosts import HostSpec
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
@@ -82,7 +82,7 @@ def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
     files = [source for source in sources if isinstance(source, InputFile)]
     on_hosts = {source.text for source in sources if isinstance(source, OwnFiles)}
     inputs = [text for text in job.common.inputs if text not in on_hosts]
-    held = iter(with_refuges(files, inputs, folder))
+    held = iter(with_fallbacks(files, inputs, folder))
     return [next(held) if isinstance(source, InputFile) else source for source in sources]
 
 

@@ -5,16 +5,16 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from unixmr.plan.trial import Candidate, Trial
+from unixmr.runtime.records.lines import Ending, start_of, whole_lines
 from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, read_as_it_is, read_input, spool
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.feeding import path_for_copy
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing, sample_in
 from unixmr.runtime.sources.pieces import FileRange, Piece, spool_file
-from unixmr.runtime.records.lines import Ending, start_of, whole_lines
 from unixmr.runtime.specs import Plan
 from unixmr.runtime.system.disk import TempFolder
-from unixmr.plan.trial import Candidate, Trial
 
 ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from unixmr.runtime.errors import ON_WARNING, Error
 from unixmr.runtime.execution import Execution
 from unixmr.runtime.folders.workspace import FolderChoice, Place, Workspace
+from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.sources.file_names import are_file_names
 from unixmr.runtime.sources.pieces import NO_INPUT, decode
 from unixmr.runtime.sources.readings import PieceReader
-from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.specs import FromPieces, FromSorted, TaskSpec, stage_name
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.resources import lower_priority

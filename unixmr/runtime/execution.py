@@ -9,20 +9,26 @@ from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
-from unixmr.runtime.task.culprits import (
-    ROUNDS_TO_NAME,
-    ROUNDS_TO_SKIP,
-    Culprit,
-    Search,
-    always_fails,
-)
-from unixmr.runtime.task.dialect import Dialect
-from unixmr.runtime.task.process import Context
-from unixmr.runtime.task.runner import Runner
-from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.errors import ON_WARNING, CommandFailed
 from unixmr.runtime.folders.bundle import LeftBundle
 from unixmr.runtime.folders.workspace import Place
+from unixmr.runtime.outcomes import (
+    BadRecord,
+    Failure,
+    PartInfo,
+    RunInfo,
+    TaskResult,
+    TooManyBad,
+    bundle_of,
+)
+from unixmr.runtime.protocol import TaskProgress
+from unixmr.runtime.records.blocks import Block, Extent
+from unixmr.runtime.records.lines import regroup, start_of, whole_lines
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.sort.runs import Run, Selection, write_run
+from unixmr.runtime.sort.sampling import Sampler
+from unixmr.runtime.sort.sorter import expand, merge, sort
 from unixmr.runtime.sources.feeding import path_for_copy
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.headers import HeaderWatch
@@ -36,23 +42,6 @@ from unixmr.runtime.sources.pieces import (
     spool_file,
 )
 from unixmr.runtime.sources.readings import PieceReader, Reading
-from unixmr.runtime.outcomes import (
-    BadRecord,
-    Failure,
-    PartInfo,
-    RunInfo,
-    TaskResult,
-    TooManyBad,
-    bundle_of,
-)
-from unixmr.runtime.protocol import Headway
-from unixmr.runtime.records.blocks import Block, Extent
-from unixmr.runtime.records.lines import regroup, start_of, whole_lines
-from unixmr.runtime.sort import engine
-from unixmr.runtime.sort.runs import Run, Selection, write_run
-from unixmr.runtime.sort.sampling import Sampler
-from unixmr.runtime.sort.sorter import expand, merge, sort
-from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.specs import (
     FetchedBlocks,
     FromPieces,
@@ -72,6 +61,17 @@ from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, write_file
 from unixmr.runtime.system.pipes import write_all
 from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.task.bad_records import (
+    ROUNDS_TO_NAME,
+    ROUNDS_TO_SKIP,
+    FailingRecord,
+    Search,
+    always_fails,
+)
+from unixmr.runtime.task.dialect import Dialect
+from unixmr.runtime.task.process import Context
+from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.stderr import StderrLog
 
 
 def dialect_of(plan: Plan) -> Dialect:
@@ -98,7 +98,7 @@ def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
 
 
 class Execution:
-    """`run` does the work. Another thread may watch it with `activity` and `headway`."""
+    """`run` does the work. Another thread may watch it with `activity` and `progress`."""
 
     def __init__(self, spec: TaskSpec, place: Place, is_a_rerun: bool = False) -> None:
         self._spec = spec = spec._replace(setting=place.setting)
@@ -114,7 +114,7 @@ class Execution:
         context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
         if place.own and place.log:
             self._bundle = LeftBundle(bundle_of(spec.temp), place.own, place.log)
-            context = context._replace(has_left_files=self._bundle.has_files)
+            context = context._replace(has_side_outputs=self._bundle.has_files)
             if not log:  # It may complain of a file that a second run will find.
                 self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
                 context = context._replace(stderr_file=self._held_stderr.fileno())
@@ -127,10 +127,10 @@ class Execution:
         ON_WARNING.set(lambda text: self._warn(f"warning: {text}\n".encode()))
         try:
             if isinstance(spec.output, ToRun):
-                return self._with_left_files(self._write_run(self._blocks(), spec.output))
+                return self._with_side_outputs(self._write_run(self._blocks(), spec.output))
             if isinstance(spec.output, ToFile):
-                return self._with_left_files(self._write_part(self._lines(), spec.output))
-            self._find_culprit(spec.output.complaint)
+                return self._with_side_outputs(self._write_part(self._lines(), spec.output))
+            self._find_bad_record(spec.output.complaint)
             return self._result(None)
         except Exception as error:
             return self.failed(error)
@@ -165,10 +165,10 @@ class Execution:
         """Changes whenever the task reads, writes or reports."""
         return dict(self._runner.totals), self._stderr.reports
 
-    def headway(self) -> Headway:
+    def progress(self) -> TaskProgress:
         read = self._read or self._runner.totals[f"{stage_name(self._spec.task.stage)} input bytes"]
         replaces, self._replaces_stderr = self._replaces_stderr, False
-        return Headway(read, self._stderr.status, self._stderr.take_news(), replaces)
+        return TaskProgress(read, self._stderr.status, self._stderr.take_news(), replaces)
 
     # Its folder
 
@@ -176,13 +176,13 @@ class Execution:
         if self._folder:
             self._folder.refresh()
 
-    def _gather_left_files(self) -> None:
+    def _gather_side_outputs(self) -> None:
         if self._folder and self._bundle:
             self._folder.check_shared()
             self._bundle.add(piece=max(0, len(self._readings) - 1))
 
-    def _with_left_files(self, outcome: RunInfo | PartInfo) -> TaskResult:
-        self._gather_left_files()
+    def _with_side_outputs(self, outcome: RunInfo | PartInfo) -> TaskResult:
+        self._gather_side_outputs()
         return self._result(outcome)._replace(
             left=self._bundle.described() if self._bundle else None
         )
@@ -240,7 +240,7 @@ class Execution:
 
     def _map(self, piece: Piece, may_skip: int | None) -> Iterator[bytes]:
         if self._readings:  # The mapper starts anew with each file, and so does its folder.
-            self._gather_left_files()
+            self._gather_side_outputs()
             self._refresh_folder()
         with PieceReader(piece) as reader:
             if self._plan.framing.whole_files:
@@ -274,12 +274,14 @@ class Execution:
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
         search = Search(self._runner, piece, reader, self._plan.framing)
-        culprits = search.culprits(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
-        self._set_aside(culprits)
-        if len(culprits) > allowed:
+        bad_records = (
+            search.bad_records(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
+        )
+        self._set_aside(bad_records)
+        if len(bad_records) > allowed:
             raise TooManyBad
         self._refresh_folder()
-        return self._runner.map(self._watched(search.without(culprits)), piece)
+        return self._runner.map(self._watched(search.without(bad_records)), piece)
 
     def _map_whole(
         self, reader: PieceReader, piece: Piece, may_skip: int | None
@@ -293,7 +295,7 @@ class Execution:
             is_bad = always_fails(self._runner, piece)
             self._refresh_folder()
             if is_bad:
-                self._set_aside([Culprit(0, piece.size, 0, b"(the whole file)\n")])
+                self._set_aside([FailingRecord(0, piece.size, 0, b"(the whole file)\n")])
                 if len(self._skipped) > may_skip:
                     raise TooManyBad
                 return
@@ -314,7 +316,7 @@ class Execution:
             return complaint in str(error)
         return False
 
-    def _find_culprit(self, complaint: str) -> None:
+    def _find_bad_record(self, complaint: str) -> None:
         assert isinstance(self._spec.input, FromPieces)
         pieces, first = self._spec.input.pieces, 0
         while half := len(pieces) // 2:
@@ -324,11 +326,13 @@ class Execution:
                 pieces, first = pieces[half:], first + half
         with PieceReader(pieces[0]) as reader:
             search = Search(self._runner, pieces[0], reader, self._plan.framing, complaint)
-        culprits = search.culprits(1, ROUNDS_TO_NAME)
-        self._skipped = [BadRecord(first, culprit.line, culprit.text) for culprit in culprits]
+        bad_records = search.bad_records(1, ROUNDS_TO_NAME)
+        self._skipped = [
+            BadRecord(first, bad_record.line, bad_record.text) for bad_record in bad_records
+        ]
 
-    def _set_aside(self, culprits: list[Culprit]) -> None:
-        self._skipped += [BadRecord(len(self._readings), c.line, c.text) for c in culprits]
+    def _set_aside(self, bad_records: list[FailingRecord]) -> None:
+        self._skipped += [BadRecord(len(self._readings), c.line, c.text) for c in bad_records]
 
     # The output
 

@@ -74,7 +74,7 @@ class RemovedFile(NamedTuple):
     mtime: int
 
 
-class LeftFiles(NamedTuple):
+class SideOutputs(NamedTuple):
     """Their bytes lie in a row in one bundle, which has this checksum."""
 
     files: tuple[LeftFile, ...]
@@ -163,9 +163,9 @@ class TaskResult(NamedTuple):
     skipped: tuple[BadRecord, ...] = ()
     readings: tuple[Reading, ...] = ()  # One for each piece.
     local: bool = False  # Whether its pieces lay on its host.
-    left: LeftFiles | None = None
+    left: SideOutputs | None = None
     segments: tuple[tuple[Segment, ...], ...] = ()  # Of each piece, under --incremental.
     accesses: Accesses = Accesses()
-    replaces_stderr: bool = False  # As in Headway.
+    replaces_stderr: bool = False  # As in TaskProgress.
     has_matched: bool = False  # This and the next are as in Statuses.
     jq_status: int = 0

@@ -11,11 +11,11 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 
-from unixmr.runtime.task.scripts import AWK_VARIABLE
-from unixmr.runtime.sources.stamps import digest_of, stamp_of
 from unixmr.runtime.seal import Probe, Seal
+from unixmr.runtime.sources.stamps import digest_of, stamp_of
 from unixmr.runtime.specs import stage_name
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.task.scripts import AWK_VARIABLE
 
 AWKS = ("gawk", "mawk", "original-awk", "nawk")
 KIND_OF_AWK = "its kind"  # As the feature of a probe that makes no host unfit.

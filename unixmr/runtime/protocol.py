@@ -8,12 +8,12 @@ from __future__ import annotations
 from typing import NamedTuple, Union
 
 from unixmr.runtime.codec import Codec, Json
-from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.sources.readings import Reading
 from unixmr.runtime.keeping import KeptUse
 from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.specs import TaskId, ToCulprit
+from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.readings import Reading
+from unixmr.runtime.specs import TaskId, ToBadRecord
 
 
 class Peer(NamedTuple):
@@ -168,7 +168,7 @@ class Replicate(NamedTuple):
     copies: int
 
 
-Delivery = Union[KeepRun, WriteDraft, UploadPart, Replicate, ToCulprit]
+Delivery = Union[KeepRun, WriteDraft, UploadPart, Replicate, ToBadRecord]
 
 
 class StartAttempt(NamedTuple):
@@ -226,7 +226,7 @@ class RunLost(NamedTuple):
     message: str
 
 
-class Headway(NamedTuple):
+class TaskProgress(NamedTuple):
     read: int
     status: str
     stderr: bytes
@@ -235,7 +235,7 @@ class Headway(NamedTuple):
 
 class AttemptAdvanced(NamedTuple):
     attempt: int
-    headway: Headway
+    progress: TaskProgress
 
 
 class AttemptEnded(NamedTuple):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from unixmr.runtime.task.scripts import AWK_VARIABLE, Resolver
 from unixmr.runtime.folders.template import is_the_same_here
 from unixmr.runtime.probes import probed, with_a_locale_like_the_masters
 from unixmr.runtime.seal import Seal, Word
 from unixmr.runtime.specs import Command, Plan, RealFolder, Setting, Template
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment, with_locale
+from unixmr.runtime.task.scripts import AWK_VARIABLE, Resolver
 
 TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION", "MR_INPUT_FILE", AWK_VARIABLE)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from unixmr.runtime.built_ins import is_built_in, order_of_runs
-from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, Spooled
 from unixmr.runtime.records.lines import Ending
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.seal import Hints, SealedFile
 from unixmr.runtime.sort.runs import Selection
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece, Spooled
 
 SORT_MEMORY = 256 << 20
 LARGEST_COPIED = 16 << 20  # Each attempt gets its own copy of a file up to this size.
@@ -277,7 +277,7 @@ class ToFile(NamedTuple):
     header: bytes = b""  # To put first.
 
 
-class ToCulprit(NamedTuple):
+class ToBadRecord(NamedTuple):
     """No output is made. The first record that makes the mapper fail is looked for."""
 
     complaint: str = ""  # A built-in's. It quotes one bad line, which need not be the first.
@@ -289,7 +289,7 @@ class TaskSpec(NamedTuple):
     number: int  # This task's attempts so far, counted from 1.
     maps: int
     input: FromPieces | FromRuns | FromSorted | JoinRuns
-    output: ToRun | ToFile | ToCulprit
+    output: ToRun | ToFile | ToBadRecord
     temp: str
     own_folder: str = ""  # Where to make it, if the setting has a template.
     is_alone: bool = False  # Whether its stage has no other task.

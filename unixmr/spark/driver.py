@@ -9,35 +9,35 @@ import tarfile
 from functools import partial
 from typing import Any, NamedTuple
 
-from unixmr.journal.said import Said
-from unixmr.runtime.task.trial import Finding
-from unixmr.runtime.errors import Error
-from unixmr.runtime.folders.template import lay_out
-from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.pieces import Piece, spool_file
-from unixmr.runtime.sources.readings import ReadPiece, verify_disturbed
-from unixmr.runtime.outcomes import Accesses, LeftFiles, PartInfo, RunInfo
-from unixmr.runtime.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
-from unixmr.runtime.spark.urls import UrlFiles, is_url
-from unixmr.runtime.specs import TaskId
-from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
-from unixmr.runtime.system.scratch import scratch_root
-from unixmr.runtime.text import counted, printable_lines
+from unixmr.journal.shown_stderr import Said
 from unixmr.master.datasets import remove_replaced
-from unixmr.master.invocation import Ends
+from unixmr.master.invocation import JobIO
 from unixmr.master.results import TaskStatuses, judge_jq
+from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.piped import sink_for
+from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.sink import Sink
+from unixmr.outputs.stdout import StdoutSink
+from unixmr.outputs.url import UrlSink
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.lacking import differences, lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import Feed
 from unixmr.plan.trial import Candidate, Trial
+from unixmr.runtime.errors import Error
+from unixmr.runtime.folders.template import lay_out
+from unixmr.runtime.outcomes import Accesses, PartInfo, RunInfo, SideOutputs
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.pieces import Piece, spool_file
+from unixmr.runtime.sources.readings import ReadPiece, verify_disturbed
+from unixmr.runtime.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
+from unixmr.runtime.spark.urls import UrlFiles, is_url
+from unixmr.runtime.specs import TaskId
+from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
+from unixmr.runtime.system.scratch import scratch_root
+from unixmr.runtime.task.trial import Finding
+from unixmr.runtime.text import counted, printable_lines
 from unixmr.scheduler.cuts import KeySample
-from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.left_files import Harvest
-from unixmr.outputs.piped import sink_for
-from unixmr.outputs.sink import Sink
-from unixmr.outputs.stdout import StdoutSink
-from unixmr.outputs.url import UrlSink
 from unixmr.spark.inputs import find_inputs, splits_of
 from unixmr.spark.session import failure_in, spark_context
 from unixmr.transports.bootstrap import bundled_source
@@ -168,7 +168,7 @@ def _print(records: Any, parts: list[PartInfo], sink: StdoutSink) -> None:
 
 
 def _harvest(stages: list[Computed], temp: TempFolder) -> Harvest:
-    bundles: dict[TaskId, tuple[LeftFiles, str]] = {}
+    bundles: dict[TaskId, tuple[SideOutputs, str]] = {}
     for number, stage in enumerate(stages):
         own: dict[int, str] = {}
         for place, made in enumerate(stage.made):
@@ -196,10 +196,13 @@ def _show_stderr(job: Job, stages: list[Computed]) -> None:
 
 
 def _compute(
-    job: Job, ends: Ends, context: Any, urls: UrlFiles, sink: Sink, temp: TempFolder
+    job: Job, job_io: JobIO, context: Any, urls: UrlFiles, sink: Sink, temp: TempFolder
 ) -> tuple[list[Computed], bool]:
     """All stages, and whether there was any input."""
-    common, found = job.common, find_inputs(job, urls) if ends.feed is None else [Feed(ends.feed)]
+    common, found = (
+        job.common,
+        find_inputs(job, urls) if job_io.feed is None else [Feed(job_io.feed)],
+    )
 
     def warn(text: str) -> None:
         if common.verbosity >= 0:
@@ -225,7 +228,7 @@ def _compute(
     }
     judge_jq(endings)
     if not any(made.result.has_matched for made in stages[-1].made):
-        ends.on_no_match()
+        job_io.on_no_match()
     is_blind = any(made.result.accesses.is_blind for own in stages for made in own.made)
     for warning in snapshot.warnings() if is_blind else ():
         warn(warning)
@@ -233,7 +236,7 @@ def _compute(
     return stages, read > sum(piece.header for pieces in splits for piece in pieces)
 
 
-def run_on_spark(job: Job, master: str, ends: Ends = Ends()) -> int:  # noqa: B008
+def run_on_spark(job: Job, master: str, job_io: JobIO = JobIO()) -> int:  # noqa: B008
     output, overwrite = job.common.output, job.common.overwrite
     with contextlib.ExitStack() as stack:
         temp = stack.enter_context(TempFolder(scratch_root(job.common.scratch)))
@@ -244,10 +247,10 @@ def run_on_spark(job: Job, master: str, ends: Ends = Ends()) -> int:  # noqa: B0
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
         if output and not folder:
             stack.callback((folder := UrlSink(urls, output, overwrite, temp)).close)
-        if (sink := sink_for(folder, ends.outlet, temp)) is not folder:
+        if (sink := sink_for(folder, job_io.outlet, temp)) is not folder:
             stack.callback(sink.close)
 
-        stages, has_input = _compute(job, ends, context, urls, sink, temp)
+        stages, has_input = _compute(job, job_io, context, urls, sink, temp)
         if job.common.verbosity >= 0:
             _show_stderr(job, stages)
         last, harvest = stages[-1], _harvest([] if job.plan.framing.sample else stages, temp)

@@ -6,7 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from unixmr.runtime.task.trial import sample_of
+from unixmr.master.splits import MapInput, as_one_input, grouped
+from unixmr.plan.job import Job
+from unixmr.plan.sources import Feed
+from unixmr.plan.splitting import Grouping, Readers, Splitter, files_to_cut, sizing_for
+from unixmr.plan.trial import Candidate, Trial
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.cutting import Reader, cut_readable, whole_piece
 from unixmr.runtime.sources.discovery import InputFile, find_all, holds_own_input
@@ -15,11 +19,7 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange
 from unixmr.runtime.spark.urls import UrlFiles, is_url
 from unixmr.runtime.system.disk import TempFolder, is_under
-from unixmr.master.splits import MapInput, as_one_input, grouped
-from unixmr.plan.job import Job
-from unixmr.plan.sources import Feed
-from unixmr.plan.splitting import Grouping, Readers, Splitter, files_to_cut, sizing_for
-from unixmr.plan.trial import Candidate, Trial
+from unixmr.runtime.task.trial import sample_of
 
 Found = Sequence[InputFile | UrlRange | Feed]
 

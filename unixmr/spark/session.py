@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from unixmr.plan.job import Job
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.spark.tasks import FAILURE_MARK, FAILURES, FailedOnSpark
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import printable
-from unixmr.plan.job import Job
 
 
 @contextlib.contextmanager

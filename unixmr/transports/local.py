@@ -4,8 +4,8 @@ import os
 import socket
 import threading
 
-from unixmr.runtime.sources.discovery import stdin_path
 from unixmr.runtime.net.channels import SocketChannel
+from unixmr.runtime.sources.discovery import stdin_path
 
 
 class ForkedWorker(SocketChannel):

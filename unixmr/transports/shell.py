@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from unixmr.runtime.errors import Error, UsageError, describe
-from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.text import printable
 from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.net.link import Channel
+from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.text import printable
 from unixmr.transports.hosts import HostSpec
 
 _REFUSALS = (

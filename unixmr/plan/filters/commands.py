@@ -7,12 +7,12 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unixmr.runtime.task.scripts import is_the_usual
-from unixmr.runtime.seal import Word
-from unixmr.runtime.text import BLANKS
 from unixmr.plan.filters.words import NotAdmitted, NotInTable
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.variables import looks_secret
+from unixmr.runtime.seal import Word
+from unixmr.runtime.task.scripts import is_the_usual
+from unixmr.runtime.text import BLANKS
 
 _INERT = r"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_own_file
-from unixmr.runtime.specs import Mapper, Plan
-from unixmr.runtime.text import printable
 from unixmr.plan.filters import table
 from unixmr.plan.filters.commands import SimpleCommand, as_simple_command
 from unixmr.plan.filters.words import AddsUp, NotAdmitted, Remembers, text_of
 from unixmr.plan.lines import stages_in
+from unixmr.runtime.specs import Mapper, Plan
+from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_own_file
+from unixmr.runtime.text import printable
 
 LONGEST_SCRIPT = 1 << 20
 _SHELL = r"(ba|da)?sh"

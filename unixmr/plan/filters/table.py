@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.runtime.sources.framing import Boundaries
 from unixmr.plan.filters.words import (
     AddsUp,
     NotAdmitted,
@@ -16,6 +15,7 @@ from unixmr.plan.filters.words import (
     options_in,
     text_of,
 )
+from unixmr.runtime.sources.framing import Boundaries
 
 AWKS, GREPS = ("awk", "gawk", "mawk", "nawk"), ("grep", "egrep", "fgrep")
 _SEE_ALL_LINES = (

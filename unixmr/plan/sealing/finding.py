@@ -7,13 +7,13 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
-from unixmr.runtime.task.clean_copies import cleaned
-from unixmr.runtime.task.scripts import ending, is_script
-from unixmr.runtime.seal import Hints, function_variable
-from unixmr.runtime.system.disk import is_under
-from unixmr.runtime.text import size_text
 from unixmr.plan.sealing.mentions import Mentions, language_of
 from unixmr.plan.sealing.variables import describes_the_machine
+from unixmr.runtime.seal import Hints, function_variable
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.task.clean_copies import cleaned
+from unixmr.runtime.task.scripts import ending, is_script
+from unixmr.runtime.text import size_text
 
 LARGEST_FOUND = 256 << 20  # Of the files that only a script names.
 LONGEST_READ = 2 << 20  # Of a script, in search of names.

@@ -8,14 +8,14 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from unixmr.runtime.folders.versions import names_in
-from unixmr.runtime.sources.stamps import digest_of
-from unixmr.runtime.outcomes import Accesses
-from unixmr.runtime.seal import Seal
-from unixmr.runtime.system.disk import is_under
-from unixmr.runtime.text import quoted
 from unixmr.plan.sealing.finding import is_installed
 from unixmr.plan.sealing.snapshot import shown
+from unixmr.runtime.folders.versions import names_in
+from unixmr.runtime.outcomes import Accesses
+from unixmr.runtime.seal import Seal
+from unixmr.runtime.sources.stamps import digest_of
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.text import quoted
 
 # Interpreters and their version managers look for these by themselves, and run without them.
 _PROBED = {

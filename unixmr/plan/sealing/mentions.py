@@ -10,9 +10,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from unixmr.runtime.task.scripts import ending
 from unixmr.plan.grammar import UNKNOWN, Token, syntax_of
 from unixmr.plan.operands import split_option
+from unixmr.runtime.task.scripts import ending
 
 # By the start of an interpreter's name, or by a script's ending.
 _LANGUAGES = {

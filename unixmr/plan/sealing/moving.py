@@ -4,12 +4,12 @@ import glob
 import os
 from collections.abc import Callable, Mapping
 
-from unixmr.runtime.task.scripts import is_script
-from unixmr.runtime.seal import Element, Word
 from unixmr.plan.grammar import syntax_of
 from unixmr.plan.operands import split_option
 from unixmr.plan.sealing.finding import is_installed, is_personal
 from unixmr.plan.sealing.mentions import Mentions, expanded
+from unixmr.runtime.seal import Element, Word
+from unixmr.runtime.task.scripts import is_script
 
 LARGEST_MOVED = 16 << 20  # A larger file with an absolute path must be on each host already.
 

@@ -9,24 +9,24 @@ from typing import NamedTuple
 
 import xxhash
 
-from unixmr.runtime.task.clean_copies import cleaned
-from unixmr.runtime.task.scripts import ending, is_script
-from unixmr.runtime.errors import Error, UsageError
-from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.listing import absolute, id_of
-from unixmr.runtime.sources.stamps import Stamp, stamp_of
-from unixmr.runtime.seal import INPUT_FILE, Element, Seal, SealedFile
-from unixmr.runtime.specs import LARGEST_COPIED
-from unixmr.runtime.system.disk import is_under
-from unixmr.runtime.system.environment import given_environment, with_locale
-from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.text import listed, quoted
 from unixmr.plan.filters.mappers import is_known
 from unixmr.plan.job import Job, is_inside
 from unixmr.plan.lines import parse
 from unixmr.plan.sealing.finding import Finder
 from unixmr.plan.sealing.moving import Mover
 from unixmr.plan.sealing.variables import sorted_out
+from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.seal import INPUT_FILE, Element, Seal, SealedFile
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.listing import absolute, id_of
+from unixmr.runtime.sources.stamps import Stamp, stamp_of
+from unixmr.runtime.specs import LARGEST_COPIED
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.system.environment import given_environment, with_locale
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.task.clean_copies import cleaned
+from unixmr.runtime.task.scripts import ending, is_script
+from unixmr.runtime.text import listed, quoted
 
 ALL_COPIED = 64 << 20  # Small files are held in memory up to this size in all. Others are shared.
 MOST_WARNINGS = 10
@@ -225,8 +225,8 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
 def _with_what_hosts_must_match(
     seal: Seal, finders: list[Finder], variables: Mapping[str, str]
 ) -> Seal:
-    from unixmr.runtime.probes import has_locale
     from unixmr.plan.sealing.probes import probes_for
+    from unixmr.runtime.probes import has_locale
 
     compared: dict[str, Stamp] = {}
     rewritten = {

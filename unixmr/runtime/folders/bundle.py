@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from unixmr.runtime.folders.own_folder import OwnFolder
-from unixmr.runtime.outcomes import LeftFile, LeftFiles, RemovedFile
+from unixmr.runtime.outcomes import LeftFile, RemovedFile, SideOutputs
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.reading import read_file
@@ -85,9 +85,9 @@ class LeftBundle:
                 self._files.append(self._described(path, bundle.size - start, piece))
         self._size += bundle.size
 
-    def described(self) -> LeftFiles | None:
+    def described(self) -> SideOutputs | None:
         if not self._files and not self._removed:
             return None
         open(self._path, "ab").close()
         deque(chunks := Checksummed(read_file(self._path)), 0)
-        return LeftFiles(tuple(self._files), chunks.checksum, tuple(self._removed))
+        return SideOutputs(tuple(self._files), chunks.checksum, tuple(self._removed))

@@ -12,8 +12,8 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
-from unixmr.runtime.sources.stamps import READ_WHOLE, digest_of
 from unixmr.runtime.outcomes import Accesses
+from unixmr.runtime.sources.stamps import READ_WHOLE, digest_of
 from unixmr.runtime.specs import Template
 
 IN_TEMPLATE, NAMES, MODULES = "job:", "names:", "modules:"

@@ -21,18 +21,18 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from unixmr.runtime.task.scripts import is_script
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.folders.accesses import Review, add_hints
 from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, Lacks, within
 from unixmr.runtime.folders.own_folder import OwnFolder, changed_since_the_start
-from unixmr.runtime.sources.pieces import FileRange, Spooled
 from unixmr.runtime.outcomes import Accesses, Failure, TaskResult
 from unixmr.runtime.seal import SealedFile
+from unixmr.runtime.sources.pieces import FileRange, Spooled
 from unixmr.runtime.specs import FromPieces, Setting, TaskSpec, Template, ToFile, ToRun
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, is_under, remove, unique_name
 from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.task.scripts import is_script
 from unixmr.runtime.text import quoted
 from unixmr.runtime.watcher.log import MISSED, READ, Log
 from unixmr.runtime.watcher.preload import can_watch, watching

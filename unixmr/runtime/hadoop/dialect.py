@@ -6,14 +6,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from unixmr.runtime.task.clean_copies import BOM
-from unixmr.runtime.task.dialect import Dialect
 from unixmr.runtime.hadoop.aggregate import aggregate
 from unixmr.runtime.hadoop.records import Division, with_plain_ends
-from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import regroup, whole_lines
+from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.specs import Plan, TaskId
+from unixmr.runtime.task.clean_copies import BOM
+from unixmr.runtime.task.dialect import Dialect
 
 
 def _with_offsets(chunks: Iterable[bytes], offset: int, separator: bytes) -> Iterator[bytes]:

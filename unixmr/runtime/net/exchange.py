@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from unixmr.runtime.errors import Garbled, Unreachable, describe
-from unixmr.runtime.outcomes import Failure
-from unixmr.runtime.protocol import ON_STREAM, Okay, OnStream
 from unixmr.runtime.net.link import Channel
 from unixmr.runtime.net.packing import Packer
+from unixmr.runtime.outcomes import Failure
+from unixmr.runtime.protocol import ON_STREAM, Okay, OnStream
 
 T = TypeVar("T")
 

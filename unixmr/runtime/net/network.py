@@ -16,11 +16,20 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from unixmr.runtime.errors import Error, Unreachable
-from unixmr.runtime.protocol import MASTER, CallMe, Hello, Okay, OnStream, Peer, ToMaster, UsedTunnel
-from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.tls import Tls
 from unixmr.runtime.net.tunnels import Send, Tunnels
+from unixmr.runtime.protocol import (
+    MASTER,
+    CallMe,
+    Hello,
+    Okay,
+    OnStream,
+    Peer,
+    ToMaster,
+    UsedTunnel,
+)
+from unixmr.runtime.system.threads import start_thread
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.net.link import Frame
+from unixmr.runtime.system.threads import start_thread
 
 OPEN, DATA, CREDIT, CLOSE = 1, 2, 3, 4
 WINDOW = 2 << 20

@@ -13,8 +13,8 @@ from unixmr.runtime.errors import Damaged, DataError
 from unixmr.runtime.records.blocks import HEADER, Block, Extent, header_for, split_block
 from unixmr.runtime.records.lines import join_lines, line_at, split_lines
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sort.merge_input import MergeSource
+from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.system.checksums import crc32
 from unixmr.runtime.system.disk import FileWriter, opened
 from unixmr.runtime.text import quoted

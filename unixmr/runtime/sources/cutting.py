@@ -8,17 +8,24 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.records.lines import Ending, ended, whole_lines
+from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_unpaired_quote
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing, RecordCutter
 from unixmr.runtime.sources.headers import HeaderWatch
-from unixmr.runtime.sources.pieces import ANY_CODEC, FileRange, Piece, UrlRange, spool_file, unpacked
+from unixmr.runtime.sources.pieces import (
+    ANY_CODEC,
+    FileRange,
+    Piece,
+    UrlRange,
+    spool_file,
+    unpacked,
+)
 from unixmr.runtime.sources.planned import PlannedFile
 from unixmr.runtime.sources.readings import read_verified
 from unixmr.runtime.sources.rules import LineGroups, Lines, Rule, Uncut
 from unixmr.runtime.sources.stamps import Stamp
-from unixmr.runtime.records.lines import Ending, ended, whole_lines
-from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.pipes import CHUNK, enlarge, read_chunks
 
@@ -96,7 +103,7 @@ def whole_piece(file: InputFile, framing: Framing, host: str = "", ending: Endin
     if framing.whole_files:
         file = file._replace(format="")
     file.require_lines(host)
-    content = FileRange(file.path, file.stamp, 0, file.size, file.refuge) if file.stamp else None
+    content = FileRange(file.path, file.stamp, 0, file.size, file.fallback) if file.stamp else None
     codec, skips = file.format, framing.skip_header
     return Piece(content, file.name, file.label, host, codec, drop_header=skips, ending=ending)
 
@@ -142,7 +149,7 @@ def cut_file(
     if _is_one_piece(whole, size, framing) and not framing.keep_header:  # It need not be opened.
         yield whole
         return
-    with PlannedFile(file.path, file.stamp, whole.source, file.refuge) as planned:
+    with PlannedFile(file.path, file.stamp, whole.source, file.fallback) as planned:
         yield from cut_readable(whole, planned.read, size, framing)
 
 

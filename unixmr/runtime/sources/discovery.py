@@ -15,7 +15,7 @@ from unixmr.runtime.errors import DataError, UsageError
 from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
 from unixmr.runtime.sources.listing import WILDCARD, Kind, Listed, Lister, absolute
 from unixmr.runtime.sources.packers import once_packed
-from unixmr.runtime.sources.stamps import Refuge, Stamp, stamp_of_open
+from unixmr.runtime.sources.stamps import RotationFallback, Stamp, stamp_of_open
 from unixmr.runtime.system.disk import is_under, opened
 from unixmr.runtime.text import quoted
 
@@ -40,7 +40,7 @@ class InputFile(NamedTuple):
     fd: int | None = None  # For a stream that is open already.
     format: str = ""  # A key of formats.FORMATS, or "" for lines.
     device: int = 0
-    refuge: Refuge | None = None
+    fallback: RotationFallback | None = None
     last_member: int = 0  # Of a gzip archive: its unpacked size, modulo 4 GiB.
 
     @property

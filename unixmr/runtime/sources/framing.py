@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from unixmr.runtime.errors import DataError, UsageError
+from unixmr.runtime.records.lines import CR_ADVICE, line_at, start_of
+from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import (
     LONGEST_DOUBT,
     CsvRows,
@@ -25,8 +27,6 @@ from unixmr.runtime.sources.rules import (
     StartingLines,
     kind_of_sequences,
 )
-from unixmr.runtime.records.lines import CR_ADVICE, line_at, start_of
-from unixmr.runtime.sort.sorter import count_lines
 
 MAX_HEADER = 16 << 20
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from unixmr.runtime.errors import DataError
-from unixmr.runtime.sources.framing import Framing, line_pattern
 from unixmr.runtime.records.lines import last_line_start, line_at
+from unixmr.runtime.sources.framing import Framing, line_pattern
 from unixmr.runtime.text import printable
 
 

@@ -17,7 +17,7 @@ from unixmr.runtime.errors import DataError
 from unixmr.runtime.text import quoted
 
 MANIFEST = "_MANIFEST"
-LEFT_FILES = "_files"
+SIDE_OUTPUTS = "_files"
 HIDDEN = ("_", ".")
 WILDCARD = r"[*?[]"
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.runtime.errors import Damaged
+from unixmr.runtime.records.lines import Ending, ended, regroup
 from unixmr.runtime.sources.formats import CODECS, not_lines, peek
 from unixmr.runtime.sources.framing import Framing, RecordCutter, sample_in
-from unixmr.runtime.sources.stamps import Refuge, Stamp
-from unixmr.runtime.records.lines import Ending, ended, regroup
+from unixmr.runtime.sources.stamps import RotationFallback, Stamp
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import opened, write_file
 from unixmr.runtime.system.reading import read_range
@@ -25,7 +25,7 @@ class FileRange(NamedTuple):
     stamp: Stamp
     offset: int
     length: int
-    refuge: Refuge | None = None
+    fallback: RotationFallback | None = None
 
 
 class UrlRange(NamedTuple):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from unixmr.runtime.errors import Changed
-from unixmr.runtime.sources.stamps import Refuge, Stamp, sample_of
+from unixmr.runtime.sources.stamps import RotationFallback, Stamp, sample_of
 from unixmr.runtime.system.reading import read_range
 
 
@@ -20,8 +20,10 @@ class PlannedFile:
 
     is_read_quickly = False  # Only in a task's process, which another can replace.
 
-    def __init__(self, path: str, stamp: Stamp, source: str, refuge: Refuge | None = None) -> None:
-        self._path, self._stamp, self.source, self._refuge = path, stamp, source, refuge
+    def __init__(
+        self, path: str, stamp: Stamp, source: str, fallback: RotationFallback | None = None
+    ) -> None:
+        self._path, self._stamp, self.source, self._fallback = path, stamp, source, fallback
         self._checked = (stamp.size, stamp.mtime)
         self._ctime = stamp.ctime
         self._fds: list[int] = []  # A mapper may still be fed from an earlier one.
@@ -56,8 +58,8 @@ class PlannedFile:
         return None
 
     def _paths(self) -> Iterator[str]:
-        if self._refuge and self._refuge.held:
-            yield self._refuge.held
+        if self._fallback and self._fallback.held:
+            yield self._fallback.held
         yield self._path
         # A rotated log has a new name beside the old one.
         with contextlib.suppress(OSError), os.scandir(os.path.dirname(self._path)) as entries:
@@ -69,11 +71,11 @@ class PlannedFile:
 
     def _turn_to_a_copy(self, change: Changed) -> None:
         # A file that still looks the same was edited, and a copy might hold the edit.
-        if not self._refuge or (self._fds and self._has_the_samples(self.fd)):
+        if not self._fallback or (self._fds and self._has_the_samples(self.fd)):
             raise change
         from unixmr.runtime.sources.rotated import open_copy
 
-        if (fd := open_copy(self._path, self._stamp, self._refuge)) is None:
+        if (fd := open_copy(self._path, self._stamp, self._fallback)) is None:
             raise Changed(
                 f"{change}, most likely by log rotation, and no new file beside it has its bytes"
             )
@@ -138,7 +140,7 @@ class PlannedFile:
                 raise self.changed("truncated")
 
     def read_at_once(self, offset: int, length: int) -> bytes:
-        """For a file without a refuge."""
+        """For a file without a rotation fallback."""
         text = os.pread(self.fd, length, offset)
         self.check()
         return text if len(text) == length else b"".join(self.read(offset, length))

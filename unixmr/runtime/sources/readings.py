@@ -38,7 +38,7 @@ class PieceReader:
         self._checked = Checksummed(())
         if isinstance(content, FileRange):
             self.file = file = PlannedFile(
-                content.path, content.stamp, piece.source, content.refuge
+                content.path, content.stamp, piece.source, content.fallback
             )
             records = file.read(content.offset, content.length)
             self._checked = Checksummed(chain(file.read(0, piece.header), records))

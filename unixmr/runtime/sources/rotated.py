@@ -13,23 +13,23 @@ from itertools import chain
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.archives import unpack
 from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, format_of
-from unixmr.runtime.sources.stamps import SAMPLE_SIZE, Refuge, Stamp, sample_of
+from unixmr.runtime.sources.stamps import SAMPLE_SIZE, RotationFallback, Stamp, sample_of
 from unixmr.runtime.system.disk import default_scratch, opened, remove, write_file
 from unixmr.runtime.system.reading import read_file
 
 CLOCK_SLACK = 2 * 10**9  # File times may be this coarse.
 
 
-def _candidates(path: str, refuge: Refuge) -> Iterator[str]:
+def _candidates(path: str, fallback: RotationFallback) -> Iterator[str]:
     """Files that have appeared since the job began, among its inputs or under a longer name."""
-    patterns = [glob.escape(path) + "?*", *refuge.patterns]
-    patterns += [os.path.join(pattern, "**") for pattern in refuge.patterns]
+    patterns = [glob.escape(path) + "?*", *fallback.patterns]
+    patterns += [os.path.join(pattern, "**") for pattern in fallback.patterns]
     for name in dict.fromkeys(n for p in patterns for n in glob.iglob(p, recursive=True)):
         with contextlib.suppress(OSError):
             info = os.stat(name)
-            is_new = info.st_ctime_ns >= refuge.since - CLOCK_SLACK
+            is_new = info.st_ctime_ns >= fallback.since - CLOCK_SLACK
             # One that is planned itself would count twice.
-            if is_new and info.st_ino not in refuge.planned and os.path.isfile(name):
+            if is_new and info.st_ino not in fallback.planned and os.path.isfile(name):
                 yield name
 
 
@@ -47,19 +47,19 @@ def _first(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
             return
 
 
-def _unpacked(archive: str, stamp: Stamp, refuge: Refuge, kept_as: str) -> int | None:
+def _unpacked(archive: str, stamp: Stamp, fallback: RotationFallback, kept_as: str) -> int | None:
     with opened(archive) as fd:
         if (codec := format_of(os.pread(fd, HEAD_SIZE, 0))) not in CODECS:
             return None
     chunks, start = _first(unpack(read_file(archive), codec, archive), stamp.size), b""
     while len(start) < SAMPLE_SIZE and (chunk := next(chunks, None)) is not None:
         start += chunk
-    if zlib.crc32(start[:SAMPLE_SIZE]) != refuge.head:
+    if zlib.crc32(start[:SAMPLE_SIZE]) != fallback.head:
         return None
     with contextlib.suppress(OSError):
-        os.mkdir(refuge.folder, 0o700)
-    is_shared = os.path.isdir(refuge.folder)  # It goes with the worker that made the plan.
-    fd, draft = tempfile.mkstemp(dir=refuge.folder if is_shared else default_scratch())
+        os.mkdir(fallback.folder, 0o700)
+    is_shared = os.path.isdir(fallback.folder)  # It goes with the worker that made the plan.
+    fd, draft = tempfile.mkstemp(dir=fallback.folder if is_shared else default_scratch())
     os.close(fd)
     try:
         write_file(draft, chain([start], chunks))
@@ -70,17 +70,17 @@ def _unpacked(archive: str, stamp: Stamp, refuge: Refuge, kept_as: str) -> int |
         remove(draft)
 
 
-def open_copy(path: str, stamp: Stamp, refuge: Refuge) -> int | None:
-    if not refuge.folder:
+def open_copy(path: str, stamp: Stamp, fallback: RotationFallback) -> int | None:
+    if not fallback.folder:
         return None
-    kept_as = os.path.join(refuge.folder, f"{stamp.inode}-{stamp.size}-{stamp.samples}")
+    kept_as = os.path.join(fallback.folder, f"{stamp.inode}-{stamp.size}-{stamp.samples}")
     for _ in range(2):  # The copy may be packed and removed while we look.
-        names = [kept_as, *_candidates(path, refuge)]
+        names = [kept_as, *_candidates(path, fallback)]
         for name in names:
             if (fd := _if_it_matches(name, stamp)) is not None:
                 return fd
         for name in names:
             with contextlib.suppress(Error, FileNotFoundError):
-                if (fd := _unpacked(name, stamp, refuge, kept_as)) is not None:
+                if (fd := _unpacked(name, stamp, fallback, kept_as)) is not None:
                     return fd
     return None

@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.sources.cutting import Slice, splits_in
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, Segment, decode
 from unixmr.runtime.sources.readings import PieceReader, ReadPiece, verify_disturbed
-from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.system.threads import in_turn
 
 

@@ -20,7 +20,7 @@ class Stamp(NamedTuple):
     ctime: int
 
 
-class Refuge(NamedTuple):
+class RotationFallback(NamedTuple):
     """How to get at a planned file's bytes once it has been rotated."""
 
     held: str  # A path to the file as the planning process holds it open.

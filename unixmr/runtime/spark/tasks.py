@@ -14,17 +14,16 @@ from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 from unixmr.runtime.codec import Codec
-from unixmr.runtime.task.trial import Finding, task_for, try_cuts
 from unixmr.runtime.errors import Error
 from unixmr.runtime.execute import execute
 from unixmr.runtime.folders.template import template_at
-from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
 from unixmr.runtime.outcomes import Accesses, Failure, RunInfo, TaskResult, bundle_of
 from unixmr.runtime.probes import own_versions
 from unixmr.runtime.seal import Seal
 from unixmr.runtime.settings import setting_on_a_host, variables_for
 from unixmr.runtime.sort.runs import Run, Selection
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
 from unixmr.runtime.spark.urls import UrlFiles, is_url, on_executor
 from unixmr.runtime.specs import (
     FetchedBlocks,
@@ -42,6 +41,7 @@ from unixmr.runtime.specs import (
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
+from unixmr.runtime.task.trial import Finding, task_for, try_cuts
 from unixmr.runtime.watcher.preload import find_watcher
 
 FAILURE_MARK = "unixmr-failure:"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.specs import TaskId
 
 

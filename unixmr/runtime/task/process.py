@@ -14,12 +14,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.errors import CommandFailed, DataError
 from unixmr.runtime.specs import Command, Step
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.pipes import CHUNK, LARGE_PIPE, enlarge, wait_until
 from unixmr.runtime.system.threads import Background
+from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.text import quoted
 
 SHORTEST_NAP, LONGEST_NAP = 0.0001, 0.002
@@ -47,7 +47,7 @@ class Context(NamedTuple):
     stderr: StderrLog | None = None  # None leaves it on ours.
     ok_statuses: Collection[int] = ()
     statuses: Statuses | None = None  # Without it, any status of jq is judged at once.
-    has_left_files: Callable[[], bool] = lambda: False
+    has_side_outputs: Callable[[], bool] = lambda: False
     stderr_file: int | None = None  # In place of our stderr.
     named_input: str = ""  # With one, a command that leaves its stdin unread is refused.
 
@@ -213,7 +213,7 @@ class _Pipeline:
         while self._context.stderr and self._stderr in self._open:
             if deadline is None and all(process.poll() is not None for process in self._processes):
                 # A child such as >(gzip > x.gz) may still be writing a result.
-                patience = FINISH_SECONDS if self._context.has_left_files() else LINGER_SECONDS
+                patience = FINISH_SECONDS if self._context.has_side_outputs() else LINGER_SECONDS
                 deadline = time.monotonic() + patience
             if deadline and time.monotonic() > deadline:
                 break

@@ -7,25 +7,25 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 
 from unixmr.runtime.built_ins import is_a_report, is_built_in, needs_values
+from unixmr.runtime.errors import CommandFailed, NeedsWholeStream
+from unixmr.runtime.records.blocks import Block
+from unixmr.runtime.records.lines import ended, whole_lines
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.seal import INPUT_FILE
+from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure, sort
+from unixmr.runtime.sort.top_lines import contenders, first_of
+from unixmr.runtime.sources.feeding import Packed, coalesced, looked_at, with_filename
+from unixmr.runtime.sources.formats import peek
+from unixmr.runtime.sources.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
+from unixmr.runtime.specs import Mapper, Setting, Shuffle, stage_name
+from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.dialect import Dialect
 from unixmr.runtime.task.folding import BuiltIn, with_numbers
 from unixmr.runtime.task.per_key import by_key
 from unixmr.runtime.task.process import Context, Statuses, run
 from unixmr.runtime.task.squeezing import without_leading
 from unixmr.runtime.task.stderr import StderrLog
-from unixmr.runtime.errors import CommandFailed, NeedsWholeStream
-from unixmr.runtime.sources.feeding import Packed, coalesced, looked_at, with_filename
-from unixmr.runtime.sources.formats import peek
-from unixmr.runtime.sources.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
-from unixmr.runtime.records.blocks import Block
-from unixmr.runtime.records.lines import ended, whole_lines
-from unixmr.runtime.records.order import Order
-from unixmr.runtime.seal import INPUT_FILE
-from unixmr.runtime.sort import engine
-from unixmr.runtime.sort.best import contenders, first_of
-from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure, sort
-from unixmr.runtime.specs import Mapper, Setting, Shuffle, stage_name
-from unixmr.runtime.system.disk import TempFolder
 
 
 def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
@@ -50,7 +50,7 @@ class Runner:
 
     def for_trials(self) -> Runner:
         """One whose totals, counters and stderr go nowhere."""
-        quiet = self._context._replace(stderr=StderrLog(), has_left_files=lambda: False)
+        quiet = self._context._replace(stderr=StderrLog(), has_side_outputs=lambda: False)
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
     def for_stage(self, stage: int) -> Runner:
@@ -196,7 +196,7 @@ class Runner:
         if not shuffle.reducer:
             return self._dialect.to_part(self._dialect.own_reducer(tallied) or lines, "merge")
         if shuffle.built_in and is_a_report(shuffle.built_in):
-            from unixmr.runtime.task.reports import report
+            from unixmr.runtime.task.percentiles import report
 
             return report(shuffle.built_in, shuffle.order, tallied, self.temp)
         if shuffle.built_in:

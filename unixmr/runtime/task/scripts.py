@@ -9,12 +9,12 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping
 
-from unixmr.runtime.task.clean_copies import BOM, clean_copy
-from unixmr.runtime.task.squeezing import squeezed_bytes
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.seal import BUILT_INS, Element, Word, function_variable
 from unixmr.runtime.specs import Command, Step
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.task.clean_copies import BOM, clean_copy
+from unixmr.runtime.task.squeezing import squeezed_bytes
 from unixmr.runtime.text import quoted
 
 INTERPRETERS = {

@@ -8,12 +8,12 @@ import shutil
 import sys
 
 from unixmr.runtime.built_ins import advice_for
-from unixmr.runtime.task.process import Context, run
 from unixmr.runtime.errors import Error
 from unixmr.runtime.outcomes import SetupInfo
 from unixmr.runtime.specs import Command, SetupSpec, Step
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import parse_environment
+from unixmr.runtime.task.process import Context, run
 from unixmr.runtime.text import quoted
 
 # A profile may replace the PATH. What sshd gave comes after the profile's, as in a login; what

@@ -13,13 +13,13 @@ from functools import partial
 from itertools import islice
 from typing import Literal
 
+from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.records.lines import start_of
 from unixmr.runtime.sources.cutting import Reader, ranges, read_input
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, spool_file
 from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
-from unixmr.runtime.records.lines import start_of
 from unixmr.runtime.specs import FromPieces, Setting, TaskId, TaskSpec, ToFile, ToRun
 from unixmr.runtime.system.threads import in_turn
 
@@ -92,7 +92,7 @@ def sample_of_file(file: InputFile, size: int, framing: Framing) -> list[bytes] 
     assert file.stamp
     if file.format:
         return sample_of_stream(read_input(file), size, framing)[0]
-    with PlannedFile(file.path, file.stamp, file.source, file.refuge) as planned:
+    with PlannedFile(file.path, file.stamp, file.source, file.fallback) as planned:
         return sample_of(planned.read, file.size, size, framing)
 
 

@@ -11,12 +11,7 @@ from functools import partial
 
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
-from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
-from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
-from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
-from unixmr.runtime.sources.readings import Reading
+from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.outcomes import (
     REUSED_BYTES,
     Accesses,
@@ -27,6 +22,12 @@ from unixmr.runtime.outcomes import (
     TaskResult,
     bundle_of,
 )
+from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
+from unixmr.runtime.sources.readings import Reading
 from unixmr.runtime.specs import (
     FromPieces,
     FromRuns,
@@ -36,14 +37,13 @@ from unixmr.runtime.specs import (
     SetupSpec,
     TaskId,
     TaskSpec,
-    ToCulprit,
+    ToBadRecord,
     ToFile,
     ToRun,
 )
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import TempFolder, opened, remove, unique_name
 from unixmr.runtime.system.reading import read_range
-from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.runtime.worker.session import Session
 from unixmr.runtime.worker.task_process import converse
@@ -204,12 +204,12 @@ class HostAttempt:
     def _spec(self, start: p.StartAttempt, source: FromPieces | FromRuns) -> TaskSpec:
         session, delivery = self._session, start.delivery
         assert session.setting
-        output: ToRun | ToFile | ToCulprit = ToFile(f"{self._temp}/part", checksummed=True)
+        output: ToRun | ToFile | ToBadRecord = ToFile(f"{self._temp}/part", checksummed=True)
         if isinstance(delivery, p.KeepRun):
             output = ToRun(session.run_path(start.name), delivery.samples)
         elif isinstance(delivery, p.WriteDraft):
             output = ToFile(os.path.join(delivery.folder, start.name), delivery.checksummed)
-        elif isinstance(delivery, ToCulprit):
+        elif isinstance(delivery, ToBadRecord):
             output = delivery
         if isinstance(output, ToFile):
             output = output._replace(header=start.header)
@@ -229,7 +229,7 @@ class HostAttempt:
         return result
 
     def _launch(
-        self, spec: TaskSpec | SetupSpec, on_headway: Callable[[p.Headway], None]
+        self, spec: TaskSpec | SetupSpec, on_progress: Callable[[p.TaskProgress], None]
     ) -> TaskResult:
         launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
         line, stays = launcher.start(lasting=is_setup), False
@@ -243,7 +243,7 @@ class HostAttempt:
                 self._process = line.number
             if self._killed:
                 raise Error("it was stopped")
-            result, stays = converse(line, spec, on_headway)
+            result, stays = converse(line, spec, on_progress)
             return result
         finally:
             with self._lock:  # From here on a late kill must not hit the process's next task.

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 from unixmr.runtime.errors import Error, unexpected
+from unixmr.runtime.net.exchange import Exchange
+from unixmr.runtime.net.network import Network
 from unixmr.runtime.protocol import GetShare, ShareHead, ToMaster
 from unixmr.runtime.records.blocks import verify_stored
 from unixmr.runtime.sort.runs import Run, Selection
@@ -16,8 +18,6 @@ from unixmr.runtime.specs import FetchedBlocks, FromRuns, RunHere, Span, TaskId
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.scratch import JobFolder
 from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.net.exchange import Exchange
-from unixmr.runtime.net.network import Network
 from unixmr.runtime.worker.gatherer import (
     FETCHES_AT_ONCE,
     DamageFound,

@@ -8,31 +8,31 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from unixmr.runtime.task.stderr import add_counters
 from unixmr.runtime.errors import Changed, Stale
 from unixmr.runtime.folders.versions import joined_accesses
-from unixmr.runtime.sources.cutting import Slice
-from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.formats import below_header
-from unixmr.runtime.sources.pieces import Piece, Segment, Spooled, spool_file
-from unixmr.runtime.sources.readings import PieceReader, Reading
-from unixmr.runtime.sources.segments import Digested, splits_of
 from unixmr.runtime.keeping import KeptUse
 from unixmr.runtime.outcomes import (
     REUSED_BYTES,
     BadRecord,
     Counters,
     Failure,
-    LeftFiles,
     PartInfo,
     RunInfo,
+    SideOutputs,
     TaskResult,
     bundle_of,
 )
+from unixmr.runtime.sources.cutting import Slice
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.formats import below_header
+from unixmr.runtime.sources.pieces import Piece, Segment, Spooled, spool_file
+from unixmr.runtime.sources.readings import PieceReader, Reading
+from unixmr.runtime.sources.segments import Digested, splits_of
 from unixmr.runtime.specs import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.resources import lower_threads_priority
+from unixmr.runtime.task.stderr import add_counters
 from unixmr.runtime.worker.kept_maps import KeptMaps
 from unixmr.runtime.worker.shelf import Shelf, link_or_copy
 
@@ -91,7 +91,7 @@ class IncrementalMap:
             segments[mapped.piece].append(mapped.segment)
         return self._summed()._replace(
             outcome=self._joined(),
-            left=self._joined_left_files(),
+            left=self._joined_side_outputs(),
             readings=tuple(self._readings),
             segments=tuple(map(tuple, segments)),
         )
@@ -240,14 +240,14 @@ class IncrementalMap:
         assert isinstance(joined, RunInfo)
         return joined._replace(has_key_fields=any(run.has_key_fields for run in runs))
 
-    def _joined_left_files(self) -> LeftFiles | None:
+    def _joined_side_outputs(self) -> SideOutputs | None:
         lefts = [
             (n, own.path, own.result.left) for n, own in enumerate(self._mapped) if own.result.left
         ]
         if not lefts:
             return None
         contents = chain.from_iterable(read_file(bundle_of(path)) for _, path, _ in lefts)
-        return LeftFiles(
+        return SideOutputs(
             tuple(file._replace(piece=n) for n, _, left in lefts for file in left.files),
             spool_file(bundle_of(self._spec.temp), contents).crc32,
             tuple(file for _, _, left in lefts for file in left.removed),

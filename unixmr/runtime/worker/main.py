@@ -14,14 +14,14 @@ from typing import NoReturn
 from unixmr.runtime import protocol as p
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import unexpected
+from unixmr.runtime.net.channels import PipeChannel
+from unixmr.runtime.net.link import Frame, Link
 from unixmr.runtime.outcomes import Failure
 from unixmr.runtime.system import resources
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.pipes import keep_heap_warm
 from unixmr.runtime.system.signals import see_children_end
 from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.net.channels import PipeChannel
-from unixmr.runtime.net.link import Frame, Link
 from unixmr.runtime.worker.attempt import HostAttempt
 from unixmr.runtime.worker.launcher import Launcher
 from unixmr.runtime.worker.questions import QUESTIONS, Prepare, Prepared, codec_of_answer

@@ -12,6 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, U
 
 from unixmr.runtime.codec import Codec, annotated_type
 from unixmr.runtime.errors import Changed, DataError
+from unixmr.runtime.keeping import Keeping, KeptState
+from unixmr.runtime.outcomes import BadRecord, RunInfo, TaskResult
+from unixmr.runtime.protocol import PutSplit, StartAttempt
+from unixmr.runtime.seal import Seal
 from unixmr.runtime.sources.cutting import cut_file, lines_before
 from unixmr.runtime.sources.discovery import InputFile, find_each
 from unixmr.runtime.sources.formats import CODECS
@@ -19,12 +23,8 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, Segment
 from unixmr.runtime.sources.planned import PlannedFile
 from unixmr.runtime.sources.readings import ReadPiece, verify
-from unixmr.runtime.sources.refuges import with_refuges
+from unixmr.runtime.sources.rotation_fallback import with_fallbacks
 from unixmr.runtime.sources.stamps import Stamp, digest_of, stamp_of
-from unixmr.runtime.keeping import Keeping, KeptState
-from unixmr.runtime.outcomes import BadRecord, RunInfo, TaskResult
-from unixmr.runtime.protocol import PutSplit, StartAttempt
-from unixmr.runtime.seal import Seal
 from unixmr.runtime.specs import Plan, stage_name
 from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
@@ -78,9 +78,9 @@ class Prepare(NamedTuple):
     earlier_dependencies: dict[str, dict[str, str]] = {}  # By the name of a stage.
 
     def answer(self, session: Session) -> Prepared:
-        from unixmr.runtime.task.scripts import AWK_VARIABLE
         from unixmr.runtime.folders.versions import Versions
         from unixmr.runtime.probes import locale_text, own_versions
+        from unixmr.runtime.task.scripts import AWK_VARIABLE
         from unixmr.runtime.worker.kept_maps import KeptMaps
         from unixmr.runtime.worker.shelf import entry_of
         from unixmr.runtime.worker.unsealing import setting_for
@@ -226,7 +226,7 @@ class FindFiles(NamedTuple):
             )
         wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
         files = [file for own in wanted for file in own or ()]
-        held = iter(with_refuges(files, self.patterns, session.folder.temp.new_path()))
+        held = iter(with_fallbacks(files, self.patterns, session.folder.temp.new_path()))
         return [own and [next(held) for _ in own] for own in wanted]
 
 
@@ -264,7 +264,7 @@ class CutFiles(NamedTuple):
         return [piece for file in self.files for piece in cut(file)]
 
 
-class FindLookalikes(NamedTuple):
+class FindPossibleCopies(NamedTuple):
     """Of the master's files, those that have the same size and sampled blocks here."""
 
     stamps: dict[str, Stamp]
@@ -314,7 +314,7 @@ class CountLines(NamedTuple):
         return lines_before(self.path, self.stamp, self.offsets)
 
 
-class FindCulprit(NamedTuple):
+class FindBadRecord(NamedTuple):
     start: StartAttempt
 
     def answer(self, session: Session) -> BadRecord | None:
@@ -363,8 +363,8 @@ class RemoveDataset(NamedTuple):
 
 QUESTIONS: Codec[Question[Any]] = Codec(
     Union[
-        Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindLookalikes,
-        DigestFiles, ListCodecs, VerifyReadings, CountLines, FindCulprit, ListSplits, CopySplit,
+        Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindPossibleCopies,
+        DigestFiles, ListCodecs, VerifyReadings, CountLines, FindBadRecord, ListSplits, CopySplit,
         SealDataset, RemoveDataset, TryMapper, DigestPieces, SettleKept, DropKept,
     ]
 )  # fmt: skip

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from unixmr.runtime.errors import Damaged, DataError, Error, Unreachable, describe
-from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, spool_file
-from unixmr.runtime.protocol import GetSplit, Okay, PutSplit
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.network import Network
+from unixmr.runtime.protocol import GetSplit, Okay, PutSplit
+from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, spool_file
 
 
 def fetch_split(network: Network, piece: Piece, hosts: Iterable[str], path: str) -> Piece:

@@ -9,6 +9,10 @@ from collections.abc import Callable
 
 from unixmr.runtime.errors import Damaged, Error
 from unixmr.runtime.folders.collisions import Collisions
+from unixmr.runtime.net.exchange import Exchange, write_body
+from unixmr.runtime.net.network import Network
+from unixmr.runtime.net.tls import Tls, listen
+from unixmr.runtime.net.tunnels import Send
 from unixmr.runtime.protocol import (
     GetShare,
     GetSplit,
@@ -29,10 +33,6 @@ from unixmr.runtime.system.disk import TempFolder, is_plain_name, runnable_folde
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.scratch import JobFolder, scratch_root
 from unixmr.runtime.watcher.preload import can_be_preloaded_from
-from unixmr.runtime.net.exchange import Exchange, write_body
-from unixmr.runtime.net.network import Network
-from unixmr.runtime.net.tls import Tls, listen
-from unixmr.runtime.net.tunnels import Send
 from unixmr.runtime.worker.consolidation import Consolidator
 from unixmr.runtime.worker.fetcher import Fetcher, send_share
 from unixmr.runtime.worker.kept_maps import KeptMaps, root_of

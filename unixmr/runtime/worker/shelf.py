@@ -11,12 +11,12 @@ from collections import deque
 
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult, bundle_of
 from unixmr.runtime.sort.runs import Run
+from unixmr.runtime.sources.pieces import Spooled, read_checked
+from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.disk import remove, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.system.vouched import read_vouched, write_vouched
 
 FORMAT = "unixmr kept task 2"
 _RESULTS: Codec[TaskResult] = Codec(TaskResult)
@@ -57,7 +57,7 @@ class Shelf:
     def record(self, name: str, result: TaskResult) -> None:
         """For files that are in their places."""
         kept = result._replace(stderr=b"", readings=(), replaces_stderr=False)
-        write_vouched(self.path(record_of(name)), FORMAT, _RESULTS.dumps(kept))
+        write_checksummed(self.path(record_of(name)), FORMAT, _RESULTS.dumps(kept))
 
     def copy_to(self, other: Shelf, name: str) -> None:
         for path in self.files_of(name):
@@ -70,7 +70,7 @@ class Shelf:
     def take(self, name: str) -> TaskResult | None:
         """An entry that does not verify is dropped."""
         try:
-            if content := read_vouched(self.path(record_of(name)), FORMAT):
+            if content := read_checksummed(self.path(record_of(name)), FORMAT):
                 self._verify(self.path(name), result := _RESULTS.loads(content))
                 return result
         except (Error, OSError):

@@ -1,4 +1,4 @@
-"""A process that runs tasks for the worker: specs come in, headway and results go out.
+"""A process that runs tasks for the worker: specs come in, progress and results go out.
 
 It takes another spec only if the last left nothing behind. That saves a fork, and
 the clearing of fresh memory for each sort.
@@ -16,20 +16,20 @@ from collections.abc import Callable
 from typing import NamedTuple, Union
 
 from unixmr.runtime.codec import Codec
-from unixmr.runtime.task.process import Context
-from unixmr.runtime.task.setting import run_setup
-from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.errors import Error, Garbled
 from unixmr.runtime.execute import execute, workspace_for
 from unixmr.runtime.execution import Execution
-from unixmr.runtime.sources.planned import PlannedFile
 from unixmr.runtime.outcomes import Failure, TaskResult
-from unixmr.runtime.protocol import Alive, Headway
+from unixmr.runtime.protocol import Alive, TaskProgress
+from unixmr.runtime.sources.planned import PlannedFile
 from unixmr.runtime.specs import SetupSpec, TaskSpec
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.pipes import keep_heap_warm
 from unixmr.runtime.system.resources import adopt_orphans
 from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.task.process import Context
+from unixmr.runtime.task.setting import run_setup
+from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.worker.launcher import LAST_WORD, Line
 
 REPORT_SECONDS = 0.5
@@ -41,11 +41,11 @@ class Ending(NamedTuple):
 
 
 _SPECS: Codec[TaskSpec | SetupSpec] = Codec(Union[TaskSpec, SetupSpec], is_terse=True)
-_REPORTS: Codec[Alive | Headway | Ending] = Codec(Union[Alive, Headway, Ending])
+_REPORTS: Codec[Alive | TaskProgress | Ending] = Codec(Union[Alive, TaskProgress, Ending])
 
 
 def converse(
-    line: Line, spec: TaskSpec | SetupSpec, on_headway: Callable[[Headway], None]
+    line: Line, spec: TaskSpec | SetupSpec, on_progress: Callable[[TaskProgress], None]
 ) -> Ending:
     """The worker's side."""
     with contextlib.suppress(ConnectionError):
@@ -59,8 +59,8 @@ def converse(
                 report = _REPORTS.loads(text)
                 if isinstance(report, Ending):
                     return report
-                if isinstance(report, Headway):
-                    on_headway(report)
+                if isinstance(report, TaskProgress):
+                    on_progress(report)
     raise Error("the task's process ended without a word")
 
 
@@ -126,7 +126,7 @@ class _TaskProcess:
             if not ending.stays:
                 os._exit(0)  # The launcher kills what is left, and the worker removes the files.
 
-    def _send(self, report: Alive | Headway | Ending) -> None:
+    def _send(self, report: Alive | TaskProgress | Ending) -> None:
         try:
             self._line.sendall(_REPORTS.dumps(report) + b"\n")
         except OSError:  # The worker has gone, and perhaps the launcher that would end us too.
@@ -139,8 +139,8 @@ class _TaskProcess:
             with self._lock:
                 if not (execution := self._execution):
                     continue
-                state, headway = (id(execution), execution.activity()), execution.headway()
-                self._send(headway if state != last or headway.stderr else Alive())
+                state, progress = (id(execution), execution.activity()), execution.progress()
+                self._send(progress if state != last or progress.stderr else Alive())
             if state != last:
                 last, last_change = state, time.monotonic()
             limit = self._idle_timeout

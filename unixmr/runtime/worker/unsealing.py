@@ -8,6 +8,7 @@ import shutil
 
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import lay_out, template_at
+from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.outcomes import Failure, SetupInfo
 from unixmr.runtime.protocol import MASTER, GetFiles
 from unixmr.runtime.seal import Seal, SealedFile
@@ -15,7 +16,6 @@ from unixmr.runtime.settings import setting_on_a_host, setting_on_the_master, va
 from unixmr.runtime.specs import Plan, Setting
 from unixmr.runtime.text import quoted
 from unixmr.runtime.watcher.preload import find_watcher
-from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.worker.attempt import HostAttempt
 from unixmr.runtime.worker.session import Session
 

@@ -8,12 +8,12 @@ from fractions import Fraction
 from itertools import accumulate, chain, islice
 
 from unixmr.runtime.built_ins import columns_of, is_a_percentile
-from unixmr.runtime.task.folding import BuiltIn, plain_spelling
 from unixmr.runtime.records.blocks import Block, lines_and_counts
 from unixmr.runtime.records.lines import join_lines, split_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.runs import Run, write_run
 from unixmr.runtime.system.disk import TempFolder, remove
+from unixmr.runtime.task.folding import BuiltIn, plain_spelling
 
 ROWS_A_CHUNK = 4096
 

@@ -4,11 +4,6 @@ import queue
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
-from unixmr.runtime.errors import ON_WARNING, Unreachable
-from unixmr.runtime.sources.readings import ReadPiece, verify
-from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
-from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.worker.questions import VerifyReadings
 from unixmr.master import events as e
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import USUAL_SECONDS
@@ -21,11 +16,16 @@ from unixmr.plan.job import Job
 from unixmr.plan.sources import Source
 from unixmr.plan.splitting import Grouping
 from unixmr.plan.trial import Trial
+from unixmr.runtime.errors import ON_WARNING, Unreachable
+from unixmr.runtime.sources.readings import ReadPiece, verify
+from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
+from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.worker.questions import VerifyReadings
 
 Mailbox = queue.SimpleQueue[e.DriverEvent]
 
 
-class Errands:
+class BackgroundWork:
     def __init__(self, job: Job, cluster: Cluster, temp: TempFolder, mail: Mailbox) -> None:
         self._job, self._cluster, self._temp, self._mail = job, cluster, temp, mail
 
@@ -67,7 +67,7 @@ class Errands:
         singles = single_inputs(job, sources, survey, trial, self._temp)
         singles = as_one_input(singles, job.plan, self._warn)
         if kept:
-            from unixmr.master.placing import Placer
+            from unixmr.master.kept_splits import Placer
 
             placer = Placer(job, kept.keeping, kept.segments, cluster, survey.readers.slots)
             singles = placer.placed(singles)

@@ -14,16 +14,16 @@ from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
-from unixmr.runtime.task.runner import Runner
 from unixmr.runtime.errors import CommandFailed
+from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_rows_of_several_lines, row_ends
 from unixmr.runtime.sources.cutting import header_end, ranges
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, decode
 from unixmr.runtime.sources.readings import PieceReader
-from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.system.disk import opened, remove, write_file
 from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.task.runner import Runner
 
 LONGEST_SHOWN = 1 << 20
 MOST_EXAMINED = 256 << 20  # To tell whether the records are CSV rows.
@@ -37,7 +37,7 @@ PAUSE_SECONDS = 0.5
 Records = tuple[int, int]
 
 
-class Culprit(NamedTuple):
+class FailingRecord(NamedTuple):
     start: int
     end: int
     line: int  # Lines of the piece before it.
@@ -162,7 +162,7 @@ class Search:
     def fails_whole(self) -> bool:
         return self._fails(self._start, self._size)
 
-    def culprits(self, limit: int, rounds: int) -> list[Culprit]:
+    def bad_records(self, limit: int, rounds: int) -> list[FailingRecord]:
         """The first records that fail alone, every time. Empty if the mapper fails on anything."""
         if self._start == self._size or not self._can_succeed():
             return []
@@ -177,14 +177,14 @@ class Search:
             at, lines = start, lines + sum(map(count_lines, self._read(at, start - at)))
             size = end - start if rounds == ROUNDS_TO_SKIP else min(end - start, LONGEST_SHOWN)
             text = b"".join(self._read(start, size))
-            found.append(Culprit(start, end, lines, text))
+            found.append(FailingRecord(start, end, lines, text))
         return found
 
-    def without(self, culprits: list[Culprit]) -> Iterator[bytes]:
+    def without(self, bad_records: list[FailingRecord]) -> Iterator[bytes]:
         yield from self._read(0, self._header)
         at = self._start
-        for culprit in culprits:
-            yield from self._read(at, culprit.start - at)
-            at = culprit.end
+        for bad_record in bad_records:
+            yield from self._read(at, bad_record.start - at)
+            at = bad_record.end
         yield from self._read(at, self._size - at)
         remove(self._path)

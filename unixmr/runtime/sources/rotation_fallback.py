@@ -18,7 +18,7 @@ from itertools import islice
 
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.listing import WILDCARD, absolute
-from unixmr.runtime.sources.stamps import SAMPLE_SIZE, Refuge
+from unixmr.runtime.sources.stamps import SAMPLE_SIZE, RotationFallback
 from unixmr.runtime.system.checksums import crc32
 
 MOST_PATTERNS = 8  # Each piece carries them.
@@ -59,7 +59,9 @@ def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
     return b"", None
 
 
-def with_refuges(files: Sequence[InputFile], inputs: Sequence[str], folder: str) -> list[InputFile]:
+def with_fallbacks(
+    files: Sequence[InputFile], inputs: Sequence[str], folder: str
+) -> list[InputFile]:
     """This process holds the files until it ends. `folder` is for copies that must be unpacked."""
     since, descriptors = time.time_ns(), f"/proc/{os.getpid()}/fd"
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 if os.path.isdir(descriptors) else 0
@@ -81,7 +83,9 @@ def with_refuges(files: Sequence[InputFile], inputs: Sequence[str], folder: str)
         if len(twins) > MOST_ALIKE:  # As with a common header.
             twins = alike[head]
         if len(twins) > MOST_ALIKE:
-            return file._replace(refuge=Refuge(path, (), since, head, (), ""))
-        return file._replace(refuge=Refuge(path, patterns, since, head, tuple(twins), folder))
+            return file._replace(fallback=RotationFallback(path, (), since, head, (), ""))
+        return file._replace(
+            fallback=RotationFallback(path, patterns, since, head, tuple(twins), folder)
+        )
 
     return [secured(file, *own) for file, own in zip(files, held)]

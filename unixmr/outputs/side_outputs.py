@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.runtime.errors import Error
+from unixmr.runtime.outcomes import LeftFile, SideOutputs
 from unixmr.runtime.sources.pieces import Spooled, read_checked
-from unixmr.runtime.outcomes import LeftFile, LeftFiles
 from unixmr.runtime.specs import TaskId
 from unixmr.runtime.system.disk import opened, replacing, sync_folder, unique_name, write_file
 from unixmr.runtime.system.reading import read_range
@@ -47,7 +47,7 @@ def _parents(name: str) -> Iterator[str]:
 class Harvest:
     """`bundles` has each task's list of files, and the path that holds their bytes in a row."""
 
-    def __init__(self, bundles: dict[TaskId, tuple[LeftFiles, str]]) -> None:
+    def __init__(self, bundles: dict[TaskId, tuple[SideOutputs, str]]) -> None:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
         self._removed = {file.name: file for left, _ in bundles.values() for file in left.removed}
         for task, (left, path) in sorted(bundles.items()):

@@ -5,35 +5,35 @@ import os
 import re
 from collections import defaultdict
 
-from unixmr.runtime import protocol as p
-from unixmr.runtime.built_ins import is_built_in
-from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.cutting import lines_before
-from unixmr.runtime.sources.pieces import FileRange, Piece, pack_of
-from unixmr.runtime.outcomes import Failure
-from unixmr.runtime.specs import TaskId, ToCulprit
-from unixmr.runtime.text import quoted
-from unixmr.runtime.worker.questions import CountLines, FindCulprit
 from unixmr.master import replay
 from unixmr.master.cluster import Cluster
-from unixmr.master.events import Outcome, Setback
-from unixmr.master.explain import Inquest, LocatedRecord, lacks_something, missing_module
+from unixmr.master.events import LastFailure, Outcome
+from unixmr.master.explain import Diagnosis, LocatedRecord, lacks_something, missing_module
 from unixmr.master.orders import routes_to
 from unixmr.master.results import Skipped
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.runtime import protocol as p
+from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.errors import Error
+from unixmr.runtime.outcomes import Failure
+from unixmr.runtime.sources.cutting import lines_before
+from unixmr.runtime.sources.pieces import FileRange, Piece, pack_of
+from unixmr.runtime.specs import TaskId, ToBadRecord
+from unixmr.runtime.text import quoted
+from unixmr.runtime.worker.questions import CountLines, FindBadRecord
 
 SEARCH_SECONDS = 15
 COUNT_SECONDS = 60
 COUNT_AT_MOST = 16 << 30  # Further into a file than this, a place is given in bytes.
 
 
-def hold_inquest(
+def diagnose(
     job: Job, snapshot: Snapshot, outcome: Outcome, cluster: Cluster, journal: str
-) -> Inquest:
+) -> Diagnosis:
     assert outcome.fail
-    task, setback = outcome.fail.task, outcome.setback or Setback(Failure(""), "")
-    failure, piece = setback.failure, None
+    task, last_failure = outcome.fail.task, outcome.last_failure or LastFailure(Failure(""), "")
+    failure, piece = last_failure.failure, None
     records: list[Skipped] = []
     if not task.stage and outcome.maps:
         pieces = outcome.maps[task.place].pieces
@@ -44,26 +44,28 @@ def hold_inquest(
             suspects = slice(-1, None)
         piece = pack_of(pieces[suspects])
         if outcome.fail.why == "too many bad":
-            own = [Skipped(pieces[number], line, text) for number, line, text in setback.skipped]
+            own = [
+                Skipped(pieces[number], line, text) for number, line, text in last_failure.skipped
+            ]
             records = outcome.skipped + own
         elif job.plan.framing.whole_files:
             pass
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
-            records = _culprit(task, suspects, setback, outcome, cluster)
+            records = _bad_record(task, suspects, last_failure, outcome, cluster)
             piece = records[0].piece if records else piece
     line = ""
     if outcome.fail.why in ("attempts", "fatal"):
         record = records[0].text if records else None
         # Here the task might pass.
-        host = setback.host if lacks_something(failure) else ""
+        host = last_failure.host if lacks_something(failure) else ""
         line = replay.command_for(job, snapshot, task, outcome.maps, piece, record, host)
         if line and not task.stage and is_built_in(failure.program):
             line += replay.reducing(job.plan.shuffles[0], failure.program)
-    return Inquest(
+    return Diagnosis(
         outcome.fail,
         cluster.down() | outcome.reasons,
         failure,
-        setback.host,
+        last_failure.host,
         piece.source if piece else "",
         bool(piece and piece.host),
         located(records, cluster),
@@ -75,17 +77,19 @@ def hold_inquest(
     )
 
 
-def _culprit(
-    task: TaskId, suspects: slice, setback: Setback, outcome: Outcome, cluster: Cluster
+def _bad_record(
+    task: TaskId, suspects: slice, last_failure: LastFailure, outcome: Outcome, cluster: Cluster
 ) -> list[Skipped]:
-    if member := cluster.up().get(setback.host):
+    if member := cluster.up().get(last_failure.host):
         routes = routes_to(outcome.maps[task.place], task.place, member, outcome.holders)
         source = p.RoutedInput(routes[suspects])
-        failure = setback.failure
-        wanted = ToCulprit(failure.message if is_built_in(failure.program) else "")
-        start = p.StartAttempt(0, "search", task, setback.number, len(outcome.maps), source, wanted)
+        failure = last_failure.failure
+        wanted = ToBadRecord(failure.message if is_built_in(failure.program) else "")
+        start = p.StartAttempt(
+            0, "search", task, last_failure.number, len(outcome.maps), source, wanted
+        )
         with contextlib.suppress(Error):
-            if record := member.connection.ask(FindCulprit(start), SEARCH_SECONDS):
+            if record := member.connection.ask(FindBadRecord(start), SEARCH_SECONDS):
                 piece = source.routes[record.piece][-1].piece
                 return [Skipped(piece, record.line, record.text)]
     return []

@@ -6,19 +6,19 @@ from functools import partial
 from itertools import groupby
 
 from unixmr.journal.kept import Index
-from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.pieces import Piece, Replica, Segment
-from unixmr.runtime.sources.segments import segments_of
-from unixmr.runtime.keeping import Keeping
-from unixmr.runtime.system.disk import SLOWEST_DISK
-from unixmr.runtime.system.resources import lower_threads_priority, usable_cores
-from unixmr.runtime.system.threads import Background
-from unixmr.runtime.worker.questions import DigestPieces
 from unixmr.master.cluster import Cluster
 from unixmr.master.connection import USUAL_SECONDS
 from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.plan.keys import index_key
+from unixmr.runtime.errors import Error
+from unixmr.runtime.keeping import Keeping
+from unixmr.runtime.sources.pieces import Piece, Replica, Segment
+from unixmr.runtime.sources.segments import segments_of
+from unixmr.runtime.system.disk import SLOWEST_DISK
+from unixmr.runtime.system.resources import lower_threads_priority, usable_cores
+from unixmr.runtime.system.threads import Background
+from unixmr.runtime.worker.questions import DigestPieces
 from unixmr.transports.hosts import LOCAL
 
 

@@ -12,7 +12,7 @@ def _head(format: str, content: bytes) -> bytes:
     return b"%s %08x" % (format.encode(), zlib.crc32(content))
 
 
-def write_vouched(path: str, format: str, content: bytes) -> None:
+def write_checksummed(path: str, format: str, content: bytes) -> None:
     """It appears whole or not at all. It is not synced: after a crash it may count as missing."""
     draft = f"{path}.{unique_name()}"
     try:
@@ -22,7 +22,7 @@ def write_vouched(path: str, format: str, content: bytes) -> None:
         remove(draft)
 
 
-def read_vouched(path: str, format: str) -> bytes | None:
+def read_checksummed(path: str, format: str) -> bytes | None:
     """None if it is missing, damaged or of another version."""
     try:
         with open(path, "rb") as file:
