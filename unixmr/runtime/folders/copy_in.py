@@ -15,7 +15,7 @@ from typing import NamedTuple
 from unixmr.runtime.folders.own_folder import CACHE, FolderEntry, OwnFolder, changed_since_the_start
 from unixmr.runtime.folders.versions import may_be_a_module, version_of
 from unixmr.runtime.specs import LARGEST_COPIED, Template
-from unixmr.runtime.system.disk import unique_name
+from unixmr.runtime.system.disk import renamed_into_place
 from unixmr.runtime.watcher import log as kinds
 from unixmr.runtime.watcher.log import Log
 
@@ -189,5 +189,6 @@ class Copier:
                 info = os.stat(self.source_of(name))
                 if sealed and (info.st_size, info.st_mtime_ns) != (sealed.size, sealed.mtime):
                     raise changed_since_the_start(sealed.source)
-                os.rename(shutil.copy2(self.source_of(name), f"{path}.{unique_name()}"), path)
+                with renamed_into_place(path) as draft:
+                    shutil.copy2(self.source_of(name), draft)
         return path

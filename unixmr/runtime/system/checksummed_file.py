@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import zlib
 
-from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.system.disk import renamed_into_place, write_file
 
 
 def _head(format: str, content: bytes) -> bytes:
@@ -14,12 +13,8 @@ def _head(format: str, content: bytes) -> bytes:
 
 def write_checksummed(path: str, format: str, content: bytes) -> None:
     """It appears whole or not at all. It is not synced: after a crash it may count as missing."""
-    draft = f"{path}.{unique_name()}"
-    try:
+    with renamed_into_place(path) as draft:
         write_file(draft, [_head(format, content), b"\n", content], mode=0o600)
-        os.replace(draft, path)
-    finally:
-        remove(draft)
 
 
 def read_checksummed(path: str, format: str) -> bytes | None:

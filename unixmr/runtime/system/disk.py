@@ -153,25 +153,37 @@ def sync_folder(path: str) -> None:
 
 
 @contextlib.contextmanager
+def renamed_into_place(path: str, prefix: str = "") -> Iterator[str]:
+    """Yields a name to write to, which takes the place of `path` if all goes well.
+
+    The name starts with `prefix`, or else with `path`.
+    """
+    draft = f"{prefix or path}.{unique_name()}"
+    try:
+        yield draft
+        os.replace(draft, path)
+    finally:
+        remove(draft)
+
+
+@contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """Yields a name to write to, which takes the place of `path` if all goes well."""
+    """The same for a user's file: the draft is hidden, and the result survives a crash."""
     if os.path.exists(path) and not os.path.isfile(path):
         yield path  # A device or a pipe must not be renamed over.
         return
-    folder, name = os.path.split(os.path.realpath(path))
-    draft = os.path.join(folder, f".{name[:200]}.{unique_name()}")
+    folder, name = os.path.split(target := os.path.realpath(path))
+    hidden = os.path.join(folder, f".{name[:200]}")
     try:
-        yield draft
-        with opened(draft) as fd:
-            os.fsync(fd)
-        os.replace(draft, os.path.join(folder, name))
-        sync_folder(folder)
+        with renamed_into_place(target, hidden) as draft:
+            yield draft
+            with opened(draft) as fd:
+                os.fsync(fd)
     except OSError as error:
-        if error.filename == draft:
+        if str(error.filename).startswith(f"{hidden}."):
             error.filename = path
         raise
-    finally:
-        remove(draft)
+    sync_folder(folder)
 
 
 def exchange(one: str, other: str) -> bool:

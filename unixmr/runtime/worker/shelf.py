@@ -15,7 +15,7 @@ from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult, bundle_of
 from unixmr.runtime.sort.runs import Run
 from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
-from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.system.disk import remove, renamed_into_place, write_file
 from unixmr.runtime.system.reading import read_file
 
 FORMAT = "unixmr kept task 2"
@@ -31,15 +31,11 @@ def entry_of(file_name: str) -> str:
 
 
 def link_or_copy(source: str, target: str) -> None:
-    draft = f"{target}.{unique_name()}"
-    try:
+    with renamed_into_place(target) as draft:
         try:
             os.link(source, draft)
         except OSError:
             write_file(draft, read_file(source), mode=0o600)
-        os.replace(draft, target)
-    finally:
-        remove(draft)
 
 
 class Shelf:

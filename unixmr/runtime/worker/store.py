@@ -15,8 +15,8 @@ from unixmr.runtime.system.disk import (
     is_plain_name,
     opened,
     remove,
+    renamed_into_place,
     sync_folder,
-    unique_name,
     write_file,
 )
 from unixmr.runtime.system.scratch import KEEP_SECONDS, short_hash
@@ -57,14 +57,10 @@ class Store:
         self._written.add(dataset)
         path, checked = self.path(dataset, name), Checksummed(chunks)
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        draft = f"{path}.{unique_name()}"
-        try:
+        with renamed_into_place(path) as draft:
             write_file(draft, checked)
             if checked.checksum != checksum:
                 raise Damaged(path, "it changed on its way here")
-            os.replace(draft, path)
-        finally:
-            remove(draft)
 
     def held(self, dataset: str) -> list[str]:
         with contextlib.suppress(FileNotFoundError):
