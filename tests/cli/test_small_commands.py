@@ -181,3 +181,9 @@ def test_a_few_lines_are_mapped_side_by_side(desk):
     wait_for(lambda: len(lines_of(desk / "m.began")) == 4)
     desk.go()
     assert desk.finish(job).stdout == b"1\n2\n3\n4\n"
+
+
+def test_a_part_may_lack_the_field_of_its_key(desk):
+    desk.ok(r"printf 'a\tx\nb\nc\ty\nd\tz\n' | mr-map cat -o run -R 8 -k2,2")
+    parts = "for n in $(seq 0 7); do mr-shuffle -m --part $n -k2,2 run || exit; done"
+    assert sorted(desk.ok(parts).splitlines()) == [b"a\tx", b"b", b"c\ty", b"d\tz"]

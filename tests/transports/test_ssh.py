@@ -205,3 +205,15 @@ def test_rsh_by_a_command_that_executes_its_arguments(desk):
         "mr-master --rsh './enter -i {host} --' -m cat -R 2 -s 500K -i in hosts.txt", "sort in"
     )
     assert sorted(lines_of(desk / "entered")) == ["pod-1", "pod-2"]
+
+
+def test_check_has_a_row_a_host_and_runs_nothing(desk, cluster):
+    desk.script("m", 'touch "$DESK/ran"')
+    *rows, files, _ = desk.ok(f"{SSH} --check -m ./m -r reduce.py hosts.txt").decode().splitlines()
+    assert files == "files that travel: m, reduce.py"
+    assert [row.split()[:2] for row in rows[1:]] == [["h1", "ok"], ["h2", "ok"], ["h3", "ok"]]
+    assert all(row.endswith("direct") and "python3" in row for row in rows[1:])
+    cluster[2].authorized.write_text("")
+    message = desk.fails(f"{SSH} --check -m ./m -r no-such-tool hosts.txt")
+    assert "h1: no-such-tool was not found" in message and "h3: it refused" in message
+    assert not (desk / "ran").exists()

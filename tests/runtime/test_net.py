@@ -1,11 +1,16 @@
+import base64
+import os
 import socket
 import threading
 from types import SimpleNamespace
 
 import pytest
+from harness import wait_for
 
 from unixmr.master.credentials import make_credentials
 from unixmr.runtime.errors import Garbled
+from unixmr.runtime.net import packing
+from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.link import Decoder, Frame
 from unixmr.runtime.net.network import Detours, Network
@@ -112,3 +117,38 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
     member.send(GetFiles(False))
     member.receive(Okay)
     assert list(map(type, served)) == [GetFiles]
+
+
+@pytest.mark.parametrize(
+    "is_slow, chunk, shrinks",
+    [
+        (True, b"a line\n" * 9000, True),
+        (True, os.urandom(63000), False),
+        (True, base64.b64encode(os.urandom(48000)), False),
+        (False, b"a line\n" * 9000, False),
+    ],
+    ids=["slow", "random", "random text", "fast"],
+)
+def test_bodies_are_packed_only_where_it_pays(monkeypatch, is_slow, chunk, shrinks):
+    monkeypatch.setattr(packing.Packer, "_is_slow", lambda _: is_slow)
+    sender, receiver = (Exchange(SocketChannel(end)) for end in socket.socketpair())
+    sent, send = [], sender.channel.sendall
+    sender.channel.sendall = lambda data: (sent.append(len(data)), send(data))
+    threading.Thread(target=sender.send_body, args=[[chunk] * 20]).start()
+    assert list(receiver.receive_body()) == [chunk] * 20
+    assert sum(sent) < len(chunk) if shrinks else sum(sent) > 20 * len(chunk)
+
+
+def test_the_kernel_takes_loopback_for_fast():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as end,
+    ):
+        receiver, packer = server.accept()[0], packing.Packer(end)
+
+        def looks_fast():
+            end.sendall(bytes(60_000))
+            receiver.recv(60_000, socket.MSG_WAITALL)
+            return packer.packed(bytes(60_000)) is None
+
+        assert wait_for(looks_fast)

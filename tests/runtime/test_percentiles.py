@@ -87,3 +87,12 @@ def test_a_value_that_is_no_number_has_a_place_and_can_be_skipped(desk, mapper, 
     said = desk.fails(job)
     assert "in:3" in said and "'n/a'" in said
     desk.same(f"{job} --skip-bad 1", f"sed -i 2,3d in; {job}; sed -i '1a\\\\\\na,n/a' in")
+
+
+@pytest.mark.parametrize("pack", ["", "--pack"])
+def test_the_place_of_a_bad_value_is_that_of_the_line_that_is_quoted(desk, pack):
+    for number in range(10, 90):
+        desk.write(f"in/{number}", "k\t1\n")
+    desk.write("in/10", "k\t1\nz\tlast\n"), desk.write("in/11", "y\tlate\nk\t1\na\tfirst\n")
+    message = desk.fails(f"mr-master -j 2 {pack} -m cat -r @sum -i in")
+    assert "at in/11:3" in message and "first" in message.splitlines()[0]

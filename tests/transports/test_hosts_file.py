@@ -70,3 +70,14 @@ def test_a_range_in_a_host_glob_is_a_range():
 
 def test_slurms_cpu_counts():
     assert cpus_per_node("4(x2),2") == [4, 4, 2]
+
+
+def test_lists_of_hosts():
+    specs = parse_hosts(["web[1,03-4]x[1-2], 2/me@db1:2222 scratch=/a,b", "[::1]:23,:"], "-H")
+    webs = [f"web{n}x{m}" for n in ("1", "03", "04") for m in (1, 2)]
+    assert [spec.name for spec in specs] == [*webs, "db1:2222", "[::1]:23", ":"]
+    assert (
+        specs[6].scratch == "/a,b"
+        and specs[0].matches("db1,web[1,7]*")
+        and specs[0].matches("web[12]*")
+    )

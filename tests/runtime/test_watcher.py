@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from test_fleets import PYTHONS, needs_cc, needs_pythons
+from test_host_platforms import PYTHONS, needs_cc, needs_pythons
 
 from unixmr.runtime.system import platforms
 from unixmr.runtime.watcher.log import Log

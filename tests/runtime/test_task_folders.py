@@ -5,7 +5,7 @@ import shutil
 import pytest
 from harness import PYTHON, ROOT, files_in, lines_of
 from sshd import SSH
-from test_fleets import needs_cc
+from test_host_platforms import needs_cc
 
 
 def contents(folder):

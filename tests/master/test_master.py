@@ -1,6 +1,8 @@
 """mr-master on this machine: the same bytes, and all or nothing."""
 
+import os
 import random
+import sys
 
 import pytest
 from harness import COUNT, assert_same, files_in, lines_of
@@ -153,3 +155,27 @@ def test_bad_input_gets_its_cause_and_publishes_nothing(desk, options, status, c
     desk.write("in", "a\n")
     assert cause in desk.fails(f"mr-master {options} -o out", status)
     assert not list(desk.dir.glob("*out*"))
+
+
+SPLICES_AND_READS_LATE = """
+import os, sys
+held = []
+while size := os.splice(0, (ends := os.pipe())[1], 1 << 20):
+    os.close(ends[1])
+    held.append((ends[0], size))
+for pipe, size in held:
+    sys.stdout.buffer.write(os.read(pipe, size))
+"""
+
+
+def test_no_mapper_is_needed(desk, sorter):
+    desk.write("in", desk.records("in").read_bytes() + b"last")
+    desk.same("mr-master -s 100K -i in", "sort in")
+    desk.same("mr-master -s 100K -R 0 < in", "cat in; echo")
+
+
+@pytest.mark.skipif(not hasattr(os, "splice"), reason="needs splice")
+def test_a_reducer_that_splices_its_input_and_reads_it_late(desk):
+    desk.write("r.py", SPLICES_AND_READS_LATE)
+    desk.records("in", 100_000)
+    desk.same(f"mr-master -r '{sys.executable} r.py' -i in", "sort in")

@@ -4,6 +4,7 @@ import csv
 
 import pytest
 from harness import lines_of
+from sshd import SSH
 
 COUNT_RUNS = 'echo >> "$DESK/runs"; n=$(($(wc -l < "$DESK/runs")))'
 
@@ -77,3 +78,33 @@ def test_an_old_result_is_kept_when_every_record_is_skipped(desk):
     desk.ok("echo good | mr-master -m ./m -o out")
     message = desk.fails("echo bad | mr-master -m ./m -o out --overwrite --skip-bad 1")
     assert "every record was skipped" in message and desk.ok("cat out/part-*") == b"good\n"
+
+
+PARSE = "import sys\nfor line in sys.stdin:\n    print(int(line) % 2, 1, sep='\\t')\n"
+
+
+@pytest.fixture
+def numbers(desk):
+    desk.write("m.py", PARSE)
+    desk.ok("seq 300 | sed -e '77s/.*/oops/' -e '250s/.*/n.a./' > in; gzip -c in > in.gz")
+
+
+@pytest.mark.parametrize("source, name", [("in", "in"), ("in.gz", "in.gz"), ("::in", "::in")])
+def test_bad_lines_are_set_aside_with_their_places(desk, numbers, source, name):
+    desk.ok(f"mr-master --skip-bad 2 -s 500 -m m.py -r @sum -i {source} -o out")
+    assert desk.ok("cat out/part-*") == b"0\t149\n1\t149\n"
+    assert lines_of(desk / "out/_SKIPPED") == [f"{name}:77\toops", f"{name}:250\tn.a."]
+
+
+@pytest.mark.parametrize("size", ["500", "1M"])
+def test_more_bad_lines_than_allowed_fail_the_job(desk, numbers, size):
+    assert "in:250: n.a." in desk.fails(f"mr-master --skip-bad 1 -s {size} -m m.py -i in")
+
+
+def test_no_line_is_skipped_for_a_broken_script_or_host(desk, cluster):
+    desk.fails("seq 3 | mr-master --skip-bad 9 -m 'exit 1'")
+    desk.script("m", 'awk \'$0 == 2 && ENVIRON["MR_HOST"] != "h3" { exit 1 } 1\'')
+    desk.write("in", "1\n2\n3\n")
+    desk.write("empty", "")
+    all_up = " ".join(f"-i {host.name}:{desk.door / 'empty'}" for host in cluster)
+    assert desk.ok(f"{SSH} --skip-bad 9 -m ./m -i in {all_up} hosts.txt") == b"1\n2\n3\n"

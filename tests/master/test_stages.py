@@ -2,7 +2,7 @@
 
 import pytest
 from harness import PYTHON, lines_of, wait_for
-from test_spark import needs_spark, on_loopback  # noqa: F401
+from spark.test_spark import needs_spark, on_loopback  # noqa: F401
 
 JOB = """import sys
 from unixmr.cli.command import run_and_exit

@@ -1,0 +1,57 @@
+"""Memory, disk and the number of runs stay in proportion to the job."""
+
+import pytest
+from harness import lines_of, wait_for
+
+from unixmr.plan.splitting import sizing_for
+from unixmr.runtime.specs import Plan, Shuffle, Stage
+
+
+def test_a_stalled_reader_holds_the_maps_back(desk):
+    desk.ok("seq 100 > in")
+    desk.script("m", 'echo >> "$DESK/began"; head -c 20000000 /dev/zero; echo')
+    job = desk.start(
+        "mr-master -R 0 -j 2 -s 1 -m ./m -i in | { until [ -e go ]; do sleep 0.02; done; head -c 300000000 | wc -c; } || :"
+    )
+
+    def is_held_back():
+        tasks = desk.last_job()["tasks"]
+        return len(desk.completed("map")) > 6 and all(
+            task["state"] != "in progress" for task in tasks
+        )
+
+    wait_for(is_held_back)
+    assert len(lines_of(desk / "began")) < 12
+    desk.go()
+    assert desk.finish(job).stdout == b"300000000\n"
+
+
+@pytest.mark.parametrize("options", ["-m cat", ""])
+def test_a_huge_line_costs_three_times_its_size_in_a_task_and_nothing_in_the_master(desk, options):
+    size = 100 << 20
+    desk.ok(f"{{ seq 9; head -c {size} /dev/zero | tr '\\0' x; echo; seq 9; }} > in")
+    peak = "grep VmHWM /proc/$PPID/status >> $DESK/peaks"
+    desk.script(
+        "r",
+        f"cksum; {peak}; pgrep -f 'mr-master -j 1 -r ./r -i {desk.dir}/in' | head -n 1 | xargs -I@ grep VmHWM /proc/@/status >> $DESK/peaks",
+    )
+    desk.same(f"exec mr-master -j 1 -r ./r -i {desk.dir}/in {options}", "sort in | cksum")
+    task, master = (int(line.split()[1]) << 10 for line in lines_of(desk / "peaks"))
+    assert task < 3 * size + (60 << 20) and master < size
+
+
+def test_many_small_maps_and_parts(desk, sorter):
+    desk.records("in", 4000)
+    desk.same("mr-master -s 4K -R 40 -i in", "sort in")
+    desk.same("mr-master -s 4K -R 40 --partition hash -i in | sort", "sort in")
+    desk.same(
+        "mr-pipe -s 4K -i in 'sort -s -k1.1,1.1 | mr-map -j auto cat'", "sort -s -k1.1,1.1 in"
+    )
+
+
+@pytest.mark.parametrize("gigabytes, stages, memory, megabytes", [
+    (1, 2, 256, 64), (10, 2, 256, 128), (10, 1, 256, 64), (10, 2, 128, 64),
+])  # fmt: skip
+def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, megabytes):
+    plan = Plan((Stage(), Stage(Shuffle()))[:stages], memory=memory << 20)
+    assert sizing_for(plan, [], 2, gigabytes << 30).size == megabytes << 20
