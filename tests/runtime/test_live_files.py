@@ -1,6 +1,7 @@
 """Files that are rotated, rewritten or shared while a job reads them."""
 
 import os
+import sys
 
 import pytest
 from harness import wait_for
@@ -137,9 +138,30 @@ def test_a_log_that_is_packed_as_the_job_starts_counts_once(desk, packer):
     for delay in (0, 0.05, 0.1, 0.15):
         desk.ok("rm -rf logs; mkdir logs; seq 300000 > logs/a.log; touch -d yesterday logs/a.log")
         job = "mr-master -m 'wc -l | sed \"s/^/n\\t/\"' -r @sum -i 'logs/*'"
-        assert desk.ok(f"(sleep {delay}; {packer} logs/a.log) & {job}; wait") == b"n\t300000\n"
+        assert desk.ok(f"(sleep {delay}; {packer} logs/a.log) & {job} && wait") == b"n\t300000\n"
 
 
 def test_an_archive_that_its_packer_has_not_yet_written_is_left_out(desk):
     desk.ok("mkdir logs; seq 9 > logs/a.log; seq 9 | xz | head -c 12 > logs/a.log.xz")
     desk.same("mr-master -m cat -i logs", "seq 9")
+
+
+PACKS_AFTER_THE_LISTING = """
+import os
+from unixmr.cli.master import main
+from unixmr.runtime.sources import discovery
+
+def list_and_pack(*arguments, list_files=discovery._at_one_moment):
+    files = list_files(*arguments)
+    os.system("gzip -q logs/a.log")
+    return files
+
+discovery._at_one_moment = list_and_pack
+main()
+"""
+
+
+def test_a_log_that_is_packed_between_its_listing_and_its_opening(desk):
+    desk.ok("mkdir logs; seq 30000 | tee logs/a.log logs/b.log > in")
+    desk.write("job.py", PACKS_AFTER_THE_LISTING)
+    desk.same(f"{sys.executable} job.py -m cat -i logs", "sort in in")

@@ -54,7 +54,7 @@ def _unpacked(archive: str, stamp: Stamp, fallback: RotationFallback, kept_as: s
     chunks, start = _first(unpack(read_file(archive), codec, archive), stamp.size), b""
     while len(start) < SAMPLE_SIZE and (chunk := next(chunks, None)) is not None:
         start += chunk
-    if zlib.crc32(start[:SAMPLE_SIZE]) != fallback.head:
+    if zlib.crc32(start[:SAMPLE_SIZE]) != fallback.head and fallback.head is not None:
         return None
     with contextlib.suppress(OSError):
         os.mkdir(fallback.folder, 0o700)

@@ -80,6 +80,12 @@ def with_fallbacks(
     def secured(file: InputFile, head: int, twins: list[int], path: str) -> InputFile:
         if not file.stamp or file.label == "-":
             return file
+        if file.size and head == crc32(b""):
+            # It went away just after the listing, so any new file may be its copy.
+            planned = tuple(other.stamp.inode for other in files if other.stamp)
+            return file._replace(
+                fallback=RotationFallback("", patterns, since, None, planned, folder)
+            )
         if len(twins) > MOST_ALIKE:  # As with a common header.
             twins = alike[head]
         if len(twins) > MOST_ALIKE:

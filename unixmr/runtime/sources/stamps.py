@@ -1,5 +1,7 @@
 """Telling whether a file still holds the bytes that were planned, or another host's does."""
 
+from __future__ import annotations
+
 import os
 from typing import NamedTuple
 
@@ -26,7 +28,7 @@ class RotationFallback(NamedTuple):
     held: str  # A path to the file as the planning process holds it open.
     patterns: tuple[str, ...]  # The job's globs and folders, which may come to match a copy.
     since: int  # When, by its host's clock.
-    head: int  # The checksum of its first block.
+    head: int | None  # The CRC-32 of its first block, if that could still be read.
     planned: tuple[int, ...]  # The inodes of planned files that start like it.
     folder: str  # For a copy that must be unpacked. Without one, no copy is looked for.
 
