@@ -144,7 +144,7 @@ class World:
         instructions = self.scheduler.handle(event, self.now - self.began)
         self.scheduler_seconds += time.perf_counter() - began
         if self.log and (instructions or not isinstance(event, m.AllClear)):
-            self.log(f"{self.now:8.2f} {str(event)[:100]} -> {str(instructions)[:600]}")
+            self.log(f"{self.now:8.2f} {str(event)[:100]} -> {str(instructions)[:4000]}")
         for instruction in instructions:
             getattr(self, f"on_{type(instruction).__name__.lower()}", lambda _: None)(instruction)
         if not self.scenario.in_bulk and self.outcome is None:

@@ -60,7 +60,7 @@ def test_kill_9_around_the_swap(desk, cluster, command, place, stands, cure):
     "action, status",
     [
         ("os.makedirs('set/mine')", 2),
-        ("(_ for _ in ()).throw(__import__('unixmr').host.errors.Interrupted(15))", 143),
+        ("(_ for _ in ()).throw(__import__('unixmr').runtime.errors.Interrupted(15))", 143),
     ],
 )
 def test_a_set_that_is_not_published_leaves_no_copy(desk, cluster, command, action, status):

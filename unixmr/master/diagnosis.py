@@ -56,7 +56,7 @@ def diagnose(
     line = ""
     if outcome.fail.why in ("attempts", "fatal"):
         record = records[0].text if records else None
-        # Here the task might pass.
+        # Replay on the failing host: the master may have what it lacks.
         host = last_failure.host if lacks_something(failure) else ""
         line = replay.command_for(job, snapshot, task, outcome.maps, piece, record, host)
         if line and not task.stage and is_built_in(failure.program):

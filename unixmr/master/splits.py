@@ -157,7 +157,7 @@ def _as_one_stream(singles: Singles) -> Singles:
 
 
 def as_one_input(singles: Singles, plan: Plan, warn: Callable[[str], None]) -> Singles:
-    """Adds what a piece owes to the other files."""
+    """Moves the kept header to the first piece, and marks later ones as continuing the stream."""
     if plan.framing.keep_header:
         singles = _with_header_first(singles, not plan.framing.header, warn)
     return _as_one_stream(singles) if plan.is_one_stream else singles

@@ -112,7 +112,7 @@ class Scheduler:
                 self._fix(self._maps)
                 self._resume(reused if self._has_only_adopted_maps else ())
             case m.ReaderBehind(printed, has_doubts):
-                # A doubt stops the printing, and may be settled only by a map that is far ahead.
+                # Holding maps back while a verification blocks the output would be a deadlock.
                 self._maps.keep_pace_with(None if has_doubts else printed)
             case m.ReaderSatisfied():
                 self._has_enough = True

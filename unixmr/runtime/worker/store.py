@@ -84,7 +84,8 @@ class Store:
         sync_folder(self._root)
 
     def remove(self, dataset: str) -> None:
-        for folder in (self._folder(dataset) + UNSEALED, self._folder(dataset)):  # As a seal goes.
+        # The staging name goes first, since a commit may be renaming it.
+        for folder in (self._folder(dataset) + UNSEALED, self._folder(dataset)):
             with self._renaming:
                 remove(folder)
             if os.path.exists(folder):
