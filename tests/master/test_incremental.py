@@ -187,12 +187,13 @@ def test_what_is_kept_is_private_limited_shown_and_cleared(desk, nights):
 
 
 def test_a_killed_job_and_two_at_once(desk, nights):
-    desk.script(
-        "m", f'[ $MR_TASK != map-00004 ] || until [ -e "$DESK/go" ]; do sleep 0.02; done\n{MAPPER}'
-    )
+    # The watcher passes over /proc. A map that it saw waiting for the file would not be reused.
+    wait = 'until [ -e "/proc/self/root$DESK/go" ]; do echo >> "$DESK/waits"; sleep 0.02; done'
+    desk.script("m", f"[ $MR_TASK != map-00004 ] || {wait}\n{MAPPER}")
     job = f"mr-master --incremental -j 1 -s {SPLIT} -m ./m -r @sum -i 'logs/log*'"
     first, second = desk.start(f"exec {job}"), desk.start(f"exec {job}")
     wait_for(lambda: len([p for p in files_in(nights.kept) if p.name.endswith("record")]) == 4)
+    wait_for((desk / "waits").exists)
     first.send_signal(signal.SIGKILL)
     desk.go()
     result = desk.finish(second).stdout
