@@ -2,18 +2,21 @@
 
 import heapq
 import itertools
+import math
 import random
 import time
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 
+from unixmr.cache.resume import Earlier, Remains
 from unixmr.journal import facts as f
 from unixmr.master.result_facts import fact_of, result_fact
-from unixmr.master.resume import Earlier, Stock
 from unixmr.runtime import protocol as p
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
-from unixmr.runtime.specs import FetchedBlocks, TaskId, stage_name
+from unixmr.runtime.sources.pieces import Carry
+from unixmr.runtime.specs import FetchedBlocks
 from unixmr.runtime.worker import gatherer as g
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
@@ -25,7 +28,7 @@ TIMEOUT = 15
 class Scenario:
     policy: m.Policy
     hosts: int
-    splits: list
+    splits: dict  # By map stage.
     slots: int = 1
     records: int = 4  # A map.
     seconds: dict = field(default_factory=lambda: {"map": 2, "reduce": 3, "gather": 1})
@@ -36,6 +39,8 @@ class Scenario:
     faults: list = field(default_factory=list)  # (time, kind, host, seconds until it is back)
     input_seconds: float = 0  # Between two splits, as from a slow pipe.
     noisy: bool = False  # Whether messages are delayed, reordered and doubled.
+    carries: frozenset = frozenset()  # Maps whose last record belongs to the next.
+    enough: dict = field(default_factory=dict)  # Parts after which a stage's reader leaves.
     in_bulk: bool = False  # Too large for single fetches and records: only times are modelled.
 
 
@@ -61,7 +66,7 @@ class World:
         self.scheduler_seconds, self.outcome = 0.0, None
         self.journal, self.on_disk, self.contents = [], {}, {}
         self.starts, self.had_mishap = Counter(), set()
-        self.last_stage = len(scenario.policy.shuffles)
+        self.plan = scenario.policy.plan
 
     def later(self, seconds, action, *arguments):
         heapq.heappush(self.agenda, (self.now + seconds, next(self.order), action, arguments))
@@ -85,8 +90,13 @@ class World:
         self.epoch, self.began = self.epoch + 1, self.now
         self.scheduler = self.make_scheduler(self.scenario.policy, self.workers)
         self.earlier, self.journal = self.make_earlier(self.journal), [f.SplitSize(1)]
-        self.news, self.committed, self.missing, self.printed = [], {}, set(), 0
-        self.unplaced, self.waiting, self.offers = set(range(len(self.scenario.splits))), {}, {}
+        self.news, self.committed, self.missing, self.printed = [], {}, set(), Counter()
+        self.unplaced, self.waiting, self.offers = (
+            set(range(len(self.scenario.splits["map"]))),
+            {},
+            {},
+        )
+        self.listed, self.stopped, self.dropped, self.carried = {}, set(), set(), set()
         self.doubts = 0
         kept = self.earlier.runs_by_host()
         for name, worker in self.workers.items():
@@ -94,38 +104,45 @@ class World:
             if worker.alive:
                 self.new_worker(name, worker.runs.intersection(kept[name]))
         self.tell(m.InputBegan())
-        self.add_splits(self.epoch, 0)
+        for stage in self.scenario.splits:
+            if not self.plan.stages[stage].inputs:
+                self.add_splits(self.epoch, stage, 0)
 
-    def stock(self):
-        def has_part(index, part):
-            return not self.scenario.policy.streaming and self.on_disk.get(index) == part
+    def is_streamed(self, stage):
+        return stage != self.plan.last or self.scenario.policy.streaming
+
+    def remains(self):
+        def has_part(task, part):
+            return not self.is_streamed(task.stage) and self.on_disk.get(task) == part
 
         alive = {name: worker.runs for name, worker in self.workers.items() if worker.alive}
         runs = {host: {run: self.contents[run][0] for run in own} for host, own in alive.items()}
-        return Stock(runs, has_part, lambda *_: True)
+        return Remains(runs, has_part, lambda *_: True)
 
     def on_adopt(self, adopt):
         fact = self.offers.pop(adopt.task)
-        self.reused += bool(adopt.task.stage)
+        self.reused += adopt.task.stage not in self.scenario.splits
         self.journal.append(fact)
         if fact.part:
-            self.committed[fact.task] = PartInfo(*fact.part)
+            self.committed[adopt.task] = PartInfo(*fact.part)
 
-    def add_splits(self, epoch, first):
+    def add_splits(self, epoch, stage, first):
         if epoch != self.epoch:
             return
-        splits, stock, added = self.scenario.splits, self.stock(), []
+        splits, remains, added = self.scenario.splits[stage], self.remains(), []
         for index in range(first, first + 1 if self.scenario.input_seconds else len(splits)):
-            self.journal.append(f.SplitsListed([1]))
-            if offer := self.earlier.offer(TaskId(0, index), stock):
-                self.offers[TaskId(0, index)] = offer.fact
+            self.journal.append(f.SplitsListed([1], stage))
+            if offer := self.earlier.offer(TaskId(stage, index), remains, "version"):
+                self.offers[TaskId(stage, index)] = offer.fact
             added.append(splits[index]._replace(reused=offer and offer.reused))
-        self.tell(m.SplitsAdded(added))
+        self.tell(m.SplitsAdded(stage, added))
         if first + len(added) < len(splits):
-            return self.later(self.scenario.input_seconds, self.add_splits, epoch, first + 1)
-        stages, facts = self.earlier.offer_later_stages(len(splits), self.stock())
+            return self.later(self.scenario.input_seconds, self.add_splits, epoch, stage, first + 1)
+        self.listed[stage] = len(splits)
+        earlier = self.earlier
+        stages, facts = earlier.offer_reduces(self.plan, stage, self.listed, self.remains())
         self.offers |= facts
-        self.tell(m.InputEnded(stages))
+        self.tell(m.InputEnded(stage, stages))
 
     def tick(self):
         self.tell(m.Tick())
@@ -172,30 +189,51 @@ class World:
         self.missing.add(instruction.host)
 
     def on_accept(self, accept):
+        task, is_tied = accept.task, accept.result.carry or accept.attempt in self.carried
+        assert task not in self.dropped
         if not self.scenario.in_bulk:
-            self.journal.append(result_fact(accept))
-        if accept.task.stage == self.last_stage:
-            self.commit(accept.task.place, accept.result.outcome)
+            has_a_version = task.stage in self.scenario.splits and not is_tied
+            self.journal.append(result_fact(accept, "version" if has_a_version else ""))
+        if not self.plan.shuffle_after(task.stage):
+            self.commit(task, accept.result.outcome)
 
-    def commit(self, index, part):
-        assert index not in self.committed, "a part was committed twice"
-        self.committed[index] = self.on_disk[index] = part
+    def commit(self, task, part):
+        assert task not in self.committed, "a part was committed twice"
+        self.committed[task] = self.on_disk[task] = part
+
+    def on_dropinput(self, drop):
+        self.dropped.add(drop.task)
 
     def on_letout(self, let_out):
-        assert not self.doubts and set(range(let_out.parts)) <= self.committed.keys()
-        self.printed = let_out.parts
+        stage, parts = let_out
+        assert not self.doubts and all(TaskId(stage, n) in self.committed for n in range(parts))
+        self.printed[stage] = parts
+        if parts >= self.scenario.enough.get(stage, math.inf):
+            self.report(m.ReaderSatisfied(stage))
+
+    def on_delivered(self, delivered):
+        if serial := self.plan.reader_of(delivered.stage):
+            self.report(m.SerialEnded(serial))
+            if following := self.plan.reader_of(serial):
+                self.later(0, self.add_splits, self.epoch, following, 0)
+
+    def on_stopped(self, stopped):
+        self.stopped.add(stopped.stage)
+        if not self.plan.shuffle_after(stopped.stage):
+            self.on_delivered(stopped)
 
     def on_revoke(self, revoke):
         self.journal.append(fact_of(revoke))
-        stage, index = revoke.task
-        if stage == self.last_stage:
-            assert index >= self.printed, "a printed part was called back"
-            self.committed.pop(index, None)
+        if not self.plan.shuffle_after(revoke.task.stage):
+            assert revoke.task.place >= self.printed[revoke.task.stage], (
+                "a printed part was called back"
+            )
+            self.committed.pop(revoke.task, None)
 
     def on_omit(self, omit):
         self.on_revoke(omit)
-        if not self.last_stage:
-            self.commit(omit.task.place, None)
+        if not self.plan.shuffle_after(omit.task.stage):
+            self.commit(omit.task, None)
 
     def on_announce(self, announce):
         if self.scenario.in_bulk:
@@ -246,7 +284,7 @@ class World:
         if worker is not self.workers[name]:
             return
         holder, run = self.workers[fetch.source.host], fetch.source.run
-        if self.befalls(TaskId(fetch.source.task.stage + 1, 0), "gather"):
+        if self.befalls(TaskId(self.plan.reader_of(fetch.source.task.stage), 0), "gather"):
             self.to_gatherer(name, g.FetchFailed(fetch, "the disk is full", is_our_fault=True))
         elif holder.alive and run in holder.runs:
             self.to_gatherer(name, g.FetchDone(fetch, FetchedBlocks(run, [], 0)))
@@ -257,12 +295,15 @@ class World:
         worker, (stage, index) = self.workers[start.host], start.task
         assert worker.known, "a task went to a host that was known to be down"
         assert len(worker.attempts) < self.scenario.slots, "a host got more tasks than it has slots"
-        split = None if stage else self.scenario.splits[index]
+        assert stage not in self.stopped and start.task not in self.dropped
+        split = self.scenario.splits[stage][index] if stage in self.scenario.splits else None
+        if start.carry:
+            self.carried.add(start.attempt)
         assert not split or split.reach != "pinned" or start.host in split.holders
-        self.starts[stage_name(stage), index] += 1
+        self.starts[stage, index] += 1
         self.starts["local"] += bool(split and start.host in split.holders)
         worker.attempts[start.attempt] = start
-        seconds = self.duration(start.host, "reduce" if stage else "map")
+        seconds = self.duration(start.host, "map" if split else "reduce")
         if start.host in self.scenario.broken:
             seconds = 0.05
         if not self.befalls(start.task, "hangs"):
@@ -273,15 +314,17 @@ class World:
         stage, index = start.task
         if self.scenario.in_bulk:
             return []
-        if not stage:
-            return [(index, n) for n in range(self.scenario.records)]
+        if stage in self.scenario.splits:
+            records = [(stage, index, n) for n in range(self.scenario.records)]
+            records = records[:-1] if start.task in self.scenario.carries else records
+            return [(stage, index - 1, self.scenario.records - 1)] * bool(start.carry) + records
         if not worker.alive or not (share := worker.gatherer.complete_share(start.task)):
             return None
         runs = [run for run in share.in_place.values() if run]
         for run in sorted(set(runs) - worker.runs)[:1]:
             return self.to_gatherer(start.host, g.DamageFound(start.task, run, "it is gone"))
         runs += [fetched.path for fetched in share.fetched.values()]
-        (part, low, high), order = share.selection, self.scenario.policy.shuffles[stage - 1].order
+        (part, low, high), order = share.selection, self.plan.stages[stage].inputs[0].shuffle.order
         return [
             record
             for run in runs
@@ -304,17 +347,19 @@ class World:
         if records is None or self.befalls(start.task, "input"):
             return self.report(m.Failed(start.attempt, "input"))
         # A check of a kept map ends before the map's first result.
-        is_first = not start.task.stage and start.number == 1 and not self.printed
+        is_first = start.task.stage == "map" and start.number == 1 and not self.printed.total()
+        is_first &= self.scenario.policy.maps_may_be_stale
         if is_first and not self.earlier.has_results and self.befalls(start.task, "stale"):
             return self.tell(m.Failed(start.attempt, "stale"))
         name = f"{self.epoch}-{start.attempt}"
-        if start.task.stage == self.last_stage:
+        if not self.plan.shuffle_after(start.task.stage):
             outcome = PartInfo(len(records), crc(sorted(records)))
             self.contents[outcome] = records
         else:
             outcome = self.run_of(name, start.task, records)
             worker.runs.add(name)
-        self.report(m.Done(start.attempt, TaskResult(outcome)))
+        carry = Carry(b"record", True) if start.task in self.scenario.carries else None
+        self.report(m.Done(start.attempt, TaskResult(outcome, carry=carry)))
 
     def run_of(self, name, task, records):
         if self.scenario.in_bulk:
@@ -325,7 +370,7 @@ class World:
         lines = sorted((b"%08x" % crc(salt, record), record) for record in records)
         keys, parts = (
             tuple(key for key, _ in lines),
-            self.scenario.policy.shuffles[task.stage].order.parts,
+            self.plan.shuffle_after(task.stage).order.parts,
         )
         run = RunInfo(
             name, f"{crc(lines):x}", len(keys), len(keys) << 20, 0, keys, 1 << 20, (1,) * parts
@@ -392,14 +437,17 @@ class World:
 
     def lose_part(self, *_):
         """As when the only copy of a data set's split goes with its host."""
-        made = [index for index, part in self.committed.items() if part]
-        if made and not self.scenario.policy.streaming:
+        made = [
+            t.place for t, part in self.committed.items() if part and not self.is_streamed(t.stage)
+        ]
+        if made and self.scenario.policy.parts_may_be_lost:
             self.tell(m.PartLost(self.rng.choice(made)))
 
     def touch(self, host, seconds):
         """One of its own files is read again. With a hung disk, no answer comes."""
         own = (frozenset([host]), "pinned")
-        if any((task.holders, task.reach) == own for task in self.scheduler.stages[0].tasks):
+        maps = self.scheduler.stages.get("map")
+        if maps and any((task.holders, task.reach) == own for task in maps.tasks):
             self.doubts += 1
             self.later(seconds, self.verified, self.epoch, host, seconds > TIMEOUT or not seconds)
 
@@ -410,9 +458,9 @@ class World:
             self.doubts -= 1
 
     def stall_reader(self, _, seconds):
-        if self.scenario.policy.streaming and not self.last_stage:
-            self.tell(m.ReaderBehind(self.printed, bool(self.doubts)))
-            self.later(seconds, self.tell, m.ReaderBehind(None))
+        if self.is_streamed("map") and not self.plan.shuffle_after("map"):
+            self.tell(m.ReaderBehind("map", self.printed["map"], bool(self.doubts)))
+            self.later(seconds, self.tell, m.ReaderBehind("map", None))
 
     def restart(self, *_):
         """The master is killed, perhaps before it has written its last facts."""
@@ -422,7 +470,7 @@ class World:
     # What must hold
 
     def check_state(self):
-        for stage in self.scheduler.stages:
+        for stage in self.scheduler.stages.values():
             assert stage.left == sum(not task.completed for task in stage.tasks)
             for task in stage.tasks:
                 assert not (task.completed and task.attempts), "a completed task is in progress"
@@ -430,21 +478,25 @@ class World:
                 assert not task.host or task.host.up, "a run is placed on a lost host"
         for host in self.scheduler.hosts.values():
             assert len(host.running) <= (host.slots if host.up else 0)
-        last = self.scheduler.stages[-1].tasks
-        assert self.committed.keys() == {task.id.place for task in last if task.completed}
+        ends = [
+            own for name, own in self.scheduler.stages.items() if not self.plan.shuffle_after(name)
+        ]
+        completed = {task.id for stage in ends for task in stage.tasks if task.completed}
+        assert {task for task in self.committed if task.stage not in self.stopped} == completed
 
     def check_result(self):
-        assert sorted(self.committed) == list(range(len(self.scheduler.stages[-1].tasks)))
-        if self.scenario.in_bulk:
-            return
-        kept = [
-            n
-            for n, split in enumerate(self.scenario.splits)
-            if split.reach != "pinned" or self.missing.isdisjoint(split.holders)
-        ]
-        arrived = Counter(
-            r for part in filter(None, self.committed.values()) for r in self.contents[part]
-        )
-        expected = Counter(itertools.product(kept, range(self.scenario.records)))
-        assert arrived == expected, "lost or doubled"
         assert len(self.missing) <= self.scenario.policy.allow_missing
+        for name, stage in self.scheduler.stages.items():
+            if not self.plan.shuffle_after(name):
+                parts = [self.committed[task.id] for task in stage.tasks]
+                if not self.scenario.in_bulk:
+                    arrived = Counter(
+                        r for part in filter(None, parts) for r in self.contents[part]
+                    )
+                    assert arrived == Counter(self.records_for(name)), "lost or doubled"
+
+    def records_for(self, end):
+        for stage in self.scenario.splits.keys() & self.plan.upstream(end):
+            for place, split in enumerate(self.scenario.splits[stage]):
+                if split.reach != "pinned" or self.missing.isdisjoint(split.holders):
+                    yield from ((stage, place, n) for n in range(self.scenario.records))

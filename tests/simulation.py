@@ -13,10 +13,39 @@ from collections import Counter
 
 from simulated_world import Scenario, World
 
+from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, TaskId, add_stage, map_and_reduce
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.specs import Shuffle
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
+
+
+def plan_of(*shuffles):
+    return Plan(map_and_reduce(Stage(), *shuffles))
+
+
+def random_plan(rng):
+    """Shuffles in a row, among which two inputs may meet and serial stages may stand."""
+    stages = {}
+
+    def shuffle():
+        parts = rng.choice([1, None, 3, 6])
+        return Shuffle(Order().hashed(parts) if parts and rng.random() < 0.4 else Order(), parts)
+
+    def section(source, depth):
+        last = add_stage(stages, Stage(inputs=(Edge(source),) if source else ()))
+        for _ in range(rng.choice([0, 1, 1, 2, 3][: 5 - 2 * depth])):
+            sides = [last, *([section("", depth + 1)] if not depth and rng.random() < 0.25 else [])]
+            common = shuffle()
+            last = add_stage(stages, Stage("reduce", tuple(Edge(side, common) for side in sides)))
+        return last
+
+    last = section("", 0)
+    while rng.random() < 0.25:
+        last = add_stage(stages, Stage("serial", (Edge(last),)))
+        if rng.random() < 0.4:
+            break
+        last = section(last, 0)
+    return Plan(stages)
 
 
 def random_scenario(seed):
@@ -25,24 +54,22 @@ def random_scenario(seed):
     others = names[1:]  # h0 is sound, so that the job can always go on.
     broken = frozenset(rng.sample(others, min(len(others), rng.choice([0, 0, 1, 2]))))
 
-    def shuffle():
-        parts = rng.choice([1, None, 3, 6])
-        return Shuffle(Order().hashed(parts) if parts and rng.random() < 0.4 else Order(), parts)
-
     policy = m.Policy(
-        [shuffle() for _ in range(rng.choice([0, 1, 1, 2, 3]))],
+        plan := random_plan(rng),
+        parts_may_be_lost=rng.random() < 0.6,
+        maps_may_be_stale=rng.random() < 0.6,
         backups=rng.random() < 0.8,
         task_timeout=rng.choice([None, 150]),
         allow_missing=rng.choice([0, 8]),
         streaming=rng.random() < 0.3,
     )
     reaches = rng.choice(
-        [["anywhere"]] * 2 + [["anywhere", "kept"], ["anywhere", "replicas", "pinned"]]
+        [["anywhere"]] * 2 + [["anywhere", "cached"], ["anywhere", "replicas", "pinned"]]
     )
 
-    def split():
-        reach = rng.choice(reaches)
-        count = {"anywhere": rng.randint(0, 2), "kept": 1, "replicas": 2, "pinned": 1}[reach]
+    def split(stage):
+        reach = rng.choice(reaches) if stage == "map" else "anywhere"
+        count = {"anywhere": rng.randint(0, 2), "cached": 1, "replicas": 2, "pinned": 1}[reach]
         able = [name for name in names if name not in broken]
         return m.Split(100, frozenset(rng.sample(able, min(count, len(able)))), reach)
 
@@ -53,16 +80,24 @@ def random_scenario(seed):
         for _ in range(rng.randint(0, 6) if others else 0)
     ]
     mishaps = ["fails", "input", "gather", "stale"] + (["hangs"] if policy.task_timeout else [])
+    maps = [name for name, stage in plan.stages.items() if stage.kind == "map"]
+    splits = {n: [split(n) for _ in range(rng.randint(1, 16 // len(maps) + 1))] for n in maps}
+    joined = [n for n in maps if rng.random() < 0.3 and all(s.reach != "pinned" for s in splits[n])]
+    piped = [own.inputs[0].stage for own in plan.stages.values() if own.kind == "serial"]
     return Scenario(
         policy,
         len(names),
-        [split() for _ in range(rng.randint(1, 16))],
+        splits,
         slots=rng.randint(1, 3),
         records=3,
         slow={name: rng.choice([4, 30]) for name in others if rng.random() < 0.2},
         broken=broken,
         mishaps=rng.choice([[], mishaps]),
-        random_stages=frozenset(stage for stage in range(3) if rng.random() < 0.3),
+        random_stages=frozenset(stage for stage in plan.stages if rng.random() < 0.3),
+        carries=frozenset(
+            TaskId(n, at) for n in joined for at in range(len(splits[n]) - 1) if rng.random() < 0.4
+        ),
+        enough={stage: rng.randint(1, 3) for stage in piped if rng.random() < 0.3},
         faults=faults,
         input_seconds=rng.choice([0, 0, 1.5]),
         noisy=True,
@@ -79,9 +114,10 @@ def run_schedule(seed, scheduler=Scheduler, log=None, **parts):
         is_cut_off = outages or any(fault[1] == "touch" for fault in scenario.faults)
         justified = {
             "finished": True,
-            "changed": scenario.random_stages and scenario.policy.streaming,
+            "changed": scenario.random_stages
+            and (scenario.policy.streaming or "serial" in scenario.policy.plan.stages),
             "stranded": is_cut_off
-            and any(s.reach in ("replicas", "pinned") for s in scenario.splits),
+            and any(s.reach in ("replicas", "pinned") for s in scenario.splits["map"]),
             "crashes": outages >= 4,
             # The sound host failed it too, or was away, before any host had shown that it works.
             "attempts": scenario.broken
@@ -100,9 +136,9 @@ def large_scenario(hosts, maps, reducers, seed, backups=True, killed=0):
     rng = random.Random(seed)
     names = [f"h{n}" for n in range(hosts)]
     return Scenario(
-        m.Policy([Shuffle(parts=reducers)], backups=backups),
+        m.Policy(plan_of(Shuffle(parts=reducers)), backups=backups),
         hosts,
-        [m.Split(64 << 20, frozenset(rng.sample(names, 3))) for _ in range(maps)],
+        {"map": [m.Split(64 << 20, frozenset(rng.sample(names, 3))) for _ in range(maps)]},
         slots=2,
         seconds={"map": 45, "reduce": 150, "gather": 100},
         slow=dict.fromkeys(rng.sample(names, hosts // 200), 5),

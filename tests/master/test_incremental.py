@@ -262,7 +262,7 @@ def test_nice_also_covers_the_digests(desk):
     probe = (
         "import hashlib, os\nsha256 = hashlib.sha256\n"
         "def noted(*data):\n"
-        "    if not data and 'segments' in __import__('sys')._getframe(1).f_code.co_filename:\n"
+        "    if not data and 'segments' in __import__('sys')._getframe(2).f_code.co_filename:\n"
         f"        print(os.nice(0), file=open({str(desk / 'priorities')!r}, 'a'), flush=True)\n"
         "    return sha256(*data)\nhashlib.sha256 = noted\n"
     )
@@ -324,3 +324,11 @@ def test_a_kept_map_of_a_host_misses_what_the_master_has_got_since(desk, apart):
     job = f"{SSH} -H h1 --incremental -m ./m -i map.sh"
     desk.ok(job)
     assert "--file optional" in desk.fails(f"echo x > optional; {job}")
+
+
+def test_a_use_of_the_name_that_no_text_shows_is_caught_after_a_rename(desk):
+    desk.script("m", 'name=$(printenv "MR_INPUT$(echo _FILE)"); sed "s|^|${name##*/} |"')
+    job = "mr-master --incremental -m ./m -i logs"
+    desk.ok(f"mkdir logs; echo 1 > logs/a; {job}; echo 2 > logs/b; {job}")
+    desk.ok(job)  # Now b's map is the older one, by its check.
+    assert desk.ok(f"mv logs/a logs/c; {job}") == b"b 2\nc 1\n"

@@ -3,8 +3,11 @@
 import pytest
 from harness import lines_of, wait_for
 
-from unixmr.plan.splitting import sizing_for
-from unixmr.runtime.specs import Plan, Shuffle, Stage
+from unixmr.plan.sizing import sizing_for
+from unixmr.plan.sources import LocalFile
+from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.stamps import Stamp
 
 
 def test_a_stalled_reader_holds_the_maps_back(desk):
@@ -53,5 +56,6 @@ def test_many_small_maps_and_parts(desk, sorter):
     (1, 2, 256, 64), (10, 2, 256, 128), (10, 1, 256, 64), (10, 2, 128, 64),
 ])  # fmt: skip
 def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, megabytes):
-    plan = Plan((Stage(), Stage(Shuffle()))[:stages], memory=memory << 20)
-    assert sizing_for(plan, [], 2, gigabytes << 30).size == megabytes << 20
+    plan = Plan(map_and_reduce(Stage(), *[Shuffle()] * (stages - 1)), memory=memory << 20)
+    file = LocalFile(InputFile("file", "in", "in", Stamp(1, gigabytes << 30, 0, 0, 0)))
+    assert sizing_for(plan, "map", [file], 2).size == megabytes << 20

@@ -115,12 +115,12 @@ def test_a_scatter_that_is_stopped_goes_on(desk, cluster):
 @pytest.mark.parametrize("ending", ["fails", "reader leaves", "SIGTERM"])
 def test_mr_map_takes_all_its_mappers_with_it(desk, ending):
     desk.script("slow", "(sleep 600 & echo $$ $! > $DESK/p); mv $DESK/p $DESK/pids; sleep 600")
-    first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $PPID"}[ending]
+    first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $JOB; sleep 600"}[ending]
     desk.script(
         "m", f"[ $(cat) = 1 ] || exec ./slow; until [ -e $DESK/pids ]; do sleep 0.02; done; {first}"
     )
     desk.ok("seq 2 > in")
-    job = desk.start("exec mr-map -j 2 -s 2 ./m < in 2> /dev/null")
+    job = desk.start("JOB=$$ exec mr-map -j 2 -s 2 ./m < in 2> /dev/null")
     job.stdout.close()
     assert job.wait() == {"fails": 1, "reader leaves": 141, "SIGTERM": 143}[ending]
     wait_for(lambda: not any(map(is_alive, (desk / "pids").read_text().split())))

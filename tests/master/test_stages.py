@@ -8,19 +8,26 @@ JOB = """import sys
 from unixmr.cli.command import run_and_exit
 from unixmr.runtime.records.order import Order
 from unixmr.plan.sort_options import parse_key
-from unixmr.runtime.specs import Mapper, Plan, Shuffle, Stage
+from unixmr.runtime.graph import Edge, Mapper, Plan, Shuffle, Stage, map_and_reduce
 from unixmr.master.invocation import run_job
 from unixmr.plan.job import Common, Job, Supervision
 from unixmr.spark.driver import run_on_spark
 from unixmr.transports.hosts import read_hosts
 
-stages = (
+stages = map_and_reduce(
     Stage.mapping("./map.sh"),
-    Stage(Shuffle(parts=4, reducer="@sum"), (Mapper("./swap"),)),
-    Stage(Shuffle(Order((parse_key("1,1n"),)), parts=3, reducer="@count")),
-    Stage(Shuffle(Order((parse_key("2,2nr"),)), parts=1, reducer="./top")),
+    Shuffle(parts=4, reducer="@sum"),
+    Shuffle(Order((parse_key("1,1n"),)), parts=3, reducer="@count"),
+    Shuffle(Order((parse_key("2,2nr"),)), parts=1, reducer="./top"),
 )
+stages["reduce"] = stages["reduce"]._replace(mappers=(Mapper("./swap"),))
 job = Job(Plan(stages, split_size=100_000), Common(["in"], "out"))
+if sys.argv[2:] == ["meet"]:
+    unique = Shuffle(Order(unique=True), parts=3)
+    comm = Mapper('LC_ALL=C comm -3 - "$MR_SECOND_INPUT"')
+    meeting = Stage("reduce", (Edge("map", unique), Edge("map2", unique)), (comm,))
+    stages = {"map": stages["map"], "map2": stages["map"], "reduce": meeting}
+    job = job._replace(plan=job.plan._replace(stages=stages), stage_files={"map2": ["other"]})
 if sys.argv[1] == "spark":
     run_and_exit("job", lambda: run_on_spark(job, "local[2]"))
 on_hosts = Supervision(read_hosts(sys.argv[1]), ssh_config="ssh_config", resume=True, report="r.json")
@@ -71,3 +78,11 @@ def test_all_stages_before_a_failed_one_are_resumed(desk):
 @needs_spark
 def test_on_spark(desk):
     desk.same(f"{PYTHON} job.py spark; cat out/part-*", PIPELINE)
+
+
+@pytest.mark.parametrize("where", ["hosts.txt", pytest.param("spark", marks=needs_spark)])
+def test_two_sorted_inputs_meet(desk, cluster, where):
+    desk.text("other", 2000, seed=2)
+    sides = "<(./map.sh < in | sort -u) <(./map.sh < other | sort -u)"
+    desk.same(f"{PYTHON} job.py {where} meet; cat out/part-*", f"comm -3 {sides}")
+    assert len(list((desk / "out").glob("part-*"))) == 3

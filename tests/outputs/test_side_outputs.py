@@ -6,11 +6,11 @@ import pytest
 from harness import files_in
 from sshd import SSH
 
-from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.side_outputs import SideFiles
 from unixmr.runtime.errors import Error
+from unixmr.runtime.graph import Plan, Stage, TaskId
 from unixmr.runtime.outcomes import LeftFile, SideOutputs
 from unixmr.runtime.sources.pieces import spool_file
-from unixmr.runtime.specs import TaskId
 
 BY_DAY = "-m cat --per-key -R 2 -r 'mkdir -p days; cat > days/$MR_KEY' -i in"
 
@@ -169,16 +169,16 @@ def test_a_reducer_cannot_read_what_a_mapper_has_left(desk):
         )
 
 
-def harvest_of(tmp_path, *names):
+def side_files_of(tmp_path, *names):
     bundle = spool_file(str(tmp_path / "bundle"), [b"x" * len(names)])
     left = SideOutputs(tuple(LeftFile(name, 1, 0o104755) for name in names), bundle.crc32)
-    return Harvest({TaskId(0, 0): (left, bundle.path)})
+    return SideFiles({TaskId("map", 0): (left, bundle.path)}, Plan({"map": Stage()}))
 
 
 def test_names_from_a_host_cannot_lead_outside(tmp_path):
-    harvest_of(tmp_path, "../../up", "a/../../b").write_into(str(tmp_path / "in/out"))
+    side_files_of(tmp_path, "../../up", "a/../../b").write_into(str(tmp_path / "in/out"))
     assert set(contents(tmp_path / "in")) == {"out/_parent/_parent/up", "out/a/_parent/_parent/b"}
     assert not any(os.stat(path).st_mode & 0o7000 for path in files_in(tmp_path / "in"))
     for name in ("/etc/x", "", "a//b", "a\0", "."):
         with pytest.raises(Error, match="impossible name"):
-            harvest_of(tmp_path, name)
+            side_files_of(tmp_path, name)

@@ -1,9 +1,17 @@
 """mr-pipe against bash."""
 
+import gzip
 import json
 
 import pytest
 from harness import assert_same, lines_of, wait_for
+
+from unixmr.journal import facts as f
+from unixmr.journal.ledger import Ledger
+from unixmr.journal.summary import advice_on_serial, seconds_alone
+from unixmr.pipeline.arranging import plan_line
+from unixmr.plan.job import Job
+from unixmr.runtime.graph import Plan, Stage
 
 ON_HOSTS = "mr-pipe -F ssh_config"
 TOP = "tr ' ' '\\n' | sort | uniq -c | sort -rn | head -n 20"
@@ -27,7 +35,12 @@ def places(desk, line, options=""):
 def test_a_line_of_two_sorts_is_one_job(desk, sorter):
     desk.text("in", 5000)
     same_as_bash(desk, TOP, "-s 20K --report r.json")
-    assert {task["kind"] for task in desk.report()["tasks"]} == {"map", "reduce", "reduce2"}
+    assert {task["kind"] for task in desk.report()["tasks"]} == {
+        "map",
+        "reduce",
+        "reduce2",
+        "serial",
+    }
     last = [task for task in desk.report()["tasks"] if task["kind"] == "reduce2"]
     assert [task["totals"]["output records"] for task in last] == [20]
 
@@ -66,15 +79,17 @@ def test_variables_and_the_locale(desk):
     assert desk.ok("mr-pipe -s 99 'grep \"$WORD\" | sort -u' < in").decode() == "B\nb\né\n"
 
 
-def test_a_stage_in_the_middle_runs_once_and_both_rounds_are_reported(desk):
+def test_a_stage_in_the_middle_runs_once_within_the_one_job(desk):
     desk.text("in", 3000)
     desk.script("mine", "echo >> ran; tee copy | cat -n")
     same_as_bash(desk, "sort | ./mine | cut -f2 | sort -r | cksum", "-s 20K --report r.json")
     assert len(lines_of(desk / "ran")) == 2 and len(lines_of(desk / "copy")) == 3000
-    assert {"reduce", "reduce of round 2"} <= {task["kind"] for task in desk.report()["tasks"]}
+    kinds = dict.fromkeys(task["kind"] for task in desk.report()["tasks"])
+    assert list(kinds) == ["map", "reduce", "serial", "map2", "reduce2", "serial2"]
+    assert len(json.loads(desk.ok("mr-status --json"))) == 1
     desk.ok("mr-pipe --report r.html 'sort | ./mine | sort -r' -i in -o out")
     desk.same("cat out/part-*", "sort in | cat -n | sort -r")
-    assert "round 2" in (desk / "r.html").read_text()
+    assert "reduce2" in (desk / "r.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +160,7 @@ def test_the_status_of_jq_does_not_depend_on_cuts(desk, bad):
         assert fails or done.stdout == (desk / "expected").read_bytes()
 
 
-def test_clearing_removes_what_a_killed_line_kept_between_rounds(desk):
+def test_clearing_removes_what_a_killed_line_has_spooled(desk):
     desk.ok("seq 300000 > in")
     desk.script("m", 'touch "$DESK/began"; exec sleep 60')
     job = desk.start("exec mr-pipe 'sort | cat -n | mr-map -j auto ./m | sort' < in")
@@ -213,10 +228,41 @@ def test_small_files_share_processes_and_a_bad_record_is_still_found(desk):
     assert "in/137:1" in desk.fails("mr-pipe -j 2 -i in --attempts 1 'mr-map -j auto \"./m 137\"'")
 
 
-def test_the_summary_names_a_slow_stage_that_ran_once(desk):
-    desk.script("slow", "sleep 2; cat")
-    said = desk.run("seq 9 | mr-pipe -v 'sort | ./slow'").stderr
+def test_the_summary_names_a_slow_stage_that_ran_once():
+    began = f.JobBegan("", "", "", None, stages=("map", "serial", "map2", "serial2"))
+    spans = [("serial", 0, 9), ("serial2", 0, 10), ("map", 0, 2), ("map2", 8.5, 9.5)]
+    ledger = Ledger([f.Timed(0, began)])
+    for attempt, (stage, start, end) in enumerate(spans):
+        ledger.add(f.Timed(start, f.AttemptBegan(attempt, ":", stage, 0, 1, False)))
+        ledger.add(f.Timed(end, f.AttemptOver(attempt, "done")))
+    assert seconds_alone(ledger) == {"map": 0, "serial": 6.5, "map2": 0, "serial2": 0.5}
+    [commands] = plan_line("sort | ./slow", Job(Plan({"map": Stage()}))).job.serial.values()
+    said = "\n".join(advice_on_serial(commands, 6.5, 10))
     assert "`./slow` ran once" in said and "mr-reduce -j auto ./slow" in said
+    assert not list(advice_on_serial(commands, 0.5, 10))
+
+
+def test_a_line_of_two_hundred_stages(desk):
+    desk.ok("seq 500 > in")
+    same_as_bash(desk, " | ".join(["sort -r", "tac", "sort -n", "sed p", "uniq"] * 40), "")
+
+
+@pytest.mark.parametrize("options", ["", "-s 20", "--incremental", "-F ssh_config -H 'h[1-3]'"])
+def test_archives_that_end_inside_a_line_are_joined_without_a_restart(desk, cluster, options):
+    for name, text in zip(
+        "abcdefg", ["", "\n\n x\ny", "z", "", "w\n\n v\n", "\nu", "t"], strict=True
+    ):
+        desk.write(f"{name}.gz", gzip.compress(text.encode()))
+    for rest in ("tr -s '\\n'", "sed 's/^/>/' | sort | cat -n"):
+        for _ in range(2):
+            same_as_bash(desk, f"zcat *.gz | {rest}", f"{options} -j 4", "")
+    assert len(json.loads(desk.ok("mr-status --json"))) == 4
+
+
+def test_a_file_that_a_serial_stage_rewrites_is_not_used_as_it_was(desk):
+    desk.ok("seq 9 > in; echo 1 > table")
+    line = 'sort | tee table | sort | mr-map -j auto "grep -f table"'
+    assert "table has changed" in desk.fails(f"mr-pipe -i in '{line}'")
 
 
 def test_a_few_lines_reach_every_host_before_and_after_a_sort(desk, cluster):

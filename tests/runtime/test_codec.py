@@ -13,7 +13,8 @@ from unixmr.plan.job import Common, Rules, Supervision
 from unixmr.runtime import protocol as p
 from unixmr.runtime.codec import _converter, annotated_type
 from unixmr.runtime.errors import Garbled
-from unixmr.runtime.specs import Plan
+from unixmr.runtime.graph import Plan
+from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.worker.questions import QUESTIONS, codec_of_answer
 
 
@@ -95,6 +96,7 @@ def test_each_option_is_in_a_spec_or_goes_into_the_plan():
         "keys",
         "separator",
         "blanks",
+        "with_filename",
     }
     others = {
         "files",
@@ -103,6 +105,6 @@ def test_each_option_is_in_a_spec_or_goes_into_the_plan():
         "spark",
         "check",
         "version",
-        *set(Plan._field_defaults["framing"]._fields) - {"boundaries", "line_group"},
+        *set(Framing._fields) - {"boundaries", "line_group"},
     }
     assert {option.name for option in master.params} - in_specs == stages | others

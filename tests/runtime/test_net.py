@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 from harness import wait_for
 
-from unixmr.master.credentials import make_credentials
 from unixmr.runtime.errors import Garbled
 from unixmr.runtime.net import packing
 from unixmr.runtime.net.channels import SocketChannel
@@ -18,6 +17,7 @@ from unixmr.runtime.net.tls import Tls, listen
 from unixmr.runtime.net.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
 from unixmr.runtime.protocol import GetFiles, Hello, Okay, Peer
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.transports.credentials import make_credentials
 
 FRAMES = [Frame(0, 0, 0, b"{}"), Frame(2, 7, 9, b""), Frame(2, 1, 3, bytes(range(256)))]
 STREAM = b"".join(frame.encode() for frame in FRAMES)

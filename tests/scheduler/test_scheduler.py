@@ -5,13 +5,13 @@ from collections import Counter
 
 import pytest
 from simulated_world import Scenario, World
-from simulation import large_scenario, run_schedule
+from simulation import large_scenario, plan_of, run_schedule
 
-from unixmr.master.resume import Earlier
+from unixmr.cache.resume import Earlier
+from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, TaskId
 from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.protocol import RunLost
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.specs import Shuffle, TaskId
 from unixmr.runtime.worker.gatherer import Gatherer
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
@@ -32,22 +32,28 @@ class KeepsOutdatedParts(Scheduler):
 class ForgetsLostRuns(Scheduler):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        for outputs in self.outputs:
+        for outputs in self.outputs.values():
             outputs.lose = lambda *_: None
 
 
 class KeepsOutdatedFetches(Gatherer):
     def _place(self, placed):
-        self._places[placed.task.stage].pop(placed.task.place, None)
+        self._places[placed.task.stage].pop(placed.task, None)
         super()._place(placed)
 
 
 class ForgetsDigests(Earlier):
-    def offer(self, task, stock, identity=""):
-        offer = super().offer(task, stock, identity)
+    def offer(self, task, remains, version=""):
+        offer = super().offer(task, remains, version)
         if offer and offer.reused.run and not offer.reused.host:
             return offer._replace(reused=m.Reused(RunInfo("", "")))
         return offer
+
+
+class ForgetsCarries(Scheduler):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._run_again = lambda task: None
 
 
 @pytest.mark.parametrize(
@@ -55,6 +61,7 @@ class ForgetsDigests(Earlier):
     [
         ({"scheduler": KeepsOutdatedParts}, "lost or doubled"),
         ({"scheduler": ForgetsLostRuns}, "lost host|never"),
+        ({"scheduler": ForgetsCarries}, "lost or doubled"),
         ({"gatherer": KeepsOutdatedFetches}, "lost or doubled"),
         ({"earlier": ForgetsDigests}, "lost or doubled"),
     ],
@@ -66,9 +73,11 @@ def test_the_simulation_catches_what_is_broken_on_purpose(broken, sign):
 
 
 def world(maps=12, reducers=(3,), **changes):
-    policy = m.Policy([Shuffle(parts=parts) for parts in reducers], **changes.pop("policy", {}))
+    policy = m.Policy(
+        plan_of(*(Shuffle(parts=parts) for parts in reducers)), **changes.pop("policy", {})
+    )
     splits = changes.pop("splits", [m.Split(100)] * maps)
-    return World(Scenario(policy, 3, splits, **changes), seed=1).run()
+    return World(Scenario(policy, 3, {"map": splits}, **changes), seed=1).run()
 
 
 def attempts(world, kind):
@@ -98,6 +107,16 @@ def test_a_lost_run_is_made_again_from_as_far_back_as_needed():
         assert attempts(crashed, kind) == [1, 1, 2], kind
 
 
+def test_two_inputs_share_their_cuts_and_only_what_is_lost_runs_again():
+    edges = Edge("map", Shuffle(parts=3)), Edge("map2", Shuffle(parts=3))
+    plan = Plan({"map": Stage(), "map2": Stage(), "reduce": Stage("reduce", edges)})
+    splits = dict.fromkeys(["map", "map2"], [m.Split(100)] * 3)
+    healthy = World(Scenario(m.Policy(plan), 3, splits), seed=1).run()
+    faults = [(healthy.now - 1, "crash", "h1", 0)]
+    crashed = World(Scenario(m.Policy(plan), 3, splits, faults=faults), seed=1).run()
+    assert [attempts(crashed, kind) for kind in plan.stages] == [[1, 1, 2]] * 3
+
+
 def test_a_stopped_master_costs_only_the_running_attempts():
     paused = world(faults=[(5, "pause", "h1", 0)])
     assert attempts(paused, "map") == [1] * 9 + [2] * 3
@@ -112,11 +131,11 @@ def test_a_restarted_master_takes_over_every_stage():
 
 
 def test_a_second_report_is_ignored():
-    scheduler = Scheduler(m.Policy(), ["h"])
+    scheduler = Scheduler(m.Policy(plan_of(Shuffle())), ["h"])
     scheduler.handle(m.HostUp("h", 1), 0)
-    [start] = scheduler.handle(m.SplitsAdded([m.Split(1)]), 0)
+    [start] = scheduler.handle(m.SplitsAdded("map", [m.Split(1)]), 0)
     done = m.Done(start.attempt, TaskResult(RunInfo("run", "digest")))
-    assert m.Accept(start.attempt, "h", TaskId(0, 0), done.result) in scheduler.handle(done, 1)
+    assert m.Accept(start.attempt, "h", TaskId("map", 0), done.result) in scheduler.handle(done, 1)
     assert scheduler.handle(done, 2) == scheduler.handle(m.Failed(start.attempt), 2) == []
 
 
@@ -150,10 +169,10 @@ def test_an_idle_host_takes_maps_from_a_busy_holder():
 
 def test_parts_are_gathered_while_maps_run():
     lines = []
-    policy = m.Policy([Shuffle(Order().hashed(3), 3)])
-    World(Scenario(policy, 3, [m.Split(1)] * 12), 1, log=lines.append).run()
+    policy = m.Policy(plan_of(Shuffle(Order().hashed(3), 3)))
+    World(Scenario(policy, 3, {"map": [m.Split(1)] * 12}), 1, log=lines.append).run()
     gathering = next(n for n, line in enumerate(lines) if "Gather(" in line)
-    assert any(re.search(r"Start\([^(]*\(stage=0", line) for line in lines[gathering + 1 :])
+    assert any(re.search(r"Start\([^(]*\(stage='map'", line) for line in lines[gathering + 1 :])
 
 
 def test_a_large_cluster_with_killed_workers_finishes():
@@ -182,13 +201,19 @@ def test_a_cut_separates_no_key(bare, user_reducer, cut):
 
 
 def test_a_host_that_is_left_out_stays_out_of_input_that_is_listed_later():
-    scheduler = Scheduler(m.Policy([Shuffle()], allow_missing=1), ["a", "b"])
+    scheduler = Scheduler(m.Policy(plan_of(Shuffle()), allow_missing=1), ["a", "b"])
     own = m.Split(100, frozenset("a"), "pinned")
-    events = [m.HostUp("b", 1), m.InputBegan(), m.HostLost("a", True), m.SplitsAdded([own])]
-    events += [m.Tick(), m.HostUp("a", 1), m.SplitsAdded([own]), m.InputEnded(), m.Tick()]
+    events = [m.HostUp("b", 1), m.InputBegan(), m.HostLost("a", True), m.SplitsAdded("map", [own])]
+    events += [
+        m.Tick(),
+        m.HostUp("a", 1),
+        m.SplitsAdded("map", [own]),
+        m.InputEnded("map"),
+        m.Tick(),
+    ]
     said = [order for event in events for order in scheduler.handle(event, 0)]
     assert [order.task.place for order in said if isinstance(order, m.Omit)] == [0, 1]
-    assert not any(isinstance(order, m.Start) and not order.task.stage for order in said)
+    assert not any(isinstance(order, m.Start) and order.task.stage == "map" for order in said)
     assert not any(isinstance(order, m.Fail) for order in said)
 
 
@@ -198,42 +223,48 @@ def told(scheduler, *events):
 
 @pytest.mark.parametrize("allowed, ending", [(1, m.Finish), (0, m.Fail)])
 def test_an_owner_that_cannot_be_checked_is_a_missing_host(allowed, ending):
-    scheduler = Scheduler(m.Policy([], allow_missing=allowed, streaming=True), ["a"])
+    scheduler = Scheduler(m.Policy(plan_of(), allow_missing=allowed, streaming=True), ["a"])
     own = m.Split(100, frozenset("a"), "pinned")
     [start] = told(
-        scheduler, m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded([own]), m.InputEnded()
+        scheduler,
+        m.HostUp("a", 1),
+        m.InputBegan(),
+        m.SplitsAdded("map", [own]),
+        m.InputEnded("map"),
     )
     done = m.Done(start.attempt, TaskResult(PartInfo(1, 1)))
     assert list(map(type, told(scheduler, done))) == [m.Accept]
     said = list(map(type, told(scheduler, m.OwnerUnchecked("a"), m.AllClear())))
-    assert said == ([m.GoOnWithout, m.Omit, m.LetOut, m.Finish] if allowed else [ending])
+    assert said == (
+        [m.GoOnWithout, m.Omit, m.LetOut, m.Delivered, m.Finish] if allowed else [ending]
+    )
 
 
 def test_a_host_that_is_left_out_while_it_is_up_loses_its_running_maps():
-    scheduler = Scheduler(m.Policy([], allow_missing=1), ["a"])
+    scheduler = Scheduler(m.Policy(plan_of(), allow_missing=1), ["a"])
     splits = [m.Split(100, frozenset("a"), "pinned"), m.Split(100)]
-    own, other = told(scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded(splits))
-    said = told(scheduler, m.InputEnded(), m.OwnerUnchecked("a"))
+    own, other = told(scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded("map", splits))
+    said = told(scheduler, m.InputEnded("map"), m.OwnerUnchecked("a"))
     assert list(map(type, said)) == [m.GoOnWithout, m.Kill, m.Omit]
     result = TaskResult(PartInfo(1, 1))
     assert not told(scheduler, m.Done(own.attempt, result), m.AllClear())
     said = told(scheduler, m.Done(other.attempt, result), m.AllClear())
-    assert list(map(type, said)) == [m.Accept, m.Finish]
+    assert list(map(type, said)) == [m.Accept, m.Delivered, m.Finish]
 
 
 @pytest.mark.parametrize("then, answer", [([], m.Distrust), ([m.AllClear()], m.Fail)])
 def test_stale_maps_are_redone_unless_a_part_has_left(then, answer):
-    scheduler = Scheduler(m.Policy([], streaming=True), ["a"])
+    scheduler = Scheduler(m.Policy(plan_of(), streaming=True), ["a"])
     first, second = told(
-        scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded([m.Split(1)] * 2)
+        scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded("map", [m.Split(1)] * 2)
     )
     told(scheduler, m.Done(first.attempt, TaskResult(PartInfo(1, 1))), *then)
     assert isinstance(told(scheduler, m.Failed(second.attempt, "stale"))[0], answer)
 
 
 def test_a_failure_names_only_the_hosts_where_the_task_failed():
-    scheduler = Scheduler(m.Policy(attempts=1), "ab")
-    events = m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded([m.Split(1)]), m.HostUp("b", 1)
+    scheduler = Scheduler(m.Policy(plan_of(Shuffle()), attempts=1), "ab")
+    events = m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded("map", [m.Split(1)]), m.HostUp("b", 1)
     [first] = [order for order in told(scheduler, *events) if isinstance(order, m.Start)]
     told(scheduler, m.Done(first.attempt, TaskResult(RunInfo("run", "digest"))))
     said = told(scheduler, RunLost(first.task, "run", "it is gone"))

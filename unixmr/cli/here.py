@@ -5,14 +5,17 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.cli.options import check_built_ins
+from unixmr.cli.options import Options, check_built_ins
+from unixmr.cli.reading import access_from, temp_from
 from unixmr.plan.lines import parse
 from unixmr.runtime.errors import Error
 from unixmr.runtime.execution import context_for, dialect_of
-from unixmr.runtime.specs import Plan, Setting, TaskId
+from unixmr.runtime.graph import Plan, TaskId
+from unixmr.runtime.specs import Setting
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment
+from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.task.runner import Runner
 from unixmr.runtime.task.scripts import Resolver
 from unixmr.runtime.task.setting import not_found_here
@@ -25,7 +28,7 @@ class Here(NamedTuple):
 
 
 @contextlib.contextmanager
-def running_here(plan: Plan, stage: int, temp: TempFolder) -> Iterator[Here]:
+def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[Here]:
     """Task variables that the caller has set are kept, so that any task can be replayed."""
     check_built_ins(plan)
     variables = {"MR_HOST": ":", **given_environment()}
@@ -40,3 +43,25 @@ def running_here(plan: Plan, stage: int, temp: TempFolder) -> Iterator[Here]:
     context = context_for(setting, TaskId(stage, 0), 1, None, children)
     with children.ending_on_failure():
         yield Here(setting, children, Runner(setting, stage, context, temp, dialect_of(plan)))
+
+
+def run_side_by_side(plan: Plan, program: str, options: Options, stdout: int = 1) -> None:
+    """For -j: as a job on this machine, which tries each task once."""
+    from unixmr.master.invocation import run_job
+    from unixmr.plan.job import Common, Job, Supervision
+
+    check_built_ins(plan)
+    temp_from(options)  # It refuses a scratch folder that does not exist.
+    given = {name: value for name, value in given_environment().items() if name.startswith("MR_")}
+    common = Common(
+        options.get("inputs") or ("-",), scratch=options["scratch"], attempts=1, verbosity=-1
+    )
+    access = access_from(options)
+    supervision = Supervision(
+        slots=options["jobs"] or usable_cores(),
+        no_backup_tasks=True,
+        ssh_config=access.ssh_config,
+        rsh=access.rsh,
+    )
+    plan = plan._replace(variables=given)
+    run_job(Job(plan, common, supervision=supervision, program=program, is_a_filter=True), stdout)

@@ -1,5 +1,7 @@
 """The options that mr-master and mr-pipe share, and the job that they describe."""
 
+import os
+
 import click
 
 from unixmr.cli import options as shared
@@ -23,9 +25,10 @@ from unixmr.plan.job import (
     Supervision,
     arrival_name,
     check_report_path,
+    stage_inputs,
 )
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.specs import Plan, Stage
+from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.system.environment import given_environment, locale_of
 from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts, read_hosts
@@ -191,12 +194,14 @@ telling = under(
 )
 
 
-def plan_from(options: Options, stages: tuple[Stage, ...]) -> Plan:
+def plan_from(options: Options, first: Stage, *shuffles: Shuffle) -> Plan:
+    first = first._replace(
+        framing=shared.framing_from(options), with_filename=options["with_filename"]
+    )
     return shared.spec_from(
         Plan,
         options,
-        stages=stages,
-        framing=shared.framing_from(options),
+        stages=map_and_reduce(first, *shuffles),
         locale=locale_of(given_environment()),
         variables={name: value for name, value in options["variables"] if value is not None},
     )
@@ -279,3 +284,20 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
     )
     supervision = shared.spec_from(Supervision, options, hosts=specs, rsh=access_from(options).rsh)
     return Job(plan, common, shared.spec_from(Rules, options), supervision, program)
+
+
+def run(job: Job, options: Options) -> int:
+    if options["check"]:
+        from unixmr.master.check import check
+
+        check(job)
+        return 0
+    if any("-" in names for names in stage_inputs(job).values()) and os.isatty(0):
+        raise UsageError("stdin is a terminal; name the input with -i, or pipe it in")
+    if options["spark"]:
+        from unixmr.spark.driver import run_on_spark
+
+        return run_on_spark(job, options["spark"])
+    from unixmr.master.invocation import run_job
+
+    return run_job(job)

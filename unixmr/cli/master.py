@@ -1,6 +1,5 @@
 """mr-master"""
 
-import os
 from typing import Any
 
 import click
@@ -12,8 +11,8 @@ from unixmr.cli.help import under
 from unixmr.cli.options import MAX_PARTS, Options, converted, option
 from unixmr.runtime.built_ins import is_a_report, is_built_in
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.graph import Plan, Shuffle, Stage
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.specs import Plan, Shuffle, Stage
 from unixmr.runtime.system.environment import given_environment
 
 
@@ -109,20 +108,7 @@ def main(**options: Any) -> int:
     from unixmr.plan.filters.mappers import with_cutting
 
     job = job._replace(plan=with_cutting(job.plan, given_environment() | job.plan.variables))
-    if options["check"]:
-        from unixmr.master.check import check
-
-        check(job)
-        return 0
-    if "-" in job.common.inputs and os.isatty(0):
-        raise UsageError("stdin is a terminal; name the input with -i, or pipe it in")
-    if options["spark"]:
-        from unixmr.spark.driver import run_on_spark
-
-        return run_on_spark(job, options["spark"])
-    from unixmr.master.invocation import run_job
-
-    return run_job(job)
+    return job_options.run(job, options)
 
 
 def _shuffle(options: Options) -> Shuffle | None:
@@ -150,18 +136,19 @@ def _shuffle(options: Options) -> Shuffle | None:
 def _plan(options: Options) -> Plan:
     if is_built_in(options["mapper"]):
         raise UsageError("built-ins are reducers; give a command to map with")
-    stages = [Stage.mapping(options["mapper"])]
-    if shuffle := _shuffle(options):
-        stages.append(Stage(shuffle._replace(checks_fields=True)))
-    plan = job_options.plan_from(options, tuple(stages))
-    for packing in shared.given_options("pack", "with_filename") if plan.framing.header else ():
+    shuffle = _shuffle(options)
+    shuffles = [shuffle._replace(checks_fields=True)] if shuffle else []
+    plan = job_options.plan_from(options, Stage.mapping(options["mapper"]), *shuffles)
+    for packing in (
+        shared.given_options("pack", "with_filename") if plan.first.framing.header else ()
+    ):
         raise UsageError(f"{packing} would put headers between the records; give --skip-header")
-    if shuffle and not options["mapper"] and plan.framing.header:
+    if shuffle and not options["mapper"] and plan.first.framing.header:
         raise UsageError("--header is for a mapper; to sort, give --keep-header or --skip-header")
-    if shuffle and not options["mapper"] and plan.framing.csv:
+    if shuffle and not options["mapper"] and plan.first.framing.csv:
         raise UsageError("--csv is for a mapper: the sort takes lines, and knows no quotes")
-    if plan.framing.whole_files and not options["mapper"]:
+    if plan.first.framing.whole_files and not options["mapper"]:
         raise UsageError("--whole-files needs a mapper")
-    if plan.framing.whole_files and (cuts := shared.given_options(*_ABOUT_LINES)):
+    if plan.first.framing.whole_files and (cuts := shared.given_options(*_ABOUT_LINES)):
         raise UsageError(f"--whole-files gives files as they are, and cannot use {cuts[0]}")
     return plan

@@ -18,7 +18,7 @@ from unixmr.runtime.system.resources import installed_memory
 from unixmr.runtime.text import UNITS, command_line
 
 if TYPE_CHECKING:
-    from unixmr.runtime.specs import Plan
+    from unixmr.runtime.graph import Plan
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from unixmr.cli.command import command
 from unixmr.cli.help import under
 from unixmr.cli.options import option
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.specs import Stage
+from unixmr.runtime.graph import Stage
 from unixmr.runtime.system.environment import locale_of
 
 
@@ -44,25 +44,30 @@ def main(**options: Any) -> int:
     """
     if not options["line"].strip():
         raise UsageError("the line is empty")
-    plan = job_options.plan_from(options, (Stage(),))
+    plan = job_options.plan_from(options, Stage())
     given_locale = locale_of(plan.variables)
     plan = plan._replace(
         locale=_with_plain_order((plan.locale or {}) | given_locale),
         variables={
             name: value for name, value in plan.variables.items() if name not in given_locale
         },
-        pack=not plan.framing.header,
+        pack=not plan.first.framing.header,
         is_one_stream=True,
     )
     job = job_options.job_from(options, plan, "mr-pipe")
     if not options["explain"]:
         job_options.warm_up(job, options)
-    from unixmr.cli.piping import PipeCommand
+    from unixmr.cli import piping
+    from unixmr.pipeline.arranging import plan_line
 
-    line = PipeCommand(options["line"], job)
+    line = plan_line(options["line"], job)
+    piping.refuse_misfits(line)
     if options["explain"]:
-        return line.explain()
-    return line.check() if options["check"] else line.run(options["spark"])
+        piping.explain(line)
+        return 0
+    if line.is_all_serial and not any(options[name] for name in ("output", "report", "check")):
+        return piping.run_in_bash(line.job)
+    return job_options.run(line.job, options)
 
 
 def _with_plain_order(locale: dict[str, str]) -> dict[str, str]:

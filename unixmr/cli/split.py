@@ -21,7 +21,7 @@ from unixmr.cli.reading import (
     streams_of,
     temp_from,
 )
-from unixmr.plan.splitting import even_size, growing_sizes
+from unixmr.plan.sizing import even_size, growing_sizes
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, spool
 from unixmr.runtime.sources.discovery import InputFile
@@ -104,8 +104,8 @@ def _write_folder(
     files: list[InputFile], framing: Framing, options: Options, temp: TempFolder
 ) -> None:
     from unixmr.master import datasets
-    from unixmr.master.cluster import Cluster
     from unixmr.outputs.folder import FolderSink
+    from unixmr.transports.cluster import Cluster
     from unixmr.transports.hosts import read_hosts
 
     access, hosts = access_from(options), options["scatter"] and read_hosts(options["scatter"])
@@ -117,7 +117,7 @@ def _write_folder(
 
     def splits(new_path: Callable[[], str]) -> Iterator[Iterator[Piece]]:
         for file, lines in streams_of(files, options, temp):
-            yield spool(lines, file, sizes, framing, new_path)
+            yield spool(lines, Piece(None, file.name, file.label), sizes, framing, new_path)
 
     warn = partial(say, "mr-split")
     with contextlib.ExitStack() as cleanup:

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from unixmr.cache.notes import CacheNote
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import option
@@ -18,11 +19,10 @@ from unixmr.journal import journal, views
 from unixmr.journal.facts import Timed
 from unixmr.journal.journal import Entry
 from unixmr.journal.json_report import overview_of, report_of
-from unixmr.journal.kept import KeptNote
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.system.disk import default_scratch
 from unixmr.runtime.system.scratch import sweep
-from unixmr.runtime.text import listed, printable
+from unixmr.runtime.text import host_text, listed, printable, size_text, table
 
 RECENT = 10
 
@@ -86,8 +86,25 @@ def _listing(entries: list[Entry], wants_all: bool) -> Iterator[str]:
     yield views.job_table(shown, width)
     if older := len(entries) - len(shown):
         yield f"and {older} older: mr-status --all"
-    if kept := views.kept_table(KeptNote.all(), width):
+    if kept := _cache_table(CacheNote.all(), width):
         yield f"\n{kept}"
+
+
+def _cache_table(notes: Iterable[CacheNote], width: int) -> str:
+    """Empty if --incremental keeps nothing."""
+    rows = [
+        [
+            size_text(sum(note.sizes.values())) if note.sizes else "?",  # No run has succeeded.
+            listed(list(map(host_text, note.sizes or note.hosts)), 3),
+            printable(note.command),
+        ]
+        for note in notes
+    ]
+    return (
+        views.cut_to_width(table([["kept", "on", "by --incremental for"], *rows]), width)
+        if rows
+        else ""
+    )
 
 
 def _overviews(entries: list[Entry]) -> str:
@@ -117,7 +134,7 @@ def _followed(entry: Entry) -> Iterator[Timed]:
 
 
 def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
-    from unixmr.master.clearing import clear, clear_kept, clear_leftovers
+    from unixmr.master.clearing import clear, clear_cache, clear_leftovers
 
     if options["job"] and entries[0].is_running():
         raise UsageError(f"{entries[0].id} is still running")
@@ -128,8 +145,8 @@ def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
         sweep(root)  # What mr-pipe holds between its jobs is in no journal.
     left = clear_leftovers(access, only=entries[0] if options["job"] else None)
     owners = {job.keeps for entry in entries if (job := entry.beginning())}
-    notes = [note for note in KeptNote.all() if note.owner in owners or not options["job"]]
-    left |= {note.path: clear_kept(note, access) for note in notes}
+    notes = [note for note in CacheNote.all() if note.owner in owners or not options["job"]]
+    left |= {note.path: clear_cache(note, access) for note in notes}
     left |= {entry.path: clear(entry, access) for entry in entries if not entry.is_running()}
     if problems := [f"{listed(hosts)}, noted in {path}" for path, hosts in left.items() if hosts]:
         raise Error(

@@ -11,10 +11,10 @@ from unixmr.hadoop.arguments import Arguments, command_words
 from unixmr.hadoop.properties import Properties
 from unixmr.plan.job import Common, Job, Supervision, check_report_path
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.graph import HadoopRules, KeyFields, Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.hadoop.records import Division
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import MAX_KEYS, Order
-from unixmr.runtime.specs import HadoopRules, KeyFields, Plan, Shuffle, Stage
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment, locale_of
 from unixmr.runtime.text import quoted
@@ -178,20 +178,17 @@ def _plan(
     )
     order = _order(properties, Division(*rules.of_maps), partitioner, reducers)
     mapper = given.get("mapper")
-    stages = [
-        Stage.mapping(_line(None if mapper == _IDENTITY_MAPPER else mapper, "-mapper", shipped))
-    ]
-    if not stages[0].mapper:  # The keys are then the lines' offsets, as numbers.
+    first = Stage.mapping(_line(None if mapper == _IDENTITY_MAPPER else mapper, "-mapper", shipped))
+    shuffles = []
+    if not first.mapper:  # The keys are then the lines' offsets, as numbers.
         order = order._replace(keys=(Key(numeric=True),))
         order = order._replace(hash="number", hash_keys=_WHOLE_KEY) if order.hash else order
     if reducers:
         reducer = _line(None if reducer == _IDENTITY else reducer, "-reducer", shipped)
-        stages.append(
-            Stage(Shuffle(order, reducers, _line(combiner, "-combiner", shipped), reducer))
-        )
+        shuffles.append(Shuffle(order, reducers, _line(combiner, "-combiner", shipped), reducer))
     strict = properties.flag("stream.non.zero.exit.is.failure", True)
     return Plan(
-        tuple(stages),
+        map_and_reduce(first, *shuffles),
         ok_statuses=() if strict else tuple(range(-64, 256)),
         locale=locale_of(given_environment()),
         variables=_variables(arguments, properties, reducers),

@@ -22,7 +22,8 @@ class JobBegan(NamedTuple):
     scratch: str = ""
     reducers: int | None = 1
     hadoop: bool = False
-    later_stages: int = 0  # After the first map and reduce.
+    stages: tuple[str, ...] = ()  # Their names.
+    later_stages: int = 0  # In journals without `stages`: the reduce stages after the first.
     keeps: str = ""  # Under --incremental, the name of its kept maps.
     may_pack: bool = False  # Whether --pack and -s could be added.
 
@@ -44,20 +45,22 @@ class Relayed(NamedTuple):
 class SplitSize(NamedTuple):
     size: int
     slots: int = 0  # That the input was divided for.
+    kind: str = "map"  # Here and below: the name of a stage.
 
 
 class SplitsListed(NamedTuple):
     sizes: list[int]
+    kind: str = "map"
 
 
 class InputComplete(NamedTuple):
-    pass
+    kind: str = "map"
 
 
 class PartsCut(NamedTuple):
     parts: int
     cuts: tuple[bytes, ...]
-    kind: str = "reduce"  # Here and below: the name of a stage.
+    kind: str = "reduce"
     are_withheld: bool = False  # A cut holds the value of a variable.
 
 

@@ -126,13 +126,16 @@ def surplus() -> list[Entry]:
 class Journal:
     """A job runs without one where the state folder cannot be written."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str | None) -> None:
+        """Without a key, nothing is written."""
         self._fd = self._lock = None
         self.trouble: OSError | None = None
         now = time.time()
         id = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"-{int(now % 1 * 1e6):06}"
         self.entry = Entry(id, unique_name())
         self.earlier: list[Entry] = []
+        if not key:
+            return
         try:
             os.makedirs(jobs_folder(), 0o700, exist_ok=True)
             self._lock = lock_job(key)

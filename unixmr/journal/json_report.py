@@ -62,6 +62,7 @@ def overview_of(id: str, ledger: Ledger) -> JsonObject:
         "status": ledger.status,
         "began": ledger.job.began or 0,
         "seconds": ledger.seconds,
+        "reduces": [0, 0],
         **{f"{s.kind}s": [len(s.results), len(s.sizes)] for s in ledger.stages.values()},
         "output": ledger.job.output,
         "command": ledger.job.command,

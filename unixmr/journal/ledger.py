@@ -1,12 +1,10 @@
 """What a job's facts add up to. The progress display, reports and mr-status all read this."""
 
-import copy
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from unixmr.journal import facts as f
 from unixmr.runtime.outcomes import Counters
-from unixmr.runtime.specs import stage_name
 from unixmr.runtime.task.stderr import add_counters
 
 BUILT_IN_GROUP = "unixmr"
@@ -34,6 +32,7 @@ class StageRecord:
         self.results: dict[int, f.ResultAccepted] = {}
         self.gathered: set[int] = set()
         self.size = self.done_size = 0
+        self.is_listed = False  # Whether all its tasks are known.
 
     def withdraw(self, task: int) -> None:
         if self.results.pop(task, None):
@@ -51,7 +50,7 @@ class Ledger:
         self.attempts: dict[int, AttemptRecord] = {}
         self.running: dict[int, AttemptRecord] = {}
         self.stages = {kind: StageRecord(kind) for kind in ("map", "reduce")}
-        self.input_ended = self.relayed = False
+        self.relayed = False
         self.seconds = 0.0
         for timed in facts:
             self.add(timed)
@@ -62,21 +61,23 @@ class Ledger:
             case f.JobBegan():
                 self.job = fact
                 self.hosts = {name: f.HostChanged(name, "connecting") for name in fact.hosts}
-                for kind in map(stage_name, range(2, 2 + fact.later_stages)):
-                    self.stages[kind] = StageRecord(kind)
+                later = (f"reduce{number}" for number in range(2, 2 + fact.later_stages))
+                self.stages = {
+                    kind: StageRecord(kind) for kind in fact.stages or [*self.stages, *later]
+                }
             case f.HostChanged(name, state, why):
                 known = self.hosts[name]
                 self.hosts[name] = (
                     fact if state == "up" else known._replace(state=state, why=why or known.why)
                 )
-            case f.SplitsListed(sizes):
-                self.stages["map"].sizes += sizes
-                self.stages["map"].size += sum(sizes)
-            case f.InputComplete():
-                self.input_ended = True
+            case f.SplitsListed(sizes, kind):
+                self.stages[kind].sizes += sizes
+                self.stages[kind].size += sum(sizes)
+            case f.InputComplete(kind):
+                self.stages[kind].is_listed = True
             case f.PartsCut(parts, _, kind):
                 stage = self.stages[kind] = StageRecord(kind)
-                stage.sizes, stage.size = [1] * parts, parts
+                stage.sizes, stage.size, stage.is_listed = [1] * parts, parts, True
             case f.InputGathered(part, _, kind):
                 self.stages[kind].gathered.add(part)
             case f.Relayed():
@@ -110,6 +111,15 @@ class Ledger:
     def results(self) -> list[f.ResultAccepted]:
         return [result for stage in self.stages.values() for result in stage.results.values()]
 
+    def stages_of(self, kind: str) -> list[StageRecord]:
+        """`kind` is map, reduce or serial."""
+        return [stage for name, stage in self.stages.items() if name.startswith(kind)]
+
+    @property
+    def spread_attempts(self) -> list[AttemptRecord]:
+        """Those that hosts have run."""
+        return [own for own in self.attempts.values() if not own.start.kind.startswith("serial")]
+
     def fraction(self, stage: StageRecord) -> float:
         """Counting what its running tasks have read."""
         if not stage.size:
@@ -126,8 +136,7 @@ class Ledger:
         """From each task's one accepted attempt."""
         counters: Counters = {}
         results = self.results
-        maps = [stage for kind, stage in self.stages.items() if kind.startswith("map")]
-        later = [stage for stage in self.stages.values() if stage not in maps]
+        maps, later = self.stages_of("map"), self.stages_of("reduce")
         for result in results:
             add_counters(counters, {BUILT_IN_GROUP: result.totals})
             add_counters(counters, result.counters)
@@ -162,27 +171,6 @@ class Ledger:
 
     def attempts_by_host(self) -> dict[str, list[AttemptRecord]]:
         hosts: dict[str, list[AttemptRecord]] = {name: [] for name in self.hosts}
-        for attempt in self.attempts.values():
+        for attempt in self.spread_attempts:
             hosts[attempt.start.host].append(attempt)
         return hosts
-
-
-def joined(rounds: list[Ledger]) -> Ledger:
-    """The rounds of one pipeline as one job. The first has lasted from its start to its end."""
-    whole = copy.copy(rounds[0])
-    whole.stages, whole.attempts = dict(whole.stages), dict(whole.attempts)
-    for number, own in enumerate(rounds[1:], 2):
-        suffix, delay = f" of round {number}", (own.job.began or 0) - (whole.job.began or 0)
-        whole.hosts = own.hosts | whole.hosts
-        for kind, stage in own.stages.items():
-            renamed = whole.stages[kind + suffix] = copy.copy(stage)
-            renamed.kind = kind + suffix
-            renamed.results = {
-                task: result._replace(totals={n + suffix: v for n, v in result.totals.items()})
-                for task, result in stage.results.items()
-            }
-        for id, attempt in enumerate(own.attempts.values(), max(whole.attempts, default=0) + 1):
-            start = attempt.start._replace(attempt=id, kind=attempt.start.kind + suffix)
-            began, ended = attempt.began + delay, attempt.began + delay + attempt.seconds
-            whole.attempts[id] = replace(attempt, start=start, began=began, ended=ended)
-    return whole

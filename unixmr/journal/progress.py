@@ -43,13 +43,14 @@ class Progress:
     def _phases(self, ledger: Ledger, now: float) -> list[tuple[str, float, str]]:
         for attempt in ledger.running.values():
             self._began.setdefault(attempt.start.kind, attempt.began)
-        maps, *later = ledger.stages.values()
-        count = f"{len(maps.results)}/{len(maps.sizes)}{'' if ledger.input_ended else '+'}"
-        phases, size = (
-            [self._phase(ledger, maps, count, maps.size, now)],
-            maps.total("map output bytes"),
-        )
-        for stage in later if ledger.job.reducers != 0 else ():
+        phases, size = [], 0
+        for kind, stage in ledger.stages.items():
+            if kind.startswith("map"):
+                count = f"{len(stage.results)}/{len(stage.sizes)}{'' if stage.is_listed else '+'}"
+                phases.append(self._phase(ledger, stage, count, stage.size, now))
+                size = stage.total("map output bytes")
+            if not kind.startswith("reduce"):
+                continue
             parts, ready = len(stage.sizes), len(stage.gathered | stage.results.keys())
             phases.append(("shuffle", ready / max(parts, 1), f"{ready}/{parts}" if parts else ""))
             count = f"{len(stage.results)}/{parts}" if parts else ""
@@ -62,10 +63,10 @@ class Progress:
     ) -> tuple[str, float, str]:
         kind, fraction, details = stage.kind, ledger.fraction(stage), [count]
         seconds = now - self._began.get(kind, now)
-        if fraction > 0 and seconds > 0 and (fraction < 1 or not ledger.input_ended):
+        if fraction > 0 and seconds > 0 and (fraction < 1 or not stage.is_listed):
             if size:
                 details.append(f"{size_text(fraction * size / seconds)}/s")
-            if ledger.input_ended:
+            if stage.is_listed:
                 details.append(f"{duration_text(seconds * (1 - fraction) / fraction)} left")
         return kind, fraction, "  ".join(details)
 
@@ -74,7 +75,7 @@ class Progress:
 
 
 def _host_lines(ledger: Ledger) -> list[str]:
-    busy = {attempt.start.host for attempt in ledger.running.values()}
+    busy = {attempt.start.host for attempt in ledger.running.values()} & ledger.hosts.keys()
     words = [f"{len(busy)} of {len(ledger.hosts)} busy"]
     for state in ("connecting", "unreachable", "refused", "lost", "set aside", "missing"):
         if names := [name for name, host in ledger.hosts.items() if host.state == state]:

@@ -6,14 +6,22 @@ import stat
 import sys
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from unixmr.journal.facts import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
 from unixmr.journal.journal import Journal
 from unixmr.journal.ledger import Ledger
 from unixmr.journal.redaction import Redactor
-from unixmr.journal.shown_stderr import Said
-from unixmr.journal.summary import event_line, summary_lines, what_is_kept
+from unixmr.journal.shown_stderr import ShownStderr
+from unixmr.journal.summary import (
+    advice_on_serial,
+    event_line,
+    seconds_alone,
+    summary_lines,
+    what_is_kept,
+)
+from unixmr.plan.job import SerialCommand
 from unixmr.runtime.text import counted, printable_lines
 
 if TYPE_CHECKING:
@@ -34,7 +42,7 @@ class Recorder:
         self._progress: Progress | None = None
         self._stderr_left = STDERR_BUDGET
         self._progress_kept: dict[int, float] = {}
-        self._said = Said()
+        self._shown_stderr = ShownStderr()
         self._stderr: dict[int, bytes] = {}  # Of attempts that may yet be accepted.
 
     def now(self) -> float:
@@ -70,14 +78,14 @@ class Recorder:
             self.record(AttemptStderr(attempt, text))
 
     def show_stderr(self, attempt: int) -> None:
-        for line in self._said.news_in(self._stderr.pop(attempt, b"")):
+        for line in self._shown_stderr.news_in(self._stderr.pop(attempt, b"")):
             self._print(line)
 
     def forget_stderr(self, attempt: int) -> None:
         self._stderr.pop(attempt, None)
 
     def count_the_rest_of_stderr(self) -> None:
-        if count := self._said.not_shown:
+        if count := self._shown_stderr.not_shown:
             where = "" if self._journal.trouble else f": mr-status {self.ledger.job.id} --logs"
             self.say(f"tasks wrote {counted(count, 'more line')} to stderr{where}")
 
@@ -120,12 +128,18 @@ class Recorder:
         if self._verbosity >= 0:
             self.say(f"interrupted; {what_is_kept(self.ledger, can_resume)}")
 
-    def summarize(self, on_a_new_line: bool) -> None:
+    def summarize(self, on_a_new_line: bool, serial: Mapping[str, Sequence[SerialCommand]]) -> None:
         if shows_a_summary(self._verbosity, bool(self.ledger.job.output)):
             if on_a_new_line:
                 with contextlib.suppress(OSError):
                     print(file=sys.stderr)
-            self.say("\n".join(summary_lines(self.ledger)))
+            lines, alone = list(summary_lines(self.ledger)), seconds_alone(self.ledger)
+            for stage, commands in serial.items():
+                lines += (
+                    f"  {line}"
+                    for line in advice_on_serial(commands, alone[stage], self.ledger.seconds)
+                )
+            self.say("\n".join(lines))
 
 
 def shows_a_summary(verbosity: int, has_folder: bool) -> bool:

@@ -7,7 +7,7 @@ from unixmr.runtime.text import printable
 LINES_SHOWN = 20
 
 
-class Said:
+class ShownStderr:
     """Many tasks say the same, where the pipeline would say it once."""
 
     def __init__(self, limit: int | None = LINES_SHOWN) -> None:

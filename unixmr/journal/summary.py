@@ -1,10 +1,11 @@
 """A job's facts in words: the lines of -v, and the summary at its end."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from unixmr.journal import facts as f
 from unixmr.journal.ledger import BUILT_IN_GROUP, Ledger
+from unixmr.plan.job import SerialCommand
 from unixmr.runtime.outcomes import REUSED_BYTES
 from unixmr.runtime.system import platforms
 from unixmr.runtime.text import counted, duration_text, host_text, listed, printable, size_text
@@ -19,8 +20,8 @@ def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
             return f"{host_text(name)} is up: {counted(slots or 0, 'slot')}, Python {python}, sorter {sorter}"
         case f.SplitSize(size):
             return f"splits of {size_text(size)}"
-        case f.InputComplete():
-            return f"the input has ended: {counted(len(ledger.stages['map'].sizes), 'map')}"
+        case f.InputComplete(kind):
+            return f"the input has ended: {counted(len(ledger.stages[kind].sizes), 'map')}"
         case f.PartsCut(parts):
             return f"the output will have {counted(parts, 'part')}"
         case f.InputGathered(part, host, kind):
@@ -42,7 +43,7 @@ def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
 def summary_lines(ledger: Ledger) -> Iterator[str]:
     counters = ledger.counters()
     own = Counter(counters.pop(BUILT_IN_GROUP))
-    used = {attempt.start.host for attempt in ledger.attempts.values()}
+    used = {attempt.start.host for attempt in ledger.spread_attempts}
     local = 100 * own["local maps"] // max(own["map tasks"], 1)
     words = [
         f"{counted(own['map tasks'], 'map')} ({local}% local)",
@@ -72,7 +73,10 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
 
 
 def what_is_kept(ledger: Ledger, can_resume: bool) -> str:
-    maps, tasks = len(ledger.stages["map"].results), len(ledger.results)
+    maps, tasks = (
+        len(ledger.stages["map"].results),
+        sum(not r.kind.startswith("serial") for r in ledger.results),
+    )
     if can_resume and tasks:
         return f"kept {counted(tasks, 'finished task')}, which the same command will reuse"
     if ledger.job.keeps and maps:
@@ -102,6 +106,29 @@ def _advice_on_maps(ledger: Ledger, slots: int) -> Iterator[str]:
             f"One map took {duration_text(longest.seconds)} while slots were idle. If the mapper"
             f" treats each line alone, smaller splits spread it: -s {smaller}."
         )
+
+
+def seconds_alone(ledger: Ledger) -> dict[str, float]:
+    """For how long each serial stage was all that ran, but for later ones that waited for it."""
+    events = [(own.began, 1, own.start.kind) for own in ledger.attempts.values()]
+    events += [(own.began + own.seconds, -1, own.start.kind) for own in ledger.attempts.values()]
+    alone, running, last = dict.fromkeys(ledger.stages, 0.0), Counter[str](), 0.0
+    for at, change, kind in sorted(events):
+        kinds = [name for name in ledger.stages if running[name]]
+        if kinds and all(name.startswith("serial") for name in kinds):
+            alone[kinds[0]] += at - last
+        running[kind], last = running[kind] + change, at
+    return alone
+
+
+def advice_on_serial(
+    commands: Sequence[SerialCommand], seconds: float, total: float
+) -> Iterator[str]:
+    declarable = [command for command in commands if command.advice]
+    if declarable and seconds > max(1, total / 2):
+        names = " | ".join(printable(command.text, 60) for command in declarable)
+        yield f"`{names}` ran once, on this machine, and took {duration_text(seconds)}."
+        yield from declarable[0].advice.splitlines()
 
 
 def advice_lines(ledger: Ledger) -> Iterator[str]:

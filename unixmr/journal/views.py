@@ -6,18 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from unixmr.journal import facts as f
 from unixmr.journal.journal import Entry
-from unixmr.journal.kept import KeptNote
 from unixmr.journal.ledger import AttemptRecord, Ledger, StageRecord
 from unixmr.journal.summary import event_line
-from unixmr.runtime.text import (
-    duration_text,
-    host_text,
-    listed,
-    printable,
-    printable_lines,
-    size_text,
-    table,
-)
+from unixmr.runtime.text import duration_text, host_text, printable, printable_lines, table
 
 ROOM_FOR_ALL = 110
 
@@ -40,30 +31,17 @@ def job_table(entries: Iterable[Entry], width: int) -> str:
     rows = []
     for entry in entries:
         ledger = ledger_of(entry)
-        maps, *later = ledger.stages.values()
+        maps, later = ledger.stages_of("map"), ledger.stages_of("reduce")
         began = time.strftime("%b %d %H:%M", time.localtime(ledger.job.began or 0))
-        progress = [duration_text(ledger.seconds), _done_of([maps]), _done_of(later)]
+        progress = [duration_text(ledger.seconds), _done_of(maps), _done_of(later)]
         rows.append([entry.id, ledger.status, began, *progress, printable(ledger.job.command, 500)])
     rows.insert(0, ["job", "status", "began", "took", "maps", "reduces", "command"])
     if width < ROOM_FOR_ALL:  # The id tells when it began.
         rows = [[*row[:2], *row[3:]] for row in rows]
-    return _within(table(rows), width) if rows[1:] else "no jobs"
+    return cut_to_width(table(rows), width) if rows[1:] else "no jobs"
 
 
-def kept_table(notes: Iterable[KeptNote], width: int) -> str:
-    """Empty if --incremental keeps nothing."""
-    rows = [
-        [
-            size_text(sum(note.sizes.values())) if note.sizes else "?",  # No run has succeeded.
-            listed(list(map(host_text, note.sizes or note.hosts)), 3),
-            printable(note.command),
-        ]
-        for note in notes
-    ]
-    return _within(table([["kept", "on", "by --incremental for"], *rows]), width) if rows else ""
-
-
-def _within(text: str, width: int) -> str:
+def cut_to_width(text: str, width: int) -> str:
     return "\n".join(
         line if len(line) <= width else line[: width - 3] + "..." for line in text.split("\n")
     )

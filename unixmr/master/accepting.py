@@ -2,66 +2,45 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
 
+from unixmr.cache.keys import input_version
 from unixmr.journal import facts as f
 from unixmr.journal.recorder import Recorder
-from unixmr.master.incremental import STALE, IncrementalJob
-from unixmr.master.orders import name_of
+from unixmr.master.orders import Orders, name_of
 from unixmr.master.result_facts import fact_of, result_fact
 from unixmr.master.results import Results, TaskStatuses
-from unixmr.master.splits import MapInput
 from unixmr.master.verifier import Verifier
-from unixmr.outputs.sink import Sink
-from unixmr.plan.job import Job
-from unixmr.plan.keys import identity_of
-from unixmr.runtime.keeping import KeptUse
+from unixmr.master.wiring import Wiring
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import PartInfo, RunInfo, SideOutputs, bundle_of
-from unixmr.runtime.sources.readings import ReadPiece
-from unixmr.runtime.specs import TaskId
-from unixmr.runtime.system.disk import remove, unique_name, write_file
+from unixmr.runtime.system.disk import remove
 from unixmr.runtime.task.stderr import MAX_COUNTERS
 from unixmr.runtime.text import quoted
 from unixmr.scheduler import messages as m
 
 
-def _remove_spool(task: MapInput) -> None:
-    if task.spool:
-        remove(task.spool.path)
-
-
 class Acceptor:
-    """It alone changes the results, their checks and the record of kept maps."""
+    """It alone changes the results, and their checks."""
 
     def __init__(
-        self,
-        job: Job,
-        token: str,
-        sink: Sink,
-        recorder: Recorder,
-        verify: Callable[[list[ReadPiece]], None],
-        incremental: IncrementalJob | None,
+        self, orders: Orders, wiring: Wiring, recorder: Recorder, verifier: Verifier
     ) -> None:
-        self._job, self._token, self._sink, self._recorder = job, token, sink, recorder
-        self._verifier, self._incremental = Verifier(verify), incremental
-        self.results, self.adopted = Results(), 0
+        self._plan, self._token, self._maps = orders.job.plan, orders.token, orders.maps
+        self._wiring, self._recorder, self._cache = wiring, recorder, orders.cache
+        self.verifier, self.results, self.adopted = verifier, Results(), 0
         self.left: dict[TaskId, tuple[SideOutputs, str]] = {}
+        self._carried: set[int] = set()  # Attempts that got something from the map before.
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether an input file or a kept map is being checked."""
-        return self._verifier.is_busy or bool(self._incremental and self._incremental.is_checking)
-
-    def expect(self, index: int, task: MapInput) -> None:
-        self._verifier.expect(task.pieces)
-        if self._incremental:
-            self._incremental.expect(index, task)
+        """Whether an input file or a cached map is being checked."""
+        return self.verifier.is_busy or self._cache.is_checking
 
     def left_too_late(self, task: TaskId, names: list[str]) -> str:
         """A message, if the task has looked for a file that an earlier stage has written."""
-        wanted = set(names)
+        wanted, order = set(names), list(self._plan.stages).index
         for maker, (left, _) in self.left.items() if wanted else ():
-            for file in left.files if maker.stage < task.stage else ():
+            for file in left.files if order(maker.stage) < order(task.stage) else ():
                 if file.name in wanted and not stat.S_ISDIR(file.mode):
                     return (
                         f"{task} reads {quoted(file.name)}, which {maker} has written; such files"
@@ -70,67 +49,59 @@ class Acceptor:
                     )
         return ""
 
-    def file_verified(self) -> None:
-        self._verifier.one_ended()
+    def started(self, start: m.Start) -> None:
+        if start.carry:
+            self._carried.add(start.attempt)
 
-    def kept_use(self, index: int) -> KeptUse | None:
-        return self._incremental.use_for(index) if self._incremental else None
-
-    def distrust_kept_maps(self) -> None:
-        assert self._incremental
-        self._incremental.distrust()
-        self._recorder.warn(STALE)
-
-    def accept(self, accept: m.Accept, maps: Sequence[MapInput]) -> None:
-        (stage, index), result, outcome = accept.task, accept.result, accept.result.outcome
-        name = name_of(self._token, accept.attempt)
-        fact = result_fact(accept, "" if stage else identity_of(maps[index].pieces))
-        self._record(accept.task, fact, outcome if isinstance(outcome, RunInfo) else None, maps)
+    def accept(self, accept: m.Accept) -> None:
+        task, result, outcome = accept.task, accept.result, accept.result.outcome
+        name, version = name_of(self._token, accept.attempt), ""
+        # Without a version, --resume never takes a map that is tied to its neighbour.
+        if task.stage in self._maps and not result.carry and accept.attempt not in self._carried:
+            version = input_version(self._maps[task.stage][task.place].pieces)
+        self._record(
+            task, result_fact(accept, version), outcome if isinstance(outcome, RunInfo) else None
+        )
         self._recorder.show_stderr(accept.attempt)
-        if self._incremental and not stage:
-            self._incremental.accepted(index, accept.host, result.segments)
-        self.left.pop(accept.task, None)
+        self._cache.accepted(accept)
+        self.left.pop(task, None)
         if result.left:
-            self.left[accept.task] = result.left, os.path.join(self._sink.drafts, bundle_of(name))
+            self.left[task] = result.left, os.path.join(self._wiring.output.drafts, bundle_of(name))
         if isinstance(outcome, PartInfo):
-            self._sink.commit(index, name, outcome)
-        if accept.is_final and not result.skipped:
-            _remove_spool(maps[index])
+            self._wiring.sinks[task.stage].commit(task.place, name, outcome)
 
-    def adopt(
-        self, adopt: m.Adopt, fact: f.ResultAccepted, run: RunInfo | None, maps: Sequence[MapInput]
-    ) -> None:
+    def adopt(self, task: TaskId) -> None:
+        fact, run = self._cache.take_offer(task)
         self.adopted += fact.reused
         if fact.part:
-            self._sink.adopt(adopt.task.place, PartInfo(*fact.part))
-        self._record(adopt.task, fact, run, maps)
-        if adopt.is_final and not fact.skipped:
-            _remove_spool(maps[adopt.task.place])
+            self._wiring.output.adopt(task.place, PartInfo(*fact.part))
+        self._record(task, fact, run)
+
+    def discard(self, attempt: int) -> None:
+        """What an attempt that does not count has written."""
+        for sink in [*self._wiring.sinks.values(), self._wiring.output]:
+            sink.discard(name := name_of(self._token, attempt))
+            sink.discard(bundle_of(name))
+
+    def drop_input(self, task: TaskId) -> None:
+        spool = self._maps[task.stage][task.place].spool
+        if spool and not self.results.has_skipped(task):
+            remove(spool.path)
 
     def revoke(self, revoke: m.Revoke | m.Omit) -> None:
         self._recorder.record(fact_of(revoke))
-        self.left.pop(revoke.task, None)
-        self.results.endings.pop(revoke.task, None)
-        stage, index = revoke.task
-        if not stage:
-            self.results.drop_map(index)
-        if not self._job.plan.shuffle_after(stage):
-            self._sink.revoke(index)
+        self.left.pop(task := revoke.task, None)
+        self.results.drop(task)
+        if sink := self._wiring.sinks.get(task.stage):
+            sink.revoke(task.place)
 
-    def omit(self, omit: m.Omit, maps: Sequence[MapInput]) -> None:
-        index = omit.task.place
+    def omit(self, omit: m.Omit) -> None:
         self.revoke(omit)
-        self._settle_map(index)
-        if self._job.plan.shuffles:
-            return
-        draft = None
-        if header := self._job.plan.header_for(omit.task, maps[0].pieces[0]):
-            write_file(os.path.join(self._sink.drafts, draft := unique_name()), [header])
-        self._sink.commit(index, draft)
+        self._end_map(omit.task)
+        if sink := self._wiring.sinks.get(omit.task.stage):
+            sink.commit(omit.task.place, None)
 
-    def _record(
-        self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None, maps: Sequence[MapInput]
-    ) -> None:
+    def _record(self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None) -> None:
         had_lost_counters = self.results.has_lost_counters
         self._recorder.record(
             self.results.with_new_accesses(self.results.with_capped_counters(fact))
@@ -139,14 +110,14 @@ class Acceptor:
             self._recorder.warn(
                 f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
             )
+        self.results.drop(task)
         self.results.endings[task] = TaskStatuses(fact.has_matched, fact.jq_status)
-        if not task.stage:
-            pieces = maps[task.place].pieces
-            self.results.add_map(fact, pieces, run)
-            self._verifier.add(pieces, fact.readings)
-            self._settle_map(task.place)
+        if task.stage in self._maps:
+            pieces = self._maps[task.stage][task.place].pieces
+            self.results.add_map(task, fact, pieces, run)
+            self.verifier.add(pieces, fact.readings)
+            self._end_map(task)
 
-    def _settle_map(self, index: int) -> None:
-        self.results.note_done(index)
-        if self._incremental:
-            self._incremental.settled(index)
+    def _end_map(self, task: TaskId) -> None:
+        self.results.maps_ever_done[task.stage].add(task.place)
+        self._cache.end_checks([task])

@@ -1,18 +1,20 @@
 """--check: what each host would bring to the job, without running it."""
 
-from unixmr.master.cluster import Cluster, ClusterSettings
-from unixmr.master.connection import Connection, Member, ask_all
+from unixmr.cache.result_cache import ResultCache
+from unixmr.cache.resume import Earlier
 from unixmr.master.preparing import Preparer
 from unixmr.master.serving import Server
-from unixmr.plan.job import Job
+from unixmr.plan.inputs import OwnFiles, find_inputs
+from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.sealing.snapshot import take_snapshot
-from unixmr.plan.sources import OwnFiles, find_sources
 from unixmr.runtime.errors import Error, describe
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.system import platforms
 from unixmr.runtime.system.disk import TempFolder, default_scratch, unique_name
 from unixmr.runtime.text import listed, printable, quoted, size_text, table
 from unixmr.runtime.worker.questions import CanReach
+from unixmr.transports.cluster import Cluster, ClusterSettings
+from unixmr.transports.connection import Connection, Member, ask_all
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.plain_host import PlainHost
 
@@ -35,7 +37,7 @@ def _reached(cluster: Cluster, up: list[Member]) -> dict[str, bool]:
 
 def _lacking(member: Member) -> str:
     by_stage = member.readiness.prepared.missing
-    needed = by_stage[:1] if member.spec.reduce is False else by_stage
+    needed = [by_stage["map"]] if member.spec.reduce is False else by_stage.values()
     return listed([quoted(program) for programs in needed for program in programs])
 
 
@@ -65,10 +67,11 @@ def _plain_login_trouble(spec: HostSpec, job: Job) -> str:
 
 
 def check(job: Job) -> None:
-    inputs = [text for text in job.common.inputs if text != "-"]
-    sources, _ = find_sources(job._replace(common=job.common._replace(inputs=inputs)))
+    names = [name for own in stage_inputs(job).values() for name in own if name != "-"]
+    sources, _ = find_inputs(job, names)
     snapshot = take_snapshot(job, [source for source in sources if isinstance(source, InputFile)])
-    prepare, serve = Preparer(job, snapshot, unique_name()).prepare, Server(snapshot).serve
+    cache = ResultCache(job, snapshot, Earlier())
+    prepare, serve = Preparer(job, snapshot, unique_name(), cache).prepare, Server(snapshot).serve
     settings = ClusterSettings(memory=job.plan.memory, prepare=prepare, serve=serve)
     rows, problems = [HEADS], []
     with (
@@ -98,7 +101,7 @@ def check(job: Job) -> None:
             if not member.info.space:
                 problems.append(f"{name}: {quoted(member.info.scratch)} is full")
         travels = [*snapshot.listing(), *snapshot.warnings()] if job.plan.lines else []
-        is_watched = not all(hints.is_known for hints in snapshot.seal.hints)
+        is_watched = not all(hints.is_known for hints in snapshot.seal.hints.values())
         if blind := [
             n for n, own in up.items() if is_watched and not own.readiness.prepared.has_watcher
         ]:

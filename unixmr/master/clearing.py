@@ -3,20 +3,20 @@
 import contextlib
 import os
 
+from unixmr.cache.notes import CacheNote
 from unixmr.journal import journal
 from unixmr.journal.facts import HostChanged, JobBegan
 from unixmr.journal.journal import Entry, Journal, lock_job, unlock_job
-from unixmr.journal.kept import KeptNote
-from unixmr.master.cluster import Cluster, ClusterSettings
-from unixmr.master.connection import ask_all
 from unixmr.master.datasets import remove_leftovers
 from unixmr.outputs.folder import abandoned
 from unixmr.outputs.leftovers import Leftovers
 from unixmr.runtime.errors import Error
 from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.runtime.system.scratch import KEEP_SECONDS, JobFolder
-from unixmr.runtime.worker.questions import DropEarlier, DropKept, Question
+from unixmr.runtime.worker.questions import DropCache, DropEarlier, Question
 from unixmr.transports.access import Access
+from unixmr.transports.cluster import Cluster, ClusterSettings
+from unixmr.transports.connection import ask_all
 from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts
 
 
@@ -66,13 +66,13 @@ def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
     return _tell_all(hosts, access, DropEarlier(), entry.key)
 
 
-def clear_kept(note: KeptNote, override: Access) -> list[str]:
+def clear_cache(note: CacheNote, override: Access) -> list[str]:
     """Removes a job's kept maps. Returns where some may remain, and why."""
     hosts = [spec for spec in parse_hosts(note.hosts.values(), note.path) if not spec.runs_nothing]
     if note.access.slurm:  # The allocation is over, but its nodes most likely share our home.
         hosts = [HostSpec(LOCAL)]
     access = _overridden(note.access._replace(slurm=False), override)
-    if not (left := _tell_all(hosts, access, DropKept(note.owner))):
+    if not (left := _tell_all(hosts, access, DropCache(note.owner))):
         note.forget()
     return left
 

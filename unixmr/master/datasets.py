@@ -8,8 +8,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from unixmr.master.cluster import Cluster
-from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.outputs.folder import FolderSink
 from unixmr.outputs.leftovers import Leftovers
 from unixmr.outputs.sink import Notes, Sink
@@ -21,15 +19,16 @@ from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.listing import MANIFEST
-from unixmr.runtime.sources.pieces import Piece, Spooled, decode, read_checked
-from unixmr.runtime.system.checksums import Checksummed
-from unixmr.runtime.system.disk import TempFolder, remove
+from unixmr.runtime.sources.pieces import Piece, Spooled, decode, read_checked, spool_file
+from unixmr.runtime.system.disk import TempFolder, remove, unique_name
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import counted, listed, quoted
 from unixmr.runtime.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
 from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.transports.access import Access
+from unixmr.transports.cluster import Cluster
+from unixmr.transports.connection import Connection, Member, ask_all
 from unixmr.transports.hosts import HostSpec
 
 DEFAULT_COPIES = 3
@@ -66,7 +65,6 @@ class DatasetSink(Sink):
         self._hosts, self._copies, self._framing = hosts, copies, Framing()
         self.drafts, self.label = folder.drafts, folder.label
         self._parts: dict[int, list[StoredSplit]] = {}
-        self._made_here: dict[int, str] = {}  # Drafts of parts that no host has made.
         self._keepers: set[str] | None = None  # Once it is published.
         # Before the first copy is made, so that none is ever without a manifest that leads to it.
         Manifest(id, [spec.line() for spec in hosts], []).save(folder.staged)
@@ -74,12 +72,9 @@ class DatasetSink(Sink):
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         self._parts[index] = list(part.splits if part else ())
-        if draft and not part:
-            self._made_here[index] = draft
 
     def revoke(self, index: int) -> None:
         self._parts.pop(index, None)
-        self._made_here.pop(index, None)
 
     def parts_lost_with(self, host: str) -> list[int]:
         for splits in self._parts.values():
@@ -136,11 +131,12 @@ class DatasetSink(Sink):
             time.sleep(0.1)
             hosts = self._keepers_up()
 
-    def _upload_draft(self, draft: str) -> StoredSplit:
-        path = os.path.join(self.drafts, draft)
-        deque(chunks := Checksummed(read_file(path)), 0)
-        split = StoredSplit(draft, chunks.size, chunks.checksum, self._keepers_up())
-        return self._upload(path, split, "the header")
+    def _put_header_on_top(self) -> None:
+        """It becomes a split of its own, which the first part then continues."""
+        file = spool_file(os.path.join(self.drafts, name := unique_name()), [self.header])
+        split = StoredSplit(name, file.size, file.crc32, self._keepers_up())
+        rest = [own._replace(first=False) for own in self._parts[0]]
+        self._parts[0] = [self._upload(file.path, split, "the header"), *rest]
 
     def _with_all_copies(self, split: StoredSplit, held: dict[str, frozenset[str]]) -> StoredSplit:
         """Makes up for copies that were lost with a host."""
@@ -157,8 +153,8 @@ class DatasetSink(Sink):
         """Has the hosts keep the splits for good."""
         self._keepers_up()
         self._cluster.send_news()
-        for index, draft in self._made_here.items():
-            self._parts[index] = [self._upload_draft(draft)]
+        if self.header:
+            self._put_header_on_top()
         held = ask_all(self._cluster.up().values(), lambda c: c.ask(ListSplits(self._id)))
         splits = [
             self._with_all_copies(s, held) for _, own in sorted(self._parts.items()) for s in own

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 
 from unixmr.master import replay
-from unixmr.master.cluster import Cluster
 from unixmr.master.events import LastFailure, Outcome
 from unixmr.master.explain import Diagnosis, LocatedRecord, lacks_something, missing_module
 from unixmr.master.orders import routes_to
@@ -16,12 +15,14 @@ from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import Error
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import Failure
 from unixmr.runtime.sources.cutting import lines_before
-from unixmr.runtime.sources.pieces import FileRange, Piece, pack_of
-from unixmr.runtime.specs import TaskId, ToBadRecord
+from unixmr.runtime.sources.pieces import FileRange, Piece, source_of
+from unixmr.runtime.specs import ToBadRecord
 from unixmr.runtime.text import quoted
 from unixmr.runtime.worker.questions import CountLines, FindBadRecord
+from unixmr.transports.cluster import Cluster
 
 SEARCH_SECONDS = 15
 COUNT_SECONDS = 60
@@ -33,41 +34,41 @@ def diagnose(
 ) -> Diagnosis:
     assert outcome.fail
     task, last_failure = outcome.fail.task, outcome.last_failure or LastFailure(Failure(""), "")
-    failure, piece = last_failure.failure, None
+    failure, suspected = last_failure.failure, list[Piece]()
     records: list[Skipped] = []
-    if not task.stage and outcome.maps:
-        pieces = outcome.maps[task.place].pieces
+    if maps := outcome.maps.get(task.stage):
+        pieces = maps[task.place].pieces
         suspects = slice(failure.piece, failure.piece + 1)
         if job.plan.pack or is_built_in(failure.program):  # It has had the lines of all.
             suspects = slice(None)
         elif failure.piece >= len(pieces):
             suspects = slice(-1, None)
-        piece = pack_of(pieces[suspects])
+        suspected = pieces[suspects]
         if outcome.fail.why == "too many bad":
             own = [
                 Skipped(pieces[number], line, text) for number, line, text in last_failure.skipped
             ]
             records = outcome.skipped + own
-        elif job.plan.framing.whole_files:
+        elif job.plan.first.framing.whole_files:
             pass
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
             records = _bad_record(task, suspects, last_failure, outcome, cluster)
-            piece = records[0].piece if records else piece
-    line = ""
+            suspected = [records[0].piece] if records else suspected
+    line, piece = "", suspected[0] if suspected else None
     if outcome.fail.why in ("attempts", "fatal"):
         record = records[0].text if records else None
         # Replay on the failing host: the master may have what it lacks.
         host = last_failure.host if lacks_something(failure) else ""
-        line = replay.command_for(job, snapshot, task, outcome.maps, piece, record, host)
-        if line and not task.stage and is_built_in(failure.program):
+        line = replay.command_for(job, snapshot, task, outcome.maps, suspected, record, host)
+        if line and maps and is_built_in(failure.program):
             line += replay.reducing(job.plan.shuffles[0], failure.program)
     return Diagnosis(
         outcome.fail,
         cluster.down() | outcome.reasons,
         failure,
         last_failure.host,
-        piece.source if piece else "",
-        bool(piece and piece.host),
+        source_of(suspected) if suspected else "",
+        bool(piece and piece.stored_on),
         located(records, cluster),
         job.supervision.skip_bad,
         _file_to_send(failure),
@@ -81,12 +82,14 @@ def _bad_record(
     task: TaskId, suspects: slice, last_failure: LastFailure, outcome: Outcome, cluster: Cluster
 ) -> list[Skipped]:
     if member := cluster.up().get(last_failure.host):
-        routes = routes_to(outcome.maps[task.place], task.place, member, outcome.holders)
+        routes = routes_to(
+            outcome.maps[task.stage][task.place], task.place, member, outcome.holders
+        )
         source = p.RoutedInput(routes[suspects])
         failure = last_failure.failure
         wanted = ToBadRecord(failure.message if is_built_in(failure.program) else "")
         start = p.StartAttempt(
-            0, "search", task, last_failure.number, len(outcome.maps), source, wanted
+            0, "search", task, last_failure.number, len(outcome.maps[task.stage]), source, wanted
         )
         with contextlib.suppress(Error):
             if record := member.connection.ask(FindBadRecord(start), SEARCH_SECONDS):
@@ -130,7 +133,7 @@ def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:
         if not isinstance(content, FileRange) or not content.offset:
             first[piece] = piece.first_line or (2 if piece.header else 1)
         elif content.offset < COUNT_AT_MOST:
-            by_file[piece.host, content.path, content.stamp].append(piece)
+            by_file[content.host, content.path, content.stamp].append(piece)
     for (host, path, stamp), own in by_file.items():
         offsets = sorted({piece.offset for piece in own})
         with contextlib.suppress(Error, OSError):

@@ -7,43 +7,44 @@ the scheduler answers.
 import contextlib
 import queue
 import time
-from functools import cache
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from unixmr.cache.result_cache import STALE, ResultCache
 from unixmr.journal import facts as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master import events as e
 from unixmr.master import replay
 from unixmr.master.accepting import Acceptor
-from unixmr.master.background_work import BackgroundWork, Mailbox
-from unixmr.master.cluster import Cluster, HostJoined, HostLeft, HostSaid
-from unixmr.master.connection import Member
 from unixmr.master.explain import NO_ANSWER, missing_program
 from unixmr.master.holders import Holders
 from unixmr.master.host_changes import arrival, departure
-from unixmr.master.incremental import IncrementalJob
-from unixmr.master.orders import name_of, policy_of, start_order
-from unixmr.master.pacing import Backlog, Window
+from unixmr.master.input_thread import InputThread
+from unixmr.master.orders import Orders, name_of, policy_of, split_for
+from unixmr.master.pacing import Backlog
 from unixmr.master.result_facts import fact_of
-from unixmr.master.results import judge_jq
-from unixmr.master.resume import Earlier, Stock
+from unixmr.master.results import has_matched, judge_jq
 from unixmr.master.serving import Server
-from unixmr.master.splits import MapInput
-from unixmr.master.survey import Survey
-from unixmr.outputs.sink import PartsPrinted, ReaderLeft, Sink, SinkFailed
+from unixmr.master.verifier import Verifier
+from unixmr.master.wiring import Wiring
+from unixmr.outputs.sink import PartsPrinted, ReaderLeft, SinkFailed
+from unixmr.plan.inputs import Input, owners_of
 from unixmr.plan.job import Job
-from unixmr.plan.keys import identity_of
 from unixmr.plan.sealing.lacking import lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot
-from unixmr.plan.sources import Source, owners_of
+from unixmr.plan.sources import MapInput, Source
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
-from unixmr.runtime.outcomes import Accesses, Failure, PartInfo, RunInfo, bundle_of
-from unixmr.runtime.specs import TaskId, stage_name, stage_number
+from unixmr.runtime.graph import TaskId
+from unixmr.runtime.outcomes import Accesses, Failure, PartInfo
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.text import counted
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
+from unixmr.transports.cluster import Cluster, HostJoined, HostLeft, HostSaid
+from unixmr.transports.connection import Member
+from unixmr.transports.hosts import LOCAL
 
 TICK_SECONDS = 0.1
 
@@ -51,50 +52,51 @@ TICK_SECONDS = 0.1
 class Services(NamedTuple):
     """What the driver works with. Each of them looks after its own state."""
 
-    mail: Mailbox
+    mail: e.Mailbox
     cluster: Cluster
     server: Server
-    sink: Sink
+    wiring: Wiring
+    cache: ResultCache
     recorder: Recorder
     temp: TempFolder
 
 
 class Driver:
-    def __init__(
-        self,
-        job: Job,
-        snapshot: Snapshot,
-        token: str,
-        earlier: Earlier,
-        incremental: IncrementalJob | None,
-        services: Services,
-    ) -> None:
-        self._kept = incremental.kept if incremental else None
-        self._job, self._snapshot, self._token, self._earlier = job, snapshot, token, earlier
-        self._mail, self._cluster, self._server, self._sink, self._recorder, temp = services
-        self._background = BackgroundWork(job, self._cluster, temp, self._mail)
-        self._scheduler = Scheduler(policy_of(job, self._sink), self._cluster.specs)
+    def __init__(self, job: Job, snapshot: Snapshot, token: str, services: Services) -> None:
+        self._job, self._snapshot, self._token = job, snapshot, token
+        mail, cluster, self._server, wiring, cache, self._recorder, temp = services
+        self._mail, self._cluster, self._wiring, self._cache = mail, cluster, wiring, cache
+        self._scheduler = Scheduler(policy_of(job, wiring.output), cluster.specs)
         self._members: dict[str, Member] = {}  # As the scheduler knows them.
-        self._maps: list[MapInput] = []
+        maps = [name for name, stage in job.plan.stages.items() if stage.kind == "map"]
+        self._maps: dict[str, list[MapInput]] = {name: [] for name in maps}
+        self._input_threads = {n: InputThread(job, n, cluster, cache, temp, mail) for n in maps}
+        streamed = (
+            name for name in maps if name in wiring.sinks and wiring.sinks[name].is_a_stream
+        )
+        self._backlogs = {name: Backlog() for name in streamed}
         self._holders: Holders = {}
+        self._orders = Orders(
+            job, token, self._members, self._maps, self._holders, wiring.sinks, cache
+        )
+        verifier = Verifier(cluster, job.access.patience, mail)
+        self._acceptor = Acceptor(self._orders, wiring, self._recorder, verifier)
         self._missing: dict[str, str] = {}  # Why, for each host that the scheduler has left out.
         self._reasons: dict[str, str] = {}  # Why hosts that are up have no input.
         self._owners: set[str] = set()
-        self._offers: dict[TaskId, tuple[f.ResultAccepted, RunInfo | None]] = {}
         self._running: dict[int, m.Start] = {}
         self._last_failures: dict[TaskId, e.LastFailure] = {}
-        self._acceptor = Acceptor(
-            job, token, self._sink, self._recorder, self._background.verify, incremental
-        )
-        self._window, self._backlog = Window(), Backlog()
-        self._only_prints = not job.plan.shuffles and self._sink.is_a_stream
-        self._has_cuts = self._has_enough = self._has_warned_of_withheld = False
+        self._has_begun = self._has_cuts = self._has_warned_of_withheld = False
         self._ending: m.Finish | m.Fail | None = None
 
-    def run(self, sources: list[Source]) -> e.Outcome:
-        self._owners = owners_of(sources)
-        self._sink.listen(self._mail.put)
-        self._background.find_input(sources, self._earlier, self._kept, self._window)
+    def run(self, inputs: Mapping[str, Sequence[Input | Source]]) -> e.Outcome:
+        """`inputs` are for the map stages that read no serial stage."""
+        self._owners = owners_of(chain.from_iterable(inputs.values()))
+        self._wiring.start(self._mail.put)
+        for name in self._wiring.serial:
+            self._watch_serial(name)
+        for name, thread in self._input_threads.items():
+            thread.start(inputs[name] if name in inputs else [self._wiring.sources[name]])
         next_tick = time.monotonic() + TICK_SECONDS
         while self._ending is None:
             with contextlib.suppress(queue.Empty):
@@ -110,27 +112,24 @@ class Driver:
                 self._cluster.send_news()
         for start in self._running.values():
             self._kill(start.attempt, start.host)
-        fail = self._ending if isinstance(self._ending, m.Fail) else None
-        last_failure = self._last_failures.get(fail.task) if fail else None
-        results, left = self._acceptor.results, self._acceptor.left
-        skipped, has_input = results.skipped(), bool(results.maps_with_input)
-        if not fail and not self._has_enough:
-            judge_jq(results.endings)
-        last = len(self._job.plan.stages) - 1
-        has_matched = any(
-            own.has_matched for task, own in results.endings.items() if task.stage == last
+        return self._outcome()
+
+    def _outcome(self) -> e.Outcome:
+        fail, results = (
+            self._ending if isinstance(self._ending, m.Fail) else None,
+            self._acceptor.results,
         )
         return e.Outcome(
             fail,
-            last_failure,
+            self._last_failures.get(fail.task) if fail else None,
             self._maps,
             self._holders,
             self._missing,
-            skipped,
-            has_input,
-            left,
+            results.skipped(),
+            bool(results.maps_with_input),
+            self._acceptor.left,
             self._reasons,
-            has_matched,
+            has_matched(results.endings, self._job.last_grep),
         )
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
@@ -151,30 +150,64 @@ class Driver:
             case e.InputsMissing(hosts, reasons):
                 self._reasons |= reasons
                 self._tell(m.OwnersMissing(hosts))
-            case e.Surveyed(survey):
-                self._begin(survey)
-            case e.SplitsFound(inputs):
-                self._add(inputs)
-            case e.AllSplitsFound():
-                self._end_input()
+            case e.Surveyed(size, holders):
+                self._holders |= holders
+                self._recorder.record(size)
+                self._begin()
+            case e.HeaderFound(text):
+                self._wiring.output.header = text
+            case e.SplitsFound(stage, splits):
+                self._add(stage, splits)
+            case e.AllSplitsFound(stage):
+                self._end_input(stage)
+            case m.SerialEnded(stage):
+                self._serial_ended(stage)
             case e.FileVerified(host, doubt):
                 if doubt:
                     self._recorder.warn(doubt)
                     self._tell(m.OwnerUnchecked(host))
-                self._acceptor.file_verified()
-            case ReaderLeft():
-                self._has_enough = True
-                self._tell(m.ReaderSatisfied())
-            case PartsPrinted(parts):
-                self._backlog.advance(parts)
+                self._acceptor.verifier.one_ended()
+            case ReaderLeft(stage):
+                self._tell(m.ReaderSatisfied(stage))
+            case PartsPrinted(stage, parts) if stage in self._backlogs:
+                self._backlogs[stage].advance(parts)
             case SinkFailed(error) | e.ThreadFailed(error):
                 raise error
 
+    # Serial stages
+
+    def _serial_attempt(self, stage: str) -> int:
+        """The scheduler's attempts count up from 1, and these count down."""
+        return -1 - list(self._wiring.serial).index(stage)
+
+    def _watch_serial(self, stage: str) -> None:
+        def wait() -> m.SerialEnded:
+            self._wiring.serial[stage].wait()
+            return m.SerialEnded(stage)
+
+        self._recorder.record(f.SplitsListed([0], stage))
+        line = " | ".join(command.text for command in self._job.serial[stage])
+        self._recorder.record(
+            f.AttemptBegan(self._serial_attempt(stage), LOCAL, stage, 0, 1, False, line)
+        )
+        e.post_from_a_thread(self._mail, wait)
+
+    def _serial_ended(self, stage: str) -> None:
+        if self._job.plan.reader_of(stage) and (name := self._snapshot.changed_data()):
+            raise Error(
+                f"{name} has changed while the line ran, and the stages that are spread have it as"
+                " it was; make it before the line starts"
+            )
+        self._recorder.record(f.AttemptOver(self._serial_attempt(stage), "done"))
+        self._recorder.record(f.ResultAccepted(stage, 0, LOCAL, {}, {}))
+        self._tell(m.SerialEnded(stage))
+
     # Input
 
-    def _begin(self, survey: Survey) -> None:
-        self._holders = survey.holders
-        self._recorder.record(f.SplitSize(survey.sizing.size, survey.readers.slots))
+    def _begin(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
         if message := missing_program([m for m in self._members.values() if m.readiness.slots]):
             raise Error(message)
         for member in self._members.values():
@@ -182,56 +215,51 @@ class Driver:
                 self._recorder.warn(why)
         self._tell(m.InputBegan())
 
-    def _stock(self) -> Stock:
-        prepared = {name: member.readiness.prepared for name, member in self._members.items()}
-
-        @cache
-        def is_current(host: str, kind: str) -> bool:
-            accesses = self._earlier.accesses_of(host, kind)
-            is_checked = host in prepared and kind in prepared[host].current_stages
-            lacking = lacking_file(self._snapshot.seal, host, stage_number(kind), accesses)
-            # A host that is down cannot say. What known commands read is in the fingerprint.
-            is_known = (
-                host not in prepared and self._snapshot.seal.hints[stage_number(kind)].is_known
+    def _add(self, stage: str, splits: list[MapInput]) -> None:
+        if stage not in self._input_threads:  # It has been stopped.
+            return
+        remains, added = self._cache.remains(self._members, self._wiring.output), []
+        self._server.offer(stage, (split.pieces for split in splits))
+        self._recorder.record(f.SplitsListed([split.size for split in splits], stage))
+        for place, split in enumerate(splits, len(self._maps[stage])):
+            self._acceptor.verifier.expect(split.pieces)
+            added.append(
+                split_for(split, self._cache.offer_map(TaskId(stage, place), split, remains))
             )
-            return (is_checked or is_known or not accesses.dependencies) and not lacking
+        self._maps[stage] += splits
+        self._tell(m.SplitsAdded(stage, added))
 
-        return Stock(
-            {name: own.verified for name, own in prepared.items()}, self._sink.has, is_current
+    def _end_input(self, stage: str) -> None:
+        self._recorder.record(f.InputComplete(stage))
+        remains, earlier = (
+            self._cache.remains(self._members, self._wiring.output),
+            self._cache.earlier,
         )
-
-    def _add(self, inputs: list[MapInput]) -> None:
-        first, stock, splits = len(self._maps), self._stock(), []
-        self._maps += inputs
-        self._server.offer(task.pieces for task in inputs)
-        self._recorder.record(f.SplitsListed([task.size for task in inputs]))
-        for index, task in enumerate(inputs, first):
-            self._acceptor.expect(index, task)
-            offer = None
-            if self._earlier.has_results:
-                offer = self._earlier.offer(TaskId(0, index), stock, identity_of(task.pieces))
-            if offer:
-                self._offers[TaskId(0, index)] = offer.fact, offer.reused.run
-            splits.append(task.as_split(offer.reused if offer else None))
-        self._tell(m.SplitsAdded(splits))
-
-    def _end_input(self) -> None:
-        self._recorder.record(f.InputComplete())
-        earlier = self._earlier
-        stages, facts = earlier.offer_later_stages(len(self._maps), self._stock())
-        self._offers |= {task: (fact, None) for task, fact in facts.items()}
-        self._tell(m.InputEnded(stages))
-        if (earlier.has_results or earlier.has_changed) and self._job.common.verbosity >= 0:
+        self._tell(
+            m.InputEnded(stage, self._cache.offer_reduces(stage, len(self._maps[stage]), remains))
+        )
+        is_worth_a_word = (
+            earlier.has_results or earlier.has_changed
+        ) and self._job.common.verbosity >= 0
+        if is_worth_a_word and stage == self._job.plan.first_map:
             why = ": the scripts, side files or options have changed" if earlier.has_changed else ""
             self._recorder.say(f"resuming: reused {counted(self._acceptor.adopted, 'task')}{why}")
 
     def _pace_input(self) -> None:
         slots = sum(member.readiness.slots for member in self._members.values())
-        done = len(self._acceptor.results.maps_ever_done)
-        self._window.move(self._backlog.printed if self._only_prints else done, slots)
-        if self._only_prints:
-            printed = self._backlog.printed if self._backlog.is_large else None
-            self._tell(m.ReaderBehind(printed, self._acceptor.is_in_doubt))
+        for stage, thread in list(self._input_threads.items()):
+            backlog = self._backlogs.get(stage)
+            done = backlog.printed if backlog else len(self._acceptor.results.maps_ever_done[stage])
+            thread.window.move(done, slots)
+            if backlog:
+                printed = backlog.printed if backlog.is_large else None
+                self._tell(m.ReaderBehind(stage, printed, self._acceptor.is_in_doubt))
+
+    def _stopped(self, stage: str) -> None:
+        if thread := self._input_threads.pop(stage, None):
+            thread.stop()
+            self._wiring.stop_reading(stage)
+            self._cache.end_checks(TaskId(stage, place) for place in range(len(self._maps[stage])))
 
     # Hosts
 
@@ -241,7 +269,7 @@ class Driver:
             raise Error(problems[0])
         self._members[name] = member
         self._recorder.record(arrival(member))
-        lacks = frozenset(n for n in range(len(prepared.missing)) if not prepared.can_run(n))
+        lacks = frozenset(stage for stage in prepared.missing if not prepared.can_run(stage))
         self._tell(m.HostUp(name, slots, member.spec.reduce is not False, lacks, prepared.runs))
 
     def _leave(self, left: HostLeft) -> None:
@@ -251,7 +279,7 @@ class Driver:
         if warning:
             self._recorder.warn(warning)
         self._tell(m.HostLost(left.host, left.for_good, left.by_pause))
-        for part in self._sink.parts_lost_with(left.host):
+        for part in self._wiring.output.parts_lost_with(left.host):
             self._tell(m.PartLost(part))
 
     def _hear(self, host: str, report: p.WorkReport) -> None:
@@ -269,7 +297,7 @@ class Driver:
             case p.AttemptEnded():
                 self._attempt_ended(report)
             case p.Gathered(task):
-                record(f.InputGathered(task.place, host, stage_name(task.stage)))
+                record(f.InputGathered(task.place, host, task.stage))
                 self._tell(report)
             case p.GatherFailed(task, _, message):
                 self._last_failures[task] = e.LastFailure(Failure(message), host)
@@ -279,7 +307,7 @@ class Driver:
                 self._tell(m.RunDoubted(task))
             case p.RunLost(task, _, message):
                 self._last_failures[task] = e.LastFailure(Failure(message), host)
-                record(f.RunMissed(task.place, message, stage_name(task.stage)))
+                record(f.RunMissed(task.place, message, task.stage))
                 self._tell(report)
             case p.UsedTunnel():
                 record(f.Relayed())
@@ -306,8 +334,7 @@ class Driver:
             self._recorder.record(f.AttemptOver(id, "done"))
             return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
-        self._sink.discard(name_of(self._token, id))
-        self._sink.discard(bundle_of(name_of(self._token, id)))
+        self._acceptor.discard(id)
         if start and isinstance(outcome, Failure):
             if outcome.has_changed_files and not self._job.supervision.skip_bad:
                 why = "it is not tried again, since it has changed files in this folder"
@@ -331,15 +358,17 @@ class Driver:
             case m.Kill():
                 self._killed(instruction)
             case m.Accept(task=task, result=result):
-                self._acceptor.accept(instruction, self._maps)
-                if self._only_prints and isinstance(result.outcome, PartInfo):
-                    self._backlog.add(task.place, result.outcome.size)
+                self._acceptor.accept(instruction)
+                if task.stage in self._backlogs and isinstance(result.outcome, PartInfo):
+                    self._backlogs[task.stage].add(task.place, result.outcome.size)
             case m.Adopt(task):
-                self._acceptor.adopt(instruction, *self._offers.pop(task), self._maps)
+                self._acceptor.adopt(task)
+            case m.DropInput(task):
+                self._acceptor.drop_input(task)
             case m.Revoke():
                 self._acceptor.revoke(instruction)
             case m.Omit():
-                self._acceptor.omit(instruction, self._maps)
+                self._acceptor.omit(instruction)
             case m.Announce(item):
                 self._cluster.publish(item)
             case m.Tell(host, message):
@@ -357,9 +386,15 @@ class Driver:
                 self._missing[host] = (self._cluster.down() | self._reasons).get(host, NO_ANSWER)
                 self._recorder.record(f.HostChanged(host, "missing"))
             case m.Distrust():
-                self._acceptor.distrust_kept_maps()
-            case m.LetOut(parts):
-                self._sink.let_out(parts)
+                self._cache.distrust()
+                self._recorder.warn(STALE)
+            case m.LetOut(stage, parts):
+                self._wiring.sinks[stage].let_out(parts)
+            case m.Delivered(stage):
+                judge_jq(self._acceptor.results.endings, self._job.plan.upstream(stage))
+                self._wiring.sinks[stage].end()
+            case m.Stopped(stage):
+                self._stopped(stage)
             case m.Uneven():
                 self._recorder.warn(
                     "the parts are very uneven: lines without a tab stay together up to their first"
@@ -375,27 +410,13 @@ class Driver:
         connection.link.send(message)
 
     def _start(self, start: m.Start) -> None:
-        job, (stage, index) = self._job, start.task
-        self._running[start.attempt] = start
-        line = ""
-        if job.common.verbosity > 0:
-            line = replay.command_for(job, self._snapshot, start.task, self._maps)
-        self._recorder.record(
-            f.AttemptBegan(
-                start.attempt,
-                start.host,
-                stage_name(stage),
-                index,
-                start.number,
-                start.backup,
-                line,
-            )
-        )
-        kept = None if stage else self._acceptor.kept_use(index)
-        order = start_order(
-            job, start, self._members, self._maps, self._holders, self._token, self._sink, kept
-        )
-        self._send(start.host, order)
+        (attempt, host, task, _, number, backup, *_), line = start, ""
+        self._running[attempt] = start
+        if self._job.common.verbosity > 0:
+            line = replay.command_for(self._job, self._snapshot, task, self._maps)
+        self._recorder.record(f.AttemptBegan(attempt, host, *task, number, backup, line))
+        self._acceptor.started(start)
+        self._send(host, self._orders.start(start))
 
     def _kill(self, attempt: int, host: str) -> None:
         if host in self._members:

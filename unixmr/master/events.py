@@ -1,17 +1,19 @@
 """What other threads tell the driver, and what the driver gives back at the end."""
 
-from collections.abc import Mapping
+import queue
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from unixmr.master.cluster import ClusterEvent
+from unixmr.journal.facts import SplitSize
 from unixmr.master.holders import Holders
 from unixmr.master.results import Skipped
-from unixmr.master.splits import MapInput
-from unixmr.master.survey import Survey
 from unixmr.outputs.sink import SinkEvent
+from unixmr.plan.sources import MapInput
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import BadRecord, Failure, SideOutputs
-from unixmr.runtime.specs import TaskId
-from unixmr.scheduler.messages import Fail
+from unixmr.runtime.system.threads import start_thread
+from unixmr.scheduler.messages import Fail, SerialEnded
+from unixmr.transports.cluster import ClusterEvent
 
 
 class Notice(NamedTuple):
@@ -26,15 +28,21 @@ class InputsMissing(NamedTuple):
 
 
 class Surveyed(NamedTuple):
-    survey: Survey
+    size: SplitSize  # It names the stage.
+    holders: Holders
+
+
+class HeaderFound(NamedTuple):
+    text: bytes
 
 
 class SplitsFound(NamedTuple):
-    inputs: list[MapInput]
+    stage: str
+    splits: list[MapInput]
 
 
 class AllSplitsFound(NamedTuple):
-    pass
+    stage: str
 
 
 class FileVerified(NamedTuple):
@@ -47,9 +55,12 @@ class ThreadFailed(NamedTuple):
 
 
 DriverEvent = (
-    ClusterEvent | SinkEvent | Notice | Surveyed | SplitsFound | AllSplitsFound
+    ClusterEvent | SinkEvent | Notice | SerialEnded | Surveyed | HeaderFound | SplitsFound | AllSplitsFound
     | InputsMissing | FileVerified | ThreadFailed
 )  # fmt: skip
+
+
+Mailbox = queue.SimpleQueue[DriverEvent]
 
 
 class LastFailure(NamedTuple):
@@ -64,11 +75,21 @@ class LastFailure(NamedTuple):
 class Outcome(NamedTuple):
     fail: Fail | None
     last_failure: LastFailure | None  # Of the task that has failed the job.
-    maps: list[MapInput]
+    maps: dict[str, list[MapInput]]
     holders: Holders
     missing: dict[str, str]
     skipped: list[Skipped]
     has_input: bool
     left: dict[TaskId, tuple[SideOutputs, str]]  # With the path of their bundle.
     reasons: dict[str, str]  # Why hosts that are up have no input.
-    has_matched: bool  # In the last stage.
+    has_matched: bool  # In the stage of the job's last grep.
+
+
+def post_from_a_thread(mail: Mailbox, work: Callable[[], DriverEvent]) -> None:
+    def post() -> None:
+        try:
+            mail.put(work())
+        except BaseException as error:
+            mail.put(ThreadFailed(error))
+
+    start_thread(post)

@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from unixmr.master.connection import Member
 from unixmr.runtime.built_ins import advice_for, is_built_in
 from unixmr.runtime.outcomes import Failure
-from unixmr.runtime.specs import stage_number
 from unixmr.runtime.task.setting import not_found_here
 from unixmr.runtime.text import counted, host_text, listed, printable, quoted
 from unixmr.scheduler.messages import Fail
+from unixmr.transports.connection import Member
 
 NO_ANSWER = "it did not answer"
 # As Python, Perl, Ruby, Node and R say it.
@@ -156,9 +155,9 @@ def missing_program(members: list[Member]) -> str | None:
     prepared = [member.readiness.prepared for member in members]
     for own in prepared:
         for kind, why in own.unfit.items():
-            if not any(other.can_run(stage_number(kind)) for other in prepared):
+            if not any(other.can_run(kind) for other in prepared):
                 return why
-    for lacking in zip(*(member.readiness.prepared.missing for member in members), strict=True):
+    for lacking in zip(*(own.missing.values() for own in prepared), strict=True):
         if not all(lacking):
             continue
         program = quoted(lacking[0][0])

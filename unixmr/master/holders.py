@@ -4,12 +4,12 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from unixmr.master.connection import Connection, Member, ask_all
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.stamps import Stamp, digest_of
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.worker.questions import DigestFiles, FindPossibleCopies
+from unixmr.transports.connection import Connection, Member, ask_all
 
 ANSWER_SECONDS = 30
 

@@ -1,9 +1,9 @@
 """What the journal and the user are told when a host comes or goes."""
 
 from unixmr.journal.facts import HostChanged
-from unixmr.master.cluster import HostLeft
-from unixmr.master.connection import Member
 from unixmr.runtime.text import host_text
+from unixmr.transports.cluster import HostLeft
+from unixmr.transports.connection import Member
 from unixmr.transports.hosts import HostSpec
 
 

@@ -1,19 +1,20 @@
 """A job as orders: the scheduler's policy, and for each attempt the way to its input and output."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from unixmr.master.connection import Member
+from unixmr.cache.result_cache import ResultCache
 from unixmr.master.datasets import keepers_among
 from unixmr.master.holders import Holders
-from unixmr.master.splits import MapInput
 from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
-from unixmr.plan.splitting import FIRST_OF_A_STREAM
+from unixmr.plan.sizing import FIRST_OF_A_STREAM
+from unixmr.plan.sources import MapInput
 from unixmr.runtime import protocol as p
-from unixmr.runtime.keeping import KeptUse
 from unixmr.runtime.sort.sampling import SAMPLES
 from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
-from unixmr.scheduler.messages import Policy, Start
+from unixmr.scheduler.messages import Policy, Reused, Split, Start
+from unixmr.transports.connection import Member
 
 MOST_SAMPLES = 4096
 
@@ -21,7 +22,7 @@ MOST_SAMPLES = 4096
 def policy_of(job: Job, sink: Sink) -> Policy:
     own = job.supervision
     return Policy(
-        job.plan.shuffles,
+        job.plan,
         attempts=job.common.attempts,
         reduce_attempts=own.reduce_attempts,
         backups=not own.no_backup_tasks,
@@ -32,9 +33,6 @@ def policy_of(job: Job, sink: Sink) -> Policy:
         streaming=sink.is_a_stream,
         parts_may_be_lost=bool(job.rules.replicas),
         maps_may_be_stale=job.rules.incremental,
-        finely_spread=frozenset(
-            n for n, stage in enumerate(job.plan.stages) if stage.spreads_finely
-        ),
     )
 
 
@@ -55,7 +53,7 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
         # Only a forked worker has the master's descriptors.
         is_descriptor = isinstance(content, FileRange) and content.path.startswith("/dev/")
         on_master = member.connection.forked or (member.spec.is_local and not is_descriptor)
-        if piece.host or on_master or content is None:
+        if piece.stored_on or on_master or content is None:
             return [p.InPlace(piece)]
         if isinstance(content, FileRange) and (
             stamp := holders.get(content.path, {}).get(member.name)
@@ -67,53 +65,58 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
     return [routes(number, piece) for number, piece in enumerate(task.pieces)]
 
 
-def _delivery(
-    job: Job,
-    start: Start,
-    member: Member,
-    members: Iterable[Member],
-    maps: int,
-    token: str,
-    sink: Sink,
-) -> p.Delivery:
-    if shuffle := job.plan.shuffle_after(start.task.stage):
-        parts = shuffle.parts or 4 * sum(other.readiness.slots for other in members)
-        wanted = 0 if shuffle.order.hash else 32 * parts // maps
-        return p.KeepRun(min(MOST_SAMPLES, max(SAMPLES, wanted)))
-    if job.rules.replicas:
-        return p.Replicate(token, keepers_among(members, job.supervision.hosts), job.rules.replicas)
-    if member.readiness.sees_drafts:
-        return p.WriteDraft(sink.drafts, checksummed=not sink.is_a_stream)
-    return p.UploadPart()
+def split_for(split: MapInput, reused: Reused | None) -> Split:
+    if split.cached_on and split.reach != "pinned":
+        return Split(split.size, frozenset([split.cached_on]), "cached", reused)
+    return Split(split.size, split.holders, split.reach, reused)
 
 
-def _ends_its_input(job: Job, first: MapInput) -> bool:
-    """A stream's first split is mapped before the next has come, and is short only if none will."""
-    if job.plan.stages[0].spreads_finely:
-        return False
-    return not first.spool or first.size < (job.plan.split_size or FIRST_OF_A_STREAM)
+class Orders(NamedTuple):
+    """It reads the driver's tables."""
 
+    job: Job
+    token: str
+    members: Mapping[str, Member]
+    maps: Mapping[str, Sequence[MapInput]]
+    holders: Holders
+    sinks: Mapping[str, Sink]
+    cache: ResultCache
 
-def start_order(
-    job: Job,
-    start: Start,
-    members: dict[str, Member],
-    maps: Sequence[MapInput],
-    holders: Holders,
-    token: str,
-    sink: Sink,
-    kept: KeptUse | None,
-) -> p.StartAttempt:
-    member, (stage, index) = members[start.host], start.task
-    source: p.RoutedInput | p.GatheredInput
-    if stage:
-        source = p.GatheredInput(start.even_if_empty and not job.plan.hadoop, start.tasks)
-    else:
-        source = p.RoutedInput(routes_to(maps[index], index, member, holders), start.may_skip, kept)
-    delivery = _delivery(job, start, member, members.values(), len(maps), token, sink)
-    name = name_of(token, start.attempt)
-    header = job.plan.header_for(start.task, maps[0].pieces[0])
-    is_alone = start.tasks == 1 if stage else len(maps) == 1 and _ends_its_input(job, maps[0])
-    return p.StartAttempt(
-        start.attempt, name, start.task, start.number, len(maps), source, delivery, header, is_alone
-    )
+    def start(self, start: Start) -> p.StartAttempt:
+        member, task, plan = self.members[start.host], start.task, self.job.plan
+        source: p.RoutedInput | p.GatheredInput
+        is_alone = start.tasks == 1
+        if task.stage in self.maps:
+            split = self.maps[task.stage][task.place]
+            routes = routes_to(split, task.place, member, self.holders)
+            source = p.RoutedInput(
+                routes, start.may_skip, self.cache.use_for(task, split), start.carry
+            )
+            is_alone &= self._ends_its_input(task.stage, split)
+        else:
+            source = p.GatheredInput(start.even_if_empty and not plan.hadoop, start.tasks)
+        name, maps = name_of(self.token, start.attempt), len(self.maps[plan.first_map])
+        delivery = self._delivery(start, member)
+        return p.StartAttempt(
+            start.attempt, name, task, start.number, maps, source, delivery, is_alone
+        )
+
+    def _ends_its_input(self, stage: str, first: MapInput) -> bool:
+        """A stream's first split is mapped before the next has come, and is short only if none will."""
+        if self.job.plan.stages[stage].spreads_finely:
+            return False
+        return not first.spool or first.size < (self.job.plan.split_size or FIRST_OF_A_STREAM)
+
+    def _delivery(self, start: Start, member: Member) -> p.Delivery:
+        job, stage, members = self.job, start.task.stage, self.members.values()
+        if shuffle := job.plan.shuffle_after(stage):
+            parts = shuffle.parts or 4 * sum(other.readiness.slots for other in members)
+            wanted = 0 if shuffle.order.hash else 32 * parts // start.tasks
+            return p.KeepRun(min(MOST_SAMPLES, max(SAMPLES, wanted)))
+        if job.rules.replicas and stage == job.plan.last:
+            keepers = keepers_among(members, job.supervision.hosts)
+            return p.Replicate(self.token, keepers, job.rules.replicas)
+        sink = self.sinks[stage]
+        if member.spec.is_local or (member.readiness.sees_drafts and not sink.is_a_stream):
+            return p.WriteDraft(sink.drafts, checksummed=not sink.is_a_stream)
+        return p.UploadPart()

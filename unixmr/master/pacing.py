@@ -1,12 +1,7 @@
 """Keeps input and output from piling up ahead of the maps and of the reader."""
 
 import threading
-from collections.abc import Iterable, Iterator
 
-from unixmr.master.splits import MapInput
-from unixmr.runtime.sources.pieces import NO_INPUT
-
-MAX_BATCH = 4096
 SPOOL_AHEAD = 128 << 20
 
 
@@ -32,7 +27,7 @@ class Window:
 
 
 class Backlog:
-    """The output of a job that only maps, as far as it waits to be printed."""
+    """The output of a map stage that no shuffle follows, as far as it waits to be printed."""
 
     def __init__(self) -> None:
         self._sizes: dict[int, int] = {}
@@ -49,18 +44,3 @@ class Backlog:
     @property
     def is_large(self) -> bool:
         return self._size > SPOOL_AHEAD
-
-
-def batches(tasks: Iterable[MapInput | None], window: Window) -> Iterator[list[MapInput]]:
-    """In input order. A batch ends where the next input may be a while in coming."""
-    batch: list[MapInput] = []
-    made = 0
-    for task in tasks:
-        if task:
-            batch.append(task)
-        if batch and (task is None or len(batch) >= MAX_BATCH):
-            yield batch
-            made, last, batch = made + len(batch), batch[-1], []
-            if last.spool:
-                window.wait_for_room(made, last.size)
-    yield batch if batch or made else [MapInput([NO_INPUT])]

@@ -2,16 +2,15 @@
 
 import os
 
-from unixmr.master.connection import Connection, Readiness
-from unixmr.master.resume import Earlier
+from unixmr.cache.result_cache import ResultCache
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.lacking import differences
 from unixmr.plan.sealing.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
-from unixmr.runtime.keeping import Keeping
 from unixmr.runtime.system.disk import remove, unique_name, write_file
 from unixmr.runtime.worker.questions import Prepare, SignBeside
+from unixmr.transports.connection import Connection, Readiness
 
 SETUP_SECONDS = 3600
 SIGN_SECONDS = 30
@@ -25,13 +24,12 @@ class Preparer:
         job: Job,
         snapshot: Snapshot,
         token: str,
-        earlier: Earlier = Earlier(),  # noqa: B008
+        cache: ResultCache,
         drafts: str | None = None,
-        keeping: Keeping | None = None,
     ) -> None:
         """`drafts` is the output's folder, which hosts may turn out to see."""
         self._job, self._seal, self._token = job, snapshot.seal, token
-        self._earlier, self._drafts, self._keeping = earlier, drafts, keeping
+        self._cache, self._drafts = cache, drafts
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
@@ -43,10 +41,11 @@ class Preparer:
             on_master=spec.is_local,
             setup=job.rules.setup,
             nice=job.supervision.nice,
-            earlier_runs=self._earlier.runs_by_host().get(spec.name, []),
+            earlier_runs=self._cache.earlier.runs_by_host().get(spec.name, []),
             token=self._token,
-            keeping=self._keeping,
-            earlier_dependencies=self._earlier.dependencies_on(spec.name),
+            cache=self._cache.spec,
+            keeps_stderr=not job.is_a_filter,
+            earlier_dependencies=self._cache.earlier.dependencies_on(spec.name),
         )
         prepared = connection.ask(question, SETUP_SECONDS)
         problems = tuple(differences(self._seal, spec.name, prepared.own_versions, self._token))

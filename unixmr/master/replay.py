@@ -1,15 +1,15 @@
 """A task as a command line of the small commands, for people to run again."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from unixmr.master.splits import MapInput
 from unixmr.plan.job import Job
 from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.plan.sources import MapInput
+from unixmr.runtime.graph import Shuffle, TaskId
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.formats import FORMATS
 from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
-from unixmr.runtime.specs import Shuffle, TaskId
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import HostSpec
@@ -22,21 +22,24 @@ def command_for(
     job: Job,
     snapshot: Snapshot,
     task: TaskId,
-    maps: Sequence[MapInput],
-    piece: Piece | None = None,
+    maps: Mapping[str, Sequence[MapInput]],
+    suspects: Sequence[Piece] = (),
     record: bytes | None = None,
     host: str = "",
 ) -> str:
     """With a host, it runs there. Empty where our commands cannot do what the task does."""
-    if job.plan.hadoop or task.stage > (0 if job.plan.is_one_stream else 1):
+    plan, is_a_map = job.plan, task.stage in maps
+    if plan.hadoop or task.stage not in (("map",) if plan.is_one_stream else ("map", "reduce")):
         return ""
-    if job.plan.with_filename or job.plan.framing.whole_files or (piece and piece.others):
+    if plan.first.with_filename or plan.first.framing.whole_files or suspects[1:]:
         return ""
     spec = next((s for s in job.supervision.hosts if s.name == host and not s.is_local), None)
     spec = None if job.supervision.slurm else spec  # The allocation may be over.
-    if task.stage:
-        return _reduce_command(job, job.plan.shuffles[0], [own.pieces[0] for own in maps], spec)
-    return _map_command(job, snapshot, piece or maps[task.place].pieces[0], record, spec)
+    if not is_a_map:
+        return _reduce_command(job, plan.shuffles[0], [own.pieces[0] for own in maps["map"]], spec)
+    return _map_command(
+        job, snapshot, (suspects or maps["map"][task.place].pieces)[0], record, spec
+    )
 
 
 def reducing(shuffle: Shuffle, built_in: str) -> str:
@@ -74,7 +77,7 @@ def _command(job: Job, program: str, *words: str, variables: dict[str, str] | No
 
 def file_behind(piece: Piece) -> str | None:
     """The name of the plain file that a piece comes from, if it has one."""
-    if piece.copied_from:
+    if piece.host and not piece.stored_on:  # It is a copy.
         return None
     if piece.label != "-":
         return (
@@ -95,7 +98,7 @@ def _remote_reader(job: Job, piece: Piece, content: FileRange) -> str:
         )
     elif piece.header:
         remote = f"head -c {piece.header} {path}; {remote}"
-    spec = next(s for s in job.supervision.hosts if s.name == (piece.host or piece.copied_from))
+    spec = next(s for s in job.supervision.hosts if s.name == piece.host)
     login = job.access.login_words(spec)
     return (
         _line(*login, remote)
@@ -105,11 +108,15 @@ def _remote_reader(job: Job, piece: Piece, content: FileRange) -> str:
 
 
 def _reader(job: Job, piece: Piece) -> str:
-    name, content, options = file_behind(piece), piece.content, job.plan.framing.header_options()
-    if job.plan.framing.csv:
+    name, content, options = (
+        file_behind(piece),
+        piece.content,
+        job.plan.first.framing.header_options(),
+    )
+    if job.plan.first.framing.csv:
         options.append("--csv")
     match content:
-        case FileRange() if piece.copied_from or piece.host not in ("", ":"):
+        case FileRange() if piece.host not in ("", ":"):
             return _remote_reader(job, piece, content)
         case FileRange() if name:
             span = [] if piece.codec else ["--range", f"{content.offset}:{content.length}"]
@@ -136,7 +143,7 @@ def _map_command(
     job: Job, snapshot: Snapshot, piece: Piece, record: bytes | None, spec: HostSpec | None
 ) -> str:
     """A short `record` stands in for input that is gone."""
-    reader, mappers = _reader(job, piece), job.plan.stages[0].mappers
+    reader, mappers = _reader(job, piece), job.plan.first.mappers
     mapper = " | ".join(own.line for own in mappers) or "cat"
     is_gone = reader.startswith(_GONE) and not piece.header
     if is_gone and record and len(record) < SHORT_RECORD and b"\0" not in record:
@@ -145,7 +152,7 @@ def _map_command(
         return f"{reader} | {_on_host(job, spec, '-R', '0', '-s', '1T', '-m', mapper)}"
     variables = {"MR_INPUT_FILE": piece.name} if _asks_for_its_file(mapper, snapshot) else {}
     commands = [reader, _command(job, "mr-map", mapper, variables=variables)]
-    if (shuffle := job.plan.shuffle_after(0)) and shuffle.combiner and not record:
+    if (shuffle := job.plan.shuffle_after("map")) and shuffle.combiner and not record:
         order = shuffle.order.options()
         commands += [
             _line("mr-shuffle", *order),
@@ -156,9 +163,9 @@ def _map_command(
 
 def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostSpec | None) -> str:
     """The job's sorted lines, into the reducer. `pieces` are some of the input's."""
-    order, framing, inputs = shuffle.order.options(), job.plan.framing, job.common.inputs
+    order, framing, inputs = shuffle.order.options(), job.plan.first.framing, job.common.inputs
     stdin = next(filter(None, (file_behind(piece) for piece in pieces if piece.label == "-")), None)
-    words = ["-m", job.plan.stages[0].mapper or "cat"]
+    words = ["-m", job.plan.first.mapper or "cat"]
     if framing.sample:
         words += ["--sample", str(framing.sample)]
     if shuffle.combiner:
@@ -166,7 +173,7 @@ def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostS
     words += order + framing.header_options() + framing.rule_options()
     for name in filter(None, (stdin if text == "-" else text for text in inputs)):
         words += ["-i", name]
-    needs_hosts = any(p.host or p.copied_from or isinstance(p.content, Replica) for p in pieces)
+    needs_hosts = any(p.host or isinstance(p.content, Replica) for p in pieces)
     if needs_hosts:
         words += [*job.access.options(), *filter(None, [job.supervision.hosts_file])]
         words += [f"-H{hosts}" for hosts in job.supervision.host_lists]

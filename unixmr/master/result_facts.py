@@ -2,15 +2,14 @@
 
 from unixmr.journal import facts as f
 from unixmr.runtime.outcomes import REUSED_BYTES, PartInfo, RunInfo
-from unixmr.runtime.specs import stage_name
 from unixmr.scheduler import messages as m
 
 
-def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
-    """Without the sampled keys, which lie with the run on its host's shelf."""
+def result_fact(accept: m.Accept, version: str = "") -> f.ResultAccepted:
+    """Without the sampled keys, which lie with the run in its host's store."""
     result, outcome = accept.result, accept.result.outcome
     return f.ResultAccepted(
-        stage_name(accept.task.stage),
+        accept.task.stage,
         accept.task.place,
         accept.host,
         result.totals,
@@ -19,7 +18,7 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
         if isinstance(outcome, RunInfo)
         else None,
         f.JournaledPart(outcome.size, outcome.crc32) if isinstance(outcome, PartInfo) else None,
-        identity,
+        version,
         result.local,
         tuple(f.JournaledRecord(*record) for record in result.skipped),
         tuple(f.JournaledReading(*reading) for reading in result.readings),
@@ -35,5 +34,5 @@ def result_fact(accept: m.Accept, identity: str = "") -> f.ResultAccepted:
 
 def fact_of(instruction: m.Revoke | m.Omit | m.CutsChosen) -> f.Fact:
     if isinstance(instruction, (m.Revoke, m.Omit)):
-        return f.ResultRevoked(stage_name(instruction.task.stage), instruction.task.place)
-    return f.PartsCut(*instruction.cuts, stage_name(instruction.stage))
+        return f.ResultRevoked(instruction.task.stage, instruction.task.place)
+    return f.PartsCut(*instruction.cuts, instruction.stage)

@@ -1,14 +1,14 @@
 """What the accepted results add up to, as far as the master needs it to decide anything."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from unixmr.journal.facts import HotKey, ResultAccepted
 from unixmr.runtime.errors import Error
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import RunInfo
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.specs import TaskId
 from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
 from unixmr.runtime.text import printable
 
@@ -29,22 +29,26 @@ class TaskStatuses(NamedTuple):
     jq_status: int
 
 
-def judge_jq(endings: Mapping[TaskId, TaskStatuses]) -> None:
+def judge_jq(endings: Mapping[TaskId, TaskStatuses], stages: Container[str]) -> None:
     """In the pipeline, jq exits with the status of its last value. That lies in a stage's last task."""
-    last = {task.stage: task for task in sorted(endings)}
+    last = {task.stage: task for task in sorted(endings) if task.stage in stages}
     for status in filter(None, (endings[task].jq_status for task in last.values())):
         raise Error(f"jq exited with status {status}, since its program fails on the last value")
+
+
+def has_matched(endings: Mapping[TaskId, TaskStatuses], stage: str) -> bool:
+    return any(own.has_matched for task, own in endings.items() if task.stage == stage)
 
 
 class Results:
     def __init__(self) -> None:
         self._counter_names = CounterNames()
         self.has_lost_counters = False
-        self.maps_with_input: set[int] = set()
-        self.maps_ever_done: set[int] = set()
-        self._skipped: dict[int, list[Skipped]] = {}
+        self.maps_with_input: set[TaskId] = set()
+        self.maps_ever_done: dict[str, set[int]] = defaultdict(set)  # By stage.
+        self._skipped: dict[TaskId, list[Skipped]] = {}
         self.endings: dict[TaskId, TaskStatuses] = {}
-        self._sampled: set[int] = set()
+        self._sampled: set[TaskId] = set()
         self._key_bytes: Counter[bytes] = Counter()
         self._mapped_size = 0
         self._journaled: dict[tuple[str, str], set[object]] = defaultdict(set)  # By host and stage.
@@ -65,24 +69,26 @@ class Results:
         self.has_lost_counters |= OVERFLOW[1] in counters.get(OVERFLOW[0], ())
         return result._replace(counters=counters)
 
-    def add_map(self, result: ResultAccepted, pieces: list[Piece], run: RunInfo | None) -> None:
-        self.drop_map(result.task)
+    def add_map(
+        self, task: TaskId, result: ResultAccepted, pieces: list[Piece], run: RunInfo | None
+    ) -> None:
         if result.totals.get("map input bytes", 0) > sum(piece.header for piece in pieces):
-            self.maps_with_input.add(result.task)
+            self.maps_with_input.add(task)
         if result.skipped:
-            self._skipped[result.task] = [
+            self._skipped[task] = [
                 Skipped(pieces[n], line, text) for n, line, text in result.skipped
             ]
-        if run and run.keys and result.task not in self._sampled:
-            self._sampled.add(result.task)
+        if run and run.keys and task not in self._sampled and "map input bytes" in result.totals:
+            self._sampled.add(task)
             self._watch_keys(run)
 
-    def note_done(self, index: int) -> None:
-        self.maps_ever_done.add(index)
+    def drop(self, task: TaskId) -> None:
+        self.endings.pop(task, None)
+        self._skipped.pop(task, None)
+        self.maps_with_input.discard(task)
 
-    def drop_map(self, index: int) -> None:
-        self._skipped.pop(index, None)
-        self.maps_with_input.discard(index)
+    def has_skipped(self, task: TaskId) -> bool:
+        return task in self._skipped
 
     def skipped(self) -> list[Skipped]:
         return [record for _, records in sorted(self._skipped.items()) for record in records]

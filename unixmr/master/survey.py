@@ -1,100 +1,68 @@
-"""Before the first task: which hosts are up, which files they have, and how large splits are."""
+"""Before the first task: which hosts are up, and which files they have."""
 
-import contextlib
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from unixmr.journal.facts import SplitSize
-from unixmr.master.cluster import Cluster
-from unixmr.master.connection import USUAL_SECONDS, ask_all
 from unixmr.master.holders import Holders, find_holders
 from unixmr.master.same_files import SameFiles
+from unixmr.plan.inputs import TOO_OLD, Dataset, Input, OwnFiles
 from unixmr.plan.job import Job
-from unixmr.plan.sources import TOO_OLD, OwnFiles, Source, owners_of
-from unixmr.plan.splitting import Readers, Sizing, files_to_cut, sizing_for
-from unixmr.plan.trial import Candidate, Trial
+from unixmr.plan.sources import CopiedFile, DatasetSplits, HostFile, Source, local_source
+from unixmr.plan.splitter import Readers
 from unixmr.runtime.errors import DataError, Error, Unreachable
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.runtime.sources.formats import CODECS
-from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.sources.stamps import Stamp
 from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import host_text, listed, quoted
-from unixmr.runtime.worker.questions import (
-    CutFiles,
-    FindFiles,
-    ListCodecs,
-    Question,
-    StartsWith,
-    TryMapper,
-)
+from unixmr.runtime.worker.questions import CutFiles, FindFiles, ListCodecs, Question, StartsWith
+from unixmr.transports.cluster import Cluster
+from unixmr.transports.connection import USUAL_SECONDS, ask_all
 from unixmr.transports.hosts import LOCAL
 
 if TYPE_CHECKING:
     from unixmr.master.copies import Copies
-    from unixmr.runtime.task.trial import Finding
 
-TRIAL_SECONDS = 3600
 
 T = TypeVar("T")
 K = TypeVar("K")
 
-OnHost = tuple[int, str]  # The number of a source, and one of its hosts.
+OnHost = tuple[int, str]  # The number of an input, and one of its hosts.
 
 
 class Survey(NamedTuple):
+    sources: list[Source]
     readers: Readers
-    sizing: Sizing
-    file_count: int
     holders: Holders
-    own_pieces: dict[OnHost, list[Piece]]
-    copied: dict[OnHost, list[InputFile]]  # The own files of hosts without a worker, now here.
-
-
-def try_mapper(
-    cluster: Cluster, candidate: Candidate, sample: list[bytes] | None
-) -> "Finding | None":
-    """On the file's owner, or else on the first host that can: another than this machine if any can."""
-    able = [
-        m for m in cluster.up().values() if m.readiness.slots and m.readiness.prepared.can_run(0)
-    ]
-    able.sort(key=lambda member: (member.spec.reduce is False, member.spec.is_local))
-    for member in able:
-        if candidate.host in ("", member.name):
-            with contextlib.suppress(Error):
-                question = TryMapper(candidate.file, candidate.size, sample, member.readiness.slots)
-                return cluster.ask(member.name, question, TRIAL_SECONDS)
-    return None
 
 
 class Surveyor:
     def __init__(
         self,
         job: Job,
-        sources: list[Source],
+        inputs: Sequence[Input | Source],
         cluster: Cluster,
-        trial: Trial,
         temp: TempFolder,
         warn: Callable[[str], None],
         report_missing: Callable[[frozenset[str], Mapping[str, str]], None],
     ) -> None:
-        self._job, self._cluster, self._trial, self._warn = job, cluster, trial, warn
-        self._sources, self._temp = sources, temp
+        self._job, self._cluster, self._warn = job, cluster, warn
+        self._inputs, self._temp = inputs, temp
         self._copies: dict[str, Copies] = {}
         self._patterns = {
-            n: source for n, source in enumerate(sources) if isinstance(source, OwnFiles)
+            n: source for n, source in enumerate(inputs) if isinstance(source, OwnFiles)
         }
         self._report_missing = report_missing
         # Owners that are asked no more. Whether the job may do without them is the scheduler's say.
         self._silent: set[str] = set()
 
-    def survey(self, needed: set[str], earlier: SplitSize | None) -> Survey:
+    def survey(self, needed: set[str]) -> Survey:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
-        owners = owners_of(self._sources)
+        owners = {host for own in self._patterns.values() for host in own.hosts}
         cluster.settle(needed | owners)
         self._lose(owners - cluster.up().keys() - cluster.without_python())
         names = [spec.name for spec in job.supervision.hosts]
@@ -104,44 +72,53 @@ class Surveyor:
                 advice = "; add `:` to the hosts file to use this machine"
             raise Error(f"no host is left to run the job: {listed(names)}{advice}")
         found = self._find_own_files()
-        own = {on_host: files for on_host, files in found.items() if on_host[1] not in self._copies}
-        copied = {
-            (number, host): [self._copies[host].here[file.path] for file in files]
-            for (number, host), files in found.items()
-            if host in self._copies
-        }
         able = [member for member in cluster.up().values() if member.takes_any_task]
-        slots = sum(member.readiness.slots for member in able) or 1
-        ours = [source for source in self._sources if isinstance(source, InputFile)]
-        files = ours + [file for files in found.values() for file in files]
-        is_incremental = job.rules.incremental
-        sizing = sizing_for(job.plan, files, slots, is_incremental=is_incremental)
-        if earlier:  # Its maps can be reused only if the input is divided in the same way.
-            sizing, slots = sizing._replace(size=earlier.size), earlier.slots or slots
-        size = sizing.size
         remote = [member for member in able if not member.spec.is_local]
+        holders = find_holders([own for own in self._inputs if isinstance(own, InputFile)], remote)
+        sources = list(self._sources(found, holders))
         codecs = set(CODECS)
-        if copied or any(file.format for file in ours):
+        if any(source.can_be_read and source.file.format for source in sources):
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
-        listings = [(host, listing) for (_, host), listing in own.items()]
-        listings += [("", listing) for listing in (ours, *copied.values())]
-        self._trial.hold(
-            candidate
-            for host, some in listings
-            for candidate in files_to_cut(some, size, job.plan.framing, is_incremental, host)
+        slots = sum(member.readiness.slots for member in able) or 1
+        # An archive whose maps are cached need not be decompressed.
+        has_cached_maps = any(member.readiness.prepared.cached for member in able)
+        return Survey(
+            sources, Readers(slots, codecs, get_spools_cheaply=not has_cached_maps), holders
         )
-        own_size = self._trial.size_of_splits(size)
-        cuts = {
-            on_host: (on_host[1], CutFiles(files, own_size, job.plan.framing))
-            for on_host, files in own.items()
+
+    def _sources(self, found: dict[OnHost, list[InputFile]], holders: Holders) -> Iterator[Source]:
+        here = {LOCAL} & self._cluster.specs.keys()
+        for number, own in enumerate(self._inputs):
+            if isinstance(own, InputFile):
+                others = holders.get(own.path)
+                yield local_source(own, self._job, frozenset({*others, *here} if others else ()))
+            elif isinstance(own, OwnFiles):
+                for host, file in (
+                    (h, file) for h in own.hosts for file in found.get((number, h), ())
+                ):
+                    copies = self._copies.get(host)
+                    yield (
+                        CopiedFile(copies.here[file.path], host) if copies else HostFile(file, host)
+                    )
+            else:
+                yield DatasetSplits(own) if isinstance(own, Dataset) else own
+
+    def cut_on_hosts(self, sources: list[Source], size: int) -> list[Source]:
+        """Has the hosts cut their own files. Returns the sources without those of lost hosts."""
+        by_host: dict[str, list[HostFile]] = {}
+        for source in sources:
+            if isinstance(source, HostFile):
+                by_host.setdefault(source.host, []).append(source)
+        framing = self._job.plan.first.framing
+        questions = {
+            host: (host, CutFiles([source.file for source in own], size, framing))
+            for host, own in by_host.items()
         }
-        seconds = USUAL_SECONDS + sum(file.size for file in files) / SLOWEST_DISK
-        pieces = self._ask_owners(cuts, seconds)
-        holders = find_holders(ours, remote)
-        # An archive that is kept need not be unpacked.
-        has_kept_maps = any(member.readiness.prepared.kept for member in able)
-        readers = Readers(slots, codecs, get_spools_cheaply=not has_kept_maps)
-        return Survey(readers, sizing, len(files), holders, pieces, copied)
+        seconds = USUAL_SECONDS + sum(source.size for source in sources) / SLOWEST_DISK
+        for host, answers in self._ask_owners(questions, seconds).items():
+            for own, answer in zip(by_host[host], answers, strict=True):
+                own.cut_there = answer
+        return [source for source in sources if source.host not in self._silent]
 
     def _lose(self, hosts: set[str], reasons: Mapping[str, str] = {}) -> None:
         """`reasons` are for those that are not down."""
@@ -218,7 +195,7 @@ class Surveyor:
         own_files = self._each_file_once(
             {on_host: files for on_host, files in listings.items() if files}, boots
         )
-        has_others = len(self._patterns) < len(self._sources) or self._silent
+        has_others = len(self._patterns) < len(self._inputs) or self._silent
         if job.supervision.newer_than is not None and not own_files and not has_others:
             raise DataError(f"there is no input file{TOO_OLD}")
         return own_files
@@ -251,7 +228,7 @@ class Surveyor:
             if hosts:
                 self._warn(f"{quoted(source.pattern)} matches no file{how} on {listed(hosts, 50)}")
         for host, files in found.items():
-            for file in () if self._job.plan.framing.whole_files else files or ():
+            for file in () if self._job.plan.first.framing.whole_files else files or ():
                 file.require_lines(host)
             if self._job.common.output:
                 refuse_parts_of(self._job.common.output, files or ())

@@ -1,19 +1,40 @@
 """Has the files that were touched during a job read again, a few at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 
 from unixmr.journal.facts import JournaledReading
+from unixmr.master import events as e
+from unixmr.runtime.errors import Unreachable
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.sources.readings import Reading, Readings, ReadPiece
+from unixmr.runtime.sources.readings import Reading, Readings, ReadPiece, verify
+from unixmr.runtime.system.disk import SLOWEST_DISK
+from unixmr.runtime.worker.questions import VerifyReadings
+from unixmr.transports.cluster import Cluster
+from unixmr.transports.connection import USUAL_SECONDS
 
 AT_ONCE = 8
 
 
-class Verifier:
-    """Part of the driver's state. `begin` starts on one file, and `one_ended` must follow."""
+def _verify(readings: list[ReadPiece], cluster: Cluster, patience: float) -> e.FileVerified:
+    piece, host = readings[0].piece, readings[0].piece.stored_on
+    seconds = USUAL_SECONDS + sum(reading.size for _, reading in readings) / SLOWEST_DISK
+    try:
+        if host:
+            cluster.ask(host, VerifyReadings(readings), seconds, 2 * patience)
+        else:
+            verify(readings)
+    except Unreachable as error:
+        return e.FileVerified(host, f"{piece.source} changed, and cannot be checked: {error}")
+    return e.FileVerified(host)
 
-    def __init__(self, begin: Callable[[list[ReadPiece]], None]) -> None:
-        self._begin, self._readings = begin, Readings()
+
+class Verifier:
+    """Part of the driver's state. It posts FileVerified for each file, and `one_ended` must follow."""
+
+    def __init__(self, cluster: Cluster, patience: float, mail: e.Mailbox) -> None:
+        self._cluster, self._patience, self._mail = cluster, patience, mail
+        self._readings = Readings()
         self._waiting: list[list[ReadPiece]] = []
         self._under_way = 0
 
@@ -38,4 +59,5 @@ class Verifier:
     def _begin_more(self) -> None:
         while self._waiting and self._under_way < AT_ONCE:
             self._under_way += 1
-            self._begin(self._waiting.pop())
+            work = partial(_verify, self._waiting.pop(), self._cluster, self._patience)
+            e.post_from_a_thread(self._mail, work)

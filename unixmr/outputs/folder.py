@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from unixmr.outputs.leftovers import Leftovers
-from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.side_outputs import SideFiles
 from unixmr.outputs.sink import (
     FileState,
     Notes,
@@ -22,6 +22,7 @@ from unixmr.outputs.sink import (
 )
 from unixmr.runtime.errors import Damaged, Error, describe
 from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
 from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksums import Checksummed
@@ -30,11 +31,12 @@ from unixmr.runtime.system.disk import (
     opened,
     remove,
     remove_locked,
+    renamed_into_place,
     sync_folder,
     try_lock,
     write_file,
 )
-from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.system.reading import read_file, read_range
 from unixmr.runtime.system.signals import undisturbed
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import quoted
@@ -109,8 +111,8 @@ class FolderSink(Sink):
         results = ("part-", MANIFEST, SIDE_OUTPUTS)
         return any(entry.stat().st_size for entry in entries if entry.name.startswith(results))
 
-    def add_files(self, harvest: Harvest) -> None:
-        harvest.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
+    def add_files(self, side_files: SideFiles) -> None:
+        side_files.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify
@@ -179,6 +181,9 @@ class FolderSink(Sink):
         for index in self._parts:
             if not self._is_untouched(index):
                 raise changed_part(self._path(index))
+        if self.header:
+            with renamed_into_place(first := self._path(0)) as draft:
+                write_file(draft, below_header(self.header, read_file(first)), sync=True)
         if os.path.isdir(files := f"{self.drafts}/{SIDE_OUTPUTS}"):
             os.rename(files, f"{self.staged}/{SIDE_OUTPUTS}")
         digits = len(str(len(self._parts) - 1))

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.runtime.errors import Error
+from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.outcomes import LeftFile, SideOutputs
 from unixmr.runtime.sources.pieces import Spooled, read_checked
-from unixmr.runtime.specs import TaskId
 from unixmr.runtime.system.disk import opened, replacing, sync_folder, unique_name, write_file
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.text import counted, quoted
@@ -44,13 +44,15 @@ def _parents(name: str) -> Iterator[str]:
         yield name
 
 
-class Harvest:
+class SideFiles:
     """`bundles` has each task's list of files, and the path that holds their bytes in a row."""
 
-    def __init__(self, bundles: dict[TaskId, tuple[SideOutputs, str]]) -> None:
+    def __init__(self, bundles: dict[TaskId, tuple[SideOutputs, str]], plan: Plan) -> None:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
         self._removed = {file.name: file for left, _ in bundles.values() for file in left.removed}
-        for task, (left, path) in sorted(bundles.items()):
+        order = list(plan.stages).index
+        for task in sorted(bundles, key=lambda task: (order(task.stage), task.place)):
+            left, path = bundles[task]
             for _ in read_checked(Spooled(path, sum(file.size for file in left.files), left.crc32)):
                 pass
             offset = 0

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.side_outputs import SideFiles
 from unixmr.runtime.errors import Damaged, DataError, UsageError
 from unixmr.runtime.outcomes import PartInfo
 from unixmr.runtime.text import quoted
@@ -20,6 +20,7 @@ Notes = Mapping[str, bytes]  # Files that go beside the parts.
 
 
 class PartsPrinted(NamedTuple):
+    stage: str
     parts: int
 
 
@@ -28,7 +29,9 @@ class SinkFailed(NamedTuple):
 
 
 class ReaderLeft(NamedTuple):
-    """The rest of a pipeline has stopped reading. Whether it has failed shows at the end."""
+    """The serial stage that reads that stage's parts has stopped reading. It may yet fail."""
+
+    stage: str
 
 
 SinkEvent = PartsPrinted | SinkFailed | ReaderLeft
@@ -39,6 +42,7 @@ class Sink:
 
     drafts: str
     label = ""
+    header = b""  # For the top of the output. It is set before any part is committed.
     is_a_stream = False  # Whether parts leave it in order while the job runs.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
@@ -73,7 +77,10 @@ class Sink:
     def let_out(self, parts: int) -> None:
         """So many first parts are committed for good. A stream prints none before this."""
 
-    def add_files(self, harvest: Harvest) -> None:
+    def end(self) -> None:
+        """All parts are committed for good."""
+
+    def add_files(self, side_files: SideFiles) -> None:
         """To be published as _files. Only for a sink that makes a folder."""
         raise NotImplementedError
 

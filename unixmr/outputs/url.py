@@ -2,13 +2,14 @@
 
 import os
 
-from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.side_outputs import SideFiles
 from unixmr.outputs.sink import Notes, Sink, check_replaceable
 from unixmr.runtime.errors import Error
 from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.listing import SIDE_OUTPUTS
 from unixmr.runtime.spark.urls import UrlFiles
-from unixmr.runtime.system.disk import TempFolder, unique_name
+from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.text import quoted
 
 # There a rename is a copy, and that of a folder is one for each of its files.
@@ -36,8 +37,8 @@ class UrlSink(Sink):
     def holds_a_result(self) -> bool:
         return bool(self._exists and self._system.getContentSummary(self._target).getLength())
 
-    def add_files(self, harvest: Harvest) -> None:
-        harvest.write_into(here := self._temp.new_path())
+    def add_files(self, side_files: SideFiles) -> None:
+        side_files.write_into(here := self._temp.new_path())
         for folder, _, names in os.walk(here):
             for path in (os.path.join(folder, name) for name in names):
                 self._urls.put(path, f"{self.drafts}/{SIDE_OUTPUTS}{path.removeprefix(here)}")
@@ -53,6 +54,13 @@ class UrlSink(Sink):
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         self._drafts[f"part-{index:05}"] = str(draft)
 
+    def _put_header_on_top(self) -> None:
+        [(url, size)] = self._urls.find(f"{self.drafts}/{self._drafts['part-00000']}")
+        first = self._urls.read(url, self._temp, 0, size)
+        write_file(path := self._temp.new_path(), below_header(self.header, first))
+        self.bring_draft(path, draft := unique_name())
+        self.commit(0, draft)
+
     def _name_drafts_in(self, folder: str) -> None:
         self._system.mkdirs(self._urls.at(folder)[1])
         for name, draft in self._drafts.items():
@@ -60,6 +68,8 @@ class UrlSink(Sink):
 
     def _publish(self, notes: Notes) -> None:
         target = self._target.toString()
+        if self.header:
+            self._put_header_on_top()
         if not self._is_object_store:
             self._name_drafts_in(self._staged)
         if self._exists:

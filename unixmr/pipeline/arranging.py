@@ -1,38 +1,29 @@
-"""Divides a pipeline into rounds that are spread, and stretches between them that bash runs."""
+"""Turns a pipeline into one job: sections that are spread, and serial stages between them."""
 
+import contextlib
 import os
 import re
 import shlex
-from collections.abc import Sequence
+import stat
 from typing import NamedTuple
 
 from unixmr.pipeline import kinds as k
-from unixmr.pipeline.rounds import Once, Placement, RoundBuilder
+from unixmr.pipeline.reading import check_syntax, stages_of
+from unixmr.pipeline.rounds import Placement, SpreadSection
 from unixmr.plan.filters.words import NotAdmitted, is_read_once
+from unixmr.plan.job import Job, SerialCommand, environment_of
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.records.lines import Ending
+from unixmr.runtime.graph import Edge, Stage, add_stage
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.runtime.sources.framing import Boundaries
-from unixmr.runtime.specs import Stage
 from unixmr.runtime.text import printable, quoted
 
 ONCE = "once, here"
 
 
-class Round(NamedTuple):
-    stages: tuple[Stage, ...]
-    then: list[Once]  # They get its output.
-    rest: list[k.PipeStage]  # From the next round on.
-    boundaries: Boundaries = "lines"
-    ends_in_grep: bool = False  # One that gives the line's status.
-
-
-class Arrangement(NamedTuple):
-    first: list[Once]  # They read our stdin, and feed the first round.
-    rounds: list[Round]
-    files: Sequence[str]  # The input, if the line names it.
-    file_ending: Ending  # What happens between two of them, if one lacks its last newline.
-    placements: list[Placement]
+class PlannedLine(NamedTuple):
+    job: Job
+    placements: list[Placement]  # Of each command.
+    is_all_serial: bool  # Then the job's map stage only passes the output on.
 
 
 def _format_of(path: str) -> str | None:
@@ -47,22 +38,21 @@ def _format_of(path: str) -> str | None:
         return None
 
 
-def _check_files(stage: k.PipeStage, is_first: bool, joins_files: bool) -> None:
+def _check_files(stage: k.PipeStage, is_first: bool) -> None:
     formats = stage.kind.formats if isinstance(stage.kind, k.Reads) else ("",)
     if stage.files and not is_first:
         raise NotAdmitted("it reads files of its own")
-    if len(stage.files) > 1 and isinstance(stage.kind, k.Reads) and joins_files:
-        raise NotAdmitted("it joins a file that lacks its last newline to the next; -i would not")
     for path in stage.files:
         if _format_of(path) not in formats:
             raise NotAdmitted(f"{quoted(path)} is no plain file of lines for it")
 
 
-def _size_for(stage: k.PipeStage, stdin_size: int | None) -> int | None:
-    """Of the file that bash would give the first stage as its stdin."""
-    if stage.files:
-        return os.path.getsize(stage.files[0]) if os.path.isfile(stage.files[0]) else None
-    return stdin_size
+def _stdin_size(command: k.PipeStage) -> int | None:
+    """Of the file that bash would give the first command as its stdin. None for a pipe."""
+    with contextlib.suppress(OSError):
+        info = os.stat(command.files[0] if command.files else 0)
+        return info.st_size if stat.S_ISREG(info.st_mode) else None
+    return None
 
 
 def _advice(stage: k.PipeStage, before: k.PipeStage | None) -> str:
@@ -79,79 +69,119 @@ def _advice(stage: k.PipeStage, before: k.PipeStage | None) -> str:
     return advice
 
 
-class _Arranger:
-    def __init__(
-        self, stages: list[k.PipeStage], has_inputs: bool, stdin_size: int | None, joins_files: bool
-    ) -> None:
-        self._stdin_size = None if has_inputs else stdin_size
-        self._stages, self._has_inputs, self._joins_files = stages, has_inputs, joins_files
+class _Planner:
+    def __init__(self, template: Job, commands: list[k.PipeStage]) -> None:
+        self._template, self._commands = template, commands
+        self._has_inputs = list(template.common.inputs) != ["-"]
+        self._stages: dict[str, Stage] = {}
+        self._serial: dict[str, list[SerialCommand]] = {}
+        self._last = self._last_grep = ""  # Names of stages.
+        self._placements: list[Placement] = []
         self._has_few_lines = False
-        self._refusals: dict[int, str] = {}  # Why a stage could not go on the round before it.
+        self._refusals: dict[int, str] = {}  # Why a command could not join the section before it.
 
-    def arrangement(self) -> Arrangement:
-        first: list[Once] = []
-        rounds, placements, at = list[Round](), list[Placement](), 0
-        files: Sequence[str] = ()
-        ending: Ending = "add"
-        while at < len(self._stages):
-            builder, stage = self._longest_round(at), self._stages[at]
-            if self._is_worth_it(builder, at):
-                if not at and (files := stage.files) and isinstance(stage.kind, k.Reads):
-                    ending = "require"
-                if rounds:
-                    rounds[-1].rest.extend(self._stages[at:])
-                then = [builder.last_word] if builder.last_word else []
-                rounds.append(
-                    Round(tuple(builder.stages), then, [], builder.boundaries, builder.ends_in_grep)
-                )
-                placements += builder.placements
-                at += len(builder.placements)
-                self._has_few_lines = builder.leaves_few_lines
+    def plan(self) -> PlannedLine:
+        job, first = self._template, self._commands[0]
+        if self._has_inputs and first.files:
+            raise UsageError(f"`{printable(first.text, 100)}` names its own input; leave out -i")
+        while (at := len(self._placements)) < len(self._commands):
+            section = self._longest_section(at)
+            if not self._is_worth_it(section, at):
+                self._run_once(at, section)
                 continue
-            if not at and self._has_inputs:  # A round without commands brings them here.
-                rounds.append(Round((Stage(),), [], []))
-            advice = _advice(stage, self._stages[at - 1] if at else None)
-            (rounds[-1].then if rounds else first).append(
-                Once(stage.text, advice, gives_the_status=stage.gives_the_status)
-            )
-            why = self._refusals.get(at, "there is nothing to gain")
-            placements.append(Placement(stage.text, ONCE, why, advice))
-            if builder.last_word and len(builder.placements) == 1:
-                self._has_few_lines = builder.leaves_few_lines
-            at += 1
-        return Arrangement(first, rounds, files, ending, placements)
+            self._spread(section)
+            if not at and first.files:
+                job = job._replace(
+                    common=job.common._replace(inputs=first.files), inputs_as_written=first.text
+                )
+        if is_all_serial := len(self._stages) == len(self._serial):
+            self._spread(SpreadSection(None))
+        job = job._replace(
+            plan=job.plan._replace(stages=self._stages),
+            serial=self._serial,
+            last_grep=self._last_grep,
+        )
+        return PlannedLine(job, self._placements, is_all_serial)
 
-    def _longest_round(self, start: int) -> RoundBuilder:
-        size = None if start else _size_for(self._stages[0], self._stdin_size)
-        builder = RoundBuilder(self._joins_files, size)
-        for at, stage in enumerate(self._stages[start:], start):
+    def _add(self, stage: Stage) -> None:
+        edges = stage.inputs or ([Edge("")] if self._last else [])
+        inputs = tuple(edge._replace(stage=self._last) for edge in edges)
+        self._last = add_stage(self._stages, stage._replace(inputs=inputs))
+
+    def _spread(self, section: SpreadSection) -> None:
+        first, *reduces = section.stages
+        if self._last and self._last not in self._serial:  # It needs the lines in one stream.
+            self._add_serial(SerialCommand("cat"))
+        if len(self._stages) == len(
+            self._serial
+        ):  # The options about input are for the first maps.
+            given, command = self._template.plan.first, self._commands[0]
+            framing = given.framing
+            treats_files_apart = framing.has_header or framing.sample or given.with_filename
+            is_cat = not self._last and bool(command.files) and isinstance(command.kind, k.Reads)
+            first = first._replace(
+                framing=framing,
+                with_filename=given.with_filename,
+                joins_files=is_cat and not treats_files_apart,
+            )
+        self._add(first._replace(framing=first.framing._replace(boundaries=section.boundaries)))
+        for stage in reduces:
+            self._add(stage)
+        if section.ends_in_grep:
+            self._last_grep = self._last
+        if section.last_command:
+            self._add_serial(SerialCommand(section.last_command))
+        self._placements += section.placements
+        self._has_few_lines = section.leaves_few_lines
+
+    def _add_serial(self, command: SerialCommand) -> None:
+        if self._last not in self._serial:
+            self._add(Stage("serial"))
+        self._serial.setdefault(self._last, []).append(command)
+
+    def _run_once(self, at: int, section: SpreadSection) -> None:
+        command = self._commands[at]
+        if not at and self._has_inputs:  # Maps without commands bring them here.
+            self._spread(SpreadSection(None))
+        advice = _advice(command, self._commands[at - 1] if at else None)
+        self._add_serial(SerialCommand(command.text, advice, command.gives_the_status))
+        why = self._refusals.get(at, "there is nothing to gain")
+        self._placements.append(Placement(command.text, ONCE, why, advice))
+        if section.last_command and len(section.placements) == 1:
+            self._has_few_lines = section.leaves_few_lines
+
+    def _longest_section(self, start: int) -> SpreadSection:
+        is_on_stdin = not start and not self._has_inputs
+        section = SpreadSection(_stdin_size(self._commands[0]) if is_on_stdin else None)
+        for at, command in enumerate(self._commands[start:], start):
             try:
-                _check_files(stage, not at, self._joins_files)
-                builder.add(stage)
+                _check_files(command, not at)
+                section.add(command)
             except NotAdmitted as refusal:
                 self._refusals.setdefault(at, str(refusal))
                 break
-            if builder.last_word:
+            if section.last_command:
                 break
-        return builder
+        return section
 
-    def _is_worth_it(self, builder: RoundBuilder, start: int) -> bool:
-        if builder.has_declared or (builder.sorts and not self._has_few_lines):
+    def _is_worth_it(self, section: SpreadSection, start: int) -> bool:
+        if section.has_declared or (section.sorts and not self._has_few_lines):
             return True
-        kinds = [stage.kind for stage in self._stages[start : start + len(builder.placements)]]
+        kinds = [own.kind for own in self._commands[start : start + len(section.placements)]]
         if start or not kinds:  # Filters in mid-stream run side by side in bash as well.
             return False
-        unpacks = isinstance(kinds[0], k.Reads) and any(kinds[0].formats)
-        if unpacks and len(self._stages[0].files) > 1:
+        decompresses = isinstance(kinds[0], k.Reads) and any(kinds[0].formats)
+        if decompresses and len(self._commands[0].files) > 1:
             return True
         return self._has_inputs or any(isinstance(kind, (k.Filters, k.Counts)) for kind in kinds)
 
 
-def arranged(
-    stages: list[k.PipeStage], has_inputs: bool, stdin_size: int | None, joins_files: bool
-) -> Arrangement:
-    """`has_inputs` says whether -i was given. `joins_files` is True once a first try has found
-    that it matters how the files meet, as when one lacks its last newline."""
-    if has_inputs and stages[0].files:
-        raise UsageError(f"`{printable(stages[0].text, 100)}` names its own input; leave out -i")
-    return _Arranger(stages, has_inputs, stdin_size, joins_files).arrangement()
+def plan_line(line: str, template: Job) -> PlannedLine:
+    """`template` has all options, and a plan of one map stage that holds those about input."""
+    environment = environment_of(template.plan)
+    commands = [k.classified(text, environment) for text in stages_of(line)]
+    last = -2 if len(commands) > 1 and commands[-1].text.startswith("cat >") else -1
+    commands[last] = commands[last]._replace(gives_the_status=True)
+    if any(isinstance(command.kind, k.Unknown) for command in commands):
+        check_syntax(line)
+    return _Planner(template, commands).plan()

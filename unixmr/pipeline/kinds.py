@@ -15,8 +15,8 @@ from unixmr.plan.filters.words import NotAdmitted, options_in
 from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.graph import Uniq
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.specs import Uniq
 from unixmr.runtime.text import command_line
 
 # What each unpacks, and the flags without which it does something else.

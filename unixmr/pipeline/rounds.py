@@ -1,4 +1,4 @@
-"""Builds one plan from as many consecutive stages of a pipeline as can be spread."""
+"""Builds the map and reduce stages for as many consecutive commands as can be spread."""
 
 import re
 from typing import NamedTuple
@@ -8,10 +8,10 @@ from unixmr.plan.filters.mappers import REV_REMEMBERS, may_reverse
 from unixmr.plan.filters.table import GREPS
 from unixmr.plan.filters.words import NotAdmitted
 from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.graph import Edge, Mapper, Shuffle, Stage, Uniq
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sources.framing import Boundaries
-from unixmr.runtime.specs import Mapper, Shuffle, Stage, Uniq
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.
@@ -26,36 +26,24 @@ class Placement(NamedTuple):
     advice: str = ""
 
 
-class Once(NamedTuple):
-    """A command for bash, on this machine."""
-
-    text: str
-    advice: str = ""  # How to declare it.
-    wanted_lines: int | None = None  # If it is known to stop after that many.
-    name: str = ""  # For messages, if the text is ours.
-    gives_the_status: bool = False
-
-
 def _comparable(order: Order) -> Order:
     """Without what makes no difference to the order of the lines."""
     has_fields = any(key.first > 1 or key.last for key in order.keys)
     return order if has_fields else order._replace(separator=9)
 
 
-class RoundBuilder:
-    """`add` raises for a stage that cannot come next."""
+class SpreadSection:
+    """`add` raises for a command that cannot come next."""
 
-    def __init__(self, joins_files: bool, stdin_size: int | None) -> None:
-        """`stdin_size` is None for a pipe. The other is as for `arranged`."""
-        self._joins_files, self._stdin_size = joins_files, stdin_size
+    def __init__(self, stdin_size: int | None) -> None:
+        """`stdin_size` is None for a pipe."""
+        self._stdin_size = stdin_size
         self._programs: list[str] = []  # Of the mappers so far.
         self.boundaries: Boundaries = "lines"  # Where the input may be cut.
         self.ends_in_grep = False  # One that gives the line's status.
-        self.stages = [Stage()]
+        self.stages = [Stage()]  # Their edges name no stage yet.
         self.placements: list[Placement] = []
-        self.last_word: Once | None = (
-            None  # Finishes what the parts have begun, and ends the round.
-        )
+        self.last_command = ""  # It runs once on what the parts give, and ends the section.
         self.leaves_few_lines = self.has_declared = False
         self._has_lines_from_the_start = True  # So that the first split is the stream's start.
 
@@ -82,7 +70,9 @@ class RoundBuilder:
                 self._declare()
                 where, why = place, "mr-map -j says that it treats each line alone"
             case k.Sorts(order, checks_fields):
-                self.stages.append(Stage(Shuffle(order, None, checks_fields=checks_fields)))
+                self.stages.append(
+                    Stage("reduce", (Edge("", Shuffle(order, None, checks_fields=checks_fields)),))
+                )
                 self._has_lines_from_the_start = False
                 where, why = "as a shuffle", "it orders the lines"
             case k.Uniques():
@@ -95,7 +85,7 @@ class RoundBuilder:
             case k.Counts(line):
                 self._add_known(stage.text, line)
                 adding = k.sum_of_counts(kind, None if self.placements else self._stdin_size)
-                self.last_word, self.leaves_few_lines = Once(adding), True
+                self.last_command, self.leaves_few_lines = adding, True
                 where, why = f"{place}, then once", "the counts of the parts are added up"
         program = re.sub(r"^(\w+=C )*", "", getattr(kind, "line", "sort")).partition(" ")[0]
         self._programs += [] if isinstance(kind, k.Reads) else [program]
@@ -125,7 +115,7 @@ class RoundBuilder:
 
     def _add_filter(self, text: str, filters: k.Filters) -> None:
         _, keeps_a_line, squeezes, boundaries = filters.traits
-        if squeezes and (not self._has_lines_from_the_start or self._joins_files):
+        if squeezes and not self._has_lines_from_the_start:
             raise NotAdmitted("it squeezes line ends, and no split can tell what came before it")
         if not may_reverse(filters.traits, self._programs):
             raise NotAdmitted(REV_REMEMBERS)
@@ -135,11 +125,14 @@ class RoundBuilder:
 
     def _fresh_shuffle(self) -> Shuffle | None:
         """The last sort, if nothing has come since."""
-        shuffle, mappers, _ = self.stages[-1]
+        shuffle, mappers = (
+            self.stages[-1].inputs[0].shuffle if self.sorts else None,
+            self.stages[-1].mappers,
+        )
         return shuffle if shuffle and not (mappers or shuffle.reducer or shuffle.uniq) else None
 
     def _set_shuffle(self, shuffle: Shuffle) -> None:
-        self.stages[-1] = self.stages[-1]._replace(shuffle=shuffle)
+        self.stages[-1] = self.stages[-1]._replace(inputs=(Edge("", shuffle),))
 
     def _add_uniq(self, text: str, uniques: k.Uniques) -> str:
         if not (shuffle := self._fresh_shuffle()):
@@ -169,11 +162,7 @@ class RoundBuilder:
             self._declare()
 
     def _add_end(self, text: str, ends: k.Clips) -> str:
-        wanted = (ends.number if ends.counts_lines else 0) if ends.is_head else None
-        self.last_word, self.leaves_few_lines = (
-            Once(ends.line, "", wanted),
-            ends.number <= FEW_LINES,
-        )
+        self.last_command, self.leaves_few_lines = ends.line, ends.number <= FEW_LINES
         shuffle = self._fresh_shuffle()
         if shuffle and ends.is_head and ends.counts_lines and ends.number <= MOST_KEPT_BY_MAPS:
             self._set_shuffle(shuffle._replace(parts=1, limit=ends.number))

@@ -1,7 +1,7 @@
 """Splits as Hadoop cuts them."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.cutting import part_of, ranges, whole_piece
@@ -16,14 +16,8 @@ SLOP = 1.1
 _OTHER_CODECS = (".snappy", ".lz4", ".lzo")
 
 
-def hadoop_pieces(files: Iterable[InputFile], size: int) -> list[Piece]:
-    """Largest first. A split has the lines that start after its start, up to its end."""
-    return sorted(
-        (piece for file in files for piece in _cut(file, size)), key=lambda p: -p.nominal[1]
-    )
-
-
-def _cut(file: InputFile, size: int) -> Iterator[Piece]:
+def hadoop_pieces(file: InputFile, size: int) -> Iterator[Piece]:
+    """A split has the lines that start after its start, up to its end."""
     if not os.path.isfile(file.path):
         raise UsageError(f"{quoted(file.label)} is not a plain file")
     if file.label.endswith(_OTHER_CODECS):

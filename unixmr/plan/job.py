@@ -9,17 +9,18 @@ An option is a field of one of four specs, and that decides how the rest treats 
     Supervision   no                                      refuses it
 
 --resume also compares the snapshot, which covers --file and --env. It finds the earlier job by
-its -o, or else by its commands and -i: see keys.py.
+its -o, or else by its commands and -i: see cache/keys.py.
 """
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.sources.listing import absolute
-from unixmr.runtime.specs import Plan
+from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.text import quoted
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import LOCAL, HostSpec
@@ -67,6 +68,14 @@ class Supervision(NamedTuple):
 NOT_ON_SPARK = Rules._fields + Supervision._fields
 
 
+class SerialCommand(NamedTuple):
+    """One command of a serial stage. bash runs it on the master."""
+
+    text: str
+    advice: str = ""  # How to declare that it may be spread.
+    gives_the_status: bool = False  # Whether bash would exit with its status.
+
+
 class Job(NamedTuple):
     plan: Plan
     common: Common = Common()
@@ -74,6 +83,11 @@ class Job(NamedTuple):
     supervision: Supervision = Supervision()
     program: str = "mr-master"
     inputs_as_written: str = ""  # The stage of a pipeline that names them, with its wildcards.
+    stage_files: Mapping[str, Sequence[str]] = {}  # What map stages read in place of the inputs.
+    serial: Mapping[str, Sequence[SerialCommand]] = {}  # By stage.
+    last_grep: str = ""  # The stage whose grep gives the status 1, if it finds nothing.
+    # As mr-map -j is: it has no journal, its tasks write to our stderr, and a failure is theirs.
+    is_a_filter: bool = False
 
     @property
     def access(self) -> Access:
@@ -95,6 +109,11 @@ class Job(NamedTuple):
     @property
     def command(self) -> str:
         return " ".join(map(quoted, [self.program, *sys.argv[1:]]))
+
+
+def environment_of(plan: Plan) -> dict[str, str]:
+    """For commands that run on the master."""
+    return with_locale(given_environment() | plan.variables, plan.locale or {})
 
 
 def is_inside(name: str) -> bool:
@@ -121,3 +140,12 @@ def check_report_path(path: str | None, output: str | None) -> None:
         raise UsageError(
             f"cannot write the report: {quoted(folder)} is not a folder that can be written"
         )
+
+
+def stage_inputs(job: Job) -> dict[str, Sequence[str]]:
+    """The names that each map stage reads, unless it reads a serial stage."""
+    return {
+        name: job.stage_files.get(name, job.common.inputs)
+        for name, stage in job.plan.stages.items()
+        if stage.kind == "map" and not any(edge.stage for edge in stage.inputs)
+    }

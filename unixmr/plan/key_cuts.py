@@ -2,20 +2,21 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from unixmr.runtime.graph import Shuffle
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import last_line_start, line_at
-from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.sorter import measure
+from unixmr.runtime.sources.pieces import Spooled, spool_file
 
 
 class KeyCutter:
     """Takes chunks of whole lines, and holds one at a time."""
 
-    def __init__(self, chunks: Iterable[bytes], order: Order, has_command: bool) -> None:
-        """A command may see keys where we see none."""
-        self._chunks, self._order, self._has_command = iter(chunks), order, has_command
+    def __init__(self, chunks: Iterable[bytes], shuffle: Shuffle) -> None:
+        self._chunks, self._order = iter(chunks), shuffle.order
+        self._has_command = not shuffle.per_key  # A command may see keys where we see none.
         self._held = b""
         self._has_bare_lines = False
 
@@ -57,3 +58,7 @@ class KeyCutter:
         while self.has_more() and (end := self._end_of_group(member, start)):
             text, self._held, start = self._held[:end], self._held[end:], 0
             yield text
+
+    def spool(self, sizes: Iterator[int], new_path: Callable[[], str]) -> Iterator[Spooled]:
+        while self.has_more():
+            yield spool_file(new_path(), self.take(next(sizes)))

@@ -1,101 +1,161 @@
-"""Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
+"""The kinds of input, behind the one interface that the splitter uses."""
 
-import os
-import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
+from unixmr.plan.inputs import Dataset
 from unixmr.plan.job import Job
-from unixmr.plan.manifest import Manifest
-from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each
-from unixmr.runtime.sources.listing import WILDCARD
-from unixmr.runtime.sources.rotation_fallback import with_fallbacks
-from unixmr.runtime.text import quoted
-from unixmr.transports.hosts import HostSpec
+from unixmr.runtime.cache_spec import Segments
+from unixmr.runtime.records.lines import Ending
+from unixmr.runtime.sources.cutting import (
+    CutFile,
+    cut_file,
+    header_of_file,
+    read_as_it_is,
+    read_bytes,
+)
+from unixmr.runtime.sources.discovery import STDIN, InputFile
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import Piece, Spooled
 
-_ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
-TOO_OLD = " as new as --newer-than asks"
-
-
-class OwnFiles(NamedTuple):
-    text: str
-    hosts: list[str]
-    pattern: str
-
-
-class Dataset(NamedTuple):
-    folder: InputFile
-    manifest: Manifest
+# Where a map may run: anywhere; where its result is cached, or anywhere if that host cannot take
+# it; anywhere while a holder is up; or on its holder alone.
+Reach = Literal["anywhere", "cached", "replicas", "pinned"]
 
 
-class Feed(NamedTuple):
-    """Bytes in place of stdin."""
+class MapInput(NamedTuple):
+    """One split: what one map reads, and where it may run."""
 
-    chunks: Iterable[bytes]
+    pieces: list[Piece]
+    holders: frozenset[str] = frozenset()
+    reach: Reach = "anywhere"
+    # The rest is for --incremental.
+    segments: tuple[Segments, ...] = ()  # Of each piece.
+    cached_on: str = ""  # The host that has its result.
+    check: str = ""  # The key of a cached map that it makes again.
 
+    def lies_with(self, other: "MapInput") -> bool:
+        where, theirs = ((own.holders, own.reach, own.cached_on) for own in (self, other))
+        return where == theirs and not self.check and not other.check
 
-Source = InputFile | OwnFiles | Dataset | Feed
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
 
-
-def find_sources(job: Job) -> tuple[list[Source], list[str]]:
-    """The sources, and a warning for each input that gives no file."""
-    sources: list[Source] = []
-    warnings, inputs = [], job.common.inputs
-    for text, found in zip(
-        inputs, find_each(inputs, job.common.output, job.supervision.report), strict=True
-    ):
-        if found is None:
-            sources.append(_own_files(job, text))
-            continue
-        files = [file for file in found if file.is_newer_than(job.supervision.newer_than)]
-        if not files:
-            warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
-        for file in files:
-            if not job.plan.framing.whole_files:
-                file.require_lines()
-            sources.append(
-                Dataset(file, Manifest.load(file.path)) if file.kind == "dataset" else file
-            )
-    return sources, warnings
+    @property
+    def spool(self) -> Spooled | None:
+        content = self.pieces[0].content
+        return content if isinstance(content, Spooled) else None
 
 
-def _own_files(job: Job, text: str) -> OwnFiles:
-    if not (split := re.fullmatch(_ON_HOSTS, text)):
-        on_hosts = f" here; for the hosts' own files write {quoted('*:' + text)}"
-        raise NoMatch(text, "" if job.is_local or not os.path.isabs(text) else on_hosts)
-    if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
-        return OwnFiles(text, hosts, split[2])
-    if job.is_local and not re.search(WILDCARD, split[1]):
-        raise UsageError(
-            f"the input {quoted(text)} is no file here; to read it on {quoted(split[1])}, name that"
-            f" host with -H {quoted(split[1])}, or in a hosts file"
-        )
-    advice = "; name hosts with -H, or in a hosts file" if job.is_local else ""
-    raise UsageError(
-        f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host{advice}"
-    )
+class Source:
+    """One listed input. The splitter has it cut where it lies, or reads it and spools the splits."""
+
+    file: InputFile  # Its name, format and version.
+    host = ""  # If only that host can read it.
+    can_be_cut = True
+    can_be_read = False  # Whether the master can read it from start to end.
+
+    @property
+    def size(self) -> int:
+        """As it is stored, or 0 if that is not known."""
+        return self.file.size
+
+    def header(self, framing: Framing) -> bytes:
+        """For --keep-header, if it is cut where it lies."""
+        return b""
+
+    def sample(self, size: int, framing: Framing) -> list[bytes] | None:
+        """The records around some cuts, for the trial. None if the master cannot get them."""
+        return None
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        raise NotImplementedError
+
+    def read(self, decompresses: bool) -> Iterable[bytes]:
+        raise NotImplementedError
+
+    def named(self, piece: Piece) -> Piece:
+        return piece
 
 
-def held_open(job: Job, sources: list[Source], folder: str) -> list[Source]:
-    """The same sources, safe from rotation. `folder` is for copies that must be unpacked."""
-    files = [source for source in sources if isinstance(source, InputFile)]
-    on_hosts = {source.text for source in sources if isinstance(source, OwnFiles)}
-    inputs = [text for text in job.common.inputs if text not in on_hosts]
-    held = iter(with_fallbacks(files, inputs, folder))
-    return [next(held) if isinstance(source, InputFile) else source for source in sources]
+class Stream(Source):
+    """Bytes that come once, and are taken as they are."""
+
+    can_be_cut, can_be_read = False, True
+
+    def __init__(self, chunks: Iterable[bytes], file: InputFile = STDIN) -> None:
+        self.file, self._chunks = file, chunks
+
+    def read(self, decompresses: bool) -> Iterable[bytes]:
+        return self._chunks
 
 
-def owners_of(sources: list[Source]) -> set[str]:
-    """The hosts whose own files are input."""
-    return {host for source in sources if isinstance(source, OwnFiles) for host in source.hosts}
+class LocalFile(Source):
+    """A file or pipe of the master's."""
+
+    can_be_read = True
+
+    def __init__(self, file: InputFile, holders: frozenset[str] = frozenset()) -> None:
+        """`holders` are the hosts that have it too."""
+        self.file, self.holders, self.can_be_cut = file, holders, bool(file.stamp)
+
+    def header(self, framing: Framing) -> bytes:
+        return header_of_file(self.file, framing)
+
+    def sample(self, size: int, framing: Framing) -> list[bytes] | None:
+        from unixmr.runtime.task.trial import sample_of_file
+
+        return sample_of_file(self.file, size, framing)
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        for piece in cut_file(self.file, size, framing, ending=ending):
+            yield MapInput([self.named(piece)], self.holders)
+
+    def read(self, decompresses: bool) -> Iterable[bytes]:
+        return read_bytes(self.file) if decompresses else read_as_it_is(self.file)
 
 
-def all_hosts(job: Job, sources: list[Source]) -> list[HostSpec]:
-    """The job's hosts, and those that only keep a data set that it reads."""
-    hosts = {spec.name: spec for spec in job.supervision.hosts}
-    for source in sources:
-        for keeper in source.manifest.keepers() if isinstance(source, Dataset) else ():
-            spec = hosts.get(keeper.name, keeper)
-            hosts[spec.name] = spec._replace(stores=spec.stores + keeper.stores)
-    return list(hosts.values())
+class CopiedFile(LocalFile):
+    """The own file of a host without a worker, which has been copied to the master."""
+
+    def __init__(self, copy: InputFile, owner: str) -> None:
+        super().__init__(copy)
+        self._owner = owner
+
+    def named(self, piece: Piece) -> Piece:
+        return piece._replace(name=self.file.label, host=self._owner)
+
+
+class HostFile(Source):
+    """A host's own file. The survey has the host cut it, together with all its others."""
+
+    def __init__(self, file: InputFile, host: str) -> None:
+        self.file, self.host = file, host
+        self.cut_there = CutFile(b"", [])
+
+    def header(self, framing: Framing) -> bytes:
+        return self.cut_there.header
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        for piece in self.cut_there.pieces:
+            yield MapInput([piece._replace(ending=ending)], frozenset([self.host]), "pinned")
+
+
+class DatasetSplits(Source):
+    """A data set, which was cut when it was stored."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.file, self._manifest = dataset
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        for piece, hosts in self._manifest.pieces(self.file, framing):
+            yield MapInput([piece], frozenset(hosts), "replicas")
+
+
+def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset()) -> Source:
+    """mr-pipe's stdin reaches the line as it does in bash, even if it is an archive."""
+    is_raw = job.plan.is_one_stream and list(job.common.inputs) == ["-"] and file.label == "-"
+    if is_raw and (file.format or not file.stamp):
+        return Stream(read_as_it_is(file))
+    return LocalFile(file, holders)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from unixmr.runtime.sources.discovery import InputFile
+from unixmr.plan.sizing import may_be_cut
+from unixmr.plan.sources import Source
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.sources.file_names import are_file_names
-from unixmr.runtime.specs import Plan
 
 if TYPE_CHECKING:
     from unixmr.runtime.task.trial import Finding
@@ -24,13 +25,11 @@ _REASONS = {
 
 
 class Candidate(NamedTuple):
-    """A file that would be cut."""
+    """A source that would be cut."""
 
-    file: InputFile
+    source: Source
     size: int  # Of its first split.
-    # It gives the records around some cuts. None leaves that to `host`, whose own file it is.
-    sample: Callable[[], list[bytes] | None] | None
-    host: str = ""
+    sample: list[bytes] | None  # The records around some cuts. None leaves that to its host.
 
 
 class Trial:
@@ -39,7 +38,7 @@ class Trial:
     def __init__(
         self,
         plan: Plan,
-        try_mapper: Callable[[Candidate, list[bytes] | None], "Finding | None"],
+        try_mapper: Callable[[Candidate], "Finding | None"],
         warn: Callable[[str], None],
     ) -> None:
         """`try_mapper` gives None if no host can try it, or if the file has no cut after all."""
@@ -50,41 +49,51 @@ class Trial:
     def size_of_splits(self, wanted: int) -> int:
         return wanted if self._allows_cuts else WHOLE
 
-    def hold(self, candidates: Iterable[Candidate]) -> None:
-        candidates = list(islice(candidates, MOST_CANDIDATES if self.is_awaited else 0))
-        if not candidates:
+    def hold(self, sources: Iterable[Source], size: int, cuts_archives: bool = False) -> None:
+        if not self.is_awaited:
             return
-        why = self._plan.why_whole
-        if self._plan.cutting == "after a trial" and not self._plan.framing.sample:
-            findings = list(islice(self._findings(candidates), 1))
-            if not findings and all(candidate.file.format for candidate in candidates):
-                return  # These archives are smaller than they seemed.
-            self._allows_cuts = findings == ["same"]
-            why = _REASONS.get(findings[0] if findings else None, "")
-        self.is_awaited = False
-        if why and not self._plan.framing.sample:
-            self.warn(
-                f"each file is mapped whole, on one core, since {why}; to cut it all the same give"
-                " -s, or --header if the mapper needs one"
+        framing = self._plan.first.framing
+        cut = list(
+            islice(
+                (own for own in sources if may_be_cut(own, size, cuts_archives)), MOST_CANDIDATES
             )
-
-    def _findings(self, candidates: list[Candidate]) -> Iterator["Finding"]:
-        for candidate in candidates:
-            sample = candidate.sample() if candidate.sample else None
-            if sample and are_file_names(sample[0], os.getcwd()):
-                yield "same"  # A trial would act on those files.
-            elif (sample or candidate.host) and (finding := self._try_mapper(candidate, sample)):
-                yield finding
+        )
+        if cut:
+            candidates = (Candidate(own, size, own.sample(size, framing)) for own in cut)
+            self._decide(candidates, may_have_no_cut=all(own.file.format for own in cut))
 
     def hold_on_a_stream(
-        self, file: InputFile, lines: Iterable[bytes], size: int
-    ) -> Iterable[bytes]:
+        self, source: Source, lines: Iterator[bytes], size: int
+    ) -> Iterator[bytes]:
         """Returns the same lines."""
         if not self.is_awaited:
             return lines
         from unixmr.runtime.task.trial import sample_of_stream
 
-        sample, lines = sample_of_stream(lines, size, self._plan.framing)
+        sample, lines = sample_of_stream(lines, size, self._plan.first.framing)
         if sample is not None:
-            self.hold([Candidate(file._replace(format=""), size, lambda: sample)])
+            self._decide([Candidate(source, size, sample)], may_have_no_cut=False)
         return lines
+
+    def _decide(self, candidates: Iterable[Candidate], may_have_no_cut: bool) -> None:
+        why = self._plan.why_whole
+        if self._plan.cutting == "after a trial" and not self._plan.first.framing.sample:
+            findings = list(islice(self._findings(candidates), 1))
+            if not findings and may_have_no_cut:
+                return  # These archives are smaller than they seemed.
+            self._allows_cuts = findings == ["same"]
+            why = _REASONS.get(findings[0] if findings else None, "")
+        self.is_awaited = False
+        if why and not self._plan.first.framing.sample:
+            self.warn(
+                f"each file is mapped whole, on one core, since {why}; to cut it all the same give"
+                " -s, or --header if the mapper needs one"
+            )
+
+    def _findings(self, candidates: Iterable[Candidate]) -> Iterator["Finding"]:
+        for candidate in candidates:
+            source, _, sample = candidate
+            if sample and are_file_names(sample[0], os.getcwd()):
+                yield "same"  # A trial would act on those files.
+            elif (sample or source.host) and (finding := self._try_mapper(candidate)):
+                yield finding

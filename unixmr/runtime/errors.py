@@ -37,16 +37,12 @@ class Changed(DataError):
     """An input file no longer holds the bytes that were planned."""
 
 
-class NeedsWholeStream(DataError):
-    """The way in which a pipeline's files meet would make its splits give other bytes."""
-
-
 class Unreachable(Error):
     """A stream to another host broke. It says nothing about the data."""
 
 
 class Stale(Error):
-    """A kept map is not what its input gives now."""
+    """A cached map is not what its input gives now."""
 
 
 class Garbled(Error):

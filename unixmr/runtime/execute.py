@@ -1,4 +1,4 @@
-"""From a TaskSpec to its TaskResult, in the same way for a worker, for Spark and for mr-map."""
+"""From a TaskSpec to its TaskResult, in the same way for a worker and for Spark."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from unixmr.runtime.execution import Execution
 from unixmr.runtime.folders.workspace import FolderChoice, Place, Workspace
 from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.sources.file_names import are_file_names
-from unixmr.runtime.sources.pieces import NO_INPUT, decode
+from unixmr.runtime.sources.pieces import decode
 from unixmr.runtime.sources.readings import PieceReader
-from unixmr.runtime.specs import FromPieces, FromSorted, TaskSpec, stage_name
+from unixmr.runtime.specs import FromPieces, TaskSpec
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.resources import lower_priority
 
@@ -23,13 +23,10 @@ def workspace_for(spec: TaskSpec) -> Workspace | None:
 
 
 def _names_files(spec: TaskSpec, folder: str) -> bool:
-    source, framing = spec.input, spec.setting.plan.framing
-    if isinstance(source, FromSorted):
-        piece = NO_INPUT._replace(content=source.lines)
-    elif isinstance(source, FromPieces) and not framing.whole_files:
-        piece = source.pieces[0]
-    else:
+    source, framing = spec.input, spec.setting.plan.stages[spec.task.stage].framing
+    if not isinstance(source, FromPieces) or framing.whole_files:
         return False
+    piece = source.pieces[0]
     ON_WARNING.set(lambda _: None)  # The task reads these bytes again, and warns then.
     with contextlib.suppress(Error, OSError), PieceReader(piece) as reader:
         return are_file_names(next(filter(None, decode(reader, piece, framing)), b""), folder)
@@ -53,12 +50,12 @@ def execute(
     if spec.setting.nice:
         lower_priority()
     children, workspace = children or Children(), workspace or workspace_for(spec)
-    if why := spec.setting.unfit.get(stage_name(spec.task.stage)):
+    if why := spec.setting.unfit.get(spec.task.stage):
         return TaskResult(Failure(why, "fatal"))
     if not workspace:
         return run(Place(spec.setting, children))
     template = workspace.template
-    may_act = template.real and not all(hints.is_known for hints in template.hints)
+    may_act = template.real and not all(hints.is_known for hints in template.hints.values())
     try:
         names_files = bool(may_act) and _names_files(spec, template.folder)
         result = FolderChoice(workspace, spec, children).run(run, names_files)

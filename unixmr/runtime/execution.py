@@ -12,6 +12,7 @@ from typing import BinaryIO
 from unixmr.runtime.errors import ON_WARNING, CommandFailed
 from unixmr.runtime.folders.bundle import LeftBundle
 from unixmr.runtime.folders.workspace import Place
+from unixmr.runtime.graph import SECOND_INPUT, Plan, TaskId
 from unixmr.runtime.outcomes import (
     BadRecord,
     Failure,
@@ -24,21 +25,21 @@ from unixmr.runtime.outcomes import (
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.blocks import Block, Extent
 from unixmr.runtime.records.lines import regroup, start_of, whole_lines
+from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.sort.sorter import expand, merge, sort
 from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.headers import HeaderWatch
 from unixmr.runtime.sources.pieces import (
     NO_INPUT,
+    Carry,
     FileRange,
     Piece,
     Spooled,
     decode,
-    read_checked,
     spool_file,
 )
 from unixmr.runtime.sources.readings import PieceReader, Reading
@@ -46,15 +47,11 @@ from unixmr.runtime.specs import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
-    FromSorted,
     JoinRuns,
-    Plan,
     Setting,
-    TaskId,
     TaskSpec,
     ToFile,
     ToRun,
-    stage_name,
 )
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.children import Children
@@ -86,7 +83,7 @@ def context_for(
     setting: Setting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
 ) -> Context:
     variables = {"MR_TASK": task.name, "MR_ATTEMPT": str(number)}
-    if task.stage:
+    if any(edge.shuffle for edge in setting.plan.stages[task.stage].inputs):
         variables["MR_PARTITION"] = str(task.place)
     plan, variables = setting.plan, variables | setting.variables
     return Context(setting.folder, variables, children, stderr, plan.ok_statuses)
@@ -103,6 +100,8 @@ class Execution:
     def __init__(self, spec: TaskSpec, place: Place, is_a_rerun: bool = False) -> None:
         self._spec = spec = spec._replace(setting=place.setting)
         self._plan, self._folder, self._bundle = spec.setting.plan, place.own, None
+        self._stage = self._plan.stages[spec.task.stage]
+        self._carry: Carry | None = None  # From the piece that was read last.
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
         self._replaces_stderr = is_a_rerun
         self._held_stderr: BinaryIO | None = None
@@ -158,7 +157,10 @@ class Execution:
         result = TaskResult(outcome, totals, self._stderr.counters, stderr, skipped, readings)
         has_matched, jq_status = self._runner.statuses.has_matched, self._runner.statuses.of_jq
         return result._replace(
-            replaces_stderr=self._replaces_stderr, has_matched=has_matched, jq_status=jq_status
+            replaces_stderr=self._replaces_stderr,
+            has_matched=has_matched,
+            jq_status=jq_status,
+            carry=self._carry,
         )
 
     def activity(self) -> object:
@@ -166,7 +168,7 @@ class Execution:
         return dict(self._runner.totals), self._stderr.reports
 
     def progress(self) -> TaskProgress:
-        read = self._read or self._runner.totals[f"{stage_name(self._spec.task.stage)} input bytes"]
+        read = self._read or self._runner.totals[f"{self._spec.task.stage} input bytes"]
         replaces, self._replaces_stderr = self._replaces_stderr, False
         return TaskProgress(read, self._stderr.status, self._stderr.take_news(), replaces)
 
@@ -194,44 +196,63 @@ class Execution:
         source = self._spec.input
         if not isinstance(source, JoinRuns):
             return self._runner.run_blocks(self._lines())
-        order, memory = self._plan.shuffles[self._spec.task.stage].run_order, self._plan.memory
+        order, memory = self._run_order(self._spec.task.stage), self._plan.memory
         runs = (Run(run.path) for run in source.runs)
         if order.hash:  # The runs may be divided otherwise, or not at all.
             lines = expand(block for run in runs for block in run.blocks())
             return sort(lines, order, memory, self._runner.temp)
         return merge([run.source(Selection()) for run in runs], order, memory, self._runner.temp)
 
-    def _lines(self) -> Iterable[bytes]:
-        source, stage = self._spec.input, self._spec.task.stage
-        if isinstance(source, FromPieces):
-            if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
-                return self._runner.map_pack(source.pieces, map(self._decoded, source.pieces))
-            mapped = chain.from_iterable(
-                self._map(piece, source.may_skip) for piece in source.pieces
-            )
-            return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
-        if isinstance(source, FromSorted):
-            lines = regroup(read_checked(source.lines))
-            return self._runner.through(self._plan.shuffles[stage - 1], lines, even_if_empty=True)
-        assert isinstance(source, FromRuns)
-        reduced = self._runner.reduce(self._merged(source), source.even_if_empty)
-        if self._plan.stages[stage].mapper:
-            return self._runner.map(reduced, NO_INPUT)
-        if self._plan.shuffle_after(stage):
-            return whole_lines(reduced, "the reducer's output")
-        return reduced
+    def _run_order(self, stage: str) -> Order:
+        shuffle = self._plan.shuffle_after(stage)
+        assert shuffle
+        return shuffle.run_order
 
-    def _merged(self, runs: FromRuns) -> Iterator[Block]:
+    def _lines(self) -> Iterable[bytes]:
+        source = self._spec.input
+        if isinstance(source, FromRuns):
+            return self._reduced(source)
+        assert isinstance(source, FromPieces)
+        for shuffle in filter(None, (edge.shuffle for edge in self._stage.inputs)):
+            lines = regroup(chain.from_iterable(map(self._decoded, source.pieces)))
+            return self._runner.through(shuffle, lines, even_if_empty=True)
+        if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
+            return self._runner.map_together(source.pieces, map(self._decoded, source.pieces))
+        mapped = chain.from_iterable(self._map(piece, source.may_skip) for piece in source.pieces)
+        return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+
+    def _reduced(self, runs: FromRuns) -> Iterable[bytes]:
+        first, *others = (
+            self._runner.reduce(edge.shuffle, self._merged(runs, edge.stage), runs.even_if_empty)
+            for edge in self._stage.inputs
+            if edge.shuffle
+        )
+        for second in others:
+            write_file(path := self._runner.temp.new_path(), second)
+            self._runner.add_variables({SECOND_INPUT: path})
+        if self._stage.mappers:
+            return self._runner.map(first, NO_INPUT)
+        if self._plan.shuffle_after(self._spec.task.stage):
+            return whole_lines(first, "the reducer's output")
+        return first
+
+    def _merged(self, runs: FromRuns, stage: str) -> Iterator[Block]:
         engine.active.free_spare_memory()
         sources = []
-        for share in runs.shares:
+        for share in runs.shares[stage]:
             if isinstance(share, FetchedBlocks):
                 size = sum(end - start for start, end in share.spans)
                 sources.append(MergeSource(partial(_blocks_of, share), size, share.widest))
             else:
                 sources.append(Run(share.path).source(runs.selection))
-        order = self._plan.shuffles[self._spec.task.stage - 1].run_order
-        return merge([s for s in sources if s.size], order, self._plan.memory, self._runner.temp)
+        sources = [source for source in sources if source.size]
+        return merge(sources, self._run_order(stage), self._plan.memory, self._runner.temp)
+
+    def _take_carry(self, carry: Carry | None) -> None:
+        self._carry = carry if self._plan.is_one_stream else None
+
+    def _records(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
+        return decode(self._watched(reader), piece, self._stage.framing, self._take_carry)
 
     def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -242,8 +263,9 @@ class Execution:
         if self._readings:  # The mapper starts anew with each file, and so does its folder.
             self._gather_side_outputs()
             self._refresh_folder()
+        piece, self._carry = piece.after(self._carry), None
         with PieceReader(piece) as reader:
-            if self._plan.framing.whole_files:
+            if self._stage.framing.whole_files:
                 yield from self._map_whole(reader, piece, may_skip)
             elif may_skip is not None:
                 yield from self._map_skipping(reader, piece, may_skip - len(self._skipped))
@@ -253,11 +275,11 @@ class Execution:
 
     def _decoded(self, piece: Piece) -> Iterator[bytes]:
         with PieceReader(piece) as reader:
-            yield from decode(self._watched(reader), piece, self._plan.framing)
+            yield from self._records(reader, piece.after(self._carry))
             self._readings.append(reader.reading())
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
-        chunks, content = decode(self._watched(reader), piece, self._plan.framing), piece.content
+        chunks, content = self._records(reader, piece), piece.content
         if piece.header and isinstance(content, FileRange) and reader.file:
             chunks = self._below_one_header(chunks, piece, content)
         return self._runner.map(chunks, piece)
@@ -268,16 +290,17 @@ class Execution:
         if content.offset + content.length >= content.stamp.size:  # No split follows it.
             return (yield from chunks)
         start, chunks = start_of(regroup(chunks), piece.header)
-        headers = HeaderWatch(b"".join(start)[: piece.header], self._plan.framing)
+        headers = HeaderWatch(b"".join(start)[: piece.header], self._stage.framing)
         yield from headers.watch(chunks)
         headers.check_before_a_cut(piece.source)
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
-        search = Search(self._runner, piece, reader, self._plan.framing)
+        search = Search(self._runner, piece, reader, self._stage.framing)
         bad_records = (
             search.bad_records(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
         )
         self._set_aside(bad_records)
+        self._take_carry(search.carry)
         if len(bad_records) > allowed:
             raise TooManyBad
         self._refresh_folder()
@@ -309,7 +332,7 @@ class Execution:
         runner, contents = self._runner.for_trials(), map(self._decoded, pieces)
         try:
             if self._plan.pack:
-                runner.check_output(runner.map_pack(pieces, contents))
+                runner.check_output(runner.map_together(pieces, contents))
             else:
                 runner.check_output(chain.from_iterable(map(runner.map, contents, pieces)))
         except CommandFailed as error:
@@ -325,7 +348,7 @@ class Execution:
             else:
                 pieces, first = pieces[half:], first + half
         with PieceReader(pieces[0]) as reader:
-            search = Search(self._runner, pieces[0], reader, self._plan.framing, complaint)
+            search = Search(self._runner, pieces[0], reader, self._stage.framing, complaint)
         bad_records = search.bad_records(1, ROUNDS_TO_NAME)
         self._skipped = [
             BadRecord(first, bad_record.line, bad_record.text) for bad_record in bad_records
@@ -337,7 +360,7 @@ class Execution:
     # The output
 
     def _write_run(self, blocks: Iterable[Block], target: ToRun) -> RunInfo:
-        order = self._plan.shuffles[self._spec.task.stage].run_order
+        order = self._run_order(self._spec.task.stage)
         sampler = Sampler(order, target.samples, self._spec.task.place)
         digest = write_run(target.path, sampler.watch(blocks), order)
         return RunInfo(
@@ -349,9 +372,9 @@ class Execution:
         )
 
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
-        chunks = self._dialect.pack(
-            self._runner.counted(below_header(target.header, chunks), "output")
-        )
+        if self._spec.task.stage == self._plan.spread[-1]:
+            chunks = self._runner.counted(chunks, "output")
+        chunks = self._dialect.compress(chunks)
         checked = Checksummed(chunks)
         size = write_file(target.path, checked if target.checksummed else chunks)
         return PartInfo(size, checked.checksum)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.errors import (
     Changed,
     CommandFailed,
     Damaged,
     DataError,
     Error,
-    NeedsWholeStream,
     Stale,
     unexpected,
 )
-from unixmr.runtime.sources.pieces import Segment
+from unixmr.runtime.sources.pieces import Carry
 from unixmr.runtime.sources.readings import Reading
 from unixmr.runtime.text import printable
 
@@ -116,7 +116,6 @@ class Failure(NamedTuple):
     message: str
     fault: Fault = "task"
     changed: bool = False
-    needs_whole_stream: bool = False
     damaged: str = ""  # The path.
     program: str = ""
     status: int | None = None
@@ -132,8 +131,6 @@ class Failure(NamedTuple):
             return failure._replace(fault="input", damaged=error.path)
         if isinstance(error, CommandFailed):
             return failure._replace(program=error.program, status=error.exit_status)
-        if isinstance(error, NeedsWholeStream):
-            return failure._replace(fault="fatal", needs_whole_stream=True)
         if isinstance(error, Stale):
             return failure._replace(fault="stale")
         if isinstance(error, TooManyBad):
@@ -143,8 +140,6 @@ class Failure(NamedTuple):
         return failure
 
     def as_error(self) -> Error:
-        if self.needs_whole_stream:
-            return NeedsWholeStream(self.message)
         if self.damaged:
             return Damaged(self.damaged, self.message.rpartition("damaged: ")[2])
         return DataError(self.message) if self.fault == "fatal" else Error(self.message)
@@ -169,3 +164,4 @@ class TaskResult(NamedTuple):
     replaces_stderr: bool = False  # As in TaskProgress.
     has_matched: bool = False  # This and the next are as in Statuses.
     jq_status: int = 0
+    carry: Carry | None = None  # For the next map of the stage.

@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 
 from unixmr.runtime.seal import Probe, Seal
 from unixmr.runtime.sources.stamps import digest_of, stamp_of
-from unixmr.runtime.specs import stage_name
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.scripts import AWK_VARIABLE
 
@@ -130,7 +129,7 @@ def probed(
             continue
         if output_of(probe.command, variables) != probe.expected:
             why = _difference(probe, kinds, variables)
-            unfit = dict.fromkeys(map(stage_name, probe.stages), why) | unfit
+            unfit = dict.fromkeys(probe.stages, why) | unfit
     return variables, unfit
 
 

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from typing import NamedTuple, Union
 
+from unixmr.runtime.cache_spec import CacheUse
 from unixmr.runtime.codec import Codec, Json
-from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.pieces import Carry, Piece
 from unixmr.runtime.sources.readings import Reading
-from unixmr.runtime.specs import TaskId, ToBadRecord
+from unixmr.runtime.specs import ToBadRecord
 
 
 class Peer(NamedTuple):
@@ -86,14 +87,14 @@ class RunPlaced(NamedTuple):
 
 
 class StageSized(NamedTuple):
-    stage: int
+    stage: str
     tasks: int
 
 
 class StageVoid(NamedTuple):
     """Its input has changed, so all that was said of its runs no longer holds."""
 
-    stage: int
+    stage: str
 
 
 NewsItem = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageVoid]
@@ -106,9 +107,10 @@ class News(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """Fetch a task's share of every run of the stage before, and answer with the ticket."""
+    """Fetch a task's share of every run of its inputs, and answer with the ticket."""
 
     task: TaskId
+    inputs: list[str]
     selection: Selection
     ticket: int
 
@@ -139,7 +141,8 @@ class RoutedInput(NamedTuple):
 
     routes: list[list[Route]]
     may_skip: int | None = None
-    kept: KeptUse | None = None
+    cache: CacheUse | None = None
+    carry: Carry | None = None  # For the first piece.
 
 
 class GatheredInput(NamedTuple):
@@ -179,7 +182,6 @@ class StartAttempt(NamedTuple):
     maps: int
     input: RoutedInput | GatheredInput
     delivery: Delivery
-    header: bytes = b""  # For the top of its part.
     is_alone: bool = False  # Whether its stage has no other task.
 
 
@@ -288,7 +290,7 @@ class PutSplit(NamedTuple):
 class GetPiece(NamedTuple):
     """Its bytes are followed by the master's Reading of them."""
 
-    split: int
+    task: TaskId
     number: int
 
 
@@ -297,6 +299,7 @@ class GetFiles(NamedTuple):
 
 
 class PutPart(NamedTuple):
+    stage: str  # It is empty for the files that a task has left.
     name: str
     size: int
     crc32: int

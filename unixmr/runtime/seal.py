@@ -77,7 +77,7 @@ class Probe(NamedTuple):
     feature: str  # For messages.
     command: str
     expected: bytes  # What it prints on the master.
-    stages: list[int]
+    stages: list[str]
 
 
 class Seal(NamedTuple):
@@ -85,7 +85,7 @@ class Seal(NamedTuple):
 
     folder: str  # The current one.
     lines: dict[str, list[Element]]
-    hints: list[Hints]  # For each stage.
+    hints: dict[str, Hints]  # By stage.
     files: list[SealedFile] = []
     links: dict[str, str] = {}
     folders: list[str] = []  # To make, even if no file lies there.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from unixmr.runtime.folders.template import is_the_same_here
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.probes import probed, with_a_locale_like_the_masters
 from unixmr.runtime.seal import Seal, Word
-from unixmr.runtime.specs import Command, Plan, RealFolder, Setting, Template
+from unixmr.runtime.specs import Command, RealFolder, Setting, Template
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.task.scripts import AWK_VARIABLE, Resolver
@@ -24,11 +25,10 @@ def variables_for(plan: Plan, seal: Seal, host: str, root: str | None) -> dict[s
     variables = given_environment()
     if plan.locale is not None:
         variables = with_locale(variables, plan.locale)
-    variables |= values | plan.variables | {"MR_HOST": host}
-    if root:
-        variables = with_a_locale_like_the_masters(variables, seal.has_locale)
     # A job may be started by a task of another.
-    return {name: value for name, value in variables.items() if name not in TASK_VARIABLES}
+    variables = {n: value for n, value in (variables | values).items() if n not in TASK_VARIABLES}
+    variables |= {"MR_HOST": host} | plan.variables
+    return with_a_locale_like_the_masters(variables, seal.has_locale) if root else variables
 
 
 def _commands(resolver: Resolver, seal: Seal) -> dict[str, Command]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from unixmr.scheduler.messages import Fail, Policy, SetAside
 from unixmr.scheduler.state import Emit, Host, Task
 
-STREAK = 3
+MOST_FAILURES_IN_A_ROW = 3
 FEWEST_CRASHES = 4  # For which a task is given up.
 LOSSES_AN_ATTEMPT = 4
 
@@ -13,15 +13,18 @@ LOSSES_AN_ATTEMPT = 4
 class Blame:
     def __init__(self, hosts: dict[str, Host], policy: Policy, emit: Emit) -> None:
         self._hosts, self._emit = hosts, emit
-        later = [policy.reduce_attempts or policy.attempts for _ in policy.shuffles]
-        self._attempts = [policy.attempts, *later]  # By stage.
+        for_reduces = policy.reduce_attempts or policy.attempts
+        self._attempts = {
+            name: for_reduces if policy.plan.stages[name].kind == "reduce" else policy.attempts
+            for name in policy.plan.spread
+        }
 
     def failed(self, task: Task, host: Host) -> None:
         self.excuse(task, but=host)
         task.failures += (host,)
         task.tried += (host,)
         host.last_failed = True
-        host.streak.append(task)
+        host.recent_failures.append(task)
         self._judge(host)
 
     def lost_data(self, task: Task, holder: Host | None = None) -> None:
@@ -46,11 +49,11 @@ class Blame:
         return None
 
     def succeeded(self, task: Task, host: Host) -> None:
-        host.streak, host.has_succeeded = [], True
-        host.last_failed = host.convicted = False
+        host.recent_failures, host.has_succeeded = [], True
+        host.last_failed = host.is_to_blame = False
         for other in task.failures:
-            if task in other.streak:
-                other.convicted = True
+            if task in other.recent_failures:
+                other.is_to_blame = True
                 self._judge(other)
         task.failures = task.tried = ()
 
@@ -58,43 +61,49 @@ class Blame:
         """The task fails elsewhere too, or will not run again: it says nothing about a host."""
         for host in task.failures:
             if host is not but:
-                host.streak = [other for other in host.streak if other is not task]
+                host.recent_failures = [
+                    other for other in host.recent_failures if other is not task
+                ]
 
     def _judge(self, host: Host) -> None:
-        if len(host.streak) >= STREAK and host.convicted and not host.set_aside:
+        if (
+            len(host.recent_failures) >= MOST_FAILURES_IN_A_ROW
+            and host.is_to_blame
+            and not host.set_aside
+        ):
             host.set_aside = True
             self._emit(SetAside(host.name))
-            self.pardon_if_needed()
+            self.reinstate_if_needed()
 
-    def pardon_if_needed(self) -> None:
+    def reinstate_if_needed(self) -> None:
         """A doubtful host is better than none."""
         if not any(host.takes_any_task for host in self._hosts.values()):
             for host in self._hosts.values():
                 if host.set_aside:
                     self.forget(host)
 
-    def end_stalemate(self) -> None:
-        """If every host waits for a verdict from another, none would ever come."""
+    def end_deadlock(self) -> None:
+        """A host with many failures gets no new task until another has tried them. If all hosts are
+        in that state, none would ever go on."""
         hosts = self._hosts.values()
-        stages = range(len(self._attempts))
-        if not all(any(self.takes_new_work(stage, h) for h in hosts) for stage in stages):
+        if not all(any(self.takes_new_work(stage, h) for h in hosts) for stage in self._attempts):
             for host in self._hosts.values():
-                host.streak = []
+                host.recent_failures = []
 
     @staticmethod
     def forget(host: Host) -> None:
-        host.streak = []
-        host.last_failed = host.convicted = host.set_aside = False
+        host.recent_failures = []
+        host.last_failed = host.is_to_blame = host.set_aside = False
 
-    def can_run(self, stage: int, host: Host) -> bool:
+    def can_run(self, stage: str, host: Host) -> bool:
         """A host that lacks a program gets the task only if all do, and then says what is missing."""
         others = (other for other in self._hosts.values() if other.takes_any_task)
         return host.takes_any_task and (
             stage not in host.lacks or all(stage in o.lacks for o in others)
         )
 
-    def takes_new_work(self, stage: int, host: Host) -> bool:
-        return len(host.streak) < STREAK and self.can_run(stage, host)
+    def takes_new_work(self, stage: str, host: Host) -> bool:
+        return len(host.recent_failures) < MOST_FAILURES_IN_A_ROW and self.can_run(stage, host)
 
     def _attempts_left(self, task: Task) -> int:
         pinned = task.reach == "pinned"
@@ -106,7 +115,7 @@ class Blame:
         """A failure that another attempt or host does not repeat is no record's fault."""
         others = 0 if task.reach == "pinned" else sum(h.up for h in self._hosts.values()) - 1
         has_had_a_second_opinion = len(task.failures) >= max(1, others)
-        has_one_attempt_left = len(task.failures) >= self._attempts[0] - 1
+        has_one_attempt_left = len(task.failures) >= self._attempts[task.id.stage] - 1
         return has_had_a_second_opinion or has_one_attempt_left
 
     def _rank(self, task: Task, host: Host) -> tuple[int, ...]:

@@ -1,12 +1,14 @@
 """Choosing range cuts from a bounded sample of the maps' keys."""
 
+import copy
 import re
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from itertools import accumulate, pairwise
 
 from unixmr.runtime.built_ins import is_built_in
+from unixmr.runtime.graph import Shuffle
 from unixmr.runtime.outcomes import RunInfo
-from unixmr.runtime.specs import Shuffle
 from unixmr.scheduler.messages import Cuts
 
 SAMPLE_BYTES = 8 << 20
@@ -47,6 +49,15 @@ class KeySample:
                 self._weights[rank] = self._weights.get(rank, 0) + run.stride
             if self._held > SAMPLE_BYTES:
                 self._thin()
+
+    def joined(self, other: "KeySample") -> "KeySample":
+        """For two inputs that share their cuts. The plan has made their keys comparable."""
+        both = copy.copy(self)
+        both._weights = dict(Counter(self._weights) + Counter(other._weights))
+        both.size, both._bare = self.size + other.size, self._bare + other._bare
+        both._records = self._records + other._records
+        both._hash_sizes = list(map(sum, zip(self._hash_sizes, other._hash_sizes, strict=True)))
+        return both
 
     def _compare(self, ranks: list[bytes]) -> None:
         median, self._last_median = self._last_median, ranks[len(ranks) // 2]

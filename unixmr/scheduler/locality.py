@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-from unixmr.scheduler.messages import Reach
+from unixmr.plan.sources import Reach
 from unixmr.scheduler.state import Host, Task
 
 QueueKey = tuple[frozenset[str], Reach]
@@ -73,7 +73,7 @@ class MapQueue:
             holders = [self._hosts[name] for name in key[0]]
             if key[1] == "replicas" and not any(holder.up for holder in holders):
                 continue
-            if key[1] == "kept" and any(takes_new_work(holder) for holder in holders):
+            if key[1] == "cached" and any(takes_new_work(holder) for holder in holders):
                 continue
             if has_waited or not any(holder.takes_any_task for holder in holders):
                 return self._take(key, last=True)

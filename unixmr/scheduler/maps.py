@@ -1,32 +1,33 @@
-"""The first stage's tasks: which are idle, and which host should take one."""
+"""A map stage's tasks: which are idle, and which host should take one."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from unixmr.runtime.specs import TaskId
+from unixmr.runtime.graph import TaskId
+from unixmr.runtime.sources.pieces import Carry
 from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.locality import MapQueue
 from unixmr.scheduler.messages import Split
-from unixmr.scheduler.state import Host, Pace, Task
+from unixmr.scheduler.state import Durations, Host, Task
 
 SHORTEST_WAIT, LONGEST_WAIT = 1.0, 3.0  # For a busy holder, before another host takes its map.
 
 
 class Maps:
-    number = 0
-
-    def __init__(self, hosts: dict[str, Host], blame: Blame) -> None:
-        self._hosts, self._blame = hosts, blame
+    def __init__(self, name: str, hosts: dict[str, Host], blame: Blame) -> None:
+        self.name, self._hosts, self._blame = name, hosts, blame
+        self.carries: dict[int, Carry] = {}  # By the place of the map that gets it.
+        self._completed_in_order = 0
         self.tasks: list[Task] = []
         self.is_fixed = False
-        self.pace = Pace()
+        self.durations = Durations()
         self.left = self.size = 0
         self._next_printed: int | None = None  # While too much output waits.
         self._queue = MapQueue(hosts)
         self._retries: dict[Task, None] = {}  # Idle, with a host to avoid.
 
     def add(self, split: Split) -> Task:
-        task = Task(TaskId(0, len(self.tasks)), split.size, split.holders, split.reach)
+        task = Task(TaskId(self.name, len(self.tasks)), split.size, split.holders, split.reach)
         self.tasks.append(task)
         self.left, self.size = self.left + 1, self.size + split.size
         if not split.reused:
@@ -35,6 +36,19 @@ class Maps:
 
     def fix(self) -> None:
         self.is_fixed = True
+
+    def carry_over(self, task: Task, carry: Carry | None) -> Task | None:
+        """Returns the next map, if it exists and its input has thereby changed."""
+        place = task.id.place + 1
+        earlier = self.carries.pop(place, None)
+        if carry:
+            self.carries[place] = carry
+        return self.tasks[place] if carry != earlier and place < len(self.tasks) else None
+
+    def newly_completed_in_order(self) -> Iterator[Task]:
+        while (place := self._completed_in_order) < len(self.tasks) and self.tasks[place].completed:
+            self._completed_in_order += 1
+            yield self.tasks[place]
 
     def keep_pace_with(self, printed: int | None) -> None:
         self._next_printed = printed
@@ -61,7 +75,7 @@ class Maps:
             task.completed = False
 
     def can_read(self, task: Task) -> bool:
-        is_free = task.reach in ("anywhere", "kept")
+        is_free = task.reach in ("anywhere", "cached")
         return is_free or any(self._hosts[name].up for name in task.holders)
 
     def host_for_backup(self, task: Task, free: Iterable[Host]) -> Host | None:
@@ -98,13 +112,15 @@ class Maps:
         if self._next_printed is not None:
             return self._next_to_print(host, self._next_printed)
         task = self._queue.take_own(host)
-        if task or not self._blame.takes_new_work(0, host):
+        if task or not self._blame.takes_new_work(self.name, host):
             return task
         if task := self._queue.take_held(host) or self._queue.take_unheld():
             host.waiting_since = None
             return task
         if host.waiting_since is None:
             host.waiting_since = now
-        wait = min(max(SHORTEST_WAIT, self.pace.median()), LONGEST_WAIT)
+        wait = min(max(SHORTEST_WAIT, self.durations.median()), LONGEST_WAIT)
         has_waited = now - host.waiting_since >= wait
-        return self._queue.take_from_others(has_waited, partial(self._blame.takes_new_work, 0))
+        return self._queue.take_from_others(
+            has_waited, partial(self._blame.takes_new_work, self.name)
+        )

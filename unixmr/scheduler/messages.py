@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from unixmr.plan.sources import Reach
+from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.outcomes import Fault, RunInfo, TaskResult
 from unixmr.runtime.protocol import (
     Gather,
@@ -15,12 +17,9 @@ from unixmr.runtime.protocol import (
     StageVoid,
 )
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.specs import Shuffle, TaskId
+from unixmr.runtime.sources.pieces import Carry
 
-# Where a map may run: anywhere; on its holder, or anywhere if that cannot take it; anywhere
-# while a holder is up; or on its holder alone.
-Reach = Literal["anywhere", "kept", "replicas", "pinned"]
-KillReason = Literal["overtaken", "timeout", "outdated", "lost"]
+KillReason = Literal["overtaken", "timeout", "outdated", "lost", "stopped"]
 FailReason = Literal[
     "attempts", "fatal", "crashes", "losses", "no hosts", "stranded", "changed", "missing",
     "too many bad", "no such field", "stale",
@@ -28,7 +27,7 @@ FailReason = Literal[
 
 
 class Policy(NamedTuple):
-    shuffles: Sequence[Shuffle] = (Shuffle(),)  # One for each stage after the first.
+    plan: Plan
     attempts: int = 4
     reduce_attempts: int | None = None  # If they differ from the maps'.
     backups: bool = True
@@ -36,15 +35,15 @@ class Policy(NamedTuple):
     patience: float = 30  # How long to wait for a host that the job cannot do without.
     allow_missing: int = 0
     skip_bad: int = 0
-    streaming: bool = False  # Whether parts leave in order while the job runs.
-    finely_spread: frozenset[int] = frozenset()  # Stages that get many parts, however small.
+    streaming: bool = False  # Whether the last stage's parts leave in order while the job runs.
     parts_may_be_lost: bool = True  # With their hosts.
     maps_may_be_stale: bool = True
 
-    @property
-    def maps_run_once(self) -> bool:
-        """Whether a map that has a result never runs again."""
-        return not (self.shuffles or self.parts_may_be_lost or self.maps_may_be_stale)
+    def maps_run_once(self, stage: str) -> bool:
+        """Whether a map that has a result never runs again, once those before it have theirs."""
+        return not (
+            self.plan.shuffle_after(stage) or self.parts_may_be_lost or self.maps_may_be_stale
+        )
 
 
 class Cuts(NamedTuple):
@@ -64,7 +63,7 @@ class Cuts(NamedTuple):
 class Reused(NamedTuple):
     """A task's result from the invocation that is resumed."""
 
-    run: RunInfo | None = None  # None in the last stage, which makes parts.
+    run: RunInfo | None = None  # None in a stage that makes parts.
     host: str | None = None  # None if the run is gone. Its digest still shows what was made of it.
     skipped: int = 0
 
@@ -85,7 +84,7 @@ class HostUp(NamedTuple):
     host: str
     slots: int
     general: bool = True  # False keeps it to its own files.
-    lacks: frozenset[int] = frozenset()  # Stages whose programs it does not have.
+    lacks: frozenset[str] = frozenset()  # Stages whose programs it does not have.
     runs: frozenset[str] = frozenset()  # Those that it still has from before it was lost.
 
 
@@ -116,11 +115,19 @@ class InputBegan(NamedTuple):
 
 
 class SplitsAdded(NamedTuple):
+    stage: str
     splits: Sequence[Split]
 
 
 class InputEnded(NamedTuple):
-    reused: Sequence[ReusedStage] = ()  # For the second stage and on.
+    stage: str
+    reused: Mapping[str, ReusedStage] = {}  # For the reduce stages downstream.
+
+
+class SerialEnded(NamedTuple):
+    """Its commands have succeeded."""
+
+    stage: str
 
 
 class Done(NamedTuple):
@@ -146,12 +153,15 @@ class PartLost(NamedTuple):
 class ReaderBehind(NamedTuple):
     """Much output waits to be printed. Only the maps that are printed next may start."""
 
+    stage: str
     printed: int | None  # None once it has caught up.
     has_doubts: bool = False
 
 
 class ReaderSatisfied(NamedTuple):
-    """What reads the parts wants no more of them."""
+    """The serial stage that reads this one's parts wants no more of them."""
+
+    stage: str
 
 
 class Tick(NamedTuple):
@@ -161,7 +171,7 @@ class Tick(NamedTuple):
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
     | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderBehind
-    | ReaderSatisfied | OwnerUnchecked | AllClear | Tick
+    | ReaderSatisfied | SerialEnded | OwnerUnchecked | AllClear | Tick
 )  # fmt: skip
 
 
@@ -175,6 +185,7 @@ class Start(NamedTuple):
     may_skip: int | None  # How many bad records. With None it does not look for any.
     even_if_empty: bool
     tasks: int  # Of its stage, so far.
+    carry: Carry | None
 
 
 class Kill(NamedTuple):
@@ -192,14 +203,18 @@ class Accept(NamedTuple):
     host: str
     task: TaskId
     result: TaskResult
-    is_final: bool = False  # Then the task never runs again, and its input may go.
 
 
 class Adopt(NamedTuple):
     """The result that was offered from the resumed invocation is the task's."""
 
     task: TaskId
-    is_final: bool = False  # As for Accept.
+
+
+class DropInput(NamedTuple):
+    """That map never runs again."""
+
+    task: TaskId
 
 
 class Revoke(NamedTuple):
@@ -226,7 +241,7 @@ class Tell(NamedTuple):
 
 
 class CutsChosen(NamedTuple):
-    stage: int
+    stage: str
     cuts: Cuts
 
 
@@ -235,7 +250,7 @@ class Uneven(NamedTuple):
 
 
 class Distrust(NamedTuple):
-    """A kept map has proved stale. All maps run again, and none may be taken from those kept."""
+    """A cached map has proved stale. All maps run again, and none may come from the cache."""
 
 
 class SetAside(NamedTuple):
@@ -249,7 +264,20 @@ class GoOnWithout(NamedTuple):
 class LetOut(NamedTuple):
     """So many first parts may be printed. They are never revoked."""
 
+    stage: str
     parts: int
+
+
+class Delivered(NamedTuple):
+    """The master has all parts of that stage for good."""
+
+    stage: str
+
+
+class Stopped(NamedTuple):
+    """Nobody wants the rest of that stage's output, so it makes no more."""
+
+    stage: str
 
 
 class Finish(NamedTuple):
@@ -258,11 +286,11 @@ class Finish(NamedTuple):
 
 class Fail(NamedTuple):
     why: FailReason
-    task: TaskId = TaskId(0, 0)
+    task: TaskId = TaskId("", 0)
     hosts: Sequence[str] = ()
 
 
 Instruction = (
     Start | Kill | Accept | Adopt | Revoke | Omit | Announce | Tell | CutsChosen | Uneven
-    | SetAside | GoOnWithout | Distrust | LetOut | Finish | Fail
+    | SetAside | GoOnWithout | Distrust | DropInput | LetOut | Delivered | Stopped | Finish | Fail
 )  # fmt: skip

@@ -1,7 +1,8 @@
 """What the user has allowed the result to lack, and how much of that is used up."""
 
-from unixmr.runtime.specs import TaskId
-from unixmr.scheduler.messages import Policy, Reach
+from unixmr.plan.sources import Reach
+from unixmr.runtime.graph import TaskId
+from unixmr.scheduler.messages import Policy
 
 
 class Omissions:

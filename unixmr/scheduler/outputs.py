@@ -1,15 +1,15 @@
 """Where one stage's runs are, which of them are lost, and what their keys look like."""
 
+from unixmr.runtime.graph import Shuffle
 from unixmr.runtime.outcomes import RunInfo
 from unixmr.runtime.protocol import RunPlaced, StageVoid
-from unixmr.runtime.specs import Shuffle
 from unixmr.scheduler.cuts import KeySample
 from unixmr.scheduler.messages import Announce
 from unixmr.scheduler.state import Emit, Host, Task
 
 
 class Outputs:
-    def __init__(self, stage: int, shuffle: Shuffle, emit: Emit) -> None:
+    def __init__(self, stage: str, shuffle: Shuffle, emit: Emit) -> None:
         self._stage, self._shuffle, self._emit = stage, shuffle, emit
         self.sample = KeySample(shuffle)
         self.records = 0

@@ -1,4 +1,4 @@
-"""The tasks of a stage after the first, one a part, and which hosts gather their input.
+"""A reduce stage's tasks, one a part, and which hosts gather their input.
 
 Gathering takes no slot, and a reduce starts only where its input is complete. So a reducer
 never waits in a slot, and never keeps a lost map from running again.
@@ -8,11 +8,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
+from unixmr.runtime.graph import Stage, TaskId
 from unixmr.runtime.protocol import Gather, Release
-from unixmr.runtime.specs import Shuffle, TaskId
 from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.messages import Cuts, CutsChosen, Tell
-from unixmr.scheduler.state import Emit, Host, Pace, Task
+from unixmr.scheduler.state import Durations, Emit, Host, Task
 
 QUEUE_WAIT = 0.5
 MAX_SITES = 3
@@ -30,9 +30,12 @@ class Site:
 
 class Parts:
     def __init__(
-        self, number: int, shuffle: Shuffle, hosts: dict[str, Host], blame: Blame, emit: Emit
+        self, name: str, stage: Stage, hosts: dict[str, Host], blame: Blame, emit: Emit
     ) -> None:
-        self.number, self.shuffle = number, shuffle
+        self.name, self.inputs = name, [edge.stage for edge in stage.inputs]
+        self.spreads_finely = stage.spreads_finely
+        assert stage.inputs[0].shuffle
+        self.shuffle = stage.inputs[0].shuffle  # A second input is cut in the same way.
         self._hosts, self._blame, self._emit = hosts, blame, emit
         self.cuts: Cuts | None = None
         self.is_fixed = False  # Until then the cuts are a guess, and no task starts.
@@ -40,7 +43,7 @@ class Parts:
         self.unfinished: dict[Task, None] = {}
         self.size = 0
         self._overtake: set[Task] = set()  # Stragglers, to be started again where they are ready.
-        self.pace, self._gathering_pace = Pace(), Pace()
+        self.durations, self._gathering_durations = Durations(), Durations()
         self._input_complete_at = 0.0
         self._tickets = itertools.count(1)
         self._pending: dict[int, Site] = {}
@@ -63,8 +66,8 @@ class Parts:
             self.release(part)
         self.cuts, self.tasks = cuts, []
         if cuts:
-            self.tasks = [Task(TaskId(self.number, index)) for index in range(cuts.parts)]
-            self._emit(CutsChosen(self.number, cuts))
+            self.tasks = [Task(TaskId(self.name, index)) for index in range(cuts.parts)]
+            self._emit(CutsChosen(self.name, cuts))
         self.unfinished = dict.fromkeys(self.tasks)
 
     def set_sizes(self, sizes: list[int], now: float) -> None:
@@ -97,7 +100,7 @@ class Parts:
                 self.gather(part, host, now)
 
     def _takes_new_part(self, host: Host) -> bool:
-        return self._blame.takes_new_work(self.number, host)
+        return self._blame.takes_new_work(self.name, host)
 
     def _slots_in_turn(self) -> list[Host]:
         hosts = list(filter(self._takes_new_part, self._hosts.values()))
@@ -114,7 +117,7 @@ class Parts:
         self._pending[site.ticket] = site
         assert self.cuts
         selection = self.cuts.selection(part.id.place, hashed=bool(self.shuffle.order.hash))
-        self._emit(Tell(host.name, Gather(part.id, selection, site.ticket)))
+        self._emit(Tell(host.name, Gather(part.id, self.inputs, selection, site.ticket)))
 
     def gather_all_again(self, now: float) -> None:
         for part in self.unfinished:
@@ -126,7 +129,9 @@ class Parts:
 
     def mark_ready(self, site: Site, now: float) -> None:
         site.ready = True
-        self._gathering_pace.add(now - max(site.asked, self._input_complete_at), site.part.size)
+        self._gathering_durations.add(
+            now - max(site.asked, self._input_complete_at), site.part.size
+        )
 
     def drop(self, site: Site) -> None:
         del self._of_part[site.part][site.host], self._of_host[site.host][site.part]
@@ -168,7 +173,7 @@ class Parts:
             return bool(part.attempts)
         if waited >= QUEUE_WAIT and not any(site.host.free for site in others):
             return True
-        is_slow = self._gathering_pace.is_slow(waited, part.size)
+        is_slow = self._gathering_durations.is_slow(waited, part.size)
         return is_slow and not any(site.ready for site in others)
 
     def use_spare_hosts(self, hosts: Iterable[Host], stragglers: set[Task], now: float) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 
+from unixmr.runtime.sources.pieces import Carry
 from unixmr.scheduler.messages import HostUp, Kill, KillReason, Start
 from unixmr.scheduler.state import Attempt, Emit, Host, Task
 
@@ -35,6 +36,7 @@ class Slots:
         may_skip: int | None,
         even_if_empty: bool,
         tasks: int,
+        carry: Carry | None,
     ) -> None:
         attempt = Attempt(next(self._ids), task, host, now, searches=may_skip is not None)
         self.running[attempt.id] = host.running[attempt.id] = attempt
@@ -43,7 +45,7 @@ class Slots:
         task.attempts += (attempt,)
         if not host.free:
             del self.free[host]
-        how = (task.started, is_backup, may_skip, even_if_empty, tasks)
+        how = (task.started, is_backup, may_skip, even_if_empty, tasks, carry)
         self._emit(Start(attempt.id, host.name, task.id, task.size, *how))
 
     def end(self, attempt: Attempt) -> None:

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unixmr.runtime.specs import TaskId
-from unixmr.scheduler.messages import Instruction, Reach
+from unixmr.plan.sources import Reach
+from unixmr.runtime.graph import TaskId
+from unixmr.scheduler.messages import Instruction
 
 Emit = Callable[[Instruction], None]
 
@@ -52,15 +53,17 @@ class Host:
         self.name = name
         self.up = self.gone_for_good = self.set_aside = False
         self.general = True
-        self.lacks: frozenset[int] = frozenset()
+        self.lacks: frozenset[str] = frozenset()
         self.slots = 0
         self.down_since = 0.0
         self.waiting_since: float | None = None  # For a map whose input it holds.
         self.running: dict[int, Attempt] = {}
         self.runs: dict[Task, None] = {}
-        self.streak: list[Task] = []  # Failed here in a row, and not known to fail elsewhere.
+        self.recent_failures: list[
+            Task
+        ] = []  # Failed here in a row, and not known to fail elsewhere.
         self.has_succeeded = self.last_failed = False
-        self.convicted = False  # One of the streak has succeeded elsewhere.
+        self.is_to_blame = False  # One of those tasks has succeeded elsewhere.
 
     @property
     def free(self) -> int:
@@ -79,7 +82,7 @@ class Attempt(NamedTuple):
     searches: bool
 
 
-class Pace:
+class Durations:
     """How long recent tasks of one stage took."""
 
     def __init__(self) -> None:

@@ -1,6 +1,6 @@
 """Gives slots that are free after a dispatch to tasks that are slow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.messages import Policy
@@ -12,20 +12,19 @@ MAX_AT_ONCE = 3
 
 
 def backups(
-    maps: Maps, later: list[Parts], slots: Slots, policy: Policy, now: float
+    stages: Mapping[str, Maps | Parts], slots: Slots, policy: Policy, now: float
 ) -> Iterator[tuple[Task, Host]]:
     """Maps to start once more. A part must first be gathered on its second host."""
-    stages: list[Maps | Parts] = [maps, *later]
-    slow_parts: list[set[Task]] = [set() for _ in later]
+    slow_parts = {stage: set[Task]() for stage in stages.values() if isinstance(stage, Parts)}
     for attempt in list(slots.running.values()) if policy.backups and slots.free else ():
         task, stage = attempt.task, stages[attempt.task.id.stage]
         if attempt is not task.attempts[-1] or len(task.attempts) >= MAX_AT_ONCE:
             continue
-        if not stage.pace.is_slow(now - attempt.began, task.size):
+        if not stage.durations.is_slow(now - attempt.began, task.size):
             continue
         if isinstance(stage, Parts):
-            slow_parts[stage.number - 1].add(task)
+            slow_parts[stage].add(task)
         elif host := stage.host_for_backup(task, slots.free):
             yield task, host
-    for parts, stragglers in zip(later, slow_parts, strict=True):
+    for parts, stragglers in slow_parts.items():
         parts.use_spare_hosts(slots.free, stragglers, now)

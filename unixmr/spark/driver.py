@@ -6,39 +6,50 @@ import itertools
 import os
 import sys
 import tarfile
-from functools import partial
+from collections.abc import Iterable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from unixmr.journal.shown_stderr import Said
+from unixmr.journal.shown_stderr import ShownStderr
 from unixmr.master.datasets import remove_replaced
-from unixmr.master.invocation import JobIO
-from unixmr.master.results import TaskStatuses, judge_jq
+from unixmr.master.results import TaskStatuses, has_matched, judge_jq
+from unixmr.master.serial import SerialStage
+from unixmr.master.wiring import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.piped import sink_for
-from unixmr.outputs.side_outputs import Harvest
+from unixmr.outputs.side_outputs import SideFiles
 from unixmr.outputs.sink import Sink
-from unixmr.outputs.stdout import StdoutSink
+from unixmr.outputs.stream import StreamSink
 from unixmr.outputs.url import UrlSink
-from unixmr.plan.job import Job
+from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.sealing.lacking import differences, lacking_file
 from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
-from unixmr.plan.sources import Feed
+from unixmr.plan.sizing import sizing_for
+from unixmr.plan.sources import LocalFile, MapInput
+from unixmr.plan.splitter import Header, Readers, Splitter
 from unixmr.plan.trial import Candidate, Trial
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import lay_out
+from unixmr.runtime.graph import Plan, Shuffle, TaskId
 from unixmr.runtime.outcomes import Accesses, PartInfo, RunInfo, SideOutputs
-from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.pieces import Piece, spool_file
+from unixmr.runtime.sources.pieces import Carry, Piece, Spooled, spool_file
 from unixmr.runtime.sources.readings import ReadPiece, verify_disturbed
-from unixmr.runtime.spark.tasks import MADE, PIECES, PORTION, STAGES, Made, SparkStage, hash_of
+from unixmr.runtime.spark.tasks import (
+    MADE,
+    PIECES,
+    PORTION,
+    STAGES,
+    Made,
+    SparkStage,
+    digest_of_runs,
+)
 from unixmr.runtime.spark.urls import UrlFiles, is_url
-from unixmr.runtime.specs import TaskId
 from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
+from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task.trial import Finding
 from unixmr.runtime.text import counted, printable_lines
 from unixmr.scheduler.cuts import KeySample
-from unixmr.spark.inputs import find_inputs, splits_of
+from unixmr.spark.inputs import find_sources
 from unixmr.spark.session import failure_in, spark_context
 from unixmr.transports.bootstrap import bundled_source
 
@@ -48,6 +59,14 @@ FETCH_PORTIONS = 64  # The driver's JVM holds this many MiB of the output at a t
 class Computed(NamedTuple):
     records: Any  # An RDD, kept on the executors' disks.
     made: list[Made]
+
+    @property
+    def runs(self) -> list[RunInfo]:
+        return [run for made in self.made if isinstance(run := made.result.outcome, RunInfo)]
+
+    @property
+    def parts(self) -> list[PartInfo]:
+        return [part for made in self.made if isinstance(part := made.result.outcome, PartInfo)]
 
 
 def _bundle(snapshot: Snapshot, temp: TempFolder) -> str:
@@ -104,19 +123,31 @@ def _computed(records: Any, stage: SparkStage) -> Computed:
     return Computed(records, made)
 
 
-def _try_mapper(
-    context: Any, stage: SparkStage, candidate: Candidate, sample: list[bytes] | None
-) -> Finding:
-    piece = PIECES.dumps(Piece(None, candidate.file.name, candidate.file.label))
+def _try_mapper(context: Any, stage: SparkStage, candidate: Candidate) -> Finding:
+    source, _, sample = candidate
+    piece = PIECES.dumps(Piece(None, source.file.name, source.file.label))
     finding: Finding = _through(
         context.parallelize([(piece, sample)], 1), "trial", stage
     ).collect()[0]
     return finding
 
 
-def _first_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
-    encoded = context.parallelize([list(map(PIECES.dumps, own)) for own in splits], len(splits))
-    maps = _computed(_through(encoded, "first_stage", stage), stage)
+def _map_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
+    for piece in itertools.chain.from_iterable(splits):
+        if isinstance(piece.content, Spooled):
+            context.addFile(piece.content.path)
+    given: list[Carry | None] = [None] * len(splits)
+    while True:  # It takes another round where a file turns out to lack its last newline.
+        own = (
+            [first.after(carry), *rest] for (first, *rest), carry in zip(splits, given, strict=True)
+        )
+        encoded = context.parallelize(
+            [list(map(PIECES.dumps, pieces)) for pieces in own], len(splits)
+        )
+        maps = _computed(_through(encoded, "map_stage", stage), stage)
+        if given == (found := [None, *(made.result.carry for made in maps.made[:-1])]):
+            break
+        given = found
     verify_disturbed(
         ReadPiece(*read)
         for pieces, made in zip(splits, maps.made, strict=True)
@@ -125,26 +156,37 @@ def _first_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> 
     return maps
 
 
-def _later_stage(context: Any, stage: SparkStage, before: Computed) -> Computed:
-    shuffle = stage.plan.shuffles[stage.stage - 1]
-    runs = [run for made in before.made if isinstance(run := made.result.outcome, RunInfo)]
+def _sample_of(shuffle: Shuffle, computed: Computed) -> KeySample:
     sample = KeySample(shuffle)
-    for run in runs:
+    for run in computed.runs:
         sample.add(run)
     if sample.lacks_key_fields:
         raise Error(shuffle.order.no_such_field())
-    slots, finely = context.defaultParallelism, stage.plan.stages[stage.stage].spreads_finely
-    cuts = sample.cuts(shuffle.parts or sample.auto_parts(sample.size, slots, finely))
+    return sample
+
+
+def _reduce_stage(context: Any, stage: SparkStage, done: dict[str, Computed]) -> Computed:
+    own = stage.plan.stages[stage.stage]
+    inputs = {edge.stage: edge.shuffle for edge in own.inputs if edge.shuffle}
+    sample = reduce(KeySample.joined, (_sample_of(inputs[name], done[name]) for name in inputs))
+    shuffle, slots = next(iter(inputs.values())), context.defaultParallelism
+    cuts = sample.cuts(shuffle.parts or sample.auto_parts(sample.size, slots, own.spreads_finely))
     selections = tuple(cuts.selection(part, bool(shuffle.order.hash)) for part in range(cuts.parts))
     stage = stage._replace(selections=selections, has_no_lines=not sample.size)
-    shares = _through(before.records, "share_out", stage).partitionBy(cuts.parts, int)
-    parts = _computed(_through(shares, "later_stage", stage), stage)
-    if {made.inputs for made in parts.made} != {hash_of(enumerate(run.digest for run in runs))}:
+    shares = [
+        _through(done[name].records, "share_out", stage._replace(stage=name)) for name in inputs
+    ]
+    by_part = context.union(shares).partitionBy(cuts.parts, int)
+    parts = _computed(_through(by_part, "reduce_stage", stage), stage)
+    runs = [
+        (name, place, run.digest) for name in inputs for place, run in enumerate(done[name].runs)
+    ]
+    if {made.inputs for made in parts.made} != {digest_of_runs(runs)}:
         raise Error("a map ran again and gave other lines, as the mapper is not deterministic")
     return parts
 
 
-def _print(records: Any, parts: list[PartInfo], sink: StdoutSink) -> None:
+def _print(records: Any, parts: list[PartInfo], sink: StreamSink) -> None:
     """A part is printed once it is here whole."""
     portions = records.filter(lambda record: isinstance(record[1], bytes))
     if max(part.size for part in parts) > FETCH_PORTIONS * PORTION:
@@ -165,29 +207,32 @@ def _print(records: Any, parts: list[PartInfo], sink: StdoutSink) -> None:
             raise Error(f"part {index} was made again and came out differently")
         sink.commit(printed, file.path)
         sink.let_out(printed + 1)
+    if not any(part.size for part in parts):  # The header goes with the first part.
+        sink.commit(0, None)
+    sink.end()
 
 
-def _harvest(stages: list[Computed], temp: TempFolder) -> Harvest:
+def _side_files(plan: Plan, stages: dict[str, Computed], temp: TempFolder) -> SideFiles:
     bundles: dict[TaskId, tuple[SideOutputs, str]] = {}
-    for number, stage in enumerate(stages):
+    for name, stage in stages.items():
         own: dict[int, str] = {}
         for place, made in enumerate(stage.made):
             if made.result.left:
                 write_file(own.setdefault(place, temp.new_path()), [])
-                bundles[TaskId(number, place)] = made.result.left, own[place]
+                bundles[TaskId(name, place)] = made.result.left, own[place]
         if own:
             portions = stage.records.filter(lambda record: isinstance(record[1], list))
             for place, group in itertools.groupby(portions.toLocalIterator(), lambda r: r[0]):
                 write_file(own[place], (portion for _, (portion,) in group))
-    return Harvest(bundles)
+    return SideFiles(bundles, plan)
 
 
 def _say(job: Job, text: str) -> None:
     print(printable_lines(f"{job.program}: {text}"), file=sys.stderr, flush=True)
 
 
-def _show_stderr(job: Job, stages: list[Computed]) -> None:
-    said = Said(limit=None) if job.common.verbosity > 0 else Said()
+def _show_stderr(job: Job, stages: Iterable[Computed]) -> None:
+    said = ShownStderr(limit=None) if job.common.verbosity > 0 else ShownStderr()
     for made in (made for stage in stages for made in stage.made):
         for line in said.news_in(made.result.stderr):
             print(line, file=sys.stderr)
@@ -195,48 +240,96 @@ def _show_stderr(job: Job, stages: list[Computed]) -> None:
         _say(job, f"tasks wrote {counted(said.not_shown, 'more line')} to stderr; -v shows them")
 
 
-def _compute(
-    job: Job, job_io: JobIO, context: Any, urls: UrlFiles, sink: Sink, temp: TempFolder
-) -> tuple[list[Computed], bool]:
-    """All stages, and whether there was any input."""
-    common, found = (
-        job.common,
-        find_inputs(job, urls) if job_io.feed is None else [Feed(job_io.feed)],
-    )
+class _SparkJob:
+    def __init__(
+        self, job: Job, context: Any, urls: UrlFiles, wiring: Wiring, temp: TempFolder
+    ) -> None:
+        self._job, self._context, self._wiring, self._temp = job, context, wiring, temp
+        self._sources = {
+            n: find_sources(job, own, urls, temp) for n, own in stage_inputs(job).items()
+        }
+        files = [s.file for own in self._sources.values() for s in own if isinstance(s, LocalFile)]
+        self._snapshot = snapshot = take_snapshot(job, files)
+        common, output = job.common, wiring.output
+        for line in snapshot.listing() if common.verbosity > 0 else ():
+            _say(job, line)
+        context.addArchive(bundle := _bundle(snapshot, temp))
+        settings = (
+            urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
+        )
+        drafts, bundle = None if output.is_a_stream else output.drafts, os.path.basename(bundle)
+        self._work = SparkStage(
+            job.plan, "", bundle, snapshot.seal, common.scratch, drafts, settings
+        )
+        self.done: dict[str, Computed] = {}
+        self.endings: dict[TaskId, TaskStatuses] = {}
+        self.has_input = False
 
-    def warn(text: str) -> None:
-        if common.verbosity >= 0:
-            _say(job, f"warning: {text}")
+    def warn(self, text: str) -> None:
+        if self._job.common.verbosity >= 0:
+            _say(self._job, f"warning: {text}")
 
-    snapshot = take_snapshot(job, [file for file in found if isinstance(file, InputFile)])
-    for line in snapshot.listing() if common.verbosity > 0 else ():
-        _say(job, line)
-    context.addArchive(bundle := _bundle(snapshot, temp))
-    settings = urls.settings() if any(map(is_url, [*common.inputs, common.output or ""])) else b""
-    drafts, bundle = None if sink.is_a_stream else sink.drafts, os.path.basename(bundle)
-    stage = SparkStage(job.plan, 0, bundle, snapshot.seal, common.scratch, drafts, settings)
-    trial = Trial(job.plan, partial(_try_mapper, context, stage), warn)
-    splits = splits_of(job, found, trial, context, urls, temp)
-    stage = stage._replace(first_piece=splits[0][0])
-    stages = [_first_stage(context, stage, splits)]
-    for number in range(1, len(job.plan.stages)):
-        stages.append(_later_stage(context, stage._replace(stage=number), stages[-1]))
-    endings = {
-        TaskId(number, place): TaskStatuses(made.result.has_matched, made.result.jq_status)
-        for number, own in enumerate(stages)
-        for place, made in enumerate(own.made)
-    }
-    judge_jq(endings)
-    if not any(made.result.has_matched for made in stages[-1].made):
-        job_io.on_no_match()
-    is_blind = any(made.result.accesses.is_blind for own in stages for made in own.made)
-    for warning in snapshot.warnings() if is_blind else ():
-        warn(warning)
-    read = sum(made.result.totals.get("map input bytes", 0) for made in stages[0].made)
-    return stages, read > sum(piece.header for pieces in splits for piece in pieces)
+    def run(self) -> None:
+        plan = self._job.plan
+        self._wiring.start(lambda _: None)
+        for name in plan.spread:
+            work = self._work._replace(stage=name)
+            if plan.stages[name].kind == "map":
+                self.done[name] = computed = self._map(work)
+            else:
+                self.done[name] = computed = _reduce_stage(self._context, work, self.done)
+            for place, made in enumerate(computed.made):
+                self.endings[TaskId(name, place)] = TaskStatuses(
+                    made.result.has_matched, made.result.jq_status
+                )
+            judge_jq(self.endings, [name])
+            if name in self._wiring.sinks:
+                self._deliver(name, computed)
+        for stage in self._wiring.serial.values():
+            stage.wait()
+        if any(made.result.accesses.is_blind for own in self.done.values() for made in own.made):
+            for warning in self._snapshot.warnings():
+                self.warn(warning)
+
+    def _map(self, work: SparkStage) -> Computed:
+        plan, name, slots = work.plan, work.stage, self._context.defaultParallelism
+        sources = self._sources[name] if name in self._sources else [self._wiring.sources[name]]
+        sizing = sizing_for(plan, name, sources, slots)
+        trial = Trial(plan, partial(_try_mapper, self._context, work), self.warn)
+        trial.hold(sources, sizing.size)
+        # A spool is sent to every executor.
+        readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
+        splits = []
+        for item in Splitter(plan, name, sources, readers, sizing, trial, self._temp).items():
+            if isinstance(item, Header):
+                self._wiring.output.header = item.text
+            elif isinstance(item, MapInput):
+                splits.append(item.pieces)
+        maps = _map_stage(self._context, work, splits)
+        read = sum(made.result.totals.get("map input bytes", 0) for made in maps.made)
+        self.has_input |= read > sum(piece.header for pieces in splits for piece in pieces)
+        return maps
+
+    def _deliver(self, name: str, computed: Computed) -> None:
+        sink, reader = self._wiring.sinks[name], self._job.plan.reader_of(name)
+        if not isinstance(sink, StreamSink):
+            for index, (made, part) in enumerate(zip(computed.made, computed.parts, strict=True)):
+                sink.commit(index, made.draft, part)
+        elif not reader:
+            _print(computed.records, computed.parts, sink)
+        else:  # The stage after the serial one must read meanwhile.
+            start_thread(self._feed, computed, sink, self._wiring.serial[reader])
+
+    @staticmethod
+    def _feed(computed: Computed, sink: StreamSink, reader: SerialStage) -> None:
+        try:
+            _print(computed.records, computed.parts, sink)
+            sink.publish(has_input=True)
+        except Exception as error:
+            reader.fail(error)
 
 
-def run_on_spark(job: Job, master: str, job_io: JobIO = JobIO()) -> int:  # noqa: B008
+def run_on_spark(job: Job, master: str) -> int:
     output, overwrite = job.common.output, job.common.overwrite
     with contextlib.ExitStack() as stack:
         temp = stack.enter_context(TempFolder(scratch_root(job.common.scratch)))
@@ -247,26 +340,20 @@ def run_on_spark(job: Job, master: str, job_io: JobIO = JobIO()) -> int:  # noqa
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
         if output and not folder:
             stack.callback((folder := UrlSink(urls, output, overwrite, temp)).close)
-        if (sink := sink_for(folder, job_io.outlet, temp)) is not folder:
-            stack.callback(sink.close)
-
-        stages, has_input = _compute(job, job_io, context, urls, sink, temp)
+        stack.callback((wiring := Wiring(job, folder, temp)).close)
+        (spark := _SparkJob(job, context, urls, wiring, temp)).run()
         if job.common.verbosity >= 0:
-            _show_stderr(job, stages)
-        last, harvest = stages[-1], _harvest([] if job.plan.framing.sample else stages, temp)
-        parts = [part for made in last.made if isinstance(part := made.result.outcome, PartInfo)]
-        if isinstance(sink, StdoutSink):
-            _print(last.records, parts, sink)
-        else:
-            for index, (made, part) in enumerate(zip(last.made, parts, strict=True)):
-                sink.commit(index, made.draft, part)
-        if harvest and output:
-            for warning in harvest.warnings() if job.common.verbosity >= 0 else ():
-                _say(job, f"warning: {warning}")
-            sink.add_files(harvest)
-        sink.publish(has_input)
-        if harvest and not output:
-            _say(job, harvest.put_aside(unique_name()))
+            _show_stderr(job, spark.done.values())
+        side_files = _side_files(
+            job.plan, {} if job.plan.first.framing.sample else spark.done, temp
+        )
+        if side_files and folder:
+            for warning in side_files.warnings():
+                spark.warn(warning)
+            folder.add_files(side_files)
+        wiring.publish(spark.has_input)
+        if side_files and not folder:
+            _say(job, side_files.put_aside(unique_name()))
         if isinstance(folder, FolderSink):
             remove_replaced(folder, temp, partial(_say, job))
-    return 0
+    return line_status(job, wiring, has_matched(spark.endings, job.last_grep))

@@ -1,95 +1,66 @@
-"""A Spark job's input, from paths, pipes and URLs, as pieces."""
+"""A Spark job's input, from paths, pipes and URLs, as sources."""
 
 import itertools
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
-from unixmr.master.splits import MapInput, as_one_input, grouped
 from unixmr.plan.job import Job
-from unixmr.plan.sources import Feed
-from unixmr.plan.splitting import Grouping, Readers, Splitter, files_to_cut, sizing_for
-from unixmr.plan.trial import Candidate, Trial
+from unixmr.plan.sources import MapInput, Source, local_source
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.cutting import Reader, cut_readable, whole_piece
+from unixmr.runtime.records.lines import Ending
+from unixmr.runtime.sources.cutting import cut_readable, header_of, whole_piece
 from unixmr.runtime.sources.discovery import InputFile, find_all, holds_own_input
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange
+from unixmr.runtime.sources.pieces import Piece, UrlRange
 from unixmr.runtime.spark.urls import UrlFiles, is_url
 from unixmr.runtime.system.disk import TempFolder, is_under
 from unixmr.runtime.task.trial import sample_of
 
-Found = Sequence[InputFile | UrlRange | Feed]
+
+class UrlFile(Source):
+    def __init__(self, url: str, size: int, urls: UrlFiles, temp: TempFolder) -> None:
+        self._read, self._content = partial(urls.read, url, temp), UrlRange(url, 0, size)
+        format = format_of(b"".join(self._read(0, min(size, HEAD_SIZE))))
+        self.file = InputFile(
+            "file", url, url, format=format or (codec_by_ending(url) if size else "")
+        )
+
+    @property
+    def size(self) -> int:
+        return self._content.length
+
+    def _whole(self, framing: Framing, ending: Ending = "add") -> Piece:
+        return whole_piece(self.file, framing, ending=ending)._replace(content=self._content)
+
+    def header(self, framing: Framing) -> bytes:
+        return header_of(self._whole(framing), self._read, framing)
+
+    def sample(self, size: int, framing: Framing) -> list[bytes] | None:
+        return sample_of(self._read, self.size, size, framing)
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        for piece in cut_readable(self._whole(framing, ending), self._read, size, framing):
+            yield MapInput([piece])
 
 
-def find_inputs(job: Job, urls: UrlFiles) -> list[InputFile | UrlRange]:
+def find_sources(job: Job, names: Sequence[str], urls: UrlFiles, temp: TempFolder) -> list[Source]:
     replaced = job.common.output
     if replaced and is_url(replaced):
         system, path = urls.at(replaced)
         replaced = urls.resolved(replaced) if system.exists(path) else None
-    found: list[InputFile | UrlRange] = []
-    for has_urls, texts in itertools.groupby(job.common.inputs, is_url):
+    sources: list[Source] = []
+    for has_urls, texts in itertools.groupby(names, is_url):
         if has_urls:
-            found += [UrlRange(url, 0, size) for text in texts for url, size in urls.find(text)]
+            sources += [UrlFile(*found, urls, temp) for text in texts for found in urls.find(text)]
         else:
-            found += find_all(list(texts), replaced)
+            sources += [local_source(file, job) for file in find_all(list(texts), replaced)]
+    for file in (source.file for source in sources if source.file.kind == "dataset"):
+        raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
     if replaced:
         folder = replaced if is_url(replaced) else os.path.realpath(replaced)
-        if any(is_under(urls.resolved(f.url), folder) for f in found if isinstance(f, UrlRange)):
+        at_urls = (own.file.path for own in sources if isinstance(own, UrlFile))
+        if any(is_under(urls.resolved(url), folder) for url in at_urls):
             raise holds_own_input(job.common.output or "")
-    return found
-
-
-def _named(file: UrlRange, read: Reader) -> InputFile:
-    format = format_of(b"".join(read(0, min(file.length, HEAD_SIZE)))) or (
-        codec_by_ending(file.url) if file.length else ""
-    )
-    return InputFile("file", file.url, file.url, format=format)
-
-
-def _candidates(
-    found: Found, size: int, framing: Framing, urls: UrlFiles, temp: TempFolder
-) -> Iterator[Candidate]:
-    for file in found:
-        if isinstance(file, InputFile):
-            yield from files_to_cut([file], size, framing)
-        elif isinstance(file, UrlRange) and file.length > size:
-            read = partial(urls.read, file.url, temp)
-            if not (named := _named(file, read)).format:
-                yield Candidate(named, size, partial(sample_of, read, file.length, size, framing))
-
-
-def splits_of(
-    job: Job, found: Found, trial: Trial, context: Any, urls: UrlFiles, temp: TempFolder
-) -> list[list[Piece]]:
-    plan, slots = job.plan, context.defaultParallelism
-    files = [file for file in found if isinstance(file, InputFile)]
-    at_urls = sum(file.length for file in found if isinstance(file, UrlRange))
-    sizing = sizing_for(plan, files, slots, at_urls)
-    size = sizing.size
-    trial.hold(_candidates(found, size, plan.framing, urls, temp))
-    # A spool is sent to every executor.
-    readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
-    splitter = Splitter(plan, [], sizing, readers, temp, trial)
-    pieces: list[Piece] = []
-    for number, file in enumerate(found, 1):
-        ending = plan.ending_of(is_last_file=number == len(found))
-        if isinstance(file, UrlRange):
-            read = partial(urls.read, file.url, temp)
-            whole = whole_piece(_named(file, read), plan.framing, ending=ending)
-            own_size = trial.size_of_splits(size)
-            pieces += cut_readable(whole._replace(content=file), read, own_size, plan.framing)
-        elif isinstance(file, Feed):
-            pieces += splitter.pieces_of_feed(file.chunks)
-        elif file.kind == "dataset":
-            raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
-        else:
-            pieces += splitter.pieces(file, ending)
-    for piece in pieces:
-        if isinstance(piece.content, Spooled):
-            context.addFile(piece.content.path)
-    singles = as_one_input([MapInput([piece]) for piece in pieces or [NO_INPUT]], plan, trial.warn)
-    grouping = Grouping.of(plan, size, len(found), slots)
-    return [task.pieces for task in grouped(singles, grouping) if task]
+    return sources

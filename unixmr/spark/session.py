@@ -23,10 +23,6 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
         raise UsageError(
             "--spark needs Java 17 and the spark extra; in unixmr's clone, run: pip install '.[spark]'"
         ) from None
-    if pyspark.SparkContext._active_spark_context:  # For a later round of a pipeline.
-        with _explaining():
-            yield pyspark.SparkContext.getOrCreate()
-        return
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if threads := re.fullmatch(r"local(?:\[(\d+|\*)\])?", master):  # As it is, it never retries.
@@ -94,8 +90,6 @@ def _explained(text: str) -> Error:
         causes = re.findall(r"(?m)^(?:: |Caused by: )?([\w.]+(?:Exception|Error): .*)", text)
         return Error(f"Spark failed: {printable(causes[-1] if causes else text, 500)}")
     task, host, failure, *_ = failed
-    if failure.needs_whole_stream:
-        return failure.as_error()
     return Error(
         "\n".join([f"{task} failed on {host}: {failure.message}", *failure.stderr_lines()])
     )

@@ -44,7 +44,7 @@ def fork_ahead() -> None:
 
 
 def forked_worker() -> ForkedWorker | None:
-    """None once there are threads, as in a later round of a pipeline."""
+    """None once there are threads."""
     if _ahead:
         return _ahead.pop()
     return ForkedWorker() if threading.active_count() == 1 else None

@@ -11,7 +11,8 @@ from unixmr.plan.filters import table
 from unixmr.plan.filters.commands import SimpleCommand, as_simple_command
 from unixmr.plan.filters.words import AddsUp, NotAdmitted, Remembers, text_of
 from unixmr.plan.lines import stages_in
-from unixmr.runtime.specs import Mapper, Plan
+from unixmr.runtime.graph import Mapper, Plan
+from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_own_file
 from unixmr.runtime.text import printable
 
@@ -158,27 +159,27 @@ def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
 
 def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
     """Says for mr-master's plan where its input may be cut, as far as the table knows."""
-    first, framing = plan.stages[0], plan.framing
+    first, framing = plan.first, plan.first.framing
+
+    def cutting_at(framing: Framing, mappers: tuple[Mapper, ...] = first.mappers) -> Plan:
+        return plan.with_first(first._replace(framing=framing, mappers=mappers))
+
+    shares_runs = plan.pack or first.with_filename
     if not (line := first.mapper):
-        return plan._replace(
-            pack=plan.pack or plan.with_filename, framing=framing._replace(boundaries="lines")
-        )
-    verdicts, shuffle = verdicts_on(line, environment), plan.shuffle_after(0)
+        return cutting_at(framing._replace(boundaries="lines"))._replace(pack=shares_runs)
+    verdicts, shuffle = verdicts_on(line, environment), plan.shuffle_after(plan.first_map)
     can_add = bool(shuffle and (shuffle.built_in or shuffle.combiner))
     memory = _memory_in(_with_counting_joined(verdicts), can_add)
     filters = [verdict.known for verdict in verdicts if isinstance(verdict.known, table.Filter)]
     boundaries = next((own.boundaries for own in filters if own.boundaries != "lines"), None)
     if len(filters) == len(verdicts) and not memory:
-        return plan._replace(
-            stages=(first._replace(mappers=_as_mappers(line, verdicts)), *plan.stages[1:]),
-            framing=framing._replace(boundaries=boundaries or "lines"),
-            pack=plan.pack or plan.with_filename,
-        )
-    plan = plan._replace(framing=framing._replace(boundaries=boundaries or "content"))
+        framing = framing._replace(boundaries=boundaries or "lines")
+        return cutting_at(framing, _as_mappers(line, verdicts))._replace(pack=shares_runs)
+    plan = cutting_at(framing._replace(boundaries=boundaries or "content"))
     if framing.is_the_users_choice:
         return plan
     if not memory and isinstance(grouping := verdicts[0].known, Remembers) and grouping.group:
-        plan = plan._replace(framing=plan.framing._replace(line_group=grouping.group))
+        plan = cutting_at(plan.first.framing._replace(line_group=grouping.group))
         if len(filters) == len(verdicts) - 1:
             return plan
     if plan.split_size:

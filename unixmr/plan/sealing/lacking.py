@@ -56,7 +56,7 @@ def _missed(name: str, seal: Seal) -> str:
     return f"{quoted(name)}, which only this machine has; {remedy}"
 
 
-def _unlisted(name: str, had: list[str], seal: Seal, stage: int) -> str:
+def _unlisted(name: str, had: list[str], seal: Seal, stage: str) -> str:
     folder = os.path.normpath(os.path.join(seal.folder, name))
     if not os.path.isdir(folder) or not os.access(folder, os.R_OK):
         return ""
@@ -78,7 +78,7 @@ def _unlisted(name: str, had: list[str], seal: Seal, stage: int) -> str:
     return ""
 
 
-def lacking_file(seal: Seal, host: str, stage: int, accesses: Accesses) -> str:
+def lacking_file(seal: Seal, host: str, stage: str, accesses: Accesses) -> str:
     """A message, if a task on that host has gone without something that the pipeline would have."""
 
     def remedies() -> Iterator[str]:

@@ -25,7 +25,7 @@ _FEATURES = (
     ),
     Feature(
         _AWK,
-        "how it prints large numbers",
+        "how it prints large users",
         r"%[-0-9]*[di]|\0arithmetic",
         """PROGRAM 'BEGIN { n = 3e10; print n, 0.5; printf "%d", n }'""",
     ),
@@ -42,7 +42,7 @@ _FEATURES = (
         r"""echo 'A b' | PROGRAM 'BEGIN { IGNORECASE = 1 } { print /a/, /\s/ }'""",
     ),
     Feature(
-        _AWK, "random numbers", r"\bsrand *\( *[^ )]", "PROGRAM 'BEGIN { srand(1); print rand() }'"
+        _AWK, "random users", r"\bsrand *\( *[^ )]", "PROGRAM 'BEGIN { srand(1); print rand() }'"
     ),
     Feature(
         _AWK,
@@ -96,18 +96,22 @@ def _used(program: str, text: str, is_sorted_next: bool) -> Iterator[Feature]:
             yield feature
 
 
-def probes_for(
-    stages: Sequence[tuple[list[tuple[str, str]], bool]], variables: Mapping[str, str]
-) -> list[Probe]:
-    """Each stage has its programs with their words, and whether its text asks for the C locale."""
-    wanted: dict[tuple[str, Feature], list[int]] = {}
-    for number, (commands, sets_locale) in enumerate(stages):
+class StageCommands(NamedTuple):
+    stage: str
+    commands: list[tuple[str, str]]  # Each program, with its words.
+    sets_locale: bool  # Whether its text asks for the C locale.
+    is_sorted_next: bool
+
+
+def probes_for(stages: Sequence[StageCommands], variables: Mapping[str, str]) -> list[Probe]:
+    wanted: dict[tuple[str, Feature], list[str]] = {}
+    for stage, commands, sets_locale, is_sorted_next in stages:
         for program, text in dict.fromkeys(commands):
-            for feature in _used(program, text, is_sorted_next=number < len(stages) - 1):
+            for feature in _used(program, text, is_sorted_next):
                 if not (sets_locale and "locale" in feature.title):
-                    wanted.setdefault((program, feature), []).append(number)
+                    wanted.setdefault((program, feature), []).append(stage)
     probes = []
-    if any(program == "awk" for commands, _ in stages for program, _ in commands):
+    if any(program == "awk" for own in stages for program, _ in own.commands):
         probes.append(Probe("awk", KIND_OF_AWK, _KIND, output_of(_KIND, variables), []))
     for (program, feature), numbers in wanted.items():
         if shutil.which(program, path=variables.get("PATH")):

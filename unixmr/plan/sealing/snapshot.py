@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-import xxhash
-
 from unixmr.plan.filters.mappers import is_known
 from unixmr.plan.job import Job, is_inside
 from unixmr.plan.lines import parse
@@ -16,11 +14,13 @@ from unixmr.plan.sealing.finding import Finder
 from unixmr.plan.sealing.moving import Mover
 from unixmr.plan.sealing.variables import sorted_out
 from unixmr.runtime.errors import Error, UsageError
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.seal import INPUT_FILE, Element, Seal, SealedFile
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.listing import absolute, id_of
 from unixmr.runtime.sources.stamps import Stamp, stamp_of
 from unixmr.runtime.specs import LARGEST_COPIED
+from unixmr.runtime.system.digests import digest_of_chunks, digest_of_values
 from unixmr.runtime.system.disk import is_under
 from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.system.reading import read_file
@@ -48,6 +48,16 @@ class Snapshot(NamedTuple):
         now = os.stat(file.source)
         if (now.st_size, now.st_mtime_ns) != (file.size, file.mtime):
             raise Error(f"{quoted(file.source)} has changed since the job began")
+
+    def changed_data(self) -> str:
+        """The name of a file, other than a script, that is no longer as tasks get it."""
+        for file in self.seal.files:
+            with contextlib.suppress(OSError):
+                now = os.stat(file.source)
+                has_changed = (now.st_size, now.st_mtime_ns) != (file.size, file.mtime)
+                if has_changed and not is_script(file.source):
+                    return shown(file.source)
+        return ""
 
     def values(self) -> dict[str, str]:
         """Of all variables that the job has from this machine's environment."""
@@ -142,14 +152,15 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     environment, side = given | plan.variables, _SideFiles(job.common.side_files)
     arrivals = {path: arrival for arrival, path in job.common.side_files if not is_inside(path)}
     lines: dict[str, list[Element]] = {}
-    finders = [Finder(environment, data.holds, side.sources) for _ in range(len(plan.stages) + 1)]
+    by_stage = {stage: Finder(environment, data.holds, side.sources) for stage in plan.spread}
+    finders = [*by_stage.values(), for_setup := Finder(environment, data.holds, side.sources)]
     named_input = ""
-    for stage, finder in enumerate(finders[:-1]):
+    for stage, finder in by_stage.items():
         for line in plan.lines_of(stage):
             mover = Mover(line, environment, arrivals, data.holds)
             lines[line] = [mover.moved(element) for element in parse(line)]
             finder.add_line(line, mover.files)
-            if not stage and line == plan.stages[0].mapper:
+            if stage == plan.first_map and line == plan.first.mapper:
                 named = [
                     shown(path)
                     for path in sorted(finder.data | finder.files)
@@ -162,7 +173,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
                     filter(data.is_input, finder.data & _relative_words(lines[line]))
                 )
     if job.rules.setup:
-        finders[-1].add_line(job.rules.setup)
+        for_setup.add_line(job.rules.setup)
 
     links = {name: target for finder in finders for name, target in finder.links.items()}
     sources = {
@@ -177,16 +188,15 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     is_cleaned = any(
         contents.get(f.name) is not None and len(contents[f.name]) != f.size for f in files
     )
-    hints = []
-    for stage, finder in enumerate(finders[:-1]):
+    hints = {}
+    for stage, finder in by_stage.items():
         known = {mapper.line for mapper in plan.stages[stage].mappers if mapper.is_known}
         own = finder.hints(
             all(line in known or is_known(line, environment) for line in plan.lines_of(stage))
         )
         # Only an own folder has the cleaned scripts, and takes what is written beside an input's copy.
-        hints.append(
-            own._replace(may_write=own.may_write or is_cleaned or plan.framing.whole_files)
-        )
+        may_write = own.may_write or is_cleaned or plan.stages[stage].framing.whole_files
+        hints[stage] = own._replace(may_write=may_write)
     seal = Seal(
         folder=os.getcwd(),
         lines=lines,
@@ -200,7 +210,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
             job.common.sent_variables,
             given,
         ),
-        named_input=named_input,
+        named_input="" if job.is_a_filter else named_input,
         outputs=data.outputs,
         has_output_folder=bool(job.common.output),
     )
@@ -208,7 +218,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         variables = (
             environment if plan.locale is None else with_locale(given, plan.locale) | plan.variables
         )
-        seal = _with_what_hosts_must_match(seal, finders[:-1], variables)
+        seal = _with_what_hosts_must_match(seal, plan, by_stage, variables)
     withheld = {path: why for finder in finders for path, why in finder.withheld.items()}
     withheld |= {p: "it is an input" for finder in finders for p in finder.data if data.is_input(p)}
     withheld = {
@@ -223,25 +233,29 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
 
 
 def _with_what_hosts_must_match(
-    seal: Seal, finders: list[Finder], variables: Mapping[str, str]
+    seal: Seal, plan: Plan, finders: dict[str, Finder], variables: Mapping[str, str]
 ) -> Seal:
-    from unixmr.plan.sealing.probes import probes_for
+    from unixmr.plan.sealing.probes import StageCommands, probes_for
     from unixmr.runtime.probes import has_locale
 
     compared: dict[str, Stamp] = {}
     rewritten = {
         word.text for own in seal.lines.values() for e in own for word in e.words if word.sealed
     }
-    for path in sorted({path for finder in finders for path in finder.typed_and_left} - rewritten):
+    for path in sorted(
+        {path for finder in finders.values() for path in finder.typed_and_left} - rewritten
+    ):
         with contextlib.suppress(OSError):
             if not path.startswith(("/proc/", "/sys/")):
                 compared[path] = stamp_of(path)
     stages = [
-        (
+        StageCommands(
+            stage,
             [command for own in finder.mentions for command in own.commands],
             any(re.search(r"\bLC_\w+=", text) for own in finder.mentions for text, _ in own.texts),
+            is_sorted_next=bool(plan.shuffle_after(stage)),
         )
-        for finder in finders
+        for stage, finder in finders.items()
     ]
     probes = probes_for(stages, variables)
     return seal._replace(compared=compared, has_locale=has_locale(variables), probes=probes)
@@ -274,12 +288,10 @@ def _read_files(
 def _digest(seal: Seal, contents: dict[str, bytes], given: dict[str, str]) -> str:
     """What tasks read besides is among their results' dependencies."""
     files = [
-        (file.name, file.mode, xxhash.xxh3_128_hexdigest(contents[file.name]))
+        (file.name, file.mode, digest_of_chunks([contents[file.name]]))
         if file.name in contents
         else (file.name, file.size, file.mtime, os.stat(file.source).st_ctime_ns)
         for file in seal.files
     ]
     secrets = [given[name] for name in seal.variables.secrets]
-    return xxhash.xxh3_128_hexdigest(
-        ascii([seal.lines, files, seal.links, seal.variables, secrets]).encode()
-    )
+    return digest_of_values(seal.lines, files, seal.links, seal.variables, secrets)

@@ -91,7 +91,7 @@ class Workspace:
     def __init__(self, template: Template, root: str) -> None:
         self.template, self._root = template, root
         self._own: tuple[OwnFolder, Copier] | None = None
-        self.prepared: set[int] = set()  # The stages for which the own folder has what text names.
+        self.prepared: set[str] = set()  # The stages for which the own folder has what text names.
 
     def own(self) -> tuple[OwnFolder, Copier]:
         if not self._own:
@@ -121,7 +121,7 @@ class FolderChoice:
         self._hints = template.hints[self._stage]
         self._is_watched = bool(template.watcher) and not self._hints.is_known
         leaves_results = isinstance(spec.output, (ToRun, ToFile)) and not spec.is_trial
-        self._may_act = leaves_results and not spec.setting.plan.framing.sample
+        self._may_act = leaves_results and not spec.setting.plan.first.framing.sample
         self._reruns = 0
         self._has_whole_folder = False  # Whether the own folder has all that the real one has.
         self._temp = os.path.join(template.temp, unique_name()[:6]) if template.temp else ""
@@ -377,7 +377,9 @@ class FolderChoice:
         if self._is_watched:
             accesses = accesses._replace(
                 truncated=review.truncated(where == "real"),
-                looked_for=review.looked_for() if self._stage else [],
+                looked_for=review.looked_for()
+                if self._spec.setting.plan.stages[self._stage].inputs
+                else [],
             )
         if isinstance(failure := result.outcome, Failure):
             has_changed_files = where == "real" and review.has_changed_files()

@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.hadoop.aggregate import aggregate
 from unixmr.runtime.hadoop.records import Division, with_plain_ends
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import regroup, whole_lines
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.specs import Plan, TaskId
 from unixmr.runtime.task.clean_copies import BOM
 from unixmr.runtime.task.dialect import Dialect
 
@@ -36,7 +36,7 @@ class HadoopDialect(Dialect):
         self._output_separator = plan.hadoop.output_separator
 
     def variables(self, task: TaskId, attempt: int, maps: int) -> dict[str, str]:
-        job, is_map = self._rules.job_id, not task.stage
+        job, is_map = self._rules.job_id, task.stage == self._plan.first_map
         name = f"{job}_{'m' if is_map else 'r'}_{task.place:06}"
         shared = {
             ("mapreduce_job_id", "mapred_job_id"): f"job_{job}",
@@ -54,7 +54,7 @@ class HadoopDialect(Dialect):
         return {f"{age}map_input_{n}": v for n, v in values.items() for age in ("", "mapreduce_")}
 
     def to_mapper(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
-        if not self._plan.stages[0].mapper:
+        if not self._plan.first.mapper:
             yield from _with_offsets(regroup(chunks), piece.offset, self._rules.of_maps.separator)
             return
         for number, chunk in enumerate(with_plain_ends(regroup(chunks))):
@@ -86,18 +86,18 @@ class HadoopDialect(Dialect):
             return chunks
         return self._of_maps.joined_by(chunks, self._output_separator)
 
-    def pack(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        packer: Any
+    def compress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        compressor: Any
         if not (suffix := self._rules.suffix):
             yield from chunks
             return
         if suffix == ".bz2":
             import bz2
 
-            packer = bz2.BZ2Compressor()
+            compressor = bz2.BZ2Compressor()
         else:
-            packer = zlib.compressobj(wbits=31 if suffix == ".gz" else 15)
+            compressor = zlib.compressobj(wbits=31 if suffix == ".gz" else 15)
         if suffix == ".gz":  # Hadoop's header names no operating system.
-            yield packer.compress(b"")[:-1] + b"\0"
-        yield from map(packer.compress, chunks)
-        yield packer.flush()
+            yield compressor.compress(b"")[:-1] + b"\0"
+        yield from map(compressor.compress, chunks)
+        yield compressor.flush()

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Literal
 
-from unixmr.runtime.errors import DataError, NeedsWholeStream
+from unixmr.runtime.errors import DataError
 
-# What becomes of a file's last line if it has no newline. A "raw" file need not be lines at all.
-Ending = Literal["add", "keep", "require", "raw"]
+# What becomes of a file's last line if it has no newline. One that is carried goes before the next
+# file's first line, as in cat's output. A "raw" file need not be lines at all.
+Ending = Literal["add", "keep", "carry", "raw"]
 
 MAX_LINE = 256 << 20
 NUL_ADVICE = r"it is a run of NUL bytes, as a crash can leave; pass it through tr -d '\0' first"
@@ -57,11 +58,6 @@ def ended(
             line_start = offset + end
         offset += len(chunk)
         yield chunk
-    if line_start < offset and ending == "require":
-        raise NeedsWholeStream(
-            f"{source} lacks its last newline, so cat joins that line to the next file's first;"
-            " name the files with -i, and each ends a line"
-        )
     if line_start < offset and ending == "add":
         yield b"\n"
 

@@ -103,9 +103,9 @@ def whole_piece(file: InputFile, framing: Framing, host: str = "", ending: Endin
     if framing.whole_files:
         file = file._replace(format="")
     file.require_lines(host)
-    content = FileRange(file.path, file.stamp, 0, file.size, file.fallback) if file.stamp else None
-    codec, skips = file.format, framing.skip_header
-    return Piece(content, file.name, file.label, host, codec, drop_header=skips, ending=ending)
+    stamp, skips = file.stamp, framing.skip_header
+    content = FileRange(file.path, stamp, 0, file.size, file.fallback, host) if stamp else None
+    return Piece(content, file.name, file.label, host, file.format, ending, drop_header=skips)
 
 
 def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
@@ -119,24 +119,33 @@ def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
     return is_small or bool(whole.codec) or framing.whole_files
 
 
+def header_of(whole: Piece, read: Reader, framing: Framing) -> bytes:
+    lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
+    return RecordCutter(lines, framing).take_header(whole.source)
+
+
+def header_of_file(file: InputFile, framing: Framing, host: str = "") -> bytes:
+    assert file.stamp
+    whole = whole_piece(file, framing, host)
+    with PlannedFile(file.path, file.stamp, whole.source, file.fallback) as planned:
+        return header_of(whole, planned.read, framing)
+
+
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
     """An archive is one piece, and an empty file none."""
-    if framing.keep_header:
-        lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
-        whole = whole._replace(kept_header=RecordCutter(lines, framing).take_header(whole.source))
     if _is_one_piece(whole, size, framing):
         yield whole
         return
     start, end = header_end(read, whole.size, framing, whole.source), whole.size
     header = start if framing.header else 0
-    if start == end > 0 and (header or framing.keep_header):
+    if start == end and header:
         yield part_of(whole, start, 0, header)
     if framing.sample:
         sampled = _cutter(read, start, end, framing, whole.source).first_records(framing.sample)
         end = min(end, start + sum(map(len, sampled)))
     for offset, length in ranges(read, start, end, size, framing, whole.source):
         yield part_of(whole, offset, length, header)
-        whole = whole._replace(kept_header=b"", follows_a_cut=True)
+        whole = whole._replace(follows_a_cut=True)
 
 
 def cut_file(
@@ -144,13 +153,16 @@ def cut_file(
 ) -> Iterator[Piece]:
     assert file.stamp
     whole = whole_piece(file, framing, host, ending)
-    if whole.codec:
-        whole = whole._replace(segment_size=size)
-    if _is_one_piece(whole, size, framing) and not framing.keep_header:  # It need not be opened.
+    if _is_one_piece(whole, size, framing):  # It need not be opened.
         yield whole
         return
     with PlannedFile(file.path, file.stamp, whole.source, file.fallback) as planned:
         yield from cut_readable(whole, planned.read, size, framing)
+
+
+class CutFile(NamedTuple):
+    header: bytes  # Under --keep-header.
+    pieces: list[Piece]
 
 
 def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Piece:
@@ -205,7 +217,6 @@ class Slice(NamedTuple):
     chunks: Iterator[bytes]
     header: int  # Bytes of it that come first.
     first_line: int
-    kept_header: bytes = b""
 
 
 def splits_in(
@@ -214,7 +225,7 @@ def splits_in(
     """Of a stream of whole lines. Each must be read before the next is asked for."""
     cutter = RecordCutter(chunks, framing)
     header = cutter.take_header(source)
-    lines, kept = count_lines(header), header if framing.keep_header else b""
+    lines = count_lines(header)
     header = header if framing.header else b""
     headers = HeaderWatch(header, framing)
 
@@ -224,27 +235,25 @@ def splits_in(
             lines += count_lines(chunk)
             yield chunk
 
-    header_alone = bool(header or kept)
+    header_alone = bool(header)
     while cutter.has_more() or header_alone:
         headers.check_before_a_cut(source)
-        yield Slice(
-            chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1, kept
-        )
-        header_alone, kept = False, b""
+        yield Slice(chain([header], counted(cutter.take(next(sizes)))), len(header), lines + 1)
+        header_alone = False
 
 
 def spool(
     chunks: Iterable[bytes],
-    file: InputFile,
+    whole: Piece,
     sizes: Iterator[int],
     framing: Framing,
     new_path: Callable[[], str],
-    ending: Ending = "add",
 ) -> Iterator[Piece]:
     """Writes each split of a file's lines to a file of its own, as soon as it has come."""
-    splits = splits_in(chunks, sizes, framing, file.source)
-    for number, (content, header, first_line, kept) in enumerate(splits):
-        piece = Piece(spool_file(new_path(), content), file.name, file.label, ending=ending)
-        yield piece._replace(
-            header=header, first_line=first_line, kept_header=kept, follows_a_cut=number > 0
+    for number, split in enumerate(splits_in(chunks, sizes, framing, whole.source)):
+        yield whole._replace(
+            content=spool_file(new_path(), split.chunks),
+            header=split.header,
+            first_line=split.first_line,
+            follows_a_cut=number > 0,
         )

@@ -64,6 +64,9 @@ class InputFile(NamedTuple):
             raise not_lines(self.label, host, self.format)
 
 
+STDIN = InputFile("stream", "-", "-", fd=0)
+
+
 def _plain_file(path: str, label: str) -> InputFile | None:
     """None for files that misstate their size, as under /proc, and must be read like pipes."""
     with opened(path if label == "-" else label) as fd:
@@ -94,7 +97,7 @@ def standard_input() -> InputFile:
             if file := _plain_file(path, "-"):
                 os.lseek(0, 0, os.SEEK_END)
                 return file
-    return InputFile("stream", "-", "-", fd=0)
+    return STDIN
 
 
 def _examined(listed: Listed) -> InputFile:

@@ -15,8 +15,7 @@ LARGEST_SHARED = 4 << 20
 
 def name_before_lines(piece: Piece) -> bytes:
     """A tab or newline in it would break its lines, and is written as an escape."""
-    host = piece.host or piece.copied_from
-    name = piece.label if host in ("", ":") else f"{host}:{piece.label}"
+    name = piece.label if piece.host in ("", ":") else f"{piece.host}:{piece.label}"
     return os.fsencode(name).replace(b"\t", rb"\t").replace(b"\n", rb"\n") + b"\t"
 
 

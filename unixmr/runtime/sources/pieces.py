@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from unixmr.runtime.errors import Damaged
@@ -26,6 +26,7 @@ class FileRange(NamedTuple):
     offset: int
     length: int
     fallback: RotationFallback | None = None
+    host: str = ""  # Where it lies, unless that is the master.
 
 
 class UrlRange(NamedTuple):
@@ -51,42 +52,47 @@ class Replica(NamedTuple):
     crc32: int
 
 
-class Segment(NamedTuple):
-    """What one kept map has read."""
+class Carry(NamedTuple):
+    """What a piece of mr-pipe's one stream must know of those before it, where that is unusual.
 
-    digest: str
-    line: int  # Lines of its piece before it.
+    An archive shows only when it has been read whether it is empty, or lacks its last newline.
+    """
+
+    prefix: bytes  # The start of its first line.
+    follows_lines: bool
 
 
 class Piece(NamedTuple):
     content: FileRange | UrlRange | Spooled | Replica | None  # None if the caller brings the bytes.
     name: str  # MR_INPUT_FILE
     label: str  # The file as the user named it.
-    host: str = ""  # The host whose own file it is.
+    host: str = ""  # The host whose own file it is from.
     codec: str = ""
+    ending: Ending = "add"
     header: int = 0  # Its first bytes are the file's header. A range reads them from offset 0.
     drop_header: bool = False  # Its own first record is a header to leave out.
-    first_line: int = 0  # 0 where it would have to be counted.
-    nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
-    copied_from: str = ""  # A host without a worker, whose file now lies on the master.
-    ending: Ending = "add"
     follows_a_cut: bool = False  # Records of its file, or of mr-pipe's one stream, come before it.
-    others: int = 0  # Files that the mapper reads after it, for messages.
-    kept_header: bytes = b""  # Under --keep-header. Of a job's pieces, only the first keeps one.
+    prefix: bytes = b""  # As in Carry.
+    first_line: int = 0  # 0 where it would have to be counted.
     dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
-    # Under --incremental. With `segments`, only those of an archive are meant.
-    segment_size: int = 0
-    first_segment: int = 0
-    segments: tuple[Segment, ...] = ()
+    nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
+
+    def after(self, carry: Carry | None) -> Piece:
+        if not carry:
+            return self
+        return self._replace(prefix=carry.prefix, follows_a_cut=carry.follows_lines)
 
     @property
     def source(self) -> str:
         """The file, for messages."""
         if self.label == "-":
             return "stdin"
-        host = self.host or self.copied_from
-        name = f"{host}:{quoted(self.label)}" if host else quoted(self.label)
-        return f"{name} or one of the next {self.others} files" if self.others else name
+        return f"{self.host}:{quoted(self.label)}" if self.host else quoted(self.label)
+
+    @property
+    def stored_on(self) -> str:
+        """The host that alone can read it, if any. Without a worker, its files are copied."""
+        return self.content.host if isinstance(self.content, FileRange) else ""
 
     @property
     def size(self) -> int:
@@ -106,12 +112,10 @@ class Piece(NamedTuple):
 NO_INPUT = Piece(None, "-", "-")  # As in the pipeline, a mapper runs on empty input too.
 
 
-def pack_of(pieces: list[Piece]) -> Piece:
-    """Stands for pieces that one run of the mapper reads."""
-    first = pieces[0]
-    if len(pieces) == 1:
-        return first
-    return first._replace(ending=pieces[-1].ending, others=len(pieces) - 1)
+def source_of(pieces: Sequence[Piece]) -> str:
+    """For messages about pieces that one run of the mapper reads."""
+    others = f" or one of the next {len(pieces) - 1} files" if pieces[1:] else ""
+    return pieces[0].source + others
 
 
 def read_checked(file: Spooled) -> Iterator[bytes]:
@@ -148,15 +152,37 @@ def _unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     yield from chunks
 
 
-def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
-    """What the mapper reads, from the piece's stored bytes."""
+def decode(
+    chunks: Iterable[bytes],
+    piece: Piece,
+    framing: Framing,
+    on_end: Callable[[Carry | None], None] = lambda _: None,
+) -> Iterator[bytes]:
+    """What the mapper reads, from the piece's stored bytes. `on_end` is for the next piece."""
     chunks = _past(unpacked(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
     if piece.codec and framing.sample:  # Other pieces have been cut to that length.
         chunks = sample_in(regroup(chunks), framing, piece.source)
-    if not piece.drop_header:
-        return chunks
-    return without_header(regroup(chunks), framing, piece.source)
+    if piece.drop_header:
+        chunks = without_header(regroup(chunks), framing, piece.source)
+    return _carrying(chunks, piece, on_end)
+
+
+def _carrying(
+    chunks: Iterable[bytes], piece: Piece, on_end: Callable[[Carry | None], None]
+) -> Iterator[bytes]:
+    held, follows_lines = [piece.prefix], piece.follows_a_cut
+    for chunk in chunks:
+        end = chunk.rfind(b"\n") + 1 if piece.ending == "carry" else len(chunk)
+        if end:
+            yield from filter(None, [*held, chunk[:end]])
+            held, follows_lines = [], True
+        held.append(chunk[end:])
+    rest = b"".join(held)
+    if rest and piece.ending != "carry":  # The last file is empty, and the prefix ends the stream.
+        yield rest
+        rest, follows_lines = b"", True
+    on_end(Carry(rest, follows_lines) if rest or not follows_lines else None)
 
 
 def _past(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

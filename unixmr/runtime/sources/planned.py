@@ -26,15 +26,8 @@ class PlannedFile:
         self._path, self._stamp, self.source, self._fallback = path, stamp, source, fallback
         self._checked = (stamp.size, stamp.mtime)
         self._ctime = stamp.ctime
-        self._fds: list[int] = []  # A mapper may still be fed from an earlier one.
-        if (fd := self._open()) is None:
-            self._turn_to_a_copy(self.changed("removed or replaced"))
-        else:
-            self._fds.append(fd)
-
-    @property
-    def fd(self) -> int:
-        return self._fds[-1]
+        fd = self._open()
+        self.fd = self._open_a_copy(self.changed("removed or replaced")) if fd is None else fd
 
     @property
     def size(self) -> int:
@@ -69,9 +62,8 @@ class PlannedFile:
     def _has_the_samples(self, fd: int) -> bool:
         return sample_of(fd, self._stamp.size) == self._stamp.samples
 
-    def _turn_to_a_copy(self, change: Changed) -> None:
-        # A file that still looks the same was edited, and a copy might hold the edit.
-        if not self._fallback or (self._fds and self._has_the_samples(self.fd)):
+    def _open_a_copy(self, change: Changed) -> int:
+        if not self._fallback:
             raise change
         from unixmr.runtime.sources.rotated import open_copy
 
@@ -80,8 +72,8 @@ class PlannedFile:
                 f"{change}, most likely by log rotation, and no new file beside it has its bytes"
             )
         info = os.fstat(fd)
-        self._fds.append(fd)
         self._checked, self._ctime = (info.st_size, info.st_mtime_ns), info.st_ctime_ns
+        return fd
 
     def changed(self, how: str) -> Changed:
         return Changed(f"{self.source} changed while the job ran: it was {how}")
@@ -124,7 +116,11 @@ class PlannedFile:
         try:
             self.check()
         except Changed as change:
-            self._turn_to_a_copy(change)
+            # A file that still looks the same was edited, and a copy might hold the edit.
+            if self._has_the_samples(self.fd):
+                raise
+            original, self.fd = self.fd, self._open_a_copy(change)
+            os.close(original)
         return self.fd
 
     def read(self, offset: int, length: int) -> Iterator[bytes]:
@@ -146,8 +142,7 @@ class PlannedFile:
         return text if len(text) == length else b"".join(self.read(offset, length))
 
     def close(self) -> None:
-        for fd in self._fds:
-            os.close(fd)
+        os.close(self.fd)
 
     def __enter__(self) -> PlannedFile:
         return self

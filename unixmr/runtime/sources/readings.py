@@ -99,15 +99,15 @@ class Readings:
 
     def expect(self, piece: Piece) -> None:
         if isinstance(content := piece.content, FileRange):
-            self._unread.setdefault((piece.host, content.path), set()).add(piece)
+            self._unread.setdefault((piece.stored_on, content.path), set()).add(piece)
             if content.offset + content.length == content.stamp.size:
-                self._cut_to_the_end.add((piece.host, content.path))
+                self._cut_to_the_end.add((piece.stored_on, content.path))
 
     def add(self, piece: Piece, reading: Reading) -> list[ReadPiece]:
         """Returns what to verify now: nothing until every piece of the file has been read."""
         if not isinstance(piece.content, FileRange):
             return []
-        file = (piece.host, piece.content.path)
+        file = (piece.stored_on, piece.content.path)
         self._unread[file].discard(piece)
         self._read.setdefault(file, {})[ReadPiece(piece, reading)] = None
         if reading.disturbed:

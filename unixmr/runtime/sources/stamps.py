@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 
 from unixmr.runtime.system.checksums import crc32
+from unixmr.runtime.system.digests import digest_of_chunks
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.reading import read_range
 
@@ -15,6 +16,8 @@ READ_WHOLE = 1 << 20  # For a larger file, its times stand for its content.
 
 
 class Stamp(NamedTuple):
+    """A file's version."""
+
     inode: int
     size: int
     mtime: int
@@ -52,10 +55,5 @@ def stamp_of(path: str) -> Stamp:
 
 
 def digest_of(path: str, size: int) -> str:
-    import hashlib
-
-    digest = hashlib.sha256()
     with opened(path) as fd:
-        for chunk in read_range(fd, 0, size):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return digest_of_chunks(read_range(fd, 0, size))

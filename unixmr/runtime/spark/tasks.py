@@ -17,28 +17,28 @@ from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
 from unixmr.runtime.execute import execute
 from unixmr.runtime.folders.template import template_at
+from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.outcomes import Accesses, Failure, RunInfo, TaskResult, bundle_of
 from unixmr.runtime.probes import own_versions
 from unixmr.runtime.seal import Seal
 from unixmr.runtime.settings import setting_on_a_host, variables_for
 from unixmr.runtime.sort.runs import Run, Selection
 from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.pieces import NO_INPUT, Piece, Spooled, UrlRange, spool_file
+from unixmr.runtime.sources.pieces import Piece, Spooled, UrlRange, spool_file
 from unixmr.runtime.spark.urls import UrlFiles, is_url, on_executor
 from unixmr.runtime.specs import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
-    Plan,
     RunHere,
     Setting,
     Span,
-    TaskId,
     TaskSpec,
     ToFile,
     ToRun,
 )
 from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
 from unixmr.runtime.task.trial import Finding, task_for, try_cuts
@@ -53,7 +53,7 @@ class SparkStage(NamedTuple):
     """What the executors must know to run one stage."""
 
     plan: Plan
-    stage: int
+    stage: str
     bundle: str
     seal: Seal
     scratch: str | None
@@ -61,13 +61,12 @@ class SparkStage(NamedTuple):
     hadoop_settings: bytes
     selections: tuple[Selection, ...] = ()  # Of each of its tasks, after the first stage.
     has_no_lines: bool = False
-    first_piece: Piece = NO_INPUT
 
 
 class Made(NamedTuple):
     result: TaskResult
     draft: str
-    inputs: str  # A hash of the digests of the runs that it read.
+    inputs: str  # A digest of the digests of the runs that it read.
     host: str
     own_versions: dict[str, str]  # As in probes.py.
 
@@ -87,10 +86,9 @@ MADE: Codec[Made] = Codec(Made)
 FAILURES: Codec[FailedOnSpark] = Codec(FailedOnSpark)
 
 
-def hash_of(digests: Iterable[tuple[int, str]]) -> str:
-    import hashlib
-
-    return hashlib.sha256(repr(sorted(digests)).encode()).hexdigest()
+def digest_of_runs(digests: Iterable[tuple[str, int, str]]) -> str:
+    """Each has the stage and the place of its task."""
+    return digest_of_values(*sorted(digests))
 
 
 def _urls(work: SparkStage) -> UrlFiles:
@@ -131,10 +129,10 @@ def _run(
     from pyspark import TaskContext
 
     task, name, path = TaskId(work.stage, place), unique_name(), temp.new_path()
-    drafts = None if work.plan.shuffle_after(work.stage) else work.drafts
+    drafts = work.drafts if work.stage == work.plan.last else None
     if drafts and not is_url(drafts):
         path = os.path.join(drafts, name)
-    output: ToRun | ToFile = ToFile(path, True, work.plan.header_for(task, work.first_piece))
+    output: ToRun | ToFile = ToFile(path, True)
     if work.plan.shuffle_after(work.stage):
         output = ToRun(path, SAMPLES)
     number = TaskContext.get().attemptNumber() + 1
@@ -160,7 +158,7 @@ def trial(
     for encoded, sample in samples:
         with TempFolder(scratch_root(work.scratch)) as temp:
             run = partial(_try_mapper, _setting(work, temp), PIECES.loads(encoded), temp)
-            yield try_cuts(run, sample, work.plan.framing, at_once=1)
+            yield try_cuts(run, sample, work.plan.first.framing, at_once=1)
 
 
 def _try_mapper(
@@ -187,7 +185,7 @@ def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
     return piece._replace(content=content)
 
 
-def first_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> Iterator[Any]:
+def map_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> Iterator[Any]:
     with TempFolder(scratch_root(work.scratch)) as temp:
         pieces = map(PIECES.loads, chain.from_iterable(splits))
         source = FromPieces([_here(work, piece, temp) for piece in pieces])
@@ -195,7 +193,7 @@ def first_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> 
 
 
 def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
-    """Turns one run into (part, (place, digest, position, block)), with at least one for each part."""
+    """Turns one run into (part, (stage, place, digest, position, block)), with at least one for each part."""
     with TempFolder(scratch_root(work.scratch)) as temp:
         values = (value for _, value in records if not isinstance(value, list))
         info = MADE.from_json(next(values)).result.outcome
@@ -203,24 +201,23 @@ def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[
         write_file(path := temp.new_path(), values)
         run = Run(path)
         for part, selection in enumerate(work.selections):
-            yield part, (place, info.digest, 0, b"")
+            yield part, (work.stage, place, info.digest, 0, b"")
             for position, block in enumerate(run.locate(selection).stored(), 1):
-                yield part, (place, info.digest, position, b"".join(block))
+                yield part, (work.stage, place, info.digest, position, b"".join(block))
 
 
-def later_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+def reduce_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
     with TempFolder(scratch_root(work.scratch)) as temp:
-        blocks: dict[tuple[int, str], list[tuple[int, Span]]] = {}
+        blocks: dict[tuple[str, int, str], list[tuple[int, Span]]] = {}
         with FileWriter(temp.new_path()) as file:
-            for _, (source, digest, position, block) in records:
+            for _, (stage, source, digest, position, block) in records:
                 span = Span(file.size, file.size + len(block))
-                blocks.setdefault((source, digest), []).append((position, span))
+                blocks.setdefault((stage, source, digest), []).append((position, span))
                 file.write(block)
-        fetched: list[RunHere | FetchedBlocks] = []
-        for _, own in sorted(blocks.items()):  # Spark does not promise to keep any order.
+        fetched: dict[str, list[RunHere | FetchedBlocks]] = {}
+        for (stage, _, _), own in sorted(blocks.items()):  # Spark promises no order.
             spans = [span for _, span in sorted(own)]
-            fetched.append(
-                FetchedBlocks(file.path, spans, max(end - start for start, end in spans))
-            )
+            widest = max(end - start for start, end in spans)
+            fetched.setdefault(stage, []).append(FetchedBlocks(file.path, spans, widest))
         runs = FromRuns(Selection(), fetched, even_if_empty=place == 0 and work.has_no_lines)
-        yield from _run(work, place, runs, temp, hash_of(blocks))
+        yield from _run(work, place, runs, temp, digest_of_runs(blocks))

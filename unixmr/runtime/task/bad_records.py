@@ -19,7 +19,7 @@ from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_rows_of_several_lines, row_ends
 from unixmr.runtime.sources.cutting import header_end, ranges
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, decode
+from unixmr.runtime.sources.pieces import Carry, Piece, decode
 from unixmr.runtime.sources.readings import PieceReader
 from unixmr.runtime.system.disk import opened, remove, write_file
 from unixmr.runtime.system.reading import read_range
@@ -68,9 +68,11 @@ class Search:
         self._complaint = complaint
         self._runner, self._piece, self._framing = runner, piece, framing
         self._path = runner.temp.new_path()
-        self._size = write_file(
-            self._path, decode(stored, piece._replace(drop_header=False), framing)
+        self.carry: Carry | None = None
+        records_and_header = decode(
+            stored, piece._replace(drop_header=False), framing, partial(setattr, self, "carry")
         )
+        self._size = write_file(self._path, records_and_header)
         has_header = framing.header or piece.drop_header
         header = self._framing._replace(header=has_header, skip_header=False)
         self._start = header_end(self._read, self._size, header, piece.source)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.specs import TaskId
 
 
 class Dialect:
@@ -38,5 +38,5 @@ class Dialect:
         """`source` is "map", "merge" or "reducer"."""
         return chunks
 
-    def pack(self, chunks: Iterable[bytes]) -> Iterable[bytes]:
+    def compress(self, chunks: Iterable[bytes]) -> Iterable[bytes]:
         return chunks

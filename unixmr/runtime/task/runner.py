@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 
 from unixmr.runtime.built_ins import is_a_report, is_built_in, needs_values
-from unixmr.runtime.errors import CommandFailed, NeedsWholeStream
+from unixmr.runtime.errors import CommandFailed
+from unixmr.runtime.graph import Mapper, Shuffle
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import ended, whole_lines
 from unixmr.runtime.records.order import Order
@@ -17,8 +18,8 @@ from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure,
 from unixmr.runtime.sort.top_lines import contenders, first_of
 from unixmr.runtime.sources.feeding import Packed, coalesced, looked_at, with_filename
 from unixmr.runtime.sources.formats import peek
-from unixmr.runtime.sources.pieces import NO_INPUT, FileRange, Piece, Spooled, pack_of
-from unixmr.runtime.specs import Mapper, Setting, Shuffle, stage_name
+from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
+from unixmr.runtime.specs import Setting
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.dialect import Dialect
 from unixmr.runtime.task.folding import BuiltIn, with_numbers
@@ -37,7 +38,7 @@ class Runner:
     """For one stage of a plan."""
 
     def __init__(
-        self, setting: Setting, stage: int, context: Context, temp: TempFolder, dialect: Dialect
+        self, setting: Setting, stage: str, context: Context, temp: TempFolder, dialect: Dialect
     ) -> None:
         self._setting, self._stage, self._dialect = setting, stage, dialect
         self._plan, self._context, self.temp = setting.plan, context, temp
@@ -45,7 +46,10 @@ class Runner:
         self.statuses = Statuses()
         shuffle = self._plan.shuffle_after(stage)
         self._is_sorted_next = bool(shuffle or self._plan.hadoop)
-        self._map_name = f"map{stage + 1}" if stage else "map"
+        self._is_a_map = self._plan.stages[stage].kind == "map"
+        # For the totals, in which all that read the job's input count as one.
+        own_name = stage if self._is_a_map else f"{stage} mapper"
+        self._map_name = "map" if self._plan.reads_the_input(stage) else own_name
         self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
 
     def for_trials(self) -> Runner:
@@ -53,7 +57,10 @@ class Runner:
         quiet = self._context._replace(stderr=StderrLog(), has_side_outputs=lambda: False)
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
-    def for_stage(self, stage: int) -> Runner:
+    def add_variables(self, variables: dict[str, str]) -> None:
+        self._context = self._context.with_variables(variables)
+
+    def for_stage(self, stage: str) -> Runner:
         return Runner(self._setting, stage, self._context, self.temp, self._dialect)
 
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
@@ -64,34 +71,36 @@ class Runner:
 
     def map(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
         """The mappers' output for one piece: whole lines, if it is to be sorted."""
-        return self._mapped(self._mapper_input(chunks, piece), piece)
+        return self._mapped(self._mapper_input(chunks, piece), [piece])
 
-    def map_pack(self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+    def map_together(
+        self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]
+    ) -> Iterator[bytes]:
         """Likewise, for several pieces that share runs of the mappers."""
         if self._plan.is_one_stream:
             files = (Packed(place, own, True) for place, own in enumerate(contents))
         else:
             files = (looked_at(place, own) for place, own in enumerate(contents))
         for _, group in groupby(files, lambda file: -1 if file.may_share else file.place):
-            yield from self._map_together(group, pieces)
+            yield from self._map_group(group, pieces)
 
-    def _map_together(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
+    def _map_group(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
         first = next(files)
         fed = (
             self._mapper_input(file.chunks, pieces[file.place]) for file in chain([first], files)
         )
-        whole = pack_of(pieces[first.place :]) if first.may_share else pieces[first.place]
-        yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), whole)
+        group = pieces[first.place :] if first.may_share else [pieces[first.place]]
+        yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), group)
         deque(unread, 0)  # Damage to an archive shows only at its end.
 
     def _mapper_input(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
         counted = self.counted(self._dialect.to_mapper(chunks, piece), f"{self._map_name} input")
-        is_named = self._plan.with_filename and not self._stage
+        is_named = self._plan.stages[self._stage].with_filename
         return with_filename(counted, piece) if is_named else counted
 
-    def _mapped(self, chunks: Iterator[bytes], piece: Piece) -> Iterator[bytes]:
-        mappers, lines = self._plan.stages[self._stage].mappers, chunks
-        source = f"the mapper's output for {piece.source}"
+    def _mapped(self, chunks: Iterator[bytes], pieces: list[Piece]) -> Iterator[bytes]:
+        mappers, lines, piece = self._plan.stages[self._stage].mappers, chunks, pieces[0]
+        source = f"the mapper's output for {source_of(pieces)}"
         self.totals["mapper starts"] += bool(mappers)
         self.statuses.of_jq = 0
         for number, mapper in enumerate(mappers, 1):
@@ -100,8 +109,9 @@ class Runner:
                 lines = _as_lines_or_archive(lines, source)
         if self._is_sorted_next:
             lines = whole_lines(lines, source)
-        # A checksum shows damage only at the end of the input, however the mapper took it.
-        unread = chunks if piece.codec or isinstance(piece.content, Spooled) else ()
+        # Damage and a missing newline show only at the end, however much the mapper has read.
+        has_news_at_its_end = piece.codec or piece.ending == "carry"
+        unread = chunks if has_news_at_its_end or isinstance(piece.content, Spooled) else ()
         try:
             yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
         except CommandFailed:
@@ -123,23 +133,21 @@ class Runner:
         statuses = self.statuses if is_last else Statuses()
         context = context._replace(statuses=None if plan.hadoop else statuses)
         if plan.is_one_stream:
-            is_stdin = piece.name == "-" and not self._stage
+            is_stdin = piece.name == "-" and self._is_a_map
             context = context.with_variables({"MR_INPUT_FILE": "-"} if is_stdin else {})
             chunks = chunks if mapper.is_known else ended(chunks, piece.source)
-        elif plan.framing.whole_files and isinstance(piece.content, (FileRange, Spooled)):
+        elif plan.first.framing.whole_files and isinstance(piece.content, (FileRange, Spooled)):
             context, named = context.with_variables({"MR_INPUT_FILE": piece.content.path}), ""
-        elif not plan.pack:
+        elif not plan.pack and (piece.name != "-" or "MR_INPUT_FILE" not in plan.variables):
             context = context.with_variables({"MR_INPUT_FILE": piece.name})
-        if not self._stage and not mapper.is_known and (named != INPUT_FILE or follows_a_cut):
+        if (
+            self._stage == plan.first_map
+            and not mapper.is_known
+            and (named != INPUT_FILE or follows_a_cut)
+        ):
             context = context._replace(named_input=named)
-        if command.squeezes and (follows_a_cut or mapper.is_known) and not plan.hadoop:
-            first = next(chunks, b"")
-            chunks = chain([first], chunks)
-            if follows_a_cut:
-                chunks = without_leading(chunks, command.squeezes)
-            elif not first and piece.ending != "keep" and piece != NO_INPUT:
-                why = f"{piece.source} is empty, and tr -s must know where its input starts"
-                raise NeedsWholeStream(f"{why}; leave that file out")
+        if command.squeezes and follows_a_cut and not plan.hadoop:
+            chunks = without_leading(chunks, command.squeezes)
         yield from run(command, chunks, context)
         self.statuses.of_jq |= statuses.of_jq
 
@@ -181,10 +189,11 @@ class Runner:
         lines = self._dialect.to_reducer(expand(blocks))
         return self.through(Shuffle(order, reducer=combiner), lines, even_if_empty=False)
 
-    def reduce(self, blocks: Iterable[Block], even_if_empty: bool) -> Iterable[bytes]:
+    def reduce(
+        self, shuffle: Shuffle, blocks: Iterable[Block], even_if_empty: bool
+    ) -> Iterable[bytes]:
         """The reducer's output, from the merge of a part's runs."""
-        shuffle, name = self._plan.stages[self._stage].shuffle, f"{stage_name(self._stage)} input"
-        assert shuffle
+        name = f"{self._stage} input"
         if shuffle.limit is not None:
             blocks = first_of(blocks, shuffle.limit)
         tallied, lines = (

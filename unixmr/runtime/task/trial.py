@@ -13,6 +13,7 @@ from functools import partial
 from itertools import islice
 from typing import Literal
 
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.records.lines import start_of
 from unixmr.runtime.sources.cutting import Reader, ranges, read_input
@@ -20,7 +21,7 @@ from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, spool_file
 from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.specs import FromPieces, Setting, TaskId, TaskSpec, ToFile, ToRun
+from unixmr.runtime.specs import FromPieces, Setting, TaskSpec, ToFile, ToRun
 from unixmr.runtime.system.threads import in_turn
 
 WINDOW = 144 << 10  # On each side of a cut. Moving to a record's start may take a little away.
@@ -119,7 +120,13 @@ def task_for(setting: Setting, piece: Piece, parts: list[bytes], temp: str) -> T
     plan, path = setting.plan._replace(pack=False), os.path.join(temp, "output")
     output: ToRun | ToFile = ToRun(path, 1) if plan.shuffles else ToFile(path, checksummed=True)
     spec = TaskSpec(
-        setting._replace(plan=plan), TaskId(0, 0), 1, 0, FromPieces(pieces), output, temp
+        setting._replace(plan=plan),
+        TaskId(plan.first_map, 0),
+        1,
+        0,
+        FromPieces(pieces),
+        output,
+        temp,
     )
     return spec._replace(is_trial=True)
 

@@ -11,6 +11,7 @@ from functools import partial
 
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.outcomes import (
     REUSED_BYTES,
@@ -29,13 +30,13 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
 from unixmr.runtime.sources.readings import Reading
 from unixmr.runtime.specs import (
+    FetchedBlocks,
     FromPieces,
     FromRuns,
     JoinRuns,
     RunHere,
     Setting,
     SetupSpec,
-    TaskId,
     TaskSpec,
     ToBadRecord,
     ToFile,
@@ -102,9 +103,9 @@ class HostAttempt:
             if result.left:
                 size = sum(file.size for file in result.left.files)
                 bundle = Spooled(bundle_of(self._temp), size, result.left.crc32)
-                self._upload(bundle, bundle_of(start.name))
+                self._upload(bundle, "", bundle_of(start.name))
             if isinstance(result.outcome, RunInfo) and self._session.folder.is_resumable:
-                self._session.shelf.record(
+                self._session.results.record(
                     start.name, result._replace(left=None, accesses=Accesses())
                 )
             if isinstance(result.outcome, PartInfo):
@@ -141,16 +142,17 @@ class HostAttempt:
         self, routes: list[p.Route], start: p.StartAttempt, source: p.RoutedInput
     ) -> TaskResult:
         def bring(number: int) -> tuple[Piece, Reading | None]:
-            return self._bring(routes[number], start.task.place)
+            return self._bring(routes[number], start.task)
 
+        routes = [routes[0]._replace(piece=routes[0].piece.after(source.carry)), *routes[1:]]
         is_local = all(isinstance(route, p.InPlace) for route in routes)
-        if source.kept and (kept := self._session.kept):
-            from unixmr.runtime.worker.incremental import IncrementalMap
+        if source.cache and (cache := self._session.cache):
+            from unixmr.runtime.cache.incremental import IncrementalMap
 
             spec = self._spec(start, FromPieces([route.piece for route in routes], source.may_skip))
             execute = partial(self._execute, start)
             try:
-                result = IncrementalMap(spec, kept, source.kept, execute, bring).run()
+                result = IncrementalMap(spec, cache, source.cache, execute, bring).run()
             except (Changed, Damaged) as error:
                 result = TaskResult(Failure.of(error))
             return result._replace(local=is_local or REUSED_BYTES in result.totals)
@@ -159,7 +161,7 @@ class HostAttempt:
         readings = tuple(theirs or ours for theirs, ours in zip(by_master, result.readings))
         return result._replace(readings=readings, local=is_local)
 
-    def _bring(self, route: p.Route, split: int) -> tuple[Piece, Reading | None]:
+    def _bring(self, route: p.Route, task: TaskId) -> tuple[Piece, Reading | None]:
         """The piece as it can be read here, and the master's reading of it if it came from there."""
         piece, session = route.piece, self._session
         path = os.path.join(self._temp, unique_name())
@@ -168,7 +170,7 @@ class HostAttempt:
         if isinstance(route, p.ViaKeepers):
             return fetch_split(session.network, piece, route.hosts, path), None
         if isinstance(route, p.ViaMaster):
-            request = p.GetPiece(split, route.number)
+            request = p.GetPiece(task, route.number)
 
             def receive(exchange: Exchange) -> tuple[Piece, Reading]:
                 exchange.send(request)
@@ -185,15 +187,22 @@ class HostAttempt:
         fetcher = self._session.fetcher
         if not (runs := fetcher.input_of(start.task, source.even_if_empty)):
             raise Unreachable("some of its input was lost")
-        spec, before = self._spec(start, runs), TaskId(start.task.stage - 1, 0)
+        spec = self._spec(start, runs)
 
-        def join(own: list[RunHere], path: str) -> bool:
-            joining = spec._replace(task=before, input=JoinRuns(own), output=ToRun(path, 1))
-            return isinstance(self._launch(joining, lambda _: None).outcome, RunInfo)
+        def fewer(stage: str) -> list[RunHere | FetchedBlocks]:
+            def join(own: list[RunHere], path: str) -> bool:
+                task, output = TaskId(stage, 0), ToRun(path, 1)
+                joining = spec._replace(task=task, input=JoinRuns(own), output=output)
+                return isinstance(self._launch(joining, lambda _: None).outcome, RunInfo)
 
-        is_ordered = spec.setting.plan.shuffles[before.stage].order.keeps_input_order
-        fewer = self._session.consolidator.fewer(runs, source.parts, is_ordered, join)
-        result = self._execute(start, spec._replace(input=fewer))
+            shuffle = spec.setting.plan.shuffle_after(stage)
+            is_ordered = bool(shuffle and shuffle.order.keeps_input_order)
+            return self._session.consolidator.fewer(
+                runs.shares[stage], source.parts, is_ordered, join
+            )
+
+        shares = {stage: fewer(stage) for stage in runs.shares}
+        result = self._execute(start, spec._replace(input=runs._replace(shares=shares)))
         if isinstance(failure := result.outcome, Failure) and failure.damaged:
             self._session.consolidator.found_damage(failure.damaged)
             fetcher.found_damage(start.task, runs, failure.damaged, failure.message)
@@ -211,8 +220,6 @@ class HostAttempt:
             output = ToFile(os.path.join(delivery.folder, start.name), delivery.checksummed)
         elif isinstance(delivery, ToBadRecord):
             output = delivery
-        if isinstance(output, ToFile):
-            output = output._replace(header=start.header)
         spec = TaskSpec(
             session.setting, start.task, start.number, start.maps, source, output, self._temp
         )
@@ -224,8 +231,8 @@ class HostAttempt:
             spec, lambda news: session.tell(p.AttemptAdvanced(start.attempt, news))
         )
         result = session.collisions.checked(start.task, began, result)
-        if session.kept and isinstance(result.outcome, Failure) and result.outcome.is_collision:
-            session.kept.distrust()
+        if session.cache and isinstance(result.outcome, Failure) and result.outcome.is_collision:
+            session.cache.distrust()
         return result
 
     def _launch(
@@ -257,9 +264,9 @@ class HostAttempt:
 
     # The output
 
-    def _upload(self, file: Spooled, name: str) -> None:
+    def _upload(self, file: Spooled, stage: str, name: str) -> None:
         def upload(exchange: Exchange) -> None:
-            exchange.send(p.PutPart(name, file.size, file.crc32))
+            exchange.send(p.PutPart(stage, name, file.size, file.crc32))
             exchange.send_body(self._until_killed(read_checked(file)))
             exchange.receive(p.Okay)
 
@@ -270,7 +277,7 @@ class HostAttempt:
     def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
         file = Spooled(f"{self._temp}/part", part.size, part.crc32)
         if isinstance(start.delivery, p.UploadPart):
-            self._upload(file, start.name)
+            self._upload(file, start.task.stage, start.name)
         elif isinstance(start.delivery, p.Replicate):
             deque(read_checked(file), 0)
             return part._replace(splits=tuple(self._replicate(file, start, start.delivery)))

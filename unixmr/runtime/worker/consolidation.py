@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from itertools import groupby
 
-from unixmr.runtime.specs import FetchedBlocks, FromRuns, RunHere
+from unixmr.runtime.specs import FetchedBlocks, RunHere
 from unixmr.runtime.system.disk import TempFolder
 
 FEWEST_RUNS, FEWEST_PARTS = 16, 8
@@ -22,22 +22,22 @@ class Consolidator:
 
     def fewer(
         self,
-        source: FromRuns,
+        shares: list[RunHere | FetchedBlocks],
         parts: int,
         is_ordered: bool,
         merge: Callable[[list[RunHere], str], bool],
-    ) -> FromRuns:
+    ) -> list[RunHere | FetchedBlocks]:
         """`merge` makes one run of some at a path, and says whether that has worked."""
         if parts < FEWEST_PARTS:
-            return source
-        shares = source.shares if is_ordered else sorted(source.shares, key=_is_here)
+            return shares
+        shares = shares if is_ordered else sorted(shares, key=_is_here)
         fewer: list[RunHere | FetchedBlocks] = []
         for _, group in groupby(shares, _is_here):
             own = list(group)
             runs = tuple(share for share in own if isinstance(share, RunHere))
             one = self._as_one(runs, parts, merge) if len(runs) >= FEWEST_RUNS else None
             fewer += [one] if one else own
-        return source._replace(shares=fewer)
+        return fewer
 
     def _as_one(
         self, runs: tuple[RunHere, ...], parts: int, merge: Callable[[list[RunHere], str], bool]

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 from unixmr.runtime.errors import Error, unexpected
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.network import Network
 from unixmr.runtime.protocol import GetShare, ShareHead, ToMaster
 from unixmr.runtime.records.blocks import verify_stored
 from unixmr.runtime.sort.runs import Run, Selection
-from unixmr.runtime.specs import FetchedBlocks, FromRuns, RunHere, Span, TaskId
+from unixmr.runtime.specs import FetchedBlocks, FromRuns, RunHere, Span
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.scratch import JobFolder
 from unixmr.runtime.system.threads import start_thread
@@ -68,16 +69,19 @@ class Fetcher:
         with self._lock:
             if not (share := self._gatherer.complete_share(task)):
                 return None
-            shares: dict[int, RunHere | FetchedBlocks] = dict(share.fetched)
-            for index, run in share.in_place.items():
-                if run:
-                    shares[index] = self._run_here(run)
-            return FromRuns(share.selection, [shares[n] for n in sorted(shares)], even_if_empty)
+            found: dict[TaskId, RunHere | FetchedBlocks] = dict(share.fetched)
+            found |= {source: self._run_here(run) for source, run in share.in_place.items() if run}
+            shares = {
+                stage: [found[source] for source in sorted(found) if source.stage == stage]
+                for stage in share.inputs
+            }
+            return FromRuns(share.selection, shares, even_if_empty)
 
     def found_damage(self, task: TaskId, source: FromRuns, path: str, message: str) -> None:
-        if RunHere(path) in source.shares:
+        shares = [share for own in source.shares.values() for share in own]
+        if RunHere(path) in shares:
             self.handle(DamageFound(task, os.path.basename(path), message))
-        elif any(path == share.path for share in source.shares):
+        elif any(path == share.path for share in shares):
             self.handle(DamageFound(task, None, message))
 
     def _fetch_for_ever(self) -> None:

@@ -8,6 +8,7 @@ import zlib
 from collections import defaultdict
 from typing import NamedTuple, Union
 
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.protocol import (
     Gather,
     Gathered,
@@ -19,7 +20,7 @@ from unixmr.runtime.protocol import (
     StageVoid,
 )
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.specs import FetchedBlocks, TaskId
+from unixmr.runtime.specs import FetchedBlocks
 
 FETCHES_AT_ONCE = 8
 
@@ -62,25 +63,26 @@ GathererInstruction = Union[Fetch, Discard, Gathered, GatherFailed, RunLost]
 
 
 class Share:
-    """One task's input. Each run of the stage before is fetched, in place, or still to come."""
+    """One task's input. The run of each task that it reads is fetched, in place, or still to come."""
 
-    def __init__(self, number: int, task: TaskId, selection: Selection) -> None:
-        self.number, self.task, self.selection = number, task, selection
+    def __init__(self, number: int, order: Gather) -> None:
+        self.number, self.task = number, order.task
+        self.inputs, self.selection = order.inputs, order.selection
         self.ticket = 0  # 0 once it is answered.
-        self.fetched: dict[int, FetchedBlocks] = {}
-        self.in_place: dict[int, str] = {}  # The name is empty for a map that was left out.
-        self.under_way: set[int] = set()
+        self.fetched: dict[TaskId, FetchedBlocks] = {}
+        self.in_place: dict[TaskId, str] = {}  # The name is empty for a map that was left out.
+        self.under_way: set[TaskId] = set()
 
 
 class Gatherer:
     def __init__(self, host: str) -> None:
         self._host = host
-        self._places: dict[int, dict[int, RunPlaced]] = defaultdict(dict)  # By stage, then task.
-        self._sizes: dict[int, int] = {}
+        self._places: dict[str, dict[TaskId, RunPlaced]] = defaultdict(dict)  # By stage.
+        self._sizes: dict[str, int] = {}
         self._shares: dict[TaskId, Share] = {}
         self._by_number: dict[int, Share] = {}
         self._numbers = itertools.count()
-        self._wanted: list[tuple[TaskId, int, int, int]] = []  # A heap.
+        self._wanted: list[tuple[int, int, int, TaskId]] = []  # A heap.
         self._fetching = 0
         self._out: list[GathererInstruction] = []
 
@@ -113,36 +115,35 @@ class Gatherer:
         return share if share and self._is_complete(share) else None
 
     def _is_complete(self, share: Share) -> bool:
-        return len(share.fetched) + len(share.in_place) == self._sizes.get(share.task.stage - 1)
+        if not all(stage in self._sizes for stage in share.inputs):
+            return False
+        return len(share.fetched) + len(share.in_place) == sum(
+            map(self._sizes.__getitem__, share.inputs)
+        )
 
-    def _readers_of(self, stage: int) -> list[Share]:
-        return [share for share in self._shares.values() if share.task.stage == stage + 1]
+    def _readers_of(self, stage: str) -> list[Share]:
+        return [share for share in self._shares.values() if stage in share.inputs]
 
     def _place(self, placed: RunPlaced) -> None:
-        stage, index = placed.task
-        earlier, self._places[stage][index] = self._places[stage].get(index), placed
-        for share in self._readers_of(stage):
-            share.in_place.pop(index, None)
+        source, places = placed.task, self._places[placed.task.stage]
+        earlier, places[source] = places.get(source), placed
+        for share in self._readers_of(source.stage):
+            share.in_place.pop(source, None)
             if earlier and earlier.digest != placed.digest:
-                share.fetched.pop(index, None)
-            self._want(share, index)
+                share.fetched.pop(source, None)
+            self._want(share, source)
+            self._answer_if_complete(share)
 
     def _gather(self, order: Gather) -> None:
         share = self._shares.get(order.task)
         if not share or share.selection != order.selection:
             self._release(order.task)
-            share = Share(next(self._numbers), order.task, order.selection)
+            share = Share(next(self._numbers), order)
             self._shares[order.task] = self._by_number[share.number] = share
         share.ticket = order.ticket
-        for index, placed in self._places[order.task.stage - 1].items():
-            if (
-                placed.host == self._host
-                and index not in share.fetched
-                and index not in share.under_way
-            ):
-                share.in_place[index] = placed.run  # As `_want` would, for less.
-            else:
-                self._want(share, index)
+        for stage in share.inputs:
+            for source in self._places[stage]:
+                self._want(share, source)
         self._answer_if_complete(share)
 
     def _release(self, task: TaskId) -> None:
@@ -153,7 +154,7 @@ class Gatherer:
     def _damaged(self, found: DamageFound) -> None:
         if found.run is None:
             return self._release(found.task)  # The master asks for it again.
-        for placed in list(self._places[found.task.stage - 1].values()):
+        for placed in [placed for own in self._places.values() for placed in own.values()]:
             if (placed.host, placed.run) == (self._host, found.run):
                 self._lose(placed, found.message)
 
@@ -166,47 +167,47 @@ class Gatherer:
             self._out.append(Gathered(share.task, share.ticket))
             share.ticket = 0
 
-    def _want(self, share: Share, index: int) -> None:
-        placed = self._places[share.task.stage - 1][index]
-        if index in share.fetched or index in share.under_way:
+    def _want(self, share: Share, source: TaskId) -> None:
+        placed = self._places[source.stage][source]
+        if source in share.fetched or source in share.under_way:
             pass
         elif placed.host == self._host or not placed.digest:
-            share.in_place[index] = placed.run
+            share.in_place[source] = placed.run
         elif placed.host:
-            share.under_way.add(index)
+            share.under_way.add(source)
             # Early parts first. Within one, each host starts with other runs than its peers do.
-            turn = zlib.crc32(f"{self._host} {index}".encode())
-            heapq.heappush(self._wanted, (share.task, turn, share.number, index))
-        self._answer_if_complete(share)
+            turn = zlib.crc32(f"{self._host} {source}".encode())
+            heapq.heappush(self._wanted, (share.task.place, turn, share.number, source))
 
     def _start_fetches(self) -> None:
         while self._wanted and self._fetching < FETCHES_AT_ONCE:
-            task, _, number, index = heapq.heappop(self._wanted)
+            _, _, number, source = heapq.heappop(self._wanted)
             if not (share := self._by_number.get(number)):
                 continue
-            placed = self._places[task.stage - 1][index]
+            placed = self._places[source.stage][source]
             if placed.host and placed.host != self._host:
                 self._fetching += 1
                 self._out.append(Fetch(number, placed, share.selection))
             else:  # It has moved while it waited.
-                share.under_way.discard(index)
-                self._want(share, index)
+                share.under_way.discard(source)
+                self._want(share, source)
+                self._answer_if_complete(share)
 
     def _fetch_ended(self, event: FetchDone | FetchFailed) -> None:
         self._fetching -= 1
         source, share = event.fetch.source, self._by_number.get(event.fetch.share)
         if not share:
             return self._out.append(Discard(event.fetch.share))
-        stage, index = source.task
-        share.under_way.discard(index)
-        placed = self._places[stage][index]
+        share.under_way.discard(source.task)
+        placed = self._places[source.task.stage][source.task]
         if isinstance(event, FetchDone):
             if placed.digest == source.digest:
-                share.fetched[index] = event.blocks
+                share.fetched[source.task] = event.blocks
         elif event.is_our_fault:
             message = f"fetching its input: {event.message}"
             self._out.append(GatherFailed(share.task, share.ticket, message))
             return self._release(share.task)
         elif placed == source:
             return self._lose(placed, f"{self._host} could not fetch it: {event.message}")
-        self._want(share, index)
+        self._want(share, source.task)
+        self._answer_if_complete(share)

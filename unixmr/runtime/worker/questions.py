@@ -10,22 +10,22 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, Union
 
+from unixmr.runtime.cache_spec import CacheSpec, CacheState, Segment
 from unixmr.runtime.codec import Codec, annotated_type
 from unixmr.runtime.errors import Changed, DataError
-from unixmr.runtime.keeping import Keeping, KeptState
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.outcomes import BadRecord, RunInfo, TaskResult
 from unixmr.runtime.protocol import PutSplit, StartAttempt
 from unixmr.runtime.seal import Seal
-from unixmr.runtime.sources.cutting import cut_file, lines_before
+from unixmr.runtime.sources.cutting import CutFile, cut_file, header_of_file, lines_before
 from unixmr.runtime.sources.discovery import InputFile, find_each
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, Segment
+from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.sources.planned import PlannedFile
 from unixmr.runtime.sources.readings import ReadPiece, verify
 from unixmr.runtime.sources.rotation_fallback import with_fallbacks
 from unixmr.runtime.sources.stamps import Stamp, digest_of, stamp_of
-from unixmr.runtime.specs import Plan, stage_name
 from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import quoted
@@ -50,20 +50,20 @@ def codec_of_answer(question: Question[A]) -> Codec[A]:
 
 class Prepared(NamedTuple):
     programs: list[str]
-    missing: list[list[str]]  # For each stage, the programs that the host lacks.
+    missing: dict[str, list[str]]  # By stage, the programs that the host lacks.
     runs: frozenset[str]  # All that it has taken over.
     verified: dict[str, RunInfo]  # Those of them that are of the last invocation.
     own_versions: dict[str, str] = {}  # As in probes.py.
     lacks_bash: bool = False
-    kept: dict[str, int] = {}  # Under --incremental: by key, when each kept map was last made.
+    cached: dict[str, int] = {}  # Under --incremental: by key, when each cached map was last made.
     unfit: dict[str, str] = {}  # As in the Setting.
     current_stages: list[str] = []  # Those whose earlier results' dependencies are unchanged.
     locale: str = ""
     awk: str = ""  # The program that stands in for the host's awk, if any does.
     has_watcher: bool = False
 
-    def can_run(self, stage: int) -> bool:
-        return not self.missing[stage] and stage_name(stage) not in self.unfit
+    def can_run(self, stage: str) -> bool:
+        return not self.missing[stage] and stage not in self.unfit
 
 
 class Prepare(NamedTuple):
@@ -74,15 +74,16 @@ class Prepare(NamedTuple):
     nice: bool
     earlier_runs: list[str]
     token: str  # The names of this invocation's runs start with it.
-    keeping: Keeping | None = None
-    earlier_dependencies: dict[str, dict[str, str]] = {}  # By the name of a stage.
+    cache: CacheSpec | None = None
+    earlier_dependencies: dict[str, dict[str, str]] = {}  # By stage.
+    keeps_stderr: bool = True  # As in the Setting.
 
     def answer(self, session: Session) -> Prepared:
+        from unixmr.runtime.cache.map_cache import MapCache
+        from unixmr.runtime.cache.store import entry_of
         from unixmr.runtime.folders.versions import Versions
         from unixmr.runtime.probes import locale_text, own_versions
         from unixmr.runtime.task.scripts import AWK_VARIABLE
-        from unixmr.runtime.worker.kept_maps import KeptMaps
-        from unixmr.runtime.worker.shelf import entry_of
         from unixmr.runtime.worker.unsealing import setting_for
 
         earlier = set(self.earlier_runs)
@@ -90,35 +91,35 @@ class Prepare(NamedTuple):
             lambda name: entry_of(name) in earlier or name.startswith(self.token)
         )
         setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
-        commands, variables, template, kept = (
-            setting.commands,
-            setting.variables,
-            setting.template,
-            None,
-        )
+        commands, variables, template = setting.commands, setting.variables, setting.template
         assert template
         programs = {
             os.path.basename(s.argv[0]) for command in commands.values() for s in command.steps
         }
-        missing = [
-            [program for line in self.plan.lines_of(stage) for program in commands[line].missing]
-            for stage in range(len(self.plan.stages))
-        ]
-        results = {run: session.shelf.take(run) for run in filter(is_plain_name, earlier)}
+        missing = {
+            stage: [
+                program for line in self.plan.lines_of(stage) for program in commands[line].missing
+            ]
+            for stage in self.plan.spread
+        }
+        results = {run: session.results.take(run) for run in filter(is_plain_name, earlier)}
         verified = {
             run: result.outcome
             for run, result in results.items()
             if result and isinstance(result.outcome, RunInfo)
         }
-        versions = Versions(template)
-        if self.keeping:
+        versions, cache = Versions(template), None
+        if self.cache:
             values = [
-                variables.get(n, "").removeprefix(template.root) for n in self.keeping.variables
+                variables.get(n, "").removeprefix(template.root) for n in self.cache.variables
             ]
             own_part = [*values, locale_text(variables)]
-            kept = KeptMaps(session.kept_root, session.host, self.keeping, own_part, versions)
-        template = template._replace(notes_versions=bool(kept) or session.folder.is_resumable)
-        session.take_job(setting._replace(nice=self.nice, template=template), kept)
+            cache = MapCache(session.cache_root, session.host, self.cache, own_part, versions)
+        template = template._replace(notes_versions=bool(cache) or session.folder.is_resumable)
+        setting = setting._replace(
+            nice=self.nice, template=template, keeps_stderr=self.keeps_stderr
+        )
+        session.take_job(setting, cache)
         return Prepared(
             sorted(programs),
             missing,
@@ -128,7 +129,7 @@ class Prepare(NamedTuple):
             if self.on_master
             else own_versions(self.seal, variables, self.token, bool(self.setup)),
             any(command.lacks_bash for command in commands.values()),
-            kept.listing() if kept else {},
+            cache.listing() if cache else {},
             setting.unfit,
             [name for name, own in self.earlier_dependencies.items() if versions.are_current(own)],
             locale_text(variables),
@@ -156,27 +157,27 @@ class TryMapper(NamedTuple):
                 )
 
         assert session.setting
-        framing = session.setting.plan.framing
+        framing = session.setting.plan.first.framing
         sample = self.sample or sample_of_file(self.file, self.size, framing)
         return try_cuts(run, sample, framing, min(2, self.slots)) if sample else None
 
 
-class SettleKept(NamedTuple):
-    """Drops the job's kept maps but these."""
+class TrimCache(NamedTuple):
+    """Drops the job's cached maps but these."""
 
     keys: list[str]
 
-    def answer(self, session: Session) -> KeptState:
-        return session.kept.settle(self.keys) if session.kept else KeptState(0)
+    def answer(self, session: Session) -> CacheState:
+        return session.cache.trim(self.keys) if session.cache else CacheState(0)
 
 
-class DropKept(NamedTuple):
-    owner: str
+class DropCache(NamedTuple):
+    job: str
 
     def answer(self, session: Session) -> None:
-        from unixmr.runtime.worker.kept_maps import drop_shelves
+        from unixmr.runtime.cache.map_cache import drop_cache
 
-        drop_shelves(session.kept_root, self.owner)
+        drop_cache(session.cache_root, self.job)
 
 
 class DropEarlier(NamedTuple):
@@ -232,13 +233,14 @@ class FindFiles(NamedTuple):
 
 class DigestPieces(NamedTuple):
     pieces: list[Piece]
+    size: int
     framing: Framing
     threads: int
 
     def answer(self, session: Session) -> list[list[Segment]]:
-        from unixmr.runtime.sources.segments import segments_of
+        from unixmr.runtime.cache.segments import segments_of
 
-        return segments_of(self.pieces, self.framing, self.threads)
+        return segments_of(self.pieces, self.size, self.framing, self.threads)
 
 
 class StartsWith(NamedTuple):
@@ -259,9 +261,15 @@ class CutFiles(NamedTuple):
     size: int
     framing: Framing
 
-    def answer(self, session: Session) -> list[Piece]:
-        cut = partial(cut_file, size=self.size, framing=self.framing, host=session.host)
-        return [piece for file in self.files for piece in cut(file)]
+    def answer(self, session: Session) -> list[CutFile]:
+        framing, host = self.framing, session.host
+        return [
+            CutFile(
+                header_of_file(file, framing, host) if framing.keep_header else b"",
+                list(cut_file(file, self.size, framing, host)),
+            )
+            for file in self.files
+        ]
 
 
 class FindPossibleCopies(NamedTuple):
@@ -365,6 +373,6 @@ QUESTIONS: Codec[Question[Any]] = Codec(
     Union[
         Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindPossibleCopies,
         DigestFiles, ListCodecs, VerifyReadings, CountLines, FindBadRecord, ListSplits, CopySplit,
-        SealDataset, RemoveDataset, TryMapper, DigestPieces, SettleKept, DropKept,
+        SealDataset, RemoveDataset, TryMapper, DigestPieces, TrimCache, DropCache,
     ]
 )  # fmt: skip

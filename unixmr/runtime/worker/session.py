@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Callable
 
+from unixmr.runtime.cache.map_cache import MapCache, root_of
+from unixmr.runtime.cache.store import ResultStore
 from unixmr.runtime.errors import Damaged, Error
 from unixmr.runtime.folders.collisions import Collisions
 from unixmr.runtime.net.exchange import Exchange, write_body
@@ -35,9 +37,7 @@ from unixmr.runtime.system.scratch import JobFolder, scratch_root
 from unixmr.runtime.watcher.preload import can_be_preloaded_from
 from unixmr.runtime.worker.consolidation import Consolidator
 from unixmr.runtime.worker.fetcher import Fetcher, send_share
-from unixmr.runtime.worker.kept_maps import KeptMaps, root_of
 from unixmr.runtime.worker.launcher import Launcher
-from unixmr.runtime.worker.shelf import Shelf
 from unixmr.runtime.worker.store import Store
 
 
@@ -54,9 +54,9 @@ class Session:
             Store(order.stores, order.host),
             Consolidator(self.folder.temp),
         )
-        self.shelf, self.kept_root = Shelf(self.folder.runs), root_of(order.stores.get(""))
+        self.results, self.cache_root = ResultStore(self.folder.runs), root_of(order.stores.get(""))
         self.setting: Setting | None = None  # Once the master has asked us to prepare.
-        self.kept: KeptMaps | None = None  # Likewise, under --incremental.
+        self.cache: MapCache | None = None  # Likewise, under --incremental.
         self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
         self.collisions = Collisions()
         self._more_folders: list[JobFolder] = []
@@ -82,8 +82,8 @@ class Session:
             space=max(0, spare_space(self.folder.path)),
         )
 
-    def take_job(self, setting: Setting, kept: KeptMaps | None) -> None:
-        self.setting, self.kept = setting, kept
+    def take_job(self, setting: Setting, cache: MapCache | None) -> None:
+        self.setting, self.cache = setting, cache
 
     def _another_folder(self, root: str) -> JobFolder:
         self._more_folders.append(folder := JobFolder(root))
@@ -111,7 +111,7 @@ class Session:
         return os.path.join(self.folder.runs, run)
 
     def drop_run(self, run: str) -> None:
-        self.shelf.drop(os.path.basename(self.run_path(run)))
+        self.results.drop(os.path.basename(self.run_path(run)))
 
     def learn(self, item: NewsItem) -> None:
         if isinstance(item, PeerUp):

@@ -35,18 +35,18 @@ from unixmr.runtime.worker.launcher import LAST_WORD, Line
 REPORT_SECONDS = 0.5
 
 
-class Ending(NamedTuple):
+class TaskEnded(NamedTuple):
     result: TaskResult
     stays: bool
 
 
 _SPECS: Codec[TaskSpec | SetupSpec] = Codec(Union[TaskSpec, SetupSpec], is_terse=True)
-_REPORTS: Codec[Alive | TaskProgress | Ending] = Codec(Union[Alive, TaskProgress, Ending])
+_REPORTS: Codec[Alive | TaskProgress | TaskEnded] = Codec(Union[Alive, TaskProgress, TaskEnded])
 
 
 def converse(
     line: Line, spec: TaskSpec | SetupSpec, on_progress: Callable[[TaskProgress], None]
-) -> Ending:
+) -> TaskEnded:
     """The worker's side."""
     with contextlib.suppress(ConnectionError):
         line.socket.sendall(_SPECS.dumps(spec) + b"\n")
@@ -57,7 +57,7 @@ def converse(
                 raise Error(f"the task's process {what}")
             with contextlib.suppress(Garbled):  # It died in mid-sentence.
                 report = _REPORTS.loads(text)
-                if isinstance(report, Ending):
+                if isinstance(report, TaskEnded):
                     return report
                 if isinstance(report, TaskProgress):
                     on_progress(report)
@@ -113,20 +113,20 @@ class _TaskProcess:
                     workspace = workspace or workspace_for(spec)
                     result = execute(spec, workspace, on_start=self._begin)
                 is_clean = sees_all_descendants and not _has_children()
-                self._end(Ending(result, is_clean and not isinstance(result.outcome, Failure)))
+                self._end(TaskEnded(result, is_clean and not isinstance(result.outcome, Failure)))
 
     def _begin(self, execution: Execution) -> None:
         with self._lock:
             self._execution = execution
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: TaskEnded) -> None:
         with self._lock:
             self._execution = None
             self._send(ending)
             if not ending.stays:
                 os._exit(0)  # The launcher kills what is left, and the worker removes the files.
 
-    def _send(self, report: Alive | TaskProgress | Ending) -> None:
+    def _send(self, report: Alive | TaskProgress | TaskEnded) -> None:
         try:
             self._line.sendall(_REPORTS.dumps(report) + b"\n")
         except OSError:  # The worker has gone, and perhaps the launcher that would end us too.
@@ -146,4 +146,4 @@ class _TaskProcess:
             limit = self._idle_timeout
             if limit and time.monotonic() - last_change > limit:
                 error = Error(f"it neither read, wrote nor reported for {limit:g} s")
-                self._end(Ending(execution.failed(error), stays=False))
+                self._end(TaskEnded(execution.failed(error), stays=False))

@@ -8,12 +8,13 @@ import shutil
 
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import lay_out, template_at
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.outcomes import Failure, SetupInfo
 from unixmr.runtime.protocol import MASTER, GetFiles
 from unixmr.runtime.seal import Seal, SealedFile
 from unixmr.runtime.settings import setting_on_a_host, setting_on_the_master, variables_for
-from unixmr.runtime.specs import Plan, Setting
+from unixmr.runtime.specs import Setting
 from unixmr.runtime.text import quoted
 from unixmr.runtime.watcher.preload import find_watcher
 from unixmr.runtime.worker.attempt import HostAttempt
@@ -25,7 +26,7 @@ def setting_for(
 ) -> Setting:
     # Hadoop gives tasks the job's files and nothing else, on any machine.
     sees_real_folder = on_master and not plan.hadoop
-    has_unknown_commands = not all(hints.is_known for hints in seal.hints)
+    has_unknown_commands = not all(hints.is_known for hints in seal.hints.values())
     if setup or has_unknown_commands:
         session.allow_programs()
     temp = session.for_tasks.temp

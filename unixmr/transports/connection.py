@@ -71,7 +71,7 @@ class Readiness(NamedTuple):
     """What a host brings to the job."""
 
     slots: int = 0
-    prepared: Prepared = Prepared([], [], frozenset(), {})
+    prepared: Prepared = Prepared([], {}, frozenset(), {})
     sees_drafts: bool = False  # Whether it can write into the sink's own folder.
     problems: tuple[str, ...] = ()  # What it has in another version than the job names.
 

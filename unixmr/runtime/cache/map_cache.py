@@ -1,4 +1,4 @@
-"""The maps that this host keeps for --incremental: a shelf for each job, within one limit.
+"""The maps that this host caches for --incremental: a store for each job, within one limit.
 
 Jobs find each other's entries, and share them by hard links. Whatever goes wrong here costs
 only time.
@@ -13,19 +13,20 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 
+from unixmr.runtime.cache.store import ResultStore, entry_of, record_of
+from unixmr.runtime.cache_spec import CacheSpec, CacheState
 from unixmr.runtime.errors import describe
 from unixmr.runtime.folders.versions import Versions
-from unixmr.runtime.keeping import Keeping, KeptState
 from unixmr.runtime.outcomes import TaskResult
+from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import home_folder, is_plain_name, remove
 from unixmr.runtime.system.scratch import short_hash
 from unixmr.runtime.text import size_text
-from unixmr.runtime.worker.shelf import Shelf, entry_of, record_of
 
 USUAL_LIMIT = 10 << 30  # And a tenth of the disk.
 LEFT_FREE = 5 << 30  # Or a tenth of the disk.
-IDLE_SECONDS = 35 * 24 * 3600  # After which a job's shelf goes.
-RESTING_SECONDS = 36 * 3600  # Or after this, if another job needs the room.
+IDLE_SECONDS = 35 * 24 * 3600  # After which a job's store goes.
+IDLE_SECONDS_IF_FULL = 36 * 3600  # Or after this, if another job needs the room.
 
 
 def root_of(store: str | None) -> str:
@@ -33,10 +34,10 @@ def root_of(store: str | None) -> str:
     return os.path.abspath(os.path.join(base, "kept"))
 
 
-def drop_shelves(root: str, owner: str) -> None:
+def drop_cache(root: str, job: str) -> None:
     """Also those of other hosts that share this home."""
-    if is_plain_name(owner):
-        for folder in glob.glob(f"{glob.escape(root)}/*-{owner}"):
+    if is_plain_name(job):
+        for folder in glob.glob(f"{glob.escape(root)}/*-{job}"):
             remove(folder)
 
 
@@ -52,19 +53,16 @@ def _size_of(*folders: str) -> int:
     return sum({info.st_ino: info.st_blocks * 512 for info in infos}.values())
 
 
-class KeptMaps:
+class MapCache:
     def __init__(
-        self, root: str, host: str, keeping: Keeping, own_part: list[str], versions: Versions
+        self, root: str, host: str, spec: CacheSpec, own_part: list[str], versions: Versions
     ) -> None:
         """`own_part` describes the variables that the job finds here."""
-        import hashlib
-
         self._versions = versions
-        self.keeping, self._root, self._lock = keeping, root, threading.Lock()
-        map_side = ascii([keeping.family, own_part]).encode()
-        self._family = hashlib.sha256(map_side).hexdigest()[:24] + "-"
+        self.spec, self._root, self._lock = spec, root, threading.Lock()
+        self._map_side = digest_of_values(spec.map_side, own_part) + "-"
         self._prefix = os.path.join(root, f"{short_hash(host)}-")
-        self._own = Shelf(self._prefix + keeping.owner)
+        self._own = ResultStore(self._prefix + spec.job)
         self._trouble, self._is_trusted, self._limit = "", True, 0
         try:
             os.makedirs(root, 0o700, exist_ok=True)
@@ -72,14 +70,16 @@ class KeptMaps:
             os.utime(self._own.folder)
             os.utime(root)  # Or it would go with the cached code of old releases.
             disk = os.statvfs(root)
-            self._limit = keeping.limit or min(USUAL_LIMIT, disk.f_blocks * disk.f_frsize // 10)
+            self._limit = spec.limit or min(USUAL_LIMIT, disk.f_blocks * disk.f_frsize // 10)
         except OSError as error:
             self._trouble = describe(error)
         for name, info in _files_in(root):
             if time.time() - info.st_mtime > IDLE_SECONDS:
                 remove(os.path.join(root, name))
-        self._drop_all_but(lambda name: name.startswith(self._family))
-        self._others = [Shelf(folder) for folder in self._folders() if folder != self._own.folder]
+        self._drop_all_but(lambda name: name.startswith(self._map_side))
+        self._others = [
+            ResultStore(folder) for folder in self._folders() if folder != self._own.folder
+        ]
         self._size = _size_of(*self._folders())
 
     def _folders(self) -> list[str]:
@@ -93,46 +93,46 @@ class KeptMaps:
     def listing(self) -> dict[str, int]:
         """By key, when each was last made."""
         return {
-            entry_of(name).removeprefix(self._family): info.st_mtime_ns
-            for shelf in [*self._others, self._own]
-            for name, info in _files_in(shelf.folder)
-            if name.startswith(self._family) and name == record_of(entry_of(name))
+            entry_of(name).removeprefix(self._map_side): info.st_mtime_ns
+            for store in [*self._others, self._own]
+            for name, info in _files_in(store.folder)
+            if name.startswith(self._map_side) and name == record_of(entry_of(name))
         }
 
     def name_of(self, key: str) -> str:
-        return self._family + key
+        return self._map_side + key
 
-    def lend(self, key: str, borrower: Shelf) -> TaskResult | None:
-        """What is verified is the borrower's copy, which no other job can take away."""
+    def get(self, key: str, target: ResultStore) -> TaskResult | None:
+        """What is verified is the copy in `target`, which no other job can take away."""
         name = self.name_of(key)
-        for shelf in [self._own, *self._others]:
-            if not os.path.exists(shelf.path(record_of(name))):
+        for store in [self._own, *self._others]:
+            if not os.path.exists(store.path(record_of(name))):
                 continue
             with contextlib.suppress(OSError):
-                shelf.copy_to(borrower, name)
-            result = borrower.take(name)
+                store.copy_to(target, name)
+            result = target.take(name)
             if result and not self._versions.are_current(result.accesses.dependencies):
-                borrower.drop(name)  # Another job's shelf may hold it from a later night.
+                target.drop(name)  # Another job's store may hold it from a later night.
                 continue
             if result:
                 with contextlib.suppress(OSError):
-                    if shelf is not self._own:
-                        shelf.copy_to(self._own, name)
+                    if store is not self._own:
+                        store.copy_to(self._own, name)
                 return result
-            shelf.drop(name)
+            store.drop(name)
         return None
 
-    def keep(self, key: str, maker: Shelf) -> None:
+    def put(self, key: str, source: ResultStore) -> None:
         name = self.name_of(key)
         try:
-            size = sum(os.stat(path).st_blocks * 512 for path in maker.files_of(name))
+            size = sum(os.stat(path).st_blocks * 512 for path in source.files_of(name))
             disk = os.statvfs(self._own.folder)
             free = disk.f_bavail * disk.f_frsize - min(
                 LEFT_FREE, disk.f_blocks * disk.f_frsize // 10
             )
             with self._lock:
                 if self._size + size > self._limit:
-                    self._drop_resting_shelves()
+                    self._drop_idle_stores()
                 if size > free:
                     self._trouble = "its disk is nearly full"
                     return
@@ -140,14 +140,14 @@ class KeptMaps:
                     self._trouble = f"it may keep {size_text(self._limit)}; see --keep-at-most"
                     return
                 self._size += size
-            maker.copy_to(self._own, name)
+            source.copy_to(self._own, name)
         except OSError as error:
             self._trouble = self._trouble or describe(error)
 
-    def _drop_resting_shelves(self) -> None:
+    def _drop_idle_stores(self) -> None:
         """Such as that of this job before its command line was edited."""
         for name, info in _files_in(self._root):
-            if time.time() - info.st_mtime > RESTING_SECONDS:
+            if time.time() - info.st_mtime > IDLE_SECONDS_IF_FULL:
                 remove(os.path.join(self._root, name))
                 self._size = _size_of(*self._folders())
 
@@ -157,15 +157,15 @@ class KeptMaps:
             os.utime(self._own.path(record_of(self.name_of(key))))
 
     def distrust(self) -> None:
-        """Drops all that was kept of this map side, before anything new is."""
+        """Drops all that was cached of this map side, before anything new is."""
         with self._lock:
             if self._is_trusted:
                 for folder in self._folders():
-                    for path in glob.glob(glob.escape(os.path.join(folder, self._family)) + "*"):
+                    for path in glob.glob(glob.escape(os.path.join(folder, self._map_side)) + "*"):
                         remove(path)
                 self._is_trusted, self._size = False, _size_of(*self._folders())
 
-    def settle(self, keys: Collection[str]) -> KeptState:
+    def trim(self, keys: Collection[str]) -> CacheState:
         """After a job that has used these."""
         self._drop_all_but(set(map(self.name_of, keys)).__contains__)
         excess = _size_of(*self._folders()) - self._limit  # The limit may have been lowered.
@@ -173,4 +173,4 @@ class KeptMaps:
             if excess > 0 or not os.path.exists(self._own.path(entry_of(name))):
                 excess -= info.st_blocks * 512
                 remove(self._own.path(name))
-        return KeptState(_size_of(self._own.folder), self._trouble)
+        return CacheState(_size_of(self._own.folder), self._trouble)

@@ -10,22 +10,22 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from unixmr.master.connection import USUAL_SECONDS, Connection, Member, Readiness
-from unixmr.master.credentials import make_credentials
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error, Unreachable, unexpected
+from unixmr.runtime.graph import SORT_MEMORY
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.link import Frame
 from unixmr.runtime.net.network import Network
 from unixmr.runtime.net.tls import Tls
 from unixmr.runtime.net.tunnels import CLOSE, refusal
-from unixmr.runtime.specs import SORT_MEMORY
 from unixmr.runtime.system.clock import AwakeClock
 from unixmr.runtime.system.disk import TempFolder, unique_name
 from unixmr.runtime.system.resources import require_addresses
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.worker.questions import Question
 from unixmr.transports.access import Access
+from unixmr.transports.connection import USUAL_SECONDS, Connection, Member, Readiness
+from unixmr.transports.credentials import make_credentials
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import NoPython, Refused, TurnedAway
 

@@ -1,10 +1,10 @@
-"""Prints parts in order, each whole and as its task wrote it."""
+"""Writes parts in order to stdout or to a serial stage, each whole and as its task wrote it."""
 
 import os
+import stat
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from unixmr.outputs.outlet import Outlet, is_in
 from unixmr.outputs.sink import (
     FileState,
     Notes,
@@ -16,39 +16,43 @@ from unixmr.outputs.sink import (
     changed_part,
 )
 from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.system.disk import TempFolder, opened, remove
-from unixmr.runtime.system.threads import Background
+from unixmr.runtime.system.pipes import CHUNK, enlarge, splice_to_file, write_all
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.threads import Background, do_nothing
 
 
-class StdoutSink(Sink):
+def _is_unchanged(fd: int, state: FileState) -> bool:
+    """A failed job removes its files while the last part is printed, and that changes the ctime."""
+    now = FileState.of(fd)
+    return now == state or bool(now and now[:2] == state[:2] and not os.fstat(fd).st_nlink)
+
+
+class StreamSink(Sink):
     is_a_stream = True
 
     def __init__(
         self,
+        stage: str,
+        fd: int,
         temp: TempFolder,
-        before_printing: Callable[[], None] = lambda: None,
-        outlet: Outlet | None = None,
+        before_printing: Callable[[], None] = do_nothing,
     ) -> None:
-        self.drafts, self._before_printing = temp.new_folder(), before_printing
-        self._outlet = outlet or Outlet()
+        """Any descriptor but stdout is a pipe. It is closed after the last part, and may break."""
+        self._stage, self._fd, self._before_printing = stage, fd, before_printing
+        self.drafts = temp.new_folder()
         self.ends_in_a_line = False
         self._notify: Callable[[SinkEvent], None] = lambda _: None
         self._changed, self._printing = threading.Condition(), threading.Lock()
         self._waiting: dict[int, tuple[str, FileState | None]] = {}
         self._printed = self._let_out = 0
-        self._is_complete = self._is_closed = False
-        self._has_lost_its_reader = False
-        self._outlet.open(self._reader_left)
+        self._is_complete = self._is_closed = self._has_lost_its_reader = False
+        enlarge(fd)
         self._printer = Background(self._print_in_order)
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify
-        if self._has_lost_its_reader:
-            notify(ReaderLeft())
-
-    def _reader_left(self) -> None:
-        self._has_lost_its_reader = True
-        self._notify(ReaderLeft())
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         path = os.path.join(self.drafts, draft) if draft else ""
@@ -65,6 +69,11 @@ class StdoutSink(Sink):
     def let_out(self, parts: int) -> None:
         with self._changed:
             self._let_out = parts
+            self._changed.notify_all()
+
+    def end(self) -> None:
+        with self._changed:
+            self._is_complete = True
             self._changed.notify_all()
 
     def wait_until_printed(self, parts: int) -> None:
@@ -88,7 +97,10 @@ class StdoutSink(Sink):
                 with self._changed:
                     self._printed += 1
                     self._changed.notify_all()
-                self._notify(PartsPrinted(self._printed))
+                self._notify(PartsPrinted(self._stage, self._printed))
+            if self._fd != 1:
+                self._before_printing()
+                os.close(self._fd)
         except BaseException as error:
             self.close()
             self._notify(SinkFailed(error))
@@ -97,26 +109,40 @@ class StdoutSink(Sink):
     def _print_part(self, path: str, state: FileState | None) -> None:
         if FileState.of(path) != state:
             raise changed_part(path)
-        if state and state.size and not self._has_lost_its_reader:
-            self._before_printing()
-            with opened(path) as fd:
-                self._outlet.take(fd, state)
-                if not is_in(fd, state):
-                    raise changed_part(path)
-                self.ends_in_a_line = os.pread(fd, 1, state.size - 1) != b"\n"
+        try:
+            if self.header and not self._printed:
+                self._before_printing()
+                write_all(
+                    self._fd, next(below_header(self.header, read_file(path) if path else []))
+                )
+            if state and state.size and not self._has_lost_its_reader:
+                self._before_printing()
+                with opened(path) as fd:
+                    self._copy(fd, state)
+                    if not _is_unchanged(fd, state):
+                        raise changed_part(path)
+                    self.ends_in_a_line = os.pread(fd, 1, state.size - 1) != b"\n"
+        except OSError as error:
+            self._has_lost_its_reader = isinstance(error, BrokenPipeError) and self._fd != 1
+            if not self._has_lost_its_reader:
+                error.filename = error.filename or "stdout"
+                raise
+            self._notify(ReaderLeft(self._stage))
         remove(path)
 
-    def _publish(self, notes: Notes) -> None:
-        self._finish()
+    def _copy(self, part: int, state: FileState) -> None:
+        """Stops at a line's end if the part changes."""
+        # Splicing to a pipe would hold the part's own pages there until its reader came.
+        at = splice_to_file(part, self._fd) if stat.S_ISREG(os.fstat(self._fd).st_mode) else 0
+        while (chunk := os.pread(part, CHUNK, at)) and _is_unchanged(part, state):
+            is_last = at + len(chunk) == state.size
+            end = len(chunk) if is_last else chunk.rfind(b"\n") + 1 or len(chunk)
+            write_all(self._fd, memoryview(chunk)[:end])
+            at += end
 
-    def _finish(self) -> str | None:
-        with self._changed:
-            self._is_complete = True
-            self._changed.notify_all()
+    def _publish(self, notes: Notes) -> None:
+        self.end()
         self._printer.result()
-        if self._outlet.has_commands:
-            self._before_printing()
-        return self._outlet.finish()
 
     def close(self, keep_parts: bool = False) -> None:
         """No further part is begun."""
@@ -128,12 +154,3 @@ class StdoutSink(Sink):
         """After `close`: waits until the reader has the rest of the part that is being printed."""
         with self._printing:
             pass
-
-
-def print_in_order(make_files: Callable[[str], Iterable[str]], temp: TempFolder) -> None:
-    """`make_files` gets a folder to make them in."""
-    sink = StdoutSink(temp)
-    for index, path in enumerate(make_files(sink.drafts)):
-        sink.commit(index, path)
-        sink.let_out(index + 1)
-        sink.wait_until_printed(index + 1)

@@ -1,7 +1,7 @@
 """What --resume can take from an earlier invocation's journal."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -9,17 +9,17 @@ from unixmr.journal import facts as f
 from unixmr.journal.journal import Entry
 from unixmr.journal.redaction import Redactor
 from unixmr.runtime.folders.versions import joined_accesses
+from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.outcomes import Accesses, PartInfo, RunInfo
-from unixmr.runtime.specs import TaskId, stage_number
 from unixmr.runtime.system.scratch import KEEP_SECONDS
 from unixmr.scheduler import messages as m
 
 
-class Stock(NamedTuple):
+class Remains(NamedTuple):
     """What is still there of the last invocation."""
 
     runs: Mapping[str, Mapping[str, RunInfo]]  # By host and name: those that verify.
-    has_part: Callable[[int, PartInfo], bool]
+    has_part: Callable[[TaskId, PartInfo], bool]
     is_current: Callable[[str, str], bool]  # Whether a stage would read the same files on a host.
 
 
@@ -33,10 +33,10 @@ class Earlier:
 
     def __init__(self, facts: Iterable[f.Fact] = (), fingerprint: str = "") -> None:
         self._results: dict[TaskId, f.ResultAccepted] = {}
-        self._cuts: dict[int, m.Cuts] = {}
+        self._cuts: dict[str, m.Cuts] = {}
         self._accesses: dict[tuple[str, str], Accesses] = {}  # By host and stage.
-        self._maps = 0
-        self.split_size: f.SplitSize | None = None
+        self._maps = Counter[str]()
+        self.split_sizes: dict[str, f.SplitSize] = {}
         self.has_changed = self.is_decisive = False
         for fact in facts:
             match fact:
@@ -44,30 +44,30 @@ class Earlier:
                     self.has_changed = self.is_decisive = True
                     return
                 case f.SplitSize():
-                    self.split_size = fact
+                    self.split_sizes[fact.kind] = fact
                 case f.InputComplete():
                     self.is_decisive = True
-                case f.SplitsListed(sizes):
-                    self._maps += len(sizes)
+                case f.SplitsListed(sizes, kind):
+                    self._maps[kind] += len(sizes)
                 case f.PartsCut(kind=kind, are_withheld=True):
-                    self._cuts.pop(stage_number(kind), None)
+                    self._cuts.pop(kind, None)
                 case f.PartsCut(parts, ranks, kind):
-                    self._cuts[stage_number(kind)] = m.Cuts(parts, ranks)
-                case f.ResultAccepted(kind, task):
-                    self._results[TaskId(stage_number(kind), task)] = fact
+                    self._cuts[kind] = m.Cuts(parts, ranks)
+                case f.ResultAccepted(kind, task) if fact.output or fact.part:
+                    self._results[TaskId(kind, task)] = fact
                     if fact.dependencies or fact.missed or fact.listed:
                         accesses = Accesses(fact.dependencies, fact.missed, fact.listed)
                         both = [self.accesses_of(fact.host, kind), accesses]
                         self._accesses[fact.host, kind] = joined_accesses(both)
                     self.is_decisive = True
                 case f.ResultRevoked(kind, task):
-                    self._results.pop(TaskId(stage_number(kind), task), None)
+                    self._results.pop(TaskId(kind, task), None)
                 case f.JobEnded(exit_status=0 | 3):
-                    self._results, self.split_size = {}, None
+                    self._results, self.split_sizes = {}, {}
 
     @classmethod
     def among(cls, entries: list[Entry], fingerprint: str, redactor: Redactor) -> "Earlier":
-        """An invocation that died before it had taken stock leaves the one before it standing."""
+        """An invocation that died before it had listed its input leaves the one before it standing."""
         for entry in reversed(entries):
             if not os.path.exists(entry.marker) or entry.age() > KEEP_SECONDS:
                 break
@@ -98,44 +98,44 @@ class Earlier:
         kinds = [kind for own, kind in self._accesses if own == host]
         return {kind: self.accesses_of(host, kind).dependencies for kind in kinds}
 
-    def offer(self, task: TaskId, stock: Stock, identity: str = "") -> Offer | None:
-        """Files that tasks left have not been kept."""
+    def offer(self, task: TaskId, remains: Remains, version: str = "") -> Offer | None:
+        """`version` is that of a map's input. Files that tasks left have not been kept."""
         result = self._results.get(task)
-        if not result or result.identity != identity or result.left_files:
+        if not result or result.identity != version or result.left_files:
             return None
-        if not stock.is_current(result.host, result.kind):
+        if not remains.is_current(result.host, result.kind):
             return None
         dependencies, missed, listed, *_ = self.accesses_of(result.host, result.kind)
         result = result._replace(dependencies=dependencies, missed=missed, listed=listed)
         skipped, reused = len(result.skipped), result._replace(reused=True)
         if result.part:
-            is_there = stock.has_part(task.place, PartInfo(*result.part))
+            is_there = remains.has_part(task, PartInfo(*result.part))
             return Offer(m.Reused(skipped=skipped), reused) if is_there else None
         assert result.output
         name, digest, records = result.output
-        if run := stock.runs.get(result.host, {}).get(name):
+        if run := remains.runs.get(result.host, {}).get(name):
             return Offer(m.Reused(run._replace(digest=digest), result.host, skipped), reused)
-        # The run is gone, but its digest still vouches for the results that were made from it.
+        # The run is gone, but its digest still shows whether the results made from it hold.
         gone = m.Reused(RunInfo(name, digest, records), None, skipped)
         return Offer(gone, result._replace(reused=False))
 
-    def offer_later_stages(
-        self, maps: int, stock: Stock
-    ) -> tuple[list[m.ReusedStage], dict[TaskId, f.ResultAccepted]]:
-        """As far as every task of the stage before is known. The scheduler takes them only if
-        it has adopted all maps."""
-        stages: list[m.ReusedStage] = []
+    def offer_reduces(
+        self, plan: Plan, stage: str, maps: Mapping[str, int], remains: Remains
+    ) -> tuple[dict[str, m.ReusedStage], dict[TaskId, f.ResultAccepted]]:
+        """For those downstream of a map stage. `maps` has the size of each that is listed whole.
+
+        The scheduler takes a stage only if it has adopted all tasks of its inputs.
+        """
+        stages: dict[str, m.ReusedStage] = {}
         facts: dict[TaskId, f.ResultAccepted] = {}
-        is_known = self._maps == maps
-        while is_known and (cuts := self._cuts.get(stage := len(stages) + 1)):
-            offers = {
-                n: offer
-                for n in range(cuts.parts)
-                if (offer := self.offer(TaskId(stage, n), stock))
-            }
-            if not offers:
+        for name in plan.downstream(stage)[1:]:
+            feeding = [own for own in plan.upstream(name) if plan.stages[own].kind == "map"]
+            if name not in self._cuts or any(maps.get(own) != self._maps[own] for own in feeding):
                 break
-            stages.append(m.ReusedStage(cuts, {n: offer.reused for n, offer in offers.items()}))
-            facts |= {TaskId(stage, n): offer.fact for n, offer in offers.items()}
-            is_known = len(offers) == cuts.parts
+            tasks = (TaskId(name, place) for place in range(self._cuts[name].parts))
+            if not (offers := {task: own for task in tasks if (own := self.offer(task, remains))}):
+                break
+            reused = {task.place: offer.reused for task, offer in offers.items()}
+            stages[name] = m.ReusedStage(self._cuts[name], reused)
+            facts |= {task: offer.fact for task, offer in offers.items()}
         return stages, facts

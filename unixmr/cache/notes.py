@@ -1,30 +1,48 @@
-"""The master's notes of what --incremental keeps: where, how much, and by which digests."""
+"""The master's notes of what --incremental has cached: where, how much, and by which digests."""
 
 import contextlib
 import glob
 import os
 from typing import NamedTuple
 
+from unixmr.cache.keys import input_version
 from unixmr.plan.stored import StoredFormat
+from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.pieces import Segment
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
+from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import home_folder, remove
 from unixmr.transports.access import Access
 
-# The segments of each piece, by a hash of its file's stamp and of how it is cut.
-Index = dict[str, tuple[Segment, ...]]
-_INDEX_FORMAT = "unixmr segments 1"
+
+class Indexed(NamedTuple):
+    name: str  # Of the piece's file.
+    segments: tuple[Segment, ...]
+
+
+Index = dict[str, Indexed]  # By the version of a piece, and how it is cut.
+
+_INDEX_FORMAT = "unixmr segments 2"
 _INDEXES: Codec[Index] = Codec(Index)
+
+
+def index_key(piece: Piece, size: int, framing: Framing) -> str:
+    """Empty for a piece whose version does not show every change, such as a spool."""
+    content = piece.content
+    if isinstance(content, Replica) or (isinstance(content, FileRange) and content.fallback):
+        return digest_of_values(input_version([piece]), size, framing)
+    return ""
 
 
 def _folder() -> str:
     return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "kept")
 
 
-class KeptNote(NamedTuple):
-    owner: str
+class CacheNote(NamedTuple):
+    owner: str  # CacheSpec.job, under the name that stored notes have.
     command: str = ""
     access: Access = Access()
     hosts: dict[str, str] = {}  # By name: its line in a hosts file.
@@ -39,13 +57,13 @@ class KeptNote(NamedTuple):
         return os.path.join(_folder(), f"{self.owner}.index")
 
     @classmethod
-    def of(cls, owner: str) -> "KeptNote":
+    def of(cls, owner: str) -> "CacheNote":
         with contextlib.suppress(OSError, Error):
             return _NOTES.load(cls(owner).path)
         return cls(owner)
 
     @classmethod
-    def all(cls) -> list["KeptNote"]:
+    def all(cls) -> list["CacheNote"]:
         paths = sorted(glob.glob(f"{glob.escape(_folder())}/*.json"))
         return [cls.of(os.path.basename(path).removesuffix(".json")) for path in paths]
 
@@ -69,4 +87,4 @@ class KeptNote(NamedTuple):
         remove(self.path)
 
 
-_NOTES = StoredFormat(KeptNote, "a note of kept maps", "unixmr kept maps", 1)
+_NOTES = StoredFormat(CacheNote, "a note of kept maps", "unixmr kept maps", 1)

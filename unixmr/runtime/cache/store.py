@@ -18,7 +18,7 @@ from unixmr.runtime.system.checksummed_file import read_checksummed, write_check
 from unixmr.runtime.system.disk import remove, renamed_into_place, write_file
 from unixmr.runtime.system.reading import read_file
 
-FORMAT = "unixmr kept task 2"
+FORMAT = "unixmr kept task 3"
 _RESULTS: Codec[TaskResult] = Codec(TaskResult)
 
 
@@ -38,7 +38,7 @@ def link_or_copy(source: str, target: str) -> None:
             write_file(draft, read_file(source), mode=0o600)
 
 
-class Shelf:
+class ResultStore:
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
@@ -55,7 +55,7 @@ class Shelf:
         kept = result._replace(stderr=b"", readings=(), replaces_stderr=False)
         write_checksummed(self.path(record_of(name)), FORMAT, _RESULTS.dumps(kept))
 
-    def copy_to(self, other: Shelf, name: str) -> None:
+    def copy_to(self, other: ResultStore, name: str) -> None:
         for path in self.files_of(name):
             link_or_copy(path, other.path(os.path.basename(path)))
 

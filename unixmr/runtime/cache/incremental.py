@@ -1,16 +1,21 @@
-"""A map under --incremental: each segment is taken from the kept maps, or mapped and kept."""
+"""A map under --incremental: each segment is taken from the cache, or mapped and cached."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
+from unixmr.runtime.cache.map_cache import MapCache
+from unixmr.runtime.cache.segments import Digested, splits_of
+from unixmr.runtime.cache.store import ResultStore, link_or_copy
+from unixmr.runtime.cache_spec import CacheUse, Segment, Segments
 from unixmr.runtime.errors import Changed, Stale
 from unixmr.runtime.folders.versions import joined_accesses
-from unixmr.runtime.keeping import KeptUse
+from unixmr.runtime.graph import Edge
 from unixmr.runtime.outcomes import (
     REUSED_BYTES,
     BadRecord,
@@ -24,17 +29,13 @@ from unixmr.runtime.outcomes import (
 )
 from unixmr.runtime.sources.cutting import Slice
 from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.formats import below_header
-from unixmr.runtime.sources.pieces import Piece, Segment, Spooled, spool_file
+from unixmr.runtime.sources.pieces import Carry, FileRange, Piece, Spooled, spool_file
 from unixmr.runtime.sources.readings import PieceReader, Reading
-from unixmr.runtime.sources.segments import Digested, splits_of
 from unixmr.runtime.specs import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.resources import lower_threads_priority
 from unixmr.runtime.task.stderr import add_counters
-from unixmr.runtime.worker.kept_maps import KeptMaps
-from unixmr.runtime.worker.shelf import Shelf, link_or_copy
 
 NOT_READ = Reading(0, 0, False)
 
@@ -51,28 +52,47 @@ def _bytes_of(result: TaskResult) -> object:
     return outcome.digest if isinstance(outcome, RunInfo) else outcome
 
 
+def _skip_to(place: int, splits: Iterator[tuple[int, Slice]], piece: Piece) -> Slice:
+    for reached, split in splits:
+        if reached == place:
+            return split
+        deque(split.chunks, 0)
+    raise Changed(f"{piece.source} changed while the job ran: it was truncated")
+
+
+def _remove_copy(piece: Piece) -> None:
+    if isinstance(piece.content, Spooled):
+        remove(piece.content.path)
+
+
 def _unhashed(setting: Setting) -> Setting:
-    """Kept runs are not divided, so that they serve any number of reducers."""
-    first, *later = setting.plan.stages
-    if later and (shuffle := later[0].shuffle):
-        later[0] = later[0]._replace(shuffle=shuffle._replace(order=shuffle.order.unhashed()))
-    return setting._replace(plan=setting.plan._replace(stages=(first, *later)))
+    """Cached runs are not divided, so that they serve any number of reducers."""
+
+    def unhashed(edge: Edge) -> Edge:
+        shuffle = edge.shuffle
+        return edge._replace(shuffle=shuffle and shuffle._replace(order=shuffle.order.unhashed()))
+
+    stages = {
+        name: stage._replace(inputs=tuple(map(unhashed, stage.inputs)))
+        for name, stage in setting.plan.stages.items()
+    }
+    return setting._replace(plan=setting.plan._replace(stages=stages))
 
 
 class IncrementalMap:
     def __init__(
         self,
         spec: TaskSpec,
-        kept: KeptMaps,
-        use: KeptUse,
+        cache: MapCache,
+        use: CacheUse,
         execute: Callable[[TaskSpec], TaskResult],
         bring: Callable[[int], tuple[Piece, Reading | None]],
     ) -> None:
         """`bring` makes a piece readable here, by its number."""
         assert isinstance(spec.input, FromPieces) and isinstance(spec.output, (ToRun, ToFile))
         self._spec, self._source, self._output = spec, spec.input, spec.output
-        self._kept, self._use, self._execute, self._bring = kept, use, execute, bring
-        self._temp = TempFolder(spec.temp)
+        self._cache, self._use, self._execute, self._bring = cache, use, execute, bring
+        self._temp, self._framing = TempFolder(spec.temp), spec.setting.plan.first.framing
         self._mapped: list[Mapped] = []
         self._readings: list[Reading] = []
 
@@ -80,9 +100,9 @@ class IncrementalMap:
         if self._spec.setting.nice:  # This thread unpacks and digests, and ends with the attempt.
             lower_threads_priority()
         if not self._use.is_trusted:
-            self._kept.distrust()
+            self._cache.distrust()
         for number, piece in enumerate(self._source.pieces):
-            for mapped in self._segments(number, piece):
+            for mapped in self._segments(number, piece.after(self._carry())):
                 self._mapped.append(mapped)
                 if isinstance(failure := mapped.result.outcome, Failure):
                     return self._summed()._replace(outcome=failure._replace(piece=number))
@@ -96,87 +116,69 @@ class IncrementalMap:
             segments=tuple(map(tuple, segments)),
         )
 
-    def _lent(self, number: int, key: str, segment: Segment) -> Mapped | None:
-        shelf = Shelf(self._temp.new_folder())
-        if not (result := self._kept.lend(key, shelf)):
+    def _carry(self) -> Carry | None:
+        return self._mapped[-1].result.carry if self._mapped else None
+
+    def _cached(self, number: int, key: str, segment: Segment) -> Mapped | None:
+        store = ResultStore(self._temp.new_folder())
+        if not (result := self._cache.get(key, store)):
             return None
         totals = {**result.totals, REUSED_BYTES: result.totals.get("map input bytes", 0)}
-        return Mapped(
-            number, segment, shelf.path(self._kept.name_of(key)), result._replace(totals=totals)
-        )
+        path = store.path(self._cache.name_of(key))
+        return Mapped(number, segment, path, result._replace(totals=totals))
 
     def _segments(self, number: int, piece: Piece) -> Iterator[Mapped]:
-        """The piece is read only as far as some segment is not kept."""
-        keys = self._kept.keeping.keys_of(piece)
-        lent = [self._lent(number, key, segment) for key, segment in zip(keys, piece.segments)]
-        to_map = [n for n, key in enumerate(keys) if not lent[n] or key == self._use.check]
-        reading = NOT_READ  # Its digests vouch for a piece that has them.
-        if to_map or not keys:
-            here, by_master = self._bring(number)
-            with PieceReader(here) as reader:
-                splits = splits_of(reader, here, self._spec.setting.plan.framing)
-                stop = piece.first_segment + to_map[-1] + 1 if keys else None
-                for n, split in enumerate(islice(splits, stop), -piece.first_segment):
-                    if keys and n not in to_map:
-                        deque(split.chunks, 0)
-                    elif keys:
-                        lent[n] = self._of_split(number, n, split, lent[n], here, reader)
-                    else:
-                        yield self._of_split(number, n, split, None, here, reader)
-                    if (
-                        keys
-                        and n >= 0
-                        and (mapped := lent[n])
-                        and isinstance(mapped.result.outcome, Failure)
-                    ):
-                        break
-                reading = NOT_READ if keys else by_master or reader.reading()
-        for mapped in lent:
-            if not mapped:
-                raise Changed(f"{piece.source} changed while the job ran: it was truncated")
-            yield mapped
-        self._readings.append(reading)
+        segments = self._use.segments[number]
+        if segments.known:
+            yield from self._known_segments(number, piece, segments)
+            return self._readings.append(NOT_READ)  # Its digests have shown what it holds.
+        here, by_master = self._bring(number)
+        with PieceReader(here) as reader:
+            for place, split in enumerate(splits_of(reader, here, segments.size, self._framing)):
+                alone, segment = self._copied(piece, place, split, here)
+                key = self._cache.spec.key_of(piece, place, segment)
+                yield self._cached(number, key, segment) or Mapped(
+                    number, segment, *self._map(alone, key)
+                )
+                _remove_copy(alone)
+            self._readings.append(by_master or reader.reading())
 
-    def _of_split(
-        self,
-        number: int,
-        n: int,
-        split: Slice,
-        earlier: Mapped | None,
-        here: Piece,
-        reader: PieceReader,
-    ) -> Mapped:
-        """For the piece's nth segment. `earlier` is what was kept of it, if it is to be checked."""
-        piece, keeping, digested = self._source.pieces[number], self._kept.keeping, Digested(split)
-        if self._spec.setting.plan.framing.whole_files and reader.file:
+    def _known_segments(self, number: int, piece: Piece, segments: Segments) -> Iterator[Mapped]:
+        """The piece is read only as far as some segment is not cached."""
+        keys = self._cache.spec.keys_of(piece, segments)
+        with contextlib.ExitStack() as stack:
+            splits: Iterator[tuple[int, Slice]] | None = None
+            for place, (key, segment) in enumerate(zip(keys, segments.known), segments.first):
+                cached = self._cached(number, key, segment)
+                if cached and key != self._use.check:
+                    yield cached
+                    continue
+                if splits is None:
+                    here, _ = self._bring(number)
+                    reader = stack.enter_context(PieceReader(here))
+                    splits = enumerate(splits_of(reader, here, segments.size, self._framing))
+                alone, found = self._copied(piece, place, _skip_to(place, splits, piece), here)
+                if found != segment:
+                    raise Changed(f"{piece.source} changed while the job ran: it was rewritten")
+                yield Mapped(number, segment, *self._map(alone, key, cached))
+                _remove_copy(alone)
+
+    def _copied(self, piece: Piece, place: int, split: Slice, here: Piece) -> tuple[Piece, Segment]:
+        """One segment as a piece of its own, so that the mapper gets the very bytes that were digested."""
+        digested, content = Digested(split, piece.ending), here.content
+        if self._framing.whole_files and isinstance(content, FileRange):
             deque(digested, 0)  # The mapper may look at its path, and checks that it is the same.
-            content = here.content
-        else:  # It is copied, so that the mapper gets the very bytes that were digested.
+        else:
             content = spool_file(path_for_copy(piece, self._temp.new_folder()), digested)
-        segment, place = digested.segment(), piece.first_segment + n
-        if piece.segments and segment != piece.segments[n]:
-            raise Changed(f"{piece.source} changed while the job ran: it was rewritten")
-        key = keeping.key_of(piece, place, segment)
-        mapped = None if piece.segments else self._lent(number, key, segment)
-        if not mapped:
-            alone = Piece(content, piece.name, piece.label, piece.host, header=split.header)
-            alone = alone._replace(
-                copied_from=piece.copied_from,
-                ending=piece.ending,
-                follows_a_cut=keeping.follows(piece, place),
-            )
-            mapped = Mapped(number, segment, *self._map(alone, key, earlier))
-        if isinstance(content, Spooled):
-            remove(content.path)
-        return mapped
+        alone = Piece(content, piece.name, piece.label, piece.host, "", piece.ending, split.header)
+        carry = Carry(b"", True) if place else Carry(piece.prefix, piece.follows_a_cut)
+        return alone.after(carry), digested.segment()
 
-    def _map(self, piece: Piece, key: str, earlier: Mapped | None) -> tuple[str, TaskResult]:
-        shelf, name, temp = (
-            Shelf(self._temp.new_folder()),
-            self._kept.name_of(key),
-            self._temp.new_folder(),
-        )
-        path, may_skip = shelf.path(name), self._source.may_skip
+    def _map(self, piece: Piece, key: str, earlier: Mapped | None = None) -> tuple[str, TaskResult]:
+        """`earlier` is what the cache has for it, if that is to be checked."""
+        store, temp = ResultStore(self._temp.new_folder()), self._temp.new_folder()
+        name = self._cache.name_of(key)
+        path, may_skip = store.path(name), self._source.may_skip
         if may_skip is not None:
             may_skip = max(0, may_skip - sum(len(mapped.result.skipped) for mapped in self._mapped))
         output = (
@@ -193,13 +195,13 @@ class IncrementalMap:
         if result.left:
             os.rename(bundle_of(temp), bundle_of(path))
         if earlier and _bytes_of(earlier.result) != _bytes_of(result):
-            self._kept.distrust()  # Even if the job fails now.
+            self._cache.distrust()  # Even if the job fails now.
             raise Stale(f"{piece.source} now gives other lines")
-        shelf.record(name, result)
+        store.record(name, result)
         if earlier:
-            self._kept.renew(key)
+            self._cache.renew(key)
         else:
-            self._kept.keep(key, shelf)
+            self._cache.put(key, store)
         return path, result
 
     # All segments as one task
@@ -218,6 +220,7 @@ class IncrementalMap:
             accesses=joined_accesses(mapped.result.accesses for mapped in self._mapped),
             has_matched=any(mapped.result.has_matched for mapped in self._mapped),
             jq_status=self._mapped[-1].result.jq_status if self._mapped else 0,
+            carry=self._carry(),
             replaces_stderr=any(mapped.result.replaces_stderr for mapped in self._mapped),
         )
 
@@ -225,7 +228,7 @@ class IncrementalMap:
         target, (first, *others) = self._output.path, self._mapped
         if isinstance(self._output, ToFile):  # Never a link: the user may change it.
             chunks = chain.from_iterable(read_file(mapped.path) for mapped in self._mapped)
-            part = spool_file(target, below_header(self._output.header, chunks))
+            part = spool_file(target, chunks)
             return PartInfo(part.size, part.crc32)
         runs = [run for own in self._mapped if isinstance(run := own.result.outcome, RunInfo)]
         if not others and _unhashed(self._spec.setting) == self._spec.setting:

@@ -1,18 +1,19 @@
-"""Consecutive stages that run once, as bash would run them, but judged one by one.
+"""A serial stage: commands that run once on the master, as in bash, but are judged one by one.
 
-A stage sees the end of its input only when the one before it has succeeded. So a failure never
+A command sees the end of its input only when the one before it has succeeded. So a failure never
 looks like a short input.
 """
 
 import os
 import select
 import subprocess
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from unixmr.pipeline.rounds import Once
+from unixmr.plan.job import SerialCommand, environment_of
 from unixmr.plan.lines import parse
 from unixmr.runtime.errors import CommandFailed, Error
+from unixmr.runtime.graph import Plan
 from unixmr.runtime.specs import Step
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
@@ -21,44 +22,34 @@ from unixmr.runtime.task.scripts import Resolver
 from unixmr.runtime.task.setting import not_found_here
 
 
-def steps_for(
-    commands: Sequence[Once], environment: Mapping[str, str], temp: TempFolder
-) -> list[Step]:
-    resolver, steps = Resolver(os.getcwd(), environment, temp), []
-    for once in commands:
-        command = resolver.command(parse(once.text))
-        for program in command.missing:
-            raise Error(not_found_here(program))
-        steps += [
-            step._replace(name=once.name or f"the stage `{once.text}`") for step in command.steps
-        ]
-    return steps
-
-
 def _has_lost_its_reader(fd: int) -> bool:
     poller = select.poll()
     poller.register(fd, select.POLLOUT)
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
 
 
-class Stretch:
-    def __init__(
-        self,
-        steps: list[Step],
-        environment: Mapping[str, str],
-        ok_statuses: Collection[int],
-        on_status: Mapping[int, Callable[[int], None]],
-    ) -> None:
-        """`on_status` is told the statuses of the steps with those numbers."""
-        self._on_status = {id(steps[number]): tell for number, tell in on_status.items()}
-        self._steps, self._environment, self._ok_statuses = steps, environment, ok_statuses
+class SerialStage:
+    def __init__(self, commands: Sequence[SerialCommand], plan: Plan, temp: TempFolder) -> None:
+        """It names a missing program now, before anything has run."""
+        self._environment, self._ok_statuses = environment_of(plan), plan.ok_statuses
+        resolver = Resolver(os.getcwd(), self._environment, temp)
+        self._steps: list[Step] = []
+        self._deciding: Step | None = None
+        for own in commands:
+            command = resolver.command(parse(own.text))
+            for program in command.missing:
+                raise Error(not_found_here(program))
+            self._steps += [step._replace(name=f"the stage `{own.text}`") for step in command.steps]
+            self._deciding = self._steps[-1] if own.gives_the_status else self._deciding
         self._children, self._watchers = Children(inherit=True), list[Background[None]]()
         self._failure: Exception | None = None
+        self.status = 0  # Of the command that gives the line's, if it has that.
 
     def start(
         self, stdin: int, stdout: int, on_first_exit: Callable[[], None] = do_nothing
     ) -> None:
         """It closes its own copies of the two when it is done with them."""
+        self._prints = stdout == 1
         source, started = os.dup(stdin), []
         for step in self._steps:
             following, target = (-1, os.dup(stdout)) if step is self._steps[-1] else os.pipe()
@@ -79,13 +70,13 @@ class Stretch:
     ) -> None:
         status = process.wait()
         if status in (0, step.no_match, *self._ok_statuses):
-            if tell := self._on_status.get(id(step)):
-                tell(1 if status and status == step.no_match else status)
+            if step is self._deciding:
+                self.status = 1 if status and status == step.no_match else status
         else:
             is_unread = _has_lost_its_reader(output)
             if not is_unread:
                 self.fail(CommandFailed(step.name, status))
-            elif step is self._steps[-1]:
+            elif step is self._steps[-1] and self._prints:
                 self.fail(BrokenPipeError())
         os.close(output)
         then()

@@ -1,0 +1,107 @@
+"""Finds and cuts one map stage's input, in a thread of its own."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from unixmr.cache.result_cache import ResultCache
+from unixmr.journal import facts as f
+from unixmr.master import events as e
+from unixmr.master.pacing import Window
+from unixmr.master.survey import Surveyor
+from unixmr.plan.inputs import Input
+from unixmr.plan.job import Job
+from unixmr.plan.sizing import sizing_for
+from unixmr.plan.sources import MapInput, Source
+from unixmr.plan.splitter import Flush, Header, Item, Splitter
+from unixmr.plan.trial import Candidate, Trial
+from unixmr.runtime.errors import ON_WARNING, Error
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.worker.questions import TryMapper
+from unixmr.transports.cluster import Cluster
+
+if TYPE_CHECKING:
+    from unixmr.runtime.task.trial import Finding
+
+TRIAL_SECONDS = 3600
+MAX_BATCH = 4096
+
+
+class InputThread:
+    """It posts Surveyed, then SplitsFound any number of times, and AllSplitsFound."""
+
+    def __init__(
+        self,
+        job: Job,
+        stage: str,
+        cluster: Cluster,
+        cache: ResultCache,
+        temp: TempFolder,
+        mail: e.Mailbox,
+    ) -> None:
+        self._job, self._stage, self._cluster, self._cache = job, stage, cluster, cache
+        self._temp, self._mail, self.window = temp, mail, Window()
+        self._is_stopped = False
+
+    def start(self, inputs: Sequence[Input | Source]) -> None:
+        e.post_from_a_thread(self._mail, partial(self._run, inputs))
+
+    def stop(self) -> None:
+        """It ends at its next split."""
+        self._is_stopped = True
+
+    def _miss(self, hosts: frozenset[str], reasons: Mapping[str, str]) -> None:
+        self._mail.put(e.InputsMissing(hosts, reasons))
+
+    def _warn(self, text: str) -> None:
+        self._mail.put(e.Notice(text))
+
+    def _try_mapper(self, candidate: Candidate) -> "Finding | None":
+        """On the file's owner, or else on the first host that can. This machine comes last."""
+        source, size, sample = candidate
+        up = self._cluster.up().values()
+        able = [
+            own for own in up if own.readiness.slots and own.readiness.prepared.can_run(self._stage)
+        ]
+        for member in sorted(able, key=lambda own: (own.spec.reduce is False, own.spec.is_local)):
+            if source.host in ("", member.name):
+                with contextlib.suppress(Error):
+                    question = TryMapper(source.file, size, sample, member.readiness.slots)
+                    return self._cluster.ask(member.name, question, TRIAL_SECONDS)
+        return None
+
+    def _run(self, inputs: Sequence[Input | Source]) -> e.DriverEvent:
+        plan, stage, cache = self._job.plan, self._stage, self._cache
+        ON_WARNING.set(functools.cache(self._warn))  # A file may be read for the trial and again.
+        surveyor = Surveyor(self._job, inputs, self._cluster, self._temp, self._warn, self._miss)
+        sources, readers, holders = surveyor.survey(cache.needed_hosts)
+        sizing, slots = cache.sizing(
+            stage, sizing_for(plan, stage, sources, readers.slots), readers.slots
+        )
+        trial = Trial(plan, self._try_mapper, self._warn)
+        trial.hold(sources, sizing.size, cuts_archives=cache.caches(stage))
+        sources = surveyor.cut_on_hosts(sources, trial.size_of_splits(sizing.size))
+        self._mail.put(e.Surveyed(f.SplitSize(sizing.size, slots, stage), holders))
+        splitter = Splitter(
+            plan, stage, sources, readers._replace(slots=slots), sizing, trial, self._temp
+        )
+        self._post_in_batches(splitter.items(cache.placer(stage, self._cluster, splitter)))
+        return e.AllSplitsFound(stage)
+
+    def _post_in_batches(self, items: Iterable[Item]) -> None:
+        batch: list[MapInput] = []
+        made = 0
+        for item in itertools.takewhile(lambda _: not self._is_stopped, items):
+            if isinstance(item, Header):
+                self._mail.put(e.HeaderFound(item.text))
+            elif isinstance(item, MapInput):
+                batch.append(item)
+            if batch and (isinstance(item, Flush) or len(batch) >= MAX_BATCH):
+                self._mail.put(e.SplitsFound(self._stage, batch))
+                made, last, batch = made + len(batch), batch[-1], []
+                if last.spool:
+                    self.window.wait_for_room(made, last.size)
+        self._mail.put(e.SplitsFound(self._stage, batch))

@@ -1,0 +1,95 @@
+"""Sorts a job's -i arguments into the master's files, hosts' own files and data sets."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from unixmr.plan.job import Job
+from unixmr.plan.manifest import Manifest
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each
+from unixmr.runtime.sources.listing import WILDCARD
+from unixmr.runtime.sources.rotation_fallback import with_fallbacks
+from unixmr.runtime.text import quoted
+from unixmr.transports.hosts import HostSpec
+
+_ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
+TOO_OLD = " as new as --newer-than asks"
+
+
+class OwnFiles(NamedTuple):
+    text: str
+    hosts: list[str]
+    pattern: str
+
+
+class Dataset(NamedTuple):
+    folder: InputFile
+    manifest: Manifest
+
+
+Input = InputFile | OwnFiles | Dataset
+
+
+def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]]:
+    """The inputs, and a warning for each input that gives no file."""
+    items: list[Input] = []
+    warnings = []
+    for text, found in zip(
+        inputs, find_each(inputs, job.common.output, job.supervision.report), strict=True
+    ):
+        if found is None:
+            items.append(_own_files(job, text))
+            continue
+        files = [file for file in found if file.is_newer_than(job.supervision.newer_than)]
+        if not files:
+            warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
+        for file in files:
+            if not job.plan.first.framing.whole_files:
+                file.require_lines()
+            items.append(
+                Dataset(file, Manifest.load(file.path)) if file.kind == "dataset" else file
+            )
+    return items, warnings
+
+
+def _own_files(job: Job, text: str) -> OwnFiles:
+    if not (split := re.fullmatch(_ON_HOSTS, text)):
+        on_hosts = f" here; for the hosts' own files write {quoted('*:' + text)}"
+        raise NoMatch(text, "" if job.is_local or not os.path.isabs(text) else on_hosts)
+    if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
+        return OwnFiles(text, hosts, split[2])
+    if job.is_local and not re.search(WILDCARD, split[1]):
+        raise UsageError(
+            f"the input {quoted(text)} is no file here; to read it on {quoted(split[1])}, name that"
+            f" host with -H {quoted(split[1])}, or in a hosts file"
+        )
+    advice = "; name hosts with -H, or in a hosts file" if job.is_local else ""
+    raise UsageError(
+        f"the input {quoted(text)} is no file here, and {quoted(split[1])} matches no host{advice}"
+    )
+
+
+def held_open(names: Sequence[str], items: list[Input], folder: str) -> list[Input]:
+    """The same inputs, safe from rotation. `folder` is for copies that must be unpacked."""
+    files = [item for item in items if isinstance(item, InputFile)]
+    on_hosts = {item.text for item in items if isinstance(item, OwnFiles)}
+    inputs = [text for text in names if text not in on_hosts]
+    held = iter(with_fallbacks(files, inputs, folder))
+    return [next(held) if isinstance(item, InputFile) else item for item in items]
+
+
+def owners_of(items: Iterable[object]) -> set[str]:
+    """The hosts whose own files are input."""
+    return {host for item in items if isinstance(item, OwnFiles) for host in item.hosts}
+
+
+def all_hosts(job: Job, items: Iterable[object]) -> list[HostSpec]:
+    """The job's hosts, and those that only keep a data set that it reads."""
+    hosts = {spec.name: spec for spec in job.supervision.hosts}
+    for item in items:
+        for keeper in item.manifest.keepers() if isinstance(item, Dataset) else ():
+            spec = hosts.get(keeper.name, keeper)
+            hosts[spec.name] = spec._replace(stores=spec.stores + keeper.stores)
+    return list(hosts.values())

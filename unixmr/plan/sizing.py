@@ -1,0 +1,96 @@
+"""How large splits are, and how many small files share one."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from unixmr.plan.sources import Source
+from unixmr.runtime.graph import Plan
+from unixmr.runtime.records.lines import start_of
+from unixmr.runtime.sources.cutting import MAX_SPLIT
+from unixmr.runtime.sources.pieces import FileRange, Piece
+
+ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
+FIRST_OF_A_STREAM = 1 << 20
+SMALLEST_SPLIT = 256 << 10
+WAVES, MANY_WAVES = 4, 32
+SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
+HIGHEST_RATIO = 64  # Of an archive that does not say how large it gets.
+MOST_FILES, MOST_FILES_WITH_PACK = 64, 4096  # Of a task.
+
+
+class Sizing(NamedTuple):
+    size: int  # Of splits.
+    is_fixed: bool  # Else those of a stream start small, and grow.
+
+
+def weight_of(size: int, codec: str) -> int:
+    return size * ARCHIVE_RATIO if codec else size
+
+
+def may_be_cut(source: Source, size: int, cuts_archives: bool) -> bool:
+    """Into splits of that size. A stream is left out, since it can be read only once."""
+    if not (file := source.file).format:
+        return source.size > size
+    ratio = ARCHIVE_RATIO if file.format == "gz" else HIGHEST_RATIO
+    return cuts_archives and source.can_be_cut and max(source.size * ratio, file.last_member) > size
+
+
+def even_size(total: int, slots: int, finely: bool = False, largest: int = MAX_SPLIT) -> int:
+    """In whole waves over the slots, and several waves where that is not tiny."""
+    waves = WAVES if finely else min(WAVES, total // (slots * (16 << 20)))
+    waves = max(-(-total // (slots * largest)), waves, 1)
+    return max(1 if finely else SMALLEST_SPLIT, -(-total // (slots * waves)))
+
+
+def fine_sizes(chunks: Iterable[bytes], slots: int) -> tuple[Iterator[bytes], Iterator[int]]:
+    """The same stream, and sizes of splits that keep all slots busy even if it is short."""
+    start, whole = start_of(chunks, enough := min(slots * FIRST_OF_A_STREAM, MAX_SPLIT))
+    if (total := sum(map(len, start))) < enough:
+        return whole, itertools.repeat(even_size(total, slots, finely=True))
+    return whole, growing_sizes(slots)
+
+
+class Grouping(NamedTuple):
+    """Small files that lie together share a task. With --pack they share its mapper too."""
+
+    size: int
+    most: int
+
+    @classmethod
+    def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Grouping":
+        if plan.hadoop:
+            return cls(size, 1)
+        if plan.pack:  # Each task costs a start of the mapper, so leave no few files over.
+            roomy = plan.split_size or size + size // 8
+            return cls(roomy, min(MOST_FILES_WITH_PACK, -(-files // slots)))
+        return cls(size, min(MOST_FILES, files // (WAVES * slots)))
+
+    @staticmethod
+    def admits(piece: Piece) -> bool:
+        content = piece.content
+        return isinstance(content, FileRange) and 2 * content.length > content.stamp.size
+
+    def has_room(self, pieces: int, weight: int, piece: Piece) -> bool:
+        """In a group of so many pieces, of that weight."""
+        fits = weight + weight_of(piece.size, piece.codec) <= self.size
+        return fits and pieces < self.most and self.admits(piece)
+
+
+def growing_sizes(slots: int) -> Iterator[int]:
+    """For a stream of unknown length: small splits get every slot going, large ones cost less."""
+    size = FIRST_OF_A_STREAM
+    while True:
+        yield from itertools.repeat(size, slots)
+        size = min(2 * size, MAX_SPLIT)
+
+
+def sizing_for(plan: Plan, stage: str, sources: Iterable[Source], slots: int) -> Sizing:
+    if plan.split_size:
+        return Sizing(plan.split_size, is_fixed=True)
+    total = sum(weight_of(source.size, source.file.format) for source in sources)
+    largest, is_large = MAX_SPLIT, total > MANY_WAVES * slots * MAX_SPLIT
+    if is_large and plan.shuffle_after(stage) and plan.memory >= 4 * MAX_SPLIT:
+        largest *= 2  # Half as many runs to merge.
+    finely = plan.stages[stage].spreads_finely
+    return Sizing(even_size(total, slots, finely, largest), is_fixed=False)

@@ -1,0 +1,250 @@
+"""Turns the sources of one map stage into the input of its tasks, for every driver."""
+
+import codecs
+import itertools
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from unixmr.plan.hadoop_splits import hadoop_pieces
+from unixmr.plan.key_cuts import KeyCutter
+from unixmr.plan.sizing import (
+    FIRST_OF_A_STREAM,
+    Grouping,
+    Sizing,
+    fine_sizes,
+    growing_sizes,
+    weight_of,
+)
+from unixmr.plan.sources import LocalFile, MapInput, Source
+from unixmr.plan.trial import Trial
+from unixmr.runtime.cache_spec import Segments
+from unixmr.runtime.errors import DataError
+from unixmr.runtime.graph import Plan
+from unixmr.runtime.records.lines import Ending, whole_lines
+from unixmr.runtime.sort.sorter import in_order
+from unixmr.runtime.sources.csv_rows import CsvRows
+from unixmr.runtime.sources.cutting import spool
+from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.formats import CODECS
+from unixmr.runtime.sources.framing import RecordCutter, sample_in
+from unixmr.runtime.sources.pieces import NO_INPUT, Piece, spool_file
+from unixmr.runtime.sources.rules import LineGroups
+from unixmr.runtime.system.disk import TempFolder
+
+
+class Readers(NamedTuple):
+    """What the splitter must know of those that will read the pieces."""
+
+    slots: int
+    codecs: Container[str] = CODECS  # That all of them can decompress.
+    can_open_stdin: bool = True  # If it is a file.
+    get_spools_cheaply: bool = True
+
+
+class Flush:
+    """Says that the next split may be a while in coming."""
+
+
+class Header(NamedTuple):
+    """For the top of the output, under --keep-header. It comes before all splits."""
+
+    text: bytes
+    source: str
+
+
+Item = MapInput | Flush | Header
+
+
+class Splitter:
+    def __init__(
+        self,
+        plan: Plan,
+        stage: str,
+        sources: Sequence[Source],
+        readers: Readers,
+        sizing: Sizing,
+        trial: Trial,
+        temp: TempFolder,
+    ) -> None:
+        self._plan, self._stage, self._framing = (
+            plan,
+            plan.stages[stage],
+            plan.stages[stage].framing,
+        )
+        self._sources, self._readers, self._sizing = sources, readers, sizing
+        self._trial, self._temp = trial, temp
+        self._sorted_by = next(
+            (edge.shuffle for edge in self._stage.inputs), None
+        )  # For mr-reduce.
+        archives = [own for own in sources if own.can_be_read and own.file.format]
+        large = [own for own in archives if weight_of(own.size, own.file.format) > sizing.size]
+        # An archive cannot be cut. Where too few would leave slots idle, we decompress them here.
+        is_worth_it = len(large) < readers.slots and readers.get_spools_cheaply
+        self._spread = set(large if is_worth_it else ())
+
+    @property
+    def size(self) -> int:
+        """Of splits, as far as the trial has allowed."""
+        return self._trial.size_of_splits(self._sizing.size)
+
+    def items(self, place: Callable[[Iterable[Item]], Iterable[Item]] = iter) -> Iterator[Item]:
+        """In input order. `place` sees each piece by itself, before small ones are grouped."""
+        items = self._as_hadoop_cuts() if self._plan.hadoop else self._single_pieces()
+        if self._framing.keep_header:
+            items = _with_one_header(items, not self._framing.header, self._trial.warn)
+        if self._plan.is_one_stream:
+            items = _as_one_stream(items)
+        size, slots = self._sizing.size, self._readers.slots
+        return _grouped(place(items), Grouping.of(self._plan, size, len(self._sources), slots))
+
+    def _as_hadoop_cuts(self) -> Iterator[Item]:
+        """The largest come first."""
+        assert self._plan.hadoop
+        splits = [
+            MapInput([piece], source.holders if isinstance(source, LocalFile) else frozenset())
+            for source in self._sources
+            for piece in hadoop_pieces(source.file, self._plan.hadoop.split_size)
+        ]
+        return iter(sorted(splits, key=lambda split: -split.pieces[0].nominal[1]))
+
+    def _single_pieces(self) -> Iterator[Item]:
+        framing = self._framing
+        # With these rules, finding the next cut takes a reading of the whole split.
+        is_slow_to_cut = isinstance(framing.rule(), (CsvRows, LineGroups))
+        for source in self._sources:
+            ending = self._ending(is_last=source is self._sources[-1])
+            if self._must_spool(source):
+                yield Flush()
+                yield from self._spooled(source, ending)
+                continue
+            if framing.keep_header:
+                yield Header(source.header(framing), source.file.source)
+            for split in source.cut(self.size, framing, ending):
+                yield split
+                if is_slow_to_cut and source.can_be_read and split.size < source.size:
+                    yield Flush()
+
+    def _ending(self, is_last: bool) -> Ending:
+        if self._framing.whole_files:
+            return "raw"
+        if self._plan.is_one_stream and is_last and not self._framing.has_header:
+            return "keep"
+        return "carry" if self._stage.joins_files else "add"
+
+    def _must_spool(self, source: Source) -> bool:
+        file, framing = source.file, self._framing
+        can_open_stdin = self._readers.can_open_stdin and not framing.whole_files
+        if not source.can_be_read:
+            return False
+        if self._sorted_by or not source.can_be_cut or (file.label == "-" and not can_open_stdin):
+            return True
+        if framing.whole_files or framing.sample:
+            return bool(file.format and framing.sample)
+        return bool(file.format) and (
+            source in self._spread or file.format not in self._readers.codecs
+        )
+
+    def _spooled(self, source: Source, ending: Ending) -> Iterator[Item]:
+        file, framing = source.file, self._framing
+        whole = source.named(Piece(None, file.name, file.label, ending=ending))
+        if framing.whole_files:
+            path = path_for_copy(whole, self._temp.new_folder())
+            yield MapInput([whole._replace(content=spool_file(path, source.read(False)))])
+            return
+        lines = whole_lines(source.read(True), file.source, ending=ending)
+        if framing.sample:  # Before anything reads ahead.
+            lines = sample_in(lines, framing, file.source)
+        if framing.keep_header:
+            cutter = RecordCutter(lines, framing)
+            yield (header := Header(cutter.take_header(file.source), file.source))
+            lines = itertools.chain(filter(None, [header.text]), cutter.rest())
+        if self._sorted_by:
+            lines = in_order(lines, self._sorted_by.order, file.source)
+        lines, sizes = self._sizes_for(source, lines)
+        if self._sorted_by:
+            contents = KeyCutter(lines, self._sorted_by).spool(sizes, self._temp.new_path)
+            pieces: Iterator[Piece] = (whole._replace(content=content) for content in contents)
+        else:
+            pieces = spool(lines, whole, sizes, framing, self._temp.new_path)
+        for piece in pieces:
+            yield from (MapInput([piece]), Flush())
+
+    def _sizes_for(
+        self, source: Source, lines: Iterator[bytes]
+    ) -> tuple[Iterator[bytes], Iterator[int]]:
+        """The same lines, of which the trial may have looked at some, and the sizes of their splits."""
+        sizes, first = growing_sizes(self._readers.slots), FIRST_OF_A_STREAM
+        if self._sizing.is_fixed:
+            sizes, first = itertools.repeat(self._sizing.size), self._sizing.size
+        elif self._stage.spreads_finely:
+            lines, sizes = fine_sizes(lines, self._readers.slots)
+        lines = self._trial.hold_on_a_stream(source, lines, first)
+        return lines, map(self._trial.size_of_splits, sizes)
+
+
+def _columns_in(header: Header) -> bytes:
+    """Its last line. Those before, as in VCF, may well differ among files."""
+    return header.text.rstrip().rpartition(b"\n")[2].removeprefix(codecs.BOM_UTF8)
+
+
+def _with_one_header(
+    items: Iterator[Item], must_agree: bool, warn: Callable[[str], None]
+) -> Iterator[Item]:
+    """Puts the first header that any file has before all splits, and drops the others."""
+    held: list[Item] = []
+    model = Header(b"", "")
+    for item in items:
+        if isinstance(item, Header):
+            model = item
+        else:
+            held.append(item)
+        if model.text or (isinstance(item, MapInput) and item.spool):  # A stream may never end.
+            break
+    yield from (model, *held)
+    for item in items:
+        if not isinstance(item, Header):
+            yield item
+        elif item.text and not model.text:
+            why = f"{item.source} has a header, and {model.source} before it none"
+            raise DataError(f"{why}; name the file with the header first")
+        elif item.text and must_agree and _columns_in(item) != _columns_in(model):
+            warn(f"{item.source} has another header than {model.source}, which is kept")
+            must_agree = False  # One warning is enough.
+
+
+def _as_one_stream(items: Iterable[Item]) -> Iterator[Item]:
+    """Marks all pieces but the first as continuing the stream."""
+    is_first = True
+    for item in items:
+        if isinstance(item, MapInput):
+            item = item._replace(pieces=[item.pieces[0]._replace(follows_a_cut=not is_first)])
+            is_first = False
+        yield item
+
+
+def _grouped(items: Iterable[Item], grouping: Grouping) -> Iterator[Item]:
+    """As in the pipeline, the mapper runs on empty input too. So there is always some split."""
+    group: MapInput | None = None  # The one that may still grow.
+    weight, has_a_split = 0, False
+    for item in items:
+        if group and isinstance(item, MapInput) and item.lies_with(group):
+            [piece] = item.pieces
+            if grouping.has_room(len(group.pieces), weight, piece):
+                group.pieces.append(piece)
+                group = (
+                    group._replace(segments=group.segments + item.segments)
+                    if item.segments
+                    else group
+                )
+                weight += weight_of(piece.size, piece.codec)
+                continue
+        if group:
+            yield group
+            group = None
+        has_a_split |= isinstance(item, MapInput)
+        if isinstance(item, MapInput) and grouping.admits(piece := item.pieces[0]):
+            group, weight = item, weight_of(piece.size, piece.codec)
+        else:
+            yield item
+    if group or not has_a_split:
+        yield group or MapInput([NO_INPUT], segments=(Segments(1),))
