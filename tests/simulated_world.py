@@ -14,9 +14,9 @@ from unixmr.journal import facts as f
 from unixmr.master.result_facts import fact_of, result_fact
 from unixmr.runtime import protocol as p
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.sources.pieces import Carry
-from unixmr.runtime.specs import FetchedBlocks
+from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.task_spec import FetchedBlocks
 from unixmr.runtime.worker import gatherer as g
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler

@@ -9,9 +9,9 @@ from harness import wait_for
 
 from unixmr.journal import facts as f
 from unixmr.journal import journal
-from unixmr.journal.ledger import Ledger
+from unixmr.journal.job_state import JobState
 from unixmr.journal.report import write_report
-from unixmr.master.clearing import tidy_history
+from unixmr.master.cleanup import tidy_history
 
 
 def test_counters_count_each_task_once(desk):
@@ -65,7 +65,7 @@ def test_a_page_of_ten_thousand_tasks_stays_small(tmp_path):
         facts.append((n // 80, f.AttemptBegan(n, f"h{n % 20}", "map", n, 1, False)))
         facts.append((n // 80 + 1, f.AttemptOver(n, "done")))
     facts.append((126, f.JobEnded("succeeded")))
-    write_report(str(tmp_path / "r.html"), Ledger(map(f.Timed._make, facts)))
+    write_report(str(tmp_path / "r.html"), JobState(map(f.Timed._make, facts)))
     page = (tmp_path / "r.html").read_text()
     assert Tags(page).seen.count("rect") == 10_000 and len(page) < 2e6
     assert int(re.search(r'viewBox="0 0 1000 (\d+)"', page)[1]) < 900

@@ -11,7 +11,7 @@ import pytest
 from harness import BIN, lines_of, wait_for
 
 from unixmr.journal import facts as f
-from unixmr.journal.ledger import Ledger
+from unixmr.journal.job_state import JobState
 
 
 @pytest.mark.parametrize(
@@ -100,4 +100,4 @@ def test_a_slow_lone_reducer_earns_advice():
         f.Timed(2, f.AttemptBegan(1, ":", "reduce", 0, 1, False)),
         f.Timed(9, f.AttemptOver(1, "done")),
     ]
-    assert "-R auto" in next(advice_lines(Ledger(facts)))
+    assert "-R auto" in next(advice_lines(JobState(facts)))

@@ -9,7 +9,7 @@ from harness import PYTHON, files_in, is_alive, lines_of, wait_for
 from sshd import SSH
 
 from unixmr.journal import journal
-from unixmr.master.clearing import tidy_history
+from unixmr.master.cleanup import tidy_history
 
 CLEAR = "mr-status --clear"
 WRITERS = {

@@ -7,7 +7,7 @@ from unixmr.plan.sizing import sizing_for
 from unixmr.plan.sources import LocalFile
 from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.stamps import Stamp
+from unixmr.runtime.sources.file_versions import FileVersion
 
 
 def test_a_stalled_reader_holds_the_maps_back(desk):
@@ -57,5 +57,5 @@ def test_many_small_maps_and_parts(desk, sorter):
 ])  # fmt: skip
 def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, megabytes):
     plan = Plan(map_and_reduce(Stage(), *[Shuffle()] * (stages - 1)), memory=memory << 20)
-    file = LocalFile(InputFile("file", "in", "in", Stamp(1, gigabytes << 30, 0, 0, 0)))
+    file = LocalFile(InputFile("file", "in", "in", FileVersion(1, gigabytes << 30, 0, 0, 0)))
     assert sizing_for(plan, "map", [file], 2).size == megabytes << 20

@@ -115,7 +115,9 @@ def test_a_scatter_that_is_stopped_goes_on(desk, cluster):
 @pytest.mark.parametrize("ending", ["fails", "reader leaves", "SIGTERM"])
 def test_mr_map_takes_all_its_mappers_with_it(desk, ending):
     desk.script("slow", "(sleep 600 & echo $$ $! > $DESK/p); mv $DESK/p $DESK/pids; sleep 600")
-    first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $JOB; sleep 600"}[ending]
+    first = {"fails": "exit 3", "reader leaves": "echo a", "SIGTERM": "kill $JOB; sleep 600"}[
+        ending
+    ]
     desk.script(
         "m", f"[ $(cat) = 1 ] || exec ./slow; until [ -e $DESK/pids ]; do sleep 0.02; done; {first}"
     )

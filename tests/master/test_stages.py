@@ -7,7 +7,7 @@ from spark.test_spark import needs_spark, on_loopback  # noqa: F401
 JOB = """import sys
 from unixmr.cli.command import run_and_exit
 from unixmr.runtime.records.order import Order
-from unixmr.plan.sort_options import parse_key
+from unixmr.shell.sort_options import parse_key
 from unixmr.runtime.graph import Edge, Mapper, Plan, Shuffle, Stage, map_and_reduce
 from unixmr.master.invocation import run_job
 from unixmr.plan.job import Common, Job, Supervision

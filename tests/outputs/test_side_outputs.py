@@ -6,11 +6,11 @@ import pytest
 from harness import files_in
 from sshd import SSH
 
-from unixmr.outputs.side_outputs import SideFiles
+from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import Plan, Stage, TaskId
-from unixmr.runtime.outcomes import LeftFile, SideOutputs
 from unixmr.runtime.sources.pieces import spool_file
+from unixmr.runtime.task_result import SideOutputFile, SideOutputs
 
 BY_DAY = "-m cat --per-key -R 2 -r 'mkdir -p days; cat > days/$MR_KEY' -i in"
 
@@ -171,8 +171,8 @@ def test_a_reducer_cannot_read_what_a_mapper_has_left(desk):
 
 def side_files_of(tmp_path, *names):
     bundle = spool_file(str(tmp_path / "bundle"), [b"x" * len(names)])
-    left = SideOutputs(tuple(LeftFile(name, 1, 0o104755) for name in names), bundle.crc32)
-    return SideFiles({TaskId("map", 0): (left, bundle.path)}, Plan({"map": Stage()}))
+    left = SideOutputs(tuple(SideOutputFile(name, 1, 0o104755) for name in names), bundle.crc32)
+    return CollectedOutputs({TaskId("map", 0): (left, bundle.path)}, Plan({"map": Stage()}))
 
 
 def test_names_from_a_host_cannot_lead_outside(tmp_path):

@@ -14,7 +14,7 @@ from unixmr.runtime.records.lines import split_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort import sorter
 from unixmr.runtime.sort.merge_input import MergeSource
-from unixmr.runtime.task.folding import BuiltIn
+from unixmr.runtime.task.aggregates import BuiltIn
 
 NUMBERS = st.one_of(
     st.integers(-99, 99).map(str),

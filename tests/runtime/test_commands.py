@@ -2,7 +2,7 @@
 
 import pytest
 
-from unixmr.plan.lines import parse
+from unixmr.shell.command_lines import parse
 
 BOM = "\ufeff"
 GUARDED = '#!/bin/bash\nmain() { tr a-z A-Z; }\nif [ "${BASH_SOURCE[0]}" = "$0" ]; then main; fi\n'

@@ -7,9 +7,9 @@ import pytest
 from harness import wait_for
 from sshd import SSH
 
-from unixmr.master.same_files import SameFiles
+from unixmr.master.duplicate_files import SameFiles
 from unixmr.runtime.sources import discovery, listing
-from unixmr.runtime.sources.stamps import Stamp
+from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.worker.questions import StartsWith
 
 
@@ -109,13 +109,13 @@ def test_this_machine_and_a_login_to_it_count_once(desk, cluster):
 def test_one_file_that_grows_between_two_hosts_looks_is_one(desk):
     [first] = discovery.find_all([str(desk.write("log", "a\n"))])
     [later] = discovery.find_all([str(desk.write("log", "a\nb\n"))])
-    clone = later._replace(stamp=Stamp(later.stamp.inode, 9, 1, 1, 1))
+    clone = later._replace(version=FileVersion(later.version.inode, 9, 1, 1, 1))
 
     def counted(other, boot="same"):
         same = SameFiles({"a": "same", "b": boot}, lambda _, *file: StartsWith(*file).answer(None))
         return len({same.first_host_of("a", first), same.first_host_of("b", other)})
 
-    renamed = first._replace(stamp=first.stamp._replace(ctime=1))
+    renamed = first._replace(version=first.version._replace(ctime=1))
     assert [counted(later), counted(renamed), counted(clone), counted(first, "other")] == [
         1,
         1,

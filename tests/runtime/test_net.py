@@ -8,7 +8,7 @@ import pytest
 from harness import wait_for
 
 from unixmr.runtime.errors import Garbled
-from unixmr.runtime.net import packing
+from unixmr.runtime.net import compression
 from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.link import Decoder, Frame
@@ -130,7 +130,7 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
     ids=["slow", "random", "random text", "fast"],
 )
 def test_bodies_are_packed_only_where_it_pays(monkeypatch, is_slow, chunk, shrinks):
-    monkeypatch.setattr(packing.Packer, "_is_slow", lambda _: is_slow)
+    monkeypatch.setattr(compression.Compressor, "_is_slow", lambda _: is_slow)
     sender, receiver = (Exchange(SocketChannel(end)) for end in socket.socketpair())
     sent, send = [], sender.channel.sendall
     sender.channel.sendall = lambda data: (sent.append(len(data)), send(data))
@@ -144,11 +144,11 @@ def test_the_kernel_takes_loopback_for_fast():
         socket.create_server(("127.0.0.1", 0)) as server,
         socket.create_connection(server.getsockname()) as end,
     ):
-        receiver, packer = server.accept()[0], packing.Packer(end)
+        receiver, packer = server.accept()[0], compression.Compressor(end)
 
         def looks_fast():
             end.sendall(bytes(60_000))
             receiver.recv(60_000, socket.MSG_WAITALL)
-            return packer.packed(bytes(60_000)) is None
+            return packer.compressed(bytes(60_000)) is None
 
         assert wait_for(looks_fast)

@@ -11,7 +11,6 @@ import xxhash
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from unixmr.plan.sort_options import order_of, parse_key
 from unixmr.runtime.errors import Damaged, DataError
 from unixmr.runtime.records.hashing import part_function, portable_xxh64
 from unixmr.runtime.records.keys import Key
@@ -23,6 +22,7 @@ from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.shell.sort_options import order_of, parse_key
 
 seeded = settings(
     derandomize=True,

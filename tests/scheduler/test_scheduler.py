@@ -9,13 +9,13 @@ from simulation import large_scenario, plan_of, run_schedule
 
 from unixmr.cache.resume import Earlier
 from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, TaskId
-from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.protocol import RunLost
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.worker.gatherer import Gatherer
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
-from unixmr.scheduler.cuts import KeySample
+from unixmr.scheduler.key_sample import KeySample
 
 
 @pytest.mark.parametrize("first", range(0, 2000, 500))

@@ -10,8 +10,7 @@ import xxhash
 
 from unixmr import __version__
 from unixmr.plan.job import Job
-from unixmr.plan.sealing.clocks import clock_in
-from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
+from unixmr.plan.snapshot import Snapshot, take_snapshot
 from unixmr.runtime.cache_spec import CacheSpec
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.graph import Plan, Shuffle, map_and_reduce
@@ -20,6 +19,7 @@ from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import printable, quoted
+from unixmr.shell.dependencies.clocks import clock_in
 
 INPUT_NAME = "MR_INPUT_FILE"
 
@@ -42,7 +42,7 @@ def input_version(pieces: Iterable[Piece]) -> str:
 
     def described(piece: Piece) -> tuple[object, ...]:
         if isinstance(content := piece.content, FileRange):
-            return *content.stamp, content.offset, content.length, *piece[1:]
+            return *content.version, content.offset, content.length, *piece[1:]
         return content[1:] if isinstance(content, Spooled) else content, *piece[1:]
 
     return digest_of_values(*map(described, pieces))
@@ -75,7 +75,7 @@ def _mentions_names(snapshot: Snapshot) -> bool:
 
     A use that no text shows is caught when a renamed file's map is checked: see placement.py.
     """
-    hints = snapshot.seal.hints["map"]
+    hints = snapshot.spec.hints["map"]
     named = (path for own in hints.read for path in glob.glob(os.path.expanduser(own)))
     programs = [
         path
@@ -94,7 +94,7 @@ def _mentions_names(snapshot: Snapshot) -> bool:
 def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
     """For --incremental. `whole` is the snapshot that tasks get."""
     for file in files:
-        if not file.stamp:
+        if not file.version:
             raise UsageError(
                 f"--incremental needs files to keep maps by, and {file.source} is a pipe"
             )
@@ -114,7 +114,7 @@ def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
         job=digest_of_values(os.uname().nodename, os.getcwd(), inputs, lines, plan.shuffles),
         map_side=digest_of_values(__version__, plan, job.rules.setup, own.digest),
         uses_names=plan.first.with_filename or (not plan.pack and _mentions_names(own)),
-        uses_position=any(e.program == "tr" for stages in own.seal.lines.values() for e in stages),
+        uses_position=any(e.program == "tr" for stages in own.spec.lines.values() for e in stages),
         variables=own.variables,
         limit=job.supervision.keep_at_most,
     )

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from unixmr.cache.keys import input_version
-from unixmr.plan.stored import StoredFormat
+from unixmr.plan.stored_format import StoredFormat
 from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error

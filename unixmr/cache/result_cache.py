@@ -14,15 +14,15 @@ from unixmr.cache.resume import Earlier, Remains
 from unixmr.journal import facts as f
 from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
-from unixmr.plan.sealing.lacking import lacking_file
-from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.plan.missing_files import lacking_file
 from unixmr.plan.sizing import SEGMENT, Sizing
+from unixmr.plan.snapshot import Snapshot
 from unixmr.plan.sources import MapInput
 from unixmr.plan.splitter import Item, Splitter
 from unixmr.runtime.cache_spec import CacheSpec, CacheUse, Segment
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import PartInfo, RunInfo
 from unixmr.runtime.sources.pieces import FileRange, Piece
+from unixmr.runtime.task_result import PartInfo, RunInfo
 from unixmr.runtime.text import host_text
 from unixmr.runtime.worker.questions import TrimCache
 from unixmr.scheduler import messages as m
@@ -41,7 +41,7 @@ def _was_at_rest(piece: Piece) -> bool:
     content = piece.content
     if not isinstance(content, FileRange) or not content.fallback:
         return True
-    ctime = content.stamp.ctime
+    ctime = content.version.ctime
     return content.fallback.since - ctime > (FINE_TICK if ctime % 10**9 else COARSE_TICK)
 
 
@@ -93,9 +93,9 @@ class ResultCache:
     # Results from the journal
 
     def remains(self, members: Mapping[str, Member], output: Sink) -> Remains:
-        prepared, seal = (
+        prepared, snapshot = (
             {n: own.readiness.prepared for n, own in members.items()},
-            self._snapshot.seal,
+            self._snapshot.spec,
         )
 
         @cache
@@ -103,9 +103,9 @@ class ResultCache:
             accesses = self.earlier.accesses_of(host, stage)
             is_checked = host in prepared and stage in prepared[host].current_stages
             # A host that is down cannot say. What known commands read is in the fingerprint.
-            is_known = host not in prepared and seal.hints[stage].is_known
+            is_known = host not in prepared and snapshot.hints[stage].is_known
             is_unchanged = is_checked or is_known or not accesses.dependencies
-            return is_unchanged and not lacking_file(seal, host, stage, accesses)
+            return is_unchanged and not lacking_file(snapshot, host, stage, accesses)
 
         def has_part(task: TaskId, part: PartInfo) -> bool:
             return task.stage == self._job.plan.last and output.has(task.place, part)

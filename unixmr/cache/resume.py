@@ -10,8 +10,8 @@ from unixmr.journal.journal import Entry
 from unixmr.journal.redaction import Redactor
 from unixmr.runtime.folders.versions import joined_accesses
 from unixmr.runtime.graph import Plan, TaskId
-from unixmr.runtime.outcomes import Accesses, PartInfo, RunInfo
 from unixmr.runtime.system.scratch import KEEP_SECONDS
+from unixmr.runtime.task_result import Accesses, PartInfo, RunInfo
 from unixmr.scheduler import messages as m
 
 

@@ -5,7 +5,6 @@ import os
 import click
 
 from unixmr.cli import options as shared
-from unixmr.cli.first_mistakes import glob_advice, hosts_file_among
 from unixmr.cli.help import under
 from unixmr.cli.options import (
     PATH,
@@ -17,6 +16,7 @@ from unixmr.cli.options import (
     parse_duration,
 )
 from unixmr.cli.reading import access_from, refuse_url
+from unixmr.cli.usage_advice import glob_advice, hosts_file_among
 from unixmr.plan.job import (
     NOT_ON_SPARK,
     Common,

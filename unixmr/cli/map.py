@@ -9,7 +9,7 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
-from unixmr.cli.here import Here, run_side_by_side, running_here
+from unixmr.cli.local_commands import LocalCommands, run_side_by_side, running_here
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
 from unixmr.cli.reading import files_from, one_split, records_of, refuse_url, streams_of, temp_from
 from unixmr.runtime.errors import UsageError
@@ -122,7 +122,7 @@ def _named(piece: Piece) -> Piece:
     return piece._replace(name=os.environ.get("MR_INPUT_FILE", "-")) if piece.name == "-" else piece
 
 
-def _mapped_whole(here: Here, files: list[InputFile], options: Options) -> Iterator[bytes]:
+def _mapped_whole(here: LocalCommands, files: list[InputFile], options: Options) -> Iterator[bytes]:
     """The mapper runs once for each input, and its lines flow as they come."""
     framing, runner = here.setting.plan.first.framing, here.runner
     if options["span"]:

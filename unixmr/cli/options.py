@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from unixmr.cli.help import GroupedOption
-from unixmr.plan.sort_options import FLAGS, order_of, parse_key, parse_separator
 from unixmr.runtime.built_ins import check_built_in, is_built_in
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sources.framing import Framing, line_pattern
 from unixmr.runtime.system.resources import installed_memory
 from unixmr.runtime.text import UNITS, command_line
+from unixmr.shell.sort_options import FLAGS, order_of, parse_key, parse_separator
 
 if TYPE_CHECKING:
     from unixmr.runtime.graph import Plan

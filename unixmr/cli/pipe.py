@@ -57,16 +57,16 @@ def main(**options: Any) -> int:
     job = job_options.job_from(options, plan, "mr-pipe")
     if not options["explain"]:
         job_options.warm_up(job, options)
-    from unixmr.cli import piping
-    from unixmr.pipeline.arranging import plan_line
+    from unixmr.cli import pipe_actions
+    from unixmr.plan.pipeline import plan_line
 
     line = plan_line(options["line"], job)
-    piping.refuse_misfits(line)
+    pipe_actions.refuse_misfits(line)
     if options["explain"]:
-        piping.explain(line)
+        pipe_actions.explain(line)
         return 0
     if line.is_all_serial and not any(options[name] for name in ("output", "report", "check")):
-        return piping.run_in_bash(line.job)
+        return pipe_actions.run_in_bash(line.job)
     return job_options.run(line.job, options)
 
 

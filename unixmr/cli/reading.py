@@ -11,7 +11,7 @@ from unixmr.runtime.sources.cutting import cut_range, read_input
 from unixmr.runtime.sources.discovery import InputFile, find_all
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import decode, without_header
-from unixmr.runtime.sources.readings import read_verified
+from unixmr.runtime.sources.verification import read_verified
 from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.runtime.text import quoted
 
@@ -78,7 +78,7 @@ def records_of(file: InputFile, lines: Iterable[bytes], framing: Framing) -> Ite
 
 
 def one_split(files: list[InputFile], span: tuple[int, int], framing: Framing) -> Iterator[bytes]:
-    if len(files) != 1 or not files[0].stamp:
+    if len(files) != 1 or not files[0].version:
         raise UsageError("--range needs one plain file")
     if sum(span) > files[0].size:
         raise DataError(f"--range ends past the {files[0].size} bytes of {quoted(files[0].label)}")

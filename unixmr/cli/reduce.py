@@ -6,7 +6,7 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
-from unixmr.cli.here import run_side_by_side, running_here
+from unixmr.cli.local_commands import run_side_by_side, running_here
 from unixmr.cli.options import converted
 from unixmr.cli.reading import temp_from
 from unixmr.runtime.built_ins import is_a_report, is_built_in
@@ -17,7 +17,7 @@ from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.sources.cutting import read_input
 from unixmr.runtime.sources.discovery import standard_input
 from unixmr.runtime.system.resources import usable_cores
-from unixmr.runtime.task.folding import BuiltIn
+from unixmr.runtime.task.aggregates import BuiltIn
 
 
 @command("mr-reduce")

@@ -10,7 +10,6 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import PATH, Options, option
-from unixmr.cli.presorted import if_presorted
 from unixmr.cli.reading import files_from, streams_of, temp_from
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.blocks import Block
@@ -20,6 +19,7 @@ from unixmr.runtime.sort.runs import Run, Selection, is_run
 from unixmr.runtime.sort.sorter import FieldWatch, expand, in_order, merge, sort
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import RecordCutter
+from unixmr.runtime.sources.presorted import if_presorted
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.pipes import CHUNK
 from unixmr.runtime.system.resources import usable_cores
@@ -50,7 +50,7 @@ def main(**options: Any) -> None:
     runs = {
         file: Run(file.path if file.label == "-" else file.label)
         for file in files
-        if file.stamp and is_run(file.path)
+        if file.version and is_run(file.path)
     }
     if runs and not options["merge"]:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")

@@ -89,7 +89,7 @@ def _listing(
     size = options["split_size"] or MAX_SPLIT
     is_plain = file.label.isprintable() or not (os.isatty(1) or set(file.label) & set("\t\n"))
     name = os.fsencode(file.label if is_plain else quoted(file.label))
-    if file.stamp:
+    if file.version:
         for piece in cut_file(file, size, framing):
             yield b"%s\t%d\t%d\n" % (name, piece.offset, piece.size - piece.header)
         return
@@ -113,7 +113,7 @@ def _write_folder(
     sizes: Iterator[int] = itertools.repeat(options["split_size"] or MAX_SPLIT)
     if hosts and not options["split_size"]:
         even = itertools.repeat(even_size(sum(file.size for file in files), 4 * len(hosts)))
-        sizes = even if all(file.stamp for file in files) else growing_sizes(2 * len(hosts))
+        sizes = even if all(file.version for file in files) else growing_sizes(2 * len(hosts))
 
     def splits(new_path: Callable[[], str]) -> Iterator[Iterator[Piece]]:
         for file, lines in streams_of(files, options, temp):

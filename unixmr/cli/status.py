@@ -70,9 +70,9 @@ def main(**options: Any) -> None:
         facts = _followed(chosen[0]) if options["follow"] else chosen[0].facts()
         lines = views.log_lines(facts) if options["logs"] else views.event_lines(facts)
     elif options["as_json"]:
-        lines = [json.dumps(report_of(views.ledger_of(chosen[0])), indent=1)]
+        lines = [json.dumps(report_of(views.state_of_job(chosen[0])), indent=1)]
     else:
-        lines = views.details(views.ledger_of(chosen[0]), options["tasks"])
+        lines = views.details(views.state_of_job(chosen[0]), options["tasks"])
     print_chunks(f"{line}\n".encode() for line in lines)
 
 
@@ -109,7 +109,7 @@ def _cache_table(notes: Iterable[CacheNote], width: int) -> str:
 
 def _overviews(entries: list[Entry]) -> str:
     return json.dumps(
-        [overview_of(entry.id, views.ledger_of(entry)) for entry in entries], indent=1
+        [overview_of(entry.id, views.state_of_job(entry)) for entry in entries], indent=1
     )
 
 
@@ -134,7 +134,7 @@ def _followed(entry: Entry) -> Iterator[Timed]:
 
 
 def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
-    from unixmr.master.clearing import clear, clear_cache, clear_leftovers
+    from unixmr.master.cleanup import clear, clear_cache, clear_leftovers
 
     if options["job"] and entries[0].is_running():
         raise UsageError(f"{entries[0].id} is still running")

@@ -89,7 +89,7 @@ def cached(values: Iterable[str]) -> Iterator[tuple[str, str]]:
             yield alias or os.path.basename(os.path.abspath(match)), match
 
 
-def unpacked(path: str, temp: TempFolder) -> str:
+def decompressed(path: str, temp: TempFolder) -> str:
     """A folder with the archive's files. Hadoop passes a file of any other kind on as it is."""
     folder, name = temp.new_path(), path.lower()
     try:

@@ -115,7 +115,7 @@ def _side_files(arguments: Arguments, temp: TempFolder) -> list[tuple[str, str]]
     ]
     files += paths.cached(arguments["files"] + arguments["cacheFile"])
     archives = paths.cached(arguments["archives"] + arguments["cacheArchive"])
-    return files + [(name, paths.unpacked(path, temp)) for name, path in archives]
+    return files + [(name, paths.decompressed(path, temp)) for name, path in archives]
 
 
 def _variables(arguments: Arguments, properties: Properties, reducers: int) -> dict[str, str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from unixmr.journal.facts import STORED_NAMES, VERSION, Fact, JobBegan, Timed
-from unixmr.plan.stored import from_a_later_version
+from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Garbled
 from unixmr.runtime.system.disk import home_folder, remove, try_lock, unique_name

@@ -1,7 +1,7 @@
 """A job as JSON, for programs. docs/formats.md has the fields."""
 
 from unixmr.journal.facts import JobEnded
-from unixmr.journal.ledger import AttemptRecord, Ledger
+from unixmr.journal.job_state import AttemptRecord, JobState
 
 VERSION = 1
 
@@ -17,53 +17,53 @@ def _attempt(attempt: AttemptRecord) -> JsonObject:
     return described | {"message": attempt.message, "status": attempt.status}
 
 
-def _tasks(ledger: Ledger) -> list[JsonObject]:
+def _tasks(state: JobState) -> list[JsonObject]:
     tasks = []
-    for (kind, index), attempts in ledger.attempts_by_task().items():
+    for (kind, index), attempts in state.attempts_by_task().items():
         task: JsonObject = {
             "kind": kind,
             "index": index,
-            "state": ledger.state_of(kind, index, attempts),
+            "state": state.state_of(kind, index, attempts),
         }
         task["attempts"] = list(map(_attempt, attempts))
-        if result := ledger.stages[kind].results.get(index):
+        if result := state.stages[kind].results.get(index):
             task |= {"host": result.host, "totals": result.totals}
         tasks.append(task)
     return tasks
 
 
-def report_of(ledger: Ledger) -> JsonObject:
+def report_of(state: JobState) -> JsonObject:
     job, ending, attempts = (
-        ledger.job,
-        ledger.ending or JobEnded("running"),
-        ledger.attempts_by_host(),
+        state.job,
+        state.ending or JobEnded("running"),
+        state.attempts_by_host(),
     )
     hosts = [
         {key: value for key, value in host._asdict().items() if value is not None or key == "why"}
         | {"attempts": len(attempts[name])}
-        for name, host in ledger.hosts.items()
+        for name, host in state.hosts.items()
     ]
     return {
         "version": VERSION,
         **{key: getattr(job, key) for key in ("id", "command", "folder", "output", "began")},
         **{key: getattr(ending, key) for key in ("status", "exit_status", "message")},
-        "seconds": ledger.seconds,
-        "relayed": ledger.relayed,
-        "counters": ledger.counters(),
+        "seconds": state.seconds,
+        "relayed": state.relayed,
+        "counters": state.counters(),
         "hosts": hosts,
-        "tasks": _tasks(ledger),
+        "tasks": _tasks(state),
         "hot_keys": [key._asdict() for key in ending.hot_keys],
     }
 
 
-def overview_of(id: str, ledger: Ledger) -> JsonObject:
+def overview_of(id: str, state: JobState) -> JsonObject:
     return {
         "id": id,
-        "status": ledger.status,
-        "began": ledger.job.began or 0,
-        "seconds": ledger.seconds,
+        "status": state.status,
+        "began": state.job.began or 0,
+        "seconds": state.seconds,
         "reduces": [0, 0],
-        **{f"{s.kind}s": [len(s.results), len(s.sizes)] for s in ledger.stages.values()},
-        "output": ledger.job.output,
-        "command": ledger.job.command,
+        **{f"{s.kind}s": [len(s.results), len(s.sizes)] for s in state.stages.values()},
+        "output": state.job.output,
+        "command": state.job.command,
     }

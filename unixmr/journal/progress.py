@@ -7,7 +7,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from unixmr.journal.ledger import Ledger, StageRecord
+from unixmr.journal.job_state import JobState, StageRecord
 from unixmr.runtime.text import duration_text, listed, printable, size_text
 
 
@@ -24,44 +24,44 @@ class Progress:
             below = f"\n{text}\x1b[{len(text.splitlines())}A\r" if text else ""
             print(f"\r\x1b[J{below}", end="", file=sys.stderr, flush=True)
 
-    def show(self, ledger: Ledger, now: float) -> None:
+    def show(self, job_state: JobState, now: float) -> None:
         table = Table.grid(padding=(0, 1))
         for width in (7, None, 4, None):
             table.add_column(
                 no_wrap=True, min_width=width, justify="right" if width == 4 else "left"
             )
         width = max(5, min(30, self._console.width - 58))
-        for name, fraction, details in self._phases(ledger, now):
+        for name, fraction, details in self._phases(job_state, now):
             table.add_row(
                 name, ProgressBar(1, fraction, width), f"{int(fraction * 100)}%", Text(details)
             )
-        lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in _host_lines(ledger)]
+        lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in _host_lines(job_state)]
         with self._console.capture() as drawn:
             self._console.print(Group(table, *lines), width=self._console.width - 1)
         self._draw(drawn.get().removesuffix("\n"))
 
-    def _phases(self, ledger: Ledger, now: float) -> list[tuple[str, float, str]]:
-        for attempt in ledger.running.values():
+    def _phases(self, job_state: JobState, now: float) -> list[tuple[str, float, str]]:
+        for attempt in job_state.running.values():
             self._began.setdefault(attempt.start.kind, attempt.began)
         phases, size = [], 0
-        for kind, stage in ledger.stages.items():
+        for kind, stage in job_state.stages.items():
             if kind.startswith("map"):
                 count = f"{len(stage.results)}/{len(stage.sizes)}{'' if stage.is_listed else '+'}"
-                phases.append(self._phase(ledger, stage, count, stage.size, now))
+                phases.append(self._phase(job_state, stage, count, stage.size, now))
                 size = stage.total("map output bytes")
             if not kind.startswith("reduce"):
                 continue
             parts, ready = len(stage.sizes), len(stage.gathered | stage.results.keys())
             phases.append(("shuffle", ready / max(parts, 1), f"{ready}/{parts}" if parts else ""))
             count = f"{len(stage.results)}/{parts}" if parts else ""
-            phases.append(self._phase(ledger, stage, count, size, now))
+            phases.append(self._phase(job_state, stage, count, size, now))
             size = 0  # That of a later stage's input is not known.
         return phases
 
     def _phase(
-        self, ledger: Ledger, stage: StageRecord, count: str, size: int, now: float
+        self, job_state: JobState, stage: StageRecord, count: str, size: int, now: float
     ) -> tuple[str, float, str]:
-        kind, fraction, details = stage.kind, ledger.fraction(stage), [count]
+        kind, fraction, details = stage.kind, job_state.fraction(stage), [count]
         seconds = now - self._began.get(kind, now)
         if fraction > 0 and seconds > 0 and (fraction < 1 or not stage.is_listed):
             if size:
@@ -74,13 +74,13 @@ class Progress:
         self._draw("")
 
 
-def _host_lines(ledger: Ledger) -> list[str]:
-    busy = {attempt.start.host for attempt in ledger.running.values()} & ledger.hosts.keys()
-    words = [f"{len(busy)} of {len(ledger.hosts)} busy"]
+def _host_lines(job_state: JobState) -> list[str]:
+    busy = {attempt.start.host for attempt in job_state.running.values()} & job_state.hosts.keys()
+    words = [f"{len(busy)} of {len(job_state.hosts)} busy"]
     for state in ("connecting", "unreachable", "refused", "lost", "set aside", "missing"):
-        if names := [name for name, host in ledger.hosts.items() if host.state == state]:
+        if names := [name for name, host in job_state.hosts.items() if host.state == state]:
             words.append(f"{state}: {listed(names, 3)}")
-    said = [attempt for attempt in ledger.running.values() if attempt.status][-1:]
+    said = [attempt for attempt in job_state.running.values() if attempt.status][-1:]
     return [f"hosts   {'; '.join(words)}"] + [
         f"status  {attempt.start.kind} {attempt.start.task}: {printable(attempt.status, 200)}"
         for attempt in said

@@ -1,4 +1,4 @@
-"""Takes a running job's facts to its journal, its ledger and the user's terminal."""
+"""Takes a running job's facts to its journal, its state and the user's terminal."""
 
 import contextlib
 import os
@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from unixmr.journal.facts import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
+from unixmr.journal.job_state import JobState
 from unixmr.journal.journal import Journal
-from unixmr.journal.ledger import Ledger
 from unixmr.journal.redaction import Redactor
 from unixmr.journal.shown_stderr import ShownStderr
 from unixmr.journal.summary import (
@@ -35,7 +35,7 @@ class Recorder:
     def __init__(self, program: str, verbosity: int, journal: Journal, redactor: Redactor) -> None:
         self._redactor = redactor
         self._program, self._verbosity, self._journal = program, verbosity, journal
-        self.ledger = Ledger()
+        self.state = JobState()
         self._began, self._lock = time.monotonic(), threading.RLock()
         self._watched = verbosity >= 0 and os.isatty(2)
         self._may_draw = self._watched
@@ -53,16 +53,16 @@ class Recorder:
             timed = Timed(round(self.now(), 3), fact := self._redactor.redacted(fact))
             if self._is_worth_keeping(timed):
                 self._journal.write(timed)
-            self.ledger.add(timed)
-            if self._verbosity > 0 and (line := event_line(fact, self.ledger)):
+            self.state.add(timed)
+            if self._verbosity > 0 and (line := event_line(fact, self.state)):
                 self.say(f"[{timed.at:.2f}] {line}")
 
     def _is_worth_keeping(self, timed: Timed) -> bool:
         """Progress is kept ever more rarely as an attempt ages: a task may report for days."""
         now, fact = timed
         if not isinstance(fact, AttemptProgress):
-            return not (isinstance(fact, Relayed) and self.ledger.relayed)
-        age = now - self.ledger.attempts[fact.attempt].began
+            return not (isinstance(fact, Relayed) and self.state.relayed)
+        age = now - self.state.attempts[fact.attempt].began
         if now - self._progress_kept.get(fact.attempt, 0) < age / 20:
             return False
         self._progress_kept[fact.attempt] = now
@@ -86,7 +86,7 @@ class Recorder:
 
     def count_the_rest_of_stderr(self) -> None:
         if count := self._shown_stderr.not_shown:
-            where = "" if self._journal.trouble else f": mr-status {self.ledger.job.id} --logs"
+            where = "" if self._journal.trouble else f": mr-status {self.state.job.id} --logs"
             self.say(f"tasks wrote {counted(count, 'more line')} to stderr{where}")
 
     def say(self, text: str) -> None:
@@ -110,7 +110,7 @@ class Recorder:
                 from unixmr.journal.progress import Progress
 
                 self._progress = self._progress or Progress()
-                self._progress.show(self.ledger, self.now())
+                self._progress.show(self.state, self.now())
 
     def make_way_for_results(self) -> None:
         """Whatever reads our stdout may print to this terminal too."""
@@ -126,18 +126,18 @@ class Recorder:
     def say_what_is_kept(self, can_resume: bool) -> None:
         """After Ctrl-C."""
         if self._verbosity >= 0:
-            self.say(f"interrupted; {what_is_kept(self.ledger, can_resume)}")
+            self.say(f"interrupted; {what_is_kept(self.state, can_resume)}")
 
     def summarize(self, on_a_new_line: bool, serial: Mapping[str, Sequence[SerialCommand]]) -> None:
-        if shows_a_summary(self._verbosity, bool(self.ledger.job.output)):
+        if shows_a_summary(self._verbosity, bool(self.state.job.output)):
             if on_a_new_line:
                 with contextlib.suppress(OSError):
                     print(file=sys.stderr)
-            lines, alone = list(summary_lines(self.ledger)), seconds_alone(self.ledger)
+            lines, alone = list(summary_lines(self.state)), seconds_alone(self.state)
             for stage, commands in serial.items():
                 lines += (
                     f"  {line}"
-                    for line in advice_on_serial(commands, alone[stage], self.ledger.seconds)
+                    for line in advice_on_serial(commands, alone[stage], self.state.seconds)
                 )
             self.say("\n".join(lines))
 

@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from unixmr.journal.facts import JobEnded
+from unixmr.journal.job_state import AttemptRecord, JobState
 from unixmr.journal.json_report import report_of
-from unixmr.journal.ledger import AttemptRecord, Ledger
 from unixmr.journal.summary import advice_lines
 from unixmr.runtime.system.disk import replacing
 from unixmr.runtime.text import (
@@ -25,9 +25,9 @@ WIDTH, MARGIN = 1000, 120
 MAX_BARS = 250
 
 
-def write_report(path: str, ledger: Ledger) -> None:
+def write_report(path: str, state: JobState) -> None:
     is_json = path.lower().endswith(".json")
-    text = json.dumps(report_of(ledger), indent=1) if is_json else "\n".join(_page(ledger))
+    text = json.dumps(report_of(state), indent=1) if is_json else "\n".join(_page(state))
     with replacing(path) as draft, open(draft, "w", encoding="utf-8") as file:
         print(text, file=file)
 
@@ -48,8 +48,8 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[object]], numbers_from:
     )
 
 
-def _page(ledger: Ledger) -> Iterator[str]:
-    job, ending = ledger.job, ledger.ending or JobEnded("running")
+def _page(state: JobState) -> Iterator[str]:
+    job, ending = state.job, state.ending or JobEnded("running")
     with open(os.path.join(os.path.dirname(__file__), "report.css")) as file:
         style = file.read()
     yield '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">'
@@ -58,13 +58,13 @@ def _page(ledger: Ledger) -> Iterator[str]:
     yield f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     yield f"<title>unixmr job {_text(job.id)}</title>\n<style>\n{style}</style>"
     status = _text(ending.status)
-    yield f'<h1>Job <span class="{status}">{status}</span> after {duration_text(ledger.seconds)}</h1>'
+    yield f'<h1>Job <span class="{status}">{status}</span> after {duration_text(state.seconds)}</h1>'
     yield f'<p class="faint">{_text(job.id)} in {_text(job.folder)}</p>'
     yield f"<pre>{_text(job.command, 2000)}</pre>"
     if ending.message:
         yield f'<pre class="problem">{html.escape(printable_lines(ending.message))}</pre>'
-    yield from (f"<p>{_text(line, 400)}</p>" for line in advice_lines(ledger))
-    yield f"<h2>Attempts by host ({len(ledger.attempts):,})</h2>"
+    yield from (f"<p>{_text(line, 400)}</p>" for line in advice_lines(state))
+    yield f"<h2>Attempts by host ({len(state.attempts):,})</h2>"
     legend = {
         "map": "map",
         "reduce": "reduce",
@@ -76,9 +76,9 @@ def _page(ledger: Ledger) -> Iterator[str]:
         + " &nbsp; ".join(f'<span class="{k}">&#9632;</span> {v}' for k, v in legend.items())
         + "</p>"
     )
-    yield from _timeline(ledger)
+    yield from _timeline(state)
     yield '<div class="columns">\n<div>\n<h2>Part sizes</h2>'
-    yield from _part_sizes(ledger)
+    yield from _part_sizes(state)
     yield "<h2>Hottest keys</h2>"
     keys = [(key, size_text(size), f"{share:.1%}") for key, size, share in ending.hot_keys]
     yield (
@@ -87,7 +87,7 @@ def _page(ledger: Ledger) -> Iterator[str]:
         else "<p>No key stands out.</p>"
     )
     yield "<h2>Hosts</h2>"
-    used = ledger.attempts_by_host()
+    used = state.attempts_by_host()
     hosts = [
         (
             name,
@@ -96,12 +96,12 @@ def _page(ledger: Ledger) -> Iterator[str]:
             h.slots or "",
             len(used[name]),
         )
-        for name, h in ledger.hosts.items()
+        for name, h in state.hosts.items()
     ]
     yield _table(["host", "state", "sorter", "slots", "attempts"], hosts, 3)
     yield "</div>\n<div>\n<h2>Counters</h2>"
     counters = [
-        (g, name, f"{n:,}") for g, values in ledger.counters().items() for name, n in values.items()
+        (g, name, f"{n:,}") for g, values in state.counters().items() for name, n in values.items()
     ]
     yield _table(["group", "name", "value"], counters, 2)
     yield "</div>\n</div>\n</html>"
@@ -120,11 +120,11 @@ def _lanes(attempts: list[AttemptRecord]) -> list[list[AttemptRecord]]:
     return lanes or [[]]
 
 
-def _timeline(ledger: Ledger) -> Iterator[str]:
-    lanes = {host: _lanes(attempts) for host, attempts in ledger.attempts_by_host().items()}
+def _timeline(state: JobState) -> Iterator[str]:
+    lanes = {host: _lanes(attempts) for host, attempts in state.attempts_by_host().items()}
     lane_height = max(2.0, min(18.0, 600 / max(1, sum(map(len, lanes.values())))))
     heights = {host: max(16, len(own) * lane_height + 6) for host, own in lanes.items()}
-    bottom, seconds = sum(heights.values()), max(ledger.seconds, 0.001)
+    bottom, seconds = sum(heights.values()), max(state.seconds, 0.001)
     scale = (WIDTH - MARGIN - 20) / seconds
     yield f'<svg viewBox="0 0 {WIDTH} {bottom + 22:.0f}" role="img" aria-label="Attempts by host over time">'
     power = 10 ** math.floor(math.log10(seconds / 2))
@@ -158,8 +158,8 @@ def _bar(attempt: AttemptRecord, scale: float, top: float, height: float) -> str
     )
 
 
-def _part_sizes(ledger: Ledger) -> Iterator[str]:
-    results = sorted((result.task, result.part.size) for result in ledger.results if result.part)
+def _part_sizes(state: JobState) -> Iterator[str]:
+    results = sorted((result.task, result.part.size) for result in state.results if result.part)
     if not results:
         yield "<p>No part was committed.</p>"
         return

@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from unixmr.journal import facts as f
-from unixmr.journal.ledger import BUILT_IN_GROUP, Ledger
+from unixmr.journal.job_state import BUILT_IN_GROUP, JobState
 from unixmr.plan.job import SerialCommand
-from unixmr.runtime.outcomes import REUSED_BYTES
 from unixmr.runtime.system import platforms
+from unixmr.runtime.task_result import REUSED_BYTES
 from unixmr.runtime.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
 MANY_FILES, SMALL_FILE = 50, 200_000  # A script takes about as long to start as to read that.
 
 
-def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
+def event_line(fact: f.Fact, state: JobState) -> str | None:
     match fact:
         case f.HostChanged(name, "up", _, slots, python, sorter):
             return f"{host_text(name)} is up: {counted(slots or 0, 'slot')}, Python {python}, sorter {sorter}"
         case f.SplitSize(size):
             return f"splits of {size_text(size)}"
         case f.InputComplete(kind):
-            return f"the input has ended: {counted(len(ledger.stages[kind].sizes), 'map')}"
+            return f"the input has ended: {counted(len(state.stages[kind].sizes), 'map')}"
         case f.PartsCut(parts):
             return f"the output will have {counted(parts, 'part')}"
         case f.InputGathered(part, host, kind):
@@ -29,7 +29,7 @@ def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
         case f.AttemptBegan(_, host, kind, task, number, backup, command):
             which = f"attempt {number}, a backup" if backup else f"attempt {number}"
             return f"{kind} {task} starts on {host_text(host)} ({which}): {command}"
-        case f.AttemptOver(id, outcome, message) if attempt := ledger.attempts.get(id):
+        case f.AttemptOver(id, outcome, message) if attempt := state.attempts.get(id):
             start, took = attempt.start, duration_text(attempt.seconds)
             line = f"{start.kind} {start.task} on {host_text(start.host)}: {outcome} after {took}"
             return f"{line}: {message}" if message else line
@@ -40,10 +40,10 @@ def event_line(fact: f.Fact, ledger: Ledger) -> str | None:
     return None
 
 
-def summary_lines(ledger: Ledger) -> Iterator[str]:
-    counters = ledger.counters()
+def summary_lines(state: JobState) -> Iterator[str]:
+    counters = state.counters()
     own = Counter(counters.pop(BUILT_IN_GROUP))
-    used = {attempt.start.host for attempt in ledger.spread_attempts}
+    used = {attempt.start.host for attempt in state.spread_attempts}
     local = 100 * own["local maps"] // max(own["map tasks"], 1)
     words = [
         f"{counted(own['map tasks'], 'map')} ({local}% local)",
@@ -52,12 +52,12 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
     words += ["1 retry" if own["retries"] == 1 else f"{own['retries']} retries"]
     if own["backup attempts"]:
         words.append(counted(own["backup attempts"], "backup"))
-    yield f"done in {duration_text(ledger.seconds)} on {counted(len(used), 'host')}: {', '.join(words)}"
+    yield f"done in {duration_text(state.seconds)} on {counted(len(used), 'host')}: {', '.join(words)}"
     yield "  " + ", ".join(
         f"{name} {counted(own[f'{stage} records'], 'line')} ({size_text(own[f'{stage} bytes'])})"
         for name, stage in (("read", "map input"), ("mapped", "map output"), ("wrote", "output"))
     )
-    if ledger.job.keeps:
+    if state.job.keeps:
         reused, read = own[REUSED_BYTES], own["map input bytes"]
         yield f"  reused the kept maps of {size_text(reused)} ({100 * reused // max(read, 1)}% of the input)"
     rows = [
@@ -68,32 +68,32 @@ def summary_lines(ledger: Ledger) -> Iterator[str]:
     for group, name, value in rows[:MAX_COUNTERS_SHOWN]:
         yield f"  {printable(group, 40)} / {printable(name, 60)}: {value:,}"
     if len(rows) > MAX_COUNTERS_SHOWN:
-        yield f"  and {len(rows) - MAX_COUNTERS_SHOWN} more counters: mr-status {ledger.job.id}"
-    yield from (f"  {advice}" for advice in advice_lines(ledger))
+        yield f"  and {len(rows) - MAX_COUNTERS_SHOWN} more counters: mr-status {state.job.id}"
+    yield from (f"  {advice}" for advice in advice_lines(state))
 
 
-def what_is_kept(ledger: Ledger, can_resume: bool) -> str:
+def what_is_kept(state: JobState, can_resume: bool) -> str:
     maps, tasks = (
-        len(ledger.stages["map"].results),
-        sum(not r.kind.startswith("serial") for r in ledger.results),
+        len(state.stages["map"].results),
+        sum(not r.kind.startswith("serial") for r in state.results),
     )
     if can_resume and tasks:
         return f"kept {counted(tasks, 'finished task')}, which the same command will reuse"
-    if ledger.job.keeps and maps:
+    if state.job.keeps and maps:
         return f"kept {counted(maps, 'finished map')} for --incremental"
     return "nothing was kept" + ("; with --resume, finished tasks would be" if tasks else "")
 
 
-def _advice_on_maps(ledger: Ledger, slots: int) -> Iterator[str]:
-    maps = [a for a in ledger.attempts.values() if a.start.kind == "map" and a.outcome == "done"]
+def _advice_on_maps(state: JobState, slots: int) -> Iterator[str]:
+    maps = [a for a in state.attempts.values() if a.start.kind == "map" and a.outcome == "done"]
     span = max((a.began + a.seconds for a in maps), default=0) - min(
         (a.began for a in maps), default=0
     )
-    if not ledger.job.may_pack or span < max(1, ledger.seconds / 2):
+    if not state.job.may_pack or span < max(1, state.seconds / 2):
         return
-    stage = ledger.stages["map"]
+    stage = state.stages["map"]
     starts, size = stage.total("mapper starts"), stage.total("map input bytes")
-    if starts >= MANY_FILES and size < starts * SMALL_FILE and not ledger.job.keeps:
+    if starts >= MANY_FILES and size < starts * SMALL_FILE and not state.job.keeps:
         yield (
             f"Starting the mapper for each of {starts:,} small files took most of the time. If it"
             " needs no $MR_INPUT_FILE, --pack lets them share one."
@@ -108,13 +108,13 @@ def _advice_on_maps(ledger: Ledger, slots: int) -> Iterator[str]:
         )
 
 
-def seconds_alone(ledger: Ledger) -> dict[str, float]:
+def seconds_alone(state: JobState) -> dict[str, float]:
     """For how long each serial stage was all that ran, but for later ones that waited for it."""
-    events = [(own.began, 1, own.start.kind) for own in ledger.attempts.values()]
-    events += [(own.began + own.seconds, -1, own.start.kind) for own in ledger.attempts.values()]
-    alone, running, last = dict.fromkeys(ledger.stages, 0.0), Counter[str](), 0.0
+    events = [(own.began, 1, own.start.kind) for own in state.attempts.values()]
+    events += [(own.began + own.seconds, -1, own.start.kind) for own in state.attempts.values()]
+    alone, running, last = dict.fromkeys(state.stages, 0.0), Counter[str](), 0.0
     for at, change, kind in sorted(events):
-        kinds = [name for name in ledger.stages if running[name]]
+        kinds = [name for name in state.stages if running[name]]
         if kinds and all(name.startswith("serial") for name in kinds):
             alone[kinds[0]] += at - last
         running[kind], last = running[kind] + change, at
@@ -131,28 +131,28 @@ def advice_on_serial(
         yield from declarable[0].advice.splitlines()
 
 
-def advice_lines(ledger: Ledger) -> Iterator[str]:
-    if slow := [host_text(name) for name, host in ledger.hosts.items() if host.sorter == "sort"]:
+def advice_lines(state: JobState) -> Iterator[str]:
+    if slow := [host_text(name) for name, host in state.hosts.items() if host.sorter == "sort"]:
         yield f"The native sorter does not load on {listed(slow)}; a slower one was used."
         if unbuilt := platforms.lacking():
             yield f"This install lacks the sorter for {listed(unbuilt)}."
-    if copied := [name for name, host in ledger.hosts.items() if host.state == "files only"]:
+    if copied := [name for name, host in state.hosts.items() if host.state == "files only"]:
         yield (
             f"No Python 3.9 or later was run on {listed(copied)}: their files were read through"
             " the login, and mapped elsewhere."
         )
-    if plain := [host_text(name) for name, host in ledger.hosts.items() if host.lacks_bash]:
+    if plain := [host_text(name) for name, host in state.hosts.items() if host.lacks_bash]:
         yield f"There is no bash on {listed(plain)}; sh was used."
-    if ledger.relayed:
+    if state.relayed:
         yield "Some data went through the SSH connections, which is slower than from port to port."
     reduces = [
-        a for a in ledger.attempts.values() if a.start.kind == "reduce" and a.outcome == "done"
+        a for a in state.attempts.values() if a.start.kind == "reduce" and a.outcome == "done"
     ]
-    slots = sum(host.slots or 0 for host in ledger.hosts.values())
-    yield from _advice_on_maps(ledger, slots)
-    if ledger.job.reducers == 1 and not ledger.job.hadoop and reduces and slots > 1:
+    slots = sum(host.slots or 0 for host in state.hosts.values())
+    yield from _advice_on_maps(state, slots)
+    if state.job.reducers == 1 and not state.job.hadoop and reduces and slots > 1:
         seconds = reduces[-1].seconds
-        if seconds > max(1, ledger.seconds / 2):
+        if seconds > max(1, state.seconds / 2):
             yield (
                 f"The one reducer took {duration_text(seconds)}. If it treats each key on its own,"
                 f" -R auto gives the same bytes on all {slots} slots."

@@ -5,22 +5,25 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from unixmr.journal import facts as f
+from unixmr.journal.job_state import AttemptRecord, JobState, StageRecord
 from unixmr.journal.journal import Entry
-from unixmr.journal.ledger import AttemptRecord, Ledger, StageRecord
 from unixmr.journal.summary import event_line
 from unixmr.runtime.text import duration_text, host_text, printable, printable_lines, table
 
 ROOM_FOR_ALL = 110
 
 
-def ledger_of(entry: Entry) -> Ledger:
+def state_of_job(entry: Entry) -> JobState:
     """With an ending for a job that was killed, and the time so far for one that runs."""
-    is_running, ledger = entry.is_running(), Ledger(entry.facts())  # In this order: it may end.
-    if is_running and not ledger.ending:
-        ledger.seconds = time.time() - (ledger.job.began or time.time())
-    elif not ledger.ending:
-        ledger.add(f.Timed(ledger.seconds, f.JobEnded("killed")))
-    return ledger
+    is_running, job_state = (
+        entry.is_running(),
+        JobState(entry.facts()),
+    )  # In this order: it may end.
+    if is_running and not job_state.ending:
+        job_state.seconds = time.time() - (job_state.job.began or time.time())
+    elif not job_state.ending:
+        job_state.add(f.Timed(job_state.seconds, f.JobEnded("killed")))
+    return job_state
 
 
 def _done_of(stages: list[StageRecord]) -> str:
@@ -30,11 +33,13 @@ def _done_of(stages: list[StageRecord]) -> str:
 def job_table(entries: Iterable[Entry], width: int) -> str:
     rows = []
     for entry in entries:
-        ledger = ledger_of(entry)
-        maps, later = ledger.stages_of("map"), ledger.stages_of("reduce")
-        began = time.strftime("%b %d %H:%M", time.localtime(ledger.job.began or 0))
-        progress = [duration_text(ledger.seconds), _done_of(maps), _done_of(later)]
-        rows.append([entry.id, ledger.status, began, *progress, printable(ledger.job.command, 500)])
+        job_state = state_of_job(entry)
+        maps, later = job_state.stages_of("map"), job_state.stages_of("reduce")
+        began = time.strftime("%b %d %H:%M", time.localtime(job_state.job.began or 0))
+        progress = [duration_text(job_state.seconds), _done_of(maps), _done_of(later)]
+        rows.append(
+            [entry.id, job_state.status, began, *progress, printable(job_state.job.command, 500)]
+        )
     rows.insert(0, ["job", "status", "began", "took", "maps", "reduces", "command"])
     if width < ROOM_FOR_ALL:  # The id tells when it began.
         rows = [[*row[:2], *row[3:]] for row in rows]
@@ -54,12 +59,12 @@ def _attempt_text(attempt: AttemptRecord) -> str:
     return f"{host}: {attempt.message or attempt.outcome} ({duration_text(attempt.seconds)})"
 
 
-def details(ledger: Ledger, all_tasks: bool) -> Iterator[str]:
-    yield f"job {ledger.job.id}: {ledger.status}, {duration_text(ledger.seconds)}"
-    yield printable(f"in {ledger.job.folder}: {ledger.job.command}")
-    if ledger.ending and ledger.ending.message:
-        yield printable_lines(ledger.ending.message)
-    used = ledger.attempts_by_host()
+def details(job_state: JobState, all_tasks: bool) -> Iterator[str]:
+    yield f"job {job_state.job.id}: {job_state.status}, {duration_text(job_state.seconds)}"
+    yield printable(f"in {job_state.job.folder}: {job_state.job.command}")
+    if job_state.ending and job_state.ending.message:
+        yield printable_lines(job_state.ending.message)
+    used = job_state.attempts_by_host()
     hosts = [
         [
             name,
@@ -68,13 +73,13 @@ def details(ledger: Ledger, all_tasks: bool) -> Iterator[str]:
             str(len(used[name])),
             printable(h.why or ""),
         ]
-        for name, h in ledger.hosts.items()
+        for name, h in job_state.hosts.items()
     ]
     yield "\n" + table([["host", "state", "slots", "attempts", ""], *hosts]) + "\n"
-    states: dict[str, Counter[str]] = {kind: Counter() for kind in ledger.stages}
+    states: dict[str, Counter[str]] = {kind: Counter() for kind in job_state.stages}
     tasks = []
-    for (kind, index), attempts in ledger.attempts_by_task().items():
-        state = ledger.state_of(kind, index, attempts)
+    for (kind, index), attempts in job_state.attempts_by_task().items():
+        state = job_state.state_of(kind, index, attempts)
         states[kind][state] += 1
         if all_tasks or any(attempt.outcome != "done" for attempt in attempts):
             tasks.append(
@@ -88,7 +93,7 @@ def details(ledger: Ledger, all_tasks: bool) -> Iterator[str]:
         yield "\n" + table([["task", "state", "attempts"], *tasks])
     counters = [
         [printable(group), printable(name), f"{value:,}"]
-        for group, values in ledger.counters().items()
+        for group, values in job_state.counters().items()
         for name, value in values.items()
     ]
     yield "\n" + table([["group", "counter", "value"], *counters])
@@ -107,11 +112,13 @@ def log_lines(facts: Iterable[f.Timed]) -> Iterator[str]:
 
 
 def event_lines(facts: Iterable[f.Timed]) -> Iterator[str]:
-    ledger = Ledger()
+    job_state = JobState()
     for timed in facts:
-        ledger.add(timed)
+        job_state.add(timed)
         line = (
-            f"the job is over: {ledger.status}" if ledger.ending else event_line(timed.fact, ledger)
+            f"the job is over: {job_state.status}"
+            if job_state.ending
+            else event_line(timed.fact, job_state)
         )
         if line:
             yield printable(f"[{timed.at:.2f}] {line.removesuffix(': ')}")

@@ -2,11 +2,11 @@
 
 from unixmr.cache.result_cache import ResultCache
 from unixmr.cache.resume import Earlier
-from unixmr.master.preparing import Preparer
-from unixmr.master.serving import Server
+from unixmr.master.file_server import Server
+from unixmr.master.host_setup import Preparer
 from unixmr.plan.inputs import OwnFiles, find_inputs
 from unixmr.plan.job import Job, stage_inputs
-from unixmr.plan.sealing.snapshot import take_snapshot
+from unixmr.plan.snapshot import take_snapshot
 from unixmr.runtime.errors import Error, describe
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.system import platforms
@@ -101,7 +101,7 @@ def check(job: Job) -> None:
             if not member.info.space:
                 problems.append(f"{name}: {quoted(member.info.scratch)} is full")
         travels = [*snapshot.listing(), *snapshot.warnings()] if job.plan.lines else []
-        is_watched = not all(hints.is_known for hints in snapshot.seal.hints.values())
+        is_watched = not all(hints.is_known for hints in snapshot.spec.hints.values())
         if blind := [
             n for n, own in up.items() if is_watched and not own.readiness.prepared.has_watcher
         ]:

@@ -13,7 +13,6 @@ from unixmr.outputs.leftovers import Leftovers
 from unixmr.outputs.sink import Notes, Sink
 from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import Error, UsageError
-from unixmr.runtime.outcomes import PartInfo, StoredSplit
 from unixmr.runtime.protocol import PutSplit
 from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.sources.discovery import InputFile
@@ -23,8 +22,9 @@ from unixmr.runtime.sources.pieces import Piece, Spooled, decode, read_checked, 
 from unixmr.runtime.system.disk import TempFolder, remove, unique_name
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background
+from unixmr.runtime.task_result import PartInfo, StoredSplit
 from unixmr.runtime.text import counted, listed, quoted
-from unixmr.runtime.worker.questions import CopySplit, ListSplits, RemoveDataset, SealDataset
+from unixmr.runtime.worker.questions import CommitDataset, CopySplit, ListSplits, RemoveDataset
 from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.transports.access import Access
 from unixmr.transports.cluster import Cluster
@@ -33,7 +33,7 @@ from unixmr.transports.hosts import HostSpec
 
 DEFAULT_COPIES = 3
 MAX_UPLOADS = 8
-SEAL_SECONDS = 3600
+COMMIT_SECONDS = 3600
 REMOVE_SECONDS = 5  # A job that fails must end soon. What is left is noted for later.
 
 
@@ -149,7 +149,7 @@ class DatasetSink(Sink):
                     keepers += self._cluster.ask(source, question)
         return split._replace(hosts=keepers)
 
-    def _sealed(self) -> list[StoredSplit]:
+    def _committed(self) -> list[StoredSplit]:
         """Has the hosts keep the splits for good."""
         self._keepers_up()
         self._cluster.send_news()
@@ -160,11 +160,11 @@ class DatasetSink(Sink):
             self._with_all_copies(s, held) for _, own in sorted(self._parts.items()) for s in own
         ]
 
-        def seal(connection: Connection) -> None:
+        def commit(connection: Connection) -> None:
             keep = [split.name for split in splits if connection.name in split.hosts]
-            connection.ask(SealDataset(self._id, keep), SEAL_SECONDS)
+            connection.ask(CommitDataset(self._id, keep), COMMIT_SECONDS)
 
-        done = ask_all(self._cluster.up().values(), seal)
+        done = ask_all(self._cluster.up().values(), commit)
         splits = [split._replace(hosts=[h for h in split.hosts if h in done]) for split in splits]
         if (
             fewest := min((len(split.hosts) for split in splits), default=self._copies)
@@ -175,7 +175,7 @@ class DatasetSink(Sink):
         return splits
 
     def _publish(self, notes: Notes) -> None:
-        splits = self._sealed()
+        splits = self._committed()
         keepers = {host for split in splits for host in split.hosts}
         lines = [spec.line() for spec in self._hosts if spec.name in keepers]
         Manifest(self._id, lines, splits, self._framing).save(self._folder.staged)

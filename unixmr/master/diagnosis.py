@@ -6,20 +6,20 @@ import re
 from collections import defaultdict
 
 from unixmr.master import replay
+from unixmr.master.attempt_messages import routes_to
 from unixmr.master.events import LastFailure, Outcome
-from unixmr.master.explain import Diagnosis, LocatedRecord, lacks_something, missing_module
-from unixmr.master.orders import routes_to
+from unixmr.master.failure_message import Diagnosis, LocatedRecord, lacks_something, missing_module
 from unixmr.master.results import Skipped
 from unixmr.plan.job import Job
-from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import Failure
 from unixmr.runtime.sources.cutting import lines_before
 from unixmr.runtime.sources.pieces import FileRange, Piece, source_of
-from unixmr.runtime.specs import ToBadRecord
+from unixmr.runtime.task_result import Failure
+from unixmr.runtime.task_spec import ToBadRecord
 from unixmr.runtime.text import quoted
 from unixmr.runtime.worker.questions import CountLines, FindBadRecord
 from unixmr.transports.cluster import Cluster
@@ -133,13 +133,13 @@ def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:
         if not isinstance(content, FileRange) or not content.offset:
             first[piece] = piece.first_line or (2 if piece.header else 1)
         elif content.offset < COUNT_AT_MOST:
-            by_file[content.host, content.path, content.stamp].append(piece)
-    for (host, path, stamp), own in by_file.items():
+            by_file[content.host, content.path, content.version].append(piece)
+    for (host, path, version), own in by_file.items():
         offsets = sorted({piece.offset for piece in own})
         with contextlib.suppress(Error, OSError):
             if host:
-                counts = cluster.ask(host, CountLines(path, stamp, offsets), COUNT_SECONDS)
+                counts = cluster.ask(host, CountLines(path, version, offsets), COUNT_SECONDS)
             else:
-                counts = lines_before(path, stamp, offsets)
+                counts = lines_before(path, version, offsets)
             first |= {piece: counts[offsets.index(piece.offset)] + 1 for piece in own}
     return first

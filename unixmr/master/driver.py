@@ -15,30 +15,28 @@ from unixmr.cache.result_cache import STALE, ResultCache
 from unixmr.journal import facts as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master import events as e
-from unixmr.master import replay
-from unixmr.master.accepting import Acceptor
-from unixmr.master.explain import NO_ANSWER, missing_program
-from unixmr.master.holders import Holders
+from unixmr.master.acceptor import Acceptor
+from unixmr.master.attempt_messages import AttemptMessages, policy_of, split_for
+from unixmr.master.attempts import Attempts
+from unixmr.master.backpressure import Backlog
+from unixmr.master.failure_message import NO_ANSWER, missing_program
+from unixmr.master.file_locality import Holders
+from unixmr.master.file_server import Server
 from unixmr.master.host_changes import arrival, departure
 from unixmr.master.input_thread import InputThread
-from unixmr.master.orders import Orders, name_of, policy_of, split_for
-from unixmr.master.pacing import Backlog
 from unixmr.master.result_facts import fact_of
 from unixmr.master.results import has_matched, judge_jq
-from unixmr.master.serving import Server
 from unixmr.master.verifier import Verifier
 from unixmr.master.wiring import Wiring
 from unixmr.outputs.sink import PartsPrinted, ReaderLeft, SinkFailed
 from unixmr.plan.inputs import Input, owners_of
 from unixmr.plan.job import Job
-from unixmr.plan.sealing.lacking import lacking_file
-from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.plan.snapshot import Snapshot
 from unixmr.plan.sources import MapInput, Source
-from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import Accesses, Failure, PartInfo
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import counted
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
@@ -63,7 +61,7 @@ class Services(NamedTuple):
 
 class Driver:
     def __init__(self, job: Job, snapshot: Snapshot, token: str, services: Services) -> None:
-        self._job, self._snapshot, self._token = job, snapshot, token
+        self._job, self._snapshot = job, snapshot
         mail, cluster, self._server, wiring, cache, self._recorder, temp = services
         self._mail, self._cluster, self._wiring, self._cache = mail, cluster, wiring, cache
         self._scheduler = Scheduler(policy_of(job, wiring.output), cluster.specs)
@@ -76,17 +74,18 @@ class Driver:
         )
         self._backlogs = {name: Backlog() for name in streamed}
         self._holders: Holders = {}
-        self._orders = Orders(
+        messages = AttemptMessages(
             job, token, self._members, self._maps, self._holders, wiring.sinks, cache
         )
         verifier = Verifier(cluster, job.access.patience, mail)
-        self._acceptor = Acceptor(self._orders, wiring, self._recorder, verifier)
+        self._acceptor = Acceptor(messages, wiring, self._recorder, verifier)
         self._missing: dict[str, str] = {}  # Why, for each host that the scheduler has left out.
         self._reasons: dict[str, str] = {}  # Why hosts that are up have no input.
         self._owners: set[str] = set()
-        self._running: dict[int, m.Start] = {}
-        self._last_failures: dict[TaskId, e.LastFailure] = {}
-        self._has_begun = self._has_cuts = self._has_warned_of_withheld = False
+        self._attempts = Attempts(
+            messages, snapshot, cluster, self._acceptor, self._recorder, self._tell
+        )
+        self._has_begun = self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
 
     def run(self, inputs: Mapping[str, Sequence[Input | Source]]) -> e.Outcome:
@@ -110,8 +109,7 @@ class Driver:
             self._pace_input()
             if self._has_cuts and self._mail.empty():
                 self._cluster.send_news()
-        for start in self._running.values():
-            self._kill(start.attempt, start.host)
+        self._attempts.kill_all()
         return self._outcome()
 
     def _outcome(self) -> e.Outcome:
@@ -121,13 +119,13 @@ class Driver:
         )
         return e.Outcome(
             fail,
-            self._last_failures.get(fail.task) if fail else None,
+            self._attempts.last_failures.get(fail.task) if fail else None,
             self._maps,
             self._holders,
             self._missing,
             results.skipped(),
             bool(results.maps_with_input),
-            self._acceptor.left,
+            self._acceptor.side_outputs,
             self._reasons,
             has_matched(results.endings, self._job.last_grep),
         )
@@ -144,13 +142,13 @@ class Driver:
             case HostSaid(connection, report):
                 known = self._members.get(connection.name)
                 if known and known.connection is connection:
-                    self._hear(known.name, report)
+                    self._attempts.hear(known.name, report)
             case e.Notice(warning):
                 self._recorder.warn(warning)
             case e.InputsMissing(hosts, reasons):
                 self._reasons |= reasons
                 self._tell(m.OwnersMissing(hosts))
-            case e.Surveyed(size, holders):
+            case e.InputListed(size, holders):
                 self._holders |= holders
                 self._recorder.record(size)
                 self._begin()
@@ -282,69 +280,6 @@ class Driver:
         for part in self._wiring.output.parts_lost_with(left.host):
             self._tell(m.PartLost(part))
 
-    def _hear(self, host: str, report: p.WorkReport) -> None:
-        record = self._recorder.record
-        match report:
-            case p.AttemptAdvanced(id, progress) if start := self._running.get(id):
-                if progress.replaces_stderr:
-                    self._recorder.forget_stderr(id)
-                self._recorder.record_stderr(id, progress.stderr)
-                record(
-                    f.AttemptProgress(
-                        id, round(progress.read / max(start.size, 1), 2), progress.status
-                    )
-                )
-            case p.AttemptEnded():
-                self._attempt_ended(report)
-            case p.Gathered(task):
-                record(f.InputGathered(task.place, host, task.stage))
-                self._tell(report)
-            case p.GatherFailed(task, _, message):
-                self._last_failures[task] = e.LastFailure(Failure(message), host)
-                self._tell(report)
-            case p.RunLost(task) if self._cluster.clock.since_pause() < 1:
-                # Its holder has most likely ended because we were stopped, and will be back.
-                self._tell(m.RunDoubted(task))
-            case p.RunLost(task, _, message):
-                self._last_failures[task] = e.LastFailure(Failure(message), host)
-                record(f.RunMissed(task.place, message, task.stage))
-                self._tell(report)
-            case p.UsedTunnel():
-                record(f.Relayed())
-
-    def _compare_files(self, start: m.Start, accesses: Accesses) -> None:
-        message = lacking_file(self._snapshot.seal, start.host, start.task.stage, accesses)
-        if message := message or self._acceptor.left_too_late(start.task, accesses.looked_for):
-            self._recorder.record(f.AttemptOver(start.attempt, "failed", message))
-            raise Error(message)
-        if accesses.is_blind and not self._has_warned_of_withheld:
-            self._has_warned_of_withheld = True
-            for warning in self._snapshot.warnings():
-                self._recorder.warn(warning)
-
-    def _attempt_ended(self, report: p.AttemptEnded) -> None:
-        id, result = report
-        start, outcome = self._running.pop(id, None), result.outcome
-        if result.replaces_stderr:
-            self._recorder.forget_stderr(id)
-        self._recorder.record_stderr(id, result.stderr, failed=isinstance(outcome, Failure))
-        if start and not (isinstance(outcome, Failure) and outcome.fault == "fatal"):
-            self._compare_files(start, result.accesses)
-        if start and not isinstance(outcome, Failure):
-            self._recorder.record(f.AttemptOver(id, "done"))
-            return self._tell(m.Done(id, result))
-        self._recorder.forget_stderr(id)
-        self._acceptor.discard(id)
-        if start and isinstance(outcome, Failure):
-            if outcome.has_changed_files and not self._job.supervision.skip_bad:
-                why = "it is not tried again, since it has changed files in this folder"
-                outcome = outcome._replace(message=f"{outcome.message}; {why}", fault="fatal")
-            self._last_failures[start.task] = e.LastFailure(
-                outcome, start.host, start.number, result.skipped
-            )
-            self._recorder.record(f.AttemptOver(id, "failed", outcome.message))
-            self._tell(m.Failed(id, outcome.fault))
-
     # Instructions
 
     def _tell(self, event: m.Event) -> None:
@@ -354,9 +289,9 @@ class Driver:
     def _carry_out(self, instruction: m.Instruction) -> None:
         match instruction:
             case m.Start():
-                self._start(instruction)
+                self._attempts.start(instruction)
             case m.Kill():
-                self._killed(instruction)
+                self._attempts.killed(instruction)
             case m.Accept(task=task, result=result):
                 self._acceptor.accept(instruction)
                 if task.stage in self._backlogs and isinstance(result.outcome, PartInfo):
@@ -372,13 +307,17 @@ class Driver:
             case m.Announce(item):
                 self._cluster.publish(item)
             case m.Tell(host, message):
-                self._send(host, message)
+                self._attempts.send(host, message)
             case m.CutsChosen():
                 self._has_cuts = True
                 self._recorder.record(fact_of(instruction))
             case m.SetAside(host):
                 self._recorder.record(f.HostChanged(host, "set aside"))
-                there = [s.failure.message for s in self._last_failures.values() if s.host == host]
+                there = [
+                    s.failure.message
+                    for s in self._attempts.last_failures.values()
+                    if s.host == host
+                ]
                 self._recorder.warn(
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
@@ -402,30 +341,3 @@ class Driver:
                 )
             case m.Finish() | m.Fail():
                 self._ending = instruction
-
-    def _send(self, host: str, message: p.ToWorker) -> None:
-        """To the worker that the scheduler knows of, not to one that has replaced it meanwhile."""
-        connection = self._members[host].connection
-        self._cluster.send_news([connection])
-        connection.link.send(message)
-
-    def _start(self, start: m.Start) -> None:
-        (attempt, host, task, _, number, backup, *_), line = start, ""
-        self._running[attempt] = start
-        if self._job.common.verbosity > 0:
-            line = replay.command_for(self._job, self._snapshot, task, self._maps)
-        self._recorder.record(f.AttemptBegan(attempt, host, *task, number, backup, line))
-        self._acceptor.started(start)
-        self._send(host, self._orders.start(start))
-
-    def _kill(self, attempt: int, host: str) -> None:
-        if host in self._members:
-            self._send(host, p.KillAttempt(attempt, name_of(self._token, attempt)))
-
-    def _killed(self, kill: m.Kill) -> None:
-        del self._running[kill.attempt]
-        self._kill(kill.attempt, kill.host)
-        self._recorder.record(f.AttemptOver(kill.attempt, kill.why))
-        if kill.why == "timeout":
-            message = f"it ran for more than {kill.limit:g} s (--task-timeout)"
-            self._last_failures[kill.task] = e.LastFailure(Failure(message), kill.host)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from unixmr.journal.facts import SplitSize
-from unixmr.master.holders import Holders
+from unixmr.master.file_locality import Holders
 from unixmr.master.results import Skipped
 from unixmr.outputs.sink import SinkEvent
 from unixmr.plan.sources import MapInput
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import BadRecord, Failure, SideOutputs
 from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.task_result import BadRecord, Failure, SideOutputs
 from unixmr.scheduler.messages import Fail, SerialEnded
 from unixmr.transports.cluster import ClusterEvent
 
@@ -27,7 +27,7 @@ class InputsMissing(NamedTuple):
     reasons: Mapping[str, str]  # For those that are not down.
 
 
-class Surveyed(NamedTuple):
+class InputListed(NamedTuple):
     size: SplitSize  # It names the stage.
     holders: Holders
 
@@ -55,7 +55,7 @@ class ThreadFailed(NamedTuple):
 
 
 DriverEvent = (
-    ClusterEvent | SinkEvent | Notice | SerialEnded | Surveyed | HeaderFound | SplitsFound | AllSplitsFound
+    ClusterEvent | SinkEvent | Notice | SerialEnded | InputListed | HeaderFound | SplitsFound | AllSplitsFound
     | InputsMissing | FileVerified | ThreadFailed
 )  # fmt: skip
 
@@ -80,7 +80,7 @@ class Outcome(NamedTuple):
     missing: dict[str, str]
     skipped: list[Skipped]
     has_input: bool
-    left: dict[TaskId, tuple[SideOutputs, str]]  # With the path of their bundle.
+    side_outputs: dict[TaskId, tuple[SideOutputs, str]]  # With the path of their bundle.
     reasons: dict[str, str]  # Why hosts that are up have no input.
     has_matched: bool  # In the stage of the job's last grep.
 

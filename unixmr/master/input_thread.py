@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from unixmr.cache.result_cache import ResultCache
 from unixmr.journal import facts as f
 from unixmr.master import events as e
-from unixmr.master.pacing import Window
-from unixmr.master.survey import Surveyor
+from unixmr.master.backpressure import Window
+from unixmr.master.input_listing import InputLister
 from unixmr.plan.inputs import Input
 from unixmr.plan.job import Job
 from unixmr.plan.sizing import sizing_for
@@ -31,7 +31,7 @@ MAX_BATCH = 4096
 
 
 class InputThread:
-    """It posts Surveyed, then SplitsFound any number of times, and AllSplitsFound."""
+    """It posts InputListed, then SplitsFound any number of times, and AllSplitsFound."""
 
     def __init__(
         self,
@@ -76,15 +76,15 @@ class InputThread:
     def _run(self, inputs: Sequence[Input | Source]) -> e.DriverEvent:
         plan, stage, cache = self._job.plan, self._stage, self._cache
         ON_WARNING.set(functools.cache(self._warn))  # A file may be read for the trial and again.
-        surveyor = Surveyor(self._job, inputs, self._cluster, self._temp, self._warn, self._miss)
-        sources, readers, holders = surveyor.survey(cache.needed_hosts)
+        lister = InputLister(self._job, inputs, self._cluster, self._temp, self._warn, self._miss)
+        sources, readers, holders = lister.list_all(cache.needed_hosts)
         sizing, slots = cache.sizing(
             stage, sizing_for(plan, stage, sources, readers.slots), readers.slots
         )
         trial = Trial(plan, self._try_mapper, self._warn)
         trial.hold(sources, sizing.size, cuts_archives=cache.caches(stage))
-        sources = surveyor.cut_on_hosts(sources, trial.size_of_splits(sizing.size))
-        self._mail.put(e.Surveyed(f.SplitSize(sizing.size, slots, stage), holders))
+        sources = lister.cut_on_hosts(sources, trial.size_of_splits(sizing.size))
+        self._mail.put(e.InputListed(f.SplitSize(sizing.size, slots, stage), holders))
         splitter = Splitter(
             plan, stage, sources, readers._replace(slots=slots), sizing, trial, self._temp
         )

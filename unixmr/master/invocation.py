@@ -11,25 +11,25 @@ from unixmr.cache.result_cache import ResultCache
 from unixmr.cache.resume import Earlier
 from unixmr.journal import facts as f
 from unixmr.journal import journal
-from unixmr.journal.ledger import Ledger
+from unixmr.journal.job_state import JobState
 from unixmr.journal.recorder import Recorder
 from unixmr.journal.redaction import Redactor
 from unixmr.master import events as e
-from unixmr.master.clearing import cleared_entries, tidy_history
+from unixmr.master.cleanup import cleared_entries, tidy_history
 from unixmr.master.datasets import DatasetSink, remove_replaced
 from unixmr.master.driver import Driver, Services
 from unixmr.master.events import Outcome
-from unixmr.master.explain import explain
-from unixmr.master.preparing import Preparer
-from unixmr.master.serving import Server
+from unixmr.master.failure_message import explain
+from unixmr.master.file_server import Server
+from unixmr.master.host_setup import Preparer
 from unixmr.master.wiring import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.side_outputs import SideFiles
+from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
 from unixmr.outputs.stream import StreamSink
 from unixmr.plan.inputs import all_hosts, find_inputs, held_open
 from unixmr.plan.job import Job, stage_inputs
-from unixmr.plan.sealing.snapshot import take_snapshot
+from unixmr.plan.snapshot import take_snapshot
 from unixmr.runtime.errors import Error, Interrupted, describe, unexpected
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.rotation_fallback import make_room_to_hold
@@ -49,22 +49,22 @@ def run_job(job: Job, stdout: int = 1) -> int:
     try:
         invocation = Invocation(job, stdout)
     except (Error, OSError) as error:  # An earlier report must not pass for this one.
-        report(job, _ledger_of_refusal(job, error))
+        report(job, _state_of_refusal(job, error))
         raise
     return invocation.to_the_end()
 
 
-def _ledger_of_refusal(job: Job, error: Exception) -> Ledger:
+def _state_of_refusal(job: Job, error: Exception) -> JobState:
     began = f.JobBegan("-", job.command, os.getcwd(), job.common.output)
-    return Ledger([f.Timed(0, began), f.Timed(0, _ending_by(error))])
+    return JobState([f.Timed(0, began), f.Timed(0, _ending_by(error))])
 
 
-def report(job: Job, ledger: Ledger) -> None:
+def report(job: Job, state: JobState) -> None:
     if job.supervision.report:
         from unixmr.journal.report import write_report
 
         try:
-            write_report(job.supervision.report, ledger)
+            write_report(job.supervision.report, state)
         except OSError as error:
             print(f"{job.program}: cannot write the report: {describe(error)}", file=sys.stderr)
 
@@ -103,7 +103,7 @@ class Invocation:
         self._redactor = redactor = Redactor(self._snapshot.values())
         self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
         # A pipe's bytes can be told again only by reading them, which few reruns intend.
-        piped = job.plan.first_map not in found or not all(file.stamp for file in files)
+        piped = job.plan.first_map not in found or not all(file.version for file in files)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
         self._began = self._first_fact()
         self._scratch: JobFolder | None = None
@@ -215,21 +215,23 @@ class Invocation:
         self._line_status = line_status(job, services.wiring, outcome.has_matched)
         notes = dict(self._notes(outcome, cluster))
         cache.finish(outcome.maps[job.plan.first_map], cluster, recorder.warn)
-        side_files = SideFiles({} if job.plan.first.framing.sample else outcome.left, job.plan)
-        if side_files and self._folder:
-            for warning in side_files.warnings():
+        side_outputs = CollectedOutputs(
+            {} if job.plan.first.framing.sample else outcome.side_outputs, job.plan
+        )
+        if side_outputs and self._folder:
+            for warning in side_outputs.warnings():
                 recorder.warn(warning)
-            self._folder.add_files(side_files)
+            self._folder.add_files(side_outputs)
         services.wiring.publish(outcome.has_input, notes)
         with undisturbed():
             if self._folder:
                 remove_replaced(self._folder, services.temp, recorder.warn)
-            elif side_files or job.is_local:
-                self._put_beside(side_files)
+            elif side_outputs or job.is_local:
+                self._put_beside(side_outputs)
         return INCOMPLETE if outcome.missing else 0
 
-    def _put_beside(self, side_files: SideFiles) -> None:
-        put = side_files.put_in_place if self._job.is_local else side_files.put_aside
+    def _put_beside(self, side_outputs: CollectedOutputs) -> None:
+        put = side_outputs.put_in_place if self._job.is_local else side_outputs.put_aside
         if line := put(self._began.id):
             self._recorder.say(line)
 
@@ -273,4 +275,4 @@ class Invocation:
             self._journal.close(cleared)
             if not self._job.is_a_filter:
                 tidy_history()
-            report(self._job, self._recorder.ledger)
+            report(self._job, self._recorder.state)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from unixmr.plan.job import Job
-from unixmr.plan.sealing.snapshot import Snapshot
+from unixmr.plan.snapshot import Snapshot
 from unixmr.plan.sources import MapInput
 from unixmr.runtime.graph import Shuffle, TaskId
 from unixmr.runtime.sort.sorter import count_lines

@@ -1,7 +1,7 @@
 """What a job writes into its journal of the scheduler's decisions."""
 
 from unixmr.journal import facts as f
-from unixmr.runtime.outcomes import REUSED_BYTES, PartInfo, RunInfo
+from unixmr.runtime.task_result import REUSED_BYTES, PartInfo, RunInfo
 from unixmr.scheduler import messages as m
 
 
@@ -23,7 +23,9 @@ def result_fact(accept: m.Accept, version: str = "") -> f.ResultAccepted:
         tuple(f.JournaledRecord(*record) for record in result.skipped),
         tuple(f.JournaledReading(*reading) for reading in result.readings),
         result.totals.get(REUSED_BYTES, -1) == result.totals.get("map input bytes", 0),
-        len(result.left.files) + len(result.left.removed) if result.left else 0,
+        len(result.side_outputs.files) + len(result.side_outputs.removed)
+        if result.side_outputs
+        else 0,
         result.accesses.dependencies,
         result.accesses.missed,
         result.accesses.listed,

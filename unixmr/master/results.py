@@ -7,9 +7,9 @@ from typing import NamedTuple
 from unixmr.journal.facts import HotKey, ResultAccepted
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import RunInfo
 from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
+from unixmr.runtime.task_result import RunInfo
 from unixmr.runtime.text import printable
 
 HOT_KEYS = 10

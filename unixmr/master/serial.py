@@ -11,15 +11,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from unixmr.plan.job import SerialCommand, environment_of
-from unixmr.plan.lines import parse
 from unixmr.runtime.errors import CommandFailed, Error
 from unixmr.runtime.graph import Plan
-from unixmr.runtime.specs import Step
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.threads import Background, do_nothing
 from unixmr.runtime.task.scripts import Resolver
-from unixmr.runtime.task.setting import not_found_here
+from unixmr.runtime.task.setup_script import not_found_here
+from unixmr.runtime.task_spec import Step
+from unixmr.shell.command_lines import parse
 
 
 def _has_lost_its_reader(fd: int) -> bool:

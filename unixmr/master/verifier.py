@@ -7,7 +7,7 @@ from unixmr.journal.facts import JournaledReading
 from unixmr.master import events as e
 from unixmr.runtime.errors import Unreachable
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.sources.readings import Reading, Readings, ReadPiece, verify
+from unixmr.runtime.sources.verification import Reading, Readings, ReadPiece, verify
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.worker.questions import VerifyReadings
 from unixmr.transports.cluster import Cluster

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from unixmr.outputs.leftovers import Leftovers
-from unixmr.outputs.side_outputs import SideFiles
+from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import (
     FileState,
     Notes,
@@ -21,7 +21,6 @@ from unixmr.outputs.sink import (
     check_replaceable,
 )
 from unixmr.runtime.errors import Damaged, Error, describe
-from unixmr.runtime.outcomes import PartInfo
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
 from unixmr.runtime.sources.pieces import Spooled, read_checked
@@ -39,6 +38,7 @@ from unixmr.runtime.system.disk import (
 from unixmr.runtime.system.reading import read_file, read_range
 from unixmr.runtime.system.signals import undisturbed
 from unixmr.runtime.system.threads import Background
+from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 from unixmr.transports.access import Access
 
@@ -111,8 +111,8 @@ class FolderSink(Sink):
         results = ("part-", MANIFEST, SIDE_OUTPUTS)
         return any(entry.stat().st_size for entry in entries if entry.name.startswith(results))
 
-    def add_files(self, side_files: SideFiles) -> None:
-        side_files.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
+    def add_files(self, side_outputs: CollectedOutputs) -> None:
+        side_outputs.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify

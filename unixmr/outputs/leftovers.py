@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from unixmr.plan.manifest import Manifest
-from unixmr.plan.stored import StoredFormat
+from unixmr.plan.stored_format import StoredFormat
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.listing import MANIFEST
 from unixmr.runtime.system.disk import home_folder, remove

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import Plan, TaskId
-from unixmr.runtime.outcomes import LeftFile, SideOutputs
 from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.disk import opened, replacing, sync_folder, unique_name, write_file
 from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.task_result import SideOutputFile, SideOutputs
 from unixmr.runtime.text import counted, quoted
 
 
@@ -22,7 +22,7 @@ class _Version(NamedTuple):
     """What one run of a command has left under one name."""
 
     maker: str
-    file: LeftFile
+    file: SideOutputFile
     bundle: str
     offset: int
 
@@ -44,7 +44,7 @@ def _parents(name: str) -> Iterator[str]:
         yield name
 
 
-class SideFiles:
+class CollectedOutputs:
     """`bundles` has each task's list of files, and the path that holds their bytes in a row."""
 
     def __init__(self, bundles: dict[TaskId, tuple[SideOutputs, str]], plan: Plan) -> None:

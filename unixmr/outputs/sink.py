@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from unixmr.outputs.side_outputs import SideFiles
+from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.runtime.errors import Damaged, DataError, UsageError
-from unixmr.runtime.outcomes import PartInfo
+from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 
 _OURS = (
@@ -80,7 +80,7 @@ class Sink:
     def end(self) -> None:
         """All parts are committed for good."""
 
-    def add_files(self, side_files: SideFiles) -> None:
+    def add_files(self, side_outputs: CollectedOutputs) -> None:
         """To be published as _files. Only for a sink that makes a folder."""
         raise NotImplementedError
 

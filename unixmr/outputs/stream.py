@@ -15,12 +15,12 @@ from unixmr.outputs.sink import (
     SinkFailed,
     changed_part,
 )
-from unixmr.runtime.outcomes import PartInfo
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.system.disk import TempFolder, opened, remove
 from unixmr.runtime.system.pipes import CHUNK, enlarge, splice_to_file, write_all
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background, do_nothing
+from unixmr.runtime.task_result import PartInfo
 
 
 def _is_unchanged(fd: int, state: FileState) -> bool:

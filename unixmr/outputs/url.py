@@ -2,14 +2,14 @@
 
 import os
 
-from unixmr.outputs.side_outputs import SideFiles
+from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Notes, Sink, check_replaceable
 from unixmr.runtime.errors import Error
-from unixmr.runtime.outcomes import PartInfo
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.listing import SIDE_OUTPUTS
 from unixmr.runtime.spark.urls import UrlFiles
 from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
+from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 
 # There a rename is a copy, and that of a folder is one for each of its files.
@@ -37,8 +37,8 @@ class UrlSink(Sink):
     def holds_a_result(self) -> bool:
         return bool(self._exists and self._system.getContentSummary(self._target).getLength())
 
-    def add_files(self, side_files: SideFiles) -> None:
-        side_files.write_into(here := self._temp.new_path())
+    def add_files(self, side_outputs: CollectedOutputs) -> None:
+        side_outputs.write_into(here := self._temp.new_path())
         for folder, _, names in os.walk(here):
             for path in (os.path.join(folder, name) for name in names):
                 self._urls.put(path, f"{self.drafts}/{SIDE_OUTPUTS}{path.removeprefix(here)}")

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.cutting import part_of, ranges, whole_piece
 from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.file_versions import file_version
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.sources.stamps import stamp_of
+from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.text import quoted
 
 SLOP = 1.1
@@ -22,13 +22,15 @@ def hadoop_pieces(file: InputFile, size: int) -> Iterator[Piece]:
         raise UsageError(f"{quoted(file.label)} is not a plain file")
     if file.label.endswith(_OTHER_CODECS):
         raise UsageError(f"the compression of {quoted(file.label)} is not supported")
-    stamp = file.stamp or stamp_of(file.path)
-    whole = whole_piece(file._replace(stamp=stamp), Framing())
+    version = file.version or file_version(file.path)
+    whole = whole_piece(file._replace(version=version), Framing())
     start = offset = 0
-    with PlannedFile(file.path, stamp, whole.source) as planned:
-        while not whole.codec and (stamp.size - start) / size > SLOP:
+    with VersionedFile(file.path, version, whole.source) as planned:
+        while not whole.codec and (version.size - start) / size > SLOP:
             start += size
-            end = sum(next(ranges(planned.read, start, stamp.size, 1, Framing(), whole.source)))
+            end = sum(next(ranges(planned.read, start, version.size, 1, Framing(), whole.source)))
             yield part_of(whole, offset, end - offset)._replace(nominal=(start - size, size))
             offset, whole = end, whole._replace(follows_a_cut=True)
-    yield part_of(whole, offset, stamp.size - offset)._replace(nominal=(start, stamp.size - start))
+    yield part_of(whole, offset, version.size - offset)._replace(
+        nominal=(start, version.size - start)
+    )

@@ -28,7 +28,7 @@ class KeyCutter:
         return bool(self._held)
 
     def _group_of(self, line: bytes) -> bytes:
-        """Equal for lines that must stay together. The rule is that of scheduler/cuts.py."""
+        """Equal for lines that must stay together. The rule is that of scheduler/key_sample.py."""
         if self._order.keys:
             return self._order.rank(line)
         if not self._has_bare_lines:

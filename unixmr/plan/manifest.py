@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.plan.stored import StoredFormat
+from unixmr.plan.stored_format import StoredFormat
 from unixmr.runtime.errors import DataError, UsageError
-from unixmr.runtime.outcomes import StoredSplit
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.listing import MANIFEST
 from unixmr.runtime.sources.pieces import ANY_CODEC, Piece, Replica
 from unixmr.runtime.system.disk import is_plain_name
+from unixmr.runtime.task_result import StoredSplit
 from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import HostSpec, parse_hosts
 

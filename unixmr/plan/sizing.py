@@ -69,7 +69,7 @@ class Grouping(NamedTuple):
     @staticmethod
     def admits(piece: Piece) -> bool:
         content = piece.content
-        return isinstance(content, FileRange) and 2 * content.length > content.stamp.size
+        return isinstance(content, FileRange) and 2 * content.length > content.version.size
 
     def has_room(self, pieces: int, weight: int, piece: Piece) -> bool:
         """In a group of so many pieces, of that weight."""

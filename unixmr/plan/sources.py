@@ -98,7 +98,7 @@ class LocalFile(Source):
 
     def __init__(self, file: InputFile, holders: frozenset[str] = frozenset()) -> None:
         """`holders` are the hosts that have it too."""
-        self.file, self.holders, self.can_be_cut = file, holders, bool(file.stamp)
+        self.file, self.holders, self.can_be_cut = file, holders, bool(file.version)
 
     def header(self, framing: Framing) -> bytes:
         return header_of_file(self.file, framing)
@@ -128,7 +128,7 @@ class CopiedFile(LocalFile):
 
 
 class HostFile(Source):
-    """A host's own file. The survey has the host cut it, together with all its others."""
+    """A host's own file. The lister has the host cut it, together with all its others."""
 
     def __init__(self, file: InputFile, host: str) -> None:
         self.file, self.host = file, host
@@ -156,6 +156,6 @@ class DatasetSplits(Source):
 def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset()) -> Source:
     """mr-pipe's stdin reaches the line as it does in bash, even if it is an archive."""
     is_raw = job.plan.is_one_stream and list(job.common.inputs) == ["-"] and file.label == "-"
-    if is_raw and (file.format or not file.stamp):
+    if is_raw and (file.format or not file.version):
         return Stream(read_as_it_is(file))
     return LocalFile(file, holders)

@@ -24,11 +24,11 @@ from unixmr.runtime.records.lines import Ending, whole_lines
 from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.sources.csv_rows import CsvRows
 from unixmr.runtime.sources.cutting import spool
-from unixmr.runtime.sources.feeding import path_for_copy
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import RecordCutter, sample_in
+from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import NO_INPUT, Piece, spool_file
-from unixmr.runtime.sources.rules import LineGroups
+from unixmr.runtime.sources.record_boundaries import LineGroups
 from unixmr.runtime.system.disk import TempFolder
 
 

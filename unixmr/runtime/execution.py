@@ -10,18 +10,9 @@ from itertools import chain
 from typing import BinaryIO
 
 from unixmr.runtime.errors import ON_WARNING, CommandFailed
-from unixmr.runtime.folders.bundle import LeftBundle
+from unixmr.runtime.folders.side_outputs import SideOutputBundle
 from unixmr.runtime.folders.workspace import Place
 from unixmr.runtime.graph import SECOND_INPUT, Plan, TaskId
-from unixmr.runtime.outcomes import (
-    BadRecord,
-    Failure,
-    PartInfo,
-    RunInfo,
-    TaskResult,
-    TooManyBad,
-    bundle_of,
-)
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.blocks import Block, Extent
 from unixmr.runtime.records.lines import regroup, start_of, whole_lines
@@ -31,8 +22,8 @@ from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.sort.sorter import expand, merge, sort
-from unixmr.runtime.sources.feeding import path_for_copy
 from unixmr.runtime.sources.headers import HeaderWatch
+from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import (
     NO_INPUT,
     Carry,
@@ -42,17 +33,7 @@ from unixmr.runtime.sources.pieces import (
     decode,
     spool_file,
 )
-from unixmr.runtime.sources.readings import PieceReader, Reading
-from unixmr.runtime.specs import (
-    FetchedBlocks,
-    FromPieces,
-    FromRuns,
-    JoinRuns,
-    Setting,
-    TaskSpec,
-    ToFile,
-    ToRun,
-)
+from unixmr.runtime.sources.verification import PieceReader, Reading
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, write_file
@@ -69,6 +50,25 @@ from unixmr.runtime.task.dialect import Dialect
 from unixmr.runtime.task.process import Context
 from unixmr.runtime.task.runner import Runner
 from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.task_result import (
+    BadRecord,
+    Failure,
+    PartInfo,
+    RunInfo,
+    TaskResult,
+    TooManyBad,
+    bundle_of,
+)
+from unixmr.runtime.task_spec import (
+    FetchedBlocks,
+    FromPieces,
+    FromRuns,
+    JoinRuns,
+    Setting,
+    TaskSpec,
+    ToFile,
+    ToRun,
+)
 
 
 def dialect_of(plan: Plan) -> Dialect:
@@ -112,7 +112,7 @@ class Execution:
         context = context_for(spec.setting, spec.task, spec.number, log, place.children)
         context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
         if place.own and place.log:
-            self._bundle = LeftBundle(bundle_of(spec.temp), place.own, place.log)
+            self._bundle = SideOutputBundle(bundle_of(spec.temp), place.own, place.log)
             context = context._replace(has_side_outputs=self._bundle.has_files)
             if not log:  # It may complain of a file that a second run will find.
                 self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
@@ -186,7 +186,7 @@ class Execution:
     def _with_side_outputs(self, outcome: RunInfo | PartInfo) -> TaskResult:
         self._gather_side_outputs()
         return self._result(outcome)._replace(
-            left=self._bundle.described() if self._bundle else None
+            side_outputs=self._bundle.described() if self._bundle else None
         )
 
     # The input
@@ -287,7 +287,7 @@ class Execution:
     def _below_one_header(
         self, chunks: Iterator[bytes], piece: Piece, content: FileRange
     ) -> Iterator[bytes]:
-        if content.offset + content.length >= content.stamp.size:  # No split follows it.
+        if content.offset + content.length >= content.version.size:  # No split follows it.
             return (yield from chunks)
         start, chunks = start_of(regroup(chunks), piece.header)
         headers = HeaderWatch(b"".join(start)[: piece.header], self._stage.framing)

@@ -11,8 +11,8 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 
-from unixmr.runtime.seal import Probe, Seal
-from unixmr.runtime.sources.stamps import digest_of, stamp_of
+from unixmr.runtime.snapshot_spec import Probe, SnapshotSpec
+from unixmr.runtime.sources.file_versions import digest_of, file_version
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.scripts import AWK_VARIABLE
 
@@ -143,22 +143,22 @@ def digest_of_secret(salt: str, value: str) -> str:
 
 
 def own_versions(
-    seal: Seal, variables: Mapping[str, str], salt: str, has_setup: bool
+    snapshot: SnapshotSpec, variables: Mapping[str, str], salt: str, has_setup: bool
 ) -> dict[str, str]:
     """Digests for the master to compare with its own, by a file's path or a variable's name.
 
     One that is empty is lacking or different. What is known to be right is left out.
     """
     found = {}
-    for name in seal.variables.secrets:
+    for name in snapshot.variables.secrets:
         if name not in variables:
             found[name] = ""
         elif not has_setup:
             found[name] = digest_of_secret(salt, variables[name])
-    for path, theirs in seal.compared.items():
+    for path, theirs in snapshot.compared.items():
         found[path] = ""
         with contextlib.suppress(OSError):
-            ours = stamp_of(path)
+            ours = file_version(path)
             if (ours.size, ours.samples) != (theirs.size, theirs.samples):
                 continue
             # A time in whole seconds has been set by hand or by tar, and proves little.

@@ -10,11 +10,11 @@ from typing import NamedTuple, Union
 from unixmr.runtime.cache_spec import CacheUse
 from unixmr.runtime.codec import Codec, Json
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.sort.runs import Selection
 from unixmr.runtime.sources.pieces import Carry, Piece
-from unixmr.runtime.sources.readings import Reading
-from unixmr.runtime.specs import ToBadRecord
+from unixmr.runtime.sources.verification import Reading
+from unixmr.runtime.task_result import Failure, TaskResult
+from unixmr.runtime.task_spec import ToBadRecord
 
 
 class Peer(NamedTuple):

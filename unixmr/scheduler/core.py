@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import Fault, RunInfo, TaskResult
 from unixmr.runtime.protocol import Gathered, GatherFailed, RunLost, StageSized
+from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 from unixmr.scheduler import messages as m
-from unixmr.scheduler.blame import Blame
-from unixmr.scheduler.cutting import ShuffleInput, cut
 from unixmr.scheduler.deliveries import Deliveries
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.omissions import Omissions
-from unixmr.scheduler.outputs import Outputs
-from unixmr.scheduler.parts import Parts, Site
+from unixmr.scheduler.partitioning import ShuffleInput, cut
+from unixmr.scheduler.reduces import Reduces, Site
+from unixmr.scheduler.retries import Retries
+from unixmr.scheduler.run_locations import RunLocations
 from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
 from unixmr.scheduler.stragglers import backups
@@ -27,20 +27,20 @@ class Scheduler:
         self.hosts = {name: Host(name) for name in hosts}
         self._out: list[m.Instruction] = []
         self._emit = emit = self._out.append
-        self._blame = blame = Blame(self.hosts, policy, emit)
+        self._retries = retries = Retries(self.hosts, policy, emit)
         self._slots = Slots(emit)
         self._running = self._slots.running
         self._plan = plan = policy.plan
         own = {name: plan.stages[name] for name in plan.spread}
         # These three tables lose a stage once nobody wants more of its output.
-        self._maps = {n: Maps(n, self.hosts, blame) for n in own if own[n].kind == "map"}
+        self._maps = {n: Maps(n, self.hosts, retries) for n in own if own[n].kind == "map"}
         self._reduces = {
-            n: Parts(n, own[n], self.hosts, blame, emit) for n in own if n not in self._maps
+            n: Reduces(n, own[n], self.hosts, retries, emit) for n in own if n not in self._maps
         }
-        self.stages: dict[str, Maps | Parts] = {
+        self.stages: dict[str, Maps | Reduces] = {
             n: self._maps.get(n) or self._reduces[n] for n in own
         }
-        self.outputs = {n: Outputs(n, s, emit) for n in own if (s := plan.shuffle_after(n))}
+        self.outputs = {n: RunLocations(n, s, emit) for n in own if (s := plan.shuffle_after(n))}
         self._deliveries = Deliveries(policy, self.stages, emit)
         self._has_begun = self._is_over = False
         # An earlier invocation's results hold only for a stage whose inputs were all adopted too.
@@ -86,7 +86,7 @@ class Scheduler:
                 self._reduces[id.stage].drop(site)
                 self._failed(site.part, site.host, "task")
             case RunLost(id, run) if (task := self._task(id)) and task.host and task.run == run:
-                self._blame.lost_data(task, task.host)
+                self._retries.lost_data(task, task.host)
                 self.outputs[id.stage].lose(task)
                 self._give_up_if_due(task)
             case m.RunDoubted(id) if task := self._task(id):
@@ -96,7 +96,7 @@ class Scheduler:
                 self._revoke(self.stages[self._plan.last].tasks[index])
             case m.HostUp(name) if not (host := self.hosts[name]).up:
                 self._slots.host_up(host, event)
-                self._blame.forget(host)
+                self._retries.forget(host)
                 for outputs in self.outputs.values():
                     outputs.find(host, event.runs)
                 if not any(outputs.has_lost_runs for outputs in self.outputs.values()):
@@ -147,7 +147,7 @@ class Scheduler:
     def _stop(self, name: str) -> None:
         for task in self.stages.pop(name).tasks:
             self._slots.kill_all_of(task, "stopped")
-            self._blame.excuse(task)
+            self._retries.excuse(task)
             if task.host:
                 del task.host.runs[task]
         self._maps.pop(name, None)
@@ -157,7 +157,7 @@ class Scheduler:
         self._emit(m.Stopped(name))
 
     def _give_up_if_due(self, task: Task) -> None:
-        if failure := self._blame.reason_to_give_up(task):
+        if failure := self._retries.reason_to_give_up(task):
             self._fail(failure)
 
     # Results
@@ -191,8 +191,8 @@ class Scheduler:
         self.stages[task.id.stage].durations.add(self._now - attempt.began, task.size)
         self._unsettled |= bool(task.failures or attempt.host.recent_failures)
         if result.skipped:  # Then its earlier failures were no host's fault.
-            self._blame.excuse(task)
-        self._blame.succeeded(task, attempt.host)
+            self._retries.excuse(task)
+        self._retries.succeeded(task, attempt.host)
         run = result.outcome if isinstance(result.outcome, RunInfo) else None
         self._complete(task, attempt.host, run)
         # After what it voids is revoked, so that no start of the journal contradicts itself.
@@ -282,20 +282,20 @@ class Scheduler:
             self._maps[stage.name].requeue(task)
             return self._map_all_again(stage)
         if fault == "input":
-            self._blame.lost_data(task)
-            if isinstance(stage, Parts):
+            self._retries.lost_data(task)
+            if isinstance(stage, Reduces):
                 stage.gather(task, host, self._now)
         else:
-            self._blame.failed(task, host)
+            self._retries.failed(task, host)
         self._give_up_if_due(task)
         if self._is_over:
             return
-        if isinstance(stage, Parts):
+        if isinstance(stage, Reduces):
             stage.find_homes(self._now)
         else:
             stage.requeue(task)
 
-    def _map_all_again(self, maps: Maps | Parts) -> None:
+    def _map_all_again(self, maps: Maps | Reduces) -> None:
         assert self._policy.maps_may_be_stale
         if self._deliveries.parts_let_out(maps.name):
             return self._fail(m.Fail("stale"))
@@ -306,7 +306,7 @@ class Scheduler:
     def _host_lost(self, host: Host, for_good: bool, by_pause: bool) -> None:
         for task in self._slots.host_down(host, for_good, self._now):
             if not by_pause:
-                self._blame.crashed(task, host)
+                self._retries.crashed(task, host)
             self._give_up_if_due(task)
             if maps := self._maps.get(task.id.stage):
                 maps.requeue(task)
@@ -314,7 +314,7 @@ class Scheduler:
             self.outputs[task.id.stage].lose(task, host if by_pause else None)
         for parts in self._reduces.values():
             parts.forget(host)
-        self._blame.reinstate_if_needed()
+        self._retries.reinstate_if_needed()
 
     # Time
 
@@ -335,7 +335,7 @@ class Scheduler:
                 if all(self._is_given_up(self.hosts[name]) for name in task.holders):
                     self._stranded(task)
         if not self._running:
-            self._blame.end_deadlock()
+            self._retries.end_deadlock()
         if self._unsettled or self._now >= self._homes_checked + RECHECK_HOMES:
             self._unsettled, self._homes_checked = False, self._now
             for parts in self._reduces.values():
@@ -399,7 +399,7 @@ class Scheduler:
 
     # What follows from the new state
 
-    def _fix(self, stage: Maps | Parts) -> None:
+    def _fix(self, stage: Maps | Reduces) -> None:
         """Its list of tasks is final."""
         stage.fix()
         if stage.name in self.outputs:
@@ -428,19 +428,19 @@ class Scheduler:
                 return True
         return False
 
-    def _by_priority(self) -> Iterable[Maps | Parts]:
+    def _by_priority(self) -> Iterable[Maps | Reduces]:
         """Later maps first: they read from a serial stage, which stalls all before it if they lag."""
         return [*reversed(self._maps.values()), *self._reduces.values()]
 
     def _start(self, task: Task, host: Host) -> None:
         stage, may_skip, carry, even_if_empty = self.stages[task.id.stage], None, None, False
-        if isinstance(stage, Parts):
+        if isinstance(stage, Reduces):
             has_lines = any(self.outputs[name].records for name in stage.inputs)
             even_if_empty = not task.id.place and not has_lines
         else:
             carry = stage.carries.get(task.id.place)
             may_search = self._policy.skip_bad and self._plan.reads_the_input(stage.name)
-            if may_search and self._blame.points_to_the_input(task):
+            if may_search and self._retries.points_to_the_input(task):
                 may_skip = self._omissions.records_left(but=task.id)
         self._slots.start(task, host, self._now, may_skip, even_if_empty, len(stage.tasks), carry)
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.messages import Delivered, LetOut, Policy
-from unixmr.scheduler.parts import Parts
+from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.state import Emit
 
 
 class Deliveries:
-    def __init__(self, policy: Policy, stages: Mapping[str, Maps | Parts], emit: Emit) -> None:
+    def __init__(self, policy: Policy, stages: Mapping[str, Maps | Reduces], emit: Emit) -> None:
         self._plan, self._emit = (plan := policy.plan), emit
         self._open = {name: own for name, own in stages.items() if not plan.shuffle_after(name)}
         # How many parts of each stream may have been printed. Those cannot be called back.

@@ -5,17 +5,17 @@ from functools import partial
 
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.pieces import Carry
-from unixmr.scheduler.blame import Blame
 from unixmr.scheduler.locality import MapQueue
 from unixmr.scheduler.messages import Split
+from unixmr.scheduler.retries import Retries
 from unixmr.scheduler.state import Durations, Host, Task
 
 SHORTEST_WAIT, LONGEST_WAIT = 1.0, 3.0  # For a busy holder, before another host takes its map.
 
 
 class Maps:
-    def __init__(self, name: str, hosts: dict[str, Host], blame: Blame) -> None:
-        self.name, self._hosts, self._blame = name, hosts, blame
+    def __init__(self, name: str, hosts: dict[str, Host], retries: Retries) -> None:
+        self.name, self._hosts, self._retries = name, hosts, retries
         self.carries: dict[int, Carry] = {}  # By the place of the map that gets it.
         self._completed_in_order = 0
         self.tasks: list[Task] = []
@@ -24,7 +24,7 @@ class Maps:
         self.left = self.size = 0
         self._next_printed: int | None = None  # While too much output waits.
         self._queue = MapQueue(hosts)
-        self._retries: dict[Task, None] = {}  # Idle, with a host to avoid.
+        self._to_retry: dict[Task, None] = {}  # Idle, with a host to avoid.
 
     def add(self, split: Split) -> Task:
         task = Task(TaskId(self.name, len(self.tasks)), split.size, split.holders, split.reach)
@@ -62,7 +62,7 @@ class Maps:
 
     def requeue(self, task: Task) -> None:
         if task.idle and task.tried and task.reach != "pinned":
-            self._retries[task] = None
+            self._to_retry[task] = None
         elif task.idle:
             self._queue.add(task, first=True)
 
@@ -70,7 +70,7 @@ class Maps:
         """Takes all maps of one host's own files out of the queue, finished or not."""
         self._queue.drop((own[0].holders, "pinned"))
         for task in own:
-            self._blame.excuse(task)
+            self._retries.excuse(task)
             self.left += task.completed
             task.completed = False
 
@@ -82,37 +82,39 @@ class Maps:
         """Only at the stage's end: a slot that waits for a holder is not spare."""
         if task.reach == "pinned" or not self.can_read(task) or self._queue.has_unpinned():
             return None
-        spare = (host for host in free if not task.runs_on(host) and self._blame.suits(task, host))
+        spare = (
+            host for host in free if not task.runs_on(host) and self._retries.suits(task, host)
+        )
         return max(spare, key=lambda h: (h.name in task.holders, h.has_succeeded), default=None)
 
     def wait_for_owners_only(self) -> bool:
-        return bool(self.left) and not self._queue.has_unpinned() and not self._retries
+        return bool(self.left) and not self._queue.has_unpinned() and not self._to_retry
 
     def bound_to(self, host: Host) -> Iterator[Task]:
         """Idle maps that need this host or another holder: at least one for each set of holders."""
         yield from self._queue.only_on(host)
-        yield from (task for task in self._retries if task.reach == "replicas")
+        yield from (task for task in self._to_retry if task.reach == "replicas")
 
     def _next_to_print(self, host: Host, first: int) -> Task | None:
         slots = sum(own.slots for own in self._hosts.values() if own.up)
         for task in self.tasks[first : first + slots]:
-            is_queued = task.idle and task not in self._retries
-            if is_queued and self._blame.suits(task, host) and self.can_read(task):
+            is_queued = task.idle and task not in self._to_retry
+            if is_queued and self._retries.suits(task, host) and self.can_read(task):
                 self._queue.remove(task)
                 return task
         return None
 
     def next_for(self, host: Host, now: float) -> Task | None:
-        for retry in self._retries:
-            if self._blame.suits(retry, host) and self.can_read(retry):
-                del self._retries[retry]
+        for retry in self._to_retry:
+            if self._retries.suits(retry, host) and self.can_read(retry):
+                del self._to_retry[retry]
                 return retry
         if not self._queue:
             return None
         if self._next_printed is not None:
             return self._next_to_print(host, self._next_printed)
         task = self._queue.take_own(host)
-        if task or not self._blame.takes_new_work(self.name, host):
+        if task or not self._retries.takes_new_work(self.name, host):
             return task
         if task := self._queue.take_held(host) or self._queue.take_unheld():
             host.waiting_since = None
@@ -122,5 +124,5 @@ class Maps:
         wait = min(max(SHORTEST_WAIT, self.durations.median()), LONGEST_WAIT)
         has_waited = now - host.waiting_since >= wait
         return self._queue.take_from_others(
-            has_waited, partial(self._blame.takes_new_work, self.name)
+            has_waited, partial(self._retries.takes_new_work, self.name)
         )

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from unixmr.plan.sources import Reach
 from unixmr.runtime.graph import Plan, TaskId
-from unixmr.runtime.outcomes import Fault, RunInfo, TaskResult
 from unixmr.runtime.protocol import (
     Gather,
     Gathered,
@@ -18,6 +17,7 @@ from unixmr.runtime.protocol import (
 )
 from unixmr.runtime.sort.runs import Selection
 from unixmr.runtime.sources.pieces import Carry
+from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 
 KillReason = Literal["overtaken", "timeout", "outdated", "lost", "stopped"]
 FailReason = Literal[

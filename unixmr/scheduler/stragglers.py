@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.messages import Policy
-from unixmr.scheduler.parts import Parts
+from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Host, Task
 
@@ -12,17 +12,17 @@ MAX_AT_ONCE = 3
 
 
 def backups(
-    stages: Mapping[str, Maps | Parts], slots: Slots, policy: Policy, now: float
+    stages: Mapping[str, Maps | Reduces], slots: Slots, policy: Policy, now: float
 ) -> Iterator[tuple[Task, Host]]:
     """Maps to start once more. A part must first be gathered on its second host."""
-    slow_parts = {stage: set[Task]() for stage in stages.values() if isinstance(stage, Parts)}
+    slow_parts = {stage: set[Task]() for stage in stages.values() if isinstance(stage, Reduces)}
     for attempt in list(slots.running.values()) if policy.backups and slots.free else ():
         task, stage = attempt.task, stages[attempt.task.id.stage]
         if attempt is not task.attempts[-1] or len(task.attempts) >= MAX_AT_ONCE:
             continue
         if not stage.durations.is_slow(now - attempt.began, task.size):
             continue
-        if isinstance(stage, Parts):
+        if isinstance(stage, Reduces):
             slow_parts[stage].add(task)
         elif host := stage.host_for_backup(task, slots.free):
             yield task, host

@@ -16,23 +16,22 @@ from unixmr.master.results import TaskStatuses, has_matched, judge_jq
 from unixmr.master.serial import SerialStage
 from unixmr.master.wiring import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.side_outputs import SideFiles
+from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
 from unixmr.outputs.stream import StreamSink
 from unixmr.outputs.url import UrlSink
 from unixmr.plan.job import Job, stage_inputs
-from unixmr.plan.sealing.lacking import differences, lacking_file
-from unixmr.plan.sealing.snapshot import Snapshot, take_snapshot
+from unixmr.plan.missing_files import differences, lacking_file
 from unixmr.plan.sizing import sizing_for
+from unixmr.plan.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import LocalFile, MapInput
 from unixmr.plan.splitter import Header, Readers, Splitter
 from unixmr.plan.trial import Candidate, Trial
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import lay_out
 from unixmr.runtime.graph import Plan, Shuffle, TaskId
-from unixmr.runtime.outcomes import Accesses, PartInfo, RunInfo, SideOutputs
 from unixmr.runtime.sources.pieces import Carry, Piece, Spooled, spool_file
-from unixmr.runtime.sources.readings import ReadPiece, verify_disturbed
+from unixmr.runtime.sources.verification import ReadPiece, verify_disturbed
 from unixmr.runtime.spark.tasks import (
     MADE,
     PIECES,
@@ -47,8 +46,9 @@ from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task.trial import Finding
+from unixmr.runtime.task_result import Accesses, PartInfo, RunInfo, SideOutputs
 from unixmr.runtime.text import counted, printable_lines
-from unixmr.scheduler.cuts import KeySample
+from unixmr.scheduler.key_sample import KeySample
 from unixmr.spark.inputs import find_sources
 from unixmr.spark.session import failure_in, spark_context
 from unixmr.transports.bootstrap import bundled_source
@@ -70,7 +70,7 @@ class Computed(NamedTuple):
 
 
 def _bundle(snapshot: Snapshot, temp: TempFolder) -> str:
-    lay_out(snapshot.seal, root := temp.new_path(), snapshot.read, on_master=False)
+    lay_out(snapshot.spec, root := temp.new_path(), snapshot.read, on_master=False)
     with tarfile.open(path := temp.new_path() + ".tar", "w") as archive:
         for name, content in bundled_source().files.items():
             entry = tarfile.TarInfo(name)
@@ -101,8 +101,8 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
 def _compare_files(
     stage: SparkStage, host: str, accesses: Accesses, own_versions: dict[str, str]
 ) -> None:
-    problems = differences(stage.seal, host, own_versions, stage.bundle)
-    if message := next(problems, "") or lacking_file(stage.seal, host, stage.stage, accesses):
+    problems = differences(stage.snapshot, host, own_versions, stage.bundle)
+    if message := next(problems, "") or lacking_file(stage.snapshot, host, stage.stage, accesses):
         raise Error(message)
 
 
@@ -212,19 +212,19 @@ def _print(records: Any, parts: list[PartInfo], sink: StreamSink) -> None:
     sink.end()
 
 
-def _side_files(plan: Plan, stages: dict[str, Computed], temp: TempFolder) -> SideFiles:
+def _side_outputs(plan: Plan, stages: dict[str, Computed], temp: TempFolder) -> CollectedOutputs:
     bundles: dict[TaskId, tuple[SideOutputs, str]] = {}
     for name, stage in stages.items():
         own: dict[int, str] = {}
         for place, made in enumerate(stage.made):
-            if made.result.left:
+            if made.result.side_outputs:
                 write_file(own.setdefault(place, temp.new_path()), [])
-                bundles[TaskId(name, place)] = made.result.left, own[place]
+                bundles[TaskId(name, place)] = made.result.side_outputs, own[place]
         if own:
             portions = stage.records.filter(lambda record: isinstance(record[1], list))
             for place, group in itertools.groupby(portions.toLocalIterator(), lambda r: r[0]):
                 write_file(own[place], (portion for _, (portion,) in group))
-    return SideFiles(bundles, plan)
+    return CollectedOutputs(bundles, plan)
 
 
 def _say(job: Job, text: str) -> None:
@@ -259,7 +259,7 @@ class _SparkJob:
         )
         drafts, bundle = None if output.is_a_stream else output.drafts, os.path.basename(bundle)
         self._work = SparkStage(
-            job.plan, "", bundle, snapshot.seal, common.scratch, drafts, settings
+            job.plan, "", bundle, snapshot.spec, common.scratch, drafts, settings
         )
         self.done: dict[str, Computed] = {}
         self.endings: dict[TaskId, TaskStatuses] = {}
@@ -344,16 +344,16 @@ def run_on_spark(job: Job, master: str) -> int:
         (spark := _SparkJob(job, context, urls, wiring, temp)).run()
         if job.common.verbosity >= 0:
             _show_stderr(job, spark.done.values())
-        side_files = _side_files(
+        side_outputs = _side_outputs(
             job.plan, {} if job.plan.first.framing.sample else spark.done, temp
         )
-        if side_files and folder:
-            for warning in side_files.warnings():
+        if side_outputs and folder:
+            for warning in side_outputs.warnings():
                 spark.warn(warning)
-            folder.add_files(side_files)
+            folder.add_files(side_outputs)
         wiring.publish(spark.has_input)
-        if side_files and not folder:
-            _say(job, side_files.put_aside(unique_name()))
+        if side_outputs and not folder:
+            _say(job, side_outputs.put_aside(unique_name()))
         if isinstance(folder, FolderSink):
             remove_replaced(folder, temp, partial(_say, job))
     return line_status(job, wiring, has_matched(spark.endings, job.last_grep))

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import queue
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -11,7 +10,7 @@ from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error, Unreachable
 from unixmr.runtime.net.link import Channel, Link
 from unixmr.runtime.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, Stop, ToWorker
-from unixmr.runtime.system.threads import Background
+from unixmr.runtime.system.threads import Background, Future
 from unixmr.runtime.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
 from unixmr.transports.hosts import HostSpec
 
@@ -25,7 +24,7 @@ class Connection:
         self.spec, self.name, self.number, self.forked = spec, spec.name, number, forked
         self.link = Link(channel, TO_WORKER, TO_MASTER)
         self.trouble: Exception | None = None
-        self._waiting: dict[int, queue.SimpleQueue[Reply | None]] = {}
+        self._waiting: dict[int, Future[Reply]] = {}
         self._ids = itertools.count(1)
 
     def open(self, order: Open) -> HostInfo:
@@ -37,23 +36,26 @@ class Connection:
         return self._request(ask.id, ask, codec_of_answer(question), seconds)
 
     def _request(self, id: int, message: ToWorker, answers: Codec[T], seconds: float) -> T:
-        waiting = self._waiting.setdefault(id, queue.SimpleQueue())
+        waiting = self._waiting[id] = Future[Reply]()
         try:
             self.link.send(message)
-            reply = None if self.link.closed else waiting.get(timeout=seconds)
-        except queue.Empty:
-            raise Unreachable(f"it did not answer in {seconds:.0f} s") from None
+            if self.link.closed:
+                raise self._loss()
+            if not waiting.wait(seconds):
+                raise Unreachable(f"it did not answer in {seconds:.0f} s")
         finally:
             del self._waiting[id]
-        if reply is None:
-            raise Unreachable(str(self.trouble or "the connection closed"))
+        reply = waiting.result()
         if reply.failure:
             raise reply.failure.as_error()
         return answers.from_json(reply.answer)
 
+    def _loss(self) -> Unreachable:
+        return Unreachable(str(self.trouble or "the connection closed"))
+
     def take_reply(self, reply: Reply) -> None:
         if waiting := self._waiting.get(reply.id):
-            waiting.put(reply)
+            waiting.set_result(reply)
 
     def dismiss(self, trouble: Exception) -> None:
         """The worker cleans up, and then closes the link."""
@@ -64,7 +66,7 @@ class Connection:
         self.trouble = self.trouble or trouble
         self.link.close()
         for waiting in list(self._waiting.values()):
-            waiting.put(None)
+            waiting.set_error(self._loss())
 
 
 class Readiness(NamedTuple):

@@ -16,7 +16,15 @@ from unixmr.runtime.cache_spec import CacheUse, Segment, Segments
 from unixmr.runtime.errors import Changed, Stale
 from unixmr.runtime.folders.versions import joined_accesses
 from unixmr.runtime.graph import Edge
-from unixmr.runtime.outcomes import (
+from unixmr.runtime.sources.cutting import Slice
+from unixmr.runtime.sources.mapper_input import path_for_copy
+from unixmr.runtime.sources.pieces import Carry, FileRange, Piece, Spooled, spool_file
+from unixmr.runtime.sources.verification import PieceReader, Reading
+from unixmr.runtime.system.disk import TempFolder, remove
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.resources import lower_threads_priority
+from unixmr.runtime.task.stderr import add_counters
+from unixmr.runtime.task_result import (
     REUSED_BYTES,
     BadRecord,
     Counters,
@@ -27,15 +35,7 @@ from unixmr.runtime.outcomes import (
     TaskResult,
     bundle_of,
 )
-from unixmr.runtime.sources.cutting import Slice
-from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.pieces import Carry, FileRange, Piece, Spooled, spool_file
-from unixmr.runtime.sources.readings import PieceReader, Reading
-from unixmr.runtime.specs import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
-from unixmr.runtime.system.disk import TempFolder, remove
-from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.system.resources import lower_threads_priority
-from unixmr.runtime.task.stderr import add_counters
+from unixmr.runtime.task_spec import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
 
 NOT_READ = Reading(0, 0, False)
 
@@ -111,7 +111,7 @@ class IncrementalMap:
             segments[mapped.piece].append(mapped.segment)
         return self._summed()._replace(
             outcome=self._joined(),
-            left=self._joined_side_outputs(),
+            side_outputs=self._joined_side_outputs(),
             readings=tuple(self._readings),
             segments=tuple(map(tuple, segments)),
         )
@@ -192,7 +192,7 @@ class IncrementalMap:
         )
         if isinstance(result.outcome, Failure):
             return path, result
-        if result.left:
+        if result.side_outputs:
             os.rename(bundle_of(temp), bundle_of(path))
         if earlier and _bytes_of(earlier.result) != _bytes_of(result):
             self._cache.distrust()  # Even if the job fails now.
@@ -245,7 +245,9 @@ class IncrementalMap:
 
     def _joined_side_outputs(self) -> SideOutputs | None:
         lefts = [
-            (n, own.path, own.result.left) for n, own in enumerate(self._mapped) if own.result.left
+            (n, own.path, own.result.side_outputs)
+            for n, own in enumerate(self._mapped)
+            if own.result.side_outputs
         ]
         if not lefts:
             return None

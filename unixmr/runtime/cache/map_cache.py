@@ -17,10 +17,10 @@ from unixmr.runtime.cache.store import ResultStore, entry_of, record_of
 from unixmr.runtime.cache_spec import CacheSpec, CacheState
 from unixmr.runtime.errors import describe
 from unixmr.runtime.folders.versions import Versions
-from unixmr.runtime.outcomes import TaskResult
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import home_folder, is_plain_name, remove
 from unixmr.runtime.system.scratch import short_hash
+from unixmr.runtime.task_result import TaskResult
 from unixmr.runtime.text import size_text
 
 USUAL_LIMIT = 10 << 30  # And a tenth of the disk.

@@ -17,7 +17,7 @@ from unixmr.runtime.sources.cutting import Slice, splits_in
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, decode
-from unixmr.runtime.sources.readings import PieceReader, ReadPiece, verify_disturbed
+from unixmr.runtime.sources.verification import PieceReader, ReadPiece, verify_disturbed
 from unixmr.runtime.system.digests import Digester
 from unixmr.runtime.system.threads import in_turn
 

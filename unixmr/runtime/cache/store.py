@@ -11,12 +11,12 @@ from collections import deque
 
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
-from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult, bundle_of
 from unixmr.runtime.sort.runs import Run
 from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.disk import remove, renamed_into_place, write_file
 from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult, bundle_of
 
 FORMAT = "unixmr kept task 3"
 _RESULTS: Codec[TaskResult] = Codec(TaskResult)
@@ -81,6 +81,6 @@ class ResultStore:
             deque(read_checked(Spooled(path, outcome.size, outcome.crc32)), 0)
         elif not isinstance(outcome, RunInfo) or Run(path).digest() != outcome.digest:
             raise Error("it is not the run of its record")
-        if left := result.left:
+        if left := result.side_outputs:
             size = sum(file.size for file in left.files)
             deque(read_checked(Spooled(bundle_of(path), size, left.crc32)), 0)

@@ -10,10 +10,10 @@ from collections.abc import Collection, Mapping
 from unixmr.runtime.folders.copy_in import holds_modules
 from unixmr.runtime.folders.own_folder import CACHE, OwnFolder
 from unixmr.runtime.folders.versions import ABSENT, IN_TEMPLATE, MODULES, NAMES, UNSURE, version_of
-from unixmr.runtime.outcomes import Accesses
-from unixmr.runtime.seal import Hints
-from unixmr.runtime.specs import Template
+from unixmr.runtime.snapshot_spec import Hints
 from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.task_result import Accesses
+from unixmr.runtime.task_spec import Template
 from unixmr.runtime.watcher import log as kinds
 from unixmr.runtime.watcher.log import WRITES, Log
 
@@ -75,8 +75,8 @@ class Review:
         if name is None:
             return path
         entry = self._own.entries.get(name) if self._own else None
-        is_sealed = entry and is_under(entry.source, template.root)
-        return name if template.real and not is_sealed else IN_TEMPLATE + name
+        is_from_snapshot = entry and is_under(entry.source, template.root)
+        return name if template.real and not is_from_snapshot else IN_TEMPLATE + name
 
     def dependencies(self, copied: Mapping[str, str]) -> dict[str, str]:
         """`copied` has the versions that real files had when they were copied for the attempt."""

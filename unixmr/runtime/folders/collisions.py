@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Hashable
 
-from unixmr.runtime.outcomes import Failure, TaskResult
+from unixmr.runtime.task_result import Failure, TaskResult
 from unixmr.runtime.text import quoted
 
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from unixmr.runtime.folders.own_folder import CACHE, FolderEntry, OwnFolder, changed_since_the_start
 from unixmr.runtime.folders.versions import may_be_a_module, version_of
-from unixmr.runtime.specs import LARGEST_COPIED, Template
 from unixmr.runtime.system.disk import renamed_into_place
+from unixmr.runtime.task_spec import LARGEST_COPIED, Template
 from unixmr.runtime.watcher import log as kinds
 from unixmr.runtime.watcher.log import Log
 
@@ -75,7 +75,7 @@ class Lacks:
 class Copier:
     def __init__(self, template: Template, folder: OwnFolder) -> None:
         self._template, self._folder = template, folder
-        self._sealed = {file.name: file for file in template.files}
+        self._snapshot_files = {file.name: file for file in template.files}
         self._tried: set[str] = set()
         self._complete: set[tuple[str, bool]] = set()  # Folders, and whether to any depth.
         self.versions: dict[str, str] = {}  # Of the real files, when they were copied.
@@ -83,7 +83,7 @@ class Copier:
     # What is lacking
 
     def source_of(self, name: str) -> str:
-        return self._sealed[name].source if name in self._sealed else name
+        return self._snapshot_files[name].source if name in self._snapshot_files else name
 
     def _is_lacking(self, name: str) -> bool:
         is_new = name not in self._folder.entries and name not in self._tried
@@ -159,7 +159,7 @@ class Copier:
 
     def _entry_for(self, name: str) -> FolderEntry:
         source = self.source_of(name)
-        if os.path.islink(source) and name not in self._sealed:
+        if os.path.islink(source) and name not in self._snapshot_files:
             # It leads to the copy of its target, and so never to the real file.
             target = os.readlink(source)
             return FolderEntry(
@@ -172,7 +172,7 @@ class Copier:
             return FolderEntry("link", source)
         open(source, "rb").close()
         self.versions[name] = version_of(source, self._template)
-        if info.st_size <= LARGEST_COPIED and name not in self._sealed:
+        if info.st_size <= LARGEST_COPIED and name not in self._snapshot_files:
             return FolderEntry("copy", source)
         return FolderEntry("shared", self._shared_copy(name))
 
@@ -180,15 +180,15 @@ class Copier:
         """One copy serves all attempts."""
         import hashlib
 
-        root, sealed = self._template.root, self._sealed.get(name)
+        root, original = self._template.root, self._snapshot_files.get(name)
         path = f"{root}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}"
         with open(f"{path}.lock", "ab") as lock:
             with contextlib.suppress(OSError):  # Without locks, several may copy it.
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not os.path.exists(path):
                 info = os.stat(self.source_of(name))
-                if sealed and (info.st_size, info.st_mtime_ns) != (sealed.size, sealed.mtime):
-                    raise changed_since_the_start(sealed.source)
+                if original and (info.st_size, info.st_mtime_ns) != (original.size, original.mtime):
+                    raise changed_since_the_start(original.source)
                 with renamed_into_place(path) as draft:
                     shutil.copy2(self.source_of(name), draft)
         return path

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from unixmr.runtime.errors import DataError
-from unixmr.runtime.specs import Template
 from unixmr.runtime.system.disk import is_under, remove
+from unixmr.runtime.task_spec import Template
 from unixmr.runtime.text import quoted
 
 CACHE = "__pycache__"
@@ -72,12 +72,12 @@ class OwnFolder:
         self._names: dict[str, set[str]] = {}  # What each folder holds.
         self._states: dict[str, _State] = {}  # Of the entries that are no folders.
         self._shared: dict[str, _State] = {}  # By source.
-        self._sealed = sealed = {file.name: file for file in template.files}
+        self._snapshot_files = files = {file.name: file for file in template.files}
         folders = set(template.folders)
         for folder in template.folders:
             self.add(folder, FolderEntry("folder"))
             for name in (os.path.join(folder, n) for n in os.listdir(template.root + folder)):
-                source, file = template.root + name, sealed.get(name)
+                source, file = template.root + name, files.get(name)
                 if name in template.links:
                     self.add(name, FolderEntry("link", os.readlink(source)))
                 elif file and not file.is_shared:
@@ -139,7 +139,7 @@ class OwnFolder:
                 os.link(entry.source, path)
             except OSError:
                 os.symlink(entry.source, path)
-        if name.endswith(".py") and name in self._sealed:
+        if name.endswith(".py") and name in self._snapshot_files:
             # If Python made this itself it would list the folder again, as a script's glob does.
             os.makedirs(os.path.join(os.path.dirname(path), CACHE), exist_ok=True)
         self._states[name] = _state(path)

@@ -12,9 +12,9 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
-from unixmr.runtime.outcomes import Accesses
-from unixmr.runtime.sources.stamps import READ_WHOLE, digest_of
-from unixmr.runtime.specs import Template
+from unixmr.runtime.sources.file_versions import READ_WHOLE, digest_of
+from unixmr.runtime.task_result import Accesses
+from unixmr.runtime.task_spec import Template
 
 IN_TEMPLATE, NAMES, MODULES = "job:", "names:", "modules:"
 ABSENT = "absent"
@@ -44,8 +44,8 @@ def _hash(names: Iterable[str]) -> str:
 
 
 @lru_cache(maxsize=10_000)
-def _digest(path: str, size: int, *stamp: int) -> str:
-    """`stamp` only keeps the cache from answering for an earlier content."""
+def _digest(path: str, size: int, *version: int) -> str:
+    """`version` only keeps the cache from answering for an earlier content."""
     return digest_of(path, size)[:24]
 
 
@@ -65,11 +65,11 @@ def version_of(key: str, template: Template, since: int | None = None) -> str:
             return _hash(names_in(path, template.outputs))
         if not stat.S_ISREG(info.st_mode):
             return "special"
-        stamp = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        version = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         if info.st_size <= READ_WHOLE and not re.match(_INSTALLED, slash + name):
-            return _digest(path, *stamp)
+            return _digest(path, *version)
         # The template's copy is new in each job, and has only the time of its original.
-        return " ".join(map(str, stamp[: 2 if IN_TEMPLATE in prefixes else 3]))
+        return " ".join(map(str, version[: 2 if IN_TEMPLATE in prefixes else 3]))
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
     except OSError as error:

@@ -25,14 +25,14 @@ from unixmr.runtime.errors import DataError
 from unixmr.runtime.folders.accesses import Review, add_hints
 from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, Lacks, within
 from unixmr.runtime.folders.own_folder import OwnFolder, changed_since_the_start
-from unixmr.runtime.outcomes import Accesses, Failure, TaskResult
-from unixmr.runtime.seal import SealedFile
+from unixmr.runtime.snapshot_spec import SnapshotFile
 from unixmr.runtime.sources.pieces import FileRange, Spooled
-from unixmr.runtime.specs import FromPieces, Setting, TaskSpec, Template, ToFile, ToRun
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, is_under, remove, unique_name
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task.scripts import is_script
+from unixmr.runtime.task_result import Accesses, Failure, TaskResult
+from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, Template, ToFile, ToRun
 from unixmr.runtime.text import quoted
 from unixmr.runtime.watcher.log import MISSED, READ, Log
 from unixmr.runtime.watcher.preload import can_watch, watching
@@ -61,7 +61,7 @@ def _size_and_time(path: str) -> tuple[int, int] | None:
     return info.st_size, info.st_mtime_ns
 
 
-def _has_changed(file: SealedFile) -> bool:
+def _has_changed(file: SnapshotFile) -> bool:
     return _size_and_time(file.source) != (file.size, file.mtime)
 
 
@@ -137,9 +137,9 @@ class FolderChoice:
             remove(self._temp)
         with contextlib.suppress(OSError):  # What is left there lasts until the end of the job.
             os.rmdir(self._temp)
-        if result.left and os.path.isdir(self._temp):
+        if result.side_outputs and os.path.isdir(self._temp):
             # It may have moved a file of the user's there, which must not go with the TMPDIR.
-            result = result._replace(left=result.left._replace(removed=()))
+            result = result._replace(side_outputs=result.side_outputs._replace(removed=()))
         return result
 
     # Choosing
@@ -298,7 +298,7 @@ class FolderChoice:
         has_failed = isinstance(result.outcome, Failure)
         if self._has_whole_folder and not has_failed:
             return False
-        was_written = own.was_written() or bool(result.left)
+        was_written = own.was_written() or bool(result.side_outputs)
         if not was_written and not has_failed:
             self._workspace.remember(f"real-{self._stage}")
         is_harmless = not was_written and not (has_failed and self._hints.may_write)

@@ -12,8 +12,8 @@ from unixmr.runtime.hadoop.records import Division, with_plain_ends
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import regroup, whole_lines
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.task.clean_copies import BOM
 from unixmr.runtime.task.dialect import Dialect
+from unixmr.runtime.task.script_cleanup import BOM
 
 
 def _with_offsets(chunks: Iterable[bytes], offset: int, separator: bytes) -> Iterator[bytes]:

@@ -10,20 +10,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from unixmr.runtime.errors import Garbled, Unreachable, describe
+from unixmr.runtime.net.compression import Compressor
 from unixmr.runtime.net.link import Channel
-from unixmr.runtime.net.packing import Packer
-from unixmr.runtime.outcomes import Failure
 from unixmr.runtime.protocol import ON_STREAM, Okay, OnStream
+from unixmr.runtime.task_result import Failure
 
 T = TypeVar("T")
 
 _HEADER = struct.Struct("<BI")  # kind, size
-_MESSAGE, _DATA, _PACKED_DATA = range(3)
+_MESSAGE, _DATA, _COMPRESSED_DATA = range(3)
 
 
 class Exchange:
     def __init__(self, channel: Channel) -> None:
-        self.channel, self._packer = channel, Packer(channel)
+        self.channel, self._compressor = channel, Compressor(channel)
 
     def _send(self, kind: int, payload: bytes) -> None:
         try:
@@ -48,7 +48,7 @@ class Exchange:
         payload = self._read(size)
         if kind == _DATA:
             return payload
-        if kind == _PACKED_DATA:
+        if kind == _COMPRESSED_DATA:
             try:
                 return zlib.decompress(payload)
             except zlib.error as error:
@@ -67,9 +67,9 @@ class Exchange:
 
     def send_body(self, chunks: Iterable[bytes]) -> None:
         for chunk in filter(None, chunks):
-            packed, began = self._packer.packed(chunk), time.monotonic()
-            self._send(_PACKED_DATA if packed else _DATA, packed or chunk)
-            self._packer.note_sent(len(packed or chunk), time.monotonic() - began)
+            compressed, began = self._compressor.compressed(chunk), time.monotonic()
+            self._send(_COMPRESSED_DATA if compressed else _DATA, compressed or chunk)
+            self._compressor.note_sent(len(compressed or chunk), time.monotonic() - began)
         self.send(Okay())
 
     def receive_body(self) -> Iterator[bytes]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import queue
 import socket
 import threading
 import time
@@ -29,7 +28,7 @@ from unixmr.runtime.protocol import (
     ToMaster,
     UsedTunnel,
 )
-from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.system.threads import Future, start_thread
 
 T = TypeVar("T")
 
@@ -86,7 +85,7 @@ class Network:
         self._detours = Detours()
         self._relayed: set[int] = set()
         self._gone: set[int] = set()
-        self._calls: dict[int, queue.SimpleQueue[Exchange | None]] = {}
+        self._calls: dict[int, Future[Exchange | None]] = {}
         self._call_numbers = itertools.count(1)
         self._listening = False
 
@@ -178,16 +177,16 @@ class Network:
 
     def _be_called(self) -> Exchange | None:
         call = next(self._call_numbers)
-        self._calls[call] = queue.SimpleQueue()
+        self._calls[call] = Future()
         self._tell_master(CallMe(call))
         try:
-            return self._calls[call].get()
+            return self._calls[call].result()
         finally:
             del self._calls[call]
 
     def call_ended(self, call: int, exchange: Exchange | None = None) -> None:
         if waiting := self._calls.get(call):
-            waiting.put(exchange)
+            waiting.set_result(exchange)
 
     def call_back(self, peer: Peer, call: int, refuse: Callable[[], None]) -> None:
         """The master's side of `_be_called`."""

@@ -53,7 +53,7 @@ class Order(NamedTuple):
     def keeps_input_order(self) -> bool:
         return bool(self.keys) and (self.stable or self.unique)
 
-    def packed(self) -> bytes:
+    def as_struct(self) -> bytes:
         numbers = [self.separator, self.scope_separator, self.scope_fields]
         numbers += [HASHES.index(self.hash), self.parts, len(self.keys), len(self.hash_keys)]
         numbers += [self.blanks, self.keeps_input_order, self.unique]

@@ -133,7 +133,7 @@ def _rounding_encoder() -> object:
 def _packed(order: Order) -> bytes:
     if any(key.kind == "g" for key in order.keys + order.hash_keys):
         _c.set_rounding_encoder(_rounding_encoder())
-    packed = order.packed()
+    packed = order.as_struct()
     assert len(packed) <= ORDER_SIZE
     return packed.ljust(ORDER_SIZE, b"\0")
 

@@ -40,11 +40,11 @@ def _module(codec: str) -> Any:
         return None
 
 
-def can_unpack(codec: str) -> bool:
+def can_decompress(codec: str) -> bool:
     return bool(_module(codec) or shutil.which(_PROGRAMS[codec]))
 
 
-def unpack(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
+def decompress(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
     """All members' bytes. A member that is not whole is an error, at the end too."""
     module = _module(codec)
     if not module:

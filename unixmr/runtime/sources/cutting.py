@@ -12,6 +12,7 @@ from unixmr.runtime.records.lines import Ending, ended, whole_lines
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_unpaired_quote
 from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.framing import Framing, RecordCutter
 from unixmr.runtime.sources.headers import HeaderWatch
 from unixmr.runtime.sources.pieces import (
@@ -19,13 +20,12 @@ from unixmr.runtime.sources.pieces import (
     FileRange,
     Piece,
     UrlRange,
+    decompressed,
     spool_file,
-    unpacked,
 )
-from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.sources.readings import read_verified
-from unixmr.runtime.sources.rules import LineGroups, Lines, Rule, Uncut
-from unixmr.runtime.sources.stamps import Stamp
+from unixmr.runtime.sources.record_boundaries import LineGroups, Lines, Rule, Uncut
+from unixmr.runtime.sources.verification import read_verified
+from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.pipes import CHUNK, enlarge, read_chunks
 
@@ -103,8 +103,8 @@ def whole_piece(file: InputFile, framing: Framing, host: str = "", ending: Endin
     if framing.whole_files:
         file = file._replace(format="")
     file.require_lines(host)
-    stamp, skips = file.stamp, framing.skip_header
-    content = FileRange(file.path, stamp, 0, file.size, file.fallback, host) if stamp else None
+    version, skips = file.version, framing.skip_header
+    content = FileRange(file.path, version, 0, file.size, file.fallback, host) if version else None
     return Piece(content, file.name, file.label, host, file.format, ending, drop_header=skips)
 
 
@@ -120,14 +120,14 @@ def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
 
 
 def header_of(whole: Piece, read: Reader, framing: Framing) -> bytes:
-    lines = whole_lines(unpacked(growing_reads(read, 0, whole.size), whole), whole.source)
+    lines = whole_lines(decompressed(growing_reads(read, 0, whole.size), whole), whole.source)
     return RecordCutter(lines, framing).take_header(whole.source)
 
 
 def header_of_file(file: InputFile, framing: Framing, host: str = "") -> bytes:
-    assert file.stamp
+    assert file.version
     whole = whole_piece(file, framing, host)
-    with PlannedFile(file.path, file.stamp, whole.source, file.fallback) as planned:
+    with VersionedFile(file.path, file.version, whole.source, file.fallback) as planned:
         return header_of(whole, planned.read, framing)
 
 
@@ -151,12 +151,12 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
 def cut_file(
     file: InputFile, size: int, framing: Framing, host: str = "", ending: Ending = "add"
 ) -> Iterator[Piece]:
-    assert file.stamp
+    assert file.version
     whole = whole_piece(file, framing, host, ending)
     if _is_one_piece(whole, size, framing):  # It need not be opened.
         yield whole
         return
-    with PlannedFile(file.path, file.stamp, whole.source, file.fallback) as planned:
+    with VersionedFile(file.path, file.version, whole.source, file.fallback) as planned:
         yield from cut_readable(whole, planned.read, size, framing)
 
 
@@ -167,22 +167,22 @@ class CutFile(NamedTuple):
 
 def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Piece:
     """The piece at a place that `cut_file` once chose."""
-    assert file.stamp
+    assert file.version
     whole = whole_piece(file, framing)
     if (offset, length) == (0, file.size):
         return whole
     if whole.codec:
         raise UsageError(f"{whole.source} is an archive, and has only one split: 0:{file.size}")
-    with PlannedFile(file.path, file.stamp, whole.source) as planned:
+    with VersionedFile(file.path, file.version, whole.source) as planned:
         header = header_end(planned.read, file.size, framing, whole.source)
     start, whole = max(offset, header), whole._replace(follows_a_cut=offset > header)
     return part_of(whole, start, max(0, offset + length - start), header if framing.header else 0)
 
 
-def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
+def lines_before(path: str, version: FileVersion, offsets: list[int]) -> list[int]:
     """How many lines of a file end before each of these ascending offsets."""
     counts, at = [0], 0
-    with PlannedFile(path, stamp, path) as file:
+    with VersionedFile(path, version, path) as file:
         for offset in offsets:
             counts.append(counts[-1] + sum(map(count_lines, file.read(at, offset - at))))
             at = offset
@@ -192,14 +192,14 @@ def lines_before(path: str, stamp: Stamp, offsets: list[int]) -> list[int]:
 def read_bytes(file: InputFile) -> Iterable[bytes]:
     """All of a file or stream, unpacked."""
     whole = whole_piece(file, Framing())
-    if file.stamp:
-        return unpacked(read_verified(whole), whole)
-    return unpacked(_read_stream(file), whole._replace(codec=whole.codec or ANY_CODEC))
+    if file.version:
+        return decompressed(read_verified(whole), whole)
+    return decompressed(_read_stream(file), whole._replace(codec=whole.codec or ANY_CODEC))
 
 
 def read_as_it_is(file: InputFile) -> Iterable[bytes]:
     whole = whole_piece(file._replace(format=""), Framing())
-    return read_verified(whole) if file.stamp else _read_stream(file)
+    return read_verified(whole) if file.version else _read_stream(file)
 
 
 def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:

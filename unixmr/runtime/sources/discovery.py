@@ -12,10 +12,10 @@ from functools import cache
 from typing import NamedTuple
 
 from unixmr.runtime.errors import DataError, UsageError
+from unixmr.runtime.sources.file_versions import FileVersion, RotationFallback, version_of_open
 from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
 from unixmr.runtime.sources.listing import WILDCARD, Kind, Listed, Lister, absolute
-from unixmr.runtime.sources.packers import once_packed
-from unixmr.runtime.sources.stamps import RotationFallback, Stamp, stamp_of_open
+from unixmr.runtime.sources.unfinished_archives import once_compressed
 from unixmr.runtime.system.disk import is_under, opened
 from unixmr.runtime.text import quoted
 
@@ -36,7 +36,7 @@ class InputFile(NamedTuple):
     kind: Kind
     path: str
     label: str
-    stamp: Stamp | None = None
+    version: FileVersion | None = None
     fd: int | None = None  # For a stream that is open already.
     format: str = ""  # A key of formats.FORMATS, or "" for lines.
     device: int = 0
@@ -54,10 +54,10 @@ class InputFile(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.stamp.size if self.stamp else 0
+        return self.version.size if self.version else 0
 
     def is_newer_than(self, age: float | None) -> bool:
-        return age is None or not self.stamp or self.stamp.mtime >= (time.time() - age) * 1e9
+        return age is None or not self.version or self.version.mtime >= (time.time() - age) * 1e9
 
     def require_lines(self, host: str = "") -> None:
         if self.format and self.format not in CODECS:
@@ -81,8 +81,8 @@ def described(fd: int, path: str, label: str) -> InputFile:
         codec_by_ending(label) if info.st_size else ""
     )
     trailer = os.pread(fd, 4, max(0, info.st_size - 4)) if format == "gz" else b""
-    last_member, stamp = int.from_bytes(trailer, "little"), stamp_of_open(fd, info)
-    return InputFile("file", path, label, stamp, None, format, info.st_dev, None, last_member)
+    last_member, version = int.from_bytes(trailer, "little"), version_of_open(fd, info)
+    return InputFile("file", path, label, version, None, format, info.st_dev, None, last_member)
 
 
 @cache
@@ -124,7 +124,7 @@ def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] 
     has_only_grown, gone = False, ""
     for _ in range(MAX_LISTINGS):
         try:
-            listings = once_packed(lambda: list(map(lister.names, patterns)))
+            listings = once_compressed(lambda: list(map(lister.names, patterns)))
             seen = {listed for listing in listings for listed in listing or ()}
             if seen == last or (has_only_grown and last is not None and last <= seen):
                 return files
@@ -188,11 +188,11 @@ def refuse_parts_of(output: str, files: Iterable[InputFile]) -> None:
             info = entry.stat()
             links[info.st_ino, info.st_size, info.st_mtime_ns] = info.st_nlink
     for file in files:
-        if file.stamp:
-            mark = (file.stamp.inode, file.stamp.size, file.stamp.mtime)
+        if file.version:
+            mark = (file.version.inode, file.version.size, file.version.mtime)
         else:
             info = os.stat(file.path if file.fd is None else file.fd)
             mark = (info.st_ino, info.st_size, info.st_mtime_ns)
-        has_own_name = file.stamp and file.label != "-"  # A hard link outlives the folder.
+        has_own_name = file.version and file.label != "-"  # A hard link outlives the folder.
         if mark in links and not (has_own_name and links[mark] > 1):
             raise holds_own_input(output)

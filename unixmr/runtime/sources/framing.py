@@ -18,7 +18,7 @@ from unixmr.runtime.sources.csv_rows import (
     row_ends,
     without_quoted_fields,
 )
-from unixmr.runtime.sources.rules import (
+from unixmr.runtime.sources.record_boundaries import (
     JsonValues,
     LineGroups,
     Lines,

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import Damaged
 from unixmr.runtime.records.lines import Ending, ended, regroup
+from unixmr.runtime.sources.file_versions import FileVersion, RotationFallback
 from unixmr.runtime.sources.formats import CODECS, not_lines, peek
 from unixmr.runtime.sources.framing import Framing, RecordCutter, sample_in
-from unixmr.runtime.sources.stamps import RotationFallback, Stamp
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import opened, write_file
 from unixmr.runtime.system.reading import read_range
@@ -22,7 +22,7 @@ class FileRange(NamedTuple):
     """Of a user's file."""
 
     path: str
-    stamp: Stamp
+    version: FileVersion
     offset: int
     length: int
     fallback: RotationFallback | None = None
@@ -135,18 +135,18 @@ def spool_file(path: str, chunks: Iterable[bytes]) -> Spooled:
     return Spooled(path, checked.size, checked.checksum)
 
 
-def unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
-    return _unpacked(chunks, piece) if piece.codec else chunks
+def decompressed(chunks: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
+    return _decompressed(chunks, piece) if piece.codec else chunks
 
 
-def _unpacked(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+def _decompressed(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     codec = piece.codec
     if codec == ANY_CODEC:
         codec, chunks = peek(chunks, up_to_a_line=True)
     if codec in CODECS:
-        from unixmr.runtime.sources.archives import unpack
+        from unixmr.runtime.sources.archives import decompress
 
-        inside, chunks = peek(unpack(chunks, codec, piece.source))
+        inside, chunks = peek(decompress(chunks, codec, piece.source))
         if inside:
             raise not_lines(piece.label, piece.host, codec, inside)
     yield from chunks
@@ -159,7 +159,7 @@ def decode(
     on_end: Callable[[Carry | None], None] = lambda _: None,
 ) -> Iterator[bytes]:
     """What the mapper reads, from the piece's stored bytes. `on_end` is for the next piece."""
-    chunks = _past(unpacked(chunks, piece), piece.dropped)
+    chunks = _past(decompressed(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
     if piece.codec and framing.sample:  # Other pieces have been cut to that length.
         chunks = sample_in(regroup(chunks), framing, piece.source)

@@ -11,9 +11,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.archives import unpack
+from unixmr.runtime.sources.archives import decompress
+from unixmr.runtime.sources.file_versions import (
+    SAMPLE_SIZE,
+    FileVersion,
+    RotationFallback,
+    sample_of,
+)
 from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, format_of
-from unixmr.runtime.sources.stamps import SAMPLE_SIZE, RotationFallback, Stamp, sample_of
 from unixmr.runtime.system.disk import default_scratch, opened, remove, write_file
 from unixmr.runtime.system.reading import read_file
 
@@ -33,9 +38,9 @@ def _candidates(path: str, fallback: RotationFallback) -> Iterator[str]:
                 yield name
 
 
-def _if_it_matches(path: str, stamp: Stamp) -> int | None:
+def _if_it_matches(path: str, version: FileVersion) -> int | None:
     with contextlib.suppress(OSError), opened(path) as fd:
-        if os.fstat(fd).st_size >= stamp.size and sample_of(fd, stamp.size) == stamp.samples:
+        if os.fstat(fd).st_size >= version.size and sample_of(fd, version.size) == version.samples:
             return os.dup(fd)
     return None
 
@@ -47,11 +52,13 @@ def _first(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
             return
 
 
-def _unpacked(archive: str, stamp: Stamp, fallback: RotationFallback, kept_as: str) -> int | None:
+def _decompressed(
+    archive: str, version: FileVersion, fallback: RotationFallback, kept_as: str
+) -> int | None:
     with opened(archive) as fd:
         if (codec := format_of(os.pread(fd, HEAD_SIZE, 0))) not in CODECS:
             return None
-    chunks, start = _first(unpack(read_file(archive), codec, archive), stamp.size), b""
+    chunks, start = _first(decompress(read_file(archive), codec, archive), version.size), b""
     while len(start) < SAMPLE_SIZE and (chunk := next(chunks, None)) is not None:
         start += chunk
     if zlib.crc32(start[:SAMPLE_SIZE]) != fallback.head and fallback.head is not None:
@@ -63,24 +70,24 @@ def _unpacked(archive: str, stamp: Stamp, fallback: RotationFallback, kept_as: s
     os.close(fd)
     try:
         write_file(draft, chain([start], chunks))
-        if (copy := _if_it_matches(draft, stamp)) is not None and is_shared:
+        if (copy := _if_it_matches(draft, version)) is not None and is_shared:
             os.replace(draft, kept_as)
         return copy
     finally:
         remove(draft)
 
 
-def open_copy(path: str, stamp: Stamp, fallback: RotationFallback) -> int | None:
+def open_copy(path: str, version: FileVersion, fallback: RotationFallback) -> int | None:
     if not fallback.folder:
         return None
-    kept_as = os.path.join(fallback.folder, f"{stamp.inode}-{stamp.size}-{stamp.samples}")
+    kept_as = os.path.join(fallback.folder, f"{version.inode}-{version.size}-{version.samples}")
     for _ in range(2):  # The copy may be packed and removed while we look.
         names = [kept_as, *_candidates(path, fallback)]
         for name in names:
-            if (fd := _if_it_matches(name, stamp)) is not None:
+            if (fd := _if_it_matches(name, version)) is not None:
                 return fd
         for name in names:
             with contextlib.suppress(Error, FileNotFoundError):
-                if (fd := _unpacked(name, stamp, fallback, kept_as)) is not None:
+                if (fd := _decompressed(name, version, fallback, kept_as)) is not None:
                     return fd
     return None

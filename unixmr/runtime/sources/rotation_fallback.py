@@ -17,8 +17,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.file_versions import SAMPLE_SIZE, RotationFallback
 from unixmr.runtime.sources.listing import WILDCARD, absolute
-from unixmr.runtime.sources.stamps import SAMPLE_SIZE, RotationFallback
 from unixmr.runtime.system.checksums import crc32
 
 MOST_PATTERNS = 8  # Each piece carries them.
@@ -53,7 +53,7 @@ def _out_of_the_way(fd: int, limit: int) -> int | None:
 def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
     """Its first block, and a descriptor that stays open."""
     with contextlib.suppress(OSError):
-        if file.stamp and file.label != "-":
+        if file.version and file.label != "-":
             fd = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
             return os.pread(fd, min(SAMPLE_SIZE, file.size), 0), _out_of_the_way(fd, limit)
     return b"", None
@@ -72,17 +72,17 @@ def with_fallbacks(
     for file in files:
         block, fd = _hold(file, limit)
         head, path = crc32(block), "" if fd is None else f"{descriptors}/{fd}"
-        if file.stamp:
-            alike[block[:FIRST_BYTES]].append(file.stamp.inode)
-            alike[head].append(file.stamp.inode)
+        if file.version:
+            alike[block[:FIRST_BYTES]].append(file.version.inode)
+            alike[head].append(file.version.inode)
         held.append((head, alike[block[:FIRST_BYTES]], path))
 
     def secured(file: InputFile, head: int, twins: list[int], path: str) -> InputFile:
-        if not file.stamp or file.label == "-":
+        if not file.version or file.label == "-":
             return file
         if file.size and head == crc32(b""):
             # It went away just after the listing, so any new file may be its copy.
-            planned = tuple(other.stamp.inode for other in files if other.stamp)
+            planned = tuple(other.version.inode for other in files if other.version)
             return file._replace(
                 fallback=RotationFallback("", patterns, since, None, planned, folder)
             )

@@ -15,18 +15,23 @@ from typing import Any, NamedTuple, NoReturn
 
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
-from unixmr.runtime.execute import execute
 from unixmr.runtime.folders.template import template_at
 from unixmr.runtime.graph import Plan, TaskId
-from unixmr.runtime.outcomes import Accesses, Failure, RunInfo, TaskResult, bundle_of
+from unixmr.runtime.host_setting import setting_on_a_host, variables_for
 from unixmr.runtime.probes import own_versions
-from unixmr.runtime.seal import Seal
-from unixmr.runtime.settings import setting_on_a_host, variables_for
+from unixmr.runtime.run_task import execute
+from unixmr.runtime.snapshot_spec import SnapshotSpec
 from unixmr.runtime.sort.runs import Run, Selection
-from unixmr.runtime.sources.feeding import path_for_copy
+from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import Piece, Spooled, UrlRange, spool_file
 from unixmr.runtime.spark.urls import UrlFiles, is_url, on_executor
-from unixmr.runtime.specs import (
+from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.digests import digest_of_values
+from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
+from unixmr.runtime.system.scratch import scratch_root
+from unixmr.runtime.task.trial import Finding, task_for, try_cuts
+from unixmr.runtime.task_result import Accesses, Failure, RunInfo, TaskResult, bundle_of
+from unixmr.runtime.task_spec import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
@@ -37,11 +42,6 @@ from unixmr.runtime.specs import (
     ToFile,
     ToRun,
 )
-from unixmr.runtime.system.children import Children
-from unixmr.runtime.system.digests import digest_of_values
-from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
-from unixmr.runtime.system.scratch import scratch_root
-from unixmr.runtime.task.trial import Finding, task_for, try_cuts
 from unixmr.runtime.watcher.preload import find_watcher
 
 FAILURE_MARK = "unixmr-failure:"
@@ -55,7 +55,7 @@ class SparkStage(NamedTuple):
     plan: Plan
     stage: str
     bundle: str
-    seal: Seal
+    snapshot: SnapshotSpec
     scratch: str | None
     drafts: str | None  # A folder or URL for the parts. None sends them to the driver.
     hadoop_settings: bytes
@@ -101,15 +101,15 @@ def _setting(work: SparkStage, temp: TempFolder) -> Setting:
     from pyspark import SparkFiles
 
     root = os.path.realpath(SparkFiles.get(work.bundle) + "/files")
-    seal, host = work.seal, os.uname().nodename
-    variables = variables_for(work.plan, seal, host, root)
+    snapshot, host = work.snapshot, os.uname().nodename
+    variables = variables_for(work.plan, snapshot, host, root)
     if "PYTHONUNBUFFERED" not in work.plan.variables:  # Spark sets it, and it slows scripts down.
         variables.pop("PYTHONUNBUFFERED", None)
-    watcher = "" if seal.hints[work.stage].is_known else find_watcher(lambda: temp)
-    is_given = "TMPDIR" in {*work.plan.variables, *seal.variables.values}
+    watcher = "" if snapshot.hints[work.stage].is_known else find_watcher(lambda: temp)
+    is_given = "TMPDIR" in {*work.plan.variables, *snapshot.variables.values}
     temp.new_path()  # It makes the folder.
-    template = template_at(root, seal, watcher, "" if is_given else os.path.realpath(temp.path))
-    return setting_on_a_host(work.plan, seal, template, variables, temp)
+    template = template_at(root, snapshot, watcher, "" if is_given else os.path.realpath(temp.path))
+    return setting_on_a_host(work.plan, snapshot, template, variables, temp)
 
 
 def _fail(task: TaskId, failure: Failure, accesses: Accesses, versions: dict[str, str]) -> NoReturn:
@@ -137,7 +137,7 @@ def _run(
         output = ToRun(path, SAMPLES)
     number = TaskContext.get().attemptNumber() + 1
     setting, own = _setting(work, temp), temp.new_folder()
-    versions = own_versions(work.seal, setting.variables, work.bundle, has_setup=False)
+    versions = own_versions(work.snapshot, setting.variables, work.bundle, has_setup=False)
     result = TaskResult(Failure("", "fatal"))  # The driver says what is lacking.
     if all(versions.values()):
         result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
@@ -148,7 +148,7 @@ def _run(
     yield place, MADE.to_json(Made(result, name, inputs, os.uname().nodename, versions))
     if not drafts:
         yield from ((place, portion) for portion in _portions(path))
-    if result.left:
+    if result.side_outputs:
         yield from ((place, [portion]) for portion in _portions(bundle_of(own)))
 
 

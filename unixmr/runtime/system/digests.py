@@ -1,6 +1,6 @@
 """Digests, which tell for sure whether two contents are the same.
 
-The cheap way to tell that is a file's version: see sources/stamps.py. A checksum only finds damage.
+The cheap way to tell that is a file's version: see sources/file_versions.py. A checksum only finds damage.
 """
 
 from __future__ import annotations

@@ -1,5 +1,7 @@
 """Threads that never keep a finished command from exiting."""
 
+from __future__ import annotations
+
 import queue
 import threading
 from collections import deque
@@ -30,26 +32,49 @@ def start_thread(work: Callable[..., object], *arguments: object) -> threading.T
     return thread
 
 
-class Background(Generic[T]):
-    """A call in a thread of its own. concurrent.futures would add 5 ms to every command's start."""
+class Future(Generic[T]):
+    """A value that another thread gives. concurrent.futures would add 5 ms to every command's start."""
 
-    def __init__(self, work: Callable[[], T]) -> None:
+    def __init__(self) -> None:
+        self._done = threading.Event()
         self._error: BaseException | None = None
-        self.is_done = False
-        self.wait = start_thread(self._run, work).join
 
-    def _run(self, work: Callable[[], T]) -> None:
-        try:
-            self._value = work()
-        except BaseException as error:
+    @property
+    def is_done(self) -> bool:
+        return self._done.is_set()
+
+    def set_result(self, value: T) -> None:
+        if not self.is_done:
+            self._value = value
+            self._done.set()
+
+    def set_error(self, error: BaseException) -> None:
+        if not self.is_done:
             self._error = error
-        self.is_done = True
+            self._done.set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        return self._done.wait(seconds)
 
     def result(self) -> T:
         self.wait()
         if self._error:
             raise self._error
         return self._value
+
+
+class Background(Future[T]):
+    """A call in a thread of its own."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        super().__init__()
+        start_thread(self._run, work)
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self.set_result(work())
+        except BaseException as error:
+            self.set_error(error)
 
 
 def read_ahead(items: Iterable[T], depth: int) -> Iterator[T]:

@@ -20,7 +20,7 @@ from unixmr.runtime.sources.csv_rows import CsvRows, has_rows_of_several_lines, 
 from unixmr.runtime.sources.cutting import header_end, ranges
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Carry, Piece, decode
-from unixmr.runtime.sources.readings import PieceReader
+from unixmr.runtime.sources.verification import PieceReader
 from unixmr.runtime.system.disk import opened, remove, write_file
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.task.runner import Runner

@@ -13,7 +13,7 @@ from unixmr.runtime.records.lines import join_lines, split_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.runs import Run, write_run
 from unixmr.runtime.system.disk import TempFolder, remove
-from unixmr.runtime.task.folding import BuiltIn, plain_spelling
+from unixmr.runtime.task.aggregates import BuiltIn, plain_spelling
 
 ROWS_A_CHUNK = 4096
 

@@ -15,11 +15,11 @@ from functools import partial
 from typing import NamedTuple
 
 from unixmr.runtime.errors import CommandFailed, DataError
-from unixmr.runtime.specs import Command, Step
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.pipes import CHUNK, LARGE_PIPE, enlarge, wait_until
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.task_spec import Command, Step
 from unixmr.runtime.text import quoted
 
 SHORTEST_NAP, LONGEST_NAP = 0.0001, 0.002

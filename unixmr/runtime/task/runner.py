@@ -12,21 +12,21 @@ from unixmr.runtime.graph import Mapper, Shuffle
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import ended, whole_lines
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.seal import INPUT_FILE
+from unixmr.runtime.snapshot_spec import INPUT_FILE
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure, sort
 from unixmr.runtime.sort.top_lines import contenders, first_of
-from unixmr.runtime.sources.feeding import Packed, coalesced, looked_at, with_filename
 from unixmr.runtime.sources.formats import peek
+from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_at, with_filename
 from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
-from unixmr.runtime.specs import Setting
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.task.aggregates import BuiltIn, with_numbers
 from unixmr.runtime.task.dialect import Dialect
-from unixmr.runtime.task.folding import BuiltIn, with_numbers
 from unixmr.runtime.task.per_key import by_key
 from unixmr.runtime.task.process import Context, Statuses, run
-from unixmr.runtime.task.squeezing import without_leading
 from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.task.tr_squeeze import without_leading
+from unixmr.runtime.task_spec import Setting
 
 
 def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
@@ -78,13 +78,13 @@ class Runner:
     ) -> Iterator[bytes]:
         """Likewise, for several pieces that share runs of the mappers."""
         if self._plan.is_one_stream:
-            files = (Packed(place, own, True) for place, own in enumerate(contents))
+            files = (GroupedFile(place, own, True) for place, own in enumerate(contents))
         else:
             files = (looked_at(place, own) for place, own in enumerate(contents))
         for _, group in groupby(files, lambda file: -1 if file.may_share else file.place):
             yield from self._map_group(group, pieces)
 
-    def _map_group(self, files: Iterator[Packed], pieces: list[Piece]) -> Iterator[bytes]:
+    def _map_group(self, files: Iterator[GroupedFile], pieces: list[Piece]) -> Iterator[bytes]:
         first = next(files)
         fed = (
             self._mapper_input(file.chunks, pieces[file.place]) for file in chain([first], files)

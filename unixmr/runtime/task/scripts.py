@@ -10,11 +10,11 @@ import sys
 from collections.abc import Callable, Mapping
 
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.seal import BUILT_INS, Element, Word, function_variable
-from unixmr.runtime.specs import Command, Step
+from unixmr.runtime.snapshot_spec import BUILT_INS, Element, Word, function_variable
 from unixmr.runtime.system.disk import TempFolder
-from unixmr.runtime.task.clean_copies import BOM, clean_copy
-from unixmr.runtime.task.squeezing import squeezed_bytes
+from unixmr.runtime.task.script_cleanup import BOM, clean_copy
+from unixmr.runtime.task.tr_squeeze import squeezed_bytes
+from unixmr.runtime.task_spec import Command, Step
 from unixmr.runtime.text import quoted
 
 INTERPRETERS = {
@@ -152,8 +152,8 @@ class Resolver:
     def _words_for(self, word: Word) -> list[str]:
         """What to run in a word's place; nothing if only the shell can tell."""
         names = [] if word.text is None else [word.text]
-        if word.sealed and not self._stays(word):
-            names = list(word.sealed)
+        if word.rewritten and not self._stays(word):
+            names = list(word.rewritten)
         if len(names) != 1 or function_variable(names[0]) in self._variables:
             return names
         name = names[0]

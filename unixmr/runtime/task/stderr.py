@@ -2,7 +2,7 @@
 
 import re
 
-from unixmr.runtime.outcomes import Counters
+from unixmr.runtime.task_result import Counters
 from unixmr.runtime.watcher.preload import LOADERS_COMPLAINT
 
 KEPT = 32 << 10

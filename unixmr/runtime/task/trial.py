@@ -14,15 +14,15 @@ from itertools import islice
 from typing import Literal
 
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.outcomes import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.records.lines import start_of
 from unixmr.runtime.sources.cutting import Reader, ranges, read_input
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, spool_file
-from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.specs import FromPieces, Setting, TaskSpec, ToFile, ToRun
+from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.threads import in_turn
+from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
 
 WINDOW = 144 << 10  # On each side of a cut. Moving to a record's start may take a little away.
 HEAD = 4096  # Of the file's start, where a mapper may learn what its columns are.
@@ -90,10 +90,10 @@ def sample_of_stream(
 
 
 def sample_of_file(file: InputFile, size: int, framing: Framing) -> list[bytes] | None:
-    assert file.stamp
+    assert file.version
     if file.format:
         return sample_of_stream(read_input(file), size, framing)[0]
-    with PlannedFile(file.path, file.stamp, file.source, file.fallback) as planned:
+    with VersionedFile(file.path, file.version, file.source, file.fallback) as planned:
         return sample_of(planned.read, file.size, size, framing)
 
 

@@ -13,7 +13,16 @@ from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange
-from unixmr.runtime.outcomes import (
+from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
+from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.mapper_input import path_for_copy
+from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
+from unixmr.runtime.sources.verification import Reading
+from unixmr.runtime.system.checksums import Checksummed
+from unixmr.runtime.system.disk import TempFolder, opened, remove, unique_name
+from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.task_result import (
     REUSED_BYTES,
     Accesses,
     Failure,
@@ -23,13 +32,7 @@ from unixmr.runtime.outcomes import (
     TaskResult,
     bundle_of,
 )
-from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
-from unixmr.runtime.sources.feeding import path_for_copy
-from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
-from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
-from unixmr.runtime.sources.readings import Reading
-from unixmr.runtime.specs import (
+from unixmr.runtime.task_spec import (
     FetchedBlocks,
     FromPieces,
     FromRuns,
@@ -42,9 +45,6 @@ from unixmr.runtime.specs import (
     ToFile,
     ToRun,
 )
-from unixmr.runtime.system.checksums import Checksummed
-from unixmr.runtime.system.disk import TempFolder, opened, remove, unique_name
-from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.runtime.worker.session import Session
 from unixmr.runtime.worker.task_process import converse
@@ -100,13 +100,13 @@ class HostAttempt:
                 result = self._map(start, start.input)
             else:
                 result = self._reduce(start, start.input)
-            if result.left:
-                size = sum(file.size for file in result.left.files)
-                bundle = Spooled(bundle_of(self._temp), size, result.left.crc32)
+            if result.side_outputs:
+                size = sum(file.size for file in result.side_outputs.files)
+                bundle = Spooled(bundle_of(self._temp), size, result.side_outputs.crc32)
                 self._upload(bundle, "", bundle_of(start.name))
             if isinstance(result.outcome, RunInfo) and self._session.folder.is_resumable:
                 self._session.results.record(
-                    start.name, result._replace(left=None, accesses=Accesses())
+                    start.name, result._replace(side_outputs=None, accesses=Accesses())
                 )
             if isinstance(result.outcome, PartInfo):
                 result = result._replace(outcome=self._deliver(start, result.outcome))

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from itertools import groupby
 
-from unixmr.runtime.specs import FetchedBlocks, RunHere
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.task_spec import FetchedBlocks, RunHere
 
 FEWEST_RUNS, FEWEST_PARTS = 16, 8
 SMALL_SHARE = 16 << 10  # Opening a run costs as much as merging this much of it.

@@ -15,10 +15,10 @@ from unixmr.runtime.net.network import Network
 from unixmr.runtime.protocol import GetShare, ShareHead, ToMaster
 from unixmr.runtime.records.blocks import verify_stored
 from unixmr.runtime.sort.runs import Run, Selection
-from unixmr.runtime.specs import FetchedBlocks, FromRuns, RunHere, Span
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.scratch import JobFolder
 from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.task_spec import FetchedBlocks, FromRuns, RunHere, Span
 from unixmr.runtime.worker.gatherer import (
     FETCHES_AT_ONCE,
     DamageFound,

@@ -20,7 +20,7 @@ from unixmr.runtime.protocol import (
     StageVoid,
 )
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.specs import FetchedBlocks
+from unixmr.runtime.task_spec import FetchedBlocks
 
 FETCHES_AT_ONCE = 8
 

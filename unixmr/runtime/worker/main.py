@@ -16,12 +16,12 @@ from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import unexpected
 from unixmr.runtime.net.channels import PipeChannel
 from unixmr.runtime.net.link import Frame, Link
-from unixmr.runtime.outcomes import Failure
 from unixmr.runtime.system import resources
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.pipes import keep_heap_warm
 from unixmr.runtime.system.signals import see_children_end
 from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.task_result import Failure
 from unixmr.runtime.worker.attempt import HostAttempt
 from unixmr.runtime.worker.launcher import Launcher
 from unixmr.runtime.worker.questions import QUESTIONS, Prepare, Prepared, codec_of_answer
@@ -54,7 +54,7 @@ def serve_on_stdio(patience: float | None, temporary_bundle: str | None = None) 
 
 def _warm_up_messages() -> None:
     """While the master has nothing to say yet."""
-    import unixmr.runtime.worker.unsealing  # noqa: F401
+    import unixmr.runtime.worker.preparation  # noqa: F401
 
     for codec in (p.TO_WORKER, p.TO_MASTER):
         codec.warm_up()

@@ -14,20 +14,20 @@ from unixmr.runtime.cache_spec import CacheSpec, CacheState, Segment
 from unixmr.runtime.codec import Codec, annotated_type
 from unixmr.runtime.errors import Changed, DataError
 from unixmr.runtime.graph import Plan
-from unixmr.runtime.outcomes import BadRecord, RunInfo, TaskResult
 from unixmr.runtime.protocol import PutSplit, StartAttempt
-from unixmr.runtime.seal import Seal
+from unixmr.runtime.snapshot_spec import SnapshotSpec
 from unixmr.runtime.sources.cutting import CutFile, cut_file, header_of_file, lines_before
 from unixmr.runtime.sources.discovery import InputFile, find_each
+from unixmr.runtime.sources.file_versions import FileVersion, digest_of, file_version
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.sources.readings import ReadPiece, verify
 from unixmr.runtime.sources.rotation_fallback import with_fallbacks
-from unixmr.runtime.sources.stamps import Stamp, digest_of, stamp_of
+from unixmr.runtime.sources.verification import ReadPiece, verify
+from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.task_result import BadRecord, RunInfo, TaskResult
 from unixmr.runtime.text import quoted
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Prepared(NamedTuple):
 
 class Prepare(NamedTuple):
     plan: Plan
-    seal: Seal
+    snapshot: SnapshotSpec
     on_master: bool
     setup: str | None
     nice: bool
@@ -84,13 +84,13 @@ class Prepare(NamedTuple):
         from unixmr.runtime.folders.versions import Versions
         from unixmr.runtime.probes import locale_text, own_versions
         from unixmr.runtime.task.scripts import AWK_VARIABLE
-        from unixmr.runtime.worker.unsealing import setting_for
+        from unixmr.runtime.worker.preparation import setting_for
 
         earlier = set(self.earlier_runs)
         session.folder.take_over(
             lambda name: entry_of(name) in earlier or name.startswith(self.token)
         )
-        setting = setting_for(self.plan, self.seal, session, self.on_master, self.setup)
+        setting = setting_for(self.plan, self.snapshot, session, self.on_master, self.setup)
         commands, variables, template = setting.commands, setting.variables, setting.template
         assert template
         programs = {
@@ -127,7 +127,7 @@ class Prepare(NamedTuple):
             verified,
             {}
             if self.on_master
-            else own_versions(self.seal, variables, self.token, bool(self.setup)),
+            else own_versions(self.snapshot, variables, self.token, bool(self.setup)),
             any(command.lacks_bash for command in commands.values()),
             cache.listing() if cache else {},
             setting.unfit,
@@ -244,13 +244,13 @@ class DigestPieces(NamedTuple):
 
 
 class StartsWith(NamedTuple):
-    """Whether the file here starts with the bytes that the stamp describes."""
+    """Whether the file here starts with the bytes that the version describes."""
 
     path: str
-    stamp: Stamp
+    version: FileVersion
 
     def answer(self, session: Session) -> bool:
-        with contextlib.suppress(Changed), PlannedFile(self.path, self.stamp, "") as file:
+        with contextlib.suppress(Changed), VersionedFile(self.path, self.version, "") as file:
             file.check()
             return True
         return False
@@ -275,14 +275,14 @@ class CutFiles(NamedTuple):
 class FindPossibleCopies(NamedTuple):
     """Of the master's files, those that have the same size and sampled blocks here."""
 
-    stamps: dict[str, Stamp]
+    versions: dict[str, FileVersion]
 
-    def answer(self, session: Session) -> dict[str, Stamp]:
+    def answer(self, session: Session) -> dict[str, FileVersion]:
         found = {}
-        for path, theirs in self.stamps.items():
+        for path, theirs in self.versions.items():
             with contextlib.suppress(OSError):
                 if os.path.isfile(path) and os.path.getsize(path) == theirs.size:
-                    ours = stamp_of(path)
+                    ours = file_version(path)
                     if (ours.size, ours.samples) == (theirs.size, theirs.samples):
                         found[path] = ours
         return found
@@ -301,9 +301,9 @@ class DigestFiles(NamedTuple):
 
 class ListCodecs(NamedTuple):
     def answer(self, session: Session) -> list[str]:
-        from unixmr.runtime.sources.archives import can_unpack
+        from unixmr.runtime.sources.archives import can_decompress
 
-        return list(filter(can_unpack, CODECS))
+        return list(filter(can_decompress, CODECS))
 
 
 class VerifyReadings(NamedTuple):
@@ -315,11 +315,11 @@ class VerifyReadings(NamedTuple):
 
 class CountLines(NamedTuple):
     path: str
-    stamp: Stamp
+    version: FileVersion
     offsets: list[int]
 
     def answer(self, session: Session) -> list[int]:
-        return lines_before(self.path, self.stamp, self.offsets)
+        return lines_before(self.path, self.version, self.offsets)
 
 
 class FindBadRecord(NamedTuple):
@@ -354,12 +354,12 @@ class CopySplit(NamedTuple):
         return spread_split(session.network, self.put, read, self.hosts, self.copies)[0]
 
 
-class SealDataset(NamedTuple):
+class CommitDataset(NamedTuple):
     dataset: str
     keep: list[str]
 
     def answer(self, session: Session) -> None:
-        session.store.seal(self.dataset, self.keep)
+        session.store.commit(self.dataset, self.keep)
 
 
 class RemoveDataset(NamedTuple):
@@ -373,6 +373,6 @@ QUESTIONS: Codec[Question[Any]] = Codec(
     Union[
         Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindPossibleCopies,
         DigestFiles, ListCodecs, VerifyReadings, CountLines, FindBadRecord, ListSplits, CopySplit,
-        SealDataset, RemoveDataset, TryMapper, DigestPieces, TrimCache, DropCache,
+        CommitDataset, RemoveDataset, TryMapper, DigestPieces, TrimCache, DropCache,
     ]
 )  # fmt: skip

@@ -29,11 +29,11 @@ from unixmr.runtime.protocol import (
     ToMaster,
 )
 from unixmr.runtime.sort import engine
-from unixmr.runtime.specs import Setting
 from unixmr.runtime.system import resources
 from unixmr.runtime.system.disk import TempFolder, is_plain_name, runnable_folder, spare_space
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.scratch import JobFolder, scratch_root
+from unixmr.runtime.task_spec import Setting
 from unixmr.runtime.watcher.preload import can_be_preloaded_from
 from unixmr.runtime.worker.consolidation import Consolidator
 from unixmr.runtime.worker.fetcher import Fetcher, send_share

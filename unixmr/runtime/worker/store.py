@@ -21,11 +21,11 @@ from unixmr.runtime.system.disk import (
 )
 from unixmr.runtime.system.scratch import KEEP_SECONDS, short_hash
 
-UNSEALED = ".unsealed"
+STAGING = ".unsealed"
 
 
 class Store:
-    """A data set is written under another name, and sealed when its manifest is about to exist."""
+    """A data set is written under another name, and committed when its manifest is about to exist."""
 
     def __init__(self, roots: dict[str, str | None], host: str) -> None:
         """`roots` are by data set; the one for "" is for new ones."""
@@ -44,9 +44,9 @@ class Store:
         return os.path.join(self._roots.get(dataset, self._root), f"{dataset}-{self._host}")
 
     def _current_folder(self, dataset: str) -> str:
-        if os.path.isdir(self._folder(dataset) + UNSEALED):  # Perhaps begun by our last worker.
+        if os.path.isdir(self._folder(dataset) + STAGING):  # Perhaps begun by our last worker.
             self._written.add(dataset)
-        return self._folder(dataset) + (UNSEALED if dataset in self._written else "")
+        return self._folder(dataset) + (STAGING if dataset in self._written else "")
 
     def path(self, dataset: str, name: str) -> str:
         if not is_plain_name(name):
@@ -67,25 +67,25 @@ class Store:
             return os.listdir(self._current_folder(dataset))
         return []
 
-    def seal(self, dataset: str, keep: list[str]) -> None:
+    def commit(self, dataset: str, keep: list[str]) -> None:
         """Keeps just these splits, on disk for certain."""
         if not keep:
             return self.remove(dataset)
         folder = self._folder(dataset)
         for name in set(self.held(dataset)) - set(keep):
-            remove(os.path.join(folder + UNSEALED, name))
+            remove(os.path.join(folder + STAGING, name))
         for name in keep:
             with opened(self.path(dataset, name)) as fd:
                 os.fsync(fd)
-        sync_folder(folder + UNSEALED)
+        sync_folder(folder + STAGING)
         with self._renaming:
-            os.rename(folder + UNSEALED, folder)
+            os.rename(folder + STAGING, folder)
         self._written.discard(dataset)
         sync_folder(self._root)
 
     def remove(self, dataset: str) -> None:
         # The staging name goes first, since a commit may be renaming it.
-        for folder in (self._folder(dataset) + UNSEALED, self._folder(dataset)):
+        for folder in (self._folder(dataset) + STAGING, self._folder(dataset)):
             with self._renaming:
                 remove(folder)
             if os.path.exists(folder):
@@ -93,11 +93,11 @@ class Store:
 
     def close(self) -> None:
         for dataset in list(self._written):
-            remove(self._folder(dataset) + UNSEALED)
+            remove(self._folder(dataset) + STAGING)
         with contextlib.suppress(OSError):  # Those of workers that died with their host.
             for entry in os.scandir(self._root):
                 if (
-                    entry.name.endswith(UNSEALED)
+                    entry.name.endswith(STAGING)
                     and time.time() - entry.stat().st_mtime > 10 * KEEP_SECONDS
                 ):
                     remove(entry.path)

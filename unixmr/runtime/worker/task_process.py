@@ -17,19 +17,19 @@ from typing import NamedTuple, Union
 
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error, Garbled
-from unixmr.runtime.execute import execute, workspace_for
 from unixmr.runtime.execution import Execution
-from unixmr.runtime.outcomes import Failure, TaskResult
 from unixmr.runtime.protocol import Alive, TaskProgress
-from unixmr.runtime.sources.planned import PlannedFile
-from unixmr.runtime.specs import SetupSpec, TaskSpec
+from unixmr.runtime.run_task import execute, workspace_for
+from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.pipes import keep_heap_warm
 from unixmr.runtime.system.resources import adopt_orphans
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task.process import Context
-from unixmr.runtime.task.setting import run_setup
+from unixmr.runtime.task.setup_script import run_setup
 from unixmr.runtime.task.stderr import StderrLog
+from unixmr.runtime.task_result import Failure, TaskResult
+from unixmr.runtime.task_spec import SetupSpec, TaskSpec
 from unixmr.runtime.worker.launcher import LAST_WORD, Line
 
 REPORT_SECONDS = 0.5
@@ -99,7 +99,7 @@ class _TaskProcess:
 
     def serve(self) -> None:
         keep_heap_warm()
-        PlannedFile.is_read_quickly = True
+        VersionedFile.is_read_quickly = True
         sees_all_descendants = adopt_orphans()
         start_thread(self._watch)
         workspace = None

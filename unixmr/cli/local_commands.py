@@ -1,0 +1,69 @@
+"""A plan's commands as the small commands run them: in the current folder, with our stderr."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unixmr.cli.options import Options, check_built_ins
+from unixmr.cli.reading import access_from, temp_from
+from unixmr.runtime.errors import Error
+from unixmr.runtime.execution import context_for, dialect_of
+from unixmr.runtime.graph import Plan, TaskId
+from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.system.environment import given_environment
+from unixmr.runtime.system.resources import usable_cores
+from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.scripts import Resolver
+from unixmr.runtime.task.setup_script import not_found_here
+from unixmr.runtime.task_spec import Setting
+from unixmr.shell.command_lines import parse
+
+
+class LocalCommands(NamedTuple):
+    setting: Setting
+    children: Children
+    runner: Runner
+
+
+@contextlib.contextmanager
+def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[LocalCommands]:
+    """Task variables that the caller has set are kept, so that any task can be replayed."""
+    check_built_ins(plan)
+    variables = {"MR_HOST": ":", **given_environment()}
+    resolver = Resolver(os.getcwd(), variables, temp)
+    commands = {line: resolver.command(parse(line)) for line in plan.lines}
+    setting = Setting(plan, os.getcwd(), variables, commands, keeps_stderr=False)
+    for program in (
+        program for command in setting.commands.values() for program in command.missing
+    ):
+        raise Error(not_found_here(program))
+    children = Children()
+    context = context_for(setting, TaskId(stage, 0), 1, None, children)
+    with children.ending_on_failure():
+        yield LocalCommands(
+            setting, children, Runner(setting, stage, context, temp, dialect_of(plan))
+        )
+
+
+def run_side_by_side(plan: Plan, program: str, options: Options, stdout: int = 1) -> None:
+    """For -j: as a job on this machine, which tries each task once."""
+    from unixmr.master.invocation import run_job
+    from unixmr.plan.job import Common, Job, Supervision
+
+    check_built_ins(plan)
+    temp_from(options)  # It refuses a scratch folder that does not exist.
+    given = {name: value for name, value in given_environment().items() if name.startswith("MR_")}
+    common = Common(
+        options.get("inputs") or ("-",), scratch=options["scratch"], attempts=1, verbosity=-1
+    )
+    access = access_from(options)
+    supervision = Supervision(
+        slots=options["jobs"] or usable_cores(),
+        no_backup_tasks=True,
+        ssh_config=access.ssh_config,
+        rsh=access.rsh,
+    )
+    plan = plan._replace(variables=given)
+    run_job(Job(plan, common, supervision=supervision, program=program, is_a_filter=True), stdout)

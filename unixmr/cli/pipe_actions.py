@@ -1,0 +1,56 @@
+"""What mr-pipe does with its line: refuses, explains, checks or runs it."""
+
+import contextlib
+import time
+
+from unixmr.cli.command import print_chunks, say
+from unixmr.cli.job_options import check_plan
+from unixmr.cli.options import given_options
+from unixmr.journal.recorder import shows_a_summary
+from unixmr.journal.summary import advice_on_serial
+from unixmr.master.serial import SerialStage
+from unixmr.plan.job import Job
+from unixmr.plan.pipeline import ONCE, PlannedLine
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.system.scratch import JobFolder, own_scratch
+from unixmr.runtime.text import printable
+
+
+def refuse_misfits(line: PlannedLine) -> None:
+    job, first = line.job, line.placements[0]
+    check_plan(job)
+    if job.rules.replicas and job.plan.last in job.serial:
+        raise UsageError("--replicas needs a line with no stage that runs once after the hosts'")
+    if job.rules.incremental and first.where == ONCE:
+        raise UsageError(
+            f"--incremental has no maps to keep: `{first.text}` runs once, as {first.why}"
+        )
+    stage = job.plan.first
+    if stage.framing.header and (stage.inputs or not stage.mappers or stage.mappers[0].is_known):
+        raise UsageError("--header needs a line that starts with mr-map -j auto")
+    for option in given_options("skip_header", "sample", "with_filename") if stage.inputs else ():
+        raise UsageError(f"{option} needs the input to be named with -i, for this line")
+
+
+def explain(line: PlannedLine) -> None:
+    for number, (text, where, why, advice) in enumerate(line.placements, 1):
+        lines = [f"{number}. {printable(text)}", f"   runs {where}: {printable(why)}"]
+        lines += [f"   {own}" for own in advice.splitlines()]
+        print_chunks(f"{own}\n".encode() for own in lines)
+
+
+def run_in_bash(job: Job) -> int:
+    """For a line that is one serial stage, and so needs no job."""
+    [commands], began = job.serial.values(), time.monotonic()
+    with contextlib.closing(JobFolder(own_scratch(job.common.scratch))) as scratch:
+        stage = SerialStage(commands, job.plan, scratch.temp)
+        try:
+            stage.start(0, 1)
+            stage.wait()
+        finally:
+            stage.end()
+    seconds = time.monotonic() - began
+    advice = "\n  ".join(advice_on_serial(commands, seconds, seconds))
+    if advice and shows_a_summary(job.common.verbosity, has_folder=False):
+        say(job.program, advice)
+    return stage.status

@@ -1,0 +1,122 @@
+"""A job as orders: the scheduler's policy, and for each attempt the way to its input and output."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from unixmr.cache.result_cache import ResultCache
+from unixmr.master.datasets import keepers_among
+from unixmr.master.file_locality import Holders
+from unixmr.outputs.sink import Sink
+from unixmr.plan.job import Job
+from unixmr.plan.sizing import FIRST_OF_A_STREAM
+from unixmr.plan.sources import MapInput
+from unixmr.runtime import protocol as p
+from unixmr.runtime.sort.sampling import SAMPLES
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
+from unixmr.scheduler.messages import Policy, Reused, Split, Start
+from unixmr.transports.connection import Member
+
+MOST_SAMPLES = 4096
+
+
+def policy_of(job: Job, sink: Sink) -> Policy:
+    own = job.supervision
+    return Policy(
+        job.plan,
+        attempts=job.common.attempts,
+        reduce_attempts=own.reduce_attempts,
+        backups=not own.no_backup_tasks,
+        task_timeout=own.task_timeout,
+        patience=job.access.patience,
+        allow_missing=own.allow_missing,
+        skip_bad=own.skip_bad,
+        streaming=sink.is_a_stream,
+        parts_may_be_lost=bool(job.rules.replicas),
+        maps_may_be_stale=job.rules.incremental,
+    )
+
+
+def name_of(token: str, attempt: int) -> str:
+    """For its run, draft or splits. The token keeps them apart from a resumed job's."""
+    return f"{token}-{attempt}"
+
+
+def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> list[list[p.Route]]:
+    """For each piece the ways to it, best first. The worker falls back on the last."""
+
+    def routes(number: int, piece: Piece) -> list[p.Route]:
+        content = piece.content
+        if isinstance(content, Replica):
+            others = sorted(task.holders - {member.name}, key=lambda host: hash((host, index)))
+            elsewhere = p.ViaKeepers(piece, others)
+            return [p.InPlace(piece), elsewhere] if member.name in task.holders else [elsewhere]
+        # Only a forked worker has the master's descriptors.
+        is_descriptor = isinstance(content, FileRange) and content.path.startswith("/dev/")
+        on_master = member.connection.forked or (member.spec.is_local and not is_descriptor)
+        if piece.stored_on or on_master or content is None:
+            return [p.InPlace(piece)]
+        if isinstance(content, FileRange) and (
+            version := holders.get(content.path, {}).get(member.name)
+        ):
+            copy = piece._replace(content=content._replace(version=version, fallback=None))
+            return [p.InPlace(copy), p.ViaMaster(piece, number)]
+        return [p.ViaMaster(piece, number)]
+
+    return [routes(number, piece) for number, piece in enumerate(task.pieces)]
+
+
+def split_for(split: MapInput, reused: Reused | None) -> Split:
+    if split.cached_on and split.reach != "pinned":
+        return Split(split.size, frozenset([split.cached_on]), "cached", reused)
+    return Split(split.size, split.holders, split.reach, reused)
+
+
+class AttemptMessages(NamedTuple):
+    """It reads the driver's tables."""
+
+    job: Job
+    token: str
+    members: Mapping[str, Member]
+    maps: Mapping[str, Sequence[MapInput]]
+    holders: Holders
+    sinks: Mapping[str, Sink]
+    cache: ResultCache
+
+    def start(self, start: Start) -> p.StartAttempt:
+        member, task, plan = self.members[start.host], start.task, self.job.plan
+        source: p.RoutedInput | p.GatheredInput
+        is_alone = start.tasks == 1
+        if task.stage in self.maps:
+            split = self.maps[task.stage][task.place]
+            routes = routes_to(split, task.place, member, self.holders)
+            source = p.RoutedInput(
+                routes, start.may_skip, self.cache.use_for(task, split), start.carry
+            )
+            is_alone &= self._ends_its_input(task.stage, split)
+        else:
+            source = p.GatheredInput(start.even_if_empty and not plan.hadoop, start.tasks)
+        name, maps = name_of(self.token, start.attempt), len(self.maps[plan.first_map])
+        delivery = self._delivery(start, member)
+        return p.StartAttempt(
+            start.attempt, name, task, start.number, maps, source, delivery, is_alone
+        )
+
+    def _ends_its_input(self, stage: str, first: MapInput) -> bool:
+        """A stream's first split is mapped before the next has come, and is short only if none will."""
+        if self.job.plan.stages[stage].spreads_finely:
+            return False
+        return not first.spool or first.size < (self.job.plan.split_size or FIRST_OF_A_STREAM)
+
+    def _delivery(self, start: Start, member: Member) -> p.Delivery:
+        job, stage, members = self.job, start.task.stage, self.members.values()
+        if shuffle := job.plan.shuffle_after(stage):
+            parts = shuffle.parts or 4 * sum(other.readiness.slots for other in members)
+            wanted = 0 if shuffle.order.hash else 32 * parts // start.tasks
+            return p.KeepRun(min(MOST_SAMPLES, max(SAMPLES, wanted)))
+        if job.rules.replicas and stage == job.plan.last:
+            keepers = keepers_among(members, job.supervision.hosts)
+            return p.Replicate(self.token, keepers, job.rules.replicas)
+        sink = self.sinks[stage]
+        if member.spec.is_local or (member.readiness.sees_drafts and not sink.is_a_stream):
+            return p.WriteDraft(sink.drafts, checksummed=not sink.is_a_stream)
+        return p.UploadPart()

@@ -1,0 +1,135 @@
+"""The driver's side of attempts: it sends them to workers, and hears how they go."""
+
+from collections.abc import Callable
+
+from unixmr.journal import facts as f
+from unixmr.journal.recorder import Recorder
+from unixmr.master import events as e
+from unixmr.master import replay
+from unixmr.master.acceptor import Acceptor
+from unixmr.master.attempt_messages import AttemptMessages, name_of
+from unixmr.plan.missing_files import lacking_file
+from unixmr.plan.snapshot import Snapshot
+from unixmr.runtime import protocol as p
+from unixmr.runtime.errors import Error
+from unixmr.runtime.graph import TaskId
+from unixmr.runtime.task_result import Accesses, Failure
+from unixmr.scheduler import messages as m
+from unixmr.transports.cluster import Cluster
+
+
+class Attempts:
+    def __init__(
+        self,
+        messages: AttemptMessages,
+        snapshot: Snapshot,
+        cluster: Cluster,
+        acceptor: Acceptor,
+        recorder: Recorder,
+        tell: Callable[[m.Event], None],
+    ) -> None:
+        """`tell` passes an event to the scheduler."""
+        self._job, self._messages, self._snapshot, self._cluster = (
+            messages.job,
+            messages,
+            snapshot,
+            cluster,
+        )
+        self._acceptor, self._recorder, self._tell = acceptor, recorder, tell
+        self._running: dict[int, m.Start] = {}
+        self.last_failures: dict[TaskId, e.LastFailure] = {}
+        self._has_warned_of_withheld = False
+
+    def kill_all(self) -> None:
+        for start in self._running.values():
+            self._kill(start.attempt, start.host)
+
+    def hear(self, host: str, report: p.WorkReport) -> None:
+        record = self._recorder.record
+        match report:
+            case p.AttemptAdvanced(id, progress) if start := self._running.get(id):
+                if progress.replaces_stderr:
+                    self._recorder.forget_stderr(id)
+                self._recorder.record_stderr(id, progress.stderr)
+                record(
+                    f.AttemptProgress(
+                        id, round(progress.read / max(start.size, 1), 2), progress.status
+                    )
+                )
+            case p.AttemptEnded():
+                self._attempt_ended(report)
+            case p.Gathered(task):
+                record(f.InputGathered(task.place, host, task.stage))
+                self._tell(report)
+            case p.GatherFailed(task, _, message):
+                self.last_failures[task] = e.LastFailure(Failure(message), host)
+                self._tell(report)
+            case p.RunLost(task) if self._cluster.clock.since_pause() < 1:
+                # Its holder has most likely ended because we were stopped, and will be back.
+                self._tell(m.RunDoubted(task))
+            case p.RunLost(task, _, message):
+                self.last_failures[task] = e.LastFailure(Failure(message), host)
+                record(f.RunMissed(task.place, message, task.stage))
+                self._tell(report)
+            case p.UsedTunnel():
+                record(f.Relayed())
+
+    def _compare_files(self, start: m.Start, accesses: Accesses) -> None:
+        message = lacking_file(self._snapshot.spec, start.host, start.task.stage, accesses)
+        if message := message or self._acceptor.written_too_late(start.task, accesses.looked_for):
+            self._recorder.record(f.AttemptOver(start.attempt, "failed", message))
+            raise Error(message)
+        if accesses.is_blind and not self._has_warned_of_withheld:
+            self._has_warned_of_withheld = True
+            for warning in self._snapshot.warnings():
+                self._recorder.warn(warning)
+
+    def _attempt_ended(self, report: p.AttemptEnded) -> None:
+        id, result = report
+        start, outcome = self._running.pop(id, None), result.outcome
+        if result.replaces_stderr:
+            self._recorder.forget_stderr(id)
+        self._recorder.record_stderr(id, result.stderr, failed=isinstance(outcome, Failure))
+        if start and not (isinstance(outcome, Failure) and outcome.fault == "fatal"):
+            self._compare_files(start, result.accesses)
+        if start and not isinstance(outcome, Failure):
+            self._recorder.record(f.AttemptOver(id, "done"))
+            return self._tell(m.Done(id, result))
+        self._recorder.forget_stderr(id)
+        self._acceptor.discard(id)
+        if start and isinstance(outcome, Failure):
+            if outcome.has_changed_files and not self._job.supervision.skip_bad:
+                why = "it is not tried again, since it has changed files in this folder"
+                outcome = outcome._replace(message=f"{outcome.message}; {why}", fault="fatal")
+            self.last_failures[start.task] = e.LastFailure(
+                outcome, start.host, start.number, result.skipped
+            )
+            self._recorder.record(f.AttemptOver(id, "failed", outcome.message))
+            self._tell(m.Failed(id, outcome.fault))
+
+    def send(self, host: str, message: p.ToWorker) -> None:
+        """To the worker that the scheduler knows of, not to one that has replaced it meanwhile."""
+        connection = self._messages.members[host].connection
+        self._cluster.send_news([connection])
+        connection.link.send(message)
+
+    def start(self, start: m.Start) -> None:
+        (attempt, host, task, _, number, backup, *_), line = start, ""
+        self._running[attempt] = start
+        if self._job.common.verbosity > 0:
+            line = replay.command_for(self._job, self._snapshot, task, self._messages.maps)
+        self._recorder.record(f.AttemptBegan(attempt, host, *task, number, backup, line))
+        self._acceptor.started(start)
+        self.send(host, self._messages.start(start))
+
+    def _kill(self, attempt: int, host: str) -> None:
+        if host in self._messages.members:
+            self.send(host, p.KillAttempt(attempt, name_of(self._messages.token, attempt)))
+
+    def killed(self, kill: m.Kill) -> None:
+        del self._running[kill.attempt]
+        self._kill(kill.attempt, kill.host)
+        self._recorder.record(f.AttemptOver(kill.attempt, kill.why))
+        if kill.why == "timeout":
+            message = f"it ran for more than {kill.limit:g} s (--task-timeout)"
+            self.last_failures[kill.task] = e.LastFailure(Failure(message), kill.host)

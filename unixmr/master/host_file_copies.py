@@ -1,0 +1,82 @@
+"""Brings the own files of a host without a worker to the master, to be mapped like the master's."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unixmr.runtime.errors import Changed, DataError, Error, Unreachable, describe
+from unixmr.runtime.sources.discovery import InputFile, described
+from unixmr.runtime.system.disk import TempFolder, opened, remove
+from unixmr.transports.access import Access
+from unixmr.transports.hosts import HostSpec
+from unixmr.transports.plain_host import FarFile, PlainHost
+
+TRIES = 5
+
+
+class Copies(NamedTuple):
+    boot: str
+    listings: list[list[InputFile] | None]  # By pattern, with the host's own paths and versions.
+    here: dict[str, InputFile]  # By the host's path.
+
+
+def copy_files(
+    spec: HostSpec, access: Access, patterns: list[str], newer_than: float | None, temp: TempFolder
+) -> Copies:
+    """All as of one moment: if logs are rotated meanwhile, it begins again."""
+    tries = 0
+    while True:
+        folder, tries = temp.new_folder(), tries + 1
+        try:
+            host = PlainHost(spec, access)
+        except (Error, OSError) as error:
+            raise Unreachable(describe(error)) from None
+        try:
+            return _copy_once(host, patterns, newer_than, folder)
+        except (Changed, Unreachable):
+            remove(folder)
+            if tries == TRIES:
+                raise
+
+
+def _copy_once(
+    host: PlainHost, patterns: list[str], newer_than: float | None, folder: str
+) -> Copies:
+    def listings() -> list[list[FarFile] | None]:
+        return list(map(host.files, patterns))
+
+    def is_wanted(file: FarFile) -> bool:
+        if newer_than is not None and file.mtime is None:
+            raise DataError("--newer-than needs `date -r FILE`, which this host lacks")
+        return newer_than is None or (file.mtime or 0) >= host.now - newer_than
+
+    try:
+        first = listings()
+        before = listings()
+        if not _names(first) <= _names(before):
+            raise Changed("its files keep being renamed or removed")
+        wanted = [list(filter(is_wanted, files)) if files else None for files in before]
+        there: dict[str, InputFile] = {}
+        here: dict[str, InputFile] = {}
+        for file in (file for files in wanted for file in files or ()):
+            if file.path not in here:
+                path = os.path.join(folder, str(len(here)))
+                there[file.path], here[file.path] = _copied(host, file, path)
+    finally:
+        host.close()
+    found = [None if files is None else [there[file.path] for file in files] for files in wanted]
+    return Copies(host.boot, found, here)
+
+
+def _names(listings: Sequence[list[FarFile] | None]) -> set[tuple[str, int]]:
+    return {(file.path, file.inode) for files in listings for file in files or ()}
+
+
+def _copied(host: PlainHost, file: FarFile, path: str) -> tuple[InputFile, InputFile]:
+    """The file as it is there, and its copy."""
+    device, mtime = host.copy(file, path)
+    with opened(path) as fd:
+        copy = described(fd, path, file.path)
+    assert copy.version
+    far_version = copy.version._replace(inode=file.inode, mtime=mtime)
+    return copy._replace(path=file.path, version=far_version, device=device), copy

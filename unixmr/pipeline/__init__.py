@@ -1,1 +1,0 @@
-"""mr-pipe: a shell pipeline as plans, with what cannot be spread left to bash."""

@@ -1,0 +1,58 @@
+"""Compresses the chunks of a body while its link is slower than compressing them is."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+import sys
+import time
+import zlib
+
+SLOW_LINK = 30e6  # Bytes a second. zlib's first level compresses about five times as fast.
+SMALLEST_COMPRESSED = 2000
+STAYS_SLOW = 1.0  # Seconds. A link that has rested may let a burst through.
+# Data that shrinks less than this is also several times slower to compress. A sample of a chunk tells.
+WORTHWHILE, SAMPLE = 0.6, 8 << 10
+PAUSE = 16  # After such a sample, so many chunks go as they are.
+LEAST_WAIT = 0.2  # Seconds of sending, before they say anything about the link.
+# Up to so many bytes of a stream, a burst may hide its rate. It then shows by what waits unsent.
+FIRST_BYTES, PILE = 2 << 20, 16 << 10
+_TCP_INFO = struct.Struct("=120xQ16xI12xQ")  # Linux's bytes_acked, notsent_bytes and delivery_rate.
+
+_slow_until: dict[str, float] = {}  # By address, for all of this process's streams.
+
+
+class Compressor:
+    """For what one stream sends."""
+
+    def __init__(self, channel: object) -> None:
+        self._socket = channel if isinstance(channel, socket.socket) else None
+        self._sent, self._seconds, self._pause = 0, 0.0, 0
+
+    def note_sent(self, size: int, seconds: float) -> None:
+        self._sent, self._seconds = self._sent + size, self._seconds + seconds
+
+    def _is_slow(self) -> bool:
+        """By the kernel's own measure, which a busy CPU does not mislead; else by our waits."""
+        with contextlib.suppress(OSError, struct.error):
+            if self._socket and sys.platform == "linux":
+                info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+                address, now = self._socket.getpeername()[0], time.monotonic()
+                (acked, unsent, rate), is_measured = _TCP_INFO.unpack(info), not info[7] & 1
+                if is_measured and rate < SLOW_LINK:
+                    _slow_until[address] = now + STAYS_SLOW
+                is_piling_up = acked < FIRST_BYTES and unsent > PILE
+                return is_piling_up or rate < SLOW_LINK or now < _slow_until.get(address, 0)
+        return self._seconds > LEAST_WAIT and self._sent < SLOW_LINK * self._seconds
+
+    def compressed(self, chunk: bytes) -> bytes | None:
+        """None if it should go as it is."""
+        self._pause -= 1
+        if len(chunk) < SMALLEST_COMPRESSED or self._pause > 0 or not self._is_slow():
+            return None
+        sample = chunk[-SAMPLE:]
+        if len(zlib.compress(sample, 1)) < WORTHWHILE * len(sample):
+            return zlib.compress(chunk, 1)
+        self._pause = PAUSE
+        return None

@@ -1,0 +1,58 @@
+"""Makes `tr -cs A-Za-z '\\n'` exact across a cut.
+
+In one stream, what opens a line is squeezed into the line end before it. A tr that starts at
+that line would print an empty line for it. So a split loses those bytes before tr reads it.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
+
+from unixmr.runtime.snapshot_spec import Element
+
+_ALL_BYTES = bytes(range(256))
+
+
+def squeezed_bytes(stages: list[Element], variables: Mapping[str, str]) -> bytes:
+    """The input bytes that a line's first trs turn into line ends and squeeze. tr itself is asked."""
+    translations = []
+    for stage in stages:
+        words = [word.text or "" for word in stage.words if word.role != "assignment"]
+        options = list(takewhile(lambda word: re.fullmatch("-[cCst]+", word), words[1:]))
+        flags, sets = "".join(options), words[1 + len(options) :]
+        is_literal = all(word.text is not None for word in stage.words)
+        if stage.program != "tr" or not is_literal or "".join(sets[:1]).startswith("-"):
+            break
+        if len(sets) == 2:
+            translations.append(["tr", *(f"-{flag}" for flag in "cCt" if flag in flags), *sets])
+        if "s" in flags and _output_of(words, b"\n\n", variables) == b"\n":
+            return _turned_into_line_ends(translations, variables)
+    return b""
+
+
+def _output_of(argv: list[str], data: bytes, variables: Mapping[str, str]) -> bytes:
+    try:
+        return subprocess.run(argv, input=data, capture_output=True, env=variables).stdout
+    except OSError:
+        return b""
+
+
+def _turned_into_line_ends(commands: list[list[str]], variables: Mapping[str, str]) -> bytes:
+    table = _ALL_BYTES
+    for argv in commands:
+        table = _output_of(argv, table, variables)
+    if len(table) != len(_ALL_BYTES) or table[ord("\n")] != ord("\n"):
+        return b""
+    return bytes(byte for byte in _ALL_BYTES if table[byte] == ord("\n"))
+
+
+def without_leading(chunks: Iterable[bytes], unwanted: bytes) -> Iterator[bytes]:
+    chunks = iter(chunks)
+    for chunk in chunks:
+        if rest := chunk.lstrip(unwanted):
+            yield rest
+            break
+    yield from chunks

@@ -1,0 +1,138 @@
+"""What one task is given: its commands, its input and where its output goes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from unixmr.runtime.graph import Plan, TaskId
+from unixmr.runtime.snapshot_spec import Hints, SnapshotFile
+from unixmr.runtime.sort.runs import Selection
+from unixmr.runtime.sources.pieces import Piece
+
+LARGEST_COPIED = 16 << 20  # Each attempt gets its own copy of a file up to this size.
+
+
+class Step(NamedTuple):
+    """One process of a pipeline."""
+
+    argv: list[str]
+    name: str
+    no_match: int = 0  # The status by which a grep, diff or cmp only says what it has found.
+
+
+class Command(NamedTuple):
+    """A command line, made ready to run in one folder of one host."""
+
+    steps: list[Step]
+    missing: list[str]  # Programs that it needs and this host lacks.
+    lacks_bash: bool = False  # It runs under sh instead.
+    squeezes: bytes = b""  # Input bytes of which any run becomes one line end.
+
+
+class RealFolder(NamedTuple):
+    """The user's current folder, which only tasks on the master can see."""
+
+    commands: dict[str, Command]  # As they run there.
+    has_all_files: bool  # False if --file has given a file a name that it has only for tasks.
+    has_output_folder: bool
+
+
+class Template(NamedTuple):
+    """The job's files on one host. Names are the master's absolute paths, below `root`."""
+
+    root: str
+    folder: str
+    folders: list[str]
+    files: list[SnapshotFile]
+    links: dict[str, str]
+    hints: dict[str, Hints]
+    outputs: list[str]
+    watcher: str  # The library's path, or "" if this host has none.
+    temp: str  # Where each attempt's TMPDIR is made, or "" if --env has set that.
+    notes_versions: bool = False  # Whether a later job may reuse this one's results.
+    real: RealFolder | None = None
+
+
+class Setting(NamedTuple):
+    """What all tasks of a job share on one host."""
+
+    plan: Plan
+    folder: str
+    variables: dict[str, str]
+    commands: dict[str, Command]  # By command line.
+    nice: bool = False
+    keeps_stderr: bool = True  # False leaves it on ours.
+    template: Template | None = None  # Without one, all attempts work in `folder`.
+    named_input: str = ""  # As in the SnapshotSpec.
+    unfit: dict[str, str] = {}  # By the name of a stage: why this host must not run it.
+
+
+class FromPieces(NamedTuple):
+    pieces: list[Piece]
+    may_skip: int | None = None  # How many bad records. With None it does not look for any.
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class FetchedBlocks(NamedTuple):
+    """A part's share of one run, copied from another host."""
+
+    path: str
+    spans: list[Span]
+    widest: int
+
+
+class RunHere(NamedTuple):
+    path: str
+
+
+class FromRuns(NamedTuple):
+    selection: Selection
+    shares: dict[str, list[RunHere | FetchedBlocks]]  # By stage, in the order of its tasks.
+    even_if_empty: bool = False
+
+
+class JoinRuns(NamedTuple):
+    """Whole runs of the task's stage, to be made one."""
+
+    runs: list[RunHere]
+
+
+class ToRun(NamedTuple):
+    path: str
+    samples: int
+
+
+class ToFile(NamedTuple):
+    path: str
+    checksummed: bool
+
+
+class ToBadRecord(NamedTuple):
+    """No output is made. The first record that makes the mapper fail is looked for."""
+
+    complaint: str = ""  # A built-in's. It quotes one bad line, which need not be the first.
+
+
+class TaskSpec(NamedTuple):
+    setting: Setting
+    task: TaskId
+    number: int  # This task's attempts so far, counted from 1.
+    maps: int
+    input: FromPieces | FromRuns | JoinRuns
+    output: ToRun | ToFile | ToBadRecord
+    temp: str
+    own_folder: str = ""  # Where to make it, if the setting has a template.
+    is_alone: bool = False  # Whether its stage has no other task.
+    is_trial: bool = False
+
+
+class SetupSpec(NamedTuple):
+    setting: Setting
+    script: str
+    as_login: bool
+    kept_variables: list[str]  # A login's profile must not change these.
+    temp: str

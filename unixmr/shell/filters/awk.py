@@ -1,0 +1,356 @@
+"""Tells whether an awk program remembers anything from one line to the next.
+
+It follows each path through the rules, with the set of variables that this line has surely set.
+A variable that the rules change, and that is read where it is not in that set, is remembered.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from unixmr.shell.filters.awk_parser import BUILT_IN_FUNCTIONS, NOTHING, Node, Program, parse
+from unixmr.shell.filters.refusals import AddsUp, NotAdmitted, Remembers
+
+# These two stand in the set beside the variables.
+_LINE_IS_ENDED, _IS_UNREACHED = " ended", " unreached"
+
+_SETTINGS = {"FS", "OFS", "ORS", "OFMT", "CONVFMT", "SUBSEP", "IGNORECASE", "FPAT", "FIELDWIDTHS"}
+_FROM_OUTSIDE = {
+    "ENVIRON",
+    "FILENAME",
+    "ARGV",
+    "ARGC",
+    "ARGIND",
+    "PROCINFO",
+    "SYMTAB",
+    "BINMODE",
+    "RT",
+}
+_PURE_FUNCTIONS = BUILT_IN_FUNCTIONS - {"rand", "srand", "system", "close", "fflush"}
+_LINE_NUMBERS = (Node("name", "NR"), Node("name", "FNR"))
+_LARGEST_GROUP = 1000
+
+
+def _ends_a_line(node: Node) -> bool:
+    last = node.children[-1] if node.kind == "concat" else node
+    return last.kind == "string" and bool(re.fullmatch(r'"(\\.|[^\\])*\\n"', last.text))
+
+
+def _set_by(node: Node) -> Iterator[Node]:
+    """The variables, elements and fields that this one node changes."""
+    kind, text, children = node
+    if kind in ("assign", "step", "delete", "getline", "for in"):
+        yield children[0]
+    elif kind == "call" and text == "split":
+        yield from children[1:2] + children[3:]
+    elif kind == "call" and text in ("sub", "gsub", "match"):
+        yield from children[2:]
+        yield from (Node("name", name) for name in ("RSTART", "RLENGTH") if text == "match")
+
+
+def _changed_in(*nodes: Node) -> set[str]:
+    targets = (target for top in nodes for node in top.walk() for target in _set_by(node))
+    names = (own.children[0] if own.kind == "group" else own for own in targets)
+    return {own.text for own in names if own.kind in ("name", "element")} - {"NF"}
+
+
+def _prints(node: Node) -> bool:
+    """To stdout, or to a command that may."""
+    if node.kind not in ("print", "printf"):
+        return False
+    return node.text in ("", "|") or node.children[0].text in ('"/dev/stdout"', '"-"')
+
+
+def _meet(one: set[str], other: set[str]) -> set[str]:
+    """What holds after either path."""
+    if _IS_UNREACHED in one or _IS_UNREACHED in other:
+        return set(other if _IS_UNREACHED in one else one)
+    return one & other
+
+
+def _keeps_an_extreme(node: Node) -> bool:
+    """As `if ($2 > most[$1]) most[$1] = $2` does."""
+    condition, then, otherwise = node.children
+    is_a_comparison = condition.kind == "binary" and condition.text in ("<", ">", "<=", ">=")
+    is_plain = is_a_comparison and then[:2] == ("assign", "=") and otherwise == NOTHING
+    return is_plain and set(then.children) == set(condition.children)
+
+
+class _Walk:
+    """Of the rules for one line, or of one function."""
+
+    def __init__(self, program: Program, changed: set[str]) -> None:
+        self._program, self._changed = program, changed
+        everything = [program.main, *(body for _, body in program.functions.values())]
+        self._closes_files = any(
+            n[:2] == ("call", "close") for own in everything for n in own.walk()
+        )
+        self.memories: list[str] = []  # Each says how it depends on other lines.
+        self.doubts: list[str] = []  # And these, why we cannot tell.
+        self.totals: set[str] = set()  # Variables that it only adds to, or keeps an extreme in.
+        self.group = 1  # The lines after which all tests of the form NR % 4 repeat.
+        self._jumps: list[list[set[str]]] = []  # For each open loop, the sets at its jumps.
+
+    def end_record(self, known: set[str]) -> None:
+        if known.isdisjoint([_LINE_IS_ENDED, _IS_UNREACHED]):
+            self.memories.append("may print part of a line")
+
+    def _read(self, name: str, known: set[str]) -> None:
+        if name in ("NR", "FNR"):
+            self.memories.append(f"counts lines with {name}")
+        elif name in _FROM_OUTSIDE:
+            self.doubts.append(f"uses {name}")
+        elif name in self._changed and name not in known and _IS_UNREACHED not in known:
+            self.memories.append(f"keeps {name} from one line to the next")
+
+    def statement(self, node: Node, known: set[str]) -> set[str]:
+        """Returns what is known afterwards, and may change the set that it gets."""
+        kind, text, children = node
+        if kind == "block":
+            for child in children:
+                known = self.statement(child, known)
+        elif kind == "if" and _keeps_an_extreme(node) and self._adds_to(children[1], known):
+            pass
+        elif kind == "if":
+            if_true = self._condition(children[0], known)
+            known = _meet(self.statement(children[1], if_true), self.statement(children[2], known))
+        elif kind in ("while", "do", "for", "for in"):
+            known = self._loop(node, known)
+        elif kind in ("print", "printf"):
+            self._print(node, known)
+        elif kind == "delete" and children[0].kind == "name":
+            known.add(children[0].text)
+        elif kind in ("next", "break", "continue", "return", "exit", "nextfile"):
+            self._jump(node, known)
+        elif not (
+            (kind == "step" or text in ("+=", "-="))
+            and kind != "string"
+            and self._adds_to(node, known)
+        ):
+            self.expression(node, known)
+        return known
+
+    def _adds_to(self, node: Node, known: set[str]) -> bool:
+        target, *values = node.children
+        if target.kind == "field" or target.text in known or target.text in ("NF", "NR", "FNR"):
+            return False
+        self.totals.add(target.text)
+        for child in (*target.children, *values):
+            self.expression(child, known)
+        return True
+
+    def _jump(self, node: Node, known: set[str]) -> None:
+        for child in node.children:
+            self.expression(child, known)
+        if node.kind in ("exit", "nextfile"):
+            self.memories.append(f"stops early with {node.kind}")
+        elif node.kind == "next":
+            self.end_record(known)
+        elif node.kind != "return" and self._jumps:
+            self._jumps[-1].append(set(known))
+        known.add(_IS_UNREACHED)
+
+    def _loop(self, node: Node, known: set[str]) -> set[str]:
+        """A later turn knows all that the first does, except that the line may be unended."""
+        *head, body = node.children
+        first, condition, step = head if node.kind == "for" else (NOTHING, head[0], NOTHING)
+        known = self.statement(first, known)
+        if node.kind == "for in":
+            self.doubts.append("walks through an array")
+            self._read(node.text, known)
+        if any(
+            own.kind == "printf" and not _ends_a_line(own.children[1])
+            for own in body.walk()
+            if own.children[1:]
+        ):
+            known.discard(_LINE_IS_ENDED)
+        inside = known | {condition.text}
+        if node.kind != "for in":
+            inside = set(known) if node.kind == "do" else self._condition(condition, known)
+        self._jumps.append([])
+        after = self.statement(body, inside)
+        for at_a_jump in self._jumps.pop():
+            after = _meet(after, at_a_jump)
+        after = self.statement(step, after)
+        if node.kind == "do":
+            self.expression(condition, after)
+        return _meet(known, after)
+
+    def _print(self, node: Node, known: set[str]) -> None:
+        target, *arguments = node.children
+        for child in (*arguments, target):
+            self.expression(child, known)
+        if node.kind == "print":
+            self._read("OFS" if len(arguments) > 1 else "", known)
+        if (
+            node.text in (">", "|")
+            and not self._closes_files
+            and not target.text.startswith('"/dev/')
+        ):
+            self.memories.append("writes all lines to one file or command")
+        elif node.text:
+            self.doubts.append("writes to a file or command")
+        elif node.kind == "print" or (arguments and _ends_a_line(arguments[0])):
+            known.add(_LINE_IS_ENDED)
+        elif (
+            arguments
+            and arguments[0].kind == "string"
+            and "\\n"
+            not in arguments[0].text
+            + "".join(own.text for argument in arguments[1:] for own in argument.walk())
+        ):
+            known.discard(_LINE_IS_ENDED)
+        else:
+            self.doubts.append("may print part of a line")
+
+    def _condition(self, node: Node, known: set[str]) -> set[str]:
+        """Returns what is known where it is true."""
+        if node[:2] != ("binary", "&&"):
+            self.expression(node, known)
+            return set(known)
+        return self._condition(node.children[1], self._condition(node.children[0], known))
+
+    def expression(self, node: Node, known: set[str]) -> None:
+        kind, text, children = node
+        if kind == "range":
+            self.memories.append("has a range of lines")
+        elif (
+            text == "%"
+            and kind == "binary"
+            and children[0] in _LINE_NUMBERS
+            and children[1].text.isdigit()
+        ):
+            self.group = math.lcm(self.group, int(children[1].text))
+        elif kind == "binary" and text in ("&&", "||", "?:"):
+            self.expression(children[0], known)
+            for child in children[1:]:
+                self.expression(child, set(known))
+        elif kind == "assign" and text == "=":
+            self.expression(children[1], known)
+            self._set(children[0], known)
+        elif kind == "call":
+            self._call(node, known)
+        elif kind == "getline":
+            (self.doubts if text else self.memories).append("reads lines with getline")
+            for child in children[1:]:
+                self.expression(child, known)
+            self._set(children[0], known)
+        else:
+            if kind in ("name", "element", "in"):
+                self._read(text, known)
+            for child in children:
+                self.expression(child, known)
+            if kind in ("assign", "step"):
+                self._set(children[0], known)
+
+    def _set(self, target: Node, known: set[str]) -> None:
+        for child in target.children:
+            self.expression(child, known)
+        if target.kind == "field" or target.text == "NF":
+            self._read("OFS", known)  # The line is put together anew.
+        elif target.kind == "name":
+            known.add(target.text)
+
+    def _call(self, node: Node, known: set[str]) -> None:
+        _, name, arguments = node
+        if name not in _PURE_FUNCTIONS and name not in self._program.functions:
+            self.doubts.append(f"calls {name}")
+        results = [] if name in ("sub", "gsub") else list(_set_by(node))
+        for argument in arguments:
+            if not any(argument is result for result in results):
+                self.expression(argument, known)
+        for target in _set_by(node):
+            self._set(target, known)
+
+
+def _check_settings(program: Program, given: Mapping[str, str]) -> None:
+    changed = _changed_in(program.main, *(body for _, body in program.functions.values()))
+    everywhere = changed | _changed_in(program.begin) | given.keys()
+    for name in everywhere & {"RS", "NR", "FNR"}:
+        raise Remembers(f"its program sets {name}")
+    for name in (changed & _SETTINGS) - {"OFS"}:
+        raise Remembers(f"its program changes {name} between lines")
+    ends = [
+        node.children[1]
+        for node in program.begin.walk()
+        if node.kind == "assign" and node.children[0].text == "ORS"
+    ]
+    ends += [Node("string", f'"{value}"') for name, value in given.items() if name == "ORS"]
+    if not all(map(_ends_a_line, ends)):
+        raise Remembers("its program joins lines with ORS")
+
+
+def _check_beginning(program: Program) -> None:
+    for node in program.begin.walk():
+        if _prints(node) or node.kind == "exit" or node[:2] == ("getline", ""):
+            raise Remembers("its program prints, reads or ends in BEGIN")
+    if program.main == program.end == NOTHING:
+        raise Remembers("its program reads no input")
+
+
+def _only_prints_totals(end: Node, totals: set[str], changed: set[str]) -> bool:
+    """With no condition, since a part's total may fail a test that the whole would pass."""
+    plain = {
+        "block",
+        "for in",
+        "print",
+        "printf",
+        "name",
+        "element",
+        "concat",
+        "string",
+        "number",
+        "group",
+    }
+    keys = {node.children[0].text for node in end.walk() if node.kind == "for in"}
+    names = {node.text for node in end.walk() if node.kind in ("name", "element", "for in")}
+    has_only_sums = all(
+        n.kind in plain or n[:2] in (("binary", "+"), ("binary", "-")) for n in end.walk()
+    )
+    return has_only_sums and (names - keys) & changed <= totals
+
+
+def _doubts_outside_the_rules(program: Program, changed: set[str]) -> Iterator[str]:
+    for parameters, body in [([], program.begin), *program.functions.values()]:
+        walk = _Walk(program, set() if body is program.begin else changed)
+        walk.statement(body, set(parameters))
+        yield from (*walk.doubts, *walk.memories)
+        targets = (target for node in body.walk() for target in _set_by(node))
+        is_in_place = any(own.kind == "element" and own.text in parameters for own in targets)
+        has_effects = any(map(_prints, body.walk())) or _changed_in(body) - set(parameters)
+        has_arrays = any(n.kind == "delete" or n[:2] == ("call", "split") for n in body.walk())
+        if body is not program.begin and (is_in_place or has_effects or has_arrays):
+            yield "has a function that does more than give a value"
+    # Looking up an element makes it, which a later line's `in` or `length` would see.
+    nodes = [
+        n for top in (program.main, *(b for _, b in program.functions.values())) for n in top.walk()
+    ]
+    looked_up = {node.text for node in nodes if node.kind == "element"} - changed
+    for name in looked_up & {node.text for node in nodes if node.kind in ("in", "name")}:
+        yield f"may add to {name} by looking into it"
+    if program.end != NOTHING:
+        yield "has an END"
+
+
+def check_program(source: str, settings: Iterable[str]) -> None:
+    """Raises unless it treats each line alone. `settings` are the NAME=VALUE of -v."""
+    program = parse(source)
+    _check_settings(program, dict(setting.partition("=")[::2] for setting in settings))
+    _check_beginning(program)
+    changed = _changed_in(program.main)
+    walk = _Walk(program, changed)
+    walk.end_record(walk.statement(program.main, {_LINE_IS_ENDED}))
+    if walk.memories:
+        raise Remembers(f"its program {walk.memories[0]}")
+    if any(map(_prints, program.end.walk())):
+        replaced = {n.children[0].text for n in program.main.walk() if n[:2] == ("assign", "=")}
+        extremes = [n for n in program.main.walk() if n.kind == "if" and _keeps_an_extreme(n)]
+        totals = walk.totals - (replaced - _changed_in(*extremes))
+        is_a_sum = _only_prints_totals(program.end, totals, changed) and walk.group == 1
+        raise (AddsUp if is_a_sum else Remembers)("its program prints in END what it has gathered")
+    doubts = [*walk.doubts, *_doubts_outside_the_rules(program, changed)]
+    if walk.group != 1:
+        group = 0 if doubts or walk.group > _LARGEST_GROUP else walk.group
+        raise Remembers("its program counts lines with NR", group)
+    if doubts:
+        raise NotAdmitted(f"its program {doubts[0]}")

@@ -1,0 +1,190 @@
+"""What the table knows of a whole command line, also through the scripts that it runs."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from unixmr.runtime.graph import Mapper, Plan
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_own_file
+from unixmr.runtime.text import printable
+from unixmr.shell.command_lines import split_pipeline
+from unixmr.shell.filters import table
+from unixmr.shell.filters.refusals import AddsUp, NotAdmitted, Remembers, text_of
+from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
+
+LONGEST_SCRIPT = 1 << 20
+_SHELL = r"(ba|da)?sh"
+# A shell script may have these around its one pipeline.
+_WITHOUT_EFFECT = r"\A(\s*(#.*|set +-[euo]+( +pipefail)?( +-o +pipefail)?) *\n)*\s*(exec +)?"
+
+
+class Verdict(NamedTuple):
+    """On one stage of a line."""
+
+    text: str
+    command: SimpleCommand | None
+    known: table.Filter | NotAdmitted
+    is_from_a_script: bool = False
+
+
+def _through_its_script(command: SimpleCommand, environment: Mapping[str, str]) -> SimpleCommand:
+    """With the interpreter as its program, if it runs a script of the user's."""
+    path = command.program
+    if not names_own_file(path, ".", environment.get("PATH")) or not os.access(path, os.R_OK):
+        return command._replace(program=re.sub(r"^(/usr)?/bin/", "", path))
+    interpreter = INTERPRETERS.get(ending(path), ["sh"])
+    if (head := first_line(path)).startswith(b"#!"):
+        interpreter = re.sub(r"^(\S*/)?(env +(-S +)?)?", "", os.fsdecode(head[2:]).strip()).split()
+    if not interpreter or b"\0" in head or os.path.getsize(path) > LONGEST_SCRIPT:
+        return command
+    return command._replace(program=interpreter[0], words=[*interpreter[1:], path, *command.words])
+
+
+def verdicts_on(line: str, environment: Mapping[str, str], depth: int = 0) -> list[Verdict]:
+    """A shell script of one pipeline gives the verdicts on that."""
+    verdicts = []
+    for text in split_pipeline(line):
+        command = None
+        try:
+            typed = as_simple_command(text, environment)
+            command = _through_its_script(typed, environment)
+            if re.fullmatch(_SHELL, command.program) and len(command.words) == 1 and depth < 3:
+                script = re.sub(_WITHOUT_EFFECT, "", text_of(command.words[0]))
+                if not command.settings and not command.stdin and script.strip():
+                    verdicts += verdicts_on(script, environment, depth + 1)
+                    continue
+            known: table.Filter | NotAdmitted = table.as_filter(command.program, command.words)
+            if isinstance(known, table.Filter) and (
+                known.files or command.stdin or not command.is_literal
+            ):
+                known = NotAdmitted("it reads files, or its words are known only when it runs")
+        except NotAdmitted as refusal:
+            known = refusal
+        verdicts.append(Verdict(text, command, known, is_from_a_script=depth > 0))
+    return verdicts
+
+
+def is_known(line: str, environment: Mapping[str, str]) -> bool:
+    """Whether it uses no files but those that its own words name."""
+    return all(
+        isinstance(v.known, table.Filter) and not v.is_from_a_script
+        for v in verdicts_on(line, environment)
+    )
+
+
+def _program(verdict: Verdict) -> str:
+    return verdict.command.program if verdict.command else ""
+
+
+def _with_counting_joined(verdicts: list[Verdict]) -> list[Verdict]:
+    """`sort | uniq -c` adds up, although each of the two remembers."""
+    for at, (one, other) in enumerate(pairwise(verdicts)):
+        is_plain_sort = _program(one) == "sort" and one.command and not one.command.words
+        if (
+            is_plain_sort
+            and _program(other) == "uniq"
+            and other.command
+            and other.command.words == ["-c"]
+        ):
+            counting = other._replace(known=AddsUp("it counts equal lines"))
+            return [*verdicts[:at], counting, *verdicts[at + 2 :]]
+    return verdicts
+
+
+def _keeps_totals(verdict: Verdict) -> bool:
+    """Whether it cannot drop a part's total that the whole one would pass."""
+    if not isinstance(verdict.known, table.Filter) or not verdict.command:
+        return False
+    prints_all = _program(verdict) in table.AWKS and re.fullmatch(
+        r"\s*\{\s*printf?\b[^{};?\n]*\}\s*", verdict.command.words[-1]
+    )
+    return verdict.known.keeps_a_line or bool(prints_all)
+
+
+def _memory_in(verdicts: list[Verdict], can_add: bool) -> tuple[Verdict, Remembers] | None:
+    """The first stage for which cuts would change the result."""
+    has_lines_from_the_start = True
+    for at, verdict in enumerate(verdicts):
+        known = verdict.known
+        if isinstance(known, AddsUp) and can_add and all(map(_keeps_totals, verdicts[at + 1 :])):
+            return None
+        if isinstance(known, Remembers) and (at or not known.group):
+            return verdict, known
+        if isinstance(known, table.Filter) and known.squeezes and not has_lines_from_the_start:
+            return verdict, Remembers(
+                "it squeezes line ends, and no split can tell what came before it"
+            )
+        if isinstance(known, table.Filter) and not may_reverse(
+            known, list(map(_program, verdicts[:at]))
+        ):
+            return verdict, Remembers(REV_REMEMBERS)
+        has_lines_from_the_start &= isinstance(known, table.Filter) and known.keeps_a_line
+    return None
+
+
+REV_REMEMBERS = (
+    "it joins a line that holds a NUL to the next, and only the first stage can be cut for that"
+)
+
+
+def may_reverse(traits: table.Filter, programs_before: list[str]) -> bool:
+    """Whether a rev is the first stage, or gets lines in which an earlier one has left no NUL."""
+    if traits.boundaries != "no NUL" or not programs_before:
+        return True
+    return programs_before[0] == "rev" and set(programs_before) <= {"rev", "cut", *table.GREPS}
+
+
+def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
+    """A script stands for its pipeline where that needs our help: a grep gets -a, a jq's status
+    is judged once, and a squeezing tr starts a mapper of its own, whose input can be mended."""
+    squeezing = [isinstance(v.known, table.Filter) and v.known.squeezes for v in verdicts]
+    needs_help = any(squeezing[1:]) or any(
+        verdict.is_from_a_script and (squeezes or _program(verdict) in (*table.GREPS, "jq"))
+        for verdict, squeezes in zip(verdicts, squeezing, strict=True)
+    )
+    if not needs_help:
+        return (Mapper(line),)
+    lines: list[str] = []
+    for verdict, squeezes in zip(verdicts, squeezing, strict=True):
+        assert verdict.command
+        program, words, settings, *_ = verdict.command
+        text = " ".join([*settings, shlex.join([program, *words])])
+        lines += [text] if squeezes or not lines else [f"{lines.pop()} | {text}"]
+    return tuple(Mapper(own, shown=line) for own in lines)
+
+
+def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
+    """Says for mr-master's plan where its input may be cut, as far as the table knows."""
+    first, framing = plan.first, plan.first.framing
+
+    def cutting_at(framing: Framing, mappers: tuple[Mapper, ...] = first.mappers) -> Plan:
+        return plan.with_first(first._replace(framing=framing, mappers=mappers))
+
+    shares_runs = plan.pack or first.with_filename
+    if not (line := first.mapper):
+        return cutting_at(framing._replace(boundaries="lines"))._replace(pack=shares_runs)
+    verdicts, shuffle = verdicts_on(line, environment), plan.shuffle_after(plan.first_map)
+    can_add = bool(shuffle and (shuffle.built_in or shuffle.combiner))
+    memory = _memory_in(_with_counting_joined(verdicts), can_add)
+    filters = [verdict.known for verdict in verdicts if isinstance(verdict.known, table.Filter)]
+    boundaries = next((own.boundaries for own in filters if own.boundaries != "lines"), None)
+    if len(filters) == len(verdicts) and not memory:
+        framing = framing._replace(boundaries=boundaries or "lines")
+        return cutting_at(framing, _as_mappers(line, verdicts))._replace(pack=shares_runs)
+    plan = cutting_at(framing._replace(boundaries=boundaries or "content"))
+    if framing.is_the_users_choice:
+        return plan
+    if not memory and isinstance(grouping := verdicts[0].known, Remembers) and grouping.group:
+        plan = cutting_at(plan.first.framing._replace(line_group=grouping.group))
+        if len(filters) == len(verdicts) - 1:
+            return plan
+    if plan.split_size:
+        return plan
+    if memory:
+        text = re.sub(r"\s+", " ", memory[0].text)
+        return plan._replace(cutting="never", why_whole=f"in `{printable(text, 60)}` {memory[1]}")
+    return plan._replace(cutting="after a trial")

@@ -1,0 +1,45 @@
+"""Tells the sed programs that look at one line at a time."""
+
+import re
+
+from unixmr.shell.filters.refusals import NotAdmitted, Remembers
+
+_END = r" *(?=[;}\n#]|\Z)"
+# What follows each letter.
+_REST = {
+    **dict.fromkeys("dpz}", _END),
+    **dict.fromkeys(":btT", r" *\w*" + _END),
+    **dict.fromkeys("aic", r"(?:\\(?s:.)|[^\n])+"),
+    "{": "",
+    "#": ".*",
+}
+_REMEMBERING = "nNDPgGhHxqQ="
+
+
+def _up_to(delimiter: str, is_a_pattern: bool) -> str:
+    """An empty pattern would mean the last one used. seds differ on a delimiter in brackets."""
+    if not is_a_pattern:
+        return rf"(?:\\(?s:.)|[^\\\n{delimiter}])*{delimiter}"
+    in_brackets = rf"\[\^?\]?(?:\[:\w+:\]|[^]\n{delimiter}])*\]"
+    return rf"(?:\\.|{in_brackets}|[^[\\\n{delimiter}])+{delimiter}"
+
+
+def commands_of(script: str) -> set[str]:
+    """The letters of its commands."""
+    commands, at = set[str](), 0
+    start = re.compile(rf"(?s)[\s;]*(?:/{_up_to('/', True)}I? *!? *)?(.?)")
+    while (command := start.match(script, at)) and (letter := command[1]):
+        if letter in "0123456789$,":
+            raise Remembers("its program picks lines by their place, or by a range")
+        if letter in _REMEMBERING:
+            raise Remembers(f"its program's {letter} looks beyond one line")
+        commands.add(letter)
+        rest = _REST.get(letter)
+        if letter in "sy" and (mark := re.match(r"[^\w\s\\[\]^]", script[command.end() :][:1])):
+            delimiter = re.escape(mark[0])
+            halves = _up_to(delimiter, letter == "s") + _up_to(delimiter, False)
+            rest = f"{delimiter}{halves}[gpiIM0-9]*{_END}"
+        if rest is None or not (end := re.compile(rest).match(script, command.end())):
+            raise NotAdmitted(f"its program's {letter} is not known to allow that")
+        at = end.end()
+    return commands

@@ -1,0 +1,44 @@
+"""A line as its stages."""
+
+import os
+import re
+import subprocess
+
+from unixmr.runtime.errors import UsageError
+from unixmr.runtime.text import printable
+from unixmr.shell.command_lines import parse, split_pipeline
+from unixmr.shell.filters.simple_command import shell
+
+
+def commands_of_line(line: str) -> list[str]:
+    """Those of a plain `a | b | c`, or else the whole line. A last `> FILE` becomes `cat > FILE`."""
+    stages = split_pipeline(line)
+    last = parse(stages[-1])[0]
+    redirect = last.words[-1].before.strip() if last.program and not last.after else ""
+    if redirect in (">", ">>") and len(stages) > 1:
+        command = "".join(word.before + word.source for word in last.words[:-1])
+        return [*stages[:-1], command, f"cat {redirect} {last.words[-1].source}"]
+    return stages
+
+
+def check_syntax(line: str) -> None:
+    checked = subprocess.run(
+        [shell(), "-n", "-c", line, "bash"], stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if checked.returncode:
+        complaint = os.fsdecode(checked.stderr).partition("\n")[0].rpartition(": line ")[2]
+        why = re.sub(r"^[0-9]+: ", "", complaint)
+        raise UsageError(f"{printable(_first_unparsed(line), 100)} does not parse: {why}")
+
+
+def _first_unparsed(line: str) -> str:
+    """Its stage, as far as bars can tell in a line that does not parse."""
+    texts = re.split(r"(?<!\|)\|(?!\|)", line)
+    start = 0
+    for end in range(1, len(texts) + 1):
+        so_far = [shell(), "-n", "-c", "|".join(texts[start:end])]
+        if not texts[start].strip():
+            return f"the empty stage after `{'|'.join(texts[:start]).strip()}`"
+        if not subprocess.run(so_far, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+            start = end
+    return f"the stage `{'|'.join(texts[start:] or texts).strip()}`"
