@@ -14,6 +14,7 @@ from setuptools.command.build_py import build_py
 PACKAGE = "unixmr/runtime"
 FLAGS = ["-shared", "-fPIC", "-std=gnu11", "-g0", "-fvisibility=hidden"]
 # Zig's own runtime library would replace libc's memcmp and memset with loops over single bytes.
+# So it is left out, and the C code may not divide 128-bit numbers.
 ZIG_FLAGS = ["-s", "-rtlib=none", "-Wl,-z,defs"]
 OLDEST_GLIBC = "2.17"
 LIBRARIES = {

@@ -1,10 +1,11 @@
+import contextlib
 import os
 import shutil
 import signal
 
 import pytest
 from harness import Desk
-from sshd import SSHD, Cluster, unshare
+from sshd import SSH, SSHD, Cluster, unshare
 
 # Under nohup or in the background these are ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -19,16 +20,26 @@ def desk(tmp_path):
     shutil.rmtree(tmp_path, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def host_code(tmp_path_factory):
+    """Our code as a host caches and compiles it, which is most of the cost of a first login."""
+    desk = Desk(tmp_path_factory.mktemp("first-login"))
+    with contextlib.closing(Cluster(desk).start(1)) as cluster:
+        desk.ok(f"seq 9 | {SSH} -m map.sh -r reduce.py hosts.txt")
+    return cluster[0].home / ".cache"
+
+
 @pytest.fixture
-def cluster(desk):
+def cluster(desk, request):
     """Hosts h1, h2 and h3 with one slot each, in hosts.txt and ssh_config."""
     if not SSHD:
         pytest.skip("needs sshd; install openssh-server")
-    cluster = Cluster(desk)
-    try:
-        yield cluster.start(3)
-    finally:
-        cluster.close()
+    with contextlib.closing(Cluster(desk)) as cluster:
+        cluster.start(3)
+        if not request.node.get_closest_marker("first_login"):
+            for host in cluster:
+                shutil.copytree(request.getfixturevalue("host_code"), host.home / ".cache")
+        yield cluster
 
 
 @pytest.fixture

@@ -11,6 +11,10 @@ import sys
 import time
 from pathlib import Path
 
+from unixmr.journal.job_state import JobState
+from unixmr.journal.journal import read_facts
+from unixmr.journal.json_report import report_of
+
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 PYTHON = shlex.quote(sys.executable)
@@ -158,8 +162,11 @@ class Desk:
         return json.loads((self / name).read_text())
 
     def last_job(self):
-        done = subprocess.run(["mr-status", "--json", "last"], env=self.env, capture_output=True)
-        return json.loads(done.stdout) if done.stdout else {"tasks": [], "hosts": []}
+        """As `mr-status --json last` gives it. Tests poll this, and a process each time is dear."""
+        for path in sorted(self.root.glob("home/.local/state/unixmr/jobs/*.journal"))[-1:]:
+            with open(path, "rb") as file:
+                return report_of(JobState(read_facts(file)))
+        return {"tasks": [], "hosts": []}
 
     def completed(self, kind):
         return [

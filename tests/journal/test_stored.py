@@ -30,7 +30,7 @@ def test_a_data_set(desk):
 
 def test_a_journal(desk):
     shutil.copytree(STORED / "jobs", desk.root / "home/.local/state/unixmr/jobs")
-    job = desk.last_job()
+    job = json.loads(desk.ok("mr-status --json last"))
     assert (job["status"], job["counters"]["g"], len(job["tasks"])) == ("failed", {"n": 1}, 2)
     assert b"no luck" in desk.ok("mr-status last --logs")
 

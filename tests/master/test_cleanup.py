@@ -143,6 +143,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.first_login
 def test_a_host_that_is_cut_off_during_its_login_keeps_no_process(desk):
     desk.write("cut.py", CUT_OFF)
     desk.write("hosts.txt", "c1\nc2\nc3\n")

@@ -151,11 +151,11 @@ def test_a_line_without_a_failure_exits_as_bash_does(desk, line):
     desk.same('mr-pipe -s 1K "$LINE" < in; echo $?', 'bash -c "$LINE" < in; echo $?')
 
 
-@pytest.mark.parametrize("bad", [1, 700, 3000])
+@pytest.mark.parametrize("bad", [1, 70, 300])
 def test_the_status_of_jq_does_not_depend_on_cuts(desk, bad):
-    desk.write("in", "".join("1\n" if n == bad else '{\n"a": 1\n}\n' for n in range(1, 3001)))
+    desk.write("in", "".join("1\n" if n == bad else '{\n"a": 1\n}\n' for n in range(1, 301)))
     fails = desk.ok("jq .a < in > expected; echo $?") != b"0\n"
-    for size in (100, 7000):
+    for size in (100, 700):
         done = desk.run(f"mr-pipe -s {size} 'jq .a' < in", int(fails))
         assert fails or done.stdout == (desk / "expected").read_bytes()
 

@@ -18,6 +18,8 @@ needs_pythons = pytest.mark.skipif(
 )
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
+pytestmark = pytest.mark.first_login
+
 
 def test_the_install_carries_every_build():
     assert not platforms.lacking("sorter") and not platforms.lacking("watcher")

@@ -1,7 +1,9 @@
 """Files that are rotated, rewritten or shared while a job reads them."""
 
+import contextlib
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from harness import wait_for
@@ -133,12 +135,30 @@ def test_a_missing_host_with_an_input_of_its_own(desk, cluster):
         assert desk.run(f"{SSH} -m cat {inputs} --allow-missing 1 hosts.txt", 3).stdout == b"a\n"
 
 
-@pytest.mark.parametrize("packer", ["gzip", "xz -T2 -1"])
-def test_a_log_that_is_packed_as_the_job_starts_counts_once(desk, packer):
-    for delay in (0, 0.05, 0.1, 0.15):
-        desk.ok("rm -rf logs; mkdir logs; seq 300000 > logs/a.log; touch -d yesterday logs/a.log")
-        job = "mr-master -m 'wc -l | sed \"s/^/n\\t/\"' -r @sum -i 'logs/*'"
-        assert desk.ok(f"(sleep {delay}; {packer} logs/a.log) & {job} && wait") == b"n\t300000\n"
+def is_napping(pid):
+    """As a job is while it waits for a packer. Other systems do not tell, and we then go on."""
+    with contextlib.suppress(OSError):
+        return "nanosleep" in Path(f"/proc/{pid}/wchan").read_text()
+    return True
+
+
+@pytest.mark.parametrize("packer, ending", [("gzip", "gz"), ("xz -T2 -1", "xz")])
+@pytest.mark.parametrize("moment", ["begun", "half written", "written", "done"])
+def test_a_log_that_is_packed_as_the_job_starts_counts_once(desk, packer, ending, moment):
+    desk.ok(
+        f"mkdir logs; seq 300000 > logs/a.log; touch -d yesterday logs/a.log; {packer} < logs/a.log > whole"
+    )
+    whole, log = (desk / "whole").read_bytes(), desk / "logs/a.log"
+    written = {"begun": 0, "half written": len(whole) // 2}.get(moment, len(whole))
+    archive = desk.write(f"logs/a.log.{ending}", whole[:written])
+    if moment == "done":
+        log.unlink()
+    job = desk.start("exec mr-master -m 'wc -l | sed \"s/^/n\t/\"' -r @sum -i 'logs/*'")
+    wait_for(lambda: job.poll() is not None or is_napping(job.pid))
+    with open(archive, "ab") as file:
+        file.write(whole[written:])
+    log.unlink(missing_ok=True)
+    assert desk.finish(job).stdout == b"n\t300000\n"
 
 
 def test_an_archive_that_its_packer_has_not_yet_written_is_left_out(desk):

@@ -10,6 +10,8 @@ from sshd import SSH
 
 NAMES = """awk '{ print ENVIRON["MR_INPUT_FILE"], $0 }'"""
 
+pytestmark = pytest.mark.first_login
+
 
 @pytest.fixture(params=["sh", "busybox"])
 def h1(request, desk, cluster):

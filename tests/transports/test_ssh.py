@@ -10,6 +10,8 @@ from sshd import SSH, make_key
 
 WHERE = f"echo | {SSH} -m 'echo $MR_HOST' one.txt"
 
+pytestmark = pytest.mark.first_login
+
 
 @pytest.fixture
 def h1(desk, cluster):

@@ -1,4 +1,4 @@
-"""--help with examples, and with its options in groups."""
+"""--help with examples, and with its options in groups. cloup would cost every command 12 ms."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

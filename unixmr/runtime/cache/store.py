@@ -18,7 +18,7 @@ from unixmr.runtime.system.disk import remove, renamed_into_place, write_file
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult, bundle_of
 
-FORMAT = "unixmr kept task 3"
+FORMAT = "unixmr kept task 2"
 _RESULTS: Codec[TaskResult] = Codec(TaskResult)
 
 
