@@ -13,7 +13,7 @@ KINDS = ("@sum", "@count", "@min", "@max", "@mean")  # In the order of fold.c.
 NAMES = (*KINDS, "@median", "@p90", "@p95", "@p99", "@distinct", "@uniq")
 WITHOUT_VALUES = ("@count", "@distinct", "@uniq")
 _PERCENTILE = r"@median|@p(100|[0-9]{1,2}(\.[0-9]{1,9})?)"
-EXACT = 20_000  # As the precision of -g, it rounds no number that a built-in takes.
+EXACT = 20_000  # With this precision, -g rounds no number that a built-in accepts.
 
 
 def is_built_in(line: str | None) -> bool:
@@ -21,7 +21,7 @@ def is_built_in(line: str | None) -> bool:
 
 
 def columns_of(name: str) -> list[str]:
-    """@count,mean has two."""
+    """Splits a name such as @count,mean into one built-in for each column."""
     return ["@" + column.strip().removeprefix("@") for column in name.split(",")]
 
 
@@ -58,7 +58,7 @@ def check_built_in(name: str, order: Order) -> None:
 
 
 def advice_for(program: str) -> str:
-    """For a program that is missing, or the wrong one."""
+    """A hint to append to an error about `program`, in case the user meant a built-in."""
     if is_built_in(program):
         return f"; in a pipeline, write mr-reduce {program}"
     name = f"@{program}"
@@ -67,8 +67,9 @@ def advice_for(program: str) -> str:
 
 
 def holds_partials(name: str, order: Order) -> bool:
-    """Whether maps fold their lines. A key with several spellings is printed in that of its first
-    line, and a partial can stand for that line only if the key starts it and alone orders it."""
+    """Whether maps fold their lines into partial results. Equal keys are printed as their first
+    line spells them, which a partial can keep only if the key starts the line and alone orders
+    it."""
     key = order.key
     starts_the_line = (key.first, key.first_char, key.last_char, key.skips_first_blanks) == (
         1,
@@ -85,7 +86,7 @@ def order_of_runs(name: str, order: Order) -> Order:
         return _by_value(order)
     if not order.keys or not holds_partials(name, order):
         return order
-    # A partial is its key, and then one number or a mean's two.
+    # A partial result is the key followed by one number, or by two for @mean.
     key = order.key._replace(first=1, first_char=1, last=-2 if name == "@mean" else -1, last_char=0)
     key = key._replace(skips_first_blanks=False, skips_last_blanks=False)
     return order._replace(keys=(key,), hash_keys=(key,) if order.hash else (), blanks=False)

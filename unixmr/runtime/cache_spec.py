@@ -12,27 +12,27 @@ class Segment(NamedTuple):
     """The bytes that one cached map has read. A plain file's piece is one, an archive has many."""
 
     digest: str
-    line: int  # Lines of its piece before it.
+    line: int  # The number of lines before it in its piece.
 
 
 class Segments(NamedTuple):
-    """Those of one piece that a task is to map. If none is known yet, it maps them all."""
+    """The segments of one piece that a task must map. If none is known yet, it maps them all."""
 
-    size: int  # At which an archive's lines are cut.
+    size: int  # The size at which an archive's content is cut into segments.
     first: int = 0
     known: tuple[Segment, ...] = ()
 
 
 class CacheSpec(NamedTuple):
-    job: str  # Names the job from night to night.
-    map_side: str  # A digest of all but the input that decides a map's result.
+    job: str  # This identifies the job across invocations.
+    map_side: str  # A digest of everything but the input that affects a map's result.
     uses_names: bool  # Whether the mapper looks at its file's name.
     uses_position: bool  # Whether it matters if lines came before, as it does for tr -s.
-    variables: list[str]  # That the map side names. A host or --setup may set them.
-    limit: int | None  # Of all that a host caches, in bytes.
+    variables: list[str]  # The names that the map side uses. A host or --setup may set them.
+    limit: int | None  # The most bytes that a host may cache, for all jobs together.
 
     def key_of(self, piece: Piece, number: int, segment: Segment) -> str:
-        """For the segment with that number in its piece."""
+        """The cache key of a segment. `number` is its index in the piece."""
         name = [piece.name, piece.label, piece.host] if self.uses_names else []
         follows = self.uses_position and (bool(number) or piece.follows_a_cut)
         return digest_of_values(segment.digest, name, follows, b"" if number else piece.prefix)
@@ -43,15 +43,15 @@ class CacheSpec(NamedTuple):
 
 
 class CacheUse(NamedTuple):
-    """For one attempt."""
+    """Tells one attempt how to use the cache."""
 
-    segments: list[Segments]  # Of each piece.
+    segments: list[Segments]  # There is one entry for each piece.
     is_trusted: bool
     check: str = ""  # The key of a cached map that is to be made again, and compared.
 
 
 class CacheState(NamedTuple):
-    """Of one job's cached maps on one host."""
+    """The state of one job's cached maps on one host."""
 
     size: int
     trouble: str = ""  # Why some were not cached.

@@ -122,7 +122,7 @@ def _converter(kind: Any, is_terse: bool) -> _Converter:
 
 
 def _record(kind: Any) -> _Converter:
-    """Fields that the type lacks are passed over, so that stored data outlives them."""
+    """Ignores unknown fields, so that stored data stays readable after a field is removed."""
     fields = {
         name: _converter(annotated_type(annotation, kind.__module__), False)
         for name, annotation in kind.__annotations__.items()
@@ -137,7 +137,7 @@ def _record(kind: Any) -> _Converter:
 
 
 def _terse_record(kind: Any) -> _Converter:
-    """Only fields that JSON has no type for cost a call each. Defaults at the end are left out."""
+    """For speed, converts only fields that JSON has no type for, and omits trailing defaults."""
     kinds = [annotated_type(each, kind.__module__) for each in kind.__annotations__.values()]
     fields = list(enumerate(_converter(each, True) for each in kinds))
     is_plain = [each in (bool, int, str) for each in kinds]

@@ -58,7 +58,7 @@ class CommandFailed(Error):
 
 
 class BadValue(CommandFailed):
-    """A built-in cannot read a line. As for a mapper's failure, the record to blame is looked for."""
+    """A built-in cannot read a line. It counts as a failed command, so the record is looked for."""
 
     def __init__(self, built_in: str, why: str) -> None:
         super().__init__(built_in, os.EX_DATAERR)

@@ -101,7 +101,7 @@ class Execution:
         self._spec = spec = spec._replace(setting=place.setting)
         self._plan, self._folder, self._bundle = spec.setting.plan, place.own, None
         self._stage = self._plan.stages[spec.task.stage]
-        self._carry: Carry | None = None  # From the piece that was read last.
+        self._carry: Carry | None = None  # The carry from the piece that was read last.
         self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
         self._replaces_stderr = is_a_rerun
         self._held_stderr: BinaryIO | None = None
@@ -114,7 +114,7 @@ class Execution:
         if place.own and place.log:
             self._bundle = SideOutputBundle(bundle_of(spec.temp), place.own, place.log)
             context = context._replace(has_side_outputs=self._bundle.has_files)
-            if not log:  # It may complain of a file that a second run will find.
+            if not log:  # Hold stderr back: it may report a missing file that a rerun will find.
                 self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
                 context = context._replace(stderr_file=self._held_stderr.fileno())
         if spec.is_trial:
@@ -141,7 +141,7 @@ class Execution:
             write_all(2, line)
 
     def release_stderr(self) -> None:
-        """For the run that stands."""
+        """Prints the stderr that was held back. Call it only for the run whose result is used."""
         if self._held_stderr:
             with self._held_stderr, contextlib.suppress(OSError):
                 for chunk in read_file(self._held_stderr.name):
@@ -192,13 +192,13 @@ class Execution:
     # The input
 
     def _blocks(self) -> Iterable[Block]:
-        """Of its run."""
+        """The sorted blocks of the run that this task writes."""
         source = self._spec.input
         if not isinstance(source, JoinRuns):
             return self._runner.run_blocks(self._lines())
         order, memory = self._run_order(self._spec.task.stage), self._plan.memory
         runs = (Run(run.path) for run in source.runs)
-        if order.hash:  # The runs may be divided otherwise, or not at all.
+        if order.hash:  # Sort again, since the runs may have other hash parts, or none.
             lines = expand(block for run in runs for block in run.blocks())
             return sort(lines, order, memory, self._runner.temp)
         return merge([run.source(Selection()) for run in runs], order, memory, self._runner.temp)
@@ -309,7 +309,7 @@ class Execution:
     def _map_whole(
         self, reader: PieceReader, piece: Piece, may_skip: int | None
     ) -> Iterator[bytes]:
-        """The mapper may open the file by its path, so that must lead to the planned bytes."""
+        """The mapper may open the file by path, so it gets a copy if the path has other bytes."""
         if reader.file and not reader.file.is_at_its_path():
             path = path_for_copy(piece, self._runner.temp.new_folder())
             piece = piece._replace(content=spool_file(path, reader))

@@ -15,7 +15,7 @@ SECOND_INPUT = "MR_SECOND_INPUT"
 class Uniq(NamedTuple):
     """What uniq(1) prints of sorted lines."""
 
-    width: int = 0  # Of their counts, if it prints those.
+    width: int = 0  # The width of the column of counts, or 0 to print no counts.
     keeps_single: bool = True
     keeps_repeated: bool = True
 
@@ -24,13 +24,13 @@ class Shuffle(NamedTuple):
     """How lines get from one stage to the next: sorted, cut into parts, and reduced."""
 
     order: Order = Order()
-    parts: int | None = 1  # None leaves it to the data.
+    parts: int | None = 1  # If None, the number follows the size of the data.
     combiner: str | None = None
     reducer: str | None = None
     per_key: bool = False
-    uniq: Uniq | None = None  # In place of a reducer.
+    uniq: Uniq | None = None  # If set, this takes the place of a reducer.
     limit: int | None = None  # Only so many first lines are wanted.
-    checks_fields: bool = False  # Whether a key's field that no line has fails the job.
+    checks_fields: bool = False  # Whether the job fails if no line has the fields of -k.
 
     @property
     def built_in(self) -> str | None:
@@ -38,7 +38,7 @@ class Shuffle(NamedTuple):
 
     @property
     def run_order(self) -> Order:
-        """Of what lies in its runs, which a built-in may have folded."""
+        """The order of the lines in its runs, which differs if a built-in has folded them."""
         return order_of_runs(self.built_in, self.order) if self.built_in else self.order
 
 
@@ -51,9 +51,9 @@ class Edge(NamedTuple):
 
 class Mapper(NamedTuple):
     line: str
-    # As the user wrote it, if `line` has the values of its variables, or a script's text.
+    # The line as the user wrote it, if variables or a script's text were substituted into `line`.
     shown: str = ""
-    is_known: bool = False  # From mr-pipe's table: a missing last newline passes as in bash.
+    is_known: bool = False  # If mr-pipe's table knows it, no missing last newline is added.
 
 
 class Stage(NamedTuple):
@@ -71,11 +71,11 @@ class Stage(NamedTuple):
     kind: Literal["map", "reduce", "serial"] = "map"
     inputs: tuple[Edge, ...] = ()
     mappers: tuple[Mapper, ...] = ()  # Each reads the output of the one before.
-    spreads_finely: bool = False  # The user has said that it pays, however small the input.
+    spreads_finely: bool = False  # The user has asked for parallel work, even on small input.
     # These say how a map stage reads its files.
     framing: Framing = Framing()
     with_filename: bool = False
-    joins_files: bool = False  # As cat does, if one lacks its last newline.
+    joins_files: bool = False  # If a file lacks its last newline, join it to the next, as cat does.
 
     @classmethod
     def mapping(cls, line: str | None, framing: Framing = Framing()) -> Stage:  # noqa: B008
@@ -83,7 +83,7 @@ class Stage(NamedTuple):
 
     @property
     def mapper(self) -> str | None:
-        """The first one's line."""
+        """The command line of the first mapper, if there is one."""
         return self.mappers[0].line if self.mappers else None
 
 
@@ -118,7 +118,7 @@ class HadoopRules(NamedTuple):
     reducer_separator: bytes
     output_separator: bytes
     aggregates: bool
-    suffix: str  # Of the parts' names. It says how they are compressed.
+    suffix: str  # The ending of the parts' names, which says how they are compressed.
     split_size: int
 
 
@@ -141,7 +141,7 @@ class Plan(NamedTuple):
 
     @property
     def first_map(self) -> str:
-        """The stage that the options about input speak of."""
+        """The first map stage, to which the options about input apply."""
         return next(name for name, stage in self.stages.items() if stage.kind == "map")
 
     @property
@@ -183,14 +183,14 @@ class Plan(NamedTuple):
         return found[1].shuffle if found else None
 
     def upstream(self, name: str) -> list[str]:
-        """That stage, and all whose lines reach it through shuffles alone."""
+        """The stage `name`, and all stages whose lines reach it through shuffles alone."""
         found = [name]
         for reached in found:
             found += (e.stage for e in self.stages[reached].inputs if e.shuffle and e.stage)
         return found
 
     def downstream(self, name: str) -> list[str]:
-        """That stage, and those that its lines then pass through shuffles alone, in order."""
+        """The stage `name`, and then the stages that its lines reach through shuffles alone."""
         found = [name]
         while (following := self._edge_from(found[-1])) and following[1].shuffle:
             found.append(following[0])
@@ -210,7 +210,7 @@ class Plan(NamedTuple):
 
 class TaskId(NamedTuple):
     stage: str
-    place: int  # Among the tasks of its stage, from 0.
+    place: int  # Its index among the tasks of its stage, from 0.
 
     @property
     def name(self) -> str:

@@ -27,7 +27,7 @@ def variables_for(
     variables = given_environment()
     if plan.locale is not None:
         variables = with_locale(variables, plan.locale)
-    # A job may be started by a task of another.
+    # Do not inherit task variables, which are set if another job's task has started this job.
     variables = {n: value for n, value in (variables | values).items() if n not in TASK_VARIABLES}
     variables |= {"MR_HOST": host} | plan.variables
     return with_a_locale_like_the_masters(variables, snapshot.has_locale) if root else variables
@@ -66,7 +66,7 @@ def setting_on_the_master(
     temp: TempFolder,
 ) -> Setting:
     def stays(word: Word) -> bool:
-        """Scripts come from the snapshot. Other files outside the user's folders may be locks."""
+        """Scripts are run from the snapshot. Other outside paths stay, as they may be locks."""
         return bool(word.unless_here) and word.role not in ("program", "wrapped", "script")
 
     folder = os.path.normpath(template.root + snapshot.folder)

@@ -17,7 +17,7 @@ from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.scripts import AWK_VARIABLE
 
 AWKS = ("gawk", "mawk", "original-awk", "nawk")
-KIND_OF_AWK = "its kind"  # As the feature of a probe that makes no host unfit.
+KIND_OF_AWK = "its kind"  # This `feature` marks the probe that only identifies awk.
 PROBE_SECONDS = 30
 
 _changing_locale = threading.Lock()
@@ -27,7 +27,7 @@ _changing_locale = threading.Lock()
 
 
 def is_installed(name: str) -> bool:
-    """It is tried on a category that nothing in this process uses."""
+    """Tries the locale on LC_COLLATE, which nothing else in this process uses."""
     with _changing_locale:
         before = locale.setlocale(locale.LC_COLLATE)
         try:
@@ -116,7 +116,7 @@ def _difference(probe: Probe, kinds: Sequence[str], variables: Mapping[str, str]
 def probed(
     probes: Sequence[Probe], variables: dict[str, str], temp: TempFolder
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables that tasks get, and by a stage's name why this host cannot run it."""
+    """Returns the tasks' variables, and for each stage that this host cannot run, the reason."""
     kinds, unfit = list[str](), dict[str, str]()
     for probe in probes:
         if probe.feature == KIND_OF_AWK:
@@ -133,7 +133,7 @@ def probed(
     return variables, unfit
 
 
-# What the master withholds
+# Secrets and files that the master does not send
 
 
 def digest_of_secret(salt: str, value: str) -> str:
@@ -147,7 +147,7 @@ def own_versions(
 ) -> dict[str, str]:
     """Digests for the master to compare with its own, by a file's path or a variable's name.
 
-    One that is empty is lacking or different. What is known to be right is left out.
+    An empty digest means missing or different. Anything known to match is left out.
     """
     found = {}
     for name in snapshot.variables.secrets:
@@ -161,7 +161,7 @@ def own_versions(
             ours = file_version(path)
             if (ours.size, ours.samples) != (theirs.size, theirs.samples):
                 continue
-            # A time in whole seconds has been set by hand or by tar, and proves little.
+            # An mtime in whole seconds was set by hand or by tar, so equal ones prove little.
             if ours.mtime == theirs.mtime and ours.mtime % 10**9:
                 del found[path]
             else:

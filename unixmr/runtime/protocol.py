@@ -18,7 +18,7 @@ from unixmr.runtime.task_spec import ToBadRecord
 
 
 class Peer(NamedTuple):
-    """One life of a worker. A host that comes back has a new number."""
+    """One worker process. A host that reconnects gets a new number."""
 
     number: int
     addresses: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ class Open(NamedTuple):
     job: str
     timeout: float | None
     scratch: str | None
-    stores: dict[str, str | None]  # By data set. The one for "" is for new ones.
+    stores: dict[str, str | None]  # Each data set's folder. The key "" is for new data sets.
     address: str | None
     credentials: str | None
     resumable: bool
@@ -56,7 +56,7 @@ class HostInfo(NamedTuple):
     port: int
     sshd_address: str | None
     boot: str
-    home: list[int]  # Its device and inode.
+    home: list[int]  # The device and inode of the home folder.
     cores: int
     slots: int
     scratch: str
@@ -78,7 +78,7 @@ class PeerLost(NamedTuple):
 
 
 class RunPlaced(NamedTuple):
-    """No host: wait for it. No digest: it is empty."""
+    """Where a task's run is. Without a host, wait for it. Without a digest, it is empty."""
 
     task: TaskId
     host: str | None
@@ -92,7 +92,7 @@ class StageSized(NamedTuple):
 
 
 class StageVoid(NamedTuple):
-    """Its input has changed, so all that was said of its runs no longer holds."""
+    """The stage's input has changed, so all earlier news about its runs is invalid."""
 
     stage: str
 
@@ -101,7 +101,7 @@ NewsItem = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageVoid]
 
 
 class News(NamedTuple):
-    """Every worker follows the same list, from its start."""
+    """The next items of the one list of news, which every worker gets from its start."""
 
     items: list[NewsItem]
 
@@ -125,7 +125,7 @@ class InPlace(NamedTuple):
 
 class ViaMaster(NamedTuple):
     piece: Piece
-    number: int  # Among the task's pieces.
+    number: int  # The piece's index among the task's pieces.
 
 
 class ViaKeepers(NamedTuple):
@@ -137,17 +137,17 @@ Route = Union[InPlace, ViaMaster, ViaKeepers]
 
 
 class RoutedInput(NamedTuple):
-    """For each piece, the way to it; and a second way if the first leads to a mere copy."""
+    """The routes to each piece. A second route is the fallback if the first leads to a copy."""
 
     routes: list[list[Route]]
     may_skip: int | None = None
     cache: CacheUse | None = None
-    carry: Carry | None = None  # For the first piece.
+    carry: Carry | None = None  # This applies to the first piece only.
 
 
 class GatheredInput(NamedTuple):
     even_if_empty: bool
-    parts: int  # Of its stage.
+    parts: int  # The number of parts in the task's stage.
 
 
 class KeepRun(NamedTuple):
@@ -155,7 +155,7 @@ class KeepRun(NamedTuple):
 
 
 class WriteDraft(NamedTuple):
-    """Into the master's own folder, which this host has proved to see."""
+    """Write straight into the master's draft folder, which this host is known to share."""
 
     folder: str
     checksummed: bool
@@ -176,7 +176,7 @@ Delivery = Union[KeepRun, WriteDraft, UploadPart, Replicate, ToBadRecord]
 
 class StartAttempt(NamedTuple):
     attempt: int
-    name: str  # For its run, draft or splits.
+    name: str  # The name of its run, draft or splits.
     task: TaskId
     number: int
     maps: int
@@ -215,7 +215,7 @@ class Gathered(NamedTuple):
 
 
 class GatherFailed(NamedTuple):
-    """Through a fault of the host that gathered, such as a full disk."""
+    """Gathering has failed through a fault of the gathering host, such as a full disk."""
 
     task: TaskId
     ticket: int
@@ -232,7 +232,7 @@ class TaskProgress(NamedTuple):
     read: int
     status: str
     stderr: bytes
-    replaces_stderr: bool = False  # The commands have started again, so what they said is void.
+    replaces_stderr: bool = False  # The commands have restarted, so drop their earlier stderr.
 
 
 class AttemptAdvanced(NamedTuple):
@@ -246,7 +246,7 @@ class AttemptEnded(NamedTuple):
 
 
 class CallMe(NamedTuple):
-    """The master never listens. A worker that wants it asks to be called."""
+    """Asks the master to open a connection to this worker, since the master never listens."""
 
     call: int
 
@@ -288,7 +288,7 @@ class PutSplit(NamedTuple):
 
 
 class GetPiece(NamedTuple):
-    """Its bytes are followed by the master's Reading of them."""
+    """Asks for a piece. The master sends its bytes, and then its Reading of them."""
 
     task: TaskId
     number: int
@@ -299,7 +299,7 @@ class GetFiles(NamedTuple):
 
 
 class PutPart(NamedTuple):
-    stage: str  # It is empty for the files that a task has left.
+    stage: str  # This is empty for a bundle of side outputs.
     name: str
     size: int
     crc32: int

@@ -90,7 +90,7 @@ class SnapshotSpec(NamedTuple):
     hints: dict[str, Hints]  # By stage.
     files: list[SnapshotFile] = []
     links: dict[str, str] = {}
-    folders: list[str] = []  # To make, even if no file lies there.
+    folders: list[str] = []  # Hosts create these, even if they hold no file.
     variables: Variables = Variables()
     named_input: str = ""  # An input file that the mapper names, or INPUT_FILE.
     outputs: list[str] = []  # The job's own, which no result depends on.

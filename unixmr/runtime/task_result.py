@@ -19,14 +19,14 @@ from unixmr.runtime.sources.verification import Reading
 from unixmr.runtime.text import printable
 
 Counters = dict[str, dict[str, int]]
-# "input": what the task read was damaged or out of reach. No retry can help the last two.
+# "input" means that the input was damaged or unreachable. The last two are never retried.
 Fault = Literal["task", "input", "stale", "fatal", "too many bad"]
-REUSED_BYTES = "reused input bytes"  # Among a task's totals.
+REUSED_BYTES = "reused input bytes"  # This is a key of a task's totals.
 
 
 class RunInfo(NamedTuple):
     name: str
-    digest: str  # Of its lines. Empty for a map that was left out.
+    digest: str  # A digest of its lines. It is empty for a map that was left out.
     records: int = 0
     size: int = 0
     bare: int = 0  # Lines without the separator.
@@ -48,7 +48,7 @@ class StoredSplit(NamedTuple):
 class PartInfo(NamedTuple):
     size: int
     crc32: int
-    splits: tuple[StoredSplit, ...] = ()  # If it is kept on the hosts.
+    splits: tuple[StoredSplit, ...] = ()  # These are set if the part is stored on the hosts.
 
 
 class SetupInfo(NamedTuple):
@@ -56,18 +56,18 @@ class SetupInfo(NamedTuple):
 
 
 class SideOutputFile(NamedTuple):
-    name: str  # From the attempt's current folder.
+    name: str  # The path, relative to the attempt's current folder.
     size: int
     mode: int  # It may be that of a link, whose bytes are its target, or of an empty folder.
     piece: int = 0
     appended_at: int | None = None  # If the task only added to the file, the size that it had.
     may_replace: bool = True  # False if the task may never have seen the user's file of that name.
-    sets_mode: bool = False  # Whether that holds for a file that exists, too.
-    is_renamed: bool = False  # Whether it takes the place of a file, where others write into that.
+    sets_mode: bool = False  # Whether `mode` also applies to a file that already exists.
+    is_renamed: bool = False  # Whether it replaces an existing file, instead of writing into it.
 
 
 class RemovedFile(NamedTuple):
-    """With the size and time that it had. It may be a folder."""
+    """A file or folder that a task has removed, with the size and mtime that it had."""
 
     name: str
     size: int
@@ -75,7 +75,7 @@ class RemovedFile(NamedTuple):
 
 
 class SideOutputs(NamedTuple):
-    """Their bytes lie in a row in one bundle, which has this checksum."""
+    """A task's side outputs. Their bytes lie end to end in one bundle, with this checksum."""
 
     files: tuple[SideOutputFile, ...]
     crc32: int
@@ -83,7 +83,7 @@ class SideOutputs(NamedTuple):
 
 
 def bundle_of(name: str) -> str:
-    """Where the files lie that the attempt with this name or folder has left."""
+    """The path of the bundle of side outputs for the attempt with this name or folder."""
     return f"{name}-left"
 
 
@@ -91,17 +91,17 @@ class Accesses(NamedTuple):
     """What an attempt's commands did with files, as far as others must know."""
 
     dependencies: dict[str, str] = {}  # As in folders/versions.py.
-    # On a host. Paths start from the job's folder, the home or the root.
+    # The next two are set only on other hosts. Paths start from the job's folder, ~ or /.
     missed: list[str] = []
-    listed: dict[str, list[str]] = {}  # With the names that each folder had.
-    looked_for: list[str] = []  # After the first stage: the paths from the job's folder.
+    listed: dict[str, list[str]] = {}  # The names that each listed folder held.
+    looked_for: list[str] = []  # The relative paths that a later stage has tried to read.
     is_blind: bool = False  # Whether it ran a program that the watcher could not see.
     truncated: dict[str, bool] = {}  # As in Review.truncated.
 
 
 class BadRecord(NamedTuple):
     piece: int
-    line: int  # Lines of the piece before it.
+    line: int  # The number of lines before it in the piece.
     text: bytes
 
 
@@ -116,13 +116,13 @@ class Failure(NamedTuple):
     message: str
     fault: Fault = "task"
     changed: bool = False
-    damaged: str = ""  # The path.
+    damaged: str = ""  # The path of the damaged file, if any.
     program: str = ""
     status: int | None = None
     piece: int = 0
     last_words: bytes = b""
-    has_changed_files: bool = False  # In the user's real folder.
-    is_collision: bool = False  # Then results that were accepted before may be wrong too.
+    has_changed_files: bool = False  # Whether it has changed files in the user's real folder.
+    is_collision: bool = False  # Two tasks wrote one file, so earlier results may be wrong too.
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
@@ -145,7 +145,7 @@ class Failure(NamedTuple):
         return DataError(self.message) if self.fault == "fatal" else Error(self.message)
 
     def stderr_lines(self) -> list[str]:
-        """Its command's last words, as part of a message."""
+        """The last lines of the command's stderr, formatted for a message."""
         lines = self.last_words.splitlines()[-12:]
         return [f"  | {printable(line.expandtabs(), 300)}" for line in lines]
 
@@ -159,7 +159,7 @@ class TaskResult(NamedTuple):
     readings: tuple[Reading, ...] = ()  # One for each piece.
     local: bool = False  # Whether its pieces lay on its host.
     side_outputs: SideOutputs | None = None
-    segments: tuple[tuple[Segment, ...], ...] = ()  # Of each piece, under --incremental.
+    segments: tuple[tuple[Segment, ...], ...] = ()  # Each piece's, under --incremental.
     accesses: Accesses = Accesses()
     replaces_stderr: bool = False  # As in TaskProgress.
     has_matched: bool = False  # This and the next are as in Statuses.

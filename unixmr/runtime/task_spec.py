@@ -17,7 +17,7 @@ class Step(NamedTuple):
 
     argv: list[str]
     name: str
-    no_match: int = 0  # The status by which a grep, diff or cmp only says what it has found.
+    no_match: int = 0  # The status with which grep, diff or cmp reports a finding, not an error.
 
 
 class Command(NamedTuple):
@@ -26,13 +26,13 @@ class Command(NamedTuple):
     steps: list[Step]
     missing: list[str]  # Programs that it needs and this host lacks.
     lacks_bash: bool = False  # It runs under sh instead.
-    squeezes: bytes = b""  # Input bytes of which any run becomes one line end.
+    squeezes: bytes = b""  # The input bytes that a leading `tr -s` squeezes into one newline.
 
 
 class RealFolder(NamedTuple):
     """The user's current folder, which only tasks on the master can see."""
 
-    commands: dict[str, Command]  # As they run there.
+    commands: dict[str, Command]  # The commands as they run in that folder.
     has_all_files: bool  # False if --file has given a file a name that it has only for tasks.
     has_output_folder: bool
 
@@ -61,7 +61,7 @@ class Setting(NamedTuple):
     variables: dict[str, str]
     commands: dict[str, Command]  # By command line.
     nice: bool = False
-    keeps_stderr: bool = True  # False leaves it on ours.
+    keeps_stderr: bool = True  # If False, commands write to our own stderr.
     template: Template | None = None  # Without one, all attempts work in `folder`.
     named_input: str = ""  # As in the SnapshotSpec.
     unfit: dict[str, str] = {}  # By the name of a stage: why this host must not run it.
@@ -69,7 +69,7 @@ class Setting(NamedTuple):
 
 class FromPieces(NamedTuple):
     pieces: list[Piece]
-    may_skip: int | None = None  # How many bad records. With None it does not look for any.
+    may_skip: int | None = None  # How many bad records it may skip. None disables the search.
 
 
 class Span(NamedTuple):
@@ -114,7 +114,7 @@ class ToFile(NamedTuple):
 class ToBadRecord(NamedTuple):
     """No output is made. The first record that makes the mapper fail is looked for."""
 
-    complaint: str = ""  # A built-in's. It quotes one bad line, which need not be the first.
+    complaint: str = ""  # A built-in's error message. It quotes a bad line, maybe not the first.
 
 
 class TaskSpec(NamedTuple):
@@ -125,7 +125,7 @@ class TaskSpec(NamedTuple):
     input: FromPieces | FromRuns | JoinRuns
     output: ToRun | ToFile | ToBadRecord
     temp: str
-    own_folder: str = ""  # Where to make it, if the setting has a template.
+    own_folder: str = ""  # Where to make the attempt's own folder, if there is a template.
     is_alone: bool = False  # Whether its stage has no other task.
     is_trial: bool = False
 

@@ -50,7 +50,7 @@ def trimmed(line: str) -> str:
 
 
 def command_line(given: str) -> str:
-    """-m "$script" may give a script with a space in its path. A lone name loses a CR at its end."""
+    """Quotes a script's path, which may hold spaces, and drops a CR after a lone name."""
     given = given.strip() if re.fullmatch(r"[\w./@,-]+\r", given) else given
     return shlex.quote(given) if os.path.isfile(given) else trimmed(given)
 

@@ -43,7 +43,7 @@ NOT_READ = Reading(0, 0, False)
 class Mapped(NamedTuple):
     piece: int
     segment: Segment
-    path: str  # Of its run or part.
+    path: str  # The path of its run or part.
     result: TaskResult
 
 
@@ -66,7 +66,7 @@ def _remove_copy(piece: Piece) -> None:
 
 
 def _unhashed(setting: Setting) -> Setting:
-    """Cached runs are not divided, so that they serve any number of reducers."""
+    """Removes hash partitioning, so that cached runs serve any number of reducers."""
 
     def unhashed(edge: Edge) -> Edge:
         shuffle = edge.shuffle
@@ -97,7 +97,9 @@ class IncrementalMap:
         self._readings: list[Reading] = []
 
     def run(self) -> TaskResult:
-        if self._spec.setting.nice:  # This thread unpacks and digests, and ends with the attempt.
+        # This thread decompresses and digests. It ends with the attempt, so no other work is
+        # slowed.
+        if self._spec.setting.nice:
             lower_threads_priority()
         if not self._use.is_trusted:
             self._cache.distrust()
@@ -131,7 +133,7 @@ class IncrementalMap:
         segments = self._use.segments[number]
         if segments.known:
             yield from self._known_segments(number, piece, segments)
-            return self._readings.append(NOT_READ)  # Its digests have shown what it holds.
+            return self._readings.append(NOT_READ)  # The digests vouch for the content.
         here, by_master = self._bring(number)
         with PieceReader(here) as reader:
             for place, split in enumerate(splits_of(reader, here, segments.size, self._framing)):
@@ -144,7 +146,7 @@ class IncrementalMap:
             self._readings.append(by_master or reader.reading())
 
     def _known_segments(self, number: int, piece: Piece, segments: Segments) -> Iterator[Mapped]:
-        """The piece is read only as far as some segment is not cached."""
+        """Reads the piece only up to the last segment that must be mapped."""
         keys = self._cache.spec.keys_of(piece, segments)
         with contextlib.ExitStack() as stack:
             splits: Iterator[tuple[int, Slice]] | None = None
@@ -164,10 +166,10 @@ class IncrementalMap:
                 _remove_copy(alone)
 
     def _copied(self, piece: Piece, place: int, split: Slice, here: Piece) -> tuple[Piece, Segment]:
-        """One segment as a piece of its own, so that the mapper gets the very bytes that were digested."""
+        """Copies a segment to a piece of its own, so the mapper gets exactly the digested bytes."""
         digested, content = Digested(split, piece.ending), here.content
         if self._framing.whole_files and isinstance(content, FileRange):
-            deque(digested, 0)  # The mapper may look at its path, and checks that it is the same.
+            deque(digested, 0)  # Do not copy, as the mapper may use the path. The task verifies it.
         else:
             content = spool_file(path_for_copy(piece, self._temp.new_folder()), digested)
         alone = Piece(content, piece.name, piece.label, piece.host, "", piece.ending, split.header)
@@ -175,7 +177,7 @@ class IncrementalMap:
         return alone.after(carry), digested.segment()
 
     def _map(self, piece: Piece, key: str, earlier: Mapped | None = None) -> tuple[str, TaskResult]:
-        """`earlier` is what the cache has for it, if that is to be checked."""
+        """Maps one segment. If the cached result `earlier` is given, the new one must equal it."""
         store, temp = ResultStore(self._temp.new_folder()), self._temp.new_folder()
         name = self._cache.name_of(key)
         path, may_skip = store.path(name), self._source.may_skip
@@ -195,7 +197,7 @@ class IncrementalMap:
         if result.side_outputs:
             os.rename(bundle_of(temp), bundle_of(path))
         if earlier and _bytes_of(earlier.result) != _bytes_of(result):
-            self._cache.distrust()  # Even if the job fails now.
+            self._cache.distrust()  # Drop the cached maps here, since the job may now fail.
             raise Stale(f"{piece.source} now gives other lines")
         store.record(name, result)
         if earlier:
@@ -204,7 +206,7 @@ class IncrementalMap:
             self._cache.put(key, store)
         return path, result
 
-    # All segments as one task
+    # Combining the segments' results into the task's
 
     def _summed(self) -> TaskResult:
         totals, counters, skipped = Counter[str](), Counters(), []
@@ -226,7 +228,7 @@ class IncrementalMap:
 
     def _joined(self) -> RunInfo | PartInfo:
         target, (first, *others) = self._output.path, self._mapped
-        if isinstance(self._output, ToFile):  # Never a link: the user may change it.
+        if isinstance(self._output, ToFile):  # Copy, not link: the user may edit the part.
             chunks = chain.from_iterable(read_file(mapped.path) for mapped in self._mapped)
             part = spool_file(target, chunks)
             return PartInfo(part.size, part.crc32)

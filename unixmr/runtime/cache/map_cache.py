@@ -23,10 +23,10 @@ from unixmr.runtime.system.scratch import short_hash
 from unixmr.runtime.task_result import TaskResult
 from unixmr.runtime.text import size_text
 
-USUAL_LIMIT = 10 << 30  # And a tenth of the disk.
-LEFT_FREE = 5 << 30  # Or a tenth of the disk.
-IDLE_SECONDS = 35 * 24 * 3600  # After which a job's store goes.
-IDLE_SECONDS_IF_FULL = 36 * 3600  # Or after this, if another job needs the room.
+USUAL_LIMIT = 10 << 30  # The default is this or a tenth of the disk, whichever is less.
+LEFT_FREE = 5 << 30  # Leave this much free, or a tenth of the disk if that is less.
+IDLE_SECONDS = 35 * 24 * 3600  # A job's store is removed after being unused for so long.
+IDLE_SECONDS_IF_FULL = 36 * 3600  # This applies instead if another job needs the room.
 
 
 def root_of(store: str | None) -> str:
@@ -35,7 +35,7 @@ def root_of(store: str | None) -> str:
 
 
 def drop_cache(root: str, job: str) -> None:
-    """Also those of other hosts that share this home."""
+    """Removes the job's stores, including those of other hosts that share this home."""
     if is_plain_name(job):
         for folder in glob.glob(f"{glob.escape(root)}/*-{job}"):
             remove(folder)
@@ -68,7 +68,7 @@ class MapCache:
             os.makedirs(root, 0o700, exist_ok=True)
             os.makedirs(self._own.folder, 0o700, exist_ok=True)
             os.utime(self._own.folder)
-            os.utime(root)  # Or it would go with the cached code of old releases.
+            os.utime(root)  # Otherwise boot.py would remove it as an unused release's code.
             disk = os.statvfs(root)
             self._limit = spec.limit or min(USUAL_LIMIT, disk.f_blocks * disk.f_frsize // 10)
         except OSError as error:
@@ -91,7 +91,7 @@ class MapCache:
                 remove(self._own.path(name))
 
     def listing(self) -> dict[str, int]:
-        """By key, when each was last made."""
+        """The time at which each cached map last ran, by its key."""
         return {
             entry_of(name).removeprefix(self._map_side): info.st_mtime_ns
             for store in [*self._others, self._own]
@@ -103,7 +103,7 @@ class MapCache:
         return self._map_side + key
 
     def get(self, key: str, target: ResultStore) -> TaskResult | None:
-        """What is verified is the copy in `target`, which no other job can take away."""
+        """Copies an entry to `target` and verifies it there, where no other job can remove it."""
         name = self.name_of(key)
         for store in [self._own, *self._others]:
             if not os.path.exists(store.path(record_of(name))):
@@ -112,7 +112,7 @@ class MapCache:
                 store.copy_to(target, name)
             result = target.take(name)
             if result and not self._versions.are_current(result.accesses.dependencies):
-                target.drop(name)  # Another job's store may hold it from a later night.
+                target.drop(name)  # Another job's store may hold a newer entry.
                 continue
             if result:
                 with contextlib.suppress(OSError):
@@ -145,19 +145,19 @@ class MapCache:
             self._trouble = self._trouble or describe(error)
 
     def _drop_idle_stores(self) -> None:
-        """Such as that of this job before its command line was edited."""
+        """Frees unused stores, such as this job's from before its command line was edited."""
         for name, info in _files_in(self._root):
             if time.time() - info.st_mtime > IDLE_SECONDS_IF_FULL:
                 remove(os.path.join(self._root, name))
                 self._size = _size_of(*self._folders())
 
     def renew(self, key: str) -> None:
-        """It was made again, and is the same."""
+        """Marks an entry as fresh, after running its map again has given the same result."""
         with contextlib.suppress(OSError):
             os.utime(self._own.path(record_of(self.name_of(key))))
 
     def distrust(self) -> None:
-        """Drops all that was cached of this map side, before anything new is."""
+        """Drops all entries with this job's `map_side` digest. Later calls keep the new entries."""
         with self._lock:
             if self._is_trusted:
                 for folder in self._folders():
@@ -166,7 +166,7 @@ class MapCache:
                 self._is_trusted, self._size = False, _size_of(*self._folders())
 
     def trim(self, keys: Collection[str]) -> CacheState:
-        """After a job that has used these."""
+        """Drops all of this job's entries except `keys`, which the finished job has used."""
         self._drop_all_but(set(map(self.name_of, keys)).__contains__)
         excess = _size_of(*self._folders()) - self._limit  # The limit may have been lowered.
         for name, info in sorted(_files_in(self._own.folder)):

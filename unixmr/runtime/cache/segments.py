@@ -23,7 +23,7 @@ from unixmr.runtime.system.threads import in_turn
 
 
 class Digested:
-    """Passes the chunks of one segment on."""
+    """Passes the chunks of one segment on, and computes their digest."""
 
     def __init__(self, split: Slice, ending: Ending) -> None:
         self._split, self._ending, self._digester = split, ending, Digester()
@@ -33,20 +33,20 @@ class Digested:
         for chunk in self._digester.watch(self._split.chunks):
             last = chunk or last
             yield chunk
-        if not last.endswith(b"\n"):  # Then the result depends on what becomes of that line.
+        if not last.endswith(b"\n"):  # The result then depends on `ending`, so digest that too.
             deque(self._digester.watch([self._ending.encode()]), 0)
 
     def segment(self) -> Segment:
-        """Once all have passed."""
+        """Call it only after all chunks have been read."""
         return Segment(self._digester.digest(), self._split.first_line - 1)
 
 
 def splits_of(
     stored: Iterable[bytes], piece: Piece, size: int, framing: Framing
 ) -> Iterator[Slice]:
-    """Each must be read before the next is asked for. Their lines count from the piece's start.
+    """Yields the piece's segments. Each must be read before the next is asked for.
 
-    They hold the piece's own bytes, whatever is carried over between files.
+    They hold only the piece's own bytes, with no Carry, and their lines count from its start.
     """
     piece = piece._replace(prefix=b"", ending="keep" if piece.ending == "carry" else piece.ending)
     if piece.codec not in CODECS:
@@ -71,7 +71,7 @@ def _segments_of(piece: Piece, size: int, framing: Framing) -> tuple[list[Segmen
 def segments_of(
     pieces: list[Piece], size: int, framing: Framing, threads: int
 ) -> list[list[Segment]]:
-    """For pieces that lie on this machine."""
+    """Digests the segments of each piece. The pieces must be readable on this machine."""
     works = (partial(_segments_of, piece, size, framing) for piece in pieces)
     found = list(in_turn(works, threads))
     verify_disturbed([reading for _, reading in found])

@@ -1,7 +1,7 @@
 """A folder of finished tasks, from which --resume and --incremental both take them.
 
-An entry NAME is the task's run or part, NAME-left the files that it left, and NAME-record its
-result, which is written last. Nothing is taken before all of it has been verified.
+An entry NAME is the task's run or part, NAME-left its side outputs, and NAME-record its result,
+which is written last. Nothing is taken before all of it has been verified.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class ResultStore:
         return list(filter(os.path.exists, paths))
 
     def record(self, name: str, result: TaskResult) -> None:
-        """For files that are in their places."""
+        """Completes an entry. Its run or part and its side outputs must already be in place."""
         kept = result._replace(stderr=b"", readings=(), replaces_stderr=False)
         write_checksummed(self.path(record_of(name)), FORMAT, _RESULTS.dumps(kept))
 

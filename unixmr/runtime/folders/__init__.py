@@ -1,1 +1,1 @@
-"""Where attempts work, what they may change there, and what they have read and left."""
+"""Where attempts work, what they may change there, and what they have read and written."""

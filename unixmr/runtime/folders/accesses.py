@@ -1,4 +1,4 @@
-"""From the watcher's log to what others must know of an attempt's files."""
+"""Summarizes the watcher's log: an attempt's dependencies, missing files and overwrites."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
 def add_hints(log: Log, hints: Hints, folder: str, variables: Mapping[str, str]) -> None:
-    """Where the watcher is blind, what the commands' text names stands in for what they did."""
+    """For programs that the watcher cannot see, logs the files that the commands' text names."""
     for kind, patterns in (
         (kinds.APPENDED, hints.appended),
         (kinds.TRUNCATED, hints.written),
@@ -38,7 +38,7 @@ def add_hints(log: Log, hints: Hints, folder: str, variables: Mapping[str, str])
 
 
 class Review:
-    """Of one finished run."""
+    """Interprets the watcher's log of one finished run of a task's commands."""
 
     def __init__(
         self,
@@ -62,7 +62,8 @@ class Review:
         ]
 
     def _is_a_listing(self, path: str, name: str | None, how: str) -> bool:
-        """A search for modules in a folder without any was most likely a script's own listing."""
+        """Whether a script has listed this folder. A search for modules in a folder that has none
+        counts too, since it was most likely the script's own listing."""
         if kinds.SEARCHED not in how or kinds.LISTED in how:
             return kinds.LISTED in how
         return (name or path) != self._template.folder and not holds_modules(path)
@@ -82,7 +83,8 @@ class Review:
         """`copied` has the versions that real files had when they were copied for the attempt."""
         found = {}
         for path, name, how in self._uses:
-            # A database is opened for writing even to be read, so that alone says nothing.
+            # A file that the run wrote is no dependency. CHANGED alone does not show a write, since
+            # a database is opened for writing even to be read.
             if not WRITES.isdisjoint(how.replace(kinds.CHANGED, "")):
                 continue
             key = self._key_of(path, name)
@@ -99,7 +101,7 @@ class Review:
         return found
 
     def _missed(self) -> list[str]:
-        """Without the steps of searches that went on to find the file elsewhere."""
+        """The paths that were not found, except where a search went on to find them elsewhere."""
         home = self._variables.get("HOME", "/nonexistent")
         search_path = set(self._variables.get("PATH", "").split(":"))
         read = {os.path.basename(path) for path, _, how in self._uses if kinds.READ in how}
@@ -110,14 +112,15 @@ class Review:
             if name is None and is_under(path, self._template.root):
                 name = path.removeprefix(self._template.root)
             if name:
-                if self._own and name not in self._own.entries:  # Else the run has removed it.
+                # If it was an entry, the run itself has removed it.
+                if self._own and name not in self._own.entries:
                     missed.append(os.path.relpath(name, self._template.folder))
             elif os.path.dirname(path) not in search_path and os.path.basename(path) not in read:
                 missed.append("~" + path.removeprefix(home) if is_under(path, home) else path)
         return missed
 
     def of_a_host(self) -> Accesses:
-        """What the master must compare with its own files."""
+        """The missed paths and listed folders, which the master compares with its own files."""
         listed = {
             os.path.relpath(name, self._template.folder): sorted(self._own.names_in(name))
             for path, name, how in self._uses
@@ -129,8 +132,8 @@ class Review:
     def truncated(self, is_in_the_real_folder: bool) -> dict[str, bool]:
         """The files outside its own folder that the run has written from their start.
 
-        Each has whether it is a result, which no other task may write even afterwards.
-        An empty file that was never read is a lock or a flag, and does not count.
+        True marks a result, which no other task may write even after this one has ended. An empty
+        file that was never read is a lock or a flag, and does not count.
         """
         found = {}
         for path, name, how in self._uses:

@@ -13,7 +13,7 @@ from unixmr.runtime.text import quoted
 class Collisions:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last: dict[str, tuple[Hashable, float]] = {}  # By path: a task, and when it ended.
+        self._last: dict[str, tuple[Hashable, float]] = {}  # The last writer, and its end time.
 
     def checked(self, task: Hashable, began: float, result: TaskResult) -> TaskResult:
         """Call it as an attempt ends. `began` is by time.monotonic."""

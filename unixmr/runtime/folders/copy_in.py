@@ -1,4 +1,4 @@
-"""On the master, copies into an attempt's own folder what it has looked for in the real one."""
+"""On the master, copies the real files that an attempt has looked for into its own folder."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class Limit(NamedTuple):
 
 
 QUICK = Limit(1000, 64 << 20)  # For copies that may not be needed.
-FAIR = Limit(10_000, 256 << 20)  # Past this, a task that can have the real folder gets that.
+FAIR = Limit(10_000, 256 << 20)  # Beyond this, a task uses the real folder if it can.
 BEARABLE = Limit(100_000, 4 << 30)
 
 
 def is_an_environment(folder: str) -> bool:
-    """These work only in the place where they were installed."""
+    """Whether it is a venv, a conda environment or node_modules, which break if copied."""
     signs = (os.path.join(folder, sign) for sign in ("pyvenv.cfg", "conda-meta"))
     return folder.endswith("/node_modules") or any(map(os.path.exists, signs))
 
@@ -52,7 +52,7 @@ def _below(folder: str, is_deep: bool) -> Iterator[str]:
 
 
 def within(names: Iterable[str], limit: Limit) -> list[str] | None:
-    """None if they are too many or too large. It never looks at more than the limit."""
+    """The names as a list, or None if they exceed the limit. It stops reading at the limit."""
     taken, size = list(islice(names, limit.files + 1)), 0
     for name in filter(os.path.isfile, taken):
         size += os.path.getsize(name)
@@ -60,13 +60,13 @@ def within(names: Iterable[str], limit: Limit) -> list[str] | None:
 
 
 class Lacks:
-    """What one run has lacked, by the names of the real files and folders."""
+    """The real files and folders that one run needed, and that its own folder did not have."""
 
     def __init__(self) -> None:
         self.paths: set[str] = set()
         self.listed: set[str] = set()
         self.moved: set[str] = set()  # Folders that are needed with all below them.
-        self.entries_read = 0  # Of the log.
+        self.entries_read = 0  # The number of log entries that have been examined.
 
     def __bool__(self) -> bool:
         return bool(self.paths or self.listed or self.moved)
@@ -77,8 +77,8 @@ class Copier:
         self._template, self._folder = template, folder
         self._snapshot_files = {file.name: file for file in template.files}
         self._tried: set[str] = set()
-        self._complete: set[tuple[str, bool]] = set()  # Folders, and whether to any depth.
-        self.versions: dict[str, str] = {}  # Of the real files, when they were copied.
+        self._complete: set[tuple[str, bool]] = set()  # (folder, whether to any depth) once copied.
+        self.versions: dict[str, str] = {}  # The real files' versions when they were copied.
 
     # What is lacking
 
@@ -115,7 +115,7 @@ class Copier:
                 name
             ):
                 continue
-            # A script may ask how long the file is that it appends to. A long one is not worth that.
+            # A script may check the size of a file that it appends to, so copy it if it is small.
             if kind != kinds.APPENDED or self.is_small(name):
                 lacks.paths.add(name)
 
@@ -123,7 +123,7 @@ class Copier:
         return os.path.isfile(name) and os.path.getsize(name) <= LARGEST_COPIED
 
     def matches(self, patterns: Iterable[str]) -> Iterator[str]:
-        """Of the patterns that start from the job's folder."""
+        """The uncopied files that match the relative patterns, starting from the job's folder."""
         start = glob.escape(self._template.folder)
         for pattern in patterns:
             if not pattern.startswith(("/", "~")):
@@ -143,7 +143,7 @@ class Copier:
             self._tried.add(name)
 
     def _copy(self, name: str) -> str | None:
-        """Returns its name once links are followed, or None if it lies outside the own folder."""
+        """Returns the name with links resolved, or None if that lies outside the own folder."""
         entries, (parent, last) = self._folder.entries, os.path.split(name)
         if name not in entries:
             if not (followed := self._copy(parent)) or entries[followed].kind != "folder":
@@ -160,7 +160,7 @@ class Copier:
     def _entry_for(self, name: str) -> FolderEntry:
         source = self.source_of(name)
         if os.path.islink(source) and name not in self._snapshot_files:
-            # It leads to the copy of its target, and so never to the real file.
+            # Point the link at the copy of its target, so that it never reaches the real file.
             target = os.readlink(source)
             return FolderEntry(
                 "link", self._folder.path_of(target) if os.path.isabs(target) else target
@@ -177,7 +177,7 @@ class Copier:
         return FolderEntry("shared", self._shared_copy(name))
 
     def _shared_copy(self, name: str) -> str:
-        """One copy serves all attempts."""
+        """Copies a large file once for all attempts, and returns the copy's path."""
         import hashlib
 
         root, original = self._template.root, self._snapshot_files.get(name)

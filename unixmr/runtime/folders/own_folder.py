@@ -18,7 +18,7 @@ from unixmr.runtime.task_spec import Template
 from unixmr.runtime.text import quoted
 
 CACHE = "__pycache__"
-# Each folder is given this time, so that one stat tells whether anything has come or gone.
+# Each folder gets this mtime, so that one stat shows whether an entry was added or removed.
 UNTOUCHED = 10**18
 
 
@@ -45,7 +45,7 @@ def _state(path: str) -> _State:
 
 
 def _files_under(path: str) -> Iterator[str]:
-    """With links and empty folders."""
+    """Yields all files below `path`, including links and empty folders."""
     if os.path.basename(path) == CACHE:
         return
     if os.path.islink(path) or os.path.isfile(path):
@@ -62,7 +62,7 @@ def changed_since_the_start(name: str, why: str = "") -> DataError:
 
 
 class OwnFolder:
-    """It serves one attempt after another, and `refresh` takes back what each has done."""
+    """Attempts use the folder one after another, and `refresh` undoes each one's changes."""
 
     def __init__(self, template: Template, root: str) -> None:
         os.makedirs(root, exist_ok=True)
@@ -70,8 +70,8 @@ class OwnFolder:
         self.path = os.path.normpath(self._root + template.folder)
         self.entries: dict[str, FolderEntry] = {}  # By name. Parents come first.
         self._names: dict[str, set[str]] = {}  # What each folder holds.
-        self._states: dict[str, _State] = {}  # Of the entries that are no folders.
-        self._shared: dict[str, _State] = {}  # By source.
+        self._states: dict[str, _State] = {}  # Only non-folders have a state here.
+        self._shared: dict[str, _State] = {}  # The state of each shared file, by its source.
         self._snapshot_files = files = {file.name: file for file in template.files}
         folders = set(template.folders)
         for folder in template.folders:
@@ -100,11 +100,11 @@ class OwnFolder:
         return path[len(self._root) :] or "/" if is_under(path + "/", self._root) else None
 
     def names_in(self, folder: str) -> set[str]:
-        """As the attempt found it."""
+        """The names that the folder held when the attempt began."""
         return self._names.get(folder, set())
 
     def add(self, name: str, entry: FolderEntry) -> None:
-        """Its folder must have been added. It appears at the next `refresh`."""
+        """The entry's parent must have been added. It is created at the next `refresh`."""
         self.entries[name] = entry
         if name != "/":
             self._names[os.path.dirname(name)].add(os.path.basename(name))
@@ -114,7 +114,7 @@ class OwnFolder:
             self._shared[entry.source] = _state(entry.source)
 
     def refresh(self) -> None:
-        """Afterwards it is as new."""
+        """Undoes all changes, and creates the entries that have been added."""
         self.check_shared()
         if changes := self._changes():
             for name in changes:
@@ -140,7 +140,7 @@ class OwnFolder:
             except OSError:
                 os.symlink(entry.source, path)
         if name.endswith(".py") and name in self._snapshot_files:
-            # If Python made this itself it would list the folder again, as a script's glob does.
+            # If Python made __pycache__, it would list the folder again, as a script's glob does.
             os.makedirs(os.path.join(os.path.dirname(path), CACHE), exist_ok=True)
         self._states[name] = _state(path)
 
@@ -161,7 +161,7 @@ class OwnFolder:
         return changes
 
     def was_written(self) -> bool:
-        """Also if the files have been removed again."""
+        """Whether anything was written here, even a file that has since been removed."""
         times = (_state(self.path_of(folder)).mtime for folder in self._names)
         return any(time != UNTOUCHED for time in times) or bool(self._changes())
 
@@ -178,7 +178,7 @@ class OwnFolder:
                 yield path, state.size, state.mtime
 
     def take_from_beside(self, copy: str, original: str) -> None:
-        """What was written beside the copy of an input goes where it would lie beside that."""
+        """Moves files written beside an input's copy to their places beside the original's name."""
         folder, name = os.path.split(copy)
         place = os.path.dirname(original)
         for entry in set(os.listdir(folder)) - {name}:

@@ -1,4 +1,4 @@
-"""Puts the files that a task's commands leave into one file, end to end."""
+"""Bundles a task's side outputs into one file, end to end."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class SideOutputBundle:
         return any(map(os.path.isfile, self._folder.made()))
 
     def _content_of(self, path: str) -> Iterable[bytes]:
-        """That of a link is its target."""
+        """The content of a link is its target's name, and that of a folder is empty."""
         if os.path.islink(path):
             target = os.readlink(path)
             return [os.fsencode(self._folder.name_of(target) or target)]
@@ -58,9 +58,8 @@ class SideOutputBundle:
             start = 0 if not entry else None
             if entry and entry.kind == "copy" and os.path.isfile(entry.source):
                 start = _size_if_it_starts(path, entry.source)
-            if (
-                start or APPENDED in kinds
-            ):  # Else any file would pass for an append to an empty one.
+            # Without this test, any file would look like an append to an empty one.
+            if start or APPENDED in kinds:
                 file = file._replace(appended_at=start)
         is_watched = not self._log.is_blind or is_rewritten or CHANGED in kinds
         return file._replace(

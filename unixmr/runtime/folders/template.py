@@ -39,7 +39,7 @@ def lay_out(
 
 
 def is_the_same_here(snapshot: SnapshotSpec, root: str, path: str) -> bool:
-    """Whether this host has that file as the master has it, and all that travels from its folder."""
+    """Whether this host's own `path`, and the snapshot's files beside it, equal the master's."""
     names = [file.name for file in snapshot.files if is_under(file.name, os.path.dirname(path))]
     try:
         return all(filecmp.cmp(name, root + name, shallow=False) for name in {path, *names})
@@ -48,7 +48,7 @@ def is_the_same_here(snapshot: SnapshotSpec, root: str, path: str) -> bool:
 
 
 def template_at(root: str, snapshot: SnapshotSpec, watcher: str, temp: str) -> Template:
-    """For a root that is complete. Empty folders that --setup has made are there to be filled."""
+    """Call it once `root` is complete. Empty folders from --setup become folders for output."""
     with os.scandir(root + snapshot.folder) as entries:
         made = [e.name for e in entries if e.is_dir(follow_symlinks=False) and not os.listdir(e)]
     folders = sorted(

@@ -18,7 +18,7 @@ from unixmr.runtime.task_spec import Template
 
 IN_TEMPLATE, NAMES, MODULES = "job:", "names:", "modules:"
 ABSENT = "absent"
-UNSURE = "unsure"  # It changed while it was in use. No file ever has this version.
+UNSURE = "unsure"  # The file changed while in use. This never equals a real version.
 
 _OURS = r"__pycache__|\.?unixmr-files-.*|\..*\.unixmr(-.*)?"
 # Packages change only when they are installed anew, so their many files are not worth reading.
@@ -32,7 +32,7 @@ def may_be_a_module(folder: str, name: str) -> bool:
 
 
 def names_in(folder: str, outputs: Collection[str] = ()) -> list[str]:
-    """Without the job's own outputs, which would else change a folder with every run."""
+    """Lists a folder without the job's own outputs, which would change it with every job."""
     ours = {os.path.basename(path) for path in outputs if os.path.dirname(path) == folder}
     return sorted(n for n in os.listdir(folder) if n not in ours and not re.fullmatch(_OURS, n))
 
@@ -45,7 +45,7 @@ def _hash(names: Iterable[str]) -> str:
 
 @lru_cache(maxsize=10_000)
 def _digest(path: str, size: int, *version: int) -> str:
-    """`version` only keeps the cache from answering for an earlier content."""
+    """`version` is there only so that lru_cache misses once the file has changed."""
     return digest_of(path, size)[:24]
 
 
@@ -68,7 +68,7 @@ def version_of(key: str, template: Template, since: int | None = None) -> str:
         version = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         if info.st_size <= READ_WHOLE and not re.match(_INSTALLED, slash + name):
             return _digest(path, *version)
-        # The template's copy is new in each job, and has only the time of its original.
+        # The template's copy is new in each job, so ignore its ctime. Its mtime is the original's.
         return " ".join(map(str, version[: 2 if IN_TEMPLATE in prefixes else 3]))
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
@@ -77,7 +77,7 @@ def version_of(key: str, template: Template, since: int | None = None) -> str:
 
 
 class Versions:
-    """For the start of a job. It looks at each file once."""
+    """Checks dependencies at the start of a job, and looks at each file only once."""
 
     def __init__(self, template: Template) -> None:
         self._template = template
@@ -93,7 +93,7 @@ class Versions:
 
 
 def joined_accesses(several: Iterable[Accesses]) -> Accesses:
-    """Of several runs, as far as a result that is made of them all needs them."""
+    """Merges the dependencies, missed paths and listings of several runs, for one result."""
     dependencies: dict[str, str] = {}
     missed: dict[str, None] = {}
     listed: dict[str, list[str]] = {}

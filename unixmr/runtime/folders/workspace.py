@@ -41,11 +41,11 @@ Where = Literal["protected", "own", "real"]
 
 FIRST_LOOK, SLOWEST_LOOK = 0.005, 0.2  # Seconds between looks at the log.
 GRACE = 0.3  # Seconds for which a run that lacks a file goes on, to show what else it lacks.
-MOST_RERUNS = 2  # In an own folder, where the real one could serve.
+MOST_RERUNS = 2  # After so many reruns in an own folder, use the real one if possible.
 
 
 class Place(NamedTuple):
-    """For one run of a task's commands."""
+    """The folder and surroundings of one run of a task's commands."""
 
     setting: Setting
     children: Children
@@ -86,12 +86,12 @@ def _stopping_if(is_in_vain: Callable[[], bool], children: Children, log: Log) -
 
 
 class Workspace:
-    """For one task at a time. Its own folder lasts from task to task."""
+    """Serves one task at a time, and reuses its own folder from task to task."""
 
     def __init__(self, template: Template, root: str) -> None:
         self.template, self._root = template, root
         self._own: tuple[OwnFolder, Copier] | None = None
-        self.prepared: set[str] = set()  # The stages for which the own folder has what text names.
+        self.prepared: set[str] = set()  # The stages whose hinted files have been copied in.
 
     def own(self) -> tuple[OwnFolder, Copier]:
         if not self._own:
@@ -125,7 +125,7 @@ class FolderChoice:
         self._reruns = 0
         self._has_whole_folder = False  # Whether the own folder has all that the real one has.
         self._temp = os.path.join(template.temp, unique_name()[:6]) if template.temp else ""
-        self._from_temp: set[str] = set()  # What it needs of the TMPDIR that the job was given.
+        self._from_temp: set[str] = set()  # The names to link from the job's original TMPDIR.
 
     def run(self, work: Callable[[Place], TaskResult], input_names_files: bool) -> TaskResult:
         where: Where | None = self._first_place(input_names_files)
@@ -135,10 +135,10 @@ class FolderChoice:
             self._reruns += 1
         if self._temp and (isinstance(result.outcome, Failure) or not self._may_act):
             remove(self._temp)
-        with contextlib.suppress(OSError):  # What is left there lasts until the end of the job.
+        with contextlib.suppress(OSError):  # A TMPDIR that is not empty stays until the job ends.
             os.rmdir(self._temp)
         if result.side_outputs and os.path.isdir(self._temp):
-            # It may have moved a file of the user's there, which must not go with the TMPDIR.
+            # Do not repeat its removals: a user's file may have been moved into that TMPDIR.
             result = result._replace(side_outputs=result.side_outputs._replace(removed=()))
         return result
 
@@ -162,7 +162,7 @@ class FolderChoice:
         return "protected" if self._can_protect() and not self._hints.may_write else "own"
 
     def _may_move(self) -> bool:
-        """A stage's only task does in the real folder just what the pipeline does."""
+        """Whether it may use the real folder, where a stage's only task acts as a pipeline does."""
         real = self._real
         is_usable = real and real.has_all_files and not real.has_output_folder
         return bool(is_usable and self._spec.is_alone and self._may_act)
@@ -170,7 +170,7 @@ class FolderChoice:
     # One run
 
     def _programs(self, setting: Setting) -> Iterator[str]:
-        """We start these ourselves, where the watcher does not see it."""
+        """The programs that we start directly. The watcher does not log those starts."""
         for line in setting.plan.lines_of(self._stage):
             for name in (step.argv[0] for step in setting.commands[line].steps):
                 found = (
@@ -213,9 +213,9 @@ class FolderChoice:
     def _run_in(
         self, where: Where, work: Callable[[Place], TaskResult], log: Log
     ) -> tuple[TaskResult, Where | None]:
-        """The result, and where to run again if that does not stand."""
+        """Returns the result, and where to run again, which is None if the result is valid."""
         if where == "protected" and self._has_snapshot_changed():
-            where = "own"  # That has the files as they were at the start.
+            where = "own"  # The own folder has the files as they were when the job began.
         for file in self._template.files if where == "real" else ():
             if is_script(file.source) and _has_changed(file):
                 raise changed_since_the_start(file.source)
@@ -224,7 +224,7 @@ class FolderChoice:
         was_blind = log.is_blind
 
         def is_surprised() -> bool:
-            """The own folder was then not filled as it is for a program that nobody watches."""
+            """Whether a program proved unwatchable, and the folder was not filled for that."""
             return bool(place.own and self._real) and log.is_blind and not expects_blind
 
         def is_in_vain() -> bool:
@@ -280,7 +280,7 @@ class FolderChoice:
         return folder
 
     def _copy_for_the_blind(self) -> None:
-        """Nothing will tell what it lacks, so it gets what its text names and all that is cheap."""
+        """With no watcher to report missing files, copies all that is hinted or cheap to copy."""
         copier, top = self._workspace.own()[1], self._template.folder
         copier.copy(file.name for file in self._template.files)
         if not self._hints.is_known:
@@ -291,7 +291,7 @@ class FolderChoice:
                 self._has_whole_folder = True
 
     def _must_see_more(self, own: OwnFolder, result: TaskResult) -> bool:
-        """Whether a run that was not watched may have lacked something, and can have the real folder."""
+        """Whether an unwatched run may have lacked a file, and may rerun in the real folder."""
         real = self._real
         if not real or not real.has_all_files or not self._may_act or self._hints.is_known:
             return False
@@ -305,7 +305,7 @@ class FolderChoice:
         return is_harmless or (self._may_move() and not self._has_whole_folder)
 
     def _supply(self, lacks: Lacks) -> Where:
-        """Copies what a run has lacked, unless there is a better place for it."""
+        """Returns where to run again. If that is the own folder, first copies what was missing."""
         copier, top = self._workspace.own()[1], self._template.folder
         is_deep = {folder: bool(self._reruns) and folder != top for folder in lacks.listed}
         is_deep |= dict.fromkeys(lacks.moved, True)
@@ -321,7 +321,7 @@ class FolderChoice:
             if names is None:
                 copier.copy(self._large_listing(folder, deep))
             copier.mark_complete(folder, deep)
-        # A script that fails at the first file that it lacks would else run once for each.
+        # Copy whole folders now, or a script that stops at a missing file would run once for each.
         for folder in set(map(os.path.dirname, lacks.paths)) if self._reruns >= MOST_RERUNS else ():
             copier.copy(
                 within(copier.lacking_in(folder), QUICK if folder == top else BEARABLE) or ()
@@ -353,7 +353,7 @@ class FolderChoice:
             os.symlink(source, target)
 
     def _finds_more_in_temp(self, log: Log) -> bool:
-        """The user or --setup may have put a file into TMPDIR for the tasks."""
+        """Whether the run missed a file that the user or --setup put into the original TMPDIR."""
         if not self._temp or not self._given_temp():
             return False
         missed = (path for path, how in log.uses() if how == MISSED and is_under(path, self._temp))

@@ -51,7 +51,7 @@ def _double_sum(values: Values) -> bytes:
     terms = [(_double(value), times) for value, times in values]
     try:
         return java_double(math.fsum(chain.from_iterable(starmap(repeat, terms))))
-    except (OverflowError, ValueError):  # Infinities.
+    except (OverflowError, ValueError):  # fsum raises on overflow, and on inf - inf.
         return java_double(sum(number * times for number, times in terms))
 
 

@@ -17,7 +17,7 @@ from unixmr.runtime.task.script_cleanup import BOM
 
 
 def _with_offsets(chunks: Iterable[bytes], offset: int, separator: bytes) -> Iterator[bytes]:
-    """What Hadoop's default mapper passes on."""
+    """Puts each line's byte offset before it, as Hadoop's default mapper does."""
     for chunk in chunks:
         records = []
         for line in chunk.splitlines(keepends=True):

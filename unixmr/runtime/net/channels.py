@@ -29,7 +29,7 @@ class SocketChannel:
         self.recv, self.sendall = end.recv, end.sendall
 
     def close(self) -> None:
-        """Frees blocked threads. The descriptor goes when they have let go of this object."""
+        """Wakes blocked threads. The descriptor is closed only once they drop this object."""
         with contextlib.suppress(OSError):
             self._end.shutdown(socket.SHUT_RDWR)
 

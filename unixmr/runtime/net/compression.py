@@ -11,20 +11,20 @@ import zlib
 
 SLOW_LINK = 30e6  # Bytes a second. zlib's first level compresses about five times as fast.
 SMALLEST_COMPRESSED = 2000
-STAYS_SLOW = 1.0  # Seconds. A link that has rested may let a burst through.
-# Data that shrinks less than this is also several times slower to compress. A sample of a chunk tells.
+STAYS_SLOW = 1.0  # A link counts as slow for so many seconds, since a burst may mislead.
+# Compress only if a sample shrinks below this ratio. Other data is also much slower to compress.
 WORTHWHILE, SAMPLE = 0.6, 8 << 10
-PAUSE = 16  # After such a sample, so many chunks go as they are.
-LEAST_WAIT = 0.2  # Seconds of sending, before they say anything about the link.
-# Up to so many bytes of a stream, a burst may hide its rate. It then shows by what waits unsent.
+PAUSE = 16  # After a sample that shrinks too little, send so many chunks uncompressed.
+LEAST_WAIT = 0.2  # Judge a link's speed only after so many seconds of sending.
+# In a stream's first bytes a burst may hide a slow link, so there we go by the unsent bytes.
 FIRST_BYTES, PILE = 2 << 20, 16 << 10
 _TCP_INFO = struct.Struct("=120xQ16xI12xQ")  # Linux's bytes_acked, notsent_bytes and delivery_rate.
 
-_slow_until: dict[str, float] = {}  # By address, for all of this process's streams.
+_slow_until: dict[str, float] = {}  # Until when each address counts as slow, in all streams.
 
 
 class Compressor:
-    """For what one stream sends."""
+    """Decides which chunks of one outgoing stream to compress."""
 
     def __init__(self, channel: object) -> None:
         self._socket = channel if isinstance(channel, socket.socket) else None
@@ -34,7 +34,7 @@ class Compressor:
         self._sent, self._seconds = self._sent + size, self._seconds + seconds
 
     def _is_slow(self) -> bool:
-        """By the kernel's own measure, which a busy CPU does not mislead; else by our waits."""
+        """Prefers the kernel's measured rate, which a busy CPU does not skew, to our own timing."""
         with contextlib.suppress(OSError, struct.error):
             if self._socket and sys.platform == "linux":
                 info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
@@ -47,7 +47,7 @@ class Compressor:
         return self._seconds > LEAST_WAIT and self._sent < SLOW_LINK * self._seconds
 
     def compressed(self, chunk: bytes) -> bytes | None:
-        """None if it should go as it is."""
+        """Returns None if the chunk should be sent uncompressed."""
         self._pause -= 1
         if len(chunk) < SMALLEST_COMPRESSED or self._pause > 0 or not self._is_slow():
             return None

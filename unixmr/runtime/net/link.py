@@ -1,6 +1,6 @@
 """The master's one connection to a worker: checksummed frames, with messages ahead of bulk data.
 
-Sending never blocks. A thread of the link does, and closing the channel frees it.
+Sending never blocks the caller. The link's own thread writes, and closing the channel wakes it.
 """
 
 import struct
@@ -93,7 +93,7 @@ class Link(Generic[Sent, Heard]):
                 if self.closed:
                     return
                 self._channel.sendall(b"".join(frame.encode() for frame in frames))
-            except Exception:  # The reader finds out too, and has the last words of the peer.
+            except Exception:  # The reading thread notices too, and can report the reason.
                 return
 
     def read(self, on_message: Callable[[Heard], None], on_frame: Callable[[Frame], None]) -> str:

@@ -1,6 +1,6 @@
 """Reaching a peer: over TLS where its port answers, and through the links where it does not.
 
-The master never listens. A worker that wants it asks to be called.
+The master never listens. A worker that needs a connection asks the master to open it.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ from unixmr.runtime.system.threads import Future, start_thread
 
 T = TypeVar("T")
 
-SMALL = 128 << 10  # Less than this crosses a link sooner than a TLS connection is made.
+SMALL = 128 << 10  # Less than this crosses a link faster than TLS can connect.
 
 
 class Detours:
-    """The peers to reach through the links for now. Each new failure doubles that time."""
+    """The peers to reach through tunnels for a while. Each new failure doubles that time."""
 
     SHORTEST, LONGEST = 10.0, 600.0
 
@@ -74,7 +74,7 @@ class Network:
         tell_master: Callable[[ToMaster], None],
     ) -> None:
         self._number, self._tls, self._answer, self._tell_master = number, tls, answer, tell_master
-        # Long, as tunnels queue for one link. It is for a host that lives while its disk hangs.
+        # This catches a live host whose disk hangs. It is long, as tunnels queue for one link.
         stalled = 6 * (host_timeout or 15)
         self.tunnels = Tunnels(send_frame, lambda tunnel: Exchange(tunnel).serve(answer), stalled)
         self.peers: dict[str, Peer] = {}
@@ -99,7 +99,7 @@ class Network:
         self.peers[host] = peer._replace(addresses=peer.addresses or masters_address)
 
     def forget(self, host: str) -> None:
-        """Frees whatever waits for a host that the master has given up."""
+        """Wakes all threads that wait for a host which the master has declared lost."""
         peer = self.peers.pop(host, MASTER)
         if peer.number:
             self._gone.add(peer.number)
@@ -168,7 +168,7 @@ class Network:
             if exchange:
                 exchange.channel.close()
         self._detours.could_not_connect(peer.number)
-        # One closed port suggests more: find them together, not two seconds at a time.
+        # Other ports may be closed too, so probe them in parallel rather than two seconds each.
         for other in list(self.peers.values()):
             if other.number not in self._tried and other.number not in (0, self._number):
                 self._tried.add(other.number)

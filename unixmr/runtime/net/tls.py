@@ -67,7 +67,7 @@ class Tls:
 
     def __init__(self, credentials: str, temp: TempFolder, host_timeout: float | None) -> None:
         self._credentials, self._temp = credentials, temp
-        # Heartbeats find dead hosts sooner. This is for a broken path between two live ones.
+        # Heartbeats find dead hosts sooner. This timeout is for a broken path between live ones.
         self._timeout = max(2 * (host_timeout or 15), 5)
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._lock = threading.Lock()

@@ -57,7 +57,8 @@ def split_block(block: Block, order: Order, cut: bytes) -> tuple[Block, Block]:
     while low < high:
         start = text.rfind(b"\n", 0, (low + high) // 2) + 1
         end = text.index(b"\n", start)
-        line = text[start : end if order.keys else min(end, start + len(cut))]  # It may be huge.
+        # The line may be huge, so copy no more of it than the comparison needs.
+        line = text[start : end if order.keys else min(end, start + len(cut))]
         low, high = (end + 1, high) if order.rank(line) < cut else (low, start)
     at = text.count(b"\n", 0, low) if counts else 0
     if not counts.isascii():
@@ -83,7 +84,7 @@ def verified(header: bytes, text: bytes, counts: bytes, source: str) -> Block:
 
 
 def verify_stored(stored: bytes, source: str) -> None:
-    """For a block that came as one piece, header first."""
+    """Verifies a block that is held as one string of bytes, header first."""
     middle = HEADER.size + HEADER.unpack_from(stored)[0]
     verified(stored[: HEADER.size], stored[HEADER.size : middle], stored[middle:], source)
 

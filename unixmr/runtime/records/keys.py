@@ -17,8 +17,8 @@ def _all_but(kept: bytes) -> bytes:
 
 
 _IGNORED = {"d": _all_but(b" \t" + _DIGITS + _LETTERS), "i": _all_but(bytes(range(32, 127)))}
-# In a version, ~ comes before a word's end, that before letters, and those before all else.
-# No word has a digit, so one stands for the end.
+# In a version, ~ sorts first, then the end of a word, then letters, then all other bytes. Words
+# hold no digits, so "0" can stand for the end of a word.
 _IN_A_WORD = b"~0" + _LETTERS + _all_but(b"~" + _DIGITS + _LETTERS)
 _VERSION_RANKS = bytes.maketrans(_IN_A_WORD, bytes(range(len(_IN_A_WORD))))
 _WORD_END = b"\1"
@@ -54,7 +54,7 @@ class Key(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it takes only equal bytes for equal."""
+        """Whether two keys compare as equal only if their bytes are the same."""
         return not (self.numeric or self.kind or self.only or self.folds_case)
 
     def encode(self, text: bytes) -> bytes:
@@ -91,17 +91,18 @@ def _position(field: int, character: int, usual: int, skips_blanks: bool) -> str
 
 
 def _version(text: bytes) -> bytes:
-    """Endings such as .tar.gz count only where all before them is equal."""
+    """Encodes a key for -V. Suffixes such as .tar.gz count only if all before them is equal."""
     group = 3 if text.startswith(b".") else 4
     if text in (b"", b".", b".."):
         group = len(text)
-    endings = re.match(rb"(?:[A-Za-z0-9~]*[A-Za-z~]\.)*", text[::-1])  # Backwards takes one pass.
+    # Matching on the reversed text takes only one pass.
+    endings = re.match(rb"(?:[A-Za-z0-9~]*[A-Za-z~]\.)*", text[::-1])
     assert endings
     return bytes([group]) + _pairs(text[: len(text) - endings.end()]) + _pairs(text)
 
 
 def _pairs(text: bytes) -> bytes:
-    """Of a word and a number."""
+    """Encodes a version as pairs of a word and a number."""
     pairs = re.findall(rb"([^0-9]*)0*([0-9]*)", text)
     encoded = (
         word.translate(_VERSION_RANKS) + _WORD_END + numbers.length_of(digits) + digits

@@ -24,7 +24,7 @@ def too_long(source: str, offset: int, sample: bytes) -> DataError:
 
 def regroup(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, in chunks that end where a line or the stream does."""
-    pending = bytearray()  # One piece of memory, which goes back to the system if it was huge.
+    pending = bytearray()  # A single buffer, so that a huge one is returned to the system.
     for chunk in chunks:
         if end := chunk.rfind(b"\n") + 1:
             is_whole = end == len(chunk) and not pending

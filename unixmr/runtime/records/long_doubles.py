@@ -8,8 +8,8 @@ from __future__ import annotations
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_05UP, Context, Decimal
 from fractions import Fraction
 
-BEYOND_ANY_RANGE = 20_000  # As a power of 2 or of 10.
-DECIDING_DIGITS = 12_000  # Later ones only tell whether a number lies above a tie.
+BEYOND_ANY_RANGE = 20_000  # No long double reaches this exponent, in base 2 or 10.
+DECIDING_DIGITS = 12_000  # Later digits only tell whether a number lies above a tie.
 
 
 def _context(digits: int, rounding: str | None = None) -> Context:
@@ -26,7 +26,7 @@ def _rounded(value: Fraction, precision: int) -> Fraction | None:
 
 
 def of_decimal(digits: bytes, exponent: int, precision: int) -> Fraction | None:
-    """Of 0.DIGITS times ten to the exponent."""
+    """Rounds the value of 0.DIGITS times ten to the power of `exponent`."""
     exponent = max(-BEYOND_ANY_RANGE, min(exponent, BEYOND_ANY_RANGE))
     number = _context(DECIDING_DIGITS, ROUND_05UP).plus(Decimal(f"0.{digits.decode()}e{exponent}"))
     return _rounded(Fraction(number), precision)
@@ -39,7 +39,7 @@ def of_hex(digits: bytes, twos: int, precision: int) -> Fraction | None:
 
 
 def spelled(value: Fraction, safe_digits: int, precision: int) -> tuple[bytes, int]:
-    """Digits and exponent as `of_decimal` takes them: a short form where one means this value."""
+    """The digits and exponent for `of_decimal`. They are short if that rounds to `value` too."""
     number = _context(safe_digits).divide(value.numerator, value.denominator)
     if _rounded(Fraction(number), precision) != value:
         number = _context(safe_digits + 20).divide(value.numerator, value.denominator)

@@ -60,7 +60,8 @@ def general(text: bytes, precision: int) -> bytes:
         return _NO_NUMBER
     sign, word, hex_whole, hex_fraction, twos, whole, fraction, tens = match.groups(b"")
     sign, digits = sign.strip(b"+"), (whole + fraction).lstrip(b"0")
-    exponent = _whole_number(tens) + len(digits) - len(fraction)  # Of 0.DIGITS.
+    # The value is 0.DIGITS times ten to this exponent.
+    exponent = _whole_number(tens) + len(digits) - len(fraction)
     digits = digits.rstrip(b"0")
     if word:
         return _WORDS[sign + word.lower()]
@@ -89,6 +90,6 @@ def _safe_digits(precision: int) -> int:
 
 
 def _whole_number(text: bytes) -> int:
-    """A huge one is cut short, and still lies beyond any range."""
+    """Parses an exponent. A huge one is cut to 15 digits, which is still beyond any range."""
     magnitude = int(text.lstrip(b"+-0")[:15] or 0)
     return -magnitude if text.startswith(b"-") else magnitude

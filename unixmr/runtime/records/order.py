@@ -29,7 +29,7 @@ class Order(NamedTuple):
     scope_fields: int = 0
     blanks: bool = False  # A field is blanks and then other bytes, as sort(1) has it by default.
     stable: bool = False  # Lines with equal keys keep the order of the input.
-    unique: bool = False  # Only the first of them is kept.
+    unique: bool = False  # Of lines with equal keys, only the first is kept.
 
     @classmethod
     def from_json(cls, data: list[Any]) -> Order:
@@ -108,7 +108,7 @@ class Order(NamedTuple):
 
     @property
     def highest_field(self) -> int:
-        """Of those at which a key starts."""
+        """The highest field at which any key starts."""
         return max((key.first for key in self.keys), default=1)
 
     def finds_all_fields(self, lines: bytes) -> bool:
@@ -122,7 +122,7 @@ class Order(NamedTuple):
         return bool(re.search(rb"(?m)^(?:%s){%d}" % (field, before), lines))
 
     def no_such_field(self) -> str:
-        """A message for input in which no line has."""
+        """The error message for input in which no line has the field that -k names."""
         ends = "blanks" if self.blanks else repr(chr(self.separator)).replace(r"'\t'", "tabs")
         return (
             f"no line has field {self.highest_field}, which -k names: fields end at {ends}."

@@ -31,36 +31,36 @@ class Engine(Protocol):
         """From lines that are sorted already."""
 
     def free_spare_memory(self) -> None:
-        """A sort may leave its buffer for the next one. Call this before other work needs room."""
+        """Frees the buffer that a sort keeps for the next. Call it before other work needs room."""
 
     def count_lines(self, text: bytes) -> int: ...
 
     def measure(self, block: Block, separator: int) -> tuple[int, int, int]:
-        """With repeats written out: lines, bytes, and lines that lack the separator."""
+        """Counts lines, bytes, and lines that lack the separator, all including repeats."""
 
     def locate(self, block: Block, position: int, stride: int) -> list[int]:
-        """With repeats written out, which lines hold byte `position` and every `stride`th after."""
+        """Offsets of the lines at byte `position` and each `stride` after, counting repeats."""
 
     def expand(self, block: Block) -> Iterator[bytes]:
         """Its lines with repeats written out."""
 
     def first_disorder(self, order: Order, text: bytes, backwards: bool = False) -> int:
-        """The index of the first line that a sort would put before the one above it, or -1.
-        With `backwards`, after it. The text may end in part of a line, which does not count."""
+        """The index of the first line that sorts before the one above it, or -1. With `backwards`,
+        the first that sorts after it. An incomplete last line is ignored."""
 
     def last_line_first(self, text: bytes) -> bytes: ...
 
     def lines_up_to(self, order: Order, text: bytes, last: bytes) -> bytes:
-        """At least those of its lines that sort before `last`."""
+        """Returns the lines of `text` that sort before `last`, and perhaps others too."""
 
     def tally(self, block: Block, width: int, keeps_single: bool, keeps_repeated: bool) -> bytes:
         """As uniq(1) prints it; with a `width`, as uniq -c does."""
 
     def fold(self, order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
-        """A quick way for commands.folding. None leaves the block to that."""
+        """The fast path of the built-ins. None means that aggregates.py must fold the block."""
 
     def divide(self, text: bytes, separator: int) -> bytes | None:
-        """Likewise, for the means of partials."""
+        """The fast path that turns partials into means. None leaves that to aggregates.py."""
 
 
 def _chosen() -> Engine:

@@ -1,4 +1,4 @@
-"""The C library of native/, as Python classes and functions. It needs nothing of Python's own ABI."""
+"""The C library of native/, as Python classes and functions. It does not use Python's ABI."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ from unixmr.runtime.system.platforms import FOLDER, builds_for_here, this_platfo
 from unixmr.runtime.system.reading import read_file
 
 NONE, NO_MEMORY = -1, -2
-HUGE_BLOCK = 8 << 20  # Room for a huge line is not kept for the next block.
-ORDER_SIZE = 4 * (10 + 13 * 66)  # Of the struct, with room for 66 keys.
+HUGE_BLOCK = 8 << 20  # A buffer that a huge line has grown beyond this is freed at once.
+ORDER_SIZE = 4 * (10 + 13 * 66)  # The size of the C struct, with room for 66 keys.
 
 
 class _Bytes(Structure):
@@ -88,7 +88,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "fold": (c_bool, c_char_p, c_int, c_bool, *_TEXT, *_TEXT, _OUT),
     "divide": (c_bool, *_TEXT, c_int, _OUT),
 }
-# Other threads run meanwhile. For the rest, taking the lock back could cost more than the call.
+# These release the GIL. For the others, taking it back could cost more than the call.
 _LONG = (
     "buffer_add", "buffer_sort", "buffer_read", "merger_fill", "first_disorder", "last_line_first",
 )  # fmt: skip
@@ -161,7 +161,7 @@ class Buffer:
     _handle = 0
 
     def __init__(self, order: Order, memory: int) -> None:
-        self._free = _c.buffer_free  # At exit, the module may be gone before we are.
+        self._free = _c.buffer_free  # At exit, `_c` may be gone before this object is.
         self._handle = _checked(_c.buffer_new(_packed(order), memory))
 
     def add(self, text: bytes, start: int) -> int:
@@ -174,7 +174,7 @@ class Buffer:
         return int(_c.buffer_size(self._handle))
 
     def sorted_blocks(self, size: int) -> Iterator[Block]:
-        """After the last, the buffer is empty again."""
+        """Once the last block has been read, the buffer is empty again."""
         _c.buffer_sort(self._handle)
         while read := _c.buffer_read(self._handle, size):
             yield read.contents.copy()

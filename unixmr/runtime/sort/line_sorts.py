@@ -1,4 +1,4 @@
-"""Two ways to sort plain lines without the C library: sort(1), and Python where that is not sound."""
+"""Sorts plain lines without the C library: by sort(1), or in Python if sort(1) is faulty."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from unixmr.runtime.system.disk import TempFolder, remove, write_file
 from unixmr.runtime.system.pipes import CHUNK, read_chunks, write_all
 from unixmr.runtime.system.reading import read_file
 
-LINE_OVERHEAD = 48  # Of a bytes object and its place in a list.
+LINE_OVERHEAD = 48  # The bytes that a bytes object and its list entry take.
 
 # What other sorts get wrong: NULs, high bytes, blanks, and numbers read as floats or in hex.
 _FIELDS = [

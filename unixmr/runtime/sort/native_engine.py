@@ -21,7 +21,7 @@ from unixmr.runtime.system.threads import Background
 NAME = "native"
 MAX_BUFFER = 2 << 30  # Entries hold 32-bit offsets.
 THREAD_BUFFER = 32 << 20
-LONGEST_IN_A_SPAN = 4 << 10  # Each spill keeps two lines, beside the memory that was allowed.
+LONGEST_IN_A_SPAN = 4 << 10  # Spills hold two lines each, outside the memory limit.
 MAX_FAN_IN = 1024
 SPILL_BLOCK = 256 << 10  # Smaller than others, so that more spills can be merged at once.
 
@@ -46,7 +46,7 @@ def _span_of(first: Block, last: Block) -> tuple[bytes, bytes] | None:
 
 
 def _in_a_row(sources: list[MergeSource], order: Order) -> list[MergeSource] | None:
-    """If each ends before the next begins, as with input that was sorted, none needs merging."""
+    """The sources in order if they do not overlap, and so need no merging. Otherwise None."""
 
     def rank(line: bytes) -> bytes:
         return order.sort_key(line) + (b"" if order.keeps_input_order else line)
@@ -97,7 +97,7 @@ def merge(
             yield from source.blocks()
         return
     waiting, descriptors = list(sources), spare_descriptors()
-    paths: dict[MergeSource, str] = {}  # Of the files that we have made.
+    paths: dict[MergeSource, str] = {}  # The intermediate files that we have made.
 
     def cost(source: MergeSource) -> int:
         # Under -k the merger also holds two lines with their sort keys.
@@ -113,7 +113,7 @@ def merge(
             start = 0
         costs = list(map(cost, waiting[start : start + 2]))
         for more in map(cost, waiting[start + 2 : start + MAX_FAN_IN]):
-            # No more than needed to make the rest fit: every byte merged here is read twice.
+            # Merge no more than makes the rest fit, since every byte merged here is read twice.
             if sum(costs) + more > memory or sum(costs) - max(costs) >= excess:
                 break
             costs.append(more)
@@ -173,7 +173,7 @@ class _Sorter:
             spare_buffers.append((self._order, self._buffer_size, self._buffer))
             return
         last = self._empty(self._buffer, hold=bool(self._threads))
-        del self._buffer  # Its memory goes to the merge.
+        del self._buffer  # Free its memory for the merge.
         while self._sorting:
             self._sorted.append(self._sorting.popleft()[1].result())
         self._sorted.append(last)
@@ -185,7 +185,7 @@ class _Sorter:
 
     def close(self) -> None:
         for _, work in self._sorting:
-            work.wait()  # It writes into a folder that is about to go.
+            work.wait()  # It writes into a folder that is about to be removed.
 
 
 def sort(

@@ -25,7 +25,7 @@ PART_DIGITS, TURN_DIGITS = 8, 16
 
 
 def collapse(chunks: Iterable[tuple[list[bytes], int]]) -> Iterator[Block]:
-    """Blocks from sorted lines and their part. No line is in two blocks, as with the native sort."""
+    """Makes blocks of (sorted lines, part). As with the native sort, no line is in two blocks."""
     for part, group in groupby(chunks, itemgetter(1)):
         held: Counter[bytes] = Counter()
         for lines, _ in group:
@@ -42,7 +42,7 @@ def _is_in_any_sort(key: Key) -> bool:
 
 
 class _Sort:
-    """For one order. If sort's options cannot say the order, a tag before each line does."""
+    """Sorts in one order. If sort's options cannot express it, each line gets a sortable prefix."""
 
     def __init__(self, order: Order, memory: int, temp: TempFolder) -> None:
         self._order, is_sound = order, line_sorts.system_sort_is_sound()

@@ -21,7 +21,7 @@ from unixmr.runtime.text import quoted
 
 MAGIC = b"\x89unixmr run "
 VERSIONS = (b"1\n", b"2\n")  # The second has orders with more fields.
-FIELDS_OF_VERSION_1 = 7  # Of an order, and of a key.
+FIELDS_OF_VERSION_1 = 7  # An order and a key each have so many fields in version 1.
 ENTRY = struct.Struct("<IQ")  # part, offset
 FOOTER = struct.Struct("<QQQI")  # sizes of the entries, heads and description; their checksum
 HEAD_LIMIT = 256
@@ -39,7 +39,7 @@ def _stored(order: Order) -> tuple[bytes, list[Any]]:
 
 
 class _Digest:
-    """Of a run's lines. It does not depend on how they fall into blocks."""
+    """A digest of a run's lines, which does not depend on how they are divided into blocks."""
 
     def __init__(self) -> None:
         self._of_text = self._of_counts = self._size = 0
@@ -90,7 +90,7 @@ class Selection(NamedTuple):
 
 
 class _Share(NamedTuple):
-    """The blocks of a selection. Those at its ends, one each at most, may hold other lines too."""
+    """The blocks of a selection. `before` and `after`, one block at most, may hold other lines."""
 
     before: Extent
     whole: Extent
@@ -114,7 +114,7 @@ class _Share(NamedTuple):
 
 
 class Located(NamedTuple):
-    """A selection that is ready to be sent: whole blocks in place, and trimmed copies of its ends."""
+    """A selection that is ready to send: whole blocks in place, and trimmed copies of its ends."""
 
     before: list[Block]
     extent: Extent
@@ -209,7 +209,7 @@ class Run:
         return Located(share.trimmed(share.before), share.whole, share.trimmed(share.after))
 
     def source(self, selection: Selection) -> MergeSource:
-        """Holds no index, and one block at a time: a merge may have thousands."""
+        """The source holds one block at a time and no index, since a merge may have thousands."""
         share = self._share(selection)
         return MergeSource(share.blocks, share.after.end - share.before.start, self.widest)
 

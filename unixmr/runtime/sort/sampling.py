@@ -7,8 +7,8 @@ from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.sorter import locate, measure
 
-KEY_LIMIT, LINE_LIMIT = 4096, 1 << 20  # A sample that is cut short makes a worse cut, no wrong one.
-SAMPLES = 64  # Of a map, at least.
+KEY_LIMIT, LINE_LIMIT = 4096, 1 << 20  # Truncating a sample can only make parts less even.
+SAMPLES = 64  # Each map samples at least this many keys.
 
 
 class Sampler:

@@ -15,7 +15,7 @@ from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.system.threads import in_turn
 
 FIRST_LOOK = 16 << 10
-STEP = 1 << 20  # Read at a time.
+STEP = 1 << 20  # This many bytes are read at a time.
 
 Direction = Literal["ascending", "descending"]
 
@@ -78,7 +78,7 @@ def _follows(direction: Direction, text: bytes, order: Order) -> bool:
 
 
 def _direction_of(text: bytes, order: Order, likely: Direction = "ascending") -> Direction | None:
-    """Equal lines follow both directions, and get the likely one."""
+    """Lines that are all equal fit both directions, and get the `likely` one."""
     other: Direction = "ascending" if likely == "descending" else "descending"
     return next(
         (direction for direction in (likely, other) if _follows(direction, text, order)), None
@@ -86,7 +86,7 @@ def _direction_of(text: bytes, order: Order, likely: Direction = "ascending") ->
 
 
 def may_have_sorted_ranges(file: CheckedFile, order: Order) -> bool:
-    """Most files show their disorder at once. In the middle, no header misleads us."""
+    """A quick test of a few lines. They are taken from the middle, to avoid any header."""
     middle = file.size // 2
     text = file.read_at_once(middle, min(FIRST_LOOK, file.size - middle)).partition(b"\n")[2]
     return order.finds_all_fields(text) and bool(_direction_of(text, order))
@@ -103,7 +103,7 @@ def _one_step(direction: Direction, lines: LineRange, text: bytes) -> SortedRang
 
 
 def _scan(share: LineRange, order: Order) -> list[SortedRange | LineRange]:
-    """Step by step. It gives up at a huge line, and once most steps have been in disorder."""
+    """Scans STEP bytes at a time. It gives up at a huge line, or if most steps are unsorted."""
     file, at, end = share.file, share.start, share.start + share.size
     found: list[SortedRange | LineRange] = []
     likely: Direction = "ascending"
@@ -136,7 +136,7 @@ def _goes_on(before: SortedRange, after: SortedRange, order: Order) -> bool:
 
 
 def sorted_ranges_of(shares: Iterable[LineRange], order: Order) -> list[SortedRange | LineRange]:
-    """With the lines between them, all as they come. A range may go on into the next file."""
+    """The sorted ranges and the lines between them, in input order. A range may span files."""
     scans = (partial(_scan, share, order) for share in shares)
     joined: list[SortedRange | LineRange] = []
     for found in chain.from_iterable(in_turn(scans, usable_cores())):

@@ -76,7 +76,7 @@ class FieldWatch:
 
 
 def in_order(chunks: Iterable[bytes], order: Order, source: str) -> Iterator[bytes]:
-    """The same chunks of whole lines, up to one that holds a line out of order."""
+    """Passes chunks of whole lines on, and raises at the first line that is out of order."""
     first_disorder, last, lines_before = engine.active.first_disorder, b"", 0
     for chunk in chunks:
         seam = last + line_at(chunk, 0) + b"\n"

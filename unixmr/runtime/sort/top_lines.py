@@ -35,10 +35,10 @@ def first_of(blocks: Iterable[Block], wanted: int) -> Iterator[Block]:
 def contenders(
     chunks: Iterable[bytes], order: Order, wanted: int, memory: int, temp: TempFolder
 ) -> Iterator[bytes]:
-    """Some of the lines, with the first `wanted` among them. Those with equal keys keep their order."""
+    """Drops lines that cannot be among the first `wanted`. Equal keys keep their order."""
     held: list[bytes] = []
     size, next_round, chunks = 0, FIRST_ROUND, iter(chunks)
-    last: bytes | None = None  # Of the best so far, once there are enough.
+    last: bytes | None = None  # The last of the best `wanted` lines so far.
     for chunk in chunks:
         if lines := chunk if last is None else engine.active.lines_up_to(order, chunk, last):
             held.append(lines)

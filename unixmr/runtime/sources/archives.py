@@ -1,4 +1,4 @@
-"""Unpacking gzip, bzip2, xz and zstd."""
+"""Decompressing gzip, bzip2, xz and zstd."""
 
 import importlib
 import re
@@ -45,7 +45,7 @@ def can_decompress(codec: str) -> bool:
 
 
 def decompress(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
-    """All members' bytes. A member that is not whole is an error, at the end too."""
+    """Decompresses all members of the archive. An incomplete one is an error, even the last."""
     module = _module(codec)
     if not module:
         return _by_program(chunks, _PROGRAMS[codec], source)
@@ -91,10 +91,11 @@ def _members(
                     break
                 while len(data) < 4 and (more := next(chunks, b"")):
                     data += more
-                is_cut_short = len(data) < 4 and data[:1] in b"\x1fB\xfd("  # As the marks start.
+                # These are the first bytes of the formats' magic numbers.
+                is_cut_short = len(data) < 4 and data[:1] in b"\x1fB\xfd("
                 if any_ended and not is_cut_short and not re.match(mark, data, re.DOTALL):
                     ON_WARNING.get()(f"{source} has bytes after its archive, which are left out")
-                    deque(chunks, 0)  # Readers check a file once all of it has been read.
+                    deque(chunks, 0)  # Read to the end, since only then is the file verified.
                     return
                 member = start()
             try:

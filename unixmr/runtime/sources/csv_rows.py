@@ -32,7 +32,7 @@ def has_unpaired_quote(lines: bytes) -> bool:
 
 
 def has_rows_of_several_lines(text: bytes) -> bool:
-    """Whether it has such, and is well formed. A stray quote in other text opens no field."""
+    """Whether the text is well-formed CSV with a multi-line row, not just a stray quote."""
     if not has_unpaired_quote(text):
         return False
     for rest_of_field in (_DOUBLED, _ESCAPED):
@@ -43,7 +43,7 @@ def has_rows_of_several_lines(text: bytes) -> bool:
 
 
 class _Scanner:
-    """Follows the quotes in one of the two ways."""
+    """Tracks quoted fields under one of the two conventions, _DOUBLED or _ESCAPED."""
 
     def __init__(self, rest_of_field: bytes) -> None:
         self.inside = False
@@ -73,7 +73,7 @@ class CsvRows:
     def __init__(self, may_be_unpaired: bool = False) -> None:
         self._doubled, self._escaped = _Scanner(_DOUBLED), _Scanner(_ESCAPED)
         self.may_be_unpaired = may_be_unpaired  # Nobody has said that the input is CSV.
-        self._doubted = 0  # Bytes without any quote since the two have disagreed.
+        self._doubted = 0  # Bytes without a quote since the scanners began to disagree.
 
     @property
     def is_in_quotes(self) -> bool:
@@ -90,7 +90,7 @@ class CsvRows:
         doubled, escaped = self._doubled, self._escaped
         is_in_doubt = doubled.inside != escaped.inside or (self.may_be_unpaired and doubled.inside)
         self._doubted = self._doubted + len(text) if is_in_doubt and b'"' not in text else 0
-        # No field is that long: the reading that says so is wrong.
+        # No field is that long, so the scanner that is still inside quotes must be wrong.
         if self._doubted > LONGEST_DOUBT:
             doubled.inside = escaped.inside = False
         if doubled.inside == escaped.inside and b"\\" not in text:
@@ -112,7 +112,7 @@ def without_quoted_fields(row: bytes) -> bytes:
 
 
 def row_ends(text: bytes) -> list[int]:
-    """Of the rows from one cut to the next, by the way that leaves fewer stray quotes."""
+    """The row ends between two cuts, by the quoting convention that leaves fewer stray quotes."""
     if b'\\"' not in text:
         return [len(text)]
 
@@ -128,7 +128,7 @@ def row_ends(text: bytes) -> list[int]:
 
 
 def first_row_end(text: bytes) -> int | None:
-    """Exactly, by the way in which the row is well formed. None if that is neither or both."""
+    """The first row's end, by the quoting convention that fits. None if unknown or ambiguous."""
     ends = set()
     for rest_of_field in (_DOUBLED, _ESCAPED):
         quote = b'%s"%s%s|(?!%s)"' % (_OPENS, rest_of_field, _ENDS_A_FIELD, _OPENS)

@@ -52,7 +52,7 @@ def header_end(read: Reader, size: int, framing: Framing, source: str) -> int:
 
 
 def _line_end(read: Reader, at: int, end: int, source: str) -> int:
-    """Of the line that holds that byte, which is never held whole."""
+    """The end of the line that holds byte `at`. The line is never held in memory whole."""
     for chunk in ended(growing_reads(read, at, end), source, at):
         if (newline := chunk.find(b"\n")) >= 0:
             return at + newline + 1
@@ -87,7 +87,7 @@ def ranges(
             length = _line_end(read, start + size - 1, end, source) - start
             if isinstance(rule, CsvRows) and _has_quotes_near(read, start, start + length):
                 in_rows = length_from(start, rule, size)
-                if rule.is_in_quotes:  # One is never closed, so this is no CSV.
+                if rule.is_in_quotes:  # A quote is never closed, so this is not CSV.
                     framing = Framing()
                     continue
                 length = in_rows
@@ -161,7 +161,7 @@ def cut_file(
 
 
 class CutFile(NamedTuple):
-    header: bytes  # Under --keep-header.
+    header: bytes  # This is empty except under --keep-header.
     pieces: list[Piece]
 
 
@@ -190,7 +190,7 @@ def lines_before(path: str, version: FileVersion, offsets: list[int]) -> list[in
 
 
 def read_bytes(file: InputFile) -> Iterable[bytes]:
-    """All of a file or stream, unpacked."""
+    """All bytes of a file or stream, decompressed."""
     whole = whole_piece(file, Framing())
     if file.version:
         return decompressed(read_verified(whole), whole)
@@ -203,7 +203,7 @@ def read_as_it_is(file: InputFile) -> Iterable[bytes]:
 
 
 def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:
-    """The same, as chunks of whole lines."""
+    """Like `read_bytes`, but in chunks of whole lines."""
     return whole_lines(read_bytes(file), file.source, ending=ending)
 
 
@@ -215,14 +215,14 @@ def _read_stream(file: InputFile) -> Iterator[bytes]:
 
 class Slice(NamedTuple):
     chunks: Iterator[bytes]
-    header: int  # Bytes of it that come first.
+    header: int  # The number of leading bytes that are the header.
     first_line: int
 
 
 def splits_in(
     chunks: Iterable[bytes], sizes: Iterator[int], framing: Framing, source: str
 ) -> Iterator[Slice]:
-    """Of a stream of whole lines. Each must be read before the next is asked for."""
+    """Cuts a stream of whole lines into splits. Read each split before asking for the next."""
     cutter = RecordCutter(chunks, framing)
     header = cutter.take_header(source)
     lines = count_lines(header)

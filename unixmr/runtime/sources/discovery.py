@@ -41,7 +41,7 @@ class InputFile(NamedTuple):
     format: str = ""  # A key of formats.FORMATS, or "" for lines.
     device: int = 0
     fallback: RotationFallback | None = None
-    last_member: int = 0  # Of a gzip archive: its unpacked size, modulo 4 GiB.
+    last_member: int = 0  # The decompressed size that a gzip trailer gives, modulo 4 GiB.
 
     @property
     def source(self) -> str:
@@ -87,7 +87,7 @@ def described(fd: int, path: str, label: str) -> InputFile:
 
 @cache
 def stdin_path() -> str | None:
-    """If it is a plain file. Forked workers inherit this descriptor, whatever becomes of its name."""
+    """A path to stdin if that is a plain file. It works in forked workers, even after a rename."""
     return f"/dev/fd/{os.dup(0)}" if stat.S_ISREG(os.fstat(0).st_mode) else None
 
 
@@ -114,10 +114,10 @@ def _examined(listed: Listed) -> InputFile:
 
 
 def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] | None]:
-    """A listing takes time, and logs that are rotated meanwhile would be doubled or dropped.
+    """Lists repeatedly, since logs that are rotated during a listing would be doubled or dropped.
 
-    A listing stands if the next is the same. Where new files keep coming, it also stands if
-    the one before it and the one after it differ from it by additions alone.
+    A listing is accepted if the next is the same. Where new files keep coming, it is also accepted
+    if the one before it and the one after it differ from it by additions alone.
     """
     files: list[list[InputFile] | None] = []
     last: set[Listed] | None = None
@@ -132,7 +132,7 @@ def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] 
             has_only_grown, last = last is not None and last <= seen, seen
         except FileNotFoundError as error:
             if error.filename == gone and os.path.islink(gone):
-                raise  # No rotation, but a link to nothing.
+                raise  # This is a dangling link, not a rotation.
             has_only_grown, last, gone = False, None, error.filename
     raise DataError(
         f"the files of {' '.join(map(quoted, patterns[:3]))} keep being renamed or removed,"
@@ -181,7 +181,7 @@ def refuse_paths_in(output: str, paths: Iterable[str]) -> None:
 
 
 def refuse_parts_of(output: str, files: Iterable[InputFile]) -> None:
-    """For files whose path does not tell: an open descriptor, or another mount of the folder."""
+    """Refuses input that is a file of the output, reached by a descriptor or another mount."""
     links = {}
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         for entry in os.scandir(output):

@@ -1,4 +1,4 @@
-"""Tells input that is a list of files, on which a job is meant to act."""
+"""Recognizes input that is a list of file names, on which a job is meant to act."""
 
 import os
 import re

@@ -16,7 +16,7 @@ READ_WHOLE = 1 << 20  # For a larger file, its times stand for its content.
 
 
 class FileVersion(NamedTuple):
-    """A file's version."""
+    """A cheap sign of a file's content. `samples` is the checksum from `sample_of`."""
 
     inode: int
     size: int
@@ -30,10 +30,10 @@ class RotationFallback(NamedTuple):
 
     held: str  # A path to the file as the planning process holds it open.
     patterns: tuple[str, ...]  # The job's globs and folders, which may come to match a copy.
-    since: int  # When, by its host's clock.
+    since: int  # When the file was listed, by its host's clock.
     head: int | None  # The CRC-32 of its first block, if that could still be read.
     planned: tuple[int, ...]  # The inodes of planned files that start like it.
-    folder: str  # For a copy that must be unpacked. Without one, no copy is looked for.
+    folder: str  # Where to decompress a rotated copy. If empty, no copy is looked for.
 
 
 def sample_of(fd: int, size: int) -> int:

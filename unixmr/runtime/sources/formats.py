@@ -1,4 +1,4 @@
-"""Files that are not lines as they lie, known by their first bytes."""
+"""Formats that are not plain lines, such as archives, recognized by their first bytes."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class Format(NamedTuple):
     command: str  # Prints what the file {} holds.
 
 
-# A mark alone could be two bytes of data. UTF-16 also has NULs, or no byte that ends a line.
+# A BOM alone could be data, so also require a NUL, or the absence of any newline.
 _UTF_16 = rb"(\xff\xfe|\xfe\xff)([^\0]*\0|[^\n]*\Z)"
 _TAR = rb".{257}ustar(\x0000|  \0)|.{100}[0-7 ]{7}\0.{40}[0-7]{6}\0 "
 
@@ -42,7 +42,7 @@ FORMATS = {
     "utf-16": Format("UTF-16 text", _UTF_16, "iconv -f UTF-16 -t UTF-8 {}"),
     "run": Format("a run", rb"\x89unixmr run ", "mr-shuffle --merge {}"),
 }
-CODECS = ("gz", "bz2", "xz", "zst", "deflate")  # These are unpacked, and the others refused.
+CODECS = ("gz", "bz2", "xz", "zst", "deflate")  # We decompress these, and refuse the others.
 
 
 def format_of(head: bytes) -> str:
@@ -53,7 +53,7 @@ def format_of(head: bytes) -> str:
 
 
 def _inflates(head: bytes) -> bool:
-    """A zlib stream's mark is two bytes, with which text can start too."""
+    """Confirms a zlib stream, since plain text can start with its two magic bytes too."""
     try:
         (stream := zlib.decompressobj()).decompress(head)
     except zlib.error:
@@ -70,7 +70,7 @@ def _any_format() -> re.Pattern[bytes]:
 
 
 def codec_by_ending(path: str) -> str:
-    """For a named pipe, and for an archive whose first bytes are damaged."""
+    """The codec by a file's name, for a named pipe or an archive whose first bytes are damaged."""
     ending = path.rpartition(".")[2].lower() if "." in path else ""
     return ending if ending in CODECS else ""
 
@@ -100,7 +100,7 @@ def below_header(header: bytes, output: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def not_lines(label: str, host: str, format: str, inside: str = "") -> DataError:
-    """`inside` is the format of what the file holds once it is unpacked."""
+    """`inside` is the format of what the file holds once it is decompressed."""
     name = "/dev/stdin" if label == "-" else os.path.join("." if label[0] == "-" else "", label)
     title, command = FORMATS[format].title, FORMATS[format].command.format(quoted(name))
     if inside:

@@ -51,15 +51,15 @@ class Framing(NamedTuple):
     record_start: str | None = None
     record_lines: int = 1
     boundaries: Boundaries = "lines"
-    line_group: int = 1  # As record_lines, but known from the mapper.
+    line_group: int = 1  # Like record_lines, but inferred from the mapper's command.
     header_match: str | None = None  # The header is then all leading lines that match.
-    keep_header: bool = False  # The first file's goes above the result.
+    keep_header: bool = False  # The first file's header goes above the result.
     sample: int | None = None  # Only so many records of each file are read.
     whole_files: bool = False
 
     @property
     def is_the_users_choice(self) -> bool:
-        """Whether it says how files may be cut."""
+        """Whether the user has given any option that says how files may be cut."""
         return self._replace(sample=None, boundaries="lines", line_group=1) != Framing()
 
     @property
@@ -67,7 +67,7 @@ class Framing(NamedTuple):
         return self.header or self.skip_header
 
     def by_content(self) -> Framing:
-        """For taking single records, which must be whole whatever the mapper is."""
+        """The framing for taking single records, which must stay whole whatever the mapper is."""
         return self._replace(boundaries="content") if self.boundaries == "lines" else self
 
     def rule(self, start: bytes = b"") -> Rule:
@@ -169,7 +169,7 @@ class RecordCutter:
         return bytes(header)
 
     def first_records(self, count: int) -> Iterator[bytes]:
-        """Nothing can be taken after them."""
+        """Yields the first `count` records. The cutter must not be used afterwards."""
         self._framing = self._framing.by_content()
         while count and self.has_more():
             rule = self.rule
@@ -209,7 +209,7 @@ class RecordCutter:
     def take(self, size: int) -> Iterator[bytes]:
         """The next split: up to the first record end that makes it at least `size` bytes."""
         while self.has_more():
-            rule = self.rule  # Choosing it may add to what is held.
+            rule = self.rule  # Get the rule first, since that may extend `_held`.
             text, end = self._held, rule.cut(self._held, size)
             self._held = b"" if end is None else text[end:]
             if end != 0:

@@ -12,7 +12,7 @@ from unixmr.runtime.text import printable
 
 
 class HeaderWatch:
-    """For the records below one header. Its last line is taken to name the columns."""
+    """Watches the records below one header, whose last line is taken to name the columns."""
 
     def __init__(self, header: bytes, framing: Framing) -> None:
         self._columns = self._latest = header[last_line_start(header) :].rstrip()

@@ -36,7 +36,7 @@ def id_of(info: os.stat_result) -> FileId:
 
 
 def absolute(path: str) -> str:
-    """Unlike abspath, right when .. follows a link."""
+    """Like os.path.abspath, but correct when .. follows a symbolic link."""
     if ".." in path:
         folder, name = os.path.split(path)
         path = os.path.join(os.path.realpath(folder), name)
@@ -73,7 +73,7 @@ class Lister:
         found = [listed for match in matches for listed in self._walk(match, ())]
         if self._passed_over and not any(holds_data(listed.label) for listed in found):
             raise all_passed_over(pattern, self._passed_over)
-        if "**" in pattern:  # It finds a file once for each folder above it.
+        if "**" in pattern:  # ** can match a file once for each folder above it.
             return list({absolute(listed.label): listed for listed in found}.values())
         return found
 
@@ -88,7 +88,8 @@ class Lister:
                 yield from self._matches(os.path.join(folder, step), rest)
                 return
             names = sorted(os.listdir(folder or "."), key=os.fsencode)
-            hidden = HIDDEN if "_SUCCESS" in names else (".",)  # A job's notes are not records.
+            # In a job's output folder, files such as _SKIPPED are notes and not records.
+            hidden = HIDDEN if "_SUCCESS" in names else (".",)
             if step == "**":
                 yield from self._matches(folder if folder or rest else ".", rest)
             for name in fnmatch.filter(names, step.replace("[^", "[!")):

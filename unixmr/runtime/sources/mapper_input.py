@@ -14,7 +14,7 @@ LARGEST_SHARED = 4 << 20
 
 
 def name_before_lines(piece: Piece) -> bytes:
-    """A tab or newline in it would break its lines, and is written as an escape."""
+    """The prefix for --with-filename. A tab or newline in the name is escaped."""
     name = piece.label if piece.host in ("", ":") else f"{piece.host}:{piece.label}"
     return os.fsencode(name).replace(b"\t", rb"\t").replace(b"\n", rb"\n") + b"\t"
 
@@ -28,7 +28,7 @@ def with_filename(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
 
 
 class GroupedFile(NamedTuple):
-    place: int  # Among the pieces of its task.
+    place: int  # Its index among the pieces of its task.
     chunks: Iterable[bytes]
     may_share: bool
 
@@ -44,7 +44,7 @@ def looked_at(place: int, content: Iterable[bytes]) -> GroupedFile:
 
 
 def coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Small files would else wake the mapper once each."""
+    """Joins small chunks, so that the mapper is not woken once for each small file."""
     held, size = [], 0
     for chunk in chunks:
         held.append(chunk)
@@ -56,6 +56,6 @@ def coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def path_for_copy(piece: Piece, folder: str) -> str:
-    """In a new folder. It keeps the file's name, by which a program may tell its kind."""
+    """A path in `folder` with the file's own name, by which a program may tell its kind."""
     name = os.path.basename(piece.label)
     return os.path.join(folder, name if name.strip("-.") else "stdin")

@@ -15,11 +15,11 @@ from unixmr.runtime.system.disk import opened, write_file
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.text import quoted
 
-ANY_CODEC = "any"  # Its first bytes tell.
+ANY_CODEC = "any"  # The codec is detected from the first bytes.
 
 
 class FileRange(NamedTuple):
-    """Of a user's file."""
+    """A range of bytes in one of the user's files."""
 
     path: str
     version: FileVersion
@@ -53,12 +53,12 @@ class Replica(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """What a piece of mr-pipe's one stream must know of those before it, where that is unusual.
+    """What a piece of mr-pipe's one stream must know about the pieces before it.
 
-    An archive shows only when it has been read whether it is empty, or lacks its last newline.
+    It is needed after an archive that is empty or lacks its last newline, which only reading shows.
     """
 
-    prefix: bytes  # The start of its first line.
+    prefix: bytes  # The unfinished line before it, which its first line continues.
     follows_lines: bool
 
 
@@ -69,11 +69,11 @@ class Piece(NamedTuple):
     host: str = ""  # The host whose own file it is from.
     codec: str = ""
     ending: Ending = "add"
-    header: int = 0  # Its first bytes are the file's header. A range reads them from offset 0.
+    header: int = 0  # The size of the header that it starts with, which a range reads at offset 0.
     drop_header: bool = False  # Its own first record is a header to leave out.
     follows_a_cut: bool = False  # Records of its file, or of mr-pipe's one stream, come before it.
     prefix: bytes = b""  # As in Carry.
-    first_line: int = 0  # 0 where it would have to be counted.
+    first_line: int = 0  # The number of its first line in the file, or 0 if not known.
     dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
 
@@ -91,12 +91,12 @@ class Piece(NamedTuple):
 
     @property
     def stored_on(self) -> str:
-        """The host that alone can read it, if any. Without a worker, its files are copied."""
+        """The only host that can read it, or "". It is "" for a file copied to the master."""
         return self.content.host if isinstance(self.content, FileRange) else ""
 
     @property
     def size(self) -> int:
-        """As it is stored."""
+        """The stored (perhaps compressed) size."""
         if isinstance(self.content, (FileRange, UrlRange)):
             return self.header + self.content.length
         return self.content.size if self.content else 0
@@ -119,7 +119,7 @@ def source_of(pieces: Sequence[Piece]) -> str:
 
 
 def read_checked(file: Spooled) -> Iterator[bytes]:
-    """Damage is raised after the last chunk."""
+    """Verifies the checksum, and so raises Damaged only after the last chunk."""
     try:
         with opened(file.path) as fd:
             chunks = Checksummed(read_range(fd, 0, file.size, quickly=True))
@@ -158,10 +158,10 @@ def decode(
     framing: Framing,
     on_end: Callable[[Carry | None], None] = lambda _: None,
 ) -> Iterator[bytes]:
-    """What the mapper reads, from the piece's stored bytes. `on_end` is for the next piece."""
+    """Turns stored bytes into the mapper's input. `on_end` gets the next piece's Carry."""
     chunks = _past(decompressed(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
-    if piece.codec and framing.sample:  # Other pieces have been cut to that length.
+    if piece.codec and framing.sample:  # Plain files were cut to the sample's length already.
         chunks = sample_in(regroup(chunks), framing, piece.source)
     if piece.drop_header:
         chunks = without_header(regroup(chunks), framing, piece.source)

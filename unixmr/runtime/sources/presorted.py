@@ -34,8 +34,8 @@ from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.resources import spare_descriptors, usable_cores
 
 SMALLEST_FILE, SMALLEST_INPUT = 1 << 20, 8 << 20
-SHARE = 16 << 20  # Scanned by one thread.
-MEMORY_OF_A_SORTED_RANGE = 6 * STEP  # With less, a merge by keys would take passes.
+SHARE = 16 << 20  # One thread scans this many bytes.
+MEMORY_OF_A_SORTED_RANGE = 6 * STEP  # With less, a merge by keys would need several passes.
 
 
 class _Input(NamedTuple):
@@ -56,7 +56,7 @@ class _Input(NamedTuple):
 
 
 def _worth_a_scan(files: list[InputFile], order: Order) -> dict[VersionedFile, InputFile]:
-    """Those files, opened."""
+    """Opens the files that are large enough and seem to be sorted."""
     opened: dict[VersionedFile, InputFile] = {}
     for file in files:
         if not file.version or file.format or file.size < SMALLEST_FILE:
@@ -95,10 +95,10 @@ def _scanned(
 def _can_be_merged(input: _Input, order: Order, memory: int) -> bool:
     if input.is_one_sorted_range:
         return True
-    # A merge gives a tie to the earlier source, and the rest is its last.
+    # A merge gives ties to the earlier source, and the unsorted rest is always the last source.
     if order.keeps_input_order and not input.sorted_ranges_come_first:
         return False
-    if engine.active.NAME != "native":  # Its merge would copy all sources to files.
+    if engine.active.NAME != "native":  # The portable merge copies all sources to files.
         return False
     return len(input.sorted_ranges) <= max(1, memory // MEMORY_OF_A_SORTED_RANGE)
 
@@ -141,7 +141,7 @@ def if_presorted(
     opened = _worth_a_scan(files, order)
     input = _scanned(files, opened, order)
     size_of_rest = size - sum(sorted_range.size for sorted_range in input.sorted_ranges)
-    memory //= 2  # One half merges, and the other sorts the rest.
+    memory //= 2  # Half is for the merge, and half for sorting the rest.
     is_of_one_moment = all(file.is_untouched() for file in opened)
     if not (is_of_one_moment and size_of_rest < size / 2 and _can_be_merged(input, order, memory)):
         for file in opened:

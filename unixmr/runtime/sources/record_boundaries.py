@@ -99,8 +99,8 @@ class FastqReads:
 
 
 class JsonValues:
-    """Inside an array or object, a comma or colon stands between any two values. So a line end
-    with neither beside it, and that no bracket opens or closes, is between two whole values."""
+    """Cuts between top-level JSON values. Nested values have a comma or colon between them, so a
+    line end is safe if neither is next to it, no bracket opens before it and none closes after."""
 
     _STARTS = rb"[ \t]*[^\s,:\]}]"
     _BETWEEN = rb"\n(?:(?<=[^\s,:\[{]\n)|(?<=[^\s,:\[{]\s\n))(?=%s)" % _STARTS
@@ -119,7 +119,7 @@ class JsonValues:
 
 
 class LinesWithoutNul:
-    """It passes over the line that holds `at`, whose start it may not have seen."""
+    """Cuts after a line without NUL. It skips the line at `at`, whose start it may not see."""
 
     def cut(self, text: bytes, at: int) -> int | None:
         start = _next_line_start(text, at)
@@ -128,7 +128,7 @@ class LinesWithoutNul:
 
 
 def kind_of_sequences(start: bytes) -> type[FastaRecords | FastqReads | Uncut] | None:
-    """By a file's first lines. Where a read's lines are wrapped, no cut can be told from a mere line."""
+    """Detects FASTA or FASTQ. FASTQ with wrapped lines is Uncut, as its reads cannot be told."""
     if re.match(rb"\s*(;.*\n)*>", start):
         return FastaRecords
     if first := re.match(rb"@.*\n((?:%s\n)+?)\+" % _BASES, start):

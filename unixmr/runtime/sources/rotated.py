@@ -1,4 +1,4 @@
-"""Finds the copy that rotation has made of a planned file, packed or not."""
+"""Finds the copy that rotation has made of a planned file, compressed or not."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _candidates(path: str, fallback: RotationFallback) -> Iterator[str]:
         with contextlib.suppress(OSError):
             info = os.stat(name)
             is_new = info.st_ctime_ns >= fallback.since - CLOCK_SLACK
-            # One that is planned itself would count twice.
+            # Skip files that are inputs themselves, or their lines would be counted twice.
             if is_new and info.st_ino not in fallback.planned and os.path.isfile(name):
                 yield name
 
@@ -65,7 +65,8 @@ def _decompressed(
         return None
     with contextlib.suppress(OSError):
         os.mkdir(fallback.folder, 0o700)
-    is_shared = os.path.isdir(fallback.folder)  # It goes with the worker that made the plan.
+    # The folder is gone once the worker that listed the file has ended.
+    is_shared = os.path.isdir(fallback.folder)
     fd, draft = tempfile.mkstemp(dir=fallback.folder if is_shared else default_scratch())
     os.close(fd)
     try:
@@ -81,7 +82,7 @@ def open_copy(path: str, version: FileVersion, fallback: RotationFallback) -> in
     if not fallback.folder:
         return None
     kept_as = os.path.join(fallback.folder, f"{version.inode}-{version.size}-{version.samples}")
-    for _ in range(2):  # The copy may be packed and removed while we look.
+    for _ in range(2):  # The copy may be compressed and removed while we look.
         names = [kept_as, *_candidates(path, fallback)]
         for name in names:
             if (fd := _if_it_matches(name, version)) is not None:

@@ -1,6 +1,6 @@
 """Keeps planned files within reach while logs are rotated.
 
-A file that is held open outlives a rename, packing and removal. One that is copied and
+A file that is held open survives renaming, compression and removal. One that is copied and
 truncated does not, and its copy is looked for: see rotated.py.
 """
 
@@ -21,22 +21,22 @@ from unixmr.runtime.sources.file_versions import SAMPLE_SIZE, RotationFallback
 from unixmr.runtime.sources.listing import WILDCARD, absolute
 from unixmr.runtime.system.checksums import crc32
 
-MOST_PATTERNS = 8  # Each piece carries them.
-FIRST_BYTES = 64  # A copy that is under way has at least these.
-MOST_ALIKE = 32  # More files than that with the same start are no logs with their copies.
+MOST_PATTERNS = 8  # The patterns are limited because every piece carries them.
+FIRST_BYTES = 64  # A copy that is still being written has at least this many bytes.
+MOST_ALIKE = 32  # If more files start alike, they are not just a log and its copies.
 # Libraries that use select() need the descriptors between these.
 FEW_DESCRIPTORS, HIGH_DESCRIPTORS = 128, 1024
 
 
 def make_room_to_hold(files: int) -> None:
-    """Call it early: once there are threads, Linux pauses for each growth of the table."""
+    """Grows the descriptor table. Call it early: with threads, Linux pauses at each growth."""
     with contextlib.suppress(OSError):
         if files > FEW_DESCRIPTORS // 4:
             os.close(fcntl.fcntl(2, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS + files))
 
 
 def _out_of_the_way(fd: int, limit: int) -> int | None:
-    """The same file, if there is room to keep it open."""
+    """Moves `fd` out of the range that select() needs. None if there is no room to keep it."""
     if fd < min(FEW_DESCRIPTORS, limit):
         return fd
     try:
@@ -62,7 +62,7 @@ def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
 def with_fallbacks(
     files: Sequence[InputFile], inputs: Sequence[str], folder: str
 ) -> list[InputFile]:
-    """This process holds the files until it ends. `folder` is for copies that must be unpacked."""
+    """Holds the files open until we exit. Rotated copies are decompressed into `folder`."""
     since, descriptors = time.time_ns(), f"/proc/{os.getpid()}/fd"
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 if os.path.isdir(descriptors) else 0
     wide = (text for text in inputs if re.search(WILDCARD, text) or os.path.isdir(text))
@@ -86,7 +86,7 @@ def with_fallbacks(
             return file._replace(
                 fallback=RotationFallback("", patterns, since, None, planned, folder)
             )
-        if len(twins) > MOST_ALIKE:  # As with a common header.
+        if len(twins) > MOST_ALIKE:  # They may share a header, so compare whole first blocks.
             twins = alike[head]
         if len(twins) > MOST_ALIKE:
             return file._replace(fallback=RotationFallback(path, (), since, head, (), ""))

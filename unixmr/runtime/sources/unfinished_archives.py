@@ -1,4 +1,4 @@
-"""While gzip or logrotate packs a file, a listing has both it and its archive."""
+"""While gzip or logrotate compresses a file, a listing has both the file and its archive."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from unixmr.runtime.sources.formats import codec_by_ending
 from unixmr.runtime.sources.listing import Listed
 from unixmr.runtime.system.disk import opened
 
-QUIET_SECONDS = 2.5  # An archive that has rested so long beside its original is meant to be there.
+QUIET_SECONDS = 2.5  # An archive unchanged for so long beside its original is finished.
 PATIENCE = 30.0
 
 
@@ -22,7 +22,7 @@ def _is_being_written(archive: str, original: str, is_listed: bool) -> bool:
 
 
 def _lacks_its_end(archive: str) -> bool:
-    """A threaded packer may write nothing for a long time."""
+    """Whether it is visibly unfinished. A threaded compressor may write nothing for long."""
     with opened(archive) as fd:
         size = os.fstat(fd).st_size
         end = os.pread(fd, 64, max(0, size - 64)).rstrip(b"\0")
@@ -30,7 +30,7 @@ def _lacks_its_end(archive: str) -> bool:
 
 
 def once_compressed(list_all: Callable[[], list[list[Listed] | None]]) -> list[list[Listed] | None]:
-    """Waits for the packer to remove the original. If that takes long, the archive is left out."""
+    """Lists once the compressor has removed the original. If that is slow, omits the archive."""
     deadline = time.monotonic() + PATIENCE
     while True:
         listings = list_all()

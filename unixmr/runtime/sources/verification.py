@@ -17,7 +17,7 @@ from unixmr.runtime.system.checksums import Checksummed
 
 
 class Reading(NamedTuple):
-    """Of the first `size` stored bytes of a piece: a mapper may stop early."""
+    """The checksum of a piece's first `size` stored bytes, since a mapper may stop early."""
 
     size: int
     crc32: int
@@ -30,7 +30,7 @@ class ReadPiece(NamedTuple):
 
 
 class PieceReader:
-    """The stored bytes of a piece that is on this host: header first, still packed."""
+    """The stored bytes of a piece that is on this host: header first, still compressed."""
 
     def __init__(self, piece: Piece) -> None:
         self._content = content = piece.content
@@ -65,7 +65,7 @@ class PieceReader:
 
 
 def read_verified(piece: Piece) -> Iterator[bytes]:
-    """For a piece that is all that is read of its file. A change is raised after the last chunk."""
+    """Reads a file's only piece. If the file has changed, raises after the last chunk."""
     with PieceReader(piece) as reader:
         yield from reader
         verify_disturbed([ReadPiece(piece, reader.reading())])
@@ -81,7 +81,7 @@ def verify(readings: Iterable[ReadPiece]) -> None:
         with PieceReader(piece._replace(header=header, content=was_read)) as reader:
             assert reader.file
             deque(reader, 0)
-            # The cuts were chosen before any of these readings.
+            # The cuts were chosen before these readings, so check that they are still at line ends.
             is_cut = 0 < content.offset < content.version.size
             is_cut_in_a_line = is_cut and b"".join(reader.file.read(content.offset - 1, 1)) != b"\n"
             if reader.reading().crc32 != reading.crc32 or is_cut_in_a_line:
@@ -117,7 +117,7 @@ class Readings:
 
 
 def verify_disturbed(readings: Iterable[ReadPiece]) -> None:
-    """For a caller that has all readings of its files."""
+    """Verifies the files that were touched. It must be given all readings of each file."""
     of_files = [read for read in readings if isinstance(read.piece.content, FileRange)]
     disturbed = {piece.name for piece, reading in of_files if reading.disturbed}
     verify(read for read in of_files if read.piece.name in disturbed)

@@ -18,7 +18,7 @@ class VersionedFile:
     Its checks are quick, and miss a small edit in a file that has also grown. See verification.py.
     """
 
-    is_read_quickly = False  # Only in a task's process, which another can replace.
+    is_read_quickly = False  # Only a task process sets this, since it risks SIGBUS.
 
     def __init__(
         self, path: str, version: FileVersion, source: str, fallback: RotationFallback | None = None
@@ -79,7 +79,7 @@ class VersionedFile:
         return Changed(f"{self.source} changed while the job ran: it was {how}")
 
     def is_at_its_path(self) -> bool:
-        """Whether opening it by name gives the planned bytes and no others, as far as can be seen."""
+        """Whether its path gives the planned bytes and no others, as far as stat can tell."""
         with contextlib.suppress(OSError):
             info = os.stat(self._path)
             is_the_same = os.path.samestat(info, os.fstat(self.fd))
@@ -97,13 +97,13 @@ class VersionedFile:
     def check(self) -> None:
         info = os.fstat(self.fd)
         if (info.st_size, info.st_mtime_ns) == self._checked:
-            # A rename changes this time too, and so does a rewrite that puts the other back.
+            # A new ctime may be a rename, or a rewrite that has restored the mtime.
             if info.st_ctime_ns != self._ctime and not self._has_the_samples(self.fd):
                 raise self.changed("rewritten")
             self._ctime = info.st_ctime_ns
             return
         if info.st_size == self._checked[0]:
-            time.sleep(0.05)  # An append under way shows its time before its size.
+            time.sleep(0.05)  # An append in progress changes the mtime before the size.
             info = os.fstat(self.fd)
         if info.st_size < self._checked[0]:
             raise self.changed("truncated")
@@ -112,11 +112,11 @@ class VersionedFile:
         self._checked = (info.st_size, info.st_mtime_ns)
 
     def _settled_fd(self) -> int:
-        """One that has the planned bytes just now."""
+        """A descriptor that has the planned bytes now, switching to a rotated copy if needed."""
         try:
             self.check()
         except Changed as change:
-            # A file that still looks the same was edited, and a copy might hold the edit.
+            # If the samples still match, it was edited, not rotated. A copy might hold the edit.
             if self._has_the_samples(self.fd):
                 raise
             original, self.fd = self.fd, self._open_a_copy(change)
@@ -136,7 +136,7 @@ class VersionedFile:
                 raise self.changed("truncated")
 
     def read_at_once(self, offset: int, length: int) -> bytes:
-        """For a file without a rotation fallback."""
+        """Reads a range in one call. Use it only for a file without a rotation fallback."""
         text = os.pread(self.fd, length, offset)
         self.check()
         return text if len(text) == length else b"".join(self.read(offset, length))

@@ -1,7 +1,7 @@
 """What runs on executors: the worker's own tasks, with blocks of bytes as Spark's records.
 
-A task's records are (place, Made), its run or part as (place, bytes), and the bundle of the
-files that it left as (place, [bytes]).
+A task's records are (place, Made), its run or part as (place, bytes), and the bundle of its side
+outputs as (place, [bytes]).
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class SparkStage(NamedTuple):
     scratch: str | None
     drafts: str | None  # A folder or URL for the parts. None sends them to the driver.
     hadoop_settings: bytes
-    selections: tuple[Selection, ...] = ()  # Of each of its tasks, after the first stage.
+    selections: tuple[Selection, ...] = ()  # There is one for each task of a reduce stage.
     has_no_lines: bool = False
 
 
@@ -79,7 +79,7 @@ class FailedOnSpark(NamedTuple):
     own_versions: dict[str, str]
 
 
-# The driver cannot pickle our classes to executors that have not yet unpacked the bundle.
+# These travel as JSON, since executors cannot unpickle our classes before loading the bundle.
 STAGES: Codec[SparkStage] = Codec(SparkStage)
 PIECES: Codec[Piece] = Codec(Piece)
 MADE: Codec[Made] = Codec(Made)
@@ -87,7 +87,7 @@ FAILURES: Codec[FailedOnSpark] = Codec(FailedOnSpark)
 
 
 def digest_of_runs(digests: Iterable[tuple[str, int, str]]) -> str:
-    """Each has the stage and the place of its task."""
+    """Each item is the stage, place and run digest of one task."""
     return digest_of_values(*sorted(digests))
 
 
@@ -113,7 +113,7 @@ def _setting(work: SparkStage, temp: TempFolder) -> Setting:
 
 
 def _fail(task: TaskId, failure: Failure, accesses: Accesses, versions: dict[str, str]) -> NoReturn:
-    """Only text survives the way through the JVM."""
+    """Encodes the failure in the error's message, since only text passes through the JVM."""
     failed = FailedOnSpark(task, os.uname().nodename, failure, accesses, versions)
     raise Error(FAILURE_MARK + FAILURES.dumps(failed).hex())
 
@@ -193,7 +193,8 @@ def map_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> It
 
 
 def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
-    """Turns one run into (part, (stage, place, digest, position, block)), with at least one for each part."""
+    """Turns one run into records (part, (stage, place, digest, position, block)). Each part gets at
+    least one, so that every reduce learns the run's digest."""
     with TempFolder(scratch_root(work.scratch)) as temp:
         values = (value for _, value in records if not isinstance(value, list))
         info = MADE.from_json(next(values)).result.outcome

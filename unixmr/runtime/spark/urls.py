@@ -55,7 +55,7 @@ class UrlFiles:
             raise all_passed_over(pattern, passed_over)
 
     def resolved(self, url: str) -> str:
-        """Of a file that exists, with mounts and links followed. A local one gives its path."""
+        """The URL of an existing file with mounts and links resolved, or its path if local."""
         system, path = self.at(url)
         uri = system.resolvePath(path).toUri()
         return os.path.realpath(uri.getPath()) if uri.getScheme() == "file" else str(uri.toString())

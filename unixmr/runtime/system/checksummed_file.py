@@ -1,4 +1,4 @@
-"""Small files with a version and a checksum, for what is only kept to save time."""
+"""Small files with a format version and a checksum, for data that is safe to lose."""
 
 from __future__ import annotations
 

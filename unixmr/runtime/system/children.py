@@ -39,7 +39,7 @@ class Children:
     """They stay in our process group, where they can use the terminal and get its Ctrl-C."""
 
     def __init__(self, inherit: bool = False) -> None:
-        """With `inherit` they get the descriptors that we were given, as those of <(...)."""
+        """With `inherit`, children get the descriptors that we inherited, such as of <(...)."""
         self._inherit = inherit
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
@@ -93,7 +93,7 @@ class Children:
 
     @contextlib.contextmanager
     def ending_on_failure(self) -> Iterator[None]:
-        """For a command's whole work. A failure also ends what the children have left behind."""
+        """Wraps a command's whole work. On failure, kills the children and their orphans."""
         adopt_orphans()
         inherited = set(children_of(os.getpid()))  # Such as the shell's `2> >(tee log)`.
         try:

@@ -1,4 +1,4 @@
-"""Time as this process has lived it."""
+"""A clock that counts only the time in which this process was able to run."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ import time
 class AwakeClock:
     """Leaves out the time that the process was stopped or its machine asleep.
 
-    It takes any gap between two looks for such a pause, so some thread must look at it often.
+    Any long gap between two calls of `now` counts as a pause, so a thread must call it often.
     """
 
     def __init__(self, longest_gap: float) -> None:

@@ -74,7 +74,7 @@ class FileWriter:
     """
 
     def __init__(self, path: str, offset: int | None = None, mode: int = 0o666) -> None:
-        """With `offset`, write into an existing file, beside other writers."""
+        """With `offset`, writes there without truncating, so that writers can share a file."""
         self.path, self.size, self._allowance = path, 0, 0
         self._fd = os.open(
             path, os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if offset is None else 0), mode
@@ -168,7 +168,7 @@ def renamed_into_place(path: str, prefix: str = "") -> Iterator[str]:
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """The same for a user's file: the draft is hidden, and the result survives a crash."""
+    """Like `renamed_into_place`, for a user's file: the draft is hidden, and it is synced."""
     if os.path.exists(path) and not os.path.isfile(path):
         yield path  # A device or a pipe must not be renamed over.
         return
@@ -241,7 +241,7 @@ def _sign(lock: int) -> bool:
 
 
 def remove_locked(folder: str, lock: int) -> None:
-    """On NFS, a folder cannot go while a file in it is open."""
+    """Removes a folder that holds its own lock file. NFS allows that only after the close."""
     remove(folder)
     os.close(lock)
     with contextlib.suppress(OSError):

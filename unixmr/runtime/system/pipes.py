@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 CHUNK = 512 << 10
 
-# Larger ones overflow the cache, and Linux shrinks a user's new pipes past 64 MiB in all.
+# Larger pipes overflow the CPU's cache. Also, Linux shrinks a user's new pipes once all of that
+# user's pipes exceed 64 MiB.
 LARGE_PIPE = (512 << 10) if (os.cpu_count() or 1) <= 32 else (128 << 10)
 
 
@@ -57,7 +58,7 @@ def splice_to_file(source: int, target: int) -> int:
     start, copied = os.lseek(target, 0, os.SEEK_CUR), 0
 
     def next_step() -> int:
-        """It ends at an aligned place, which lets the kernel use large pages."""
+        """Each step ends at an aligned offset, which lets the kernel use large pages."""
         return LARGE_PIPE - (start + copied) % LARGE_PIPE
 
     try:

@@ -6,7 +6,7 @@ setup.py reads this file too, so it imports nothing of ours.
 import os
 import sys
 
-# As Zig names them. Every install carries these.
+# Every install has builds for these platforms, which are named as in Zig.
 CARRIED = ("x86_64-linux-gnu", "aarch64-linux-gnu", "x86_64-linux-musl", "aarch64-linux-musl")
 FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "builds")
 
@@ -22,7 +22,7 @@ def this_platform() -> str:
 
 
 def file_name(library: str, platform: str, by_own_compiler: bool = False) -> str:
-    """The build of the machine's own compiler serves where Zig has made none that loads."""
+    """A build by the machine's own compiler is the fallback if none of Zig's loads."""
     return f"{library}-{platform}{'-cc' if by_own_compiler else ''}.so"
 
 

@@ -22,10 +22,10 @@ MAPPED_AT_ONCE = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 
 
 def _mapped(fd: int, size: int, offset: int) -> mmap.mmap | None:
-    """Up to the end of that range, from the page in which it starts. None where pread is better."""
+    """Maps the range, starting at the page that holds `offset`. None if pread is better."""
     if MAPPING_PAYS and SMALLEST_MAPPED <= size <= LARGEST_MAPPED:
         before = offset % mmap.ALLOCATIONGRANULARITY
-        with contextlib.suppress(ValueError, OSError):  # It is shorter, or cannot be mapped.
+        with contextlib.suppress(ValueError, OSError):  # The file is too short, or unmappable.
             return mmap.mmap(
                 fd, before + size, MAPPED_AT_ONCE, mmap.PROT_READ, offset=offset - before
             )

@@ -13,7 +13,7 @@ TASK_OVERHEAD = 40 << 20
 
 
 def _cgroup_folders(controller: str, root: str) -> Iterator[str]:
-    """Those of this process's group and of each above it, under cgroup v1 and v2."""
+    """The folders of this process's cgroup and of all its ancestors, under v1 and v2."""
     with contextlib.suppress(OSError), open(f"{root}/proc/self/cgroup") as groups:
         for _, controllers, path in (line.strip().split(":", 2) for line in groups):
             if controllers and controller not in controllers.split(","):
@@ -45,7 +45,7 @@ def usable_cores(root: str = "") -> int:
 
 
 def installed_memory(root: str = "") -> int:
-    """Within the limits of our control groups."""
+    """The machine's memory, or the limit of our cgroups if that is lower."""
     limits = [
         limit
         for folder in _cgroup_folders("memory", root)
@@ -63,13 +63,13 @@ def usable_memory(root: str = "") -> int:
 
 
 def within_address_limit(sort_memory: int) -> int:
-    """A sort may reserve twice its memory in addresses, and Python needs some too."""
+    """Caps the memory under ulimit -v. A sort may reserve twice it, and Python needs some."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return sort_memory if limit == resource.RLIM_INFINITY else min(sort_memory, limit // 8)
 
 
 def require_addresses(size: int, purpose: str) -> None:
-    """Threads and libraries that run out of addresses halfway fail in ways that cannot be caught."""
+    """Refuses a low ulimit -v early: threads and libraries that hit it fail uncatchably."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit != resource.RLIM_INFINITY and limit < size:
         raise Error(
@@ -88,7 +88,7 @@ def fit_into_address_limit() -> None:
 
 
 def boot_id() -> str:
-    """Names this run of the kernel. Empty where that cannot be had."""
+    """An id that changes with each boot of the kernel, or "" if it is not available."""
     with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
     if sys.platform == "darwin":
@@ -126,7 +126,7 @@ def lower_priority() -> None:
 
 
 def lower_threads_priority() -> None:
-    """Of the calling thread. Only Linux can do that and leave the others as they are."""
+    """Lowers only the calling thread's priority. That is possible only on Linux."""
     if sys.platform == "linux":
         lower_priority()
 

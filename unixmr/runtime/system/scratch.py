@@ -1,4 +1,4 @@
-"""A job's private folder on one host, and the sweeping of those that dead jobs left."""
+"""A job's private folder on one host, and the removal of those that dead jobs have left."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def short_hash(text: str) -> str:
 
 
 def _prefix() -> str:
-    # With the machine's name, as locks may not reach across a shared scratch disk.
+    # Include the machine's name, since locks may not work between hosts that share the disk.
     return f"unixmr-job-{short_hash(os.uname().nodename)}-"
 
 
@@ -71,7 +71,7 @@ class JobFolder:
     """Holds `runs`, which may outlive the job for a resume, and `temp`, which never does."""
 
     def __init__(self, root: str, job: str = "", owner: str = "", resumable: bool = False) -> None:
-        """Without a job it has a short name, and no earlier life."""
+        """Without a `job`, the folder has a short name and takes over no earlier folder."""
         self.root, self.is_resumable = root, resumable
         family = f"{_prefix()}{job}-{short_hash(owner)}-" if job else _prefix()
         self._earlier = list(_our_folders(root, family)) if job else []
@@ -81,7 +81,8 @@ class JobFolder:
             os.makedirs(root, exist_ok=True)
             os.mkdir(self.path, 0o700)
             self._lock = try_lock(f"{self.path}/locking")
-            os.rename(f"{self.path}/locking", f"{self.path}/lock")  # No sweep sees it unlocked.
+            # Lock the file before giving it its name, so that `sweep` never sees it unlocked.
+            os.rename(f"{self.path}/locking", f"{self.path}/lock")
             os.mkdir(self.runs)
             if resumable:
                 self.make_resumable()
@@ -98,7 +99,7 @@ class JobFolder:
         self.is_resumable = True
 
     def take_over(self, is_wanted: Callable[[str], bool] = lambda _: False) -> None:
-        """Moves in the wanted runs of the job's last life on this host, and drops all else of it."""
+        """Moves in the wanted runs from the job's earlier folders here, and removes those."""
         for folder in self._earlier:
             with contextlib.suppress(OSError):
                 for name in filter(is_wanted, os.listdir(os.path.join(folder, "runs"))):
@@ -107,7 +108,7 @@ class JobFolder:
         sweep(self.root)
 
     def _remove_large_runs(self) -> None:
-        """Side by side, as each waits for the disk."""
+        """Removes them in parallel, since each removal waits for the disk."""
         with contextlib.suppress(OSError, Error), os.scandir(self.runs) as entries:
             large = [entry.path for entry in entries if entry.stat().st_size > LARGE_RUN]
             list(in_turn((partial(remove, path) for path in large), 4))

@@ -26,7 +26,7 @@ def see_children_end() -> None:
 
 def raise_on_signals() -> None:
     for number in ENDING:
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+        if signal.getsignal(number) != signal.SIG_IGN:  # Leave ignored signals so, as for nohup.
             signal.signal(number, _interrupt)
 
 

@@ -33,7 +33,7 @@ def start_thread(work: Callable[..., object], *arguments: object) -> threading.T
 
 
 class Future(Generic[T]):
-    """A value that another thread gives. concurrent.futures would add 5 ms to every command's start."""
+    """A value that another thread sets. Importing concurrent.futures would cost each start 5 ms."""
 
     def __init__(self) -> None:
         self._done = threading.Event()
@@ -96,7 +96,7 @@ def read_ahead(items: Iterable[T], depth: int) -> Iterator[T]:
 
 
 def in_turn(works: Iterable[Callable[[], T]], at_once: int) -> Iterator[T]:
-    """Their results in order, with so many at work at a time and as many more done ahead."""
+    """Yields the results in order. `at_once` calls run at a time, and as many more may wait."""
     free, begun = threading.Semaphore(at_once), deque[Background[T]]()
 
     def run(work: Callable[[], T]) -> T:

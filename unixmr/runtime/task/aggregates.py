@@ -26,7 +26,7 @@ MAX_DIGITS = 2000
 
 _NUMBER = rb"\s*([-+]?(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([-+]?[0-9]+))?)\s*"
 
-# Wide enough that no sum is rounded. A quotient is, in the way that allows rounding it again.
+# Sums are exact at this precision. ROUND_05UP lets a quotient be rounded again without error.
 _EXACT = Context(prec=4 * MAX_DIGITS, rounding=ROUND_05UP, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 Tally = tuple[Decimal, int]  # A value, and the number of lines behind it.
@@ -61,7 +61,7 @@ def _without_blank_lines(block: Block) -> Block:
 
 
 def with_numbers(blocks: Iterable[Block], name: str, order: Order) -> Iterator[Block]:
-    """The same without blank lines. Raises for a value that is no number."""
+    """Passes the blocks on without blank lines, and raises for a value that is not a number."""
     checker = BuiltIn("@max", order, shown_as=name)
     for block in blocks:
         if checker.fold_natively(block, partials=False) is None:
@@ -71,7 +71,7 @@ def with_numbers(blocks: Iterable[Block], name: str, order: Order) -> Iterator[B
 
 
 class BuiltIn:
-    """One of those that can be folded, or @distinct or @uniq."""
+    """One built-in reducer: any that can be folded, or @distinct or @uniq."""
 
     def __init__(self, name: str, order: Order, shown_as: str = "") -> None:
         self._name, self._order, self._shown = name, order, shown_as or name
@@ -112,7 +112,7 @@ class BuiltIn:
         return map(self._divide, joined) if self._kind == "@mean" else joined
 
     def _joined(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """One partial a key, in order, from chunks in which a key may come again."""
+        """Folds the partials of each key into one, also across chunks, and keeps their order."""
         held = b""
         for chunk in filter(None, chunks):
             text = self.fold_natively((held + chunk, b"", 0), partials=True)
@@ -163,7 +163,7 @@ class BuiltIn:
             tally = value, count * repeats
             tallies[key] = self._absorb(tallies[key], tally) if key in tallies else tally
         if key in tallies and not self._order.keys:
-            tallies[key] = tallies.pop(key)  # The last line's key says which keys may come again.
+            tallies[key] = tallies.pop(key)  # Put it last: `_joined` holds it for the next chunk.
         return b"".join(self._write_partial(*item) for item in tallies.items())
 
     def _absorb(self, one: Tally, other: Tally) -> Tally:

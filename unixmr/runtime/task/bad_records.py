@@ -1,7 +1,7 @@
 """Finds the records that make a mapper fail, by running it on halves of its input.
 
-A mapper may also fail now and then on anything. So the halving only finds suspects. Each must
-then fail in round after round in which a harmless input, tried at a random turn, passes.
+A mapper may also fail at random, so the halving only finds suspects. Each must then fail in many
+rounds, in each of which a known good input passes. The order in a round is random.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.task.runner import Runner
 
 LONGEST_SHOWN = 1 << 20
-MOST_EXAMINED = 256 << 20  # To tell whether the records are CSV rows.
+MOST_EXAMINED = 256 << 20  # This much is read to tell whether the records are CSV rows.
 
-# Chance failures convict a good record in at most half of the rounds: 1 in a million for 20.
+# Random failures blame a good record in at most half of the rounds: 1 in a million for 20.
 ROUNDS_TO_SKIP = 20
 ROUNDS_TO_NAME = 3
 # Where no record passes, the cause may be an outage. These pauses let a short one end.
@@ -40,12 +40,12 @@ Records = tuple[int, int]
 class FailingRecord(NamedTuple):
     start: int
     end: int
-    line: int  # Lines of the piece before it.
+    line: int  # The number of lines before it in the piece.
     text: bytes
 
 
 def always_fails(runner: Runner, piece: Piece) -> bool:
-    """For a file that is one record. No harmless one can be tried, so an outage is waited out."""
+    """Tests a whole file. With no good record to compare, it pauses to outlast an outage."""
     for round in range(ROUNDS_TO_SKIP):
         time.sleep(PAUSE_SECONDS if round else 0)
         with contextlib.suppress(CommandFailed), PieceReader(piece) as reader:
@@ -55,7 +55,7 @@ def always_fails(runner: Runner, piece: Piece) -> bool:
 
 
 class Search:
-    """Works on an unpacked copy of one piece. With a `complaint`, no other failure counts."""
+    """Searches a decompressed copy of a piece. With a `complaint`, no other failure counts."""
 
     def __init__(
         self,
@@ -81,10 +81,8 @@ class Search:
         self._framing = framing.by_content()
         self._has_rows = isinstance(self._framing.rule(records), CsvRows)
         if self._has_rows and not framing.csv and not has_rows_of_several_lines(records):
-            self._framing, self._has_rows = (
-                Framing(),
-                False,
-            )  # A stray quote must not cost good lines.
+            # Use plain lines, so that a stray quote does not get good lines skipped too.
+            self._framing, self._has_rows = (Framing(), False)
         # A record that has passed, if any has.
         self._harmless: Records = self._start, self._start
 
@@ -107,7 +105,7 @@ class Search:
         return start, self._records_up_to_a_cut(start, sum(next(first)))[0]
 
     def _records_up_to_a_cut(self, start: int, end: int) -> list[int]:
-        """Their ends. There may be several, as cuts avoid some row ends near a backslash."""
+        """The ends of the records here. There may be several, as cuts avoid backslashes."""
         if not self._has_rows:
             return [end]
         return [start + size for size in row_ends(b"".join(self._read(start, end - start)))]
@@ -138,13 +136,13 @@ class Search:
             yield from self._suspects(middle, end)
 
     def _can_succeed(self) -> bool:
-        """Some mappers need a record to succeed on, so a few are tried beside the empty input."""
+        """Whether the mapper passes on any of a few records, or on empty input."""
         starts = {self._start, self._middle(self._start, self._size)} - {self._size}
         spans = [*map(self._record_at, sorted(starts)), (self._start, self._start)]
         return not all(self._fails(*span) for span in spans)
 
     def _convicted(self, suspects: list[Records], rounds: int) -> list[Records] | None:
-        """None if the mapper fails too often on anything for a verdict."""
+        """The suspects that fail in every round. None if good input also fails too often."""
         clean_rounds = spoiled_rounds = 0
         while suspects and clean_rounds < rounds:
             harmless = self._harmless
@@ -153,7 +151,7 @@ class Search:
             turns = random.SystemRandom().sample([*suspects, harmless], len(suspects) + 1)
             passed = {span for span in turns if not self._fails(*span)}
             if not passed.isdisjoint(suspects):
-                # The others may have failed for the same passing reason.
+                # The others may have failed for the same temporary reason, so count again.
                 suspects, clean_rounds = [span for span in suspects if span not in passed], 0
             elif passed:
                 clean_rounds += 1

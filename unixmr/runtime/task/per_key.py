@@ -16,7 +16,7 @@ Record = tuple[bytes, bytes]
 
 
 def _together(lines: Iterable[bytes], order: Order) -> Iterator[Record]:
-    """Holds a bare `a` back while `a\\1` passes, so that it joins `a\\t1`."""
+    """Groups each key's lines. It delays a bare `a` past `a\\1`, to put it beside `a\\t1`."""
     held: list[tuple[bytes, int]] = []
     separator = bytes([order.separator])
     for line in chain(lines, [None]):

@@ -24,7 +24,7 @@ from unixmr.runtime.text import quoted
 
 SHORTEST_NAP, LONGEST_NAP = 0.0001, 0.002
 SHORTER, LONGER = 0.7, 1.2  # What the next nap is multiplied by.
-# How long children that outlive a command are waited for, and how long if it has left files.
+# Seconds to wait for children that outlive a command: usually, and if it has side outputs.
 LINGER_SECONDS, FINISH_SECONDS = 0.2, 30.0
 
 
@@ -32,7 +32,7 @@ JQ_PROGRAM_FAILED = 5
 
 
 class Statuses:
-    """What a task's commands say by their statuses, and what only the whole job can judge."""
+    """Exit statuses that one task cannot judge, since their meaning depends on the whole job."""
 
     has_matched = False  # Whether a grep that ends a command line has found anything.
     of_jq = 0  # jq goes on after an error, and exits with the status of its last value.
@@ -44,12 +44,12 @@ class Context(NamedTuple):
     folder: str
     variables: Mapping[str, str]
     children: Children
-    stderr: StderrLog | None = None  # None leaves it on ours.
+    stderr: StderrLog | None = None  # If None, commands write to our own stderr.
     ok_statuses: Collection[int] = ()
-    statuses: Statuses | None = None  # Without it, any status of jq is judged at once.
+    statuses: Statuses | None = None  # If None, a failure of jq is raised at once.
     has_side_outputs: Callable[[], bool] = lambda: False
-    stderr_file: int | None = None  # In place of our stderr.
-    named_input: str = ""  # With one, a command that leaves its stdin unread is refused.
+    stderr_file: int | None = None  # If set, commands write here instead of to our stderr.
+    named_input: str = ""  # If the mapper names this input file, it must still read its stdin.
 
     def with_variables(self, variables: Mapping[str, str]) -> Context:
         return self._replace(variables={**self.variables, **variables})
@@ -69,8 +69,8 @@ def run(
 
 
 def _outlived_reader(process: subprocess.Popen[bytes], pipe: int) -> bool:
-    """Holding the pipe open keeps its reader from seeing the end, so a reader that is gone
-    by the time the writer exits has left early."""
+    """Whether the pipe's reader left early. We hold the pipe open until the writer exits, so a
+    reader that is gone by then cannot have seen the end of its input."""
     process.wait()
     poller = select.poll()
     poller.register(pipe, select.POLLOUT)
@@ -88,7 +88,7 @@ class _Naps:
         self._written = self._read = 0
 
     def take(self, written: int, read: int) -> None:
-        """For when there is nothing to move. It gets the bytes so far."""
+        """Sleeps when there is nothing to move. The arguments are the total bytes so far."""
         if written + read < LARGE_PIPE + CHUNK:
             return
         moved = max(written - self._written, read - self._read)
@@ -172,7 +172,7 @@ class _Pipeline:
         naps, read = _Naps(), 0
         while self._stdin in self._open or self._stdout in self._open:
             has_caught_up = True
-            # With the reading end kept, no broken pipe tells us that the reader has gone.
+            # While we hold the reading end, we get no broken pipe, so poll for the exit.
             must_look = self._watched_stdin is not None and self._stdout not in self._open
             if must_look and self._processes[0].poll() is not None:
                 self._close(self._stdin)
@@ -181,7 +181,7 @@ class _Pipeline:
                     pending = pending or memoryview(next(filter(None, chunks), b""))
                     size = self._write(pending)
                     pending, self._written = pending[size:], self._written + size
-                    has_caught_up &= bool(pending)  # Then the pipe is full.
+                    has_caught_up &= bool(pending)  # If bytes are left over, the pipe is full.
                 elif not (data := os.read(fd, CHUNK)):
                     self._close(fd)
                     has_caught_up = False
@@ -208,7 +208,7 @@ class _Pipeline:
         return 0
 
     def _drain_stderr(self) -> None:
-        """Until the stages have ended: a child that they left behind may hold stderr for ever."""
+        """Reads until soon after the commands end, as an orphan may hold stderr open for ever."""
         deadline = None
         while self._context.stderr and self._stderr in self._open:
             if deadline is None and all(process.poll() is not None for process in self._processes):
@@ -241,7 +241,7 @@ class _Pipeline:
         self._require_reading()
 
     def _has_only_met_bad_values(self, step: Step, status: int) -> bool:
-        """Later releases of jq give the same status when they stop at input that is no JSON."""
+        """Whether jq failed only on a value. Newer jqs give that status for invalid JSON too."""
         stderr, is_jq = (
             self._context.stderr,
             os.path.basename(step.argv[0]) == "jq" or step.name == "jq",
@@ -268,7 +268,7 @@ class _Pipeline:
 
     def close(self) -> None:
         for process in self._processes:
-            # First, or it would take the closed pipe for the end of its input.
+            # Kill it before closing the pipes, or it would take that for the end of its input.
             self._context.children.kill(process)
         for fd in list(self._open):
             self._close(fd)

@@ -35,7 +35,7 @@ def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes
 
 
 class Runner:
-    """For one stage of a plan."""
+    """Runs the commands of one stage of a plan."""
 
     def __init__(
         self, setting: Setting, stage: str, context: Context, temp: TempFolder, dialect: Dialect
@@ -47,13 +47,13 @@ class Runner:
         shuffle = self._plan.shuffle_after(stage)
         self._is_sorted_next = bool(shuffle or self._plan.hadoop)
         self._is_a_map = self._plan.stages[stage].kind == "map"
-        # For the totals, in which all that read the job's input count as one.
+        # In the totals, all stages that read the job's input count as "map".
         own_name = stage if self._is_a_map else f"{stage} mapper"
         self._map_name = "map" if self._plan.reads_the_input(stage) else own_name
         self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
 
     def for_trials(self) -> Runner:
-        """One whose totals, counters and stderr go nowhere."""
+        """A runner whose totals, counters and stderr are discarded."""
         quiet = self._context._replace(stderr=StderrLog(), has_side_outputs=lambda: False)
         return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
 
@@ -76,7 +76,7 @@ class Runner:
     def map_together(
         self, pieces: list[Piece], contents: Iterable[Iterable[bytes]]
     ) -> Iterator[bytes]:
-        """Likewise, for several pieces that share runs of the mappers."""
+        """Like `map`, for several pieces that share runs of the mappers."""
         if self._plan.is_one_stream:
             files = (GroupedFile(place, own, True) for place, own in enumerate(contents))
         else:
@@ -109,7 +109,7 @@ class Runner:
                 lines = _as_lines_or_archive(lines, source)
         if self._is_sorted_next:
             lines = whole_lines(lines, source)
-        # Damage and a missing newline show only at the end, however much the mapper has read.
+        # Read on even if the mapper stops: damage or a missing newline shows only at the end.
         has_news_at_its_end = piece.codec or piece.ending == "carry"
         unread = chunks if has_news_at_its_end or isinstance(piece.content, Spooled) else ()
         try:
@@ -127,7 +127,8 @@ class Runner:
             self._setting.named_input,
             self._setting.commands[mapper.line],
         )
-        follows_a_cut = piece.follows_a_cut and not piece.header  # Else it starts as its file does.
+        # A piece that starts with its file's header looks like the start of the file.
+        follows_a_cut = piece.follows_a_cut and not piece.header
         context = self._context.with_variables(self._dialect.piece_variables(piece))
         is_last = mapper is plan.stages[self._stage].mappers[-1]
         statuses = self.statuses if is_last else Statuses()
@@ -176,7 +177,7 @@ class Runner:
         self.check_output(self.map(chunks, piece))
 
     def check_output(self, lines: Iterable[bytes]) -> None:
-        """Raises if the mapper fails while it makes these, or gives a built-in no number."""
+        """Consumes the lines. Raises if the mapper fails, or a built-in finds a non-number."""
         shuffle = self._plan.shuffle_after(self._stage)
         names = [shuffle.built_in, shuffle.combiner] if shuffle else []
         if any(name and is_built_in(name) and needs_values(name) for name in names):

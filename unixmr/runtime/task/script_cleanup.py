@@ -44,7 +44,7 @@ def _mirror(folder: str, copy: str, clean_ending: str | None) -> None:
 
 
 def clean_copy(path: str, temp: TempFolder) -> str | None:
-    """It lies among links to the original's neighbours, which it may look for beside itself."""
+    """A cleaned copy, or None if not needed. Links beside it lead to the script's neighbours."""
     if (clean := _cleaned(path)) is None:
         return None
     folder, name = os.path.split(os.path.abspath(path))

@@ -22,7 +22,7 @@ INTERPRETERS = {
     ".awk": ["awk", "-f"], ".sed": ["sed", "-f"], ".rb": ["ruby"], ".r": ["Rscript"],
     ".js": ["node"], ".php": ["php"], ".lua": ["lua"], ".jq": ["jq", "-r", "-f"],
 }  # fmt: skip
-# A redirect that fails also gives status 1, so the program's own is passed on as another.
+# A failed redirect also gives status 1, so the program's own 1 is changed to this status.
 NO_MATCH = 201
 _MAY_MISS = f'{{0}}() {{{{ command {{0}} "$@"; return $(($? == 1 ? {NO_MATCH} : $?)); }}}}; '
 _SCRIPTS_OF_THE_SYSTEM = r"[ef]grep|zgrep|zcat|gunzip|mr-\w+"
@@ -54,7 +54,7 @@ def is_script(path: str) -> bool:
 
 
 def is_the_usual(program: str, variables: Mapping[str, str]) -> bool:
-    """A function or script of the user's may have the name of a known command."""
+    """Whether the name means the standard program, and not a user's function or script."""
     path = "" if "/" in program else shutil.which(program, path=variables.get("PATH")) or ""
     is_own_script = is_script(path) and not re.fullmatch(_SCRIPTS_OF_THE_SYSTEM, program)
     return not is_own_script and function_variable(program) not in variables
@@ -84,8 +84,8 @@ class Resolver:
         real_folder: str = "",
         is_hadoop: bool = False,
     ) -> None:
-        """`stays` tells the words that are not rewritten to the job's copies of their files.
-        What `folder` lacks and `real_folder` has will be copied in by the time it runs."""
+        """`stays` is true for words that must not be rewritten to the job's copy of their file. A
+        file that only `real_folder` has will be copied to `folder` before the command runs."""
         self._folder, self._variables, self._temp = folder, variables, temp
         self._stays, self._real_folder, self._is_hadoop = stays, real_folder, is_hadoop
         self._search_path = variables.get("PATH", os.defpath)
@@ -123,7 +123,7 @@ class Resolver:
         return Command(steps, missing, lacks_bash, squeezed_bytes(stages, self._variables))
 
     def _reads_as_text(self, stage: Element) -> bool:
-        """Without -a, one NUL would hide all later matches, up to the end of its split."""
+        """Whether to give grep -a. Without it, one NUL would hide the split's later matches."""
         if os.path.basename(stage.outer_program) not in GREPS or self._is_hadoop:
             return False
         walks = any(
@@ -197,7 +197,7 @@ class Resolver:
         return [*interpreter, copy or name]
 
     def _python(self, program: str) -> str:
-        """A host may have its Python only as python3.N."""
+        """Replaces python3 by our own interpreter on a host that has only python3.N."""
         lacking = program == "python3" and not shutil.which(program, path=self._search_path)
         return sys.executable if lacking else program
 

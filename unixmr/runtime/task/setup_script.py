@@ -16,10 +16,10 @@ from unixmr.runtime.task_result import SetupInfo
 from unixmr.runtime.task_spec import Command, SetupSpec, Step
 from unixmr.runtime.text import quoted
 
-# A profile may replace the PATH. What sshd gave comes after the profile's, as in a login; what
-# Slurm or a container gave was chosen by the user, and stays first.
-# It may also set a variable that the job has from the master, which is then set again.
-# `conda` is a function of interactive shells, and often not on the PATH of others.
+# A login profile may replace PATH, so ours is added again: last under sshd, as in a login, but
+# first under Slurm or in a container, where the user chose it. A profile may also override the
+# job's variables, so they are exported again. `conda` is a function of interactive shells, and
+# often not on the PATH of others.
 _PRELUDE = """if [ -n "${SSH_CONNECTION-}" ]; then PATH=$PATH:$MR_PATH; else PATH=$MR_PATH:$PATH; fi
 eval "$MR_EXPORTS"
 unset MR_PATH MR_EXPORTS

@@ -1,7 +1,7 @@
 """Makes `tr -cs A-Za-z '\\n'` exact across a cut.
 
-In one stream, what opens a line is squeezed into the line end before it. A tr that starts at
-that line would print an empty line for it. So a split loses those bytes before tr reads it.
+In one stream, non-letters at a line's start are squeezed into the newline before them. A tr that
+starts at that line would print an empty line, so we drop those bytes from the split.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _ALL_BYTES = bytes(range(256))
 
 
 def squeezed_bytes(stages: list[Element], variables: Mapping[str, str]) -> bytes:
-    """The input bytes that a line's first trs turn into line ends and squeeze. tr itself is asked."""
+    """The bytes that the leading tr commands squeeze into newlines, found by running them."""
     translations = []
     for stage in stages:
         words = [word.text or "" for word in stage.words if word.role != "assignment"]

@@ -24,15 +24,15 @@ from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
 
-WINDOW = 144 << 10  # On each side of a cut. Moving to a record's start may take a little away.
-HEAD = 4096  # Of the file's start, where a mapper may learn what its columns are.
+WINDOW = 144 << 10  # Bytes on each side of a cut. Aligning to records may take a few away.
+HEAD = 4096  # The sample includes the file's start, where a mapper may learn its columns.
 CUTS_TRIED, CUTS_CONSIDERED = 3, 30
 LARGEST_SAMPLE = 32 << 20
 FEW_RECORDS = 3
 QUICK_SECONDS, SLOWEST_SECONDS = 3.0, 300.0
 
 Finding = Literal["same", "differs", "fails", "too slow"]
-# It maps each part by itself. It gives None if that takes more than so many seconds.
+# A Run maps each part separately, and returns None if that exceeds the given seconds.
 Run = Callable[[list[bytes], float], "TaskResult | None"]
 
 
@@ -78,7 +78,7 @@ def sample_of(
 def sample_of_stream(
     lines: Iterable[bytes], size: int, framing: Framing
 ) -> tuple[list[bytes] | None, Iterator[bytes]]:
-    """Around its first cut, and the whole stream. None if it is too short to be cut."""
+    """A sample around the first cut, or None if there is no cut, and then the whole stream."""
     sample: list[bytes] | None = []
     for wanted in (size + 2 * WINDOW, size + LARGEST_SAMPLE):
         start, lines = start_of(lines, wanted)
@@ -148,14 +148,15 @@ def _finding(run: Run, parts: list[bytes], seconds: float, at_once: int) -> Find
     if apart == together:
         return "same" if apart else "fails"
     if apart and together and (again := _digest(run_together())) not in (together, None):
-        # The first run may have been disturbed by the one beside it.
+        # Repeat, since the first run may have been disturbed by the parallel one.
         is_random = _digest(run_together()) != again
         return "same" if is_random else "differs"
     return "differs"
 
 
 def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> Finding:
-    """A slow mapper gets fewer records, and then as many as it maps in a few times its start."""
+    """Runs the trial. A slow mapper gets only a few records at first, and then as many as it can
+    map in a few times its start-up time."""
     if (finding := _finding(run, parts, QUICK_SECONDS, at_once)) != "too slow":
         return finding
     few = FEW_RECORDS * len(parts[1]) // max(1, parts[1].count(b"\n"))

@@ -36,16 +36,16 @@ def can_be_preloaded_from(folder: str) -> bool:
 
 
 def _works(library: str) -> bool:
-    """The log goes to the shell's stdout."""
+    """Whether the library loads into sh and writes a log, which we direct to stdout."""
     variables = watching({}, library, "/dev/stdout")
     done = subprocess.run(["/bin/sh", "-c", ":"], env=variables, capture_output=True)
     return bool(done.stdout) and not done.returncode and not done.stderr
 
 
 def find_watcher(folder_for_a_copy: Callable[[], TempFolder]) -> str:
-    """Its path, or "" if none works.
+    """Returns the watcher's path, or "" if no build works.
 
-    Each build is tried on the shell, since an emulated Python is not of its host's kind.
+    Each build is tried on the shell, since an emulated Python may be for another CPU than the host.
     """
     builds = [*builds_for_here("watcher"), *sorted(glob.glob(f"{glob.escape(FOLDER)}/watcher-*"))]
     for build in dict.fromkeys(filter(os.path.exists, builds)):
@@ -63,7 +63,7 @@ def can_watch(library: str, program: str) -> bool:
 
     try:
         function = ctypes.CDLL(library).watcher_can_watch
-    except OSError:  # This Python is emulated, and cannot ask.
+    except OSError:  # This Python runs under emulation, and cannot load the library.
         return True
     function.restype = ctypes.c_bool
     return bool(function(os.fsencode(program)))

@@ -77,7 +77,7 @@ class HostAttempt:
         return self._launch(SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None)
 
     def try_mapper(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
-        """None if it takes longer."""
+        """Maps the parts for the trial. Returns None if that takes longer than `seconds`."""
         from unixmr.runtime.task.trial import task_for
 
         assert self._session.setting
@@ -162,7 +162,7 @@ class HostAttempt:
         return result._replace(readings=readings, local=is_local)
 
     def _bring(self, route: p.Route, task: TaskId) -> tuple[Piece, Reading | None]:
-        """The piece as it can be read here, and the master's reading of it if it came from there."""
+        """The piece, made readable here, and the master's Reading if the master has sent it."""
         piece, session = route.piece, self._session
         path = os.path.join(self._temp, unique_name())
         if piece.ending == "raw":
@@ -240,9 +240,8 @@ class HostAttempt:
     ) -> TaskResult:
         launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
         line, stays = launcher.start(lasting=is_setup), False
-        own_folder = (
-            f"{self._session.for_tasks.temp.path}/task-{line.number}"  # It lasts as the process.
-        )
+        # The task process keeps this folder until it ends.
+        own_folder = f"{self._session.for_tasks.temp.path}/task-{line.number}"
         if isinstance(spec, TaskSpec):
             spec = spec._replace(own_folder=own_folder)
         try:
@@ -270,7 +269,7 @@ class HostAttempt:
             exchange.send_body(self._until_killed(read_checked(file)))
             exchange.receive(p.Okay)
 
-        # The master's own worker has only the pipe, and that is no detour worth a report.
+        # The master's own worker always uses its link. Size 0 keeps that from being reported.
         size = 0 if self._session.host == ":" else file.size
         self._session.network.call(p.MASTER, upload, size)
 

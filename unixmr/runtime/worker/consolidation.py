@@ -27,7 +27,7 @@ class Consolidator:
         is_ordered: bool,
         merge: Callable[[list[RunHere], str], bool],
     ) -> list[RunHere | FetchedBlocks]:
-        """`merge` makes one run of some at a path, and says whether that has worked."""
+        """Replaces small local runs by one. `merge(runs, path)` returns whether it succeeded."""
         if parts < FEWEST_PARTS:
             return shares
         shares = shares if is_ordered else sorted(shares, key=_is_here)
@@ -42,7 +42,7 @@ class Consolidator:
     def _as_one(
         self, runs: tuple[RunHere, ...], parts: int, merge: Callable[[list[RunHere], str], bool]
     ) -> RunHere | None:
-        with self._lock:  # Other reduces wait for it, which is quicker than doing without.
+        with self._lock:  # Other reduces wait, which is quicker than opening every run.
             if runs not in self._merged:
                 self._merged[runs] = None
                 with contextlib.suppress(OSError):

@@ -49,7 +49,7 @@ class FetchFailed(NamedTuple):
 
 
 class DamageFound(NamedTuple):
-    """By a task, in one of this host's runs or else in what was fetched for it."""
+    """A task has found damage in this host's `run`, or in its fetched input if that is None."""
 
     task: TaskId
     run: str | None
@@ -63,12 +63,12 @@ GathererInstruction = Union[Fetch, Discard, Gathered, GatherFailed, RunLost]
 
 
 class Share:
-    """One task's input. The run of each task that it reads is fetched, in place, or still to come."""
+    """One task's input. Each run that it reads is fetched, in place, or still to come."""
 
     def __init__(self, number: int, order: Gather) -> None:
         self.number, self.task = number, order.task
         self.inputs, self.selection = order.inputs, order.selection
-        self.ticket = 0  # 0 once it is answered.
+        self.ticket = 0  # The ticket of the pending Gather, or 0 once that is answered.
         self.fetched: dict[TaskId, FetchedBlocks] = {}
         self.in_place: dict[TaskId, str] = {}  # The name is empty for a map that was left out.
         self.under_way: set[TaskId] = set()
@@ -175,7 +175,7 @@ class Gatherer:
             share.in_place[source] = placed.run
         elif placed.host:
             share.under_way.add(source)
-            # Early parts first. Within one, each host starts with other runs than its peers do.
+            # Fetch early parts first. Hosts take the runs in different orders, to spread the load.
             turn = zlib.crc32(f"{self._host} {source}".encode())
             heapq.heappush(self._wanted, (share.task.place, turn, share.number, source))
 
@@ -188,7 +188,7 @@ class Gatherer:
             if placed.host and placed.host != self._host:
                 self._fetching += 1
                 self._out.append(Fetch(number, placed, share.selection))
-            else:  # It has moved while it waited.
+            else:  # The run has moved or been lost since it was queued.
                 share.under_way.discard(source)
                 self._want(share, source)
                 self._answer_if_complete(share)

@@ -44,7 +44,7 @@ class Launcher:
         self._lock = threading.Lock()
         self._started = 0
         self._idle: list[Line] = []
-        # macOS can lose a descriptor that is closed on its way, so each stays open until it is taken.
+        # macOS can lose a descriptor that we close in transit, so keep it until it is received.
         self._in_flight: deque[socket.socket] = deque()
         self._pid = os.fork()
         if not self._pid:
@@ -58,7 +58,7 @@ class Launcher:
         theirs.close()
 
     def start(self, lasting: bool = False) -> Line:
-        """A process that waits for an order. A lasting one's children live until the end."""
+        """Returns an idle task process. A `lasting` one's children live until the worker ends."""
         with self._lock:
             if self._idle and not lasting:
                 return self._idle.pop()
@@ -71,7 +71,7 @@ class Launcher:
             return Line(self._started, ours, ours.makefile("rb"))
 
     def take_back(self, line: Line) -> None:
-        """A process that has ended its task cleanly, and can take another."""
+        """Keeps a process for reuse. It must have ended its task cleanly."""
         self._idle.append(line)
 
     def kill(self, number: int) -> None:
@@ -125,12 +125,12 @@ class _Forker:
         self._woken, self._waker = os.pipe()
 
     def run(self) -> None:
-        os.setpgid(0, 0)  # A signal to the worker's group must leave us to clean up.
+        os.setpgid(0, 0)  # Leave the worker's group, to survive a signal to it and clean up.
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: None)
-        adopt_orphans()  # To catch those that leave their task's process group.
+        adopt_orphans()  # This catches processes that leave their task's process group.
         gc.freeze()
         try:
             while self._obey():
@@ -195,7 +195,7 @@ class _Forker:
                     _kill_with_group(pid, itself=False)
         if not self._lasting.isdisjoint(self._pids):
             return
-        # A live task adopts its own orphans, so any others have outlived theirs.
+        # A live task adopts its own orphans, so any other child of ours is from a dead task.
         for child in set(self._children()) - self._pids.keys() - self._spared:
             _kill_with_group(child)
 

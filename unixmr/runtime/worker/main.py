@@ -53,7 +53,7 @@ def serve_on_stdio(patience: float | None, temporary_bundle: str | None = None) 
 
 
 def _warm_up_messages() -> None:
-    """While the master has nothing to say yet."""
+    """Prepares the message codecs while the worker waits for the master's first message."""
     import unixmr.runtime.worker.preparation  # noqa: F401
 
     for codec in (p.TO_WORKER, p.TO_MASTER):
@@ -81,7 +81,7 @@ class Worker:
         start_thread(self._end_after, lambda: self._link.read(self._obey, self._take_frame))
         start_thread(self._end_after, self._launcher.wait_for_end)
         keep_runs = self._beat_until_the_end()
-        self._link.close()  # Or the tasks that we kill would be reported as failed.
+        self._link.close()  # Close first, or the tasks that we kill would be reported as failed.
         self._launcher.close()
         if self._session and keep_runs is None:
             self._session.leave_all()

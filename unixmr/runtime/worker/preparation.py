@@ -33,7 +33,7 @@ def setting_for(
     root = os.path.realpath(temp.new_folder())
     _fetch_files(snapshot, root, session, sees_real_folder)
     variables = variables_for(plan, snapshot, session.host, None if on_master else root)
-    if setup:  # On the master, what it makes stays in the user's folder.
+    if setup:  # On the master, --setup runs in the user's folder, and its files stay there.
         folder = snapshot.folder if on_master else os.path.normpath(root + snapshot.folder)
         before = [_version_of(file.source) for file in snapshot.files]
         kept = [
@@ -80,7 +80,7 @@ def _version_of(path: str) -> tuple[int, int] | None:
 
 
 def _copied_again(file: SnapshotFile, root: str) -> SnapshotFile:
-    """One that --setup has just made anew."""
+    """Updates the snapshot's copy of a file that --setup has just changed."""
     if not file.is_shared:
         shutil.copy2(file.source, root + file.name)
     info = os.stat(file.source)

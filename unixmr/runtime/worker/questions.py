@@ -1,6 +1,6 @@
 """What the master can ask a worker. Each question is a class, and `answer` runs on the host.
 
-What only hosts need is imported there, as the master would start later for it.
+Modules that only hosts need are imported inside `answer`, so that the master starts sooner.
 """
 
 from __future__ import annotations
@@ -51,13 +51,13 @@ def codec_of_answer(question: Question[A]) -> Codec[A]:
 class Prepared(NamedTuple):
     programs: list[str]
     missing: dict[str, list[str]]  # By stage, the programs that the host lacks.
-    runs: frozenset[str]  # All that it has taken over.
-    verified: dict[str, RunInfo]  # Those of them that are of the last invocation.
+    runs: frozenset[str]  # All runs that the host has taken over from earlier workers.
+    verified: dict[str, RunInfo]  # The last invocation's runs that passed verification.
     own_versions: dict[str, str] = {}  # As in probes.py.
     lacks_bash: bool = False
     cached: dict[str, int] = {}  # Under --incremental: by key, when each cached map was last made.
     unfit: dict[str, str] = {}  # As in the Setting.
-    current_stages: list[str] = []  # Those whose earlier results' dependencies are unchanged.
+    current_stages: list[str] = []  # The stages whose earlier dependencies are unchanged.
     locale: str = ""
     awk: str = ""  # The program that stands in for the host's awk, if any does.
     has_watcher: bool = False
@@ -163,7 +163,7 @@ class TryMapper(NamedTuple):
 
 
 class TrimCache(NamedTuple):
-    """Drops the job's cached maps but these."""
+    """Drops all of the job's cached maps except those with these keys."""
 
     keys: list[str]
 
@@ -213,7 +213,7 @@ class SignBeside(NamedTuple):
 
 
 class FindFiles(NamedTuple):
-    """For each pattern its files, or None if nothing matches, however old."""
+    """Each pattern's files within `max_age`, or None if it matches no file of any age."""
 
     patterns: list[str]
     output: str | None

@@ -41,7 +41,7 @@ def spread_split(
     hosts: Iterable[str],
     copies: int,
 ) -> tuple[list[str], str]:
-    """Gives it to the first hosts that can take it. Returns them, and why the last one could not."""
+    """Sends a split to the first hosts that can take it. Returns them, and the last error."""
 
     def send(exchange: Exchange) -> None:
         exchange.send(put)

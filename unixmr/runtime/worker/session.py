@@ -55,8 +55,8 @@ class Session:
             Consolidator(self.folder.temp),
         )
         self.results, self.cache_root = ResultStore(self.folder.runs), root_of(order.stores.get(""))
-        self.setting: Setting | None = None  # Once the master has asked us to prepare.
-        self.cache: MapCache | None = None  # Likewise, under --incremental.
+        self.setting: Setting | None = None  # This is set when the master sends Prepare.
+        self.cache: MapCache | None = None  # Prepare sets this too, under --incremental.
         self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
         self.collisions = Collisions()
         self._more_folders: list[JobFolder] = []
@@ -138,7 +138,7 @@ class Session:
         self.store.close()
 
     def leave_all(self) -> None:
-        """For a master that is silent. It may only be stopped, and send a new worker later."""
+        """Keeps all data, since a silent master may only be suspended, and return later."""
         with contextlib.suppress(OSError):
             self.folder.make_resumable()
         self._close_folders(keep_runs=True)

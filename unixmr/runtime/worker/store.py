@@ -25,10 +25,10 @@ STAGING = ".unsealed"
 
 
 class Store:
-    """A data set is written under another name, and committed when its manifest is about to exist."""
+    """A data set is written under a staging name, and committed just before its manifest."""
 
     def __init__(self, roots: dict[str, str | None], host: str) -> None:
-        """`roots` are by data set; the one for "" is for new ones."""
+        """`roots` has each data set's folder. The key "" is for new data sets."""
         default = home_folder("XDG_DATA_HOME", "~/.local/share")
         self._roots = {
             id: os.path.abspath(os.path.expanduser(root or default)) for id, root in roots.items()
@@ -68,7 +68,7 @@ class Store:
         return []
 
     def commit(self, dataset: str, keep: list[str]) -> None:
-        """Keeps just these splits, on disk for certain."""
+        """Keeps only these splits, syncs them to disk, and gives the data set its final name."""
         if not keep:
             return self.remove(dataset)
         folder = self._folder(dataset)
@@ -94,7 +94,7 @@ class Store:
     def close(self) -> None:
         for dataset in list(self._written):
             remove(self._folder(dataset) + STAGING)
-        with contextlib.suppress(OSError):  # Those of workers that died with their host.
+        with contextlib.suppress(OSError):  # Remove old staging folders of workers that died.
             for entry in os.scandir(self._root):
                 if (
                     entry.name.endswith(STAGING)

@@ -47,7 +47,7 @@ _REPORTS: Codec[Alive | TaskProgress | TaskEnded] = Codec(Union[Alive, TaskProgr
 def converse(
     line: Line, spec: TaskSpec | SetupSpec, on_progress: Callable[[TaskProgress], None]
 ) -> TaskEnded:
-    """The worker's side."""
+    """Sends a spec to a task process, and passes on its progress until the task ends."""
     with contextlib.suppress(ConnectionError):
         line.socket.sendall(_SPECS.dumps(spec) + b"\n")
     with contextlib.suppress(ConnectionError):
@@ -55,7 +55,7 @@ def converse(
             if text.startswith(LAST_WORD):
                 what = text.removeprefix(LAST_WORD).decode(errors="replace").strip()
                 raise Error(f"the task's process {what}")
-            with contextlib.suppress(Garbled):  # It died in mid-sentence.
+            with contextlib.suppress(Garbled):  # The process died while writing this line.
                 report = _REPORTS.loads(text)
                 if isinstance(report, TaskEnded):
                     return report
@@ -129,7 +129,7 @@ class _TaskProcess:
     def _send(self, report: Alive | TaskProgress | TaskEnded) -> None:
         try:
             self._line.sendall(_REPORTS.dumps(report) + b"\n")
-        except OSError:  # The worker has gone, and perhaps the launcher that would end us too.
+        except OSError:  # The worker is gone, and the launcher may be too, so kill our own group.
             os.killpg(0, signal.SIGKILL)
 
     def _watch(self) -> None:
