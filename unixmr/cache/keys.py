@@ -25,7 +25,7 @@ INPUT_NAME = "MR_INPUT_FILE"
 
 
 def job_key(job: Job, history: str) -> str:
-    """Names a job across invocations, so that each drops what the last one left."""
+    """Identifies a job across invocations, so that each can remove what the last one left."""
     reducer = job.plan.shuffles[0].reducer if job.plan.shuffles else None
     mapper = next((own.shown or own.line for own in job.plan.first.mappers), None)
     what: object = [os.getcwd(), mapper, reducer, job.common.inputs]
@@ -49,12 +49,12 @@ def input_version(pieces: Iterable[Piece]) -> str:
 
 
 def fingerprint(job: Job, snapshot: Snapshot) -> str:
-    """Covers all but the input that can change a task's result."""
+    """A digest of everything, other than the input, that can change a task's result."""
     return digest_of_values(os.getcwd(), job.plan._replace(memory=0), job.rules, snapshot.digest)
 
 
 def _map_side_of(plan: Plan) -> Plan:
-    """All of the plan that decides what its first maps give."""
+    """The plan reduced to the settings that affect the output of its first map stage."""
     shuffles = [
         Shuffle(
             own.order.unhashed(),
@@ -71,9 +71,9 @@ def _map_side_of(plan: Plan) -> Plan:
 
 
 def _mentions_names(snapshot: Snapshot) -> bool:
-    """Programs are searched too, whatever they are written in, unless they are the system's.
+    """Whether the mapper's code, or a non-system program that it names, mentions MR_INPUT_FILE.
 
-    A use that no text shows is caught when a renamed file's map is checked: see placement.py.
+    A hidden use is caught when a renamed file's cached map is checked: see placement.py.
     """
     hints = snapshot.spec.hints["map"]
     named = (path for own in hints.read for path in glob.glob(os.path.expanduser(own)))
@@ -92,7 +92,7 @@ def _mentions_names(snapshot: Snapshot) -> bool:
 
 
 def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
-    """For --incremental. `whole` is the snapshot that tasks get."""
+    """The cache settings for --incremental. `whole` is the snapshot that all tasks get."""
     for file in files:
         if not file.version:
             raise UsageError(

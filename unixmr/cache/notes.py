@@ -19,18 +19,18 @@ from unixmr.transports.access import Access
 
 
 class Indexed(NamedTuple):
-    name: str  # Of the piece's file.
+    name: str  # The name of the piece's file.
     segments: tuple[Segment, ...]
 
 
-Index = dict[str, Indexed]  # By the version of a piece, and how it is cut.
+Index = dict[str, Indexed]  # The keys come from `index_key`.
 
 _INDEX_FORMAT = "unixmr segments 2"
 _INDEXES: Codec[Index] = Codec(Index)
 
 
 def index_key(piece: Piece, size: int, framing: Framing) -> str:
-    """Empty for a piece whose version does not show every change, such as a spool."""
+    """Returns "" for a piece whose version may miss a change, such as a spooled one."""
     content = piece.content
     if isinstance(content, Replica) or (isinstance(content, FileRange) and content.fallback):
         return digest_of_values(input_version([piece]), size, framing)
@@ -42,11 +42,11 @@ def _folder() -> str:
 
 
 class CacheNote(NamedTuple):
-    owner: str  # CacheSpec.job, under the name that stored notes have.
+    owner: str  # This is CacheSpec.job. Stored notes use the field name "owner".
     command: str = ""
     access: Access = Access()
-    hosts: dict[str, str] = {}  # By name: its line in a hosts file.
-    sizes: dict[str, int] = {}  # By host.
+    hosts: dict[str, str] = {}  # Each host's line in a hosts file, by its name.
+    sizes: dict[str, int] = {}  # The bytes cached on each host.
 
     @property
     def path(self) -> str:
@@ -73,7 +73,7 @@ class CacheNote(NamedTuple):
             _NOTES.save(self.path, self)
 
     def take_index(self) -> Index:
-        """It is removed, so that a job that it has misled is not misled again."""
+        """Reads the index and deletes it, so that a wrong index can fail only one job."""
         content = read_checksummed(self._index_path, _INDEX_FORMAT)
         remove(self._index_path)
         return _INDEXES.loads(content) if content else {}

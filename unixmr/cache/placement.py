@@ -23,7 +23,7 @@ from unixmr.transports.hosts import LOCAL
 
 
 class Placer:
-    """For the input thread. Each host has said what it has cached when it was prepared."""
+    """Runs in the input thread, once each host has reported its cached maps in `Prepared`."""
 
     def __init__(
         self, job: Job, spec: CacheSpec, index: Index, cluster: Cluster, splitter: Splitter
@@ -45,9 +45,10 @@ class Placer:
                 split = item._replace(segments=(Segments(self._splitter.size),))
                 if has_cached_maps:
                     group.append(split)
-                else:  # The tasks then digest what they read, and nothing is read twice.
+                else:  # With nothing cached, tasks digest as they map, which saves a read.
                     yield split
-            elif not group or group[-1].spool:  # The next spool may have to wait for room.
+            elif not group or group[-1].spool:
+                # The next spool may have to wait for disk room, so pass on the splits that we hold.
                 yield from self._placed(group)
                 yield item
                 group = []
@@ -68,9 +69,9 @@ class Placer:
         return splits
 
     def _checks_on(self, host: str, splits: list[MapInput]) -> Iterator[tuple[bool, int, str, int]]:
-        """One cached map a host is made again and compared, and the least of these is chosen.
+        """Candidates for the one cached map on each host that is run again and compared.
 
-        That is the oldest of a renamed file, since its mapper may use the name without showing it.
+        The smallest wins: renamed files first, as the mapper may use the name, then the oldest.
         """
         for at, split in enumerate(splits):
             if split.cached_on == host:
@@ -105,7 +106,7 @@ class Placer:
             return self._cluster.ask(
                 host, DigestPieces(pieces, size, self._framing, threads), seconds
             )
-        except Error:  # Its tasks meet the same trouble, if it lasts, and say it better.
+        except Error:  # If the error persists, the tasks will hit it and report it better.
             return []
 
     def _by_host(self, split: MapInput, known: tuple[Segment, ...]) -> Iterator[MapInput]:
@@ -121,7 +122,8 @@ class Placer:
         first, slots = 0, sum(self._threads[host] for host in self._general) or 1
         for host, group in groupby(places):
             end = first + len(list(group))
-            # Each task decompresses what lies before its segments, which is quicker than mapping it.
+            # Spread uncached segments over the slots. Each task must decompress the segments before
+            # its own, but that is quicker than mapping them.
             step = end - first if host else -(-(end - first) // slots)
             for start in range(first, end, step):
                 own = whole._replace(first=start, known=known[start : min(start + step, end)])

@@ -33,11 +33,11 @@ STALE = (
     "a kept map gives other lines when it runs again, so all input is mapped anew: the mapper"
     " depends on more than its input and the job's files"
 )
-FINE_TICK, COARSE_TICK = 20 * 10**6, 2 * 10**9  # Of file times, in nanoseconds.
+FINE_TICK, COARSE_TICK = 20 * 10**6, 2 * 10**9  # Resolutions of file times, in nanoseconds.
 
 
 def _was_at_rest(piece: Piece) -> bool:
-    """A file that had only just been written may have changed again without a new version."""
+    """False if the file was written so recently that a further write might keep its version."""
     content = piece.content
     if not isinstance(content, FileRange) or not content.fallback:
         return True
@@ -55,7 +55,7 @@ class ResultCache:
         self._job, self._snapshot, self.earlier, self.spec = job, snapshot, earlier, spec
         self.needed_hosts = set(earlier.runs_by_host())
         self._offers: dict[TaskId, tuple[f.ResultAccepted, RunInfo | None]] = {}
-        self._listed: dict[str, int] = {}  # The number of maps, of stages whose input has ended.
+        self._listed: dict[str, int] = {}  # The number of maps in each fully listed stage.
         self._is_trusted = True
         self._checks: dict[TaskId, str] = {}
         self._mapped: dict[int, tuple[str, Sequence[tuple[Segment, ...]]]] = {}
@@ -67,7 +67,7 @@ class ResultCache:
             self._note = CacheNote(
                 spec.job, job.command, job.access.from_any_folder(), hosts, last.sizes
             )
-            self._note.save()  # So that mr-status --clear finds it all, however the job ends.
+            self._note.save()  # Save now, so that mr-status --clear works even after a crash.
 
     def caches(self, stage: str) -> bool:
         return bool(self.spec) and stage == self._job.plan.first_map
@@ -102,7 +102,8 @@ class ResultCache:
         def is_current(host: str, stage: str) -> bool:
             accesses = self.earlier.accesses_of(host, stage)
             is_checked = host in prepared and stage in prepared[host].current_stages
-            # A host that is down cannot say. What known commands read is in the fingerprint.
+            # A host that is down cannot check its files. If all commands are known ones, that is
+            # safe, since the fingerprint covers what they read.
             is_known = host not in prepared and snapshot.hints[stage].is_known
             is_unchanged = is_checked or is_known or not accesses.dependencies
             return is_unchanged and not lacking_file(snapshot, host, stage, accesses)
@@ -123,7 +124,7 @@ class ResultCache:
         return None
 
     def offer_reduces(self, stage: str, maps: int, remains: Remains) -> dict[str, m.ReusedStage]:
-        """Once that map stage's input has ended."""
+        """Offers earlier results for the stages after `stage`, once its input has ended."""
         self._listed[stage] = maps
         stages, facts = self.earlier.offer_reduces(self._job.plan, stage, self._listed, remains)
         self._offers |= {task: (fact, None) for task, fact in facts.items()}
@@ -147,7 +148,7 @@ class ResultCache:
         self._is_trusted, self._checks, self._mapped = False, {}, {}
 
     def end_checks(self, tasks: Iterable[TaskId]) -> None:
-        """Those maps are done, or will never be."""
+        """Stops waiting for the checks of these maps, which have finished or will never run."""
         for task in tasks:
             self._checks.pop(task, None)
 

@@ -16,20 +16,21 @@ from unixmr.scheduler import messages as m
 
 
 class Remains(NamedTuple):
-    """What is still there of the last invocation."""
+    """The results of the last invocation that still exist."""
 
-    runs: Mapping[str, Mapping[str, RunInfo]]  # By host and name: those that verify.
+    # The runs that passed verification, by host and run name.
+    runs: Mapping[str, Mapping[str, RunInfo]]
     has_part: Callable[[TaskId, PartInfo], bool]
     is_current: Callable[[str, str], bool]  # Whether a stage would read the same files on a host.
 
 
 class Offer(NamedTuple):
     reused: m.Reused
-    fact: f.ResultAccepted  # For the new journal.
+    fact: f.ResultAccepted  # The fact to record in the new journal.
 
 
 class Earlier:
-    """The standing results of an invocation. Empty if it succeeded, or if the job has changed."""
+    """An invocation's unrevoked results. It has none if it succeeded, or the job has changed."""
 
     def __init__(self, facts: Iterable[f.Fact] = (), fingerprint: str = "") -> None:
         self._results: dict[TaskId, f.ResultAccepted] = {}
@@ -67,7 +68,7 @@ class Earlier:
 
     @classmethod
     def among(cls, entries: list[Entry], fingerprint: str, redactor: Redactor) -> "Earlier":
-        """An invocation that died before it had listed its input leaves the one before it standing."""
+        """Reads the latest invocation, skipping any that died before it had listed its input."""
         for entry in reversed(entries):
             if not os.path.exists(entry.marker) or entry.age() > KEEP_SECONDS:
                 break
@@ -91,7 +92,7 @@ class Earlier:
         return runs
 
     def accesses_of(self, host: str, kind: str) -> Accesses:
-        """Of all results that a stage has had on a host."""
+        """The combined file accesses of all the stage's results on that host."""
         return self._accesses.get((host, kind), Accesses())
 
     def dependencies_on(self, host: str) -> dict[str, dict[str, str]]:
@@ -99,7 +100,7 @@ class Earlier:
         return {kind: self.accesses_of(host, kind).dependencies for kind in kinds}
 
     def offer(self, task: TaskId, remains: Remains, version: str = "") -> Offer | None:
-        """`version` is that of a map's input. Files that tasks left have not been kept."""
+        """`version` is that of a map's input. A task with side outputs is never reused."""
         result = self._results.get(task)
         if not result or result.identity != version or result.left_files:
             return None
@@ -122,9 +123,10 @@ class Earlier:
     def offer_reduces(
         self, plan: Plan, stage: str, maps: Mapping[str, int], remains: Remains
     ) -> tuple[dict[str, m.ReusedStage], dict[TaskId, f.ResultAccepted]]:
-        """For those downstream of a map stage. `maps` has the size of each that is listed whole.
+        """Offers results for the reduce stages downstream of the map stage `stage`.
 
-        The scheduler takes a stage only if it has adopted all tasks of its inputs.
+        `maps` has the number of tasks in each fully listed map stage. The scheduler takes a stage
+        only if it has adopted all tasks of its inputs.
         """
         stages: dict[str, m.ReusedStage] = {}
         facts: dict[TaskId, f.ResultAccepted] = {}

@@ -22,9 +22,9 @@ class JobBegan(NamedTuple):
     scratch: str = ""
     reducers: int | None = 1
     hadoop: bool = False
-    stages: tuple[str, ...] = ()  # Their names.
+    stages: tuple[str, ...] = ()  # The names of the stages.
     later_stages: int = 0  # In journals without `stages`: the reduce stages after the first.
-    keeps: str = ""  # Under --incremental, the name of its kept maps.
+    keeps: str = ""  # Under --incremental, the name of the job's cache.
     may_pack: bool = False  # Whether --pack and -s could be added.
 
 
@@ -44,8 +44,8 @@ class Relayed(NamedTuple):
 
 class SplitSize(NamedTuple):
     size: int
-    slots: int = 0  # That the input was divided for.
-    kind: str = "map"  # Here and below: the name of a stage.
+    slots: int = 0  # The number of slots that the size was chosen for.
+    kind: str = "map"  # In this fact and those below, `kind` is a stage's name.
 
 
 class SplitsListed(NamedTuple):
@@ -61,7 +61,7 @@ class PartsCut(NamedTuple):
     parts: int
     cuts: tuple[bytes, ...]
     kind: str = "reduce"
-    are_withheld: bool = False  # A cut holds the value of a variable.
+    are_withheld: bool = False  # The cuts are omitted, since one holds a variable's value.
 
 
 class AttemptBegan(NamedTuple):
@@ -127,7 +127,7 @@ class JournaledReading(NamedTuple):
 
 
 class ResultAccepted(NamedTuple):
-    """It stands until it is revoked or replaced. One whose run is lost is neither: its task just
+    """A result is valid until it is revoked or replaced. Losing its run does neither: the task just
     starts again, and --resume can still compare the digest."""
 
     kind: str
@@ -137,13 +137,13 @@ class ResultAccepted(NamedTuple):
     counters: dict[str, dict[str, int]]
     output: JournaledRun | None = None
     part: JournaledPart | None = None
-    identity: str = ""  # Of a map's input.
+    identity: str = ""  # For a map, the version of its input.
     local: bool = False
     skipped: tuple[JournaledRecord, ...] = ()
     readings: tuple[JournaledReading, ...] = ()
     reused: bool = False
     left_files: int = 0
-    # Only what no earlier result of that stage on that host has had. As in outcomes.Accesses.
+    # As in task_result.Accesses, but without what this stage has already recorded on this host.
     dependencies: dict[str, str] = {}
     missed: list[str] = []
     listed: dict[str, list[str]] = {}

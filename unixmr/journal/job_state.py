@@ -28,7 +28,7 @@ class AttemptRecord:
 class StageRecord:
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        self.sizes: list[int] = []  # Of each task's input. All parts count as 1.
+        self.sizes: list[int] = []  # Each task's input size. Every reduce counts as 1.
         self.results: dict[int, f.ResultAccepted] = {}
         self.gathered: set[int] = set()
         self.size = self.done_size = 0
@@ -117,11 +117,11 @@ class JobState:
 
     @property
     def spread_attempts(self) -> list[AttemptRecord]:
-        """Those that hosts have run."""
+        """The attempts that ran on hosts, which are all but those of serial stages."""
         return [own for own in self.attempts.values() if not own.start.kind.startswith("serial")]
 
     def fraction(self, stage: StageRecord) -> float:
-        """Counting what its running tasks have read."""
+        """The share of the stage that is done, including what running tasks have read."""
         if not stage.size:
             return len(stage.results) / max(len(stage.sizes), 1)
         under_way: dict[int, float] = {}
@@ -133,7 +133,7 @@ class JobState:
         return min(1, (stage.done_size + sum(under_way.values())) / stage.size)
 
     def counters(self) -> Counters:
-        """From each task's one accepted attempt."""
+        """The job's counters. Only each task's accepted attempt adds to the tasks' own."""
         counters: Counters = {}
         results = self.results
         maps, later = self.stages_of("map"), self.stages_of("reduce")
@@ -166,7 +166,7 @@ class JobState:
 
     def state_of(self, kind: str, index: int, attempts: list[AttemptRecord]) -> str:
         if any(attempt.outcome == "running" for attempt in attempts):
-            return "in progress"  # Perhaps again, as its run was lost.
+            return "in progress"  # A completed task runs again if its run was lost.
         return "completed" if index in self.stages[kind].results else "idle"
 
     def attempts_by_host(self) -> dict[str, list[AttemptRecord]]:

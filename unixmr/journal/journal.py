@@ -38,7 +38,7 @@ def unlock_job(key: str, lock: int) -> None:
 
 
 class Entry(NamedTuple):
-    """One invocation of a job. Those of the same job share a key."""
+    """One invocation of a job. All invocations of the same job share a key."""
 
     id: str
     key: str
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
     @property
     def marker(self) -> str:
-        """Exists while it may have left data behind."""
+        """The path of a file that exists as long as this invocation may have data on disk."""
         return self.path.removesuffix("journal") + "left"
 
     def age(self) -> float:
@@ -80,7 +80,7 @@ class Entry(NamedTuple):
 
 
 def read_facts(file: BinaryIO) -> Iterator[Timed]:
-    """Up to a torn or damaged line, and leaves the file there."""
+    """Stops at an incomplete or damaged line, and leaves the file positioned at its start."""
     for line in iter(file.readline, b""):
         if line[:9] != b"%08x " % zlib.crc32(line[9:]) or not line.endswith(b"\n"):
             file.seek(-len(line), os.SEEK_CUR)
@@ -102,7 +102,7 @@ def entries() -> list[Entry]:
 
 
 def surplus() -> list[Entry]:
-    """What to forget to get within the limits: never the last entry, and resumable ones last."""
+    """The entries to delete to meet the limits. Resumable ones go last, and the newest never."""
     found = []
     with contextlib.suppress(OSError):
         # No one journal, however large, may push all others out.
@@ -124,7 +124,7 @@ def surplus() -> list[Entry]:
 
 
 class Journal:
-    """A job runs without one where the state folder cannot be written."""
+    """If the state folder cannot be written, this records nothing and the job runs anyway."""
 
     def __init__(self, key: str | None) -> None:
         """Without a key, nothing is written."""
@@ -139,11 +139,11 @@ class Journal:
         try:
             os.makedirs(jobs_folder(), 0o700, exist_ok=True)
             self._lock = lock_job(key)
-            if self._lock is not None:  # Else its twin is running, and keeps the key's data.
+            if self._lock is not None:  # Otherwise the same job is running, and owns the key.
                 self.entry = Entry(id, key)
                 self.earlier = [entry for entry in entries() if entry.key == key]
             self._fd = os.open(self.entry.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            with contextlib.suppress(OSError):  # Without it, mr-status cannot see that we run.
+            with contextlib.suppress(OSError):  # The lock only tells mr-status that we are running.
                 fcntl.flock(self._fd, fcntl.LOCK_EX)
             open(self.entry.marker, "wb").close()
         except OSError as error:
@@ -165,7 +165,7 @@ class Journal:
                 self.trouble = error
 
     def close(self, cleared: Iterable[Entry]) -> None:
-        """`cleared` are the job's entries, this one among them, of which nothing is left."""
+        """`cleared` are the job's entries that have no data left, which may include this one."""
         for entry in cleared:
             remove(entry.marker)
         if self._lock is not None:

@@ -55,7 +55,7 @@ class Progress:
             phases.append(("shuffle", ready / max(parts, 1), f"{ready}/{parts}" if parts else ""))
             count = f"{len(stage.results)}/{parts}" if parts else ""
             phases.append(self._phase(job_state, stage, count, size, now))
-            size = 0  # That of a later stage's input is not known.
+            size = 0  # The input size of a later stage is not known.
         return phases
 
     def _phase(

@@ -27,7 +27,7 @@ from unixmr.runtime.text import counted, printable_lines
 if TYPE_CHECKING:
     from unixmr.journal.progress import Progress
 
-QUIET_START = 0.3  # A job that is over by then never loads the display.
+QUIET_START = 0.3  # A job that ends within these seconds never loads the display.
 STDERR_BUDGET = 32 << 20
 
 
@@ -43,7 +43,7 @@ class Recorder:
         self._stderr_left = STDERR_BUDGET
         self._progress_kept: dict[int, float] = {}
         self._shown_stderr = ShownStderr()
-        self._stderr: dict[int, bytes] = {}  # Of attempts that may yet be accepted.
+        self._stderr: dict[int, bytes] = {}  # Held for attempts that may yet be accepted.
 
     def now(self) -> float:
         return time.monotonic() - self._began
@@ -58,7 +58,7 @@ class Recorder:
                 self.say(f"[{timed.at:.2f}] {line}")
 
     def _is_worth_keeping(self, timed: Timed) -> bool:
-        """Progress is kept ever more rarely as an attempt ages: a task may report for days."""
+        """Journals progress less often as an attempt ages, since a task may report for days."""
         now, fact = timed
         if not isinstance(fact, AttemptProgress):
             return not (isinstance(fact, Relayed) and self.state.relayed)
@@ -69,7 +69,7 @@ class Recorder:
         return True
 
     def record_stderr(self, attempt: int, text: bytes, failed: bool = False) -> None:
-        """Past the job's budget, only the last words of failed attempts are kept."""
+        """Once STDERR_BUDGET is used up, only the end of a failed attempt's stderr is journaled."""
         if text and self._verbosity >= 0:
             self._stderr[attempt] = self._stderr.get(attempt, b"") + text
         if text and (self._stderr_left > 0 or failed):
@@ -93,7 +93,7 @@ class Recorder:
         self._print(printable_lines(f"{self._program}: {text}"))
 
     def _print(self, line: str) -> None:
-        with self._lock, contextlib.suppress(OSError):  # A job outlives its terminal.
+        with self._lock, contextlib.suppress(OSError):  # The job goes on if its terminal is gone.
             if self._progress:
                 self._progress.erase()
             print(line, file=sys.stderr, flush=True)
@@ -113,7 +113,7 @@ class Recorder:
                 self._progress.show(self.state, self.now())
 
     def make_way_for_results(self) -> None:
-        """Whatever reads our stdout may print to this terminal too."""
+        """Stops the progress display if results may reach this terminal, also through a pipe."""
         if os.isatty(1) or _stdout_has_a_reader():
             self.stop_drawing()
 
@@ -124,7 +124,7 @@ class Recorder:
                 progress.erase()
 
     def say_what_is_kept(self, can_resume: bool) -> None:
-        """After Ctrl-C."""
+        """Tells the user, after Ctrl-C, which finished tasks can be reused."""
         if self._verbosity >= 0:
             self.say(f"interrupted; {what_is_kept(self.state, can_resume)}")
 
@@ -143,7 +143,7 @@ class Recorder:
 
 
 def shows_a_summary(verbosity: int, has_folder: bool) -> bool:
-    """Not after a pipe, whose reader may be a pager that has the screen by now."""
+    """There is no summary if stdout is a pipe, since a pager may be using the screen."""
     is_piped = not has_folder and _stdout_has_a_reader()
     return verbosity > 0 or (verbosity == 0 and os.isatty(2) and not is_piped)
 

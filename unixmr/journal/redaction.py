@@ -1,4 +1,4 @@
-"""Keeps the values of the job's variables out of its journal and report, even if a script prints them."""
+"""Keeps the values of a job's variables out of its journal and report, even in scripts' output."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from functools import partial
 
 from unixmr.journal import facts as f
 
-SHORTEST = 4  # A shorter value would match all over.
+SHORTEST = 4  # A shorter value would match too much unrelated text.
 
 
 def _with_paths(fact: f.ResultAccepted, change: Callable[[str], str]) -> f.ResultAccepted:
@@ -33,7 +33,7 @@ class Redactor:
         return re.sub(self._pattern, lambda value: f"\0{self._names[value[0]]}\0", path)
 
     def restored(self, fact: f.ResultAccepted) -> f.ResultAccepted:
-        """With its paths as they were, if the variables are unchanged."""
+        """Puts the variables' current values back into the paths that `redacted` changed."""
         values = {name: value for value, name in self._names.items()}
         restore = partial(re.sub, "\0(.*?)\0", lambda name: values.get(name[1], ""))
         return _with_paths(fact, restore) if values else fact

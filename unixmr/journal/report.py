@@ -137,7 +137,7 @@ def _timeline(state: JobState) -> Iterator[str]:
     for host, own in lanes.items():
         yield f'<text y="{top + heights[host] / 2 + 2:.0f}">{_text(host_text(host), 16)}</text>'
         for number, lane in enumerate(own):
-            # Troubles last, so that they show among thousands of narrow bars.
+            # Draw unsuccessful attempts last, so that they show among thousands of narrow bars.
             for attempt in sorted(lane, key=lambda attempt: attempt.outcome != "done"):
                 yield _bar(attempt, scale, top + number * lane_height, lane_height)
         top += heights[host]

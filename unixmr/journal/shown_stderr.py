@@ -1,4 +1,4 @@
-"""What accepted attempts have written to stderr, as far as it is shown."""
+"""Chooses which lines of accepted attempts' stderr the user sees."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ LINES_SHOWN = 20
 
 
 class ShownStderr:
-    """Many tasks say the same, where the pipeline would say it once."""
+    """Shows each line once, since many tasks repeat what the pipeline would say only once."""
 
     def __init__(self, limit: int | None = LINES_SHOWN) -> None:
         self._limit = limit

@@ -11,7 +11,8 @@ from unixmr.runtime.task_result import REUSED_BYTES
 from unixmr.runtime.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
-MANY_FILES, SMALL_FILE = 50, 200_000  # A script takes about as long to start as to read that.
+# Starting a script takes about as long as reading SMALL_FILE bytes.
+MANY_FILES, SMALL_FILE = 50, 200_000
 
 
 def event_line(fact: f.Fact, state: JobState) -> str | None:
@@ -109,7 +110,7 @@ def _advice_on_maps(state: JobState, slots: int) -> Iterator[str]:
 
 
 def seconds_alone(state: JobState) -> dict[str, float]:
-    """For how long each serial stage was all that ran, but for later ones that waited for it."""
+    """How long each serial stage ran alone, not counting later serial stages that waited for it."""
     events = [(own.began, 1, own.start.kind) for own in state.attempts.values()]
     events += [(own.began + own.seconds, -1, own.start.kind) for own in state.attempts.values()]
     alone, running, last = dict.fromkeys(state.stages, 0.0), Counter[str](), 0.0

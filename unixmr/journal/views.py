@@ -14,11 +14,9 @@ ROOM_FOR_ALL = 110
 
 
 def state_of_job(entry: Entry) -> JobState:
-    """With an ending for a job that was killed, and the time so far for one that runs."""
-    is_running, job_state = (
-        entry.is_running(),
-        JobState(entry.facts()),
-    )  # In this order: it may end.
+    """Adds an ending to a job that was killed, and the time so far to one that is running."""
+    # Test the lock before reading the facts, since the job may end in between.
+    is_running, job_state = (entry.is_running(), JobState(entry.facts()))
     if is_running and not job_state.ending:
         job_state.seconds = time.time() - (job_state.job.began or time.time())
     elif not job_state.ending:
@@ -41,7 +39,7 @@ def job_table(entries: Iterable[Entry], width: int) -> str:
             [entry.id, job_state.status, began, *progress, printable(job_state.job.command, 500)]
         )
     rows.insert(0, ["job", "status", "began", "took", "maps", "reduces", "command"])
-    if width < ROOM_FOR_ALL:  # The id tells when it began.
+    if width < ROOM_FOR_ALL:  # Drop the column "began", since the id shows that time too.
         rows = [[*row[:2], *row[3:]] for row in rows]
     return cut_to_width(table(rows), width) if rows[1:] else "no jobs"
 

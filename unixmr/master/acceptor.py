@@ -20,7 +20,7 @@ from unixmr.scheduler import messages as m
 
 
 class Acceptor:
-    """It alone changes the results, and their checks."""
+    """The only writer of the job's results. It also starts and ends their verification."""
 
     def __init__(
         self, messages: AttemptMessages, wiring: Wiring, recorder: Recorder, verifier: Verifier
@@ -29,7 +29,7 @@ class Acceptor:
         self._wiring, self._recorder, self._cache = wiring, recorder, messages.cache
         self.verifier, self.results, self.adopted = verifier, Results(), 0
         self.side_outputs: dict[TaskId, tuple[SideOutputs, str]] = {}
-        self._carried: set[int] = set()  # Attempts that got something from the map before.
+        self._carried: set[int] = set()  # The attempts that got a Carry from the map before.
 
     @property
     def is_in_doubt(self) -> bool:
@@ -37,7 +37,7 @@ class Acceptor:
         return self.verifier.is_busy or self._cache.is_checking
 
     def written_too_late(self, task: TaskId, names: list[str]) -> str:
-        """A message, if the task has looked for a file that an earlier stage has written."""
+        """An error message if the task has looked for a side output of an earlier stage."""
         wanted, order = set(names), list(self._plan.stages).index
         for maker, (left, _) in self.side_outputs.items() if wanted else ():
             for file in left.files if order(maker.stage) < order(task.stage) else ():
@@ -56,7 +56,7 @@ class Acceptor:
     def accept(self, accept: m.Accept) -> None:
         task, result, outcome = accept.task, accept.result, accept.result.outcome
         name, version = name_of(self._token, accept.attempt), ""
-        # Without a version, --resume never takes a map that is tied to its neighbour.
+        # A map that gives or gets a Carry is recorded without a version, so --resume skips it.
         if task.stage in self._maps and not result.carry and accept.attempt not in self._carried:
             version = input_version(self._maps[task.stage][task.place].pieces)
         self._record(
@@ -81,7 +81,7 @@ class Acceptor:
         self._record(task, fact, run)
 
     def discard(self, attempt: int) -> None:
-        """What an attempt that does not count has written."""
+        """Removes the drafts and side outputs of an attempt whose result is not accepted."""
         for sink in [*self._wiring.sinks.values(), self._wiring.output]:
             sink.discard(name := name_of(self._token, attempt))
             sink.discard(bundle_of(name))

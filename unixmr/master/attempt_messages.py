@@ -1,4 +1,4 @@
-"""A job as orders: the scheduler's policy, and for each attempt the way to its input and output."""
+"""Turns a job into the scheduler's policy, and into the message that starts each attempt."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -37,12 +37,12 @@ def policy_of(job: Job, sink: Sink) -> Policy:
 
 
 def name_of(token: str, attempt: int) -> str:
-    """For its run, draft or splits. The token keeps them apart from a resumed job's."""
+    """Names an attempt's run, draft or splits. The token makes it unique across invocations."""
     return f"{token}-{attempt}"
 
 
 def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> list[list[p.Route]]:
-    """For each piece the ways to it, best first. The worker falls back on the last."""
+    """The routes to each piece, best first. If the first fails, the worker tries the last."""
 
     def routes(number: int, piece: Piece) -> list[p.Route]:
         content = piece.content
@@ -72,7 +72,7 @@ def split_for(split: MapInput, reused: Reused | None) -> Split:
 
 
 class AttemptMessages(NamedTuple):
-    """It reads the driver's tables."""
+    """Builds StartAttempt messages. It shares the driver's tables, and only reads them."""
 
     job: Job
     token: str
@@ -102,7 +102,8 @@ class AttemptMessages(NamedTuple):
         )
 
     def _ends_its_input(self, stage: str, first: MapInput) -> bool:
-        """A stream's first split is mapped before the next has come, and is short only if none will."""
+        """Whether no split follows `first`. A stream's first split is mapped before the next has
+        arrived, so we can tell only by its being short."""
         if self.job.plan.stages[stage].spreads_finely:
             return False
         return not first.spool or first.size < (self.job.plan.split_size or FIRST_OF_A_STREAM)

@@ -65,7 +65,7 @@ class Attempts:
                 self.last_failures[task] = e.LastFailure(Failure(message), host)
                 self._tell(report)
             case p.RunLost(task) if self._cluster.clock.since_pause() < 1:
-                # Its holder has most likely ended because we were stopped, and will be back.
+                # The run's worker most likely quit while we were suspended, and will return.
                 self._tell(m.RunDoubted(task))
             case p.RunLost(task, _, message):
                 self.last_failures[task] = e.LastFailure(Failure(message), host)
@@ -108,7 +108,7 @@ class Attempts:
             self._tell(m.Failed(id, outcome.fault))
 
     def send(self, host: str, message: p.ToWorker) -> None:
-        """To the worker that the scheduler knows of, not to one that has replaced it meanwhile."""
+        """Sends to the worker that the scheduler knows, even if a new one has replaced it."""
         connection = self._messages.members[host].connection
         self._cluster.send_news([connection])
         connection.link.send(message)

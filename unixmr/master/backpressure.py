@@ -27,7 +27,7 @@ class Window:
 
 
 class Backlog:
-    """The output of a map stage that no shuffle follows, as far as it waits to be printed."""
+    """How much output of a map stage without a shuffle is waiting to be printed."""
 
     def __init__(self) -> None:
         self._sizes: dict[int, int] = {}

@@ -22,7 +22,7 @@ HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "locale", "pro
 
 
 def _reached(cluster: Cluster, up: list[Member]) -> dict[str, bool]:
-    """Each host is tried from the one before it, or from the master if it is alone."""
+    """Whether each host's port is reachable from the previous host, or the master if only one."""
     cluster.send_news()
     callers = {member.name: up[number - 1].connection for number, member in enumerate(up)}
 

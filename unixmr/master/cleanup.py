@@ -25,7 +25,7 @@ def _hosts_used(entry: Entry) -> set[str]:
 
 
 def cleared_entries(current: Journal, now: JobBegan, cluster: Cluster) -> list[Entry]:
-    """Invocations of which nothing is left, as our workers have been wherever theirs were."""
+    """The invocations with no data left, since our workers have cleaned every host they used."""
     cleared, cleaned = [] if cluster.unclean() else [current.entry], cluster.cleaned()
     for entry in current.earlier:
         with contextlib.suppress(Error):
@@ -56,7 +56,7 @@ def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
         own.take_over()
         own.close()
     access, used = _overridden(job.access.from_any_folder(job.folder), override), _hosts_used(entry)
-    if access.slurm:  # The allocation is over. The nodes' next job sweeps what has expired.
+    if access.slurm:  # The allocation is over. The nodes' next job removes expired data.
         return []
     hosts = [
         spec._replace(scratch=job.scratch) if spec.is_local else spec
@@ -67,7 +67,7 @@ def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
 
 
 def clear_cache(note: CacheNote, override: Access) -> list[str]:
-    """Removes a job's kept maps. Returns where some may remain, and why."""
+    """Removes a job's cached maps. Returns the hosts where some may remain, and why."""
     hosts = [spec for spec in parse_hosts(note.hosts.values(), note.path) if not spec.runs_nothing]
     if note.access.slurm:  # The allocation is over, but its nodes most likely share our home.
         hosts = [HostSpec(LOCAL)]
@@ -108,7 +108,7 @@ def clear(entry: Entry, override: Access) -> list[str]:
 
 
 def clear_leftovers(override: Access, only: Entry | None) -> dict[str, list[str]]:
-    """Of all outputs, or `only` of one job's. Returns for each note the hosts that are not clear."""
+    """Removes leftover copies, or `only` one job's. Returns the hosts that failed, by note."""
     problems, job = {}, only.beginning() if only else None
     for noted in Leftovers.all():
         if only and not (job and job.work == noted.work):
@@ -125,10 +125,10 @@ def clear_leftovers(override: Access, only: Entry | None) -> dict[str, list[str]
 
 
 def tidy_history() -> None:
-    """Drops old journals, and the work folders that no journal will lead to any more."""
+    """Removes old journals, and the work folders of jobs that are expired or being forgotten."""
     surplus = journal.surplus()
     marked = [entry for entry in journal.entries() if os.path.exists(entry.marker)]
-    for entry in {entry.key: entry for entry in marked}.values():  # The last one has the data.
+    for entry in {entry.key: entry for entry in marked}.values():  # The newest owns the data.
         with contextlib.suppress(OSError, Error):
             if (entry in surplus or entry.age() > KEEP_SECONDS) and (job := entry.beginning()):
                 _remove_work_folder(job)

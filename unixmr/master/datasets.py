@@ -34,7 +34,7 @@ from unixmr.transports.hosts import HostSpec
 DEFAULT_COPIES = 3
 MAX_UPLOADS = 8
 COMMIT_SECONDS = 3600
-REMOVE_SECONDS = 5  # A job that fails must end soon. What is left is noted for later.
+REMOVE_SECONDS = 5  # Short, so that a failed job ends soon. What remains is noted for later.
 
 
 def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
@@ -47,7 +47,7 @@ def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
 
 
 def keepers_among(members: Iterable[Member], hosts: Iterable[HostSpec]) -> list[str]:
-    """Two names for one kernel and home are not two disks."""
+    """The hosts that may store copies. Names that share a kernel and a home count once."""
     willing = {spec.name for spec in hosts if spec.reduce is not False}
     first: dict[object, str] = {}
     for name, info in ((member.name, member.info) for member in members if member.name in willing):
@@ -65,8 +65,8 @@ class DatasetSink(Sink):
         self._hosts, self._copies, self._framing = hosts, copies, Framing()
         self.drafts, self.label = folder.drafts, folder.label
         self._parts: dict[int, list[StoredSplit]] = {}
-        self._keepers: set[str] | None = None  # Once it is published.
-        # Before the first copy is made, so that none is ever without a manifest that leads to it.
+        self._keepers: set[str] | None = None  # This is set when the data set is published.
+        # Save a manifest before any copy is made, so that clean-up can always find the copies.
         Manifest(id, [spec.line() for spec in hosts], []).save(folder.staged)
         folder.leftovers.note()
 
@@ -92,7 +92,7 @@ class DatasetSink(Sink):
         return keepers_among(self._cluster.up().values(), self._hosts)
 
     def scatter(self, files: Iterable[Iterator[Piece]], framing: Framing) -> bool:
-        """Sends spooled splits to the hosts, and removes them here. Returns whether there were any."""
+        """Moves spooled splits to the hosts, and returns whether there were any."""
         self._cluster.settle(self._cluster.specs)
         if len(up := self._keepers_up()) < self._copies:
             reasons = "; ".join(f"{host}: {why}" for host, why in self._cluster.down().items())
@@ -132,7 +132,7 @@ class DatasetSink(Sink):
             hosts = self._keepers_up()
 
     def _put_header_on_top(self) -> None:
-        """It becomes a split of its own, which the first part then continues."""
+        """Stores the header as a split of its own, and marks the first part as continuing it."""
         file = spool_file(os.path.join(self.drafts, name := unique_name()), [self.header])
         split = StoredSplit(name, file.size, file.crc32, self._keepers_up())
         rest = [own._replace(first=False) for own in self._parts[0]]
@@ -150,7 +150,7 @@ class DatasetSink(Sink):
         return split._replace(hosts=keepers)
 
     def _committed(self) -> list[StoredSplit]:
-        """Has the hosts keep the splits for good."""
+        """Commits the splits on their hosts, and raises unless each has enough copies."""
         self._keepers_up()
         self._cluster.send_news()
         if self.header:
@@ -216,7 +216,7 @@ def remove_leftovers(leftovers: Leftovers, temp: TempFolder) -> list[str]:
 
 
 def remove_replaced(folder: FolderSink, temp: TempFolder, warn: Callable[[str], None]) -> None:
-    """After a publish: the copies of the replaced set, and those that earlier invocations left."""
+    """After publishing, removes the replaced data set's copies, and any earlier leftovers."""
     folder.leftovers.collect()
     if left := remove_leftovers(folder.leftovers, temp):
         warn(
@@ -238,7 +238,7 @@ def remove_dataset(folder: str, access: Access, temp: TempFolder) -> None:
 
 
 def read_dataset(folder: InputFile, access: Access, temp: TempFolder) -> Iterator[Iterator[bytes]]:
-    """Each of the files that it was made from. A split is verified before any of it is given."""
+    """Yields the lines of each original file. A split is verified before any of it is yielded."""
     manifest = Manifest.load(folder.path)
     plain = Framing(csv=manifest.framing.csv)
 

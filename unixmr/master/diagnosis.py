@@ -39,7 +39,8 @@ def diagnose(
     if maps := outcome.maps.get(task.stage):
         pieces = maps[task.place].pieces
         suspects = slice(failure.piece, failure.piece + 1)
-        if job.plan.pack or is_built_in(failure.program):  # It has had the lines of all.
+        # The failing program has had the lines of all pieces, so any may be to blame.
+        if job.plan.pack or is_built_in(failure.program):
             suspects = slice(None)
         elif failure.piece >= len(pieces):
             suspects = slice(-1, None)

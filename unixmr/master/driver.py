@@ -65,7 +65,7 @@ class Driver:
         mail, cluster, self._server, wiring, cache, self._recorder, temp = services
         self._mail, self._cluster, self._wiring, self._cache = mail, cluster, wiring, cache
         self._scheduler = Scheduler(policy_of(job, wiring.output), cluster.specs)
-        self._members: dict[str, Member] = {}  # As the scheduler knows them.
+        self._members: dict[str, Member] = {}  # The hosts that the scheduler knows to be up.
         maps = [name for name, stage in job.plan.stages.items() if stage.kind == "map"]
         self._maps: dict[str, list[MapInput]] = {name: [] for name in maps}
         self._input_threads = {n: InputThread(job, n, cluster, cache, temp, mail) for n in maps}
@@ -79,7 +79,7 @@ class Driver:
         )
         verifier = Verifier(cluster, job.access.patience, mail)
         self._acceptor = Acceptor(messages, wiring, self._recorder, verifier)
-        self._missing: dict[str, str] = {}  # Why, for each host that the scheduler has left out.
+        self._missing: dict[str, str] = {}  # The reason for each host that the job has left out.
         self._reasons: dict[str, str] = {}  # Why hosts that are up have no input.
         self._owners: set[str] = set()
         self._attempts = Attempts(
@@ -175,7 +175,7 @@ class Driver:
     # Serial stages
 
     def _serial_attempt(self, stage: str) -> int:
-        """The scheduler's attempts count up from 1, and these count down."""
+        """Serial attempts have negative ids, to stay apart from the scheduler's positive ones."""
         return -1 - list(self._wiring.serial).index(stage)
 
     def _watch_serial(self, stage: str) -> None:

@@ -32,8 +32,8 @@ class SameFiles:
     def _agree(
         self, one: tuple[str, str, FileVersion], other: tuple[str, str, FileVersion]
     ) -> bool:
-        """Between the two looks, a rename may have changed the ctime, and a log may have grown.
-        Then the host that saw the smaller file now has the larger one."""
+        """Whether two listings, made at different times, show one file. A rename may have changed
+        its ctime. If it has grown, the host that saw it smaller must now see the larger version."""
         (host, path, smaller), (_, _, larger) = sorted([one, other], key=lambda seen: seen[2].size)
         if smaller.size == larger.size:
             # A host without Python may not be able to tell the time, and gives 0.

@@ -21,10 +21,10 @@ class Notice(NamedTuple):
 
 
 class InputsMissing(NamedTuple):
-    """These hosts' own files cannot be had."""
+    """The own files of these hosts cannot be listed or read."""
 
     hosts: frozenset[str]
-    reasons: Mapping[str, str]  # For those that are not down.
+    reasons: Mapping[str, str]  # These are given only for hosts that are not down.
 
 
 class InputListed(NamedTuple):
@@ -47,7 +47,7 @@ class AllSplitsFound(NamedTuple):
 
 class FileVerified(NamedTuple):
     host: str
-    doubt: str = ""  # Why it could not be done.
+    doubt: str = ""  # If the file could not be verified, this says why.
 
 
 class ThreadFailed(NamedTuple):
@@ -68,21 +68,21 @@ class LastFailure(NamedTuple):
 
     failure: Failure
     host: str
-    number: int = 1  # Of the attempt.
+    number: int = 1  # The attempt's number.
     skipped: tuple[BadRecord, ...] = ()
 
 
 class Outcome(NamedTuple):
     fail: Fail | None
-    last_failure: LastFailure | None  # Of the task that has failed the job.
+    last_failure: LastFailure | None  # The last failure of the task that failed the job.
     maps: dict[str, list[MapInput]]
     holders: Holders
     missing: dict[str, str]
     skipped: list[Skipped]
     has_input: bool
-    side_outputs: dict[TaskId, tuple[SideOutputs, str]]  # With the path of their bundle.
+    side_outputs: dict[TaskId, tuple[SideOutputs, str]]  # Each has its bundle's path.
     reasons: dict[str, str]  # Why hosts that are up have no input.
-    has_matched: bool  # In the stage of the job's last grep.
+    has_matched: bool  # Whether the job's last grep has matched any line.
 
 
 def post_from_a_thread(mail: Mailbox, work: Callable[[], DriverEvent]) -> None:

@@ -1,4 +1,4 @@
-"""Says why a job failed, well enough to fix it. It only puts a record into words."""
+"""Turns a Diagnosis into a message that says why a job failed, well enough to fix it."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from unixmr.scheduler.messages import Fail
 from unixmr.transports.connection import Member
 
 NO_ANSWER = "it did not answer"
-# As Python, Perl, Ruby, Node and R say it.
+# How Python, Perl, Ruby, Node and R report a missing module.
 _NO_MODULE = (
     r"(?:No module named|Can't locate|cannot load such file --|Cannot find module"
     r"|no package called) ['\u2018]?([\w./-]+)"
@@ -34,9 +34,9 @@ class Diagnosis(NamedTuple):
     host: str = ""  # Where that failure was.
     source: str = ""  # The file that the task was reading.
     is_own_file: bool = False
-    records: Sequence[LocatedRecord] = ()  # That make the mapper fail.
+    records: Sequence[LocatedRecord] = ()  # The records that make the mapper fail.
     skip_bad: int = 0
-    file_to_send: str = ""  # One that the failure names, and that the master has.
+    file_to_send: str = ""  # A file that the error mentions, and that the master has.
     replay: str = ""
     journal: str = ""  # The job's id, if its stderr was kept.
     input_path: str = ""
@@ -151,7 +151,7 @@ def _next_step(diagnosis: Diagnosis, is_remote: bool) -> str | None:
 
 
 def missing_program(members: list[Member]) -> str | None:
-    """For a stage that none of these hosts can run."""
+    """An error message if some stage can run on none of these hosts, and otherwise None."""
     prepared = [member.readiness.prepared for member in members]
     for own in prepared:
         for kind, why in own.unfit.items():

@@ -13,9 +13,8 @@ from unixmr.transports.connection import Connection, Member, ask_all
 
 ANSWER_SECONDS = 30
 
-Holders = dict[
-    str, dict[str, FileVersion]
-]  # For each path: its holders, and the version of each one's copy.
+# For each path: the hosts that have a copy, and the version of each copy.
+Holders = dict[str, dict[str, FileVersion]]
 
 
 def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
@@ -27,7 +26,7 @@ def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
     doubtful: dict[str, dict[str, FileVersion]] = defaultdict(dict)
     for host, found in ask_all(members, lambda c: c.ask(FindPossibleCopies(ours), seconds)).items():
         for path, version in found.items():
-            # A time in whole seconds has been set by hand or by tar, and proves little.
+            # An mtime in whole seconds was set by hand or by tar, so equal ones prove little.
             if version.mtime == ours[path].mtime and version.mtime % 10**9:
                 holders[path][host] = version
             else:

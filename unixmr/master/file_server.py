@@ -41,9 +41,8 @@ class Server:
 
     @staticmethod
     def _send_piece(piece: Piece, exchange: Exchange) -> None:
-        if piece.stored_on or isinstance(
-            piece.content, Replica
-        ):  # Its path means something else here.
+        # Its path is one on another host, and would name a different file here.
+        if piece.stored_on or isinstance(piece.content, Replica):
             raise Error("the master does not have that piece")
         with PieceReader(piece) as reader:
             exchange.send_body(reader)

@@ -15,7 +15,7 @@ def arrival(member: Member) -> HostChanged:
 
 
 def departure(left: HostLeft, spec: HostSpec, owns_files: bool) -> tuple[HostChanged, str]:
-    """With a warning, unless this was to be expected."""
+    """The fact for the journal, and a warning that is empty if the departure was expected."""
     is_expected = left.by_pause or spec.runs_nothing
     if left.lacks_python and owns_files:
         state, verdict = "files only", "only gives its files"

@@ -16,14 +16,15 @@ TRIES = 5
 
 class Copies(NamedTuple):
     boot: str
-    listings: list[list[InputFile] | None]  # By pattern, with the host's own paths and versions.
-    here: dict[str, InputFile]  # By the host's path.
+    # The files that match each pattern, with the host's own paths and versions.
+    listings: list[list[InputFile] | None]
+    here: dict[str, InputFile]  # The master's copy of each file, by its path on the host.
 
 
 def copy_files(
     spec: HostSpec, access: Access, patterns: list[str], newer_than: float | None, temp: TempFolder
 ) -> Copies:
-    """All as of one moment: if logs are rotated meanwhile, it begins again."""
+    """Copies the files as they were at one moment, starting again if logs are rotated meanwhile."""
     tries = 0
     while True:
         folder, tries = temp.new_folder(), tries + 1

@@ -27,14 +27,14 @@ class Preparer:
         cache: ResultCache,
         drafts: str | None = None,
     ) -> None:
-        """`drafts` is the output's folder, which hosts may turn out to see."""
+        """`drafts` is the output's draft folder. Hosts that share it can write there directly."""
         self._job, self._snapshot, self._token = job, snapshot.spec, token
         self._cache, self._drafts = cache, drafts
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
         if all(spec.name != own.name for own in job.supervision.hosts):
-            return Readiness()  # It only keeps a data set.
+            return Readiness()  # This host only stores a data set, and runs no tasks.
         question = Prepare(
             plan=job.plan,
             snapshot=self._snapshot,
@@ -58,7 +58,7 @@ class Preparer:
 
 
 def _shares_folder(connection: Connection, folder: str) -> bool:
-    """Each side must see a file that the other has just made."""
+    """Whether the host shares this folder: each side must see a new file of the other's."""
     token = os.path.join(folder, unique_name())
     try:
         write_file(token, [b"\n"])

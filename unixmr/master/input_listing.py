@@ -56,7 +56,7 @@ class InputLister:
             n: source for n, source in enumerate(inputs) if isinstance(source, OwnFiles)
         }
         self._report_missing = report_missing
-        # Owners that are asked no more. Whether the job may do without them is the scheduler's say.
+        # Hosts that we no longer ask for files. The scheduler decides if the job can go on.
         self._silent: set[str] = set()
 
     def list_all(self, needed: set[str]) -> Listing:
@@ -121,7 +121,7 @@ class InputLister:
         return [source for source in sources if source.host not in self._silent]
 
     def _lose(self, hosts: set[str], reasons: Mapping[str, str] = {}) -> None:
-        """`reasons` are for those that are not down."""
+        """Reports these hosts as missing. `reasons` says why, for those that are not down."""
         if hosts:
             self._silent |= hosts
             self._report_missing(frozenset(hosts), reasons)
@@ -162,7 +162,7 @@ class InputLister:
         for number, source in self._patterns.items():
             for host in source.hosts:
                 numbers.setdefault(host, []).append(number)
-        questions = {}  # One a host, so that all its patterns are listed at one moment.
+        questions = {}  # Each host gets one question, so that it lists all patterns at once.
         plain = self._cluster.without_python()
         for host, own in numbers.items():
             sees_output = job.common.output and host in up and up[host].readiness.sees_drafts
@@ -217,7 +217,7 @@ class InputLister:
     def _check(
         self, source: OwnFiles, found: dict[str, list[InputFile] | None], missing: Container[str]
     ) -> None:
-        """`found` is without the hosts that are down."""
+        """Refuses or warns about an input's listings. `found` omits the hosts that are down."""
         without = [host for host, files in found.items() if files is None]
         if without == source.hosts:
             no_hosts = " on this machine; name hosts with -H, or in a hosts file"

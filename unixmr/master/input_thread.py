@@ -50,7 +50,7 @@ class InputThread:
         e.post_from_a_thread(self._mail, partial(self._run, inputs))
 
     def stop(self) -> None:
-        """It ends at its next split."""
+        """Asks the thread to end, which it does at its next split."""
         self._is_stopped = True
 
     def _miss(self, hosts: frozenset[str], reasons: Mapping[str, str]) -> None:
@@ -60,7 +60,7 @@ class InputThread:
         self._mail.put(e.Notice(text))
 
     def _try_mapper(self, candidate: Candidate) -> "Finding | None":
-        """On the file's owner, or else on the first host that can. This machine comes last."""
+        """Runs the trial on the file's host, or else on any able host, with this machine last."""
         source, size, sample = candidate
         up = self._cluster.up().values()
         able = [
@@ -75,7 +75,7 @@ class InputThread:
 
     def _run(self, inputs: Sequence[Input | Source]) -> e.DriverEvent:
         plan, stage, cache = self._job.plan, self._stage, self._cache
-        ON_WARNING.set(functools.cache(self._warn))  # A file may be read for the trial and again.
+        ON_WARNING.set(functools.cache(self._warn))  # Warn once, though a file may be read twice.
         lister = InputLister(self._job, inputs, self._cluster, self._temp, self._warn, self._miss)
         sources, readers, holders = lister.list_all(cache.needed_hosts)
         sizing, slots = cache.sizing(

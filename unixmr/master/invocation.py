@@ -48,7 +48,7 @@ def run_job(job: Job, stdout: int = 1) -> int:
     """Returns the exit status of a job that has a result, and raises for one that has none."""
     try:
         invocation = Invocation(job, stdout)
-    except (Error, OSError) as error:  # An earlier report must not pass for this one.
+    except (Error, OSError) as error:  # Replace any earlier report, which would mislead.
         report(job, _state_of_refusal(job, error))
         raise
     return invocation.to_the_end()
@@ -79,7 +79,7 @@ def _ending_by(error: BaseException) -> f.JobEnded:
 
 class Invocation:
     def __init__(self, job: Job, stdout: int) -> None:
-        """All that can be refused before the job has a journal."""
+        """Makes all checks that can refuse the job before anything is written to its journal."""
         self._job, self._stdout, output = job, stdout, job.common.output
         found = {stage: find_inputs(job, names) for stage, names in stage_inputs(job).items()}
         self._inputs = {stage: inputs for stage, (inputs, _) in found.items()}
@@ -102,14 +102,14 @@ class Invocation:
         )
         self._redactor = redactor = Redactor(self._snapshot.values())
         self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
-        # A pipe's bytes can be told again only by reading them, which few reruns intend.
+        # Resuming piped input means reading it again, so we prepare for that only on request.
         piped = job.plan.first_map not in found or not all(file.version for file in files)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
         self._began = self._first_fact()
         self._scratch: JobFolder | None = None
         self._services: Services | None = None
         self._driver: Driver | None = None
-        self._line_status = 0  # As bash would give it for a line in which nothing fails.
+        self._line_status = 0  # The status that bash would give if no command of the line fails.
 
     def _first_fact(self) -> f.JobBegan:
         job, shuffles = self._job, self._job.plan.shuffles
@@ -138,7 +138,7 @@ class Invocation:
             status = self._execute()
         except BaseException as error:
             ending = _ending_by(error)
-            # Ctrl-C and a reader that leaves mean "never mind"; a reboot sends SIGTERM.
+            # After Ctrl-C or SIGPIPE the user wants no result. SIGTERM may be just a reboot.
             unwanted = ("SIGPIPE",) if self._job.supervision.resume else ("SIGPIPE", "SIGINT")
             self._end(ending, keep := self._resumable and ending.message not in unwanted)
             if ending.message == "SIGINT":

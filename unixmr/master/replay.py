@@ -27,7 +27,7 @@ def command_for(
     record: bytes | None = None,
     host: str = "",
 ) -> str:
-    """With a host, it runs there. Empty where our commands cannot do what the task does."""
+    """The replay command, run on `host` if given. Empty if the small commands cannot do it."""
     plan, is_a_map = job.plan, task.stage in maps
     if plan.hadoop or task.stage not in (("map",) if plan.is_one_stream else ("map", "reduce")):
         return ""
@@ -43,7 +43,7 @@ def command_for(
 
 
 def reducing(shuffle: Shuffle, built_in: str) -> str:
-    """To follow a map's command, if a built-in has refused one of its values."""
+    """The pipeline to append to a map's replay, if a built-in has refused one of its values."""
     order = shuffle.order.options()
     return f" | {_line('mr-shuffle', *order)} | {_line('mr-reduce', *order, built_in)}"
 
@@ -77,7 +77,7 @@ def _command(job: Job, program: str, *words: str, variables: dict[str, str] | No
 
 def file_behind(piece: Piece) -> str | None:
     """The name of the plain file that a piece comes from, if it has one."""
-    if piece.host and not piece.stored_on:  # It is a copy.
+    if piece.host and not piece.stored_on:  # The piece is from a copy of a host's file.
         return None
     if piece.label != "-":
         return (
@@ -162,7 +162,7 @@ def _map_command(
 
 
 def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostSpec | None) -> str:
-    """The job's sorted lines, into the reducer. `pieces` are some of the input's."""
+    """A pipeline that feeds the job's sorted lines to the reducer. `pieces` sample the input."""
     order, framing, inputs = shuffle.order.options(), job.plan.first.framing, job.common.inputs
     stdin = next(filter(None, (file_behind(piece) for piece in pieces if piece.label == "-")), None)
     words = ["-m", job.plan.first.mapper or "cat"]

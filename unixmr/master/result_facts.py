@@ -6,7 +6,7 @@ from unixmr.scheduler import messages as m
 
 
 def result_fact(accept: m.Accept, version: str = "") -> f.ResultAccepted:
-    """Without the sampled keys, which lie with the run in its host's store."""
+    """The fact omits the sampled keys, which are stored with the run on its host."""
     result, outcome = accept.result, accept.result.outcome
     return f.ResultAccepted(
         accept.task.stage,

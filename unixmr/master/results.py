@@ -18,7 +18,7 @@ KEYS_WATCHED = 5000
 
 class Skipped(NamedTuple):
     piece: Piece
-    line: int  # Lines of the piece before it.
+    line: int  # The number of lines before it in the piece.
     text: bytes
 
 
@@ -30,7 +30,7 @@ class TaskStatuses(NamedTuple):
 
 
 def judge_jq(endings: Mapping[TaskId, TaskStatuses], stages: Container[str]) -> None:
-    """In the pipeline, jq exits with the status of its last value. That lies in a stage's last task."""
+    """Raises if jq failed in a stage's last task, since jq's status is that of its last value."""
     last = {task.stage: task for task in sorted(endings) if task.stage in stages}
     for status in filter(None, (endings[task].jq_status for task in last.values())):
         raise Error(f"jq exited with status {status}, since its program fails on the last value")
@@ -96,7 +96,7 @@ class Results:
     def _watch_keys(self, run: RunInfo) -> None:
         self._mapped_size += run.size
         for key, hits in Counter(key[:200] for key in run.keys).items():
-            # One hit says only that some line had to be there.
+            # Ignore a new key's first hit: every sample hits some key, however rare.
             self._key_bytes[key] += (hits if key in self._key_bytes else hits - 1) * run.stride
         if len(self._key_bytes) > 2 * KEYS_WATCHED:
             self._key_bytes = Counter(dict(self._key_bytes.most_common(KEYS_WATCHED)))

@@ -30,7 +30,7 @@ def _has_lost_its_reader(fd: int) -> bool:
 
 class SerialStage:
     def __init__(self, commands: Sequence[SerialCommand], plan: Plan, temp: TempFolder) -> None:
-        """It names a missing program now, before anything has run."""
+        """Raises for a missing program now, before anything has run."""
         self._environment, self._ok_statuses = environment_of(plan), plan.ok_statuses
         resolver = Resolver(os.getcwd(), self._environment, temp)
         self._steps: list[Step] = []
@@ -43,12 +43,12 @@ class SerialStage:
             self._deciding = self._steps[-1] if own.gives_the_status else self._deciding
         self._children, self._watchers = Children(inherit=True), list[Background[None]]()
         self._failure: Exception | None = None
-        self.status = 0  # Of the command that gives the line's, if it has that.
+        self.status = 0  # The line's exit status, if a command of this stage decides it.
 
     def start(
         self, stdin: int, stdout: int, on_first_exit: Callable[[], None] = do_nothing
     ) -> None:
-        """It closes its own copies of the two when it is done with them."""
+        """Duplicates both descriptors, so the caller may close its own after this returns."""
         self._prints = stdout == 1
         source, started = os.dup(stdin), []
         for step in self._steps:

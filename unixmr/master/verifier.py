@@ -30,7 +30,7 @@ def _verify(readings: list[ReadPiece], cluster: Cluster, patience: float) -> e.F
 
 
 class Verifier:
-    """Part of the driver's state. It posts FileVerified for each file, and `one_ended` must follow."""
+    """Only the driver calls this. It must call `one_ended` for each FileVerified it receives."""
 
     def __init__(self, cluster: Cluster, patience: float, mail: e.Mailbox) -> None:
         self._cluster, self._patience, self._mail = cluster, patience, mail

@@ -30,10 +30,10 @@ class Wiring:
         )
         self.serial = {name: SerialStage(own, plan, temp) for name, own in job.serial.items()}
         self.sinks: dict[str, Sink] = {} if plan.last in self.serial else {plan.last: self.output}
-        self.sources: dict[str, Source] = {}  # Of the map stages that read a serial stage.
+        self.sources: dict[str, Source] = {}  # The input of maps that read a serial stage.
         self._ends: dict[str, tuple[int, int]] = {}  # The stdin and stdout of each serial stage.
         self._reading_ends: dict[str, int] = {}
-        self._result = ""  # What the last serial stage has written, for a folder.
+        self._result = ""  # The file that takes the last serial stage's output, under -o.
         for name in self.serial:
             hook = before_printing if name == plan.last else do_nothing
             self._ends[name] = self._stdin_of(name, hook), self._stdout_of(name, bool(folder))
@@ -71,20 +71,20 @@ class Wiring:
                 os.close(fd)
 
     def stop_reading(self, stage: str) -> None:
-        """A serial stage before that one then meets a broken pipe, as it would in bash."""
+        """Closes the stage's input pipe, so that its writer gets SIGPIPE, as it would in bash."""
         if stage in self._reading_ends:
-            with opened(os.devnull) as nothing:  # Another thread may be reading the descriptor.
+            with opened(os.devnull) as nothing:  # Keep the number valid: a thread may be reading.
                 os.dup2(nothing, self._reading_ends[stage], inheritable=False)
 
     def publish(self, has_input: bool, notes: Notes | None = None) -> None:
-        """Once all serial stages have ended."""
+        """Call it only after all serial stages have ended."""
         if self._result:
             self.output.bring_draft(self._result, draft := unique_name())
             self.output.commit(0, draft)
         self.output.publish(has_input, notes)
 
     def close(self) -> None:
-        """The commands go first, so that none takes a closed pipe for the end of its input."""
+        """Kills the commands first, so that none takes a closed pipe for the end of its input."""
         for stage in self.serial.values():
             stage.end()
         for sink in self.sinks.values():

@@ -1,4 +1,4 @@
-"""Builds the output folder beside its place, under a lock that dies with the process."""
+"""Builds the output in a hidden work folder beside it, which is locked while the job lives."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ from unixmr.transports.access import Access
 
 @contextlib.contextmanager
 def abandoned(work: str) -> Iterator[bool]:
-    """Says whether a work folder is there and no job's. It is then locked, and removed at the end."""
+    """Yields whether the work folder exists unused. If so it is locked, and removed on exit."""
     parent, name = os.path.split(work)
     target = os.path.join(parent, name[1:].removesuffix(".unixmr"))
     holds_the_result = os.path.exists(f"{work}/replaced") and not os.path.lexists(target)
@@ -166,7 +166,7 @@ class FolderSink(Sink):
             os.fsync(fd)
 
     def _is_untouched(self, index: int) -> bool:
-        """A backup or a scanner can change a file's times. Then its checksum decides."""
+        """Whether a part is unchanged. A backup may change its times, so the checksum decides."""
         (state, part), now = self._parts[index], FileState.of(self._path(index))
         if part:
             return state == now or self.has(index, part)

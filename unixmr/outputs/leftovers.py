@@ -1,8 +1,8 @@
-"""Copies on hosts that no published manifest names, kept track of until they are gone.
+"""Tracks copies on hosts that no published manifest names, until they are removed.
 
-A manifest in an output's work folder is never a published one. A new set's lies there before
-its first copy is made, and the swap that publishes it puts the replaced set's there. So however
-a job ends, the manifests in its work folder name exactly the copies to remove.
+A manifest in an output's work folder is never a published one. A new data set's is written there
+before its first copy is made, and publishing moves the replaced set's there. So however a job ends,
+the manifests in its work folder name exactly the copies to remove.
 """
 
 import contextlib
@@ -36,12 +36,12 @@ def _notes_folder() -> str:
 
 
 class Leftovers:
-    """Those of one output. Use it only while holding the lock of its work folder."""
+    """The leftover copies of one output. Use it only while holding its work folder's lock."""
 
     def __init__(self, work: str, access: Access) -> None:
         self.work, self.access = work, access
         self.path = os.path.join(_notes_folder(), f"{short_hash(work)}.json")
-        self.sets: dict[str, list[str]] = {}  # By id: lines of a hosts file.
+        self.sets: dict[str, list[str]] = {}  # Each data set's hosts file lines, by its id.
         with contextlib.suppress(OSError):
             self.sets = _NOTES.load(self.path).sets
 
@@ -60,10 +60,10 @@ class Leftovers:
         self.sets[dataset] = host_lines
 
     def collect(self) -> None:
-        """Takes the manifests out of the work folder."""
+        """Moves what the work folder's manifests say into our note, and deletes them."""
         for folder in (f"{self.work}/parts", f"{self.work}/replaced"):
             if os.path.isfile(path := os.path.join(folder, MANIFEST)):
-                with contextlib.suppress(Error):  # One that is damaged leads nowhere.
+                with contextlib.suppress(Error):  # A damaged manifest locates no copies.
                     manifest = Manifest.load(folder)
                     self.sets[manifest.id] = manifest.hosts
                 self.note()

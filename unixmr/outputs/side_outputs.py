@@ -1,4 +1,4 @@
-"""The files that accepted attempts have left in their folders, and where they end up."""
+"""The side outputs of accepted attempts, and where they end up."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from unixmr.runtime.text import counted, quoted
 
 
 class _Version(NamedTuple):
-    """What one run of a command has left under one name."""
+    """One side output, as one run of a command has written it."""
 
     maker: str
     file: SideOutputFile
@@ -32,7 +32,7 @@ class _Version(NamedTuple):
 
 
 def _inside(name: str) -> str:
-    """A name from a host, as one that cannot lead out of a folder."""
+    """Makes a file name from a host safe to join to a folder, by replacing each `..`."""
     parts = name.split("/")
     if "\0" in name or {"", "."} & set(parts):
         raise Error(f"a task has left a file with the impossible name {quoted(name)}")
@@ -45,7 +45,7 @@ def _parents(name: str) -> Iterator[str]:
 
 
 class CollectedOutputs:
-    """`bundles` has each task's list of files, and the path that holds their bytes in a row."""
+    """`bundles` has each task's side outputs, and the file that holds their bytes end to end."""
 
     def __init__(self, bundles: dict[TaskId, tuple[SideOutputs, str]], plan: Plan) -> None:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
@@ -66,7 +66,8 @@ class CollectedOutputs:
         return bool(self._versions)
 
     def warnings(self, names: Iterable[str] | None = None) -> Iterator[str]:
-        """For files that do not go in place. A link from a host could lead anywhere."""
+        """Warns if a link is dropped. Links are recreated only by `put_in_place`, since one from
+        another host could lead anywhere."""
         own = (
             v for name in (self._versions if names is None else names) for v in self._versions[name]
         )
@@ -74,7 +75,7 @@ class CollectedOutputs:
             yield f"links that tasks make are not kept here, such as {quoted(link.file.name)}"
 
     def _clashing(self) -> set[str]:
-        """Names that several have used, also where one made a folder of that name."""
+        """The file names that several tasks have written, or that are also needed for a folder."""
         folders = {parent for name in self._versions for parent in _parents(name)}
         makers = {version.maker for own in self._versions.values() for version in own}
         return {
@@ -87,7 +88,7 @@ class CollectedOutputs:
         }
 
     def write_into(self, folder: str, names: Iterable[str] | None = None) -> None:
-        """The folder is new. Appends are joined, and other files of one name go to TASK/NAME."""
+        """Fills a new folder. Appends are joined, and other files that clash go to TASK/NAME."""
         clashing, folders = self._clashing(), {folder}
         os.makedirs(folder, exist_ok=True)
         for name in self._versions if names is None else names:
@@ -98,7 +99,7 @@ class CollectedOutputs:
                 if stat.S_ISDIR(first.file.mode):
                     os.makedirs(path, exist_ok=True)
                 elif not stat.S_ISLNK(first.file.mode):
-                    if os.path.lexists(path):  # A disk that ignores letter case.
+                    if os.path.lexists(path):  # This happens on a disk that ignores case.
                         raise Error(f"tasks have left two files that would both be {quoted(path)}")
                     os.makedirs(os.path.dirname(path), exist_ok=True)
                     write_file(path, _new_bytes(versions), sync=True, mode=_mode(first))
@@ -107,7 +108,7 @@ class CollectedOutputs:
             sync_folder(made)
 
     def put_aside(self, job_id: str, names: list[str] | None = None) -> str:
-        """Into a new folder beside the user's files. Returns a line that says so."""
+        """Writes the side outputs to a new folder in the current one, and returns a message."""
         folder, draft = f"unixmr-files-{job_id}", f".unixmr-files-{job_id}"
         try:
             self.write_into(draft, names)
@@ -119,7 +120,8 @@ class CollectedOutputs:
         return "; ".join([line, *self.warnings(names)])
 
     def put_in_place(self, job_id: str) -> str:
-        """As the pipeline would. Only for tasks of this machine, as names may lead anywhere."""
+        """Writes the side outputs where the pipeline would have. Use it only for tasks of this
+        machine, since their file names may lead anywhere."""
         clashing, aside = self._clashing(), []
         for name, versions in self._versions.items():
             file = versions[0].file
@@ -139,7 +141,7 @@ class CollectedOutputs:
         return line
 
     def _remove_as_tasks_did(self) -> None:
-        """Only files that are still those that tasks saw, and folders that are empty by then."""
+        """Repeats the tasks' removals, but only of unchanged files and of empty folders."""
         links = {name for name in self._removed if os.path.islink(name)}
         made = {*self._versions, *(parent for name in self._versions for parent in _parents(name))}
         for name in sorted(self._removed.keys() - made, reverse=True):

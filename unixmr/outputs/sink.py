@@ -42,14 +42,14 @@ class Sink:
 
     drafts: str
     label = ""
-    header = b""  # For the top of the output. It is set before any part is committed.
+    header = b""  # This goes above the output. It is set before any part is committed.
     is_a_stream = False  # Whether parts leave it in order while the job runs.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
-        """Without a draft the part is empty. `part` is what its task has said of it."""
+        """Without a draft the part is empty. `part` has the size and checksum from its task."""
         raise NotImplementedError
 
     def bring_draft(self, path: str, draft: str) -> None:
@@ -68,20 +68,20 @@ class Sink:
         return False
 
     def adopt(self, index: int, part: PartInfo) -> None:
-        """Takes such a part as committed."""
+        """Treats a part that `has` has found as committed."""
         raise NotImplementedError
 
     def parts_lost_with(self, host: str) -> list[int]:
         return []
 
     def let_out(self, parts: int) -> None:
-        """So many first parts are committed for good. A stream prints none before this."""
+        """The first `parts` parts are final. A stream prints a part only after this call."""
 
     def end(self) -> None:
         """All parts are committed for good."""
 
     def add_files(self, side_outputs: CollectedOutputs) -> None:
-        """To be published as _files. Only for a sink that makes a folder."""
+        """Publishes the side outputs as _files. Only a sink that makes a folder has this."""
         raise NotImplementedError
 
     def holds_a_result(self) -> bool:
@@ -103,7 +103,7 @@ class Sink:
 
 
 def check_replaceable(label: str, overwrite: bool, names: Collection[str] | None) -> None:
-    """For an output that exists. `names` is None for a file, and those of folders end in /."""
+    """Raises unless we may replace an output. `names` is None for a file; folders end in /."""
     if not overwrite:
         raise UsageError(f"{quoted(label)} exists; remove it, or replace it with --overwrite")
     strangers = [name for name in names or () if not re.fullmatch(_OURS, name)]

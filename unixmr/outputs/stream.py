@@ -24,7 +24,7 @@ from unixmr.runtime.task_result import PartInfo
 
 
 def _is_unchanged(fd: int, state: FileState) -> bool:
-    """A failed job removes its files while the last part is printed, and that changes the ctime."""
+    """Ignores the ctime of an unlinked file: a failed job removes parts while one is printed."""
     now = FileState.of(fd)
     return now == state or bool(now and now[:2] == state[:2] and not os.fstat(fd).st_nlink)
 
@@ -39,7 +39,7 @@ class StreamSink(Sink):
         temp: TempFolder,
         before_printing: Callable[[], None] = do_nothing,
     ) -> None:
-        """Any descriptor but stdout is a pipe. It is closed after the last part, and may break."""
+        """An `fd` other than 1 is a pipe, which we close at the end. Its reader may leave early."""
         self._stage, self._fd, self._before_printing = stage, fd, before_printing
         self.drafts = temp.new_folder()
         self.ends_in_a_line = False
@@ -132,7 +132,7 @@ class StreamSink(Sink):
 
     def _copy(self, part: int, state: FileState) -> None:
         """Stops at a line's end if the part changes."""
-        # Splicing to a pipe would hold the part's own pages there until its reader came.
+        # Never splice to a pipe: it would share the part's pages, and show any later change.
         at = splice_to_file(part, self._fd) if stat.S_ISREG(os.fstat(self._fd).st_mode) else 0
         while (chunk := os.pread(part, CHUNK, at)) and _is_unchanged(part, state):
             is_last = at + len(chunk) == state.size
@@ -145,7 +145,7 @@ class StreamSink(Sink):
         self._printer.result()
 
     def close(self, keep_parts: bool = False) -> None:
-        """No further part is begun."""
+        """Lets the part that is being printed finish, but starts no other."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()

@@ -12,14 +12,14 @@ from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 
-# There a rename is a copy, and that of a folder is one for each of its files.
+# On these, a rename is a copy, and renaming a folder copies each of its files.
 OBJECT_STORES = ("s3", "s3a", "s3n", "gs", "oss", "cosn", "wasb", "wasbs")
 
 
 class UrlSink(Sink):
     def __init__(self, urls: UrlFiles, url: str, overwrite: bool, temp: TempFolder) -> None:
         self._temp, self._is_object_store = temp, url.partition(":")[0].lower() in OBJECT_STORES
-        self._drafts: dict[str, str] = {}  # By the name that each will have.
+        self._drafts: dict[str, str] = {}  # Each draft's name, by its part's final name.
         self._urls, (self._system, self._target), self.label = urls, urls.at(url), url
         parent = self._target.getParent().toString().rstrip("/")
         self._work = f"{parent}/.{self._target.getName()}.{unique_name()}"
@@ -88,7 +88,7 @@ class UrlSink(Sink):
         finally:
             if self._exists and not self._system.exists(self._target):
                 self._move(f"{self._work}/replaced", target)
-        # Last, because an object store renames a folder file by file.
+        # Write _SUCCESS last, because an object store renames a folder file by file.
         self._system.create(self._urls.at(f"{target}/_SUCCESS")[1]).close()
 
     def close(self, keep_parts: bool = False) -> None:

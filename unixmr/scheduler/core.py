@@ -17,8 +17,8 @@ from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
 from unixmr.scheduler.stragglers import backups
 
-SEARCH_TIMEOUTS = 20  # A search for bad records runs the mapper many times.
-RECHECK_HOMES = 10.0  # seconds; it takes a look at every part
+SEARCH_TIMEOUTS = 20  # A search for bad records gets so many timeouts, as it reruns the mapper.
+RECHECK_HOMES = 10.0  # Seconds between calls of `find_homes`, which looks at every part.
 
 
 class Scheduler:
@@ -135,7 +135,7 @@ class Scheduler:
             case m.Tick():
                 self._tick()
             case _:
-                return []  # Late, or said before.
+                return []  # The event is outdated, or a repeat.
         self._make_lost_runs_again()
         return self._slots.free
 
@@ -190,12 +190,12 @@ class Scheduler:
         self._slots.kill_all_of(task, "overtaken")
         self.stages[task.id.stage].durations.add(self._now - attempt.began, task.size)
         self._unsettled |= bool(task.failures or attempt.host.recent_failures)
-        if result.skipped:  # Then its earlier failures were no host's fault.
+        if result.skipped:  # Bad records caused its earlier failures, so no host is to blame.
             self._retries.excuse(task)
         self._retries.succeeded(task, attempt.host)
         run = result.outcome if isinstance(result.outcome, RunInfo) else None
         self._complete(task, attempt.host, run)
-        # After what it voids is revoked, so that no start of the journal contradicts itself.
+        # Accept after any Revoke that it causes, so that every prefix of the journal is consistent.
         if not self._is_over:
             self._emit(m.Accept(attempt.id, attempt.host.name, task.id, result))
         self._note_skipped(task, len(result.skipped))
@@ -207,7 +207,7 @@ class Scheduler:
 
     def _note_skipped(self, task: Task, records: int) -> None:
         self._omissions.note_skipped(task.id, records)
-        if records and self._omissions.records_left() < 0:  # Tasks may have searched side by side.
+        if records and self._omissions.records_left() < 0:  # Parallel tasks may together exceed it.
             self._fail(m.Fail("too many bad", task.id))
 
     def _drop_inputs(self, maps: Maps) -> None:
@@ -222,7 +222,7 @@ class Scheduler:
             self._redo_all_after(task)
 
     def _redo_all_after(self, changed: Task) -> None:
-        """Lines may have moved between parts, so nothing made from the old version can stand."""
+        """A rerun gave other lines, which may fall into other parts, so redo all later stages."""
         if self._deliveries.parts_let_out(changed.id.stage):
             why: m.FailReason = "changed" if changed.digest else "stranded"
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
@@ -241,7 +241,7 @@ class Scheduler:
             parts.begin(None)
 
     def _run_again(self, task: Task) -> None:
-        """For a map whose attempts and result are outdated."""
+        """Discards a map's outdated attempts and result, and queues it again."""
         if task.attempts:
             self._slots.kill_all_of(task, "outdated")
             self._maps[task.id.stage].requeue(task)
@@ -261,7 +261,7 @@ class Scheduler:
         self.stages[task.id.stage].reopen(task)
 
     def _make_lost_runs_again(self) -> None:
-        """From the last stage back: a task that runs again may need lost runs itself."""
+        """Goes from the last stage back, since a task that runs again may need lost runs itself."""
         for name, outputs in reversed(self.outputs.items()):
             if not outputs.has_lost_runs:
                 continue
@@ -359,7 +359,7 @@ class Scheduler:
         return [task for task in tasks if (task.holders, task.reach) == (holders, "pinned")]
 
     def _stranded(self, task: Task) -> None:
-        """No host that has this map's input is left."""
+        """Omits the map's host or fails the job, since no host with the map's input is left."""
         own = self._own_maps(task.holders)
         may_let_go = task.reach == "pinned" and self._omissions.allows(task.holders)
         printed = (
@@ -376,7 +376,7 @@ class Scheduler:
             self._emit(m.GoOnWithout(host))
 
     def _add_map(self, maps: Maps, split: m.Split) -> None:
-        if len(maps.tasks) in maps.carries:  # The earlier result was made without that.
+        if len(maps.tasks) in maps.carries:  # The earlier result was made without this Carry.
             split = split._replace(reused=None)
         task = maps.add(split)
         if self._omissions.leaves_out(split.reach, split.holders):
@@ -388,7 +388,7 @@ class Scheduler:
             self._not_all_adopted.add(maps.name)
 
     def _omit(self, own: list[Task]) -> None:
-        """Only one stage reads hosts' own files."""
+        """Leaves out one host's maps. They are in one stage, as only one reads hosts' own files."""
         self._not_all_adopted.add(stage := own[0].id.stage)
         self._maps[stage].withdraw(own)  # A host is in the result whole or not at all.
         for task in own:
@@ -400,7 +400,7 @@ class Scheduler:
     # What follows from the new state
 
     def _fix(self, stage: Maps | Reduces) -> None:
-        """Its list of tasks is final."""
+        """Marks the stage's list of tasks as final."""
         stage.fix()
         if stage.name in self.outputs:
             self._emit(m.Announce(StageSized(stage.name, len(stage.tasks))))
@@ -416,7 +416,7 @@ class Scheduler:
                 self._fix(parts)
 
     def _dispatch(self, hosts: Iterable[Host]) -> None:
-        """In rounds, so that few tasks spread over hosts before they fill one."""
+        """Starts one task on each host per round, so that a few tasks do not pile up on one."""
         waiting = list(hosts)
         while waiting and not self._is_over:
             waiting = [host for host in waiting if host.free > 0 and self._start_one(host)]
@@ -429,7 +429,8 @@ class Scheduler:
         return False
 
     def _by_priority(self) -> Iterable[Maps | Reduces]:
-        """Later maps first: they read from a serial stage, which stalls all before it if they lag."""
+        """Later map stages go first. They read from a serial stage, which stalls all stages before
+        it if they lag."""
         return [*reversed(self._maps.values()), *self._reduces.values()]
 
     def _start(self, task: Task, host: Host) -> None:

@@ -25,7 +25,7 @@ class Deliveries:
         return not self._open and not self._running_serial
 
     def parts_let_out(self, stage: str) -> int:
-        """Of those that are made from that stage's lines."""
+        """How many parts that derive from this stage's lines may have been printed."""
         return self._let_out.get(self._plan.downstream(stage)[-1], 0)
 
     def close(self, stage: str) -> bool:

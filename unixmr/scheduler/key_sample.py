@@ -14,7 +14,7 @@ from unixmr.scheduler.messages import Cuts
 SAMPLE_BYTES = 8 << 20
 ENTRY_BYTES = 100
 PART_SIZE = 64 << 20
-MAX_WAVES, FINE_WAVES = 12, 3  # Each part reads about one block too many of every run.
+MAX_WAVES, FINE_WAVES = 12, 3  # Waves are limited, as each part overreads a block of each run.
 TOLERANCE = 1.2
 
 
@@ -22,11 +22,11 @@ class KeySample:
     def __init__(self, shuffle: Shuffle) -> None:
         self._order, self._parts = shuffle.run_order, shuffle.parts
         self.needs_cuts = not shuffle.order.hash and shuffle.parts != 1
-        # A command may see keys where we see none.
+        # A reducer command may end its keys at other bytes than our separator.
         self._has_command = bool(shuffle.reducer) and not (
             is_built_in(shuffle.reducer) or shuffle.per_key
         )
-        # These take a bare `a` in the place of `a\t`, and so after some longer keys.
+        # These treat a bare `a` as `a\t`, which sorts after some longer keys such as `a\1`.
         self._moves_bare_keys = shuffle.per_key or shuffle.reducer == "@distinct"
         self._weights: dict[bytes, int] = {}
         self._held = self._records = self._bare = self._alike = 0
@@ -72,7 +72,7 @@ class KeySample:
 
     @property
     def is_steady(self) -> bool:
-        """Whether the last maps had much the same keys, as those of sorted input do not."""
+        """Whether the last few maps had similar keys. With sorted input they do not."""
         return self._alike >= 2
 
     def _thin(self) -> None:
@@ -88,7 +88,7 @@ class KeySample:
         self._weights, self._held = thinned, sum(map(len, thinned)) + ENTRY_BYTES * len(thinned)
 
     def _safe(self, cut: bytes, keep_tabless: bool = True) -> bytes:
-        """The nearest cut at or below that separates no key."""
+        """The nearest cut at or below `cut` that keeps all lines of each key in one part."""
         if self._order.keys or not self._bare:  # Under -k, any cut keeps a key whole.
             return cut
         if keep_tabless and self._has_command and (end := re.search(rb"[ ,;|]", cut)):

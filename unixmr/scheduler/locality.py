@@ -68,7 +68,7 @@ class MapQueue:
     def take_from_others(
         self, has_waited: bool, takes_new_work: Callable[[Host], bool]
     ) -> Task | None:
-        """From the far end, which its holders would have come to last."""
+        """Takes a map that other hosts hold, from the end of the queue that they reach last."""
         for key in reversed(self._movable):
             holders = [self._hosts[name] for name in key[0]]
             if key[1] == "replicas" and not any(holder.up for holder in holders):

@@ -10,21 +10,21 @@ from unixmr.scheduler.messages import Split
 from unixmr.scheduler.retries import Retries
 from unixmr.scheduler.state import Durations, Host, Task
 
-SHORTEST_WAIT, LONGEST_WAIT = 1.0, 3.0  # For a busy holder, before another host takes its map.
+SHORTEST_WAIT, LONGEST_WAIT = 1.0, 3.0  # Seconds that a map waits for a busy holder.
 
 
 class Maps:
     def __init__(self, name: str, hosts: dict[str, Host], retries: Retries) -> None:
         self.name, self._hosts, self._retries = name, hosts, retries
-        self.carries: dict[int, Carry] = {}  # By the place of the map that gets it.
+        self.carries: dict[int, Carry] = {}  # Each Carry, by the place of the map that gets it.
         self._completed_in_order = 0
         self.tasks: list[Task] = []
         self.is_fixed = False
         self.durations = Durations()
         self.left = self.size = 0
-        self._next_printed: int | None = None  # While too much output waits.
+        self._next_printed: int | None = None  # This is set only while too much output waits.
         self._queue = MapQueue(hosts)
-        self._to_retry: dict[Task, None] = {}  # Idle, with a host to avoid.
+        self._to_retry: dict[Task, None] = {}  # Idle maps that have a host to avoid.
 
     def add(self, split: Split) -> Task:
         task = Task(TaskId(self.name, len(self.tasks)), split.size, split.holders, split.reach)
@@ -79,7 +79,7 @@ class Maps:
         return is_free or any(self._hosts[name].up for name in task.holders)
 
     def host_for_backup(self, task: Task, free: Iterable[Host]) -> Host | None:
-        """Only at the stage's end: a slot that waits for a holder is not spare."""
+        """Backups start only at the stage's end: a slot that waits for a holder is not spare."""
         if task.reach == "pinned" or not self.can_read(task) or self._queue.has_unpinned():
             return None
         spare = (

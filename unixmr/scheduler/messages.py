@@ -36,7 +36,7 @@ class Policy(NamedTuple):
     allow_missing: int = 0
     skip_bad: int = 0
     streaming: bool = False  # Whether the last stage's parts leave in order while the job runs.
-    parts_may_be_lost: bool = True  # With their hosts.
+    parts_may_be_lost: bool = True  # Whether parts are stored on hosts, and can be lost with them.
     maps_may_be_stale: bool = True
 
     def maps_run_once(self, stage: str) -> bool:
@@ -48,7 +48,7 @@ class Policy(NamedTuple):
 
 class Cuts(NamedTuple):
     parts: int
-    ranks: tuple[bytes, ...] = ()  # Fewer than parts - 1 leave the last parts empty.
+    ranks: tuple[bytes, ...] = ()  # With fewer than parts - 1 cuts, the last parts are empty.
 
     def selection(self, part: int, hashed: bool) -> Selection:
         """A part's share of any run."""
@@ -64,7 +64,7 @@ class Reused(NamedTuple):
     """A task's result from the invocation that is resumed."""
 
     run: RunInfo | None = None  # None in a stage that makes parts.
-    host: str | None = None  # None if the run is gone. Its digest still shows what was made of it.
+    host: str | None = None  # None if the run is gone. Its digest still validates later results.
     skipped: int = 0
 
 
@@ -83,9 +83,9 @@ class ReusedStage(NamedTuple):
 class HostUp(NamedTuple):
     host: str
     slots: int
-    general: bool = True  # False keeps it to its own files.
+    general: bool = True  # If False, the host only maps its own files.
     lacks: frozenset[str] = frozenset()  # Stages whose programs it does not have.
-    runs: frozenset[str] = frozenset()  # Those that it still has from before it was lost.
+    runs: frozenset[str] = frozenset()  # The runs that it still has from before it was lost.
 
 
 class HostLost(NamedTuple):
@@ -95,13 +95,13 @@ class HostLost(NamedTuple):
 
 
 class OwnersMissing(NamedTuple):
-    """Their own files could not even be listed."""
+    """The own files of these hosts could not even be listed."""
 
     hosts: frozenset[str]
 
 
 class OwnerUnchecked(NamedTuple):
-    """One of its own files was touched while maps read it, and it cannot be asked about that."""
+    """A host's own file was touched while maps read it, and the host is not there to verify it."""
 
     host: str
 
@@ -154,7 +154,7 @@ class ReaderBehind(NamedTuple):
     """Much output waits to be printed. Only the maps that are printed next may start."""
 
     stage: str
-    printed: int | None  # None once it has caught up.
+    printed: int | None  # The number of parts printed, or None once the reader has caught up.
     has_doubts: bool = False
 
 
@@ -182,9 +182,9 @@ class Start(NamedTuple):
     size: int
     number: int  # This task's attempts so far, counted from 1.
     backup: bool
-    may_skip: int | None  # How many bad records. With None it does not look for any.
+    may_skip: int | None  # How many bad records it may skip. None disables the search.
     even_if_empty: bool
-    tasks: int  # Of its stage, so far.
+    tasks: int  # The number of tasks in its stage so far.
     carry: Carry | None
 
 
@@ -193,7 +193,7 @@ class Kill(NamedTuple):
     host: str
     task: TaskId
     why: KillReason
-    limit: float = 0  # The seconds that it has outlasted, for a timeout.
+    limit: float = 0  # For a timeout, the limit in seconds that it has exceeded.
 
 
 class Accept(NamedTuple):
@@ -212,7 +212,7 @@ class Adopt(NamedTuple):
 
 
 class DropInput(NamedTuple):
-    """That map never runs again."""
+    """The map will never run again, so its spooled input can be removed."""
 
     task: TaskId
 
@@ -230,7 +230,7 @@ class Omit(NamedTuple):
 
 
 class Announce(NamedTuple):
-    """For the news that every worker follows."""
+    """Adds an item to the list of news that every worker gets."""
 
     item: RunPlaced | StageSized | StageVoid
 
@@ -262,7 +262,7 @@ class GoOnWithout(NamedTuple):
 
 
 class LetOut(NamedTuple):
-    """So many first parts may be printed. They are never revoked."""
+    """The first `parts` parts may be printed. They are never revoked."""
 
     stage: str
     parts: int

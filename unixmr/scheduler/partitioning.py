@@ -11,7 +11,7 @@ from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.run_locations import RunLocations
 from unixmr.scheduler.state import Emit, Host
 
-EARLY_CUTS_AFTER = 0.2  # of the input
+EARLY_CUTS_AFTER = 0.2  # Guess the cuts only once this share of the input is mapped.
 
 
 class ShuffleInput(NamedTuple):
@@ -23,7 +23,7 @@ class ShuffleInput(NamedTuple):
         return self.stage.is_fixed and not self.stage.left and not self.outputs.has_lost_runs
 
     def allows_a_guess(self, hosts: int) -> bool:
-        """Of the cuts, while the stage is still running."""
+        """Whether the cuts can be guessed while the stage is still running."""
         sample, covered = self.outputs.sample, self.outputs.covered
         is_telling = sample.is_steady and covered >= EARLY_CUTS_AFTER * self.stage.size
         is_worth_it = self.stage.is_fixed and hosts > 1 and is_telling

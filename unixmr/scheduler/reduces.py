@@ -42,7 +42,7 @@ class Reduces:
         self.tasks: list[Task] = []
         self.unfinished: dict[Task, None] = {}
         self.size = 0
-        self._overtake: set[Task] = set()  # Stragglers, to be started again where they are ready.
+        self._overtake: set[Task] = set()  # Stragglers, to be backed up where their input is ready.
         self.durations, self._gathering_durations = Durations(), Durations()
         self._input_complete_at = 0.0
         self._tickets = itertools.count(1)
@@ -84,7 +84,7 @@ class Reduces:
         part.completed, self.unfinished[part] = False, None
 
     def find_homes(self, now: float) -> None:
-        """Gives each idle part a host where it may run, in turns by slots, fullest hosts first."""
+        """Assigns idle parts to hosts by their slots: least loaded first, then most runs first."""
         turns: Iterable[Host] | None = None
         for part in self.unfinished:
             if part.attempts or any(
@@ -111,7 +111,7 @@ class Reduces:
         return [host for slot in range(most) for host in hosts if slot < host.slots]
 
     def gather(self, part: Task, host: Host, now: float) -> None:
-        """Asking again voids the earlier answer."""
+        """Asks the host to gather the part. An answer to any earlier request no longer counts."""
         site = self._of_part[part].get(host) or Site(part, host)
         self._of_part[part][host] = self._of_host[host][part] = site
         self._pending.pop(site.ticket, None)
@@ -179,7 +179,8 @@ class Reduces:
         return is_slow and not any(site.ready for site in others)
 
     def use_spare_hosts(self, hosts: Iterable[Host], stragglers: set[Task], now: float) -> None:
-        """Idle hosts also gather parts that straggle, queue or come slowly. The first ready runs it."""
+        """Lets idle hosts also gather parts that run slowly, wait for a slot or arrive slowly. The
+        first host that is ready runs the part."""
         self._overtake = stragglers
         if not self.is_fixed:
             return

@@ -6,7 +6,7 @@ from unixmr.scheduler.messages import Fail, Policy, SetAside
 from unixmr.scheduler.state import Emit, Host, Task
 
 MOST_FAILURES_IN_A_ROW = 3
-FEWEST_CRASHES = 4  # For which a task is given up.
+FEWEST_CRASHES = 4  # A task is given up only after at least this many hosts died under it.
 LOSSES_AN_ATTEMPT = 4
 
 
@@ -28,14 +28,14 @@ class Retries:
         self._judge(host)
 
     def lost_data(self, task: Task, holder: Host | None = None) -> None:
-        """Its input could not be read, or its run on that `holder` could not."""
+        """Notes that the task's input, or its run on `holder`, could not be read."""
         task.losses += 1
         if holder:
             task.tried += (holder,)
 
     def crashed(self, task: Task, host: Host) -> None:
         task.crashes += 1
-        if task.crashes > 1:  # One lost host under a task is most likely not its doing.
+        if task.crashes > 1:  # A single lost host is most likely not the task's fault.
             task.tried += (host,)
 
     def reason_to_give_up(self, task: Task) -> Fail | None:
@@ -58,7 +58,7 @@ class Retries:
         task.failures = task.tried = ()
 
     def excuse(self, task: Task, but: Host | None = None) -> None:
-        """The task fails elsewhere too, or will not run again: it says nothing about a host."""
+        """Stops blaming hosts for a task that fails elsewhere too, or will not run again."""
         for host in task.failures:
             if host is not but:
                 host.recent_failures = [
@@ -76,7 +76,7 @@ class Retries:
             self.reinstate_if_needed()
 
     def reinstate_if_needed(self) -> None:
-        """A doubtful host is better than none."""
+        """Takes back the hosts that were set aside, if no other host can take tasks."""
         if not any(host.takes_any_task for host in self._hosts.values()):
             for host in self._hosts.values():
                 if host.set_aside:
@@ -96,7 +96,7 @@ class Retries:
         host.last_failed = host.is_to_blame = host.set_aside = False
 
     def can_run(self, stage: str, host: Host) -> bool:
-        """A host that lacks a program gets the task only if all do, and then says what is missing."""
+        """A host that lacks a program gets the task only if all do, so that it reports that."""
         others = (other for other in self._hosts.values() if other.takes_any_task)
         return host.takes_any_task and (
             stage not in host.lacks or all(stage in o.lacks for o in others)
@@ -112,7 +112,8 @@ class Retries:
         )
 
     def points_to_the_input(self, task: Task) -> bool:
-        """A failure that another attempt or host does not repeat is no record's fault."""
+        """Whether the input is the likely cause, because the failure has repeated on other hosts or
+        attempts, or only one attempt is left."""
         others = 0 if task.reach == "pinned" else sum(h.up for h in self._hosts.values()) - 1
         has_had_a_second_opinion = len(task.failures) >= max(1, others)
         has_one_attempt_left = len(task.failures) >= self._attempts[task.id.stage] - 1

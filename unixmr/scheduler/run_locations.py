@@ -14,15 +14,15 @@ class RunLocations:
         self.sample = KeySample(shuffle)
         self.records = 0
         self.covered = 0  # The input size of the tasks that have had a run.
-        self._lost: dict[Task, None] = {}  # Completed, but their runs are gone.
-        self._awaited: dict[Task, Host] = {}  # Lost, but their hosts should soon bring them back.
+        self._lost: dict[Task, None] = {}  # Completed tasks whose runs are gone.
+        self._awaited: dict[Task, Host] = {}  # Lost runs whose hosts should soon return with them.
 
     @property
     def has_lost_runs(self) -> bool:
         return bool(self._lost)
 
     def add(self, task: Task, host: Host | None, run: RunInfo) -> bool:
-        """Returns whether the task had made other lines before."""
+        """Returns whether an earlier run of the task had different lines."""
         has_changed = task.digest not in (None, run.digest)
         if task.digest is None:
             self.covered += task.size
@@ -57,14 +57,14 @@ class RunLocations:
             self._awaited[task] = awaited_from
 
     def take_lost(self, adopted_too: bool) -> list[Task]:
-        """The tasks that must now run again. They count as lost no more."""
+        """Returns the tasks that must now run again, and stops counting them as lost."""
         due = [t for t in self._lost if t not in self._awaited and (t.started or adopted_too)]
         for task in due:
             del self._lost[task]
         return due
 
     def withdraw(self, task: Task) -> None:
-        """For a task that is about to run again anyway."""
+        """Forgets the run of a task that will run again anyway, without counting it as lost."""
         self.lose(task)
         self._lost.pop(task, None)
         self._awaited.pop(task, None)

@@ -56,12 +56,11 @@ class Host:
         self.lacks: frozenset[str] = frozenset()
         self.slots = 0
         self.down_since = 0.0
-        self.waiting_since: float | None = None  # For a map whose input it holds.
+        self.waiting_since: float | None = None  # Since when it has found only other hosts' maps.
         self.running: dict[int, Attempt] = {}
         self.runs: dict[Task, None] = {}
-        self.recent_failures: list[
-            Task
-        ] = []  # Failed here in a row, and not known to fail elsewhere.
+        # The tasks that failed here in a row, and are not known to fail elsewhere.
+        self.recent_failures: list[Task] = []
         self.has_succeeded = self.last_failed = False
         self.is_to_blame = False  # One of those tasks has succeeded elsewhere.
 

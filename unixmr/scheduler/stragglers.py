@@ -14,7 +14,7 @@ MAX_AT_ONCE = 3
 def backups(
     stages: Mapping[str, Maps | Reduces], slots: Slots, policy: Policy, now: float
 ) -> Iterator[tuple[Task, Host]]:
-    """Maps to start once more. A part must first be gathered on its second host."""
+    """Yields the maps to back up. For a slow reduce, it has a second host gather the part."""
     slow_parts = {stage: set[Task]() for stage in stages.values() if isinstance(stage, Reduces)}
     for attempt in list(slots.running.values()) if policy.backups and slots.free else ():
         task, stage = attempt.task, stages[attempt.task.id.stage]
