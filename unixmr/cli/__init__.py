@@ -2,6 +2,6 @@
 
 import gc
 
-# Imports and the planning of many files make no garbage. At Python's usual threshold, looking for
-# it takes a tenth of their time.
+# Importing modules and planning many files create no garbage, yet at Python's default threshold the
+# garbage collector takes a tenth of their time.
 gc.set_threshold(300_000)

@@ -35,7 +35,7 @@ def print_chunks(chunks: Iterable[bytes]) -> None:
 
 
 def run_and_exit(program: str, work: Callable[[], int | None]) -> NoReturn:
-    # A file of ours must not land on a standard descriptor that was closed.
+    # Fill any closed standard descriptor, so that no file that we open gets 0, 1 or 2.
     while (fd := os.open(os.devnull, os.O_RDONLY)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
@@ -55,7 +55,7 @@ def run_and_exit(program: str, work: Callable[[], int | None]) -> NoReturn:
         failure = unexpected(error)
         say(program, str(failure))
         status = failure.status
-    os._exit(status)  # All is written and removed; threads may still hang on dead hosts.
+    os._exit(status)  # Clean-up is done. Do not wait for threads that may hang on dead hosts.
 
 
 def _rejoin_completed_word() -> None:
@@ -80,7 +80,7 @@ def command(
         versioned = click.version_option(
             __version__, prog_name=program, message="%(prog)s %(version)s"
         )
-        # click leaves out a name that an option has, as mr-shuffle has -h.
+        # click drops -h as a name for --help where an option uses it, as in mr-shuffle.
         settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
         return click.command(program, cls, context_settings=settings)(versioned(guarded))
 

@@ -12,7 +12,7 @@ class GroupedOption(click.Option):
     heading = "Options"
 
     def get_help_extra(self, ctx: click.Context) -> Any:
-        """Each help text says its own default, and a range such as x>=1 tells nobody anything."""
+        """Hides click's "[default: ...]" and "[x>=1]". Help texts state their own defaults."""
         return {}
 
 

@@ -242,7 +242,7 @@ def _hosts(options: Options) -> list[HostSpec]:
 
 
 def warm_up(job: Job, options: Options) -> None:
-    """Call it before the master's own code is imported."""
+    """Forks the local worker early. Call it before the master's own code is imported."""
     is_a_host = any(spec.is_local for spec in job.supervision.hosts)
     if is_a_host and not options["spark"] and not options["check"]:
         fork_ahead()

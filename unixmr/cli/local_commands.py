@@ -29,7 +29,7 @@ class LocalCommands(NamedTuple):
 
 @contextlib.contextmanager
 def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[LocalCommands]:
-    """Task variables that the caller has set are kept, so that any task can be replayed."""
+    """Keeps task variables such as MR_HOST from our environment, so that tasks can be replayed."""
     check_built_ins(plan)
     variables = {"MR_HOST": ":", **given_environment()}
     resolver = Resolver(os.getcwd(), variables, temp)
@@ -48,12 +48,12 @@ def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[LocalComm
 
 
 def run_side_by_side(plan: Plan, program: str, options: Options, stdout: int = 1) -> None:
-    """For -j: as a job on this machine, which tries each task once."""
+    """Implements -j by running the plan as a job on this machine, with one attempt per task."""
     from unixmr.master.invocation import run_job
     from unixmr.plan.job import Common, Job, Supervision
 
     check_built_ins(plan)
-    temp_from(options)  # It refuses a scratch folder that does not exist.
+    temp_from(options)  # This is called only to refuse a scratch folder that does not exist.
     given = {name: value for name, value in given_environment().items() if name.startswith("MR_")}
     common = Common(
         options.get("inputs") or ("-",), scratch=options["scratch"], attempts=1, verbosity=-1

@@ -110,7 +110,7 @@ def _lines_from(pipe: int) -> Iterator[bytes]:
 
 
 def _closing(pipe: int, work: Callable[[], None]) -> None:
-    """If the work fails, the job meets a broken pipe and ends."""
+    """Closes the pipe after `work`, so that if that fails, the job writing to the pipe ends too."""
     try:
         work()
     finally:
@@ -118,7 +118,7 @@ def _closing(pipe: int, work: Callable[[], None]) -> None:
 
 
 def _named(piece: Piece) -> Piece:
-    """For stdin the caller may say what MR_INPUT_FILE is, as a replay does."""
+    """Lets the caller set MR_INPUT_FILE for stdin, as the command that replays a task does."""
     return piece._replace(name=os.environ.get("MR_INPUT_FILE", "-")) if piece.name == "-" else piece
 
 

@@ -125,9 +125,9 @@ def _shuffle(options: Options) -> Shuffle | None:
             raise UsageError(f"-R 0 only maps, and would leave {unused[0]} unused")
         return None
     if parts is None and has_command and not options["per_key"]:
-        parts = 1  # Only then are `wc -l` and a top ten right.
+        parts = 1  # `wc -l` or a top ten is right only with a single reducer.
     if is_built_in(combiner) and combiner == reducer:
-        combiner = None  # It combines by itself, and in the right way.
+        combiner = None  # A built-in reducer already combines on the map side, and correctly.
     if combiner in ("@mean", "@distinct") or (is_built_in(combiner) and is_a_report(combiner)):
         raise UsageError(f"{combiner} cannot be a combiner: the result would depend on the splits")
     return Shuffle(order, None if parts == "auto" else parts, combiner, reducer, options["per_key"])

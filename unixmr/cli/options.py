@@ -25,7 +25,7 @@ T = TypeVar("T")
 Options = dict[str, Any]
 
 MAX_PARTS = 99_999
-PATH = click.Path(readable=False)  # For completion. The code that opens it says what is wrong.
+PATH = click.Path(readable=False)  # Only for completion: errors are reported on opening.
 
 
 def converted(
@@ -269,7 +269,7 @@ def spec_from(spec: Callable[..., T], options: Options, **given: Any) -> T:
 def order_from(options: Options) -> Order:
     if options["blanks"] and given_options("separator"):
         raise UsageError("give either --blanks or -t")
-    if "unique" not in options:  # Without -k, the key of the other commands ends at a tab.
+    if "unique" not in options:  # Except in mr-shuffle, the key without -k ends at a tab.
         refuse_without(options, "keys", "-k, such as -k1,1", "blanks")
     flags = [flag for flag, (name, _) in FLAGS.items() if options.get(name.replace("-", "_"))]
     return order_of(options["keys"], flags, options["separator"], options["blanks"])
@@ -303,7 +303,7 @@ def framing_from(options: Options) -> Framing:
         raise UsageError("give either --header or --skip-header")
     if chosen.csv + (chosen.record_start is not None) + (chosen.record_lines > 1) > 1:
         raise UsageError("give only one of --csv, --record-start and --record-lines")
-    chosen.rule()  # A bad REGEX is named now.
+    chosen.rule()  # This reports an invalid REGEX before any work starts.
     return chosen
 
 
@@ -323,6 +323,7 @@ def given_options(*names: str) -> list[str]:
         else parameter.human_readable_name.strip("[]")
         for parameter in context.command.params
         if parameter.name in names
-        and context.params.get(parameter.name) != ()  # click 8.2 counts no files as given.
+        # click 8.2 reports an argument that got no files as given.
+        and context.params.get(parameter.name) != ()
         and context.get_parameter_source(parameter.name) == click.core.ParameterSource.COMMANDLINE
     ]

@@ -71,8 +71,8 @@ def main(**options: Any) -> int:
 
 
 def _with_plain_order(locale: dict[str, str]) -> dict[str, str]:
-    """LC_ALL would override the two, so it becomes all other categories. A stage's own LANG then
-    counts as little as it does under LC_ALL."""
+    """Sets LC_COLLATE and LC_NUMERIC to C. LC_ALL would override them, so its value moves to the
+    other categories, where it still overrides a LANG that a stage sets."""
     if re.fullmatch(r"(?i)C|POSIX|C\.UTF-?8", locale.get("LC_ALL", "")):
         return locale
     if everything := locale.pop("LC_ALL", ""):

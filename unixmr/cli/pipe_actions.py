@@ -40,7 +40,7 @@ def explain(line: PlannedLine) -> None:
 
 
 def run_in_bash(job: Job) -> int:
-    """For a line that is one serial stage, and so needs no job."""
+    """Runs a line that is a single serial stage directly, since it needs no job."""
     [commands], began = job.serial.values(), time.monotonic()
     with contextlib.closing(JobFolder(own_scratch(job.common.scratch))) as scratch:
         stage = SerialStage(commands, job.plan, scratch.temp)

@@ -40,7 +40,7 @@ def access_from(options: Options) -> "Access":
 
 
 def refuse_url(output: str | None) -> None:
-    """It would else become a local folder, such as `s3:`."""
+    """Without this check, a URL would be created as a local folder, such as `s3:`."""
     if output and (url := re.match(r"([A-Za-z][\w+.-]*)://", output)):
         raise UsageError(
             f"cannot write to {url[1]}:// URLs; give -o a local path, or use mr-master --spark"

@@ -77,7 +77,7 @@ def main(**options: Any) -> None:
 
 
 def _listing(entries: list[Entry], wants_all: bool) -> Iterator[str]:
-    """Programs that read it get every job, uncut."""
+    """Only a terminal gets a shortened list. Programs get every job, with full lines."""
     is_for_a_person = os.isatty(1) or "COLUMNS" in os.environ
     width = shutil.get_terminal_size().columns if is_for_a_person else sys.maxsize
     shown = entries
@@ -91,10 +91,10 @@ def _listing(entries: list[Entry], wants_all: bool) -> Iterator[str]:
 
 
 def _cache_table(notes: Iterable[CacheNote], width: int) -> str:
-    """Empty if --incremental keeps nothing."""
+    """Empty if --incremental has cached nothing."""
     rows = [
         [
-            size_text(sum(note.sizes.values())) if note.sizes else "?",  # No run has succeeded.
+            size_text(sum(note.sizes.values())) if note.sizes else "?",  # No job has succeeded.
             listed(list(map(host_text, note.sizes or note.hosts)), 3),
             printable(note.command),
         ]
@@ -142,7 +142,7 @@ def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
     for root in {job.scratch for entry in entries if (job := entry.beginning())} | {
         default_scratch()
     }:
-        sweep(root)  # What mr-pipe holds between its jobs is in no journal.
+        sweep(root)  # mr-pipe's own temporary files are not recorded in any journal.
     left = clear_leftovers(access, only=entries[0] if options["job"] else None)
     owners = {job.keeps for entry in entries if (job := entry.beginning())}
     notes = [note for note in CacheNote.all() if note.owner in owners or not options["job"]]

@@ -14,7 +14,7 @@ from unixmr.runtime.system.disk import TempFolder, default_scratch
 
 
 class _Verbatim(click.Command):
-    """Hadoop's options are words after one dash, and some take several values: click cannot parse them."""
+    """Passes arguments on unparsed: click cannot parse Hadoop's one-dash, multi-value options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:  # For completion.

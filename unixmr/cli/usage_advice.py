@@ -1,4 +1,4 @@
-"""Slips of the first day that would else do something quite different."""
+"""Catches beginners' mistakes that would otherwise run a quite different job."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _LIKE_HOSTS = (
 
 
 def glob_advice(inputs: Sequence[str], extra: str) -> str:
-    """If that argument directly follows an input, as the rest of an unquoted glob does."""
+    """Advises quoting if `extra` directly follows an input, as after an unquoted glob."""
     arguments = sys.argv[1:]
     before = arguments[arguments.index(extra) - 1] if extra in arguments[1:] else None
     given = next(
@@ -29,7 +29,7 @@ def glob_advice(inputs: Sequence[str], extra: str) -> str:
 
 
 def hosts_file_among(arguments: Sequence[str], inputs: Sequence[str]) -> str | None:
-    """A log whose lines are single words must not be taken for hosts to log in to."""
+    """Returns the hosts file, unless it looks like a log that an unquoted glob put there."""
     advice = next(filter(None, (glob_advice(inputs, argument) for argument in arguments)), "")
     if len(arguments) > 1:
         raise UsageError(

@@ -1,1 +1,1 @@
-"""Hadoop Streaming's ways, kept out of the other commands."""
+"""Compatibility with Hadoop Streaming, kept apart from the other commands."""

@@ -77,7 +77,7 @@ def input_files(values: Iterable[str], properties: Properties) -> list[str]:
 
 
 def cached(values: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """The name for tasks, and the path, of each entry of lists such as a.py,side/b.tsv#table."""
+    """Yields (name for tasks, path) for each entry of lists such as a.py,side/b.tsv#table."""
     for entry in (entry for value in values for entry in value.split(",") if entry):
         text, _, alias = entry.partition("#")
         if "/" in alias or alias in (".", ".."):

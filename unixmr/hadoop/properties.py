@@ -47,7 +47,7 @@ _CHANGES_THE_RESULT = r"""(?x)
   | mapred\.(input|output)\.dir | mapreduce\.(in|out)put\.file(in|out)putformat\.(in|out)putdir
   | mapreduce\.output\.lazyoutputformat\..* | io\.compression\.codecs
 """
-_HARMLESS = {  # Values that say what happens anyway.
+_HARMLESS = {  # These values are accepted, because they match what we do anyway.
     r"stream\.(map|reduce)\.(input|output)": "text",
     r"stream\.map\.input\.ignoreKey": "true",
     r"stream\.stderr\.reporter\.prefix": "reporter:",
@@ -89,7 +89,7 @@ class Properties:
             self.values |= {name: value, new: value}
 
     def text(self, name: str, default: str = "") -> str:
-        """With ${NAME} filled in. As in Hadoop, an empty value is none."""
+        """The value with each ${NAME} expanded. As in Hadoop, an empty value counts as unset."""
         value = self.values.get(name) or default
         for _ in range(MAX_NESTING):
             value = re.sub(
@@ -117,7 +117,7 @@ class Properties:
         return value
 
     def keys(self, name: str) -> tuple[Key, ...]:
-        """From options such as `-k2,2nr -k1.3`. Lone flags are for keys that have none."""
+        """Parses options such as `-k2,2nr -k1.3`. A lone -n or -r applies to keys without flags."""
         words = re.sub(r"-k\s+", "-k", self.text(name)).split()
         everywhere = "".join(word for word in words if word in ("-n", "-r", "-nr"))
         specs = [word for word in words if not re.fullmatch("-[nr]+", word)]  # Hadoop skips -rn.

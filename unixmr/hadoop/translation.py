@@ -63,7 +63,7 @@ def _order(properties: Properties, of_maps: Division, partitioner: str, reducers
     keys = _WHOLE_KEY
     if comparator := properties.text("mapreduce.job.output.key.comparator.class"):
         _class(comparator, "the comparator", ["KeyFieldBasedComparator"])
-        # Keys that compare equal come in any order in Hadoop. Here equal ones stay together.
+        # Hadoop leaves ties in any order. We break them by the whole key, to group equal keys.
         keys = properties.keys("mapreduce.partition.keycomparator.options") + _WHOLE_KEY
     hash, hash_keys = "bytes-from-1", _WHOLE_KEY
     if (

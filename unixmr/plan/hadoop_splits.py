@@ -17,7 +17,7 @@ _OTHER_CODECS = (".snappy", ".lz4", ".lzo")
 
 
 def hadoop_pieces(file: InputFile, size: int) -> Iterator[Piece]:
-    """A split has the lines that start after its start, up to its end."""
+    """As in Hadoop, a split has the lines that start after its first byte, up to its end."""
     if not os.path.isfile(file.path):
         raise UsageError(f"{quoted(file.label)} is not a plain file")
     if file.label.endswith(_OTHER_CODECS):

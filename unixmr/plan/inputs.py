@@ -72,7 +72,7 @@ def _own_files(job: Job, text: str) -> OwnFiles:
 
 
 def held_open(names: Sequence[str], items: list[Input], folder: str) -> list[Input]:
-    """The same inputs, safe from rotation. `folder` is for copies that must be unpacked."""
+    """The same inputs, safe from log rotation. Rotated copies are decompressed into `folder`."""
     files = [item for item in items if isinstance(item, InputFile)]
     on_hosts = {item.text for item in items if isinstance(item, OwnFiles)}
     inputs = [text for text in names if text not in on_hosts]

@@ -37,7 +37,7 @@ class Common(NamedTuple):
     output: str | None = None
     overwrite: bool = False
     side_files: Sequence[tuple[str, str]] = ()  # The name for tasks, and the path here.
-    sent_variables: Sequence[str] = ()  # Their values are in the snapshot alone.
+    sent_variables: Sequence[str] = ()  # Only names: the values are in the snapshot.
     scratch: str | None = None
     attempts: int = 4
     verbosity: int = 0
@@ -72,7 +72,7 @@ class SerialCommand(NamedTuple):
     """One command of a serial stage. bash runs it on the master."""
 
     text: str
-    advice: str = ""  # How to declare that it may be spread.
+    advice: str = ""  # This tells the user how to declare that it may run in parallel.
     gives_the_status: bool = False  # Whether bash would exit with its status.
 
 
@@ -82,11 +82,12 @@ class Job(NamedTuple):
     rules: Rules = Rules()
     supervision: Supervision = Supervision()
     program: str = "mr-master"
-    inputs_as_written: str = ""  # The stage of a pipeline that names them, with its wildcards.
+    inputs_as_written: str = ""  # The pipeline command that names the inputs, unexpanded.
     stage_files: Mapping[str, Sequence[str]] = {}  # What map stages read in place of the inputs.
     serial: Mapping[str, Sequence[SerialCommand]] = {}  # By stage.
     last_grep: str = ""  # The stage whose grep gives the status 1, if it finds nothing.
-    # As mr-map -j is: it has no journal, its tasks write to our stderr, and a failure is theirs.
+    # True for commands such as mr-map -j. The job then has no journal, its tasks write to our
+    # stderr, and a task's failure is reported as the command's own.
     is_a_filter: bool = False
 
     @property
@@ -121,12 +122,12 @@ def is_inside(name: str) -> bool:
 
 
 def arrival_name(path: str) -> str:
-    """For --file. A path under the current folder keeps its place; any other, its last name."""
+    """A --file's name for tasks: its relative path if below this folder, else its base name."""
     return os.path.normpath(path) if is_inside(path) else os.path.basename(absolute(path))
 
 
 def check_report_path(path: str | None, output: str | None) -> None:
-    """Now, rather than when the job has run."""
+    """Refuses a bad --report path before the job runs, rather than after."""
     if path is None:
         return
     if not path.lower().endswith((".json", ".html", ".htm")):

@@ -16,7 +16,8 @@ class KeyCutter:
 
     def __init__(self, chunks: Iterable[bytes], shuffle: Shuffle) -> None:
         self._chunks, self._order = iter(chunks), shuffle.order
-        self._has_command = not shuffle.per_key  # A command may see keys where we see none.
+        # A reducer command may end its keys at other bytes than our separator.
+        self._has_command = not shuffle.per_key
         self._held = b""
         self._has_bare_lines = False
 
@@ -37,7 +38,7 @@ class KeyCutter:
         return re.split(rb"[\0-\x%02x%s]" % (self._order.separator, ends), line, maxsplit=1)[0]
 
     def _end_of_group(self, member: bytes, start: int) -> int:
-        """In the held chunk, from the line at `start` on."""
+        """Where the lines that must stay with `member` end in the held chunk, from `start` on."""
         text, group = self._held, self._group_of(member)
 
         def is_past(offset: int) -> bool:

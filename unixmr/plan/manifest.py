@@ -28,7 +28,7 @@ class Manifest(NamedTuple):
     @classmethod
     def load(cls, folder: str) -> "Manifest":
         manifest = _FORMAT.load(path := os.path.join(folder, MANIFEST))
-        # These become paths on the hosts.
+        # These names become paths on the hosts, so they must be safe.
         if not all(map(is_plain_name, [manifest.id, *(split.name for split in manifest.splits)])):
             raise DataError(f"{quoted(path)} has a name with characters that no name of ours has")
         return manifest
@@ -60,7 +60,7 @@ class Manifest(NamedTuple):
                 Replica(self.id, split.name, split.size, split.crc32),
                 name,
                 label,
-                codec=ANY_CODEC,  # A manifest does not say whether the reducer packed its parts.
+                codec=ANY_CODEC,  # A manifest does not say whether its parts are compressed.
                 header=split.header if framing.header else 0,
                 drop_header=split.first and framing.skip_header,
                 follows_a_cut=not split.first,

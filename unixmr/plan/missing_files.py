@@ -34,7 +34,7 @@ def _has_a_dot(path: str) -> bool:
 
 
 def _missed(name: str, snapshot: SnapshotSpec) -> str:
-    """The remedy, if the master has what a task looked for in vain."""
+    """What is missing and how to fix it, if the master has a file that a task did not find."""
     home = os.path.expanduser("~")
     if not name.startswith(("/", "~/")):
         path = os.path.normpath(os.path.join(snapshot.folder, name))
@@ -68,7 +68,7 @@ def _unlisted(name: str, had: list[str], snapshot: SnapshotSpec, stage: str) -> 
             if paths
             else ""
         )
-    # Any script may list the top folder. It lacks something only if its text has a glob for that.
+    # Any script may list the job's folder, so a file is missing only if a script's glob matches.
     for pattern in snapshot.hints[stage].globs:
         for path in fnmatch.filter(paths, os.path.normpath(os.path.join(snapshot.folder, pattern))):
             return (
@@ -91,7 +91,7 @@ def lacking_file(snapshot: SnapshotSpec, host: str, stage: str, accesses: Access
 def differences(
     snapshot: SnapshotSpec, host: str, its_versions: Mapping[str, str], salt: str
 ) -> Iterator[str]:
-    """Of the variables and files that the job names, and that do not travel."""
+    """A message for each named secret or file that is not sent, and differs on that host."""
     from unixmr.runtime.probes import digest_of_secret
 
     for name, digest in its_versions.items():

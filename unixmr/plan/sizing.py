@@ -14,14 +14,14 @@ ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 FIRST_OF_A_STREAM = 1 << 20
 SMALLEST_SPLIT = 256 << 10
 WAVES, MANY_WAVES = 4, 32
-SEGMENT = 16 << 20  # Of splits under --incremental, which must not depend on the input.
-HIGHEST_RATIO = 64  # Of an archive that does not say how large it gets.
-MOST_FILES, MOST_FILES_WITH_PACK = 64, 4096  # Of a task.
+SEGMENT = 16 << 20  # The split size under --incremental. It must not depend on the input.
+HIGHEST_RATIO = 64  # The most that we expect an archive of unknown full size to grow.
+MOST_FILES, MOST_FILES_WITH_PACK = 64, 4096  # These limit the files that one task reads.
 
 
 class Sizing(NamedTuple):
-    size: int  # Of splits.
-    is_fixed: bool  # Else those of a stream start small, and grow.
+    size: int  # The size of a split, in bytes.
+    is_fixed: bool  # If False, a stream's splits start small and grow.
 
 
 def weight_of(size: int, codec: str) -> int:
@@ -29,7 +29,7 @@ def weight_of(size: int, codec: str) -> int:
 
 
 def may_be_cut(source: Source, size: int, cuts_archives: bool) -> bool:
-    """Into splits of that size. A stream is left out, since it can be read only once."""
+    """Whether the source may give several splits. False for a stream, which is read only once."""
     if not (file := source.file).format:
         return source.size > size
     ratio = ARCHIVE_RATIO if file.format == "gz" else HIGHEST_RATIO
@@ -37,7 +37,7 @@ def may_be_cut(source: Source, size: int, cuts_archives: bool) -> bool:
 
 
 def even_size(total: int, slots: int, finely: bool = False, largest: int = MAX_SPLIT) -> int:
-    """In whole waves over the slots, and several waves where that is not tiny."""
+    """A split size that fills the slots in whole waves, and in several if the input is large."""
     waves = WAVES if finely else min(WAVES, total // (slots * (16 << 20)))
     waves = max(-(-total // (slots * largest)), waves, 1)
     return max(1 if finely else SMALLEST_SPLIT, -(-total // (slots * waves)))
@@ -61,7 +61,7 @@ class Grouping(NamedTuple):
     def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Grouping":
         if plan.hadoop:
             return cls(size, 1)
-        if plan.pack:  # Each task costs a start of the mapper, so leave no few files over.
+        if plan.pack:  # Each task starts the mapper anew, so add room to avoid a tiny last one.
             roomy = plan.split_size or size + size // 8
             return cls(roomy, min(MOST_FILES_WITH_PACK, -(-files // slots)))
         return cls(size, min(MOST_FILES, files // (WAVES * slots)))
@@ -72,7 +72,7 @@ class Grouping(NamedTuple):
         return isinstance(content, FileRange) and 2 * content.length > content.version.size
 
     def has_room(self, pieces: int, weight: int, piece: Piece) -> bool:
-        """In a group of so many pieces, of that weight."""
+        """Whether `piece` fits into a group that has `pieces` pieces of this total weight."""
         fits = weight + weight_of(piece.size, piece.codec) <= self.size
         return fits and pieces < self.most and self.admits(piece)
 
@@ -91,6 +91,6 @@ def sizing_for(plan: Plan, stage: str, sources: Iterable[Source], slots: int) ->
     total = sum(weight_of(source.size, source.file.format) for source in sources)
     largest, is_large = MAX_SPLIT, total > MANY_WAVES * slots * MAX_SPLIT
     if is_large and plan.shuffle_after(stage) and plan.memory >= 4 * MAX_SPLIT:
-        largest *= 2  # Half as many runs to merge.
+        largest *= 2  # This halves the number of runs to merge.
     finely = plan.stages[stage].spreads_finely
     return Sizing(even_size(total, slots, finely, largest), is_fixed=False)

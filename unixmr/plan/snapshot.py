@@ -1,4 +1,4 @@
-"""Takes the snapshot: the one version of its files and variables that all of a job's tasks get."""
+"""Takes the snapshot: the fixed state of a job's files and variables, which all its tasks get."""
 
 import contextlib
 import fnmatch
@@ -34,11 +34,11 @@ MOST_WARNINGS = 10
 
 class Snapshot(NamedTuple):
     spec: SnapshotSpec
-    contents: dict[str, bytes]  # Of the files that are copied, by name.
+    contents: dict[str, bytes]  # The bytes of the files that are copied, by name.
     digest: str
     withheld: dict[str, str]  # What scripts name and hosts do not get, with the reason.
     texts: list[tuple[str, str]]  # All code, with its language.
-    variables: list[str]  # That the code refers to, whether they are set or not.
+    variables: list[str]  # The names that the code refers to, whether they are set or not.
 
     def read(self, file: SnapshotFile) -> Iterator[bytes]:
         if not file.is_shared:
@@ -50,7 +50,7 @@ class Snapshot(NamedTuple):
             raise Error(f"{quoted(file.source)} has changed since the job began")
 
     def changed_data(self) -> str:
-        """The name of a file, other than a script, that is no longer as tasks get it."""
+        """The name of a data file that has changed since the snapshot was taken, or ""."""
         for file in self.spec.files:
             with contextlib.suppress(OSError):
                 now = os.stat(file.source)
@@ -60,7 +60,7 @@ class Snapshot(NamedTuple):
         return ""
 
     def values(self) -> dict[str, str]:
-        """Of all variables that the job has from this machine's environment."""
+        """The values of all variables that the job takes from this machine's environment."""
         values, secrets = self.spec.variables
         return values | {name: os.environ[name] for name in secrets}
 
@@ -72,7 +72,7 @@ class Snapshot(NamedTuple):
             yield f"{kind} that travel: {listed(items, 200) or 'none'}"
 
     def warnings(self) -> Iterator[str]:
-        """For --check, and for a host on which the watcher cannot tell whether tasks need them."""
+        """Names the withheld files, for --check and where the watcher cannot see a task's needs."""
         for path, why in list(self.withheld.items())[:MOST_WARNINGS]:
             yield f"hosts do not get {shown(path)}, as {why}; to send it: --file {shown(path)}"
 
@@ -111,12 +111,12 @@ class _JobData:
 
 
 class _SideFiles:
-    """Those of --file, by the absolute names that they have for tasks."""
+    """The files of --file, by the absolute names that they have for tasks."""
 
     def __init__(self, given: Iterable[tuple[str, str]]) -> None:
         self.sources: dict[str, str] = {}
         self.folders: set[str] = set()
-        self.links: dict[str, str] = {}  # From a file's own place to the name that it has got.
+        self.links: dict[str, str] = {}  # From a file's original path to its name for tasks.
         for arrival, path in given:
             if not os.path.isfile(path) and not os.path.isdir(path):
                 raise UsageError(
@@ -138,7 +138,7 @@ class _SideFiles:
             raise UsageError(f"{one} and {other} would both be {quoted(os.path.relpath(name))}")
 
     def links_beside(self, names: Iterable[str]) -> dict[str, str]:
-        """Without those whose place is taken by other names."""
+        """The links, without those whose path is needed for another file, link or folder."""
         names = [os.getcwd(), *names, *self.links]
         return {
             place: name
@@ -168,7 +168,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
                 ]
                 if named or any(own.opens_input_file for own in finder.mentions):
                     named_input = named[0] if named else INPUT_FILE
-            elif not stays_here:  # For a reducer, an input that its line names is a table.
+            elif not stays_here:  # An input file that a reducer names is a lookup table.
                 finder.files.update(
                     filter(data.is_input, finder.data & _relative_words(lines[line]))
                 )
@@ -194,7 +194,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         own = finder.hints(
             all(line in known or is_known(line, environment) for line in plan.lines_of(stage))
         )
-        # Only an own folder has the cleaned scripts, and takes what is written beside an input's copy.
+        # Cleaned scripts, and writes beside an input's copy, both need an own folder.
         may_write = own.may_write or is_cleaned or plan.stages[stage].framing.whole_files
         hints[stage] = own._replace(may_write=may_write)
     spec = SnapshotSpec(
@@ -262,7 +262,7 @@ def _with_what_hosts_must_match(
 
 
 def _relative_words(stages: list[Element]) -> set[str]:
-    """Each as the path that it would name."""
+    """The absolute path that each relative word would name, if it were a file's name."""
     words = (word.text for stage in stages for word in stage.words if word.text)
     return {os.path.abspath(word) for word in words if not os.path.isabs(word)}
 
@@ -286,7 +286,7 @@ def _read_files(
 
 
 def _digest(spec: SnapshotSpec, contents: dict[str, bytes], given: dict[str, str]) -> str:
-    """What tasks read besides is among their results' dependencies."""
+    """Covers only the snapshot. Other files that tasks read are their results' dependencies."""
     files = [
         (file.name, file.mode, digest_of_chunks([contents[file.name]]))
         if file.name in contents

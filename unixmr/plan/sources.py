@@ -18,8 +18,8 @@ from unixmr.runtime.sources.discovery import STDIN, InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, Spooled
 
-# Where a map may run: anywhere; where its result is cached, or anywhere if that host cannot take
-# it; anywhere while a holder is up; or on its holder alone.
+# Where a map may run. "cached": where its result is cached, or anywhere if that host cannot take
+# it. "replicas": anywhere, while a holder is up. "pinned": only on its holder.
 Reach = Literal["anywhere", "cached", "replicas", "pinned"]
 
 
@@ -30,9 +30,9 @@ class MapInput(NamedTuple):
     holders: frozenset[str] = frozenset()
     reach: Reach = "anywhere"
     # The rest is for --incremental.
-    segments: tuple[Segments, ...] = ()  # Of each piece.
+    segments: tuple[Segments, ...] = ()  # There is one entry for each piece.
     cached_on: str = ""  # The host that has its result.
-    check: str = ""  # The key of a cached map that it makes again.
+    check: str = ""  # The key of a cached map that this task runs again, to compare.
 
     def lies_with(self, other: "MapInput") -> bool:
         where, theirs = ((own.holders, own.reach, own.cached_on) for own in (self, other))
@@ -49,20 +49,20 @@ class MapInput(NamedTuple):
 
 
 class Source:
-    """One listed input. The splitter has it cut where it lies, or reads it and spools the splits."""
+    """One listed input. The splitter has it cut in place, or reads it and spools the splits."""
 
     file: InputFile  # Its name, format and version.
-    host = ""  # If only that host can read it.
+    host = ""  # If set, only this host can read the source.
     can_be_cut = True
     can_be_read = False  # Whether the master can read it from start to end.
 
     @property
     def size(self) -> int:
-        """As it is stored, or 0 if that is not known."""
+        """The stored (perhaps compressed) size, or 0 if that is not known."""
         return self.file.size
 
     def header(self, framing: Framing) -> bytes:
-        """For --keep-header, if it is cut where it lies."""
+        """The header for --keep-header. It is used only for a source that is cut in place."""
         return b""
 
     def sample(self, size: int, framing: Framing) -> list[bytes] | None:
@@ -80,7 +80,7 @@ class Source:
 
 
 class Stream(Source):
-    """Bytes that come once, and are taken as they are."""
+    """Bytes that can be read only once, and are never decompressed."""
 
     can_be_cut, can_be_read = False, True
 

@@ -36,13 +36,13 @@ class Readers(NamedTuple):
     """What the splitter must know of those that will read the pieces."""
 
     slots: int
-    codecs: Container[str] = CODECS  # That all of them can decompress.
-    can_open_stdin: bool = True  # If it is a file.
+    codecs: Container[str] = CODECS  # The formats that all readers can decompress.
+    can_open_stdin: bool = True  # Whether they can open our stdin, if that is a file.
     get_spools_cheaply: bool = True
 
 
 class Flush:
-    """Says that the next split may be a while in coming."""
+    """Tells the consumer to pass on the splits so far, since the next may take a while."""
 
 
 class Header(NamedTuple):
@@ -73,18 +73,17 @@ class Splitter:
         )
         self._sources, self._readers, self._sizing = sources, readers, sizing
         self._trial, self._temp = trial, temp
-        self._sorted_by = next(
-            (edge.shuffle for edge in self._stage.inputs), None
-        )  # For mr-reduce.
+        # Only mr-reduce has this: its input is already sorted, and is cut between keys.
+        self._sorted_by = next((edge.shuffle for edge in self._stage.inputs), None)
         archives = [own for own in sources if own.can_be_read and own.file.format]
         large = [own for own in archives if weight_of(own.size, own.file.format) > sizing.size]
-        # An archive cannot be cut. Where too few would leave slots idle, we decompress them here.
+        # An archive cannot be cut in place. If that would leave slots idle, we decompress it here.
         is_worth_it = len(large) < readers.slots and readers.get_spools_cheaply
         self._spread = set(large if is_worth_it else ())
 
     @property
     def size(self) -> int:
-        """Of splits, as far as the trial has allowed."""
+        """The size of splits, which is unlimited unless the trial allows cuts."""
         return self._trial.size_of_splits(self._sizing.size)
 
     def items(self, place: Callable[[Iterable[Item]], Iterable[Item]] = iter) -> Iterator[Item]:
@@ -152,7 +151,7 @@ class Splitter:
             yield MapInput([whole._replace(content=spool_file(path, source.read(False)))])
             return
         lines = whole_lines(source.read(True), file.source, ending=ending)
-        if framing.sample:  # Before anything reads ahead.
+        if framing.sample:  # Limit the lines now, before anything reads ahead.
             lines = sample_in(lines, framing, file.source)
         if framing.keep_header:
             cutter = RecordCutter(lines, framing)
@@ -172,7 +171,7 @@ class Splitter:
     def _sizes_for(
         self, source: Source, lines: Iterator[bytes]
     ) -> tuple[Iterator[bytes], Iterator[int]]:
-        """The same lines, of which the trial may have looked at some, and the sizes of their splits."""
+        """Returns the same lines, which the trial may have sampled, and their splits' sizes."""
         sizes, first = growing_sizes(self._readers.slots), FIRST_OF_A_STREAM
         if self._sizing.is_fixed:
             sizes, first = itertools.repeat(self._sizing.size), self._sizing.size
@@ -183,7 +182,7 @@ class Splitter:
 
 
 def _columns_in(header: Header) -> bytes:
-    """Its last line. Those before, as in VCF, may well differ among files."""
+    """The header's last line names the columns. Earlier lines may differ by file, as in VCF."""
     return header.text.rstrip().rpartition(b"\n")[2].removeprefix(codecs.BOM_UTF8)
 
 
@@ -223,8 +222,8 @@ def _as_one_stream(items: Iterable[Item]) -> Iterator[Item]:
 
 
 def _grouped(items: Iterable[Item], grouping: Grouping) -> Iterator[Item]:
-    """As in the pipeline, the mapper runs on empty input too. So there is always some split."""
-    group: MapInput | None = None  # The one that may still grow.
+    """Groups small splits. Yields at least one, since the mapper must run on empty input too."""
+    group: MapInput | None = None  # This is the group that may still grow.
     weight, has_a_split = 0, False
     for item in items:
         if group and isinstance(item, MapInput) and item.lies_with(group):

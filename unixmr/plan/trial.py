@@ -14,7 +14,7 @@ from unixmr.runtime.sources.file_names import are_file_names
 if TYPE_CHECKING:
     from unixmr.runtime.task.trial import Finding
 
-WHOLE = sys.maxsize  # As the size of splits. It is always right.
+WHOLE = sys.maxsize  # This split size leaves files whole, which is always correct.
 MOST_CANDIDATES = 5
 _REASONS = {
     "differs": "the mapper gives other lines when its input is cut",
@@ -28,12 +28,12 @@ class Candidate(NamedTuple):
     """A source that would be cut."""
 
     source: Source
-    size: int  # Of its first split.
-    sample: list[bytes] | None  # The records around some cuts. None leaves that to its host.
+    size: int  # The size of its first split.
+    sample: list[bytes] | None  # The records around some cuts. If None, its host reads them.
 
 
 class Trial:
-    """It is held once: on the first file that would be cut, or else on the first long stream."""
+    """The trial runs once: on the first file that would be cut, or else the first long stream."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Trial:
     def hold_on_a_stream(
         self, source: Source, lines: Iterator[bytes], size: int
     ) -> Iterator[bytes]:
-        """Returns the same lines."""
+        """Runs the trial on the stream's start if it is still due, and returns all its lines."""
         if not self.is_awaited:
             return lines
         from unixmr.runtime.task.trial import sample_of_stream
@@ -94,6 +94,6 @@ class Trial:
         for candidate in candidates:
             source, _, sample = candidate
             if sample and are_file_names(sample[0], os.getcwd()):
-                yield "same"  # A trial would act on those files.
+                yield "same"  # The input names files, which a trial's mapper would act on.
             elif (sample or source.host) and (finding := self._try_mapper(candidate)):
                 yield finding

@@ -49,7 +49,7 @@ def _unquoted(found: re.Match[str]) -> str:
 
 
 def _guards(source: bytes, syntax: Syntax) -> Iterator[Token]:
-    """Around each pipeline that bash runs by itself, so that a killed stage is noticed."""
+    """Tokens to wrap each pipeline that bash runs itself, so that a killed stage is noticed."""
     for start, end in () if b"PIPESTATUS" in source else syntax.inner_pipelines:
         yield Token(start, start, "{ ", "guard")
         yield Token(end, end, "; __mr_judge $? ${PIPESTATUS[@]}; }", "guard")
@@ -86,7 +86,7 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
 
 
 def _is_one_command(words: list[Word], after: str) -> bool:
-    """Perhaps with assignments and redirects."""
+    """Whether the words are one simple command, perhaps with assignments and redirects."""
     if any(not word.before for word in words[1:]):
         return False  # The parser has broken one word in two.
     gaps = " ".join([*(word.before for word in words), after]).replace("\\\n", " ").strip(BLANKS)

@@ -1,4 +1,4 @@
-"""Bash source as tokens with roles, and the places of its pipelines. tree-sitter does the parsing."""
+"""Bash source as tokens with roles, and the places of its pipelines, parsed by tree-sitter."""
 
 import re
 from collections.abc import Iterator
@@ -35,10 +35,10 @@ class Token(NamedTuple):
 
 class Syntax(NamedTuple):
     tokens: list[Token]  # In order. One may hold others, as "$(cat x)" does.
-    stages: list[Span]  # Those of a plain `a | b | c`, or else the whole.
+    stages: list[Span]  # The stages of a plain `a | b | c`, or else the whole line.
     inner_pipelines: list[Span] = []
     comments: list[Span] = []
-    is_sure: bool = True  # Else bash may read it otherwise, and must get it as it is.
+    is_sure: bool = True  # If False, bash may parse it differently, and must get it unchanged.
     programs: list[int] = []  # Where the name starts in each stage that is one simple command.
 
 
@@ -50,7 +50,7 @@ def _masked(source: bytes) -> bytes:
 
 
 def _is_read_as_by_bash(source: bytes, comments: list[Span]) -> bool:
-    """Our scan for escapes does not follow quotes into $(...), so it must not be needed there."""
+    """False if our parse may differ from bash's, as with escapes and quotes inside "$(...)"."""
     nests_quotes = any(
         found.startswith(b'"') and re.search(rb"\$\((?![^()'\"]*\))|`|\$\{(?![^}'\"]*\})", found)
         for found in re.findall(_QUOTED, source)
@@ -64,7 +64,7 @@ def _is_read_as_by_bash(source: bytes, comments: list[Span]) -> bool:
 
 def syntax_of(source: bytes) -> Syntax:
     whole = [Span(0, len(source))]
-    if re.fullmatch(_PLAIN_LINE, source):  # Spares the start of a small job the parser's 6 ms.
+    if re.fullmatch(_PLAIN_LINE, source):  # Skip loading the parser, which takes 6 ms.
         words = [Token(*w.span(), fsdecode(w[0]), "argument") for w in re.finditer(rb"\S+", source)]
         return Syntax(_with_roles(words), whole)
     root = _parser().parse(_masked(source)).root_node
@@ -106,7 +106,7 @@ def _text(node: "Node") -> str:
     return fsdecode(node.text or b"")
 
 
-# Pipelines. The parser hangs a stage's redirects on all that comes before them in the line.
+# Pipelines. The parser attaches a stage's redirects to all that comes before them in the line.
 
 
 def _top_bars(root: "Node") -> list[int]:
@@ -148,7 +148,7 @@ def _bars(node: "Node") -> list[int] | None:
 
 
 def _with_its_redirects(pipeline: "Node") -> Span | None:
-    """None for one that is negated, in the background, or only the start of a longer pipeline."""
+    """The span with redirects. None if it is negated, in the background, or in a longer one."""
     node = pipeline
     while (parent := node.parent) and (
         parent.type == "redirected_statement"

@@ -4,7 +4,7 @@ import re
 
 from unixmr.runtime.snapshot_spec import Role
 
-# These run the program that follows their options, and the script that does.
+# A wrapper runs the program that follows its options, and an interpreter runs the script.
 _WRAPPER = r"env|nice|ionice|nohup|timeout|stdbuf|setsid|taskset|time|command|exec|xargs"
 _INTERPRETER = r"\.|source|(ba|da|k|z)?sh|(python|pypy|perl|ruby|php|lua)[0-9.]*|Rscript|node"
 # Their first operand is a program or a pattern, unless an option has given that.
@@ -27,7 +27,7 @@ _SETTING = r"(?s)-.*|\w+=.*|[0-9.]+[smhd]?|[A-Z]+"
 
 
 def split_option(word: str, program: str) -> tuple[str, str]:
-    """An option and the value that stands in the same word. For other words the first is empty."""
+    """Splits a word such as --file=x into option and value. Other words give ("", word)."""
     pattern = r"--[\w-]+="
     for name, flags in _FLAGS.items():
         if program.endswith(name):

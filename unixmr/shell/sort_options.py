@@ -84,6 +84,6 @@ def order_of(
     stable = "s" in flags and bool(keys) and not unique
     whole_reversed = Key(reverse=True)
     if "r" in flags and not stable and not unique and whole_reversed not in keys:
-        keys.append(whole_reversed)  # -r also turns the last resort round.
+        keys.append(whole_reversed)  # -r also reverses the final comparison of whole lines.
     has_fields = any(key.first > 1 or key.last for key in keys)
     return Order(tuple(keys), separator, blanks=blanks and has_fields, stable=stable, unique=unique)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from unixmr.runtime.records.order import Order
 from unixmr.shell.filters.refusals import NotAdmitted
 
-# For each option, lines on which other releases and other makers differ, in our order.
+# For each option, lines in our order that other releases or vendors of sort order differently.
 PROBES = {
     "-s": b"\0b|A|a|a\0a|a\0b|\xc3\xa9|\xff",
     "-n": b"-1|+5|0x10|1e3|2|9007199254740992|9007199254740993",

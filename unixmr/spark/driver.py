@@ -84,7 +84,7 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
     """`function` is one of runtime/spark/tasks.py."""
     bundle, encoded = stage.bundle, STAGES.dumps(stage)
 
-    def call(place: int, own: Any) -> Any:  # It is pickled whole: unixmr is not there yet.
+    def call(place: int, own: Any) -> Any:  # This is pickled, so it cannot use unixmr's names.
         import importlib
         import sys
 
@@ -297,7 +297,7 @@ class _SparkJob:
         sizing = sizing_for(plan, name, sources, slots)
         trial = Trial(plan, partial(_try_mapper, self._context, work), self.warn)
         trial.hold(sources, sizing.size)
-        # A spool is sent to every executor.
+        # Spooling is costly here, since each spooled file is sent to every executor.
         readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
         splits = []
         for item in Splitter(plan, name, sources, readers, sizing, trial, self._temp).items():
@@ -317,7 +317,7 @@ class _SparkJob:
                 sink.commit(index, made.draft, part)
         elif not reader:
             _print(computed.records, computed.parts, sink)
-        else:  # The stage after the serial one must read meanwhile.
+        else:  # Feed it from a thread, since the next stage must read its output meanwhile.
             start_thread(self._feed, computed, sink, self._wiring.serial[reader])
 
     @staticmethod

@@ -25,7 +25,7 @@ def spark_context(job: Job, master: str, temp: TempFolder) -> Iterator[Any]:
         ) from None
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    if threads := re.fullmatch(r"local(?:\[(\d+|\*)\])?", master):  # As it is, it never retries.
+    if threads := re.fullmatch(r"local(?:\[(\d+|\*)\])?", master):  # Plain local never retries.
         master = f"local[{threads[1] or 1},{job.common.attempts}]"
     settings = pyspark.SparkConf().setMaster(master).setAppName("unixmr")
     settings.set("spark.task.maxFailures", str(job.common.attempts))
@@ -96,6 +96,6 @@ def _explained(text: str) -> Error:
 
 
 def failure_in(text: str) -> FailedOnSpark | None:
-    """In the text of one of Spark's exceptions."""
+    """Extracts the failure that a task has encoded in the text of a Spark exception."""
     told = re.search(FAILURE_MARK + "([0-9a-f]+)", text)
     return FAILURES.loads(bytes.fromhex(told[1])) if told else None

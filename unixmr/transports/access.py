@@ -27,7 +27,7 @@ class Access(NamedTuple):
         return max(2 * self.timeout, 10)
 
     def from_any_folder(self, folder: str = ".") -> "Access":
-        """The same, for a process that does not start in `folder`."""
+        """Makes relative paths absolute, so that they work outside `folder` too."""
         config, rsh = self.ssh_config, self.rsh
         if config and config != "none":
             config = os.path.abspath(os.path.join(folder, config))
@@ -73,7 +73,7 @@ class Access(NamedTuple):
         return way
 
     def login_words(self, spec: HostSpec) -> list[str]:
-        """The start of a command that a person can run something on the host with."""
+        """The start of a command line with which a person can run something on the host."""
         if self.rsh:
             from unixmr.transports.shell import rsh_command
 
@@ -84,7 +84,7 @@ class Access(NamedTuple):
         return ["ssh", *self.options(), *port, spec.with_user(spec.host)]
 
     def options(self) -> list[str]:
-        """As they are given to the commands."""
+        """The command-line options that select this way of reaching hosts."""
         if self.rsh:
             return ["--rsh", " ".join(map(quoted, self.rsh))]
         return ["-F", self.ssh_config] if self.ssh_config else []

@@ -82,8 +82,8 @@ class Login:
         self._script_is_sent = False
 
     def _script(self) -> str:
-        """For sh. It is one command, so sh has read it all before it runs it, and nothing more
-        is sent until Python has answered."""
+        """The sh script that starts Python. It is one command, so sh reads all of it before running
+        it. Nothing more is sent until Python has answered."""
         code = (
             f"import os,signal,sys;sys.version_info<(3,9) and sys.exit({TOO_OLD});"
             f"signal.signal(14,signal.SIG_DFL);signal.alarm({self._patience});"
@@ -103,7 +103,7 @@ class Login:
         )
 
     def as_command(self) -> str:
-        """For any login shell. A bare sh would wait for ever for a script that is cut off."""
+        """A command for any login shell. Sent on stdin, a cut-off script would hang sh for ever."""
         if re.search(r"[^ -~]|['!\\]", self._script()):  # Shells differ in how they quote these.
             return "sh"
         self._script_is_sent = True
@@ -112,7 +112,7 @@ class Login:
     def finish(self, shell: Shell) -> None:
         if not self._script_is_sent:
             shell.sendall(os.fsencode(self._script() + "\n"))
-        noise = b""  # From rc files.
+        noise = b""  # This collects what the login's rc files print.
         while not (found := re.search(self._marker.encode() + b"(?s:.)", noise)):
             noise += _next(shell, 1 << 16, noise)
             if len(noise) > MAX_NOISE:

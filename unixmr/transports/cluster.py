@@ -37,7 +37,7 @@ T = TypeVar("T")
 LATECOMER_SECONDS = 3.0
 STOP_SECONDS = 5.0
 LONGEST_PAUSE, LONGEST_PAUSE_IF_TURNED_AWAY = 10.0, 600.0
-LOGIN_ADDRESSES, HOST_ADDRESSES = 100 << 20, 8 << 20  # For the SSH libraries, and a host's threads.
+LOGIN_ADDRESSES, HOST_ADDRESSES = 100 << 20, 8 << 20  # Address space for SSH, and for each host.
 
 
 class HostJoined(NamedTuple):
@@ -90,10 +90,11 @@ class Cluster:
         self._settings = settings._replace(job=settings.job or unique_name())
         self._changed = threading.Condition()
         self._up: dict[str, Member] = {}
-        self._down: dict[str, str] = {}  # With the reason. A host in neither is being tried.
+        # Why each host is down. A host that is neither up nor down is still being tried.
+        self._down: dict[str, str] = {}
         self._refused: set[str] = set()
         self._without_python: set[str] = set()
-        self._unclean: set[str] = set()  # They have had a worker, which was not seen to stop.
+        self._unclean: set[str] = set()  # Hosts whose worker was not seen to stop.
         self._cleaned: set[str] = set()
         self._last_join = 0.0
         self._by_number: dict[int, Connection] = {}
@@ -122,7 +123,7 @@ class Cluster:
             return dict(self._down)
 
     def without_python(self) -> set[str]:
-        """Those of the hosts that are down whose login works."""
+        """The hosts that are down only because no usable Python runs there."""
         with self._changed:
             return set(self._without_python)
 
@@ -136,7 +137,7 @@ class Cluster:
             return set(self._cleaned)
 
     def has_just_woken(self) -> bool:
-        """Workers end when the master is stopped for long, and that is no fault of their hosts."""
+        """Whether we were just suspended. Workers quit then, through no fault of their hosts."""
         return self.clock.since_pause() < 2 * self._access.timeout
 
     def settle(self, needed: Collection[str] = ()) -> None:
@@ -162,7 +163,7 @@ class Cluster:
     def ask(
         self, host: str, question: Question[T], seconds: float = USUAL_SECONDS, patience: float = 0
     ) -> T:
-        """Asks again if the host is lost, and comes back within `patience` or after our pause."""
+        """Asks again if the host is lost and returns within `patience`, or after our suspension."""
         deadline = self.clock.now() + patience
         while True:
             try:
@@ -274,7 +275,7 @@ class Cluster:
                 self._logins.pop(spec.name, None)
 
     def _serve(self, spec: HostSpec) -> Exception:
-        """One life of a worker. Returns what ended it."""
+        """Starts a worker and serves it until it ends. Returns the reason why it ended."""
         forked = None
         if spec.is_local:
             forked, self._forked = self._forked, None
@@ -365,7 +366,7 @@ class Cluster:
         while not self._stopping.wait(self._period):
             for connection in list(self._by_number.values()):
                 connection.link.send(p.Alive())
-                # While we were stopped ourselves, we heard nobody.
+                # Do not count the time in which this process was suspended as the host's silence.
                 silence = min(time.monotonic() - connection.link.heard, self.clock.since_pause())
                 if silence > timeout and not connection.spec.is_local:
                     connection.close(Error(f"no heartbeat for {timeout:g} s"))

@@ -58,7 +58,7 @@ class Connection:
             waiting.set_result(reply)
 
     def dismiss(self, trouble: Exception) -> None:
-        """The worker cleans up, and then closes the link."""
+        """Tells the worker to stop. It cleans up, and then closes the link."""
         self.trouble = trouble
         self.link.send(Stop(keep_runs=False))
 
@@ -75,7 +75,7 @@ class Readiness(NamedTuple):
     slots: int = 0
     prepared: Prepared = Prepared([], {}, frozenset(), {})
     sees_drafts: bool = False  # Whether it can write into the sink's own folder.
-    problems: tuple[str, ...] = ()  # What it has in another version than the job names.
+    problems: tuple[str, ...] = ()  # Messages about files or secrets that differ on this host.
 
 
 class Member(NamedTuple):
@@ -99,7 +99,7 @@ class Member(NamedTuple):
 
 
 def ask_all(members: Iterable[Member], ask: Callable[[Connection], T]) -> dict[str, T]:
-    """The answers of those that gave one."""
+    """Asks all hosts in parallel, and returns the answers of those that did not fail."""
     asked = {member.name: Background(partial(ask, member.connection)) for member in members}
     answers = {}
     for name, answer in asked.items():

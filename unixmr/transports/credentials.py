@@ -11,7 +11,7 @@ def make_credentials() -> str:
 
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "unixmr job")])
-    # The key dies with the job. Wide dates spare hosts whose clocks are wrong.
+    # The key lasts only for this job. The wide dates allow for hosts whose clocks are wrong.
     dates = datetime.datetime(1970, 1, 2), datetime.datetime(2999, 1, 1)
     builder = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), *dates

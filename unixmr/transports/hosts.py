@@ -34,7 +34,7 @@ class HostSpec(NamedTuple):
     addr: str | None = None
     store: str | None = None
     reduce: bool | None = None
-    stores: tuple[tuple[str, str | None], ...] = ()  # Where it keeps data sets that exist.
+    stores: tuple[tuple[str, str | None], ...] = ()  # The folder of each existing data set.
 
     @property
     def is_local(self) -> bool:
@@ -56,20 +56,20 @@ class HostSpec(NamedTuple):
         return f"{self.user}@{target}" if self.user else target
 
     def line(self) -> str:
-        """As a hosts file would say how to reach it."""
+        """The line of a hosts file that says how to reach this host."""
         options = [f"{name}={value}" for name in _OPTIONS[1:5] if (value := getattr(self, name))]
         return shlex.join([self.with_user(self._target(self.port)), *options])
 
     def matches(self, glob: str) -> bool:
         names = (self.name, self.host.lower())
         globs = list(expand_list(glob.lower()))
-        if re.search(r"\[[0-9]+\]", glob):  # To a glob, web[12] is web1 and web2.
+        if re.search(r"\[[0-9]+\]", glob):  # As a glob, web[12] also means web1 and web2.
             globs.append(glob.lower())
         return any(fnmatch.fnmatchcase(name, own) for own in globs for name in names)
 
 
 def expand_list(text: str) -> Iterator[str]:
-    """web[1,3-4],db1, as pdsh and Slurm have it."""
+    """Expands a list such as web[1,3-4],db1, in the syntax of pdsh and Slurm."""
     for item in filter(None, re.split(r",(?![^\[]*\])", text)):
         yield from _expand_ranges(item)
 
@@ -165,7 +165,7 @@ def parse_hosts(lines: Iterable[str], source: str) -> list[HostSpec]:
 
 def read_hosts(path: str) -> list[HostSpec]:
     try:
-        # Bytes that are not UTF-8 may stand in comments; anywhere else they are named.
+        # Bytes that are not UTF-8 are allowed in comments. Elsewhere the parser reports them.
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
             text = file.read(MAX_FILE_SIZE)
     except OSError as error:

@@ -9,7 +9,7 @@ from unixmr.runtime.sources.discovery import stdin_path
 
 
 class ForkedWorker(SocketChannel):
-    """Make it before any thread starts and before any lock is taken: the child inherits both."""
+    """Create it before any thread starts or any lock is taken, since the child inherits locks."""
 
     address: str | None = None
 
@@ -39,12 +39,12 @@ _ahead: list[ForkedWorker] = []
 
 
 def fork_ahead() -> None:
-    """The worker then loads its code on one core while the master loads its own on another."""
+    """Forks the worker early, so that it loads its code while the master loads its own."""
     _ahead.append(ForkedWorker())
 
 
 def forked_worker() -> ForkedWorker | None:
-    """None once there are threads."""
+    """Returns None if none was forked ahead and there are threads, which make a fork unsafe."""
     if _ahead:
         return _ahead.pop()
     return ForkedWorker() if threading.active_count() == 1 else None

@@ -1,4 +1,4 @@
-"""A shell on a host by paramiko: for a host key that is known as it is, and a plain key file."""
+"""A shell on a host by paramiko. It needs the exact host key in known_hosts, and a key file."""
 
 import contextlib
 import logging
@@ -22,12 +22,12 @@ _loading = threading.Lock()
 
 
 def _known_keys(config: SshConfig) -> set[tuple[str, str]]:
-    """Type and key. ssh-keygen does the look-up, as it knows hashed names and wildcards."""
+    """The (type, key) pairs in known_hosts. ssh-keygen handles hashed names and wildcards."""
     files = config.paths("userknownhostsfile") + config.paths("globalknownhostsfile")
     keys = set()
     for file in filter(os.path.isfile, files):
         for line in openssh("ssh-keygen", "-F", config.known_as, "-f", file).stdout.splitlines():
-            if line.lstrip().startswith("@"):  # An authority, or a key that is revoked.
+            if line.lstrip().startswith("@"):  # Leave @cert-authority and @revoked to ssh.
                 raise Unsuited
             if len(words := line.split()) >= 3 and not line.startswith("#"):
                 keys.add((words[1], words[2]))
@@ -46,10 +46,10 @@ def _own_key(path: str) -> paramiko.PKey | None:
 
 
 class ParamikoShell:
-    """`close` frees whatever blocks, `connect` included.
+    """`close` wakes any call that is blocked, including `connect`.
 
-    It leaves the agent alone. paramiko would have each key sign before it asks whether the
-    server wants that key, and a key that needs confirming would prompt.
+    The ssh-agent is not used. paramiko would have each key sign before it asks whether the server
+    wants that key, and a key that needs confirming would prompt.
     """
 
     def __init__(self, config: SshConfig, seconds: float) -> None:

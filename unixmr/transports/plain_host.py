@@ -1,4 +1,4 @@
-"""The files of a host that runs nothing of ours: listed and read through its login with POSIX tools."""
+"""Lists and reads the files of a host without a worker, through its login with POSIX tools."""
 
 import hashlib
 import math
@@ -24,7 +24,7 @@ from unixmr.transports.shell import Shell
 
 LISTING_SECONDS = 600
 
-# The rules of inputs/listing.py, for sh. Each record is a letter and a text, ended by a NUL.
+# The rules of sources/listing.py, for sh. Each record is a letter and a text, ended by a NUL.
 _FUNCTIONS = r"""
 IFS= LC_ALL=C; export LC_ALL; unset CDPATH BLOCK_SIZE LS_BLOCK_SIZE BLOCKSIZE; set +f
 say() { printf '%s\0' "$1"; }
@@ -86,7 +86,7 @@ class FarFile(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """Zeros where the host's stat(1) cannot tell. So is the time of a file that has grown."""
+    """Fields are 0 if the host's stat(1) cannot tell. The mtime is also 0 if the file has grown."""
 
     device: int = 0
     mtime: int = 0
@@ -126,7 +126,7 @@ class PlainHost:
         self._shell = shell
 
     def _greet(self, _: Shell) -> None:
-        noise = 0  # From rc files.
+        noise = 0  # This counts the bytes that the login's rc files print.
         for chunk in self._output_of(_FUNCTIONS + ":", self._patience):
             if (noise := noise + len(chunk)) > MAX_NOISE:
                 raise DataError("its login prints without end")
@@ -144,7 +144,7 @@ class PlainHost:
     def _output_of(self, script: str, silence: float) -> Iterator[bytes]:
         assert self._shell
         marker, half = self._marker.encode(), len(self._marker) // 2
-        # In halves, so that a shell which echoes its input does not seem to answer.
+        # Send the marker in halves, so that a shell which echoes input does not seem to answer.
         end = f"printf %s%s {self._marker[:half]} {self._marker[half:]}"
         try:
             self._deadline = time.monotonic() + silence
@@ -185,7 +185,7 @@ class PlainHost:
                 files.append(self._described(path, next(records), next(records).strip()))
         if passed_over and not any(file.size for file in files):
             raise all_passed_over(pattern, passed_over)
-        if "**" in pattern:  # It finds a file once for each folder above it.
+        if "**" in pattern:  # ** can match a file once for each folder above it.
             files = list(dict.fromkeys(files))
         return files if matches else None
 
@@ -197,7 +197,7 @@ class PlainHost:
         return FarFile(path, int(fields[0]), int(fields[5]), int(date) if date.isdigit() else None)
 
     def copy(self, file: FarFile, target: str) -> Identity:
-        """Its listed bytes, as they lie. A second reading there must give the same checksum."""
+        """Copies the listed bytes unchanged. A second reading there must give the same checksum."""
         path = shlex.quote(file.path)
         read = f"head -c {file.size} {path}" if file.size else "true"
         size = write_file(target, self._output_of(read, self._patience))

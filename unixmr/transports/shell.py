@@ -76,7 +76,7 @@ class CommandShell(SocketChannel):
         self.address = address
         self.socket, theirs = socket.socketpair()
         super().__init__(self.socket)
-        # Its own session has no terminal to prompt on, and misses the user's Ctrl-C.
+        # In its own session, the command cannot prompt on our terminal, and gets no Ctrl-C.
         variables = {
             **(os.environ if variables is None else variables),
             "SSH_ASKPASS_REQUIRE": "never",
@@ -127,7 +127,7 @@ def parse_rsh(template: str) -> list[str]:
 
 
 def rsh_command(words: list[str], spec: HostSpec) -> list[str]:
-    """The one word `sh` means the same to ssh, which joins its arguments, and to those that do not."""
+    """Runs the single word `sh`, which works whether or not the command joins its arguments."""
     has = {field: any(f"{{{field}}}" in word for word in words) for field in ("user", "port")}
     if spec.port and not has["port"]:
         raise Refused("the hosts file gives it a port, and --rsh has no {port}")

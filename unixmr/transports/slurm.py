@@ -31,7 +31,7 @@ def _scontrol(*words: str) -> str:
 
 
 def cpus_per_node(text: str) -> list[int]:
-    """From Slurm's 4(x2),2."""
+    """Expands Slurm's notation, in which 4(x2),2 means 4, 4 and 2 CPUs."""
     groups = re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", text)
     return [int(cpus) for cpus, times in groups for _ in range(int(times or 1))]
 
@@ -48,7 +48,7 @@ def allocation() -> list[HostSpec]:
     if len(names) != len(slots):
         raise Error(f"Slurm lists {len(names)} nodes, but CPUs for {len(slots)}")
     described = ""
-    with contextlib.suppress(Error):  # PrivateData=nodes denies it. Their names must then do.
+    with contextlib.suppress(Error):  # PrivateData=nodes denies this. We then use the names.
         described = _scontrol("--oneliner", "show", "node", nodes)
     addresses = dict(re.findall(r"(?m)^NodeName=(\S+) .*?\bNodeAddr=(\S+)", described))
     return [

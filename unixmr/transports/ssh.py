@@ -18,7 +18,7 @@ from unixmr.transports.ssh_config import SshConfig
 CONNECT_SECONDS = 10
 DROPPED_PAUSES = (0.2, 0.5, 1, 2)
 
-# What a user's settings may ask for that would break a pipe, or give the host more than a shell.
+# We override any user setting that would break the pipe, or give the host more than a shell.
 _OVERRIDES = {
     "batchmode": "yes", "clearallforwardings": "yes", "controlmaster": "no", "forwardagent": "no",
     "forwardx11": "no", "permitlocalcommand": "no", "remotecommand": "none", "stdinnull": "no",

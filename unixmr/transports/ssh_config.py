@@ -14,7 +14,7 @@ from unixmr.runtime.text import printable
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Refused
 
-# Settings that paramiko_shell.py follows, and those that have no bearing on a login without prompts.
+# The settings that paramiko_shell.py follows, and those that do not affect a batch login.
 _HONOURED = (
     r"host|hostname|user|port|identityfile|identitiesonly|hostkeyalias|connecttimeout"
     r"|(user|global)knownhostsfile|ciphers|macs|kexalgorithms|hostkeyalgorithms"
@@ -92,8 +92,8 @@ class SshConfig:
         return bool(self._values[name])
 
     def is_plain(self) -> bool:
-        """Whether all that differs from ssh's built-in settings is known to be safe with paramiko."""
-        if self.has_an_agent():  # ssh tries its keys first. A key file may have a forced command.
+        """Whether every setting that differs from ssh's default is safe with paramiko."""
+        if self.has_an_agent():  # ssh tries the agent first, and a key file may force a command.
             return False
         changed = {line.split()[0] for line in set(self._lines) - _built_in_settings()}
         return all(re.fullmatch(f"{_HONOURED}|{_WITHOUT_BEARING}", name) for name in changed)
@@ -105,7 +105,7 @@ class SshConfig:
 
     @property
     def known_as(self) -> str:
-        """In known_hosts."""
+        """The name under which known_hosts lists this host."""
         with_port = self.hostname if self.port == 22 else f"[{self.hostname}]:{self.port}"
         return self.get("hostkeyalias") or with_port
 

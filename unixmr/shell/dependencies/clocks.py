@@ -20,7 +20,7 @@ _IN_PERL = r"""(?<![\w$@%{>:"'/-])(local|gm)?time *([;)},*+-]|$)|\$\^T"""
 
 
 def clock_in(text: str, language: str) -> str:
-    """The first words that do, if any."""
+    """The first words in the code that read the clock, or "" if there are none."""
     if language == "sh":
         return _clock_in_shell(text)
     code = re.sub(r"(?m)^\s*(#|//|-- ).*", "", text)

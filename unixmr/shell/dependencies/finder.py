@@ -15,8 +15,8 @@ from unixmr.runtime.text import size_text
 from unixmr.shell.dependencies.mentions import Mentions, language_of
 from unixmr.shell.dependencies.variables import describes_the_machine
 
-LARGEST_FOUND = 256 << 20  # Of the files that only a script names.
-LONGEST_READ = 2 << 20  # Of a script, in search of names.
+LARGEST_FOUND = 256 << 20  # A larger file is not sent if only a script names it.
+LONGEST_READ = 2 << 20  # Only this much of a script is searched for names.
 
 _SYSTEM = r"/(bin|sbin|usr|lib\w*|nix|etc|proc|sys|dev|run|snap)/"
 _LOOKS_SECRET = (
@@ -40,7 +40,7 @@ def is_installed(path: str) -> bool:
 
 
 def _reason_to_withhold(path: str) -> str:
-    """A link is judged by its target too."""
+    """Why the file must not be sent unasked, or "". A link is judged by its target too."""
     parts = {
         part for own in (path, os.path.realpath(path)) for part in os.path.relpath(own).split("/")
     }
@@ -74,13 +74,13 @@ class Finder:
         self.scripts: set[str] = set()  # The files that are run or loaded, as far as text tells.
         self.links: dict[str, str] = {}
         self.folders: set[str] = set()
-        self.withheld: dict[str, str] = {}  # With the reason.
+        self.withheld: dict[str, str] = {}  # The reason why each path is not sent.
         self.data: set[str] = set()
-        self.typed_and_left: set[str] = set()  # Files of the line itself that cannot travel.
+        self.typed_and_left: set[str] = set()  # Files that the line names but that cannot be sent.
         self.variables: set[str] = set()  # Also those that are not set here.
         self.functions: set[str] = set()
         self.mentions: list[Mentions] = []
-        self._named: set[str] = set()  # What does not travel, as the text has it.
+        self._named: set[str] = set()  # Paths that are not sent, as the text spells them.
         self._module_folders: set[str] = set()
         self._modules: set[str] = set()
         self._read: set[str] = set()
@@ -179,7 +179,7 @@ class Finder:
         self._named.add(os.path.normpath(named))
 
     def _consider_folder(self, path: str, has_more: bool) -> None:
-        """It is made empty on hosts if the job may be going to write into it."""
+        """Has hosts create the folder, empty, if the job may be going to write into it."""
         self._module_folders.add(path)
         if is_under(self._cwd + "/", path) or self._is_data(path) or is_installed(path + "/"):
             return

@@ -14,7 +14,7 @@ from unixmr.runtime.task.scripts import ending
 from unixmr.shell.grammar import UNKNOWN, Token, syntax_of
 from unixmr.shell.operands import split_option
 
-# By the start of an interpreter's name, or by a script's ending.
+# Patterns that tell a language by an interpreter's name, or by a script's ending.
 _LANGUAGES = {
     "sh": r"\.?(ba|da|k|z)?sh|source|\.", "python": r"python.*|pypy.*|\.py", "perl": r"perl.*|\.p[lm]",
     "ruby": r"ruby.*|\.rb", "node": r"node|\.[cm]?js", "lua": r"lua.*|\.lua", "jq": r"\.?jq",
@@ -76,10 +76,10 @@ class Mentions:
         self._variables = {**variables, ".": own_folder}
         self.own_folder = own_folder
         self.words: set[str] = set()  # The paths that are whole words of the user's own line.
-        self.paths: set[str] = set()  # One that ends in a slash goes on with something unknown.
+        self.paths: set[str] = set()  # A final slash means that the rest of the path is unknown.
         self.globs: set[str] = set()
         self.typed_globs: set[str] = set()  # Those that are whole words of the user's own line.
-        self.modules: set[str] = set()  # Paths from any folder in which modules are looked for.
+        self.modules: set[str] = set()  # Paths relative to any folder searched for modules.
         self.scripts: dict[str, str] = {}  # Paths that are run, and their language if it is known.
         self.bases = {"."}  # The folders that relative paths may start from.
         self.written: set[str] = set()
@@ -181,7 +181,7 @@ class Mentions:
     # Other languages
 
     def _read_other(self, text: str, language: str, is_inline: bool) -> None:
-        """Its strings, and the usual ways to load a module or read a variable."""
+        """Scans code for strings, and for the usual ways to load a module or read a variable."""
         unwanted = f"{_LONG_STRING}|({_STRING})|{_COMMENTS.get(language, _HASH)}"
         code = text.replace("\0", " ")
         if language in ("perl", "ruby", "awk", "sed"):
@@ -216,7 +216,7 @@ class Mentions:
         self.paths.update(() if is_inline else _joined_strings(code))
 
     def _read_variables(self, code: str) -> None:
-        """Any word on a line that speaks of the environment may be a variable, and so may a string."""
+        """Any word on a line that uses the environment may be a variable, as may any string."""
         lines = [line for line in code.split("\n") if re.search(_ENVIRONMENT, line)]
         for line in lines:
             self.variables.update(re.findall(r"\w+", line.partition(" = os.")[2] or line))
@@ -230,7 +230,8 @@ class Mentions:
         if quoted[0] == "`" or re.search(_RUN, before) or re.match(r" *\| *getline", after):
             self._read(string, "sh", is_inline=True)
             return
-        opening = re.match(r">>?|<", string) if "open" in before else None  # As in Perl.
+        # Perl puts the mode before the file's name, as in open(F, ">out").
+        opening = re.match(r">>?|<", string) if "open" in before else None
         sign = opening[0] if opening else ""
         name = string.removeprefix(sign).strip() if sign else string
         if knows_its_folder:  # What comes before the slash may be that folder.

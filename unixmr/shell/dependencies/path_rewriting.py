@@ -15,7 +15,7 @@ LARGEST_MOVED = 16 << 20  # A larger file with an absolute path must be on each 
 
 
 class Mover:
-    """For one command line."""
+    """Rewrites the words of one command line, and collects the files that must be sent."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Mover:
         side_files: Mapping[str, str],
         is_data: Callable[[str], bool],
     ) -> None:
-        """`side_files` has the name for tasks by the path that the user gave."""
+        """`side_files` maps each path that the user gave to its name for tasks."""
         self._environment = {**environment, "PWD": os.getcwd()}
         self._side_files, self._is_data = side_files, is_data
         mentions = Mentions(self._environment).of_line(line)

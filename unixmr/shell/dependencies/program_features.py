@@ -13,7 +13,7 @@ class Feature(NamedTuple):
     programs: str
     title: str
     use: str  # A regular expression for the program's words or script.
-    command: str  # With PROGRAM for the program. It prints something wherever the program works.
+    command: str  # PROGRAM stands for the program. It must print something wherever that works.
 
 
 _AWK, _GREP = "[gmn]?awk", "[ef]?grep"
@@ -77,7 +77,7 @@ _KIND = (
 
 
 def _has_arithmetic(program: str) -> bool:
-    """Counting with ++ and picking fields give no large numbers."""
+    """Whether awk may compute large numbers. Counting with ++ and picking fields do not."""
     harmless = r'"(\\.|[^"\\])*"|(^|(?<=[~(,!&|{};\s]))/(?! )(\\.|[^/\\\n])+/|\$\([^()]*\)|\+\+|--'
     code = re.sub(rf"(^| )-[Fvf] ?\S*|{harmless}", " ", program)
     return bool(re.search(r"[-+*/^]|\bint *\(", code))
@@ -99,7 +99,7 @@ def _used(program: str, text: str, is_sorted_next: bool) -> Iterator[Feature]:
 class StageCommands(NamedTuple):
     stage: str
     commands: list[tuple[str, str]]  # Each program, with its words.
-    sets_locale: bool  # Whether its text asks for the C locale.
+    sets_locale: bool  # Whether its text sets an LC_ variable itself, as in LC_ALL=C.
     is_sorted_next: bool
 
 
