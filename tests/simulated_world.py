@@ -297,7 +297,7 @@ class World:
         assert len(worker.attempts) < self.scenario.slots, "a host got more tasks than it has slots"
         assert stage not in self.stopped and start.task not in self.dropped
         split = self.scenario.splits[stage][index] if stage in self.scenario.splits else None
-        if start.carry:
+        if start.options.carry:
             self.carried.add(start.attempt)
         assert not split or split.reach != "pinned" or start.host in split.holders
         self.starts[stage, index] += 1
@@ -317,7 +317,9 @@ class World:
         if stage in self.scenario.splits:
             records = [(stage, index, n) for n in range(self.scenario.records)]
             records = records[:-1] if start.task in self.scenario.carries else records
-            return [(stage, index - 1, self.scenario.records - 1)] * bool(start.carry) + records
+            return [(stage, index - 1, self.scenario.records - 1)] * bool(
+                start.options.carry
+            ) + records
         if not worker.alive or not (share := worker.gatherer.complete_share(start.task)):
             return None
         runs = [run for run in share.in_place.values() if run]

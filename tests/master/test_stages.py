@@ -24,7 +24,7 @@ stages["reduce"] = stages["reduce"]._replace(mappers=(Mapper("./swap"),))
 job = Job(Plan(stages, split_size=100_000), Common(["in"], "out"))
 if sys.argv[2:] == ["meet"]:
     unique = Shuffle(Order(unique=True), parts=3)
-    comm = Mapper('LC_ALL=C comm -3 - "$MR_SECOND_INPUT"')
+    comm = Mapper('LC_ALL=C comm -3 - "$MR_INPUT_2"')
     meeting = Stage("reduce", (Edge("map", unique), Edge("map2", unique)), (comm,))
     stages = {"map": stages["map"], "map2": stages["map"], "reduce": meeting}
     job = job._replace(plan=job.plan._replace(stages=stages), stage_files={"map2": ["other"]})

@@ -47,17 +47,17 @@ def test_a_line_of_two_sorts_is_one_job(desk, sorter):
 
 @pytest.mark.parametrize("line, expected", [
     ("cut -f1 | sort | uniq -c | wc -l", ["as maps", "as a shuffle", "in the reduces", "in the reduces, then once"]),
-    ("sed 1d | cut -f1 | sort", ["once, here", "as maps", "as a shuffle"]),
+    ("sed 1d | cut -f1 | sort", ["as maps", "as maps", "as a shuffle"]),
     ("sort | head | sort -r", ["as a shuffle", "in the reduces, then once", "once, here"]),
     ("sort | head | mr-map -j auto cat", ["as a shuffle", "in the reduces, then once", "as maps"]),
     ("sort -k1,1 | mr-reduce -j auto cat", ["as a shuffle", "once, here"]),
     ("sort --compress-program=gzip", ["once, here"]),
-    ("LC_ALL=C sort -t$'\\t' -k2 > out", ["once, here"]),
+    ("LC_ALL=C sort -t$'\\t' -k2 > out", ["as a shuffle", "once, here"]),
     ("grep \"$WORD\" | # why\n LC_ALL=C sort \\\n -t$'\\t' -k2 > out", ["as maps", "as a shuffle", "once, here"]),
     ("grep \"$(touch ran)\" | sort", ["once, here", "as a shuffle"]),
     ("grep $API_TOKEN", ["once, here"]),
     ("awk 1 map.sh reduce.py | sort", ["as maps", "as a shuffle"]),
-    ("grep a map.sh reduce.py | sort", ["once, here", "as a shuffle"]),
+    ("grep a map.sh reduce.py | sort", ["as maps", "as a shuffle"]),
     ("cd / && sort", ["once, here"]),
 ])  # fmt: skip
 def test_where_stages_run(desk, line, expected):
@@ -333,3 +333,23 @@ def test_a_nul_hides_no_match(desk):
     desk.same("mr-pipe -s 100K 'grep a in'", "grep -a a in")
     for mapper in ("grep a", 'grep "$(echo a)"', "grep -f <(echo a)"):
         desk.same(f"mr-master -R 0 -s 100K -m '{mapper}' -i in", "grep -a a in")
+
+
+def test_an_empty_file_after_an_unfinished_line(desk):
+    desk.ok("printf 'a\\nb' > one; : > empty")
+    assert desk.ok("mr-pipe 'cat one empty | tr a-z A-Z'") == b"A\nB"
+
+
+def test_a_part_of_a_line_that_fails_alone_is_no_failure(desk):
+    desk.ok("printf '1\\n[' > one; printf '2]\\n' > two")
+    assert desk.ok("mr-pipe -j 2 -s 2 --attempts 1 'cat one two | jq -c .'") == b"1\n[2]\n"
+
+
+def test_no_serial_stage_sees_an_end_after_a_failure(desk):
+    desk.script("last", 'cat > /dev/null; touch "$DESK/ended"')
+    desk.fails("seq 9 | mr-pipe '{ cat; exit 3; } | sort | ./last'")
+    assert not (desk / "ended").exists()
+
+
+def test_a_command_may_leave_its_input_to_a_child(desk):
+    desk.same("seq 50000 | mr-pipe 'sort | setsid -f cat' | cat", "seq 50000 | sort")

@@ -85,9 +85,9 @@ def test_an_empty_archive_is_no_lines_and_bytes_after_one_are_a_warning(desk, en
 def test_a_host_without_the_module_uses_the_program(monkeypatch):
     monkeypatch.setattr(archives, "_module", lambda codec: None)
     packed = gzip.compress(b"a\n")
-    assert b"".join(archives.unpack([packed, packed], "gz", "x")) == b"a\na\n"
+    assert b"".join(archives.decompress([packed, packed], "gz", "x")) == b"a\na\n"
     with pytest.raises(Exception, match="x is a damaged"):
-        list(archives.unpack([packed[:-2]], "gz", "x"))
+        list(archives.decompress([packed[:-2]], "gz", "x"))
 
 
 def test_one_large_archive_is_spread_and_many_are_not(desk):

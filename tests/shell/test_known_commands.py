@@ -21,6 +21,12 @@ awk 'match($0, /a+/) { print substr($0, RSTART, RLENGTH) }'
 awk '{ if ($1 > 2) print ($1 > 5); else next } # NR'
 awk 'length > 3'
 sed 's/ .*//'
+sed 'h;s/a/b/;G'
+perl -lane 'print $F[8] if $F[9] > 500'
+perl -pe 's/(a+)b/$1/g'
+perl -ne 'print "$1\n" if /a(.)/'
+fold -sw 20
+cat -A
 sed -E -e 's|[^a]+|/|2g; /x/I!d' -e y/ab/ba/
 sed -n '/a/{s/a/b/;p}'
 grep -iw -e a -e b --color=never
@@ -69,7 +75,16 @@ sed 'N;s/\n/ /'
 sed '/a/q'
 sed 's/a/b/w out'
 sed 's/a/b/e'
-sed 'h;x'
+sed 'x;h'
+perl -ne 'print if $. > 1'
+perl -ne 'print unless $seen{$_}++'
+perl -ne '/(a)/; print $1'
+perl -ne 'print if /a/ .. /b/'
+perl -pe 's/a/`date`/e'
+perl -lne 'print "@{[ $n++ ]}"'
+perl -00 -pe 1
+perl -pi -e 1
+perl -pe chomp
 sed =
 sed -i s/a/b/
 sed -z s/a/b/
@@ -139,7 +154,7 @@ def test_jq_with_a_library_in_the_home_folder(desk):
 
 
 def test_explain_advises_spreading_only_for_unknown_commands(desk):
-    assert b"mr-map -j auto" in desk.ok("mr-pipe --explain 'perl -pe 1' 2>&1")
+    assert b"mr-map -j auto" in desk.ok("mr-pipe --explain 'ruby -pe 1' 2>&1")
     for line in ("awk '!seen[\\$1]++'", "sed 1d", "grep -A 1 a", "cat -n"):
         assert b"mr-map -j auto" not in desk.ok(f'mr-pipe --explain "{line}" 2>&1')
 

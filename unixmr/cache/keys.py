@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import xxhash
 
 from unixmr import __version__
-from unixmr.plan.job import Job
+from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.snapshot import Snapshot, take_snapshot
 from unixmr.runtime.cache_spec import CacheSpec
 from unixmr.runtime.errors import Error, UsageError
@@ -30,7 +30,7 @@ def job_key(job: Job, history: str) -> str:
     mapper = next((own.shown or own.line for own in job.plan.first.mappers), None)
     what: object = [os.getcwd(), mapper, reducer, job.common.inputs]
     if job.plan.is_one_stream:
-        what = [os.getcwd(), ascii(job.plan.stages), job.common.inputs]
+        what = [os.getcwd(), ascii(job.plan.stages), *stage_inputs(job).values()]
     if job.common.output:
         what = os.path.realpath(job.common.output)
     # The data of earlier releases is found by this very key, so its hash must never change.
@@ -50,7 +50,9 @@ def input_version(pieces: Iterable[Piece]) -> str:
 
 def fingerprint(job: Job, snapshot: Snapshot) -> str:
     """A digest of everything, other than the input, that can change a task's result."""
-    return digest_of_values(os.getcwd(), job.plan._replace(memory=0), job.rules, snapshot.digest)
+    return digest_of_values(
+        os.getcwd(), job.plan._replace(memory=0, seed=0), job.rules, snapshot.digest
+    )
 
 
 def _map_side_of(plan: Plan) -> Plan:
@@ -67,7 +69,9 @@ def _map_side_of(plan: Plan) -> Plan:
         for own in filter(None, [plan.shuffle_after(plan.first_map)])
     ]
     stages = map_and_reduce(plan.first._replace(spreads_finely=False), *shuffles)
-    return plan._replace(stages=stages, memory=0, split_size=None, cutting="anywhere", why_whole="")
+    return plan._replace(
+        stages=stages, memory=0, seed=0, split_size=None, cutting="anywhere", why_whole=""
+    )
 
 
 def _mentions_names(snapshot: Snapshot) -> bool:

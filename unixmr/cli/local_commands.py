@@ -43,7 +43,7 @@ def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[LocalComm
     context = context_for(setting, TaskId(stage, 0), 1, None, children)
     with children.ending_on_failure():
         yield LocalCommands(
-            setting, children, Runner(setting, stage, context, temp, dialect_of(plan))
+            setting, children, Runner(setting, TaskId(stage, 0), context, temp, dialect_of(plan))
         )
 
 

@@ -17,7 +17,7 @@ from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.records.lines import whole_lines
 from unixmr.runtime.sort.runs import is_run, write_run
 from unixmr.runtime.sources.cutting import whole_piece
-from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.discovery import STDIN_NAMES, InputFile
 from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.system.disk import replacing
 from unixmr.runtime.system.pipes import read_chunks
@@ -86,6 +86,12 @@ def main(**options: Any) -> None:
         if not target:
             return run_side_by_side(only_maps, "mr-map", options)
         refuse_url(target)
+        if options["inputs"] and os.path.exists(target):  # It may lie in a folder that is input.
+            named = [text for text in options["inputs"] if text not in STDIN_NAMES]
+            if len(named) == len(options["inputs"]):
+                options["inputs"] = [file.label for file in files_from(named, target)] or [
+                    os.devnull
+                ]
         with replacing(target) as draft:
             reading, writing = os.pipe()
             writer = Background(

@@ -8,7 +8,7 @@ from unixmr.cli.job_options import check_plan
 from unixmr.cli.options import given_options
 from unixmr.journal.recorder import shows_a_summary
 from unixmr.journal.summary import advice_on_serial
-from unixmr.master.serial import SerialStage
+from unixmr.master.serial import SerialProcesses, SerialStage
 from unixmr.plan.job import Job
 from unixmr.plan.pipeline import ONCE, PlannedLine
 from unixmr.runtime.errors import UsageError
@@ -28,7 +28,9 @@ def refuse_misfits(line: PlannedLine) -> None:
     stage = job.plan.first
     if stage.framing.header and (stage.inputs or not stage.mappers or stage.mappers[0].is_known):
         raise UsageError("--header needs a line that starts with mr-map -j auto")
-    for option in given_options("skip_header", "sample", "with_filename") if stage.inputs else ():
+    for option in (
+        given_options("skip_header", "sample", "with_filename") if not line.cuts_its_input else ()
+    ):
         raise UsageError(f"{option} needs the input to be named with -i, for this line")
 
 
@@ -43,12 +45,12 @@ def run_in_bash(job: Job) -> int:
     """Runs a line that is a single serial stage directly, since it needs no job."""
     [commands], began = job.serial.values(), time.monotonic()
     with contextlib.closing(JobFolder(own_scratch(job.common.scratch))) as scratch:
-        stage = SerialStage(commands, job.plan, scratch.temp)
+        stage = SerialStage(commands, job.plan, scratch.temp, processes := SerialProcesses())
         try:
             stage.start(0, 1)
             stage.wait()
         finally:
-            stage.end()
+            processes.children.end()
     seconds = time.monotonic() - began
     advice = "\n  ".join(advice_on_serial(commands, seconds, seconds))
     if advice and shows_a_summary(job.common.verbosity, has_folder=False):

@@ -17,6 +17,7 @@ from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, is_run
 from unixmr.runtime.sort.sorter import FieldWatch, expand, in_order, merge, sort
+from unixmr.runtime.sort.tags import MAX_SEED, shuffled
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import RecordCutter
 from unixmr.runtime.sources.presorted import if_presorted
@@ -25,6 +26,7 @@ from unixmr.runtime.system.pipes import CHUNK
 from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.system.threads import read_ahead
 from unixmr.runtime.text import quoted
+from unixmr.shell.sort_options import FLAGS
 
 
 @command("mr-shuffle")
@@ -40,12 +42,29 @@ from unixmr.runtime.text import quoted
     metavar="N",
     help="Take just this hash part of the runs, counted from 0.",
 )
+@option("--random", is_flag=True, help="Put the lines in a random order, as shuf does.")
+@option(
+    "--seed",
+    type=click.IntRange(0, MAX_SEED),
+    metavar="N",
+    help="With --random: the same lines and N always give the same order.",
+)
 @shared.memory
 @shared.scratch
 @shared.access
 def main(**options: Any) -> None:
     """Sort lines as LC_ALL=C sort does, on all cores and within a bound on memory."""
     shared.refuse_without(options, "merge", "--merge", "part")
+    shared.refuse_without(options, "random", "--random", "seed")
+    ordering = [
+        "merge",
+        "keys",
+        "separator",
+        "blanks",
+        *(n.replace("-", "_") for n, _ in FLAGS.values()),
+    ]
+    for other in shared.given_options(*ordering) if options["random"] else ():
+        raise UsageError(f"--random is an order of its own, and cannot use {other}")
     files, order = files_from(options["inputs"]), shared.order_from(options)
     runs = {
         file: Run(file.path if file.label == "-" else file.label)
@@ -61,6 +80,8 @@ def main(**options: Any) -> None:
         memory, may_cut_short = options["memory"], not options["keep_header"]
         if options["merge"]:
             lines = fields.checked(expand(_merged(files, runs, order, options, text)))
+        elif options["random"]:
+            lines = shuffled(text.records(files), options["seed"], memory, temp, usable_cores())
         elif may_cut_short and (ready := if_presorted(files, text.records, order, memory, temp)):
             lines = ready
         else:

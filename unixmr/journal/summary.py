@@ -127,7 +127,7 @@ def advice_on_serial(
 ) -> Iterator[str]:
     declarable = [command for command in commands if command.advice]
     if declarable and seconds > max(1, total / 2):
-        names = " | ".join(printable(command.text, 60) for command in declarable)
+        names = " | ".join(printable(command.shown or command.text, 60) for command in declarable)
         yield f"`{names}` ran once, on this machine, and took {duration_text(seconds)}."
         yield from declarable[0].advice.splitlines()
 

@@ -50,7 +50,7 @@ class Acceptor:
         return ""
 
     def started(self, start: m.Start) -> None:
-        if start.carry:
+        if start.options.carry or start.options.uses_fallback:
             self._carried.add(start.attempt)
 
     def accept(self, accept: m.Accept) -> None:

@@ -90,15 +90,23 @@ class AttemptMessages(NamedTuple):
             split = self.maps[task.stage][task.place]
             routes = routes_to(split, task.place, member, self.holders)
             source = p.RoutedInput(
-                routes, start.may_skip, self.cache.use_for(task, split), start.carry
+                routes, start.options.may_skip, self.cache.use_for(task, split), start.options.carry
             )
             is_alone &= self._ends_its_input(task.stage, split)
         else:
-            source = p.GatheredInput(start.even_if_empty and not plan.hadoop, start.tasks)
+            source = p.GatheredInput(start.options.even_if_empty and not plan.hadoop, start.tasks)
         name, maps = name_of(self.token, start.attempt), len(self.maps[plan.first_map])
         delivery = self._delivery(start, member)
         return p.StartAttempt(
-            start.attempt, name, task, start.number, maps, source, delivery, is_alone
+            start.attempt,
+            name,
+            task,
+            start.number,
+            maps,
+            source,
+            delivery,
+            is_alone,
+            start.options.uses_fallback,
         )
 
     def _ends_its_input(self, stage: str, first: MapInput) -> bool:

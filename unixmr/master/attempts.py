@@ -13,9 +13,13 @@ from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.task_result import Accesses, Failure
+from unixmr.runtime.task_result import Accesses, Failure, PartInfo
+from unixmr.runtime.text import printable, size_text
 from unixmr.scheduler import messages as m
 from unixmr.transports.cluster import Cluster
+from unixmr.transports.hosts import LOCAL
+
+MUCH_TRAFFIC = 32 << 20
 
 
 class Attempts:
@@ -39,6 +43,7 @@ class Attempts:
         self._running: dict[int, m.Start] = {}
         self.last_failures: dict[TaskId, e.LastFailure] = {}
         self._has_warned_of_withheld = False
+        self._warned_of: set[str] = set()  # Serial stages that pull much data.
 
     def kill_all(self) -> None:
         for start in self._running.values():
@@ -94,18 +99,40 @@ class Attempts:
             self._compare_files(start, result.accesses)
         if start and not isinstance(outcome, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))
+            if isinstance(outcome, PartInfo):
+                self._warn_of_traffic(start, outcome.size)
             return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
         self._acceptor.discard(id)
         if start and isinstance(outcome, Failure):
-            if outcome.has_changed_files and not self._job.supervision.skip_bad:
+            may_skip = self._job.supervision.skip_bad and self._job.plan.reads_the_input(
+                start.task.stage
+            )
+            if outcome.has_changed_files and not may_skip:
                 why = "it is not tried again, since it has changed files in this folder"
                 outcome = outcome._replace(message=f"{outcome.message}; {why}", fault="fatal")
             self.last_failures[start.task] = e.LastFailure(
                 outcome, start.host, start.number, result.skipped
             )
-            self._recorder.record(f.AttemptOver(id, "failed", outcome.message))
+            self._recorder.record(
+                f.AttemptOver(
+                    id, "outdated" if outcome.fault == "fallback" else "failed", outcome.message
+                )
+            )
             self._tell(m.Failed(id, outcome.fault))
+
+    def _warn_of_traffic(self, start: m.Start, size: int) -> None:
+        """`size` is that of one task's output, from which that of its stage is guessed."""
+        reader = self._job.plan.reader_of(start.task.stage) or ""
+        if reader not in self._job.serial or reader in self._warned_of or start.host == LOCAL:
+            return
+        command, total = self._job.serial[reader][0], size * start.tasks
+        if total >= MUCH_TRAFFIC and command.reads_all:
+            self._warned_of.add(reader)
+            self._recorder.warn(
+                f"`{printable(command.shown or command.text, 60)}` runs once, so about"
+                f" {size_text(total)} will come from the hosts to this machine; --explain says why"
+            )
 
     def send(self, host: str, message: p.ToWorker) -> None:
         """Sends to the worker that the scheduler knows, even if a new one has replaced it."""
@@ -120,6 +147,8 @@ class Attempts:
             line = replay.command_for(self._job, self._snapshot, task, self._messages.maps)
         self._recorder.record(f.AttemptBegan(attempt, host, *task, number, backup, line))
         self._acceptor.started(start)
+        if self._job.plan.stages[task.stage].keeps_its_size:
+            self._warn_of_traffic(start, start.size)
         self.send(host, self._messages.start(start))
 
     def _kill(self, attempt: int, host: str) -> None:

@@ -184,7 +184,7 @@ class Driver:
             return m.SerialEnded(stage)
 
         self._recorder.record(f.SplitsListed([0], stage))
-        line = " | ".join(command.text for command in self._job.serial[stage])
+        line = " | ".join(command.shown or command.text for command in self._job.serial[stage])
         self._recorder.record(
             f.AttemptBegan(self._serial_attempt(stage), LOCAL, stage, 0, 1, False, line)
         )

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from unixmr.master.serial import SerialStage
-from unixmr.outputs.sink import Notes, ReaderLeft, Sink, SinkEvent
+from unixmr.master.serial import SerialProcesses, SerialStage
+from unixmr.outputs.sink import Notes, Sink, SinkEvent
 from unixmr.outputs.stream import StreamSink
 from unixmr.plan.job import Job
 from unixmr.plan.sources import Source, Stream
@@ -28,33 +28,36 @@ class Wiring:
             plan,
             folder or StreamSink(plan.last, stdout, temp, before_printing),
         )
-        self.serial = {name: SerialStage(own, plan, temp) for name, own in job.serial.items()}
+        self.processes = SerialProcesses()
+        self.serial = {
+            name: SerialStage(own, plan, temp, self.processes) for name, own in job.serial.items()
+        }
         self.sinks: dict[str, Sink] = {} if plan.last in self.serial else {plan.last: self.output}
         self.sources: dict[str, Source] = {}  # The input of maps that read a serial stage.
-        self._ends: dict[str, tuple[int, int]] = {}  # The stdin and stdout of each serial stage.
-        self._reading_ends: dict[str, int] = {}
-        self._result = ""  # The file that takes the last serial stage's output, under -o.
-        for name in self.serial:
-            hook = before_printing if name == plan.last else do_nothing
-            self._ends[name] = self._stdin_of(name, hook), self._stdout_of(name, bool(folder))
+        self._feeding: dict[str, StreamSink] = {}  # The sinks that serial stages read.
+        self._reading_ends: dict[str, int] = {}  # Of the pipe from each stage that has one.
+        self._writing_ends: dict[str, int] = {}  # The stdout of each serial stage.
+        self._substitutions = {name: own[0].substitutions for name, own in job.serial.items()}
+        self._result = temp.new_path() if folder and plan.last in self.serial else ""
+        for name in plan.stages:
+            reader = plan.reader_of(name)
+            if reader and not plan.shuffle_after(name):
+                self._connect(name, reader, before_printing if reader == plan.last else do_nothing)
+        if plan.last in self.serial:
+            flags = os.O_WRONLY | os.O_CREAT
+            self._writing_ends[plan.last] = os.open(self._result, flags, 0o666) if folder else 1
 
-    def _stdin_of(self, name: str, before_printing: Callable[[], None]) -> int:
-        for edge in self._plan.stages[name].inputs:
-            reading, writing = os.pipe()
-            self.sinks[edge.stage] = StreamSink(edge.stage, writing, self._temp, before_printing)
-            return reading
-        return 0
-
-    def _stdout_of(self, name: str, has_folder: bool) -> int:
-        if reader := self._plan.reader_of(name):
-            self._reading_ends[reader], writing = os.pipe()
-            enlarge(writing)
-            self.sources[reader] = Stream(self._output_of(name, self._reading_ends[reader]))
-            return writing
-        if not has_folder:
-            return 1
-        self._result = self._temp.new_path()
-        return os.open(self._result, os.O_WRONLY | os.O_CREAT, 0o666)
+    def _connect(self, name: str, reader: str, before_printing: Callable[[], None]) -> None:
+        self._reading_ends[name], writing = os.pipe()
+        if name not in self.serial:
+            self.sinks[name] = self._feeding[name] = StreamSink(
+                name, writing, self._temp, before_printing
+            )
+            return
+        enlarge(writing)
+        self._writing_ends[name] = writing
+        if reader not in self.serial:
+            self.sources[reader] = Stream(self._output_of(name, self._reading_ends[name]))
 
     def _output_of(self, name: str, fd: int) -> Iterator[bytes]:
         yield from read_chunks(fd)
@@ -63,21 +66,30 @@ class Wiring:
     def start(self, notify: Callable[[SinkEvent], None]) -> None:
         for sink in self.sinks.values():
             sink.listen(notify)
-        for name, (stdin, stdout) in self._ends.items():
-            inputs = self._plan.stages[name].inputs
-            leave = partial(notify, ReaderLeft(inputs[0].stage)) if inputs else do_nothing
-            self.serial[name].start(stdin, stdout, leave)
-            for fd in {stdin, stdout} - {0, 1}:
+        for name, stage in self.serial.items():
+            inputs = [edge.stage for edge in self._plan.stages[name].inputs]
+            ends, stdout = [self._reading_ends.pop(own) for own in inputs], self._writing_ends[name]
+            first = len(ends) - self._substitutions[name]
+            stage.start(
+                ends[0] if first else 0, stdout, ends[first:], partial(self._check_readers, inputs)
+            )
+            for fd in {*ends, stdout} - {1}:
                 os.close(fd)
+
+    def _check_readers(self, stages: list[str]) -> None:
+        for stage in self._feeding.keys() & stages:
+            self._feeding[stage].check_reader()
 
     def stop_reading(self, stage: str) -> None:
         """Closes the stage's input pipe, so that its writer gets SIGPIPE, as it would in bash."""
-        if stage in self._reading_ends:
-            with opened(os.devnull) as nothing:  # Keep the number valid: a thread may be reading.
-                os.dup2(nothing, self._reading_ends[stage], inheritable=False)
+        for edge in self._plan.stages[stage].inputs:
+            with opened(os.devnull) as nothing:  # Another thread may be reading the descriptor.
+                os.dup2(nothing, self._reading_ends[edge.stage], inheritable=False)
 
     def publish(self, has_input: bool, notes: Notes | None = None) -> None:
         """Call it only after all serial stages have ended."""
+        for sink in self._feeding.values():  # A command may have left a child that still reads.
+            sink.publish(has_input=True)
         if self._result:
             self.output.bring_draft(self._result, draft := unique_name())
             self.output.commit(0, draft)
@@ -85,11 +97,9 @@ class Wiring:
 
     def close(self) -> None:
         """Kills the commands first, so that none takes a closed pipe for the end of its input."""
-        for stage in self.serial.values():
-            stage.end()
-        for sink in self.sinks.values():
-            if sink is not self.output:
-                sink.close()
+        self.processes.children.end()
+        for sink in self._feeding.values():
+            sink.close()
 
 
 def line_status(job: Job, wiring: Wiring, has_matched: bool) -> int:

@@ -17,7 +17,13 @@ from unixmr.outputs.sink import (
 )
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.system.disk import TempFolder, opened, remove
-from unixmr.runtime.system.pipes import CHUNK, enlarge, splice_to_file, write_all
+from unixmr.runtime.system.pipes import (
+    CHUNK,
+    enlarge,
+    has_lost_its_reader,
+    splice_to_file,
+    write_all,
+)
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background, do_nothing
 from unixmr.runtime.task_result import PartInfo
@@ -75,6 +81,12 @@ class StreamSink(Sink):
         with self._changed:
             self._is_complete = True
             self._changed.notify_all()
+
+    def check_reader(self) -> None:
+        """For when a command has exited. It may have left a child that still reads."""
+        with self._changed:  # The pipe is closed only once the sink is complete.
+            if not self._is_complete and has_lost_its_reader(self._fd):
+                self._notify(ReaderLeft(self._stage))
 
     def wait_until_printed(self, parts: int) -> None:
         with self._changed:

@@ -68,12 +68,19 @@ class Supervision(NamedTuple):
 NOT_ON_SPARK = Rules._fields + Supervision._fields
 
 
+SUBSTITUTION = "MR_SUBSTITUTION_"
+
+
 class SerialCommand(NamedTuple):
     """One command of a serial stage. bash runs it on the master."""
 
     text: str
     advice: str = ""  # This tells the user how to declare that it may run in parallel.
     gives_the_status: bool = False  # Whether bash would exit with its status.
+    reads_all: bool = False  # Whether it could not be spread, and so gets all of its input.
+    shown: str = ""  # As the user wrote it, if `text` is ours.
+    # How many of its stage's last inputs it reads in <(...), from $MR_SUBSTITUTION_1 and so on.
+    substitutions: int = 0
 
 
 class Job(NamedTuple):

@@ -5,25 +5,34 @@ import os
 import re
 import shlex
 import stat
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from unixmr.plan.job import Job, SerialCommand, environment_of
-from unixmr.plan.sections import Placement, SpreadSection
+from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
+from unixmr.plan.sections import Limits, Placement, SpreadSection, Subplan
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Stage, add_stage
+from unixmr.runtime.sort.tags import random_seed
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.runtime.text import printable, quoted
-from unixmr.shell import classify as k
+from unixmr.shell import kinds as k
+from unixmr.shell.classify import classified
+from unixmr.shell.command_lines import split_pipeline
 from unixmr.shell.filters.refusals import NotAdmitted, is_read_once
-from unixmr.shell.pipeline import check_syntax, commands_of_line
+from unixmr.shell.filters.simple_command import as_simple_command
+from unixmr.shell.pipeline import check_syntax, commands_of_line, substitutions_in
 
 ONCE = "once, here"
+# A command that names its files starts once for each. Below this size, that costs more than it gains.
+MANY_FILES, SMALL_FILE = 16, 256 << 10
 
 
 class PlannedLine(NamedTuple):
     job: Job
-    placements: list[Placement]  # Of each command.
+    placements: list[Placement]  # One for each command. Those of a <(...) come before its reader.
     is_all_serial: bool  # Then the job's map stage only passes the output on.
+    cuts_its_input: bool  # Whether maps read the line's own input, as the options about input need.
 
 
 def _format_of(path: str) -> str | None:
@@ -38,13 +47,18 @@ def _format_of(path: str) -> str | None:
         return None
 
 
-def _check_files(stage: k.PipeCommand, is_first: bool) -> None:
-    formats = stage.kind.formats if isinstance(stage.kind, k.Reads) else ("",)
-    if stage.files and not is_first:
+def _check_files(command: k.PipeCommand, is_first: bool) -> None:
+    files = command.files
+    if files and not is_first:
         raise NotAdmitted("it reads files of its own")
-    for path in stage.files:
-        if _format_of(path) not in formats:
+    for path in files:
+        if _format_of(path) not in command.formats:
             raise NotAdmitted(f"{quoted(path)} is no plain file of lines for it")
+    if command.names_files:
+        if len(set(files)) < len(files) or not all(path.isprintable() for path in files):
+            raise NotAdmitted("its files' names do not tell them apart")
+        if len(files) > MANY_FILES and sum(map(os.path.getsize, files)) < len(files) * SMALL_FILE:
+            raise NotAdmitted("it names each of many small files")
 
 
 def _stdin_size(command: k.PipeCommand) -> int | None:
@@ -70,118 +84,221 @@ def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
 
 
 class _Planner:
-    def __init__(self, template: Job, commands: list[k.PipeCommand]) -> None:
-        self._template, self._commands = template, commands
-        self._has_inputs = list(template.common.inputs) != ["-"]
-        self._stages: dict[str, Stage] = {}
-        self._serial: dict[str, list[SerialCommand]] = {}
-        self._last = self._last_grep = ""  # Names of stages.
-        self._placements: list[Placement] = []
+    """For a whole line, or for what stands inside one <(...)."""
+
+    def __init__(self, job: Job, commands: list[k.PipeCommand], first: Stage) -> None:
+        """`first` has the options about input, which are for the first maps."""
+        self._job, self._commands, self._first = job, commands, first
+        self._has_inputs = list(job.common.inputs) != ["-"]
+        self.plan: Subplan | None = None
+        self.placements: list[Placement] = []
+        self.has_spread = self.has_maps = self.cuts_its_input = self.cuts_stdin = False
         self._has_few_lines = False
         self._refusals: dict[int, str] = {}  # Why a command could not join the section before it.
-
-    def plan(self) -> PlannedLine:
-        job, first = self._template, self._commands[0]
-        if self._has_inputs and first.files:
-            raise UsageError(f"`{printable(first.text, 100)}` names its own input; leave out -i")
-        while (at := len(self._placements)) < len(self._commands):
+        self._sides = [self._sides_of(at) for at in range(len(commands))]
+        at = 0
+        while at < len(commands):
             section = self._longest_section(at)
-            if not self._is_worth_it(section, at):
+            if self._is_worth_it(section, at):
+                self._spread(section, at)
+                at += len(section.placements)
+            else:
                 self._run_once(at, section)
-                continue
-            self._spread(section)
-            if not at and first.files:
-                job = job._replace(
-                    common=job.common._replace(inputs=first.files), inputs_as_written=first.text
-                )
-        if is_all_serial := len(self._stages) == len(self._serial):
-            self._spread(SpreadSection(None))
-        job = job._replace(
-            plan=job.plan._replace(stages=self._stages),
-            serial=self._serial,
-            last_grep=self._last_grep,
-        )
-        return PlannedLine(job, self._placements, is_all_serial)
+                at += 1
 
-    def _add(self, stage: Stage) -> None:
-        edges = stage.inputs or ([Edge("")] if self._last else [])
-        inputs = tuple(edge._replace(stage=self._last) for edge in edges)
-        self._last = add_stage(self._stages, stage._replace(inputs=inputs))
-
-    def _spread(self, section: SpreadSection) -> None:
-        first, *reduces = section.stages
-        if self._last and self._last not in self._serial:  # It needs the lines in one stream.
-            self._add_serial(SerialCommand("cat"))
-        if len(self._stages) == len(
-            self._serial
-        ):  # The options about input are for the first maps.
-            given, command = self._template.plan.first, self._commands[0]
-            framing = given.framing
-            treats_files_apart = framing.has_header or framing.sample or given.with_filename
-            is_cat = not self._last and bool(command.files) and isinstance(command.kind, k.Reads)
-            first = first._replace(
-                framing=framing,
-                with_filename=given.with_filename,
-                joins_files=is_cat and not treats_files_apart,
+    def _sides_of(self, at: int) -> list["_Planner | None"]:
+        """A <(...) stays as it is written if nothing in it is spread, or if it may read our stdin."""
+        text, sides = self._commands[at].text, list["_Planner | None"]()
+        for line in substitutions_in(text)[0] if "<(" in text else ():
+            job = self._job._replace(common=self._job.common._replace(inputs=("-",)))
+            side = (
+                _Planner(job, _commands_of(line, job, is_the_line=False), Stage())
+                if line.strip()
+                else None
             )
-        self._add(first._replace(framing=first.framing._replace(boundaries=section.boundaries)))
-        for stage in reduces:
-            self._add(stage)
-        if section.ends_in_grep:
-            self._last_grep = self._last
-        if section.last_command:
-            self._add_serial(SerialCommand(section.last_command))
-        self._placements += section.placements
-        self._has_few_lines = section.leaves_few_lines
+            has_own_input = side and (side.cuts_its_input or not (at or self._has_inputs))
+            sides.append(
+                side if side and side.has_spread and has_own_input and not side.cuts_stdin else None
+            )
+        return sides
 
-    def _add_serial(self, command: SerialCommand) -> None:
-        if self._last not in self._serial:
-            self._add(Stage("serial"))
-        self._serial.setdefault(self._last, []).append(command)
+    def _plans_of_sides(self, at: int) -> list[Subplan | None]:
+        return [
+            own.plan._replace(is_substituted=True) if own and own.plan else None
+            for own in self._sides[at]
+        ]
 
-    def _run_once(self, at: int, section: SpreadSection) -> None:
-        command = self._commands[at]
-        if not at and self._has_inputs:  # Maps without commands bring them here.
-            self._spread(SpreadSection(None))
-        advice = _advice(command, self._commands[at - 1] if at else None)
-        self._add_serial(SerialCommand(command.text, advice, command.gives_the_status))
-        why = self._refusals.get(at, "there is nothing to gain")
-        self._placements.append(Placement(command.text, ONCE, why, advice))
-        if section.last_command and len(section.placements) == 1:
-            self._has_few_lines = section.leaves_few_lines
+    def _place(self, at: int, placement: Placement) -> None:
+        self.placements += [own for side in self._sides[at] if side for own in side.placements]
+        self.placements.append(placement)
+
+    def _start(self, at: int) -> Subplan:
+        """The map stage of a section that starts with that command."""
+        stage, command = Stage() if self.has_maps else self._first, self._commands[at]
+        stage = stage._replace(framing=stage.framing._replace(boundaries="lines"))
+        if self.plan:
+            before = self.plan if self.plan.commands else self._with_serial(SerialCommand("cat"))
+            return Subplan(stage._replace(inputs=(Edge(""),)), (before,))
+        treats_files_apart = stage.framing.has_header or stage.framing.sample or stage.with_filename
+        is_cat = (
+            bool(command.files) and isinstance(command.kind, k.Reads) and not treats_files_apart
+        )
+        stage = stage._replace(
+            stream=StreamRules(joins_files=is_cat), is_per_file=command.names_files
+        )
+        return Subplan(stage, files=command.files)
 
     def _longest_section(self, start: int) -> SpreadSection:
         is_on_stdin = not start and not self._has_inputs
-        section = SpreadSection(_stdin_size(self._commands[0]) if is_on_stdin else None)
+        is_plain = self.has_maps or not (
+            self._job.rules.incremental or self._job.supervision.skip_bad
+        )
+        limits = Limits(_stdin_size(self._commands[0]) if is_on_stdin else None, is_plain)
+        section = SpreadSection(self._start(start), limits)
         for at, command in enumerate(self._commands[start:], start):
             try:
                 _check_files(command, not at)
-                section.add(command)
+                if (
+                    isinstance(command.kind, k.Merges)
+                    and self._has_inputs
+                    and None not in command.kind.operands
+                ):
+                    raise NotAdmitted("it leaves its stdin unread")
+                section.add(command, self._plans_of_sides(at))
             except NotAdmitted as refusal:
                 self._refusals.setdefault(at, str(refusal))
                 break
-            if section.last_command:
+            if section.is_over:
                 break
         return section
 
     def _is_worth_it(self, section: SpreadSection, start: int) -> bool:
         if section.has_declared or (section.sorts and not self._has_few_lines):
             return True
-        kinds = [own.kind for own in self._commands[start : start + len(section.placements)]]
-        if start or not kinds:  # Filters in mid-stream run side by side in bash as well.
+        if (
+            start or not section.placements
+        ):  # Filters in mid-stream run side by side in bash as well.
             return False
-        decompresses = isinstance(kinds[0], k.Reads) and any(kinds[0].formats)
-        if decompresses and len(self._commands[0].files) > 1:
-            return True
-        return self._has_inputs or any(isinstance(kind, (k.Filters, k.Counts)) for kind in kinds)
+        first = self._commands[0]
+        decompresses_many = any(first.formats) and len(first.files) > 1
+        return decompresses_many or self._has_inputs or section.has_work
+
+    def _spread(self, section: SpreadSection, start: int) -> None:
+        if not start and not isinstance(self._commands[0].kind, k.Merges):
+            self.cuts_its_input, self.cuts_stdin = True, not self._commands[0].files
+        self.plan, self.has_spread, self.has_maps = section.plan, True, True
+        if section.last_step:
+            self.plan = self._with_serial(section.last_step)
+        for at, placement in enumerate(section.placements, start):
+            self._place(at, placement)
+        self._has_few_lines = section.leaves_few_lines
+
+    def _with_serial(self, command: SerialCommand, sides: Sequence[Subplan] = ()) -> Subplan:
+        if self.plan and self.plan.commands and not sides:
+            return self.plan._replace(commands=(*self.plan.commands, command))
+        inputs = (*([self.plan] if self.plan else []), *sides)
+        return Subplan(Stage("serial", (Edge(""),) * len(inputs)), inputs, commands=(command,))
+
+    def pass_on(self) -> None:
+        """Adds maps without commands, which bring the input here or the output into parts."""
+        self.cuts_its_input |= not self.plan
+        self.plan, self.has_maps = self._start(0), True
+
+    def _run_once(self, at: int, section: SpreadSection) -> None:
+        command, sides = self._commands[at], list[Subplan]()
+        if not at and self._has_inputs:
+            self.pass_on()
+        lines, (text, *around) = (
+            substitutions_in(command.text) if any(self._sides[at]) else ([], [command.text])
+        )
+        for line, plan, after in zip(lines, self._plans_of_sides(at), around, strict=False):
+            sides += [plan] if plan else []
+            text += (
+                f'<(exec cat <&"${SUBSTITUTION}{len(sides)}"){after}'
+                if plan
+                else f"<({line}){after}"
+            )
+        advice = _advice(command, self._commands[at - 1] if at else None)
+        reads_all = not command.text.startswith("cat >") and not self._has_few_lines
+        serial = SerialCommand(
+            text, advice, command.gives_the_status, reads_all, command.text, len(sides)
+        )
+        self.plan, self.has_spread = (
+            self._with_serial(serial, sides),
+            self.has_spread or bool(sides),
+        )
+        why = self._refusals.get(at, "there is nothing to gain")
+        self._place(at, Placement(command.text, ONCE, why, advice))
+        if section.last_step and len(section.placements) == 1:
+            self._has_few_lines = section.leaves_few_lines
+
+
+def _named(whole: Subplan, job: Job) -> Job:
+    """The job with those stages. The line's own come before those of a <(...) beside them."""
+    in_order, pending = [], [whole]
+    while pending:  # Without recursion, since a line may have hundreds of stages.
+        in_order.append(plan := pending.pop())
+        pending += sorted(plan.inputs, key=lambda own: own.is_substituted)
+    stages: dict[str, Stage] = {}
+    files: dict[str, Sequence[str]] = {}
+    serial: dict[str, Sequence[SerialCommand]] = {}
+    names, last_grep = dict[int, str](), ""
+    for plan in reversed(in_order):
+        edges = (
+            edge._replace(stage=names[id(own)])
+            for edge, own in zip(plan.stage.inputs, plan.inputs, strict=True)
+        )
+        name = names[id(plan)] = add_stage(stages, plan.stage._replace(inputs=tuple(edges)))
+        files |= {name: plan.files} if plan.files else {}
+        serial |= {name: plan.commands} if plan.commands else {}
+        last_grep = name if plan.ends_in_grep else last_grep
+    plan_with_stages = job.plan._replace(stages=stages, seed=random_seed())
+    return job._replace(
+        plan=plan_with_stages, stage_files=files, serial=serial, last_grep=last_grep
+    )
+
+
+def _commands_of(line: str, job: Job, is_the_line: bool = True) -> list[k.PipeCommand]:
+    environment = environment_of(job.plan)
+    commands = [classified(text, environment) for text in commands_of_line(line)]
+    is_redirected = len(commands) > 1 and commands[-1].text.startswith("cat >")
+    if is_redirected and _is_an_input(
+        re.sub("^cat >+", "", commands[-1].text), commands[0].files, environment
+    ):
+        return [
+            k.PipeCommand(
+                line, k.Unknown("it writes over its own input"), gives_the_status=is_the_line
+            )
+        ]
+    last = -2 if is_redirected else -1
+    commands[last] = commands[last]._replace(gives_the_status=is_the_line)
+    return commands
+
+
+def _is_an_input(target: str, files: Sequence[str], environment: Mapping[str, str]) -> bool:
+    with contextlib.suppress(OSError, NotAdmitted):
+        written = [os.stat(path) for path in as_simple_command(f"cat {target}", environment).words]
+        read = [os.stat(file) for file in files] or [os.fstat(0)]
+        return any(os.path.samestat(one, other) for one in written for other in read)
+    return False
 
 
 def plan_line(line: str, template: Job) -> PlannedLine:
     """`template` has all options, and a plan of one map stage that holds those about input."""
-    environment = environment_of(template.plan)
-    commands = [k.classified(text, environment) for text in commands_of_line(line)]
-    last = -2 if len(commands) > 1 and commands[-1].text.startswith("cat >") else -1
-    commands[last] = commands[last]._replace(gives_the_status=True)
+    commands = _commands_of(line, template)
     if any(isinstance(command.kind, k.Unknown) for command in commands):
         check_syntax(line)
-    return _Planner(template, commands).plan()
+    if commands[0].files and list(template.common.inputs) != ["-"]:
+        raise UsageError(f"`{printable(commands[0].text, 100)}` names its own input; leave out -i")
+    planner = _Planner(template, commands, template.plan.first)
+    is_all_serial = not planner.has_spread and not planner.has_maps
+    if is_all_serial and len(split_pipeline(line)) == 1 and commands[1:]:  # It keeps its redirect.
+        whole = k.PipeCommand(line, k.Unknown(planner.placements[0].why), gives_the_status=True)
+        planner = _Planner(template, [whole], template.plan.first)
+    if is_all_serial:
+        planner.pass_on()
+    assert planner.plan
+    job = _named(planner.plan, template)
+    if job.stage_files:
+        job = job._replace(inputs_as_written=commands[0].text)
+    return PlannedLine(job, planner.placements, is_all_serial, planner.cuts_its_input)

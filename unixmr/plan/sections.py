@@ -1,24 +1,30 @@
 """Builds the map and reduce stages for as many consecutive commands as can be spread."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from unixmr.plan.job import SerialCommand
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.graph import Edge, Mapper, Shuffle, Stage, Uniq
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort.tags import KEY_END, TAG_SIZE
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.framing import Boundaries
-from unixmr.shell import classify as k
+from unixmr.shell import kinds as k
+from unixmr.shell.counts import sum_of_counts, sums_by_file
 from unixmr.shell.filters.mappers import REV_REMEMBERS, may_reverse
 from unixmr.shell.filters.refusals import NotAdmitted
 from unixmr.shell.filters.table import GREPS
+from unixmr.shell.merges import comparable
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.
 
 
 class Placement(NamedTuple):
-    """For --explain."""
+    """Where one command runs, for --explain."""
 
     text: str
     where: str
@@ -26,86 +32,159 @@ class Placement(NamedTuple):
     advice: str = ""
 
 
-def _comparable(order: Order) -> Order:
-    """Without what makes no difference to the order of the lines."""
-    has_fields = any(key.first > 1 or key.last for key in order.keys)
-    return order if has_fields else order._replace(separator=9)
+class Subplan(NamedTuple):
+    """A stage together with all that it reads. Stages get their names when the plan is whole."""
+
+    stage: Stage
+    inputs: tuple["Subplan", ...] = ()  # One for each of the stage's edges.
+    files: Sequence[str] = ()  # What a map stage reads in place of the job's input.
+    commands: tuple[SerialCommand, ...] = ()  # Those of a serial stage.
+    ends_in_grep: bool = False  # Whether that is a grep that gives the line's status.
+    is_substituted: bool = False  # Whether it is the end of a <(...).
+
+    @property
+    def fresh_sort(self) -> Shuffle | None:
+        """Its shuffle, if the lines leave it sorted and as they came."""
+        if self.stage.kind != "reduce" or self.stage.mappers or self.inputs[1:]:
+            return None
+        shuffle = self.stage.inputs[0].shuffle
+        assert shuffle
+        return (
+            None
+            if shuffle.reducer or shuffle.tag or shuffle.untag or shuffle.limit is not None
+            else shuffle
+        )
+
+
+class Limits(NamedTuple):
+    """What the planner knows of a section's input."""
+
+    stdin_size: int | None = None  # It is None for a pipe.
+    # Under --incremental and --skip-bad, a map does not simply get the next lines of the stream.
+    knows_positions: bool = True
 
 
 class SpreadSection:
-    """`add` raises for a command that cannot come next."""
+    """`add` raises for a command that cannot come next, and then leaves the section as it was."""
 
-    def __init__(self, stdin_size: int | None) -> None:
-        """`stdin_size` is None for a pipe."""
-        self._stdin_size = stdin_size
-        self._programs: list[str] = []  # Of the mappers so far.
-        self.boundaries: Boundaries = "lines"  # Where the input may be cut.
-        self.ends_in_grep = False  # One that gives the line's status.
-        self.stages = [Stage()]  # Their edges name no stage yet.
+    def __init__(self, start: Subplan, limits: Limits) -> None:
+        """`start` is its map stage, still without mappers."""
+        self.plan, self._limits = start, limits
+        self._programs: list[str] = []  # Those of the commands so far, without cat.
         self.placements: list[Placement] = []
-        self.last_command = ""  # It runs once on what the parts give, and ends the section.
-        self.leaves_few_lines = self.has_declared = False
-        self._has_lines_from_the_start = True  # So that the first split is the stream's start.
+        self.last_step: SerialCommand | None = None  # It runs once on what the parts give.
+        self.is_over = self.leaves_few_lines = self.has_declared = self.has_work = False
+        self._has_lines_from_the_start = True  # Whether the first split is the stream's start.
 
     @property
     def sorts(self) -> bool:
-        return len(self.stages) > 1
+        return self.plan.stage.kind == "reduce"
 
-    def add(self, stage: k.PipeCommand) -> None:
-        place = "in the reduces" if self.sorts else "as maps"
-        match kind := stage.kind:
-            case k.Unknown(why):
-                raise NotAdmitted(why)
-            case k.Reads():
-                where, why = "as the input", "its files are cut into splits"
-                if not stage.files:
-                    where, why = "nowhere", "it changes nothing"
-            case k.Filters():
-                self._add_filter(stage.text, kind)
-                where, why = place, "it treats each line alone"
-            case k.Declared(line):
-                if not self.sorts and not self.stages[0].mappers:
-                    self.boundaries = "content"
-                self._add_mapper(Mapper(line), keeps_a_line=False)
-                self._declare()
-                where, why = place, "mr-map -j says that it treats each line alone"
-            case k.Sorts(order, checks_fields):
-                self.stages.append(
-                    Stage("reduce", (Edge("", Shuffle(order, None, checks_fields=checks_fields)),))
-                )
-                self._has_lines_from_the_start = False
-                where, why = "as a shuffle", "it orders the lines"
-            case k.Uniques():
-                where, why = place, self._add_uniq(stage.text, kind)
-            case k.ReducesByKey():
-                self._add_reducer(kind)
-                where, why = place, "it treats each key alone"
-            case k.Clips():
-                where, why = f"{place}, then once", self._add_end(stage.text, kind)
-            case k.Counts(line):
-                self._add_known(stage.text, line)
-                adding = k.sum_of_counts(kind, None if self.placements else self._stdin_size)
-                self.last_command, self.leaves_few_lines = adding, True
-                where, why = f"{place}, then once", "the counts of the parts are added up"
+    def add(self, command: k.PipeCommand, sides: Sequence[Subplan | None] = ()) -> None:
+        """`sides` are the plans of its <(...), where they have one."""
+        before = self.plan
+        try:
+            where, why = self._add(command, sides)
+        except NotAdmitted:
+            self.plan = before
+            raise
+        kind = command.kind
         program = re.sub(r"^(\w+=C )*", "", getattr(kind, "line", "sort")).partition(" ")[0]
         self._programs += [] if isinstance(kind, k.Reads) else [program]
-        self.ends_in_grep |= (
-            stage.gives_the_status and program in GREPS and not isinstance(kind, k.Declared)
-        )
-        self.placements.append(Placement(stage.text, where, why))
+        self.has_work |= not isinstance(kind, (k.Reads, k.DropsLines, k.Clips))
+        if command.gives_the_status and program in GREPS and not isinstance(kind, k.Declared):
+            self.plan = self.plan._replace(ends_in_grep=True)
+        self.placements.append(Placement(command.text, where, why))
+
+    def _add(self, command: k.PipeCommand, sides: Sequence[Subplan | None]) -> tuple[str, str]:
+        text, place = command.text, "in the reduces" if self.sorts else "as maps"
+        match kind := command.kind:
+            case k.Unknown(why):
+                raise NotAdmitted(why)
+            case k.Reads() if command.files:
+                return "as the input", "its files are cut into splits"
+            case k.Reads():
+                return "nowhere", "it changes nothing"
+            case k.Filters():
+                self._add_filter(text, kind)
+                return place, "it treats each line alone"
+            case k.DropsLines(count):
+                self._follow_the_stream(StreamRules(dropped=count))
+                self._has_lines_from_the_start &= not count
+                return place, "only the first split loses lines"
+            case k.Declared(line):
+                if not self.sorts and not self.plan.stage.mappers:
+                    self._cut_at("content")
+                self._add_mapper(Mapper(line))
+                self._declare()
+                return place, "mr-map -j says that it treats each line alone"
+            case k.Sorts(order, checks_fields):
+                self._add_shuffle(Shuffle(order, None, checks_fields=checks_fields))
+                return "as a shuffle", "it orders the lines"
+            case k.Shuffles():
+                self._add_random_order(text, kind)
+                return "as a shuffle", "the lines are sorted by random tags"
+            case k.Deduplicates():
+                self._add_deduplication(text, kind)
+                return (
+                    "as two shuffles",
+                    "the first keeps each key's first line, and the second restores their order",
+                )
+            case k.Merges():
+                self._add_merge(text, kind, sides)
+                return "in the reduces", "its inputs are cut at the same keys"
+            case k.Uniques():
+                return place, self._add_uniq(text, kind)
+            case k.ReducesByKey():
+                self._add_reducer(kind)
+                return place, "it treats each key alone"
+            case k.Clips():
+                return f"{place}, then once", self._add_end(text, kind)
+            case k.Counts():
+                self._add_counts(command, kind)
+                return f"{place}, then once", "the counts of the parts are added up"
+            case k.AddsInParts():
+                self._add_sums(command, kind)
+                return f"{place}, then once", "the totals of the parts go to its END"
+
+    def _change(self, **fields: Any) -> None:
+        self.plan = self.plan._replace(stage=self.plan.stage._replace(**fields))
 
     def _declare(self) -> None:
         self.has_declared = True
-        self.stages[-1] = self.stages[-1]._replace(spreads_finely=True)
+        self._change(spreads_finely=True)
 
-    def _add_mapper(self, mapper: Mapper, keeps_a_line: bool, joins: bool = False) -> None:
+    def _cut_at(self, boundaries: Boundaries) -> None:
+        self._change(framing=self.plan.stage.framing._replace(boundaries=boundaries))
+
+    def _require_positions(self) -> None:
+        if not self.sorts and not self._limits.knows_positions:
+            raise NotAdmitted(
+                "with --incremental or --skip-bad, no map knows its place in the input"
+            )
+
+    def _follow_the_stream(self, rules: StreamRules) -> None:
+        if rules == StreamRules():
+            return
+        if self._programs:
+            raise NotAdmitted(
+                "it counts lines, and only the first stage can tell how many came before"
+            )
+        self._require_positions()
+        framing = self.plan.stage.framing
+        if rules.group > 1 and framing.rule_options():
+            raise NotAdmitted("it takes lines in groups, and the records are given otherwise")
+        stream = rules._replace(joins_files=self.plan.stage.stream.joins_files)
+        self._change(stream=stream, framing=framing._replace(line_group=rules.group))
+
+    def _add_mapper(self, mapper: Mapper, keeps_a_line: bool = False, joins: bool = False) -> None:
         """With `joins`, it may share a plain pipeline with the known commands before it."""
-        mappers = self.stages[-1].mappers
+        mappers = self.plan.stage.mappers
         if joins and mappers and mappers[-1].is_known:
             *before, last = mappers
             line, shown = f"{last.line} | {mapper.line}", f"{last.shown} | {mapper.shown}"
             mappers, mapper = tuple(before), last._replace(line=line, shown=shown)
-        self.stages[-1] = self.stages[-1]._replace(mappers=(*mappers, mapper))
+        self._change(mappers=(*mappers, mapper))
         self._has_lines_from_the_start &= keeps_a_line
 
     def _add_known(
@@ -114,29 +193,73 @@ class SpreadSection:
         self._add_mapper(Mapper(line, text, True), keeps_a_line, joins)
 
     def _add_filter(self, text: str, filters: k.Filters) -> None:
-        _, keeps_a_line, squeezes, boundaries = filters.traits
-        if squeezes and not self._has_lines_from_the_start:
+        traits, stage = filters.traits, self.plan.stage
+        if traits.squeezes and not self._has_lines_from_the_start:
             raise NotAdmitted("it squeezes line ends, and no split can tell what came before it")
-        if not may_reverse(filters.traits, self._programs):
+        if not may_reverse(traits, self._programs):
             raise NotAdmitted(REV_REMEMBERS)
-        if not self.sorts and self.boundaries in ("lines", "content") and boundaries != "lines":
-            self.boundaries = boundaries
-        self._add_known(text, filters.line, keeps_a_line, joins=not squeezes)
+        if traits.boundaries != "lines" and stage.stream.group > 1:
+            raise NotAdmitted("it needs other cuts than the stage before it")
+        self._follow_the_stream(traits.stream)
+        if (
+            not self.sorts
+            and stage.framing.boundaries in ("lines", "content")
+            and traits.boundaries != "lines"
+        ):
+            self._cut_at(traits.boundaries)
+        self._add_known(text, filters.line, traits.keeps_a_line, joins=not traits.squeezes)
+        self.is_over = not traits.ends_lines  # What follows must see its lines whole.
 
-    def _fresh_shuffle(self) -> Shuffle | None:
-        """The last sort, if nothing has come since."""
-        shuffle, mappers = (
-            self.stages[-1].inputs[0].shuffle if self.sorts else None,
-            self.stages[-1].mappers,
-        )
-        return shuffle if shuffle and not (mappers or shuffle.reducer or shuffle.uniq) else None
+    def _add_shuffle(self, shuffle: Shuffle) -> None:
+        self.plan = Subplan(Stage("reduce", (Edge("", shuffle),)), (self.plan,))
+        self._has_lines_from_the_start = False
 
     def _set_shuffle(self, shuffle: Shuffle) -> None:
-        self.stages[-1] = self.stages[-1]._replace(inputs=(Edge("", shuffle),))
+        self._change(inputs=(Edge("", shuffle),))
+
+    def _after_a_sort(self, refusal: str) -> Shuffle:
+        shuffle = self.plan.fresh_sort
+        if not shuffle or shuffle.uniq:
+            raise NotAdmitted(refusal)
+        return shuffle
+
+    def _add_random_order(self, text: str, shuffles: k.Shuffles) -> None:
+        if shuffles.seed is None:
+            self._require_positions()
+            self._add_shuffle(Shuffle(parts=None, tag="random", untag="tags"))
+        else:
+            self._add_shuffle(Shuffle(parts=None))
+            self._add_shuffle(Shuffle(parts=None, tag="content", seed=shuffles.seed, untag="tags"))
+        if shuffles.limit is not None:
+            self._add_end(text, k.Clips(f"head -n {shuffles.limit}", True, shuffles.limit))
+
+    def _add_deduplication(self, text: str, kind: k.Deduplicates) -> None:
+        self._require_positions()
+        if kind.keys:
+            self._add_known(text, kind.keys)
+        key = Key(1, TAG_SIZE + 1, last=1 if kind.keys else 0)
+        self._add_shuffle(Shuffle(Order((key,), KEY_END, unique=True), None, tag="place"))
+        self._add_shuffle(Shuffle(parts=None, untag="tags and keys" if kind.keys else "tags"))
+        if kind.action:
+            self._add_known(text, kind.action)
+
+    def _add_merge(self, text: str, merges: k.Merges, sides: Sequence[Subplan | None]) -> None:
+        plans = [self.plan if number is None else sides[number] for number in merges.operands]
+        if None not in merges.operands and (self.placements or self.plan.inputs):
+            raise NotAdmitted("it leaves its stdin unread")
+        inputs, shuffles = [], []
+        for plan in plans:
+            shuffle = plan.fresh_sort if plan else None
+            if not plan or not shuffle or (shuffle.uniq and shuffle.uniq.width):
+                raise NotAdmitted("not all its inputs come straight from a sort")
+            inputs.append(plan.inputs[0]._replace(is_substituted=plan.is_substituted))
+            shuffles.append(shuffle)
+        edges = tuple(Edge("", shuffle) for shuffle in merges.fit(shuffles))
+        self.plan = Subplan(Stage("reduce", edges), tuple(inputs))
+        self._add_known(text, merges.line)
 
     def _add_uniq(self, text: str, uniques: k.Uniques) -> str:
-        if not (shuffle := self._fresh_shuffle()):
-            raise NotAdmitted("it compares neighbours, and does not follow a sort directly")
+        shuffle = self._after_a_sort("it compares neighbours, and does not follow a sort directly")
         order = shuffle.order
         if uniques.ignores_case and order.key._replace(reverse=False) != Key(folds_case=True):
             raise NotAdmitted("it ignores case, and the sort before it is not sort -f")
@@ -150,10 +273,9 @@ class SpreadSection:
         return "the sort has counted equal lines already"
 
     def _add_reducer(self, reduces: k.ReducesByKey) -> None:
-        if not (shuffle := self._fresh_shuffle()):
-            raise NotAdmitted("it does not follow a sort directly")
+        shuffle = self._after_a_sort("it does not follow a sort directly")
         order = reduces.order._replace(unique=shuffle.order.unique and not shuffle.order.keys)
-        if _comparable(order) != _comparable(shuffle.order):
+        if comparable(order) != comparable(shuffle.order):
             raise NotAdmitted("its -k and -t are not those of the sort before it")
         self._set_shuffle(
             shuffle._replace(order=order, reducer=reduces.line, per_key=reduces.per_key)
@@ -161,13 +283,38 @@ class SpreadSection:
         if not is_built_in(reduces.line):
             self._declare()
 
+    def _finish_with(self, last_step: SerialCommand, leaves_few_lines: bool = True) -> None:
+        self.last_step, self.leaves_few_lines, self.is_over = last_step, leaves_few_lines, True
+
     def _add_end(self, text: str, ends: k.Clips) -> str:
-        self.last_command, self.leaves_few_lines = ends.line, ends.number <= FEW_LINES
-        shuffle = self._fresh_shuffle()
-        if shuffle and ends.is_head and ends.counts_lines and ends.number <= MOST_KEPT_BY_MAPS:
+        self._finish_with(SerialCommand(ends.line), ends.number <= FEW_LINES)
+        stage = self.plan.stage
+        shuffle = stage.inputs[0].shuffle if self.sorts and not stage.mappers else None
+        is_few = ends.is_head and ends.counts_lines and ends.number <= MOST_KEPT_BY_MAPS
+        if shuffle and is_few and not (shuffle.reducer or shuffle.uniq):
             self._set_shuffle(shuffle._replace(parts=1, limit=ends.number))
             return "each task before the sort keeps only its best lines"
         self._add_known(text, ends.line)
         if ends.is_head:
             return "the work before it ends when it has enough"
         return "the last lines of each part are enough"
+
+    def _add_counts(self, command: k.PipeCommand, counts: k.Counts) -> None:
+        self._add_known(command.text, counts.line)
+        if command.names_files:
+            adding = sums_by_file(counts, command.files)
+        else:
+            adding = sum_of_counts(counts, None if self.placements else self._limits.stdin_size)
+        self._finish_with(
+            SerialCommand(adding, shown=command.text), len(command.files) <= FEW_LINES
+        )
+
+    def _add_sums(self, command: k.PipeCommand, sums: k.AddsInParts) -> None:
+        if sums.fallback and self.sorts:
+            raise NotAdmitted("after a sort, only its counts could be added up in parts")
+        if sums.fallback:
+            self._require_positions()
+        self._follow_the_stream(sums.stream)
+        self._add_mapper(Mapper(sums.line, command.text, True, sums.fallback))
+        last_step = SerialCommand(sums.last_step, "", command.gives_the_status, shown=command.text)
+        self._finish_with(last_step, leaves_few_lines=False)

@@ -92,7 +92,7 @@ class Splitter:
         if self._framing.keep_header:
             items = _with_one_header(items, not self._framing.header, self._trial.warn)
         if self._plan.is_one_stream:
-            items = _as_one_stream(items)
+            items = _as_one_stream(items, self._stage.stream.group)
         size, slots = self._sizing.size, self._readers.slots
         return _grouped(place(items), Grouping.of(self._plan, size, len(self._sources), slots))
 
@@ -126,9 +126,10 @@ class Splitter:
     def _ending(self, is_last: bool) -> Ending:
         if self._framing.whole_files:
             return "raw"
-        if self._plan.is_one_stream and is_last and not self._framing.has_header:
+        ends_the_stream = self._plan.is_one_stream and is_last and not self._framing.has_header
+        if ends_the_stream or self._stage.is_per_file:
             return "keep"
-        return "carry" if self._stage.joins_files else "add"
+        return "carry" if self._stage.stream.joins_files else "add"
 
     def _must_spool(self, source: Source) -> bool:
         file, framing = source.file, self._framing
@@ -211,14 +212,19 @@ def _with_one_header(
             must_agree = False  # One warning is enough.
 
 
-def _as_one_stream(items: Iterable[Item]) -> Iterator[Item]:
-    """Marks all pieces but the first as continuing the stream."""
-    is_first = True
+def _as_one_stream(items: Iterable[Item], group: int) -> Iterator[Item]:
+    """Marks all pieces but the first as continuing the stream.
+
+    Where the last piece may hold lines back for a next one, an empty piece is added to take them.
+    """
+    last: Piece | None = None
     for item in items:
         if isinstance(item, MapInput):
-            item = item._replace(pieces=[item.pieces[0]._replace(follows_a_cut=not is_first)])
-            is_first = False
+            last = item.pieces[0]._replace(follows_a_cut=last is not None)
+            item = item._replace(pieces=[last])
         yield item
+    if last and (last.ending == "carry" or group > 1):
+        yield MapInput([Piece(None, last.name, last.label, ending="keep", follows_a_cut=True)])
 
 
 def _grouped(items: Iterable[Item], grouping: Grouping) -> Iterator[Item]:

@@ -45,6 +45,10 @@ class Stale(Error):
     """A cached map is not what its input gives now."""
 
 
+class NeedsFallback(Error):
+    """A map has found that its input does not allow the quick way."""
+
+
 class Garbled(Error):
     """Bytes that should be a message or a stored value, and are not."""
 

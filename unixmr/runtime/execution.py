@@ -12,7 +12,7 @@ from typing import BinaryIO
 from unixmr.runtime.errors import ON_WARNING, CommandFailed
 from unixmr.runtime.folders.side_outputs import SideOutputBundle
 from unixmr.runtime.folders.workspace import Place
-from unixmr.runtime.graph import SECOND_INPUT, Plan, TaskId
+from unixmr.runtime.graph import OTHER_INPUT, Plan, TaskId
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.blocks import Block, Extent
 from unixmr.runtime.records.lines import regroup, start_of, whole_lines
@@ -22,6 +22,7 @@ from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.sort.sorter import expand, merge, sort
+from unixmr.runtime.sources.carry import continued
 from unixmr.runtime.sources.headers import HeaderWatch
 from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import (
@@ -119,7 +120,9 @@ class Execution:
                 context = context._replace(stderr_file=self._held_stderr.fileno())
         if spec.is_trial:
             context = context.with_variables({"MR_TASK": "trial"})
-        self._runner = Runner(spec.setting, spec.task.stage, context, temp, self._dialect)
+        self._runner = Runner(
+            spec.setting, spec.task, context, temp, self._dialect, spec.uses_fallback
+        )
 
     def run(self) -> TaskResult:
         spec = self._spec
@@ -216,7 +219,8 @@ class Execution:
         for shuffle in filter(None, (edge.shuffle for edge in self._stage.inputs)):
             lines = regroup(chain.from_iterable(map(self._decoded, source.pieces)))
             return self._runner.through(shuffle, lines, even_if_empty=True)
-        if self._plan.pack and len(source.pieces) > 1 and source.may_skip is None:
+        shares_runs = self._plan.pack and not self._stage.is_per_file
+        if shares_runs and len(source.pieces) > 1 and source.may_skip is None:
             return self._runner.map_together(source.pieces, map(self._decoded, source.pieces))
         mapped = chain.from_iterable(self._map(piece, source.may_skip) for piece in source.pieces)
         return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
@@ -227,9 +231,9 @@ class Execution:
             for edge in self._stage.inputs
             if edge.shuffle
         )
-        for second in others:
-            write_file(path := self._runner.temp.new_path(), second)
-            self._runner.add_variables({SECOND_INPUT: path})
+        for number, lines in enumerate(others, 2):
+            write_file(path := self._runner.temp.new_path(), lines)
+            self._runner.add_variables({f"{OTHER_INPUT}{number}": path})
         if self._stage.mappers:
             return self._runner.map(first, NO_INPUT)
         if self._plan.shuffle_after(self._spec.task.stage):
@@ -249,10 +253,13 @@ class Execution:
         return merge(sources, self._run_order(stage), self._plan.memory, self._runner.temp)
 
     def _take_carry(self, carry: Carry | None) -> None:
-        self._carry = carry if self._plan.is_one_stream else None
+        self._carry = carry
 
-    def _records(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
-        return decode(self._watched(reader), piece, self._stage.framing, self._take_carry)
+    def _records(self, stored: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
+        records = decode(stored, piece, self._stage.framing)
+        if not self._plan.is_one_stream or self._stage.is_per_file:
+            return records
+        return continued(records, piece, self._stage.stream, self._take_carry)
 
     def _watched(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -275,11 +282,11 @@ class Execution:
 
     def _decoded(self, piece: Piece) -> Iterator[bytes]:
         with PieceReader(piece) as reader:
-            yield from self._records(reader, piece.after(self._carry))
+            yield from self._records(self._watched(reader), piece.after(self._carry))
             self._readings.append(reader.reading())
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
-        chunks, content = self._records(reader, piece), piece.content
+        chunks, content = self._records(self._watched(reader), piece), piece.content
         if piece.header and isinstance(content, FileRange) and reader.file:
             chunks = self._below_one_header(chunks, piece, content)
         return self._runner.map(chunks, piece)
@@ -295,12 +302,11 @@ class Execution:
         headers.check_before_a_cut(piece.source)
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
-        search = Search(self._runner, piece, reader, self._stage.framing)
+        search = Search(self._runner, piece, partial(self._records, reader), self._stage.framing)
         bad_records = (
             search.bad_records(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
         )
         self._set_aside(bad_records)
-        self._take_carry(search.carry)
         if len(bad_records) > allowed:
             raise TooManyBad
         self._refresh_folder()
@@ -348,7 +354,8 @@ class Execution:
             else:
                 pieces, first = pieces[half:], first + half
         with PieceReader(pieces[0]) as reader:
-            search = Search(self._runner, pieces[0], reader, self._stage.framing, complaint)
+            decoded = partial(self._records, reader)
+            search = Search(self._runner, pieces[0], decoded, self._stage.framing, complaint)
         bad_records = search.bad_records(1, ROUNDS_TO_NAME)
         self._skipped = [
             BadRecord(first, bad_record.line, bad_record.text) for bad_record in bad_records
@@ -369,6 +376,7 @@ class Execution:
             *(sampler.records, sampler.size, sampler.bare),
             *(tuple(sampler.keys), sampler.stride, tuple(sampler.part_sizes)),
             self._runner.fields.has_found_them,
+            self._runner.forbids_cuts,
         )
 
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:

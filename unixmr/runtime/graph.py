@@ -6,10 +6,14 @@ from typing import Literal, NamedTuple
 
 from unixmr.runtime.built_ins import is_built_in, order_of_runs
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.sort.tags import Tag
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.framing import Framing
 
 SORT_MEMORY = 256 << 20
-SECOND_INPUT = "MR_SECOND_INPUT"
+# For the commands that mr-pipe writes. The first is followed by a number from 2 up.
+OTHER_INPUT, INPUT_LABEL, LINES_BEFORE = "MR_INPUT_", "MR_INPUT_LABEL", "MR_LINES_BEFORE"
+NEEDS_FALLBACK = 99
 
 
 class Uniq(NamedTuple):
@@ -31,6 +35,11 @@ class Shuffle(NamedTuple):
     uniq: Uniq | None = None  # If set, this takes the place of a reducer.
     limit: int | None = None  # Only so many first lines are wanted.
     checks_fields: bool = False  # Whether the job fails if no line has the fields of -k.
+    tag: Tag | None = None  # It is put before each line that enters the shuffle.
+    seed: int = 0  # For a tag by content.
+    untag: Literal["", "tags", "tags and keys"] = ""  # What is taken from the lines that leave it.
+    # A regular expression. If some line matches it, there is only one part.
+    uncut_if: bytes = b""
 
     @property
     def built_in(self) -> str | None:
@@ -54,6 +63,8 @@ class Mapper(NamedTuple):
     # The line as the user wrote it, if variables or a script's text were substituted into `line`.
     shown: str = ""
     is_known: bool = False  # If mr-pipe's table knows it, no missing last newline is added.
+    # If the line exits with NEEDS_FALLBACK, that map and all later ones run this in its place.
+    fallback: str = ""
 
 
 class Stage(NamedTuple):
@@ -62,7 +73,7 @@ class Stage(NamedTuple):
     A map stage has a task for each split of the job's input, or of a serial stage's output.
 
     A reduce stage has a task for each part of its partitioned inputs. Two inputs share their
-    cuts. The mappers then read the first on stdin, and the second from $MR_SECOND_INPUT.
+    cuts. The mappers then read the first on stdin, and the second from $MR_INPUT_2.
 
     A serial stage is one task on the master, which reads its input in order and is never retried.
     Its commands are in the Job, since hosts get the plan and have no need to see them.
@@ -75,11 +86,18 @@ class Stage(NamedTuple):
     # These say how a map stage reads its files.
     framing: Framing = Framing()
     with_filename: bool = False
-    joins_files: bool = False  # If a file lacks its last newline, join it to the next, as cat does.
+    stream: StreamRules = StreamRules()
+    is_per_file: bool = False  # Its mappers see each file by itself, named in $MR_INPUT_LABEL.
 
     @classmethod
     def mapping(cls, line: str | None, framing: Framing = Framing()) -> Stage:  # noqa: B008
         return cls(mappers=(Mapper(line),) if line else (), framing=framing)
+
+    @property
+    def keeps_its_size(self) -> bool:
+        """Whether its output is about as large as its input."""
+        shuffles = filter(None, (edge.shuffle for edge in self.inputs))
+        return not self.mappers and not any(own.reducer or own.uniq for own in shuffles)
 
     @property
     def mapper(self) -> str | None:
@@ -138,6 +156,7 @@ class Plan(NamedTuple):
     # Whether files may be cut into splits that the user has not asked for.
     cutting: Literal["anywhere", "after a trial", "never"] = "anywhere"
     why_whole: str = ""
+    seed: int = 0  # For random tags. A resumed job may have another.
 
     @property
     def first_map(self) -> str:
@@ -200,7 +219,8 @@ class Plan(NamedTuple):
         """The command lines that the tasks of a stage run."""
         stage, after = self.stages[name], self.shuffle_after(name)
         lines = [edge.shuffle.reducer for edge in stage.inputs if edge.shuffle]
-        lines += [*(mapper.line for mapper in stage.mappers), after.combiner if after else None]
+        lines += [line for mapper in stage.mappers for line in (mapper.line, mapper.fallback)]
+        lines.append(after.combiner if after else None)
         return [line for line in lines if line and not is_built_in(line)]
 
     @property

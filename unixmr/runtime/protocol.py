@@ -183,6 +183,7 @@ class StartAttempt(NamedTuple):
     input: RoutedInput | GatheredInput
     delivery: Delivery
     is_alone: bool = False  # Whether its stage has no other task.
+    uses_fallback: bool = False
 
 
 class KillAttempt(NamedTuple):

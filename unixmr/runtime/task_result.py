@@ -11,6 +11,7 @@ from unixmr.runtime.errors import (
     Damaged,
     DataError,
     Error,
+    NeedsFallback,
     Stale,
     unexpected,
 )
@@ -20,7 +21,7 @@ from unixmr.runtime.text import printable
 
 Counters = dict[str, dict[str, int]]
 # "input" means that the input was damaged or unreachable. The last two are never retried.
-Fault = Literal["task", "input", "stale", "fatal", "too many bad"]
+Fault = Literal["task", "input", "stale", "fallback", "fatal", "too many bad"]
 REUSED_BYTES = "reused input bytes"  # This is a key of a task's totals.
 
 
@@ -34,6 +35,7 @@ class RunInfo(NamedTuple):
     stride: int = 1
     part_sizes: tuple[int, ...] = ()
     has_key_fields: bool = True  # Whether some line has all fields that the keys name.
+    forbids_cuts: bool = False  # Whether some line matches Shuffle.uncut_if.
 
 
 class StoredSplit(NamedTuple):
@@ -133,6 +135,8 @@ class Failure(NamedTuple):
             return failure._replace(program=error.program, status=error.exit_status)
         if isinstance(error, Stale):
             return failure._replace(fault="stale")
+        if isinstance(error, NeedsFallback):
+            return failure._replace(fault="fallback")
         if isinstance(error, TooManyBad):
             return failure._replace(fault="too many bad")
         if isinstance(error, DataError):

@@ -128,6 +128,7 @@ class TaskSpec(NamedTuple):
     own_folder: str = ""  # Where to make the attempt's own folder, if there is a template.
     is_alone: bool = False  # Whether its stage has no other task.
     is_trial: bool = False
+    uses_fallback: bool = False  # As in Mapper.fallback.
 
 
 class SetupSpec(NamedTuple):

@@ -33,7 +33,7 @@ class Scheduler:
         self._plan = plan = policy.plan
         own = {name: plan.stages[name] for name in plan.spread}
         # These three tables lose a stage once nobody wants more of its output.
-        self._maps = {n: Maps(n, self.hosts, retries) for n in own if own[n].kind == "map"}
+        self._maps = {n: Maps(n, own[n], self.hosts, retries) for n in own if own[n].kind == "map"}
         self._reduces = {
             n: Reduces(n, own[n], self.hosts, retries, emit) for n in own if n not in self._maps
         }
@@ -211,9 +211,8 @@ class Scheduler:
             self._fail(m.Fail("too many bad", task.id))
 
     def _drop_inputs(self, maps: Maps) -> None:
-        for task in (
-            maps.newly_completed_in_order() if self._policy.maps_run_once(maps.name) else ()
-        ):
+        completed = maps.newly_completed_in_order()
+        for task in completed if self._policy.maps_run_once(maps.name) else ():
             self._emit(m.DropInput(task.id))
 
     def _complete(self, task: Task, host: Host | None, run: RunInfo | None) -> None:
@@ -281,6 +280,10 @@ class Scheduler:
         if fault == "stale":
             self._maps[stage.name].requeue(task)
             return self._map_all_again(stage)
+        if isinstance(stage, Maps) and fault == "fallback":
+            return self._fall_back(stage, task)
+        if isinstance(stage, Maps) and fault == "task" and stage.excuses_failure(task):
+            return
         if fault == "input":
             self._retries.lost_data(task)
             if isinstance(stage, Reduces):
@@ -294,6 +297,14 @@ class Scheduler:
             stage.find_homes(self._now)
         else:
             stage.requeue(task)
+
+    def _fall_back(self, maps: Maps, first: Task) -> None:
+        later = maps.tasks[first.id.place + 1 : maps.fallback_from]
+        maps.fallback_from = min(maps.fallback_from, first.id.place)
+        self._slots.kill_all_of(first, "outdated")
+        for task in reversed(later):
+            self._run_again(task)
+        maps.requeue(first)
 
     def _map_all_again(self, maps: Maps | Reduces) -> None:
         assert self._policy.maps_may_be_stale
@@ -376,7 +387,7 @@ class Scheduler:
             self._emit(m.GoOnWithout(host))
 
     def _add_map(self, maps: Maps, split: m.Split) -> None:
-        if len(maps.tasks) in maps.carries:  # The earlier result was made without this Carry.
+        if maps.is_tied(len(maps.tasks)):  # The earlier result was made without this Carry.
             split = split._replace(reused=None)
         task = maps.add(split)
         if self._omissions.leaves_out(split.reach, split.holders):
@@ -396,6 +407,7 @@ class Scheduler:
             self._emit(m.Omit(task.id))
             self._note_skipped(task, 0)
             self._complete(task, None, RunInfo("", ""))
+        self._drop_inputs(self._maps[stage])
 
     # What follows from the new state
 
@@ -434,16 +446,19 @@ class Scheduler:
         return [*reversed(self._maps.values()), *self._reduces.values()]
 
     def _start(self, task: Task, host: Host) -> None:
-        stage, may_skip, carry, even_if_empty = self.stages[task.id.stage], None, None, False
+        stage, options = self.stages[task.id.stage], m.AttemptOptions()
         if isinstance(stage, Reduces):
             has_lines = any(self.outputs[name].records for name in stage.inputs)
-            even_if_empty = not task.id.place and not has_lines
+            options = m.AttemptOptions(even_if_empty=not task.id.place and not has_lines)
         else:
-            carry = stage.carries.get(task.id.place)
+            place = task.id.place
+            options = m.AttemptOptions(
+                carry=stage.carries.get(place), uses_fallback=place >= stage.fallback_from
+            )
             may_search = self._policy.skip_bad and self._plan.reads_the_input(stage.name)
             if may_search and self._retries.points_to_the_input(task):
-                may_skip = self._omissions.records_left(but=task.id)
-        self._slots.start(task, host, self._now, may_skip, even_if_empty, len(stage.tasks), carry)
+                options = options._replace(may_skip=self._omissions.records_left(but=task.id))
+        self._slots.start(task, host, self._now, len(stage.tasks), options)
 
     def _back_up_stragglers(self) -> None:
         for task, host in backups(self.stages, self._slots, self._policy, self._now):

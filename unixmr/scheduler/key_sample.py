@@ -32,11 +32,13 @@ class KeySample:
         self._held = self._records = self._bare = self._alike = 0
         self._last_median: bytes | None = None
         self._has_key_fields = False
-        self.size = 0
+        self.size, self._forbids_cuts = 0, False
+        self._cuts_at_blanks = bool(shuffle.uncut_if) and shuffle.order.separator == ord(" ")
         self._hash_sizes = [0] * shuffle.order.parts
 
     def add(self, run: RunInfo) -> None:
         self.size += run.size
+        self._forbids_cuts |= run.forbids_cuts
         self._has_key_fields |= run.has_key_fields
         self._records, self._bare = self._records + run.records, self._bare + run.bare
         for part, size in enumerate(run.part_sizes):
@@ -55,6 +57,7 @@ class KeySample:
         both = copy.copy(self)
         both._weights = dict(Counter(self._weights) + Counter(other._weights))
         both.size, both._bare = self.size + other.size, self._bare + other._bare
+        both._forbids_cuts |= other._forbids_cuts
         both._records = self._records + other._records
         both._hash_sizes = list(map(sum, zip(self._hash_sizes, other._hash_sizes, strict=True)))
         return both
@@ -89,6 +92,8 @@ class KeySample:
 
     def _safe(self, cut: bytes, keep_tabless: bool = True) -> bytes:
         """The nearest cut at or below `cut` that keeps all lines of each key in one part."""
+        if self._cuts_at_blanks and not self._order.keys:  # For join, a tab ends a key too.
+            return cut.partition(b"\t")[0]
         if self._order.keys or not self._bare:  # Under -k, any cut keeps a key whole.
             return cut
         if keep_tabless and self._has_command and (end := re.search(rb"[ ,;|]", cut)):
@@ -107,6 +112,8 @@ class KeySample:
         return max(1, min(slots * waves, size // smallest))
 
     def cuts(self, parts: int, keep_tabless: bool = True) -> Cuts:
+        if self._forbids_cuts:
+            return Cuts(1)
         groups: dict[bytes, int] = {}
         for rank, weight in self._weights.items():
             cut = self._safe(rank, keep_tabless)
@@ -133,7 +140,7 @@ class KeySample:
         return [high - low for low, high in pairwise(bounds)]
 
     def is_safe(self, cuts: Cuts) -> bool:
-        return all(self._safe(cut) == cut for cut in cuts.ranks)
+        return all(self._safe(cut) == cut and not self._forbids_cuts for cut in cuts.ranks)
 
     def is_uneven_for_tabless_lines(self, parts: int) -> bool:
         if not (self._bare and self._has_command and parts > 1 and self._weights):

@@ -1,9 +1,11 @@
 """A map stage's tasks: which are idle, and which host should take one."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from unixmr.runtime.graph import TaskId
+from unixmr.runtime.graph import Stage, TaskId
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.pieces import Carry
 from unixmr.scheduler.locality import MapQueue
 from unixmr.scheduler.messages import Split
@@ -14,10 +16,13 @@ SHORTEST_WAIT, LONGEST_WAIT = 1.0, 3.0  # Seconds that a map waits for a busy ho
 
 
 class Maps:
-    def __init__(self, name: str, hosts: dict[str, Host], retries: Retries) -> None:
+    def __init__(self, name: str, stage: Stage, hosts: dict[str, Host], retries: Retries) -> None:
         self.name, self._hosts, self._retries = name, hosts, retries
         self.carries: dict[int, Carry] = {}  # Each Carry, by the place of the map that gets it.
         self._completed_in_order = 0
+        self._expects_carries = stage.stream != StreamRules()
+        self._failed_early: set[Task] = set()  # They wait until their carry is known.
+        self.fallback_from = sys.maxsize  # The place of the first map that runs the fallback.
         self.tasks: list[Task] = []
         self.is_fixed = False
         self.durations = Durations()
@@ -45,10 +50,24 @@ class Maps:
             self.carries[place] = carry
         return self.tasks[place] if carry != earlier and place < len(self.tasks) else None
 
-    def newly_completed_in_order(self) -> Iterator[Task]:
-        while (place := self._completed_in_order) < len(self.tasks) and self.tasks[place].completed:
-            self._completed_in_order += 1
-            yield self.tasks[place]
+    def newly_completed_in_order(self) -> list[Task]:
+        first = place = self._completed_in_order
+        while place < len(self.tasks) and self.tasks[place].completed:
+            place += 1
+        self._completed_in_order = place
+        if place < len(self.tasks) and self.tasks[place] in self._failed_early:
+            self.requeue(self.tasks[place])
+        return self.tasks[first:place]
+
+    def excuses_failure(self, task: Task) -> bool:
+        """A map that may have lacked the start of its first line is tried again once that is known."""
+        if is_early := self._expects_carries and task.id.place > self._completed_in_order:
+            self._failed_early.add(task)
+        return is_early
+
+    def is_tied(self, place: int) -> bool:
+        """Whether that map's result depends on what the maps before it have found."""
+        return place in self.carries or place >= self.fallback_from
 
     def keep_pace_with(self, printed: int | None) -> None:
         self._next_printed = printed
@@ -61,6 +80,7 @@ class Maps:
         self.requeue(task)
 
     def requeue(self, task: Task) -> None:
+        self._failed_early.discard(task)
         if task.idle and task.tried and task.reach != "pinned":
             self._to_retry[task] = None
         elif task.idle:

@@ -175,6 +175,13 @@ Event = (
 )  # fmt: skip
 
 
+class AttemptOptions(NamedTuple):
+    may_skip: int | None = None  # How many bad records. With None it does not look for any.
+    even_if_empty: bool = False
+    carry: Carry | None = None
+    uses_fallback: bool = False
+
+
 class Start(NamedTuple):
     attempt: int
     host: str
@@ -182,10 +189,8 @@ class Start(NamedTuple):
     size: int
     number: int  # This task's attempts so far, counted from 1.
     backup: bool
-    may_skip: int | None  # How many bad records it may skip. None disables the search.
-    even_if_empty: bool
-    tasks: int  # The number of tasks in its stage so far.
-    carry: Carry | None
+    tasks: int  # How many its stage has so far.
+    options: AttemptOptions
 
 
 class Kill(NamedTuple):

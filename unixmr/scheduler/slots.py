@@ -2,8 +2,7 @@
 
 import itertools
 
-from unixmr.runtime.sources.pieces import Carry
-from unixmr.scheduler.messages import HostUp, Kill, KillReason, Start
+from unixmr.scheduler.messages import AttemptOptions, HostUp, Kill, KillReason, Start
 from unixmr.scheduler.state import Attempt, Emit, Host, Task
 
 
@@ -29,24 +28,20 @@ class Slots:
         return [attempt.task for attempt in attempts]
 
     def start(
-        self,
-        task: Task,
-        host: Host,
-        now: float,
-        may_skip: int | None,
-        even_if_empty: bool,
-        tasks: int,
-        carry: Carry | None,
+        self, task: Task, host: Host, now: float, tasks: int, options: AttemptOptions
     ) -> None:
-        attempt = Attempt(next(self._ids), task, host, now, searches=may_skip is not None)
+        attempt = Attempt(next(self._ids), task, host, now, searches=options.may_skip is not None)
         self.running[attempt.id] = host.running[attempt.id] = attempt
         task.started += 1
         is_backup = bool(task.attempts)
         task.attempts += (attempt,)
         if not host.free:
             del self.free[host]
-        how = (task.started, is_backup, may_skip, even_if_empty, tasks, carry)
-        self._emit(Start(attempt.id, host.name, task.id, task.size, *how))
+        self._emit(
+            Start(
+                attempt.id, host.name, task.id, task.size, task.started, is_backup, tasks, options
+            )
+        )
 
     def end(self, attempt: Attempt) -> None:
         del self.running[attempt.id], attempt.host.running[attempt.id]

@@ -2,161 +2,238 @@
 
 import re
 import shlex
-import subprocess
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.graph import Uniq
+from unixmr.runtime.graph import INPUT_LABEL, OTHER_INPUT, Shuffle, Uniq
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.text import command_line
+from unixmr.shell import kinds as k
+from unixmr.shell.counts import printed_by
 from unixmr.shell.filters import refusals, table
 from unixmr.shell.filters.mappers import verdicts_on
-from unixmr.shell.filters.refusals import NotAdmitted, options_in
+from unixmr.shell.filters.refusals import Filter, NotAdmitted, options_in
 from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
+from unixmr.shell.merges import JoinKeys, fit_for_comm, fit_for_sort
+from unixmr.shell.pipeline import substitutions_in
 from unixmr.shell.sort_options import FLAGS, order_of, parse_key, parse_separator
 from unixmr.shell.sort_probes import require_our_order
 
 # What each unpacks, and the flags without which it does something else.
 _DECOMPRESSORS = {
-    "zcat": ("gz", ""), "gunzip": ("gz", "c"), "gzip": ("gz", "cd"), "bzcat": ("bz2", ""),
-    "xzcat": ("xz", ""), "zstdcat": ("zst", ""),
+    "zcat": ("gz", ""), "gunzip": ("gz", "c"), "gzip": ("gz", "cd"), "pigz": ("gz", "cd"),
+    "unpigz": ("gz", "c"), "bgzip": ("gz", "cd"), "bzcat": ("bz2", ""), "bzip2": ("bz2", "cd"),
+    "xzcat": ("xz", ""), "xz": ("xz", "cd"), "zstdcat": ("zst", ""), "zstd": ("zst", "cd"),
 }  # fmt: skip
+_FLAGS_OF = {"zcat": "f", "gunzip": "f", "gzip": "f", "pigz": "p:", "unpigz": "p:", "bgzip": "@:"}
+_SUBSTITUTION = "/dev/fd/substitution-"  # It stands for a <(...) while a command's words are read.
+# These treat several files as one stream in which each file ends a line.
+_READ_FILES_IN_A_ROW = ("cut", "sed", *table.AWKS, *table.GREPS)
 _KEY_OPTIONS = ("key=", "separator=", "blanks")
 
 
-class Reads(NamedTuple):
-    """cat or zcat."""
-
-    formats: tuple[str, ...] = ("",)
-
-
-class Filters(NamedTuple):
-    line: str
-    traits: table.Filter
-
-
-class Declared(NamedTuple):
-    """As the user has declared."""
-
-    line: str
-
-
-class Sorts(NamedTuple):
-    order: Order
-    checks_fields: bool = False
-
-
-class Uniques(NamedTuple):
-    line: str
-    uniq: Uniq
-    ignores_case: bool
-
-
-class ReducesByKey(NamedTuple):
-    """As the user has declared, or with a built-in."""
-
-    line: str
-    order: Order
-    per_key: bool
-
-
-class Clips(NamedTuple):
-    """head or tail. It runs on each part, and again on what they give."""
-
-    line: str
-    is_head: bool
-    number: int
-    counts_lines: bool = True
-
-
-class Counts(NamedTuple):
-    """Its numbers for the parts are added up."""
-
-    line: str
-    columns: int = 1
-
-
-class Unknown(NamedTuple):
-    why: str
-    may_be_declared: bool = False  # Whether the table knows nothing that speaks against that.
-
-
-Kind = Reads | Filters | Declared | Sorts | Uniques | ReducesByKey | Clips | Counts | Unknown
-
-
-class PipeCommand(NamedTuple):
-    text: str
-    kind: Kind
-    files: Sequence[str] = ()  # That it reads in place of stdin.
-    gives_the_status: bool = False  # Whether bash would exit with its status.
-
-
-def classified(text: str, environment: Mapping[str, str]) -> PipeCommand:
+def classified(text: str, environment: Mapping[str, str]) -> k.PipeCommand:
     command = None
     try:
-        command = as_simple_command(text, environment)
-        kind, files = _kind_of(command, environment)
-        if files and command.stdin:
+        lines, around = substitutions_in(text) if "<(" in text else ([], [text])
+        plain = (
+            "".join(f"{own}{_SUBSTITUTION}{n}" for n, own in enumerate(around[:-1])) + around[-1]
+        )
+        command = as_simple_command(plain, environment)
+        if lines:
+            return k.PipeCommand(text, _as_merge(command, environment))
+        found = _classified(command, environment)._replace(text=text)
+        if found.files and command.stdin:
             raise NotAdmitted("it is given both files and stdin")
-        return PipeCommand(text, kind, [command.stdin] if command.stdin else files)
+        return found._replace(files=[command.stdin]) if command.stdin else found
     except (NotAdmitted, UsageError) as refusal:
         is_foreign = isinstance(refusal, refusals.NotInTable)
         remembers = (
             isinstance(own.known, refusals.Remembers) for own in verdicts_on(text, environment)
         )
-        return PipeCommand(
-            text, Unknown(str(refusal), (is_foreign or not command) and not any(remembers))
+        return k.PipeCommand(
+            text, k.Unknown(str(refusal), (is_foreign or not command) and not any(remembers))
         )
 
 
-def _line_of(command: SimpleCommand, files: Sequence[str] = ()) -> str:
-    """Without its files, so that it reads stdin."""
+def _line_of(command: SimpleCommand, files: Sequence[str] = (), options: str = "") -> str:
+    """Without its files, so that it reads stdin. `options` are shell text to put first."""
     words = command.words[: len(command.words) - len(files)]
     if [*words, *files] != command.words:
         raise NotAdmitted("it names files before its options")
-    if len(files) > 1 and command.program not in ("cut", *table.AWKS):
+    if len(files) > 1 and command.program not in (*_READ_FILES_IN_A_ROW, "wc"):
         raise NotAdmitted("it tells its files apart")
-    return " ".join([*command.settings, shlex.join([command.program, *words])])
+    if command.is_quiet and command.program == "jq":
+        raise NotAdmitted("only its stderr tells bad values from a failure")
+    redirect = "2> /dev/null" if command.is_quiet else ""
+    return " ".join(
+        filter(
+            None,
+            [*command.settings, shlex.quote(command.program), options, shlex.join(words), redirect],
+        )
+    )
 
 
-def _kind_of(command: SimpleCommand, environment: Mapping[str, str]) -> tuple[Kind, Sequence[str]]:
+def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.PipeCommand:
     program, words = command.program, command.words
-    match program:
-        case "cat":
-            return Reads(), options_in(words, "")[1]
-        case "sort" | "mr-shuffle":
-            return _as_sort(command, environment)
-        case "uniq":
-            return _as_uniq(command), ()
-        case "mr-map" | "mr-reduce":
-            return _as_declared(command), ()
-        case "head" | "tail":
-            return _as_end(command)
-        case "wc":
-            return _as_wc(command), ()
-        case "sed" if len(words) == 1 and re.fullmatch("[1-9][0-9]{0,17} *q", words[0]):
-            return Clips(_line_of(command), True, int(words[0][:-1])), ()
     if program in _DECOMPRESSORS:
-        return _as_decompressor(command)
+        return _as_decompressor(command, environment)
+    if program.removeprefix("z") in table.GREPS:
+        return _as_grep(command)
+    if program == "wc":
+        return _as_wc(command)
+    kind: k.Kind
+    files: Sequence[str] = ()
+    match program:
+        case "cat" if not any(word.startswith("-") for word in words):
+            kind, files = k.Reads(), words
+        case "shuf":
+            kind, files = _as_shuf(command)
+        case "sort" | "mr-shuffle":
+            kind, files = _as_sort(command, environment)
+        case "uniq":
+            kind = _as_uniq(command)
+        case "mr-map" | "mr-reduce":
+            kind = _as_declared(command)
+        case "head" | "tail":
+            kind, files = _as_end(command)
+        case "sed" if len(words) == 1 and re.fullmatch("[1-9][0-9]{0,17} *q", words[0]):
+            kind = k.Clips(_line_of(command), True, int(words[0][:-1]))
+        case "sed" if dropped := _dropped_by_sed(words):
+            kind, files = dropped
+        case _ if program in table.AWKS:
+            kind, files = _as_awk(command)
+        case _:
+            traits = _as_filter(command)
+            kind, files = k.Filters(_line_of(command, traits.files), traits), traits.files
+    return k.PipeCommand("", kind, files)
+
+
+def _as_filter(command: SimpleCommand) -> Filter:
     try:
-        traits = table.as_filter(program, words)
-    except refusals.AddsUp:
-        if program not in table.GREPS:
+        return table.as_filter(command.program, command.words)
+    except NotAdmitted as refusal:
+        if not refusal.in_a_stream:
             raise
-        files = table.as_grep(words, may_count=True).files
-        return Counts(_line_of(command, files)), files
-    return Filters(_line_of(command, traits.files), traits), traits.files
+        return refusal.in_a_stream
 
 
-def _as_decompressor(command: SimpleCommand) -> tuple[Reads, list[str]]:
-    codec, needed = _DECOMPRESSORS[command.program]
-    options, files = options_in(command.words, "cdf" if codec == "gz" else "")
+def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
+    from unixmr.shell.filters.awk_command import AwkCommand
+    from unixmr.shell.filters.awk_duplicates import first_of_each_key
+    from unixmr.shell.filters.awk_sums import sums_of
+
+    awk = AwkCommand.of(command.words)
+
+    def line(source: str) -> str:
+        return source and awk.line(command, source) + (" 2> /dev/null" if command.is_quiet else "")
+
+    awk.require_one_count()
+    try:
+        traits = _as_filter(command)
+    except NotAdmitted:
+        if first := first_of_each_key(awk):
+            return k.Deduplicates(*map(line, first)), awk.files
+        if not (sums := sums_of(awk)):
+            raise
+        mapper, fallback, last_step, stream = sums
+        return k.AddsInParts(line(mapper), line(fallback), line(last_step), stream), awk.files
+    if traits.stream.counted:
+        return k.Filters(line(awk.for_later_splits(awk.source)), traits), awk.files
+    return k.Filters(_line_of(command, awk.files), traits), awk.files
+
+
+def _as_grep(command: SimpleCommand) -> k.PipeCommand:
+    files = table.as_grep(command.words, may_count=True).files
+    is_zgrep, names_files = (
+        command.program.startswith("z"),
+        table.names_its_files(command.words, files),
+    )
+    if not files and (names_files or (is_zgrep and not command.stdin)):
+        raise NotAdmitted("it reads stdin in a way of its own")
+    grep = command._replace(program=command.program.removeprefix("z"))
+    line = _line_of(grep, files, f'-H --label="${INPUT_LABEL}"' if names_files else "")
+    try:
+        kind: k.Kind = k.Filters(line, table.as_grep(command.words))
+    except refusals.AddsUp:
+        if files[1:] and not names_files:
+            raise NotAdmitted("it tells its files apart") from None
+        kind = k.Counts(line)
+    return k.PipeCommand("", kind, files, ("gz", "") if is_zgrep else ("",), names_files)
+
+
+def _as_decompressor(command: SimpleCommand, environment: Mapping[str, str]) -> k.PipeCommand:
+    program, (codec, needed) = command.program, _DECOMPRESSORS[command.program]
+    options, files = options_in(command.words, "cd" + _FLAGS_OF.get(program, ""))
     flags = {name[1] for name, _ in options}
-    if not flags.issuperset(needed) or not (files or command.stdin):
+    if (
+        not flags.issuperset(needed)
+        or not (files or command.stdin)
+        or (program == "bgzip" and files[1:])
+    ):
         raise NotAdmitted("it packs or unpacks the whole stream")
-    return Reads((codec, "") if "f" in flags else (codec,)), files
+    if not shutil.which(program, path=environment.get("PATH")):
+        raise NotAdmitted("it is not installed")
+    return k.PipeCommand("", k.Reads(), files, (codec, "") if "f" in flags else (codec,))
+
+
+def _dropped_by_sed(words: list[str]) -> tuple[k.DropsLines, list[str]] | None:
+    is_quiet = words[:1] == ["-n"]
+    script, *files = words[is_quiet or words[:1] == ["-e"] :] or [""]
+    found = re.fullmatch(
+        r"([1-9][0-9]{0,4}), *\$ *p" if is_quiet else r"(?:1, *)?(1|(?<=[, ])[1-9][0-9]{0,4}) *d",
+        script,
+    )
+    if not found or any(name.startswith("-") for name in files):
+        return None
+    return k.DropsLines(int(found[1]) - is_quiet), files
+
+
+def _as_shuf(command: SimpleCommand) -> tuple[k.Shuffles, list[str]]:
+    options, files = options_in(command.words, "n:", ["head-count="])
+    if files[1:] or not all(re.fullmatch("[0-9]{1,18}", value) for _, value in options):
+        raise NotAdmitted("it is not of the form that mr-pipe knows")
+    return k.Shuffles(limit=min((int(value) for _, value in options), default=None)), files
+
+
+def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merges:
+    fit: Callable[[list[Shuffle]], list[Shuffle]]
+    checks = ["check-order", "nocheck-order"]
+    if command.program == "comm":
+        _, operands = options_in(command.words, "123", [*checks, "output-delimiter="])
+        fit = fit_for_comm
+    elif command.program == "join":
+        options, operands = options_in(command.words, "a:e:ij:o:t:v:1:2:", [*checks, "ignore-case"])
+        fit = JoinKeys.of(options).fit
+    elif command.program == "sort":
+        sorts, operands = _as_sort(command, environment, is_merging=True)
+        assert isinstance(sorts, k.Sorts)
+        fit = partial(fit_for_sort, sorts.order)
+    else:
+        raise NotAdmitted("it reads other commands' output as files")
+    numbers = [None if own == "-" else own.removeprefix(_SUBSTITUTION) for own in operands]
+    wanted = [str(n) for n in range(sum(_SUBSTITUTION in word for word in command.words))]
+    is_two = len(operands) == 2 or (command.program == "sort" and operands[1:])
+    if (
+        not is_two
+        or command.stdin
+        or numbers.count(None) > 1
+        or [n for n in numbers if n] != wanted
+    ):
+        raise NotAdmitted("not all its inputs are sorted by this line")
+    others = "".join(f' "${OTHER_INPUT}{n}"' for n in range(2, len(operands) + 1))
+    words = list(command.words)
+    for operand in reversed(operands):
+        del words[len(words) - 1 - words[::-1].index(operand)]
+    if command.program == "join" and options_in(
+        words, "a:e:ij:o:t:v:1:2:", [*checks, "ignore-case"]
+    ) != (options, []):
+        raise NotAdmitted("it names files before its options")
+    line = f"{_line_of(command._replace(words=words, is_quiet=False))} -{others}"
+    return k.Merges(line, [None if n is None else int(n) for n in numbers], fit)
 
 
 def _order_in(options: list[tuple[str, str]], blanks_by_default: bool) -> Order:
@@ -172,19 +249,34 @@ def _order_in(options: list[tuple[str, str]], blanks_by_default: bool) -> Order:
     return order_of(keys, flags, blanks=blanks or blanks_by_default)
 
 
-def _as_sort(command: SimpleCommand, environment: Mapping[str, str]) -> tuple[Sorts, list[str]]:
+def _as_sort(
+    command: SimpleCommand, environment: Mapping[str, str], is_merging: bool = False
+) -> tuple[k.Sorts | k.Shuffles, list[str]]:
     is_ours = command.program == "mr-shuffle"
     long = ["key=", "field-separator=", "buffer-size=", "temporary-directory=", "parallel="]
     if is_ours:
-        long = [*_KEY_OPTIONS, "memory=", "scratch="]
+        long = [*_KEY_OPTIONS, "memory=", "scratch=", "random", "seed="]
     long += [name for name, _ in FLAGS.values()]
-    options, files = options_in(command.words, "".join(FLAGS) + "k:t:S:T:", long)
+    options, files = options_in(
+        command.words, "".join(FLAGS) + "k:t:S:T:" + "m" * is_merging, long + ["merge"] * is_merging
+    )
+    given = dict(options)
+    if is_merging and given.keys().isdisjoint(["-m", "--merge"]):
+        raise NotAdmitted("it reads other commands' output as files")
+    if given.keys() & {"--random", "--seed"}:
+        seed, others = (
+            given.get("--seed"),
+            given.keys() - {"--seed", "--memory", "--scratch", "-S", "-T"},
+        )
+        if others != {"--random"} or not (seed is None or re.fullmatch("[0-9]{1,19}", seed)):
+            raise NotAdmitted("it is not of the form that mr-pipe knows")
+        return k.Shuffles(None if seed is None else int(seed)), files
     order = _order_in(options, blanks_by_default=not is_ours)
     if not is_ours:
         require_our_order(order, environment)
     if not is_ours and "LC_ALL=C" not in command.settings:
         _require_plain_locale(order, environment)
-    return Sorts(order, checks_fields=is_ours), files
+    return k.Sorts(order, checks_fields=is_ours), files
 
 
 def _require_plain_locale(order: Order, environment: Mapping[str, str]) -> None:
@@ -200,14 +292,7 @@ def _require_plain_locale(order: Order, environment: Mapping[str, str]) -> None:
         raise NotAdmitted("this locale has other letters")
 
 
-def _printed_by(argv: list[str], lines: bytes) -> bytes:
-    try:
-        return subprocess.run(argv, input=lines, capture_output=True).stdout
-    except OSError:
-        return b""
-
-
-def _as_uniq(command: SimpleCommand) -> Uniques:
+def _as_uniq(command: SimpleCommand) -> k.Uniques:
     options, files = options_in(
         command.words, "cdui", ["count", "repeated", "unique", "ignore-case"]
     )
@@ -217,13 +302,15 @@ def _as_uniq(command: SimpleCommand) -> Uniques:
         raise NotAdmitted("it names files")
     width = 0
     if "c" in flags:  # Systems pad the counts differently.
-        if not (padded := re.fullmatch(rb"( {0,20}1) a\n", _printed_by(["uniq", "-c"], b"a\n"))):
+        if not (padded := re.fullmatch(rb"( {0,20}1) a\n", printed_by(["uniq", "-c"], b"a\n"))):
             raise NotAdmitted("it counts in an unknown way here")
         width = len(padded[1])
-    return Uniques(_line_of(command), Uniq(width, "d" not in flags, "u" not in flags), "i" in flags)
+    return k.Uniques(
+        _line_of(command), Uniq(width, "d" not in flags, "u" not in flags), "i" in flags
+    )
 
 
-def _as_declared(command: SimpleCommand) -> Declared | ReducesByKey:
+def _as_declared(command: SimpleCommand) -> k.Declared | k.ReducesByKey:
     reduces = command.program == "mr-reduce"
     short, long = ("j:k:t:", ["jobs=", "per-key", *_KEY_OPTIONS]) if reduces else ("j:", ["jobs="])
     options, operands = options_in(command.words, short, long)
@@ -233,43 +320,37 @@ def _as_declared(command: SimpleCommand) -> Declared | ReducesByKey:
         raise NotAdmitted("it is not of the form that mr-pipe knows")
     line, per_key = command_line(operands[0]), ("--per-key", "") in options
     if reduces and (is_declared or per_key or is_built_in(line)):
-        return ReducesByKey(line, _order_in(options, blanks_by_default=False), per_key)
+        return k.ReducesByKey(line, _order_in(options, blanks_by_default=False), per_key)
     if not is_declared or is_built_in(line):
         raise NotAdmitted("it has no -j auto")
-    return Declared(line)
+    return k.Declared(line)
 
 
-def _as_end(command: SimpleCommand) -> tuple[Clips, list[str]]:
+def _as_end(command: SimpleCommand) -> tuple[k.Clips | k.DropsLines, list[str]]:
     words = list(command.words)
     if words and re.fullmatch("-[0-9]+", words[0]):
         words[0] = f"-n{words[0][1:]}"
     options, files = options_in(words, "n:c:", ["lines=", "bytes="])
     name, count = options[-1] if options else ("-n", "10")
+    counts_lines = name in ("-n", "--lines")
+    is_from_a_line = (
+        command.program == "tail" and counts_lines and re.fullmatch(r"\+[0-9]{1,5}", count)
+    )
+    if is_from_a_line and not files[1:] and len(options) == 1:
+        return k.DropsLines(max(0, int(count) - 1)), files
     if not re.fullmatch("[0-9]{1,18}", count):
         raise NotAdmitted("it counts from the other end, or in units")
-    is_head, counts_lines = command.program == "head", name in ("-n", "--lines")
-    return Clips(_line_of(command, files), is_head, int(count), counts_lines), files
+    is_head = command.program == "head"
+    return k.Clips(_line_of(command, files), is_head, int(count), counts_lines), files
 
 
-def _as_wc(command: SimpleCommand) -> Counts:
+def _as_wc(command: SimpleCommand) -> k.PipeCommand:
     options, files = options_in(command.words, "lwcm", ["lines", "words", "bytes", "chars"])
-    if files:
-        raise NotAdmitted("it prints the names of its files")
-    if _printed_by(["wc"], b"") != b"      0       0       0\n":
+    if printed_by(["wc"], b"") != b"      0       0       0\n":
         raise NotAdmitted("it pads its numbers in an unknown way here")
     short = {"--lines": "-l", "--words": "-w", "--bytes": "-c", "--chars": "-m"}
-    return Counts(_line_of(command), len({short.get(name, name) for name, _ in options}) or 3)
-
-
-def sum_of_counts(counts: Counts, stdin_size: int | None) -> str:
-    """A command that prints what wc would. That pads to a file's size, if it reads one.
-
-    A grep that can match nothing prints no count.
-    """
-    width = 1
-    if counts.columns > 1:
-        width = 7 if stdin_size is None else len(str(stdin_size))
-    columns = range(1, counts.columns + 1)
-    adding = "; ".join(f"s{n} += ${n}" for n in columns)
-    formats, sums = " ".join(f"%{width}.0f" for _ in columns), ", ".join(f"s{n}" for n in columns)
-    return shlex.join(["awk", rf'{{ {adding} }} END {{ if (NR) printf "{formats}\n", {sums} }}'])
+    line = _line_of(command, files)
+    if files:
+        line += f""" | awk '{{ print ENVIRON["{INPUT_LABEL}"] ":" $0 }}'"""
+    columns = len({short.get(name, name) for name, _ in options}) or 3
+    return k.PipeCommand("", k.Counts(line, columns, is_wc=True), files, names_files=bool(files))

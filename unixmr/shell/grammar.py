@@ -40,6 +40,7 @@ class Syntax(NamedTuple):
     comments: list[Span] = []
     is_sure: bool = True  # If False, bash may parse it differently, and must get it unchanged.
     programs: list[int] = []  # Where the name starts in each stage that is one simple command.
+    substitutions: list[Span] = []  # Each <(...) that is a word of a line of one simple command.
 
 
 def _masked(source: bytes) -> bytes:
@@ -84,7 +85,24 @@ def syntax_of(source: bytes) -> Syntax:
         if (span := _with_its_redirects(node))
     ]
     stages = list(map(Span, starts, ends))
-    return Syntax(tokens, stages, inner, comments, programs=_program_starts(root, len(stages)))
+    substitutions = sorted(
+        Span(*node.byte_range) for node in nodes if _is_an_outer_substitution(node)
+    )
+    return Syntax(
+        tokens, stages, inner, comments, True, _program_starts(root, len(stages)), substitutions
+    )
+
+
+def _is_an_outer_substitution(node: "Node") -> bool:
+    if node.type != "process_substitution" or not _text(node).startswith("<("):
+        return False
+    while (parent := node.parent) and parent.type in (
+        "command",
+        "file_redirect",
+        "redirected_statement",
+    ):
+        node = parent
+    return bool(parent and parent.type == "program" and parent.child_count == 1)
 
 
 @cache

@@ -8,6 +8,7 @@ from unixmr.runtime.errors import UsageError
 from unixmr.runtime.text import printable
 from unixmr.shell.command_lines import parse, split_pipeline
 from unixmr.shell.filters.simple_command import shell
+from unixmr.shell.grammar import syntax_of
 
 
 def commands_of_line(line: str) -> list[str]:
@@ -15,7 +16,7 @@ def commands_of_line(line: str) -> list[str]:
     stages = split_pipeline(line)
     last = parse(stages[-1])[0]
     redirect = last.words[-1].before.strip() if last.program and not last.after else ""
-    if redirect in (">", ">>") and len(stages) > 1:
+    if redirect in (">", ">>") and len(last.words) > 1:
         command = "".join(word.before + word.source for word in last.words[:-1])
         return [*stages[:-1], command, f"cat {redirect} {last.words[-1].source}"]
     return stages
@@ -42,3 +43,13 @@ def _first_unparsed(line: str) -> str:
         if not subprocess.run(so_far, stdin=subprocess.DEVNULL, capture_output=True).returncode:
             start = end
     return f"the stage `{'|'.join(texts[start:] or texts).strip()}`"
+
+
+def substitutions_in(text: str) -> tuple[list[str], list[str]]:
+    """The line inside each <(...) of one command, and the command's text around them."""
+    source, lines, around, at = os.fsencode(text), [], [], 0
+    for start, end in syntax_of(source).substitutions:
+        around.append(os.fsdecode(source[at:start]))
+        lines.append(os.fsdecode(source[start + 2 : end - 1]))
+        at = end
+    return lines, [*around, os.fsdecode(source[at:])]

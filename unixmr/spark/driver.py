@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from unixmr.journal.shown_stderr import ShownStderr
 from unixmr.master.datasets import remove_replaced
 from unixmr.master.results import TaskStatuses, has_matched, judge_jq
-from unixmr.master.serial import SerialStage
 from unixmr.master.wiring import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
 from unixmr.outputs.side_outputs import CollectedOutputs
@@ -44,7 +43,7 @@ from unixmr.runtime.spark.tasks import (
 from unixmr.runtime.spark.urls import UrlFiles, is_url
 from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
-from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.system.threads import Background
 from unixmr.runtime.task.trial import Finding
 from unixmr.runtime.task_result import Accesses, PartInfo, RunInfo, SideOutputs
 from unixmr.runtime.text import counted, printable_lines
@@ -264,6 +263,7 @@ class _SparkJob:
         self.done: dict[str, Computed] = {}
         self.endings: dict[TaskId, TaskStatuses] = {}
         self.has_input = False
+        self._feeders: list[Background[None]] = []
 
     def warn(self, text: str) -> None:
         if self._job.common.verbosity >= 0:
@@ -285,6 +285,8 @@ class _SparkJob:
             judge_jq(self.endings, [name])
             if name in self._wiring.sinks:
                 self._deliver(name, computed)
+        for feeder in self._feeders:
+            feeder.wait()
         for stage in self._wiring.serial.values():
             stage.wait()
         if any(made.result.accesses.is_blind for own in self.done.values() for made in own.made):
@@ -318,15 +320,14 @@ class _SparkJob:
         elif not reader:
             _print(computed.records, computed.parts, sink)
         else:  # Feed it from a thread, since the next stage must read its output meanwhile.
-            start_thread(self._feed, computed, sink, self._wiring.serial[reader])
+            self._feeders.append(Background(partial(self._feed, computed, sink)))
 
-    @staticmethod
-    def _feed(computed: Computed, sink: StreamSink, reader: SerialStage) -> None:
+    def _feed(self, computed: Computed, sink: StreamSink) -> None:
         try:
             _print(computed.records, computed.parts, sink)
             sink.publish(has_input=True)
         except Exception as error:
-            reader.fail(error)
+            self._wiring.processes.fail(error)
 
 
 def run_on_spark(job: Job, master: str) -> int:

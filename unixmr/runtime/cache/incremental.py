@@ -173,7 +173,7 @@ class IncrementalMap:
         else:
             content = spool_file(path_for_copy(piece, self._temp.new_folder()), digested)
         alone = Piece(content, piece.name, piece.label, piece.host, "", piece.ending, split.header)
-        carry = Carry(b"", True) if place else Carry(piece.prefix, piece.follows_a_cut)
+        carry = Carry(b"", 1) if place else Carry(piece.prefix, int(piece.follows_a_cut))
         return alone.after(carry), digested.segment()
 
     def _map(self, piece: Piece, key: str, earlier: Mapped | None = None) -> tuple[str, TaskResult]:

@@ -48,7 +48,6 @@ def splits_of(
 
     They hold only the piece's own bytes, with no Carry, and their lines count from its start.
     """
-    piece = piece._replace(prefix=b"", ending="keep" if piece.ending == "carry" else piece.ending)
     if piece.codec not in CODECS:
         lines_before = 1 if piece.drop_header else 0
         yield Slice(decode(stored, piece, framing), piece.header, 1 + lines_before)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from unixmr.runtime.records.numbers import plain_number
 from unixmr.runtime.records.order import Order
@@ -45,6 +46,26 @@ def portable_xxh64(data: bytes) -> int:
     return state
 
 
+@cache
+def best_xxh64() -> Callable[[bytes], int]:
+    try:
+        from xxhash import xxh64_intdigest
+    except ImportError:
+        return portable_xxh64
+    return xxh64_intdigest
+
+
+GOLDEN = 0x9E3779B97F4A7C15
+
+
+def mixed(value: int) -> int:
+    """The last step of SplitMix64, which turns numbers in a row into ones that look random."""
+    value &= _MASK
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+    value = (value ^ value >> 27) * 0x94D049BB133111EB & _MASK
+    return value ^ value >> 31
+
+
 def _polynomial(start: int, units: Iterable[int], base: int = 31) -> int:
     for unit in units:
         start = (base * start + unit) & 0x7FFFFFFF
@@ -53,12 +74,7 @@ def _polynomial(start: int, units: Iterable[int], base: int = 31) -> int:
 
 def part_function(order: Order) -> Callable[[bytes], int]:
     if order.hash == "xxh64":
-        xxh64: Callable[[bytes], int]
-        try:
-            from xxhash import xxh64_intdigest as xxh64
-        except ImportError:
-            xxh64 = portable_xxh64
-        key = order.hash_keys[0]
+        xxh64, key = best_xxh64(), order.hash_keys[0]
         hashed = plain_number if key.numeric else key.identity
         return lambda line: xxh64(hashed(order.text(key, line))) % order.parts
 

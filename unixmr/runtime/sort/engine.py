@@ -56,6 +56,12 @@ class Engine(Protocol):
     def tally(self, block: Block, width: int, keeps_single: bool, keeps_repeated: bool) -> bytes:
         """As uniq(1) prints it; with a `width`, as uniq -c does."""
 
+    def tagged(self, chunks: Iterable[bytes], kind: int, base: int) -> Iterator[bytes]:
+        """As tags.py describes. `kind` is 0 for a place, 1 for a random tag and 2 for content."""
+
+    def untagged(self, text: bytes, key_end: int) -> bytes:
+        """Unless `key_end` is -1, all up to that byte goes with the tag."""
+
     def fold(self, order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
         """The fast path of the built-ins. None means that aggregates.py must fold the block."""
 

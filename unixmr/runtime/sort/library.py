@@ -84,6 +84,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "last_line_first": (None, *_TEXT, c_char_p),
     "lines_up_to": (None, c_char_p, *_TEXT, *_TEXT, _OUT),
     "tally": (None, *_TEXT, *_TEXT, c_int, c_bool, c_bool, _OUT),
+    "tag_lines": (None, *_TEXT, c_int, _Triple, c_char_p),
+    "untag_lines": (None, *_TEXT, c_int, _OUT),
     "set_rounding_encoder": (None, c_void_p),
     "fold": (c_bool, c_char_p, c_int, c_bool, *_TEXT, *_TEXT, _OUT),
     "divide": (c_bool, *_TEXT, c_int, _OUT),
@@ -247,6 +249,22 @@ def lines_up_to(order: Order, text: bytes, last: bytes) -> bytes:
 
 def tally(block: Block, width: int, keeps_single: bool, keeps_repeated: bool) -> bytes:
     return _output_of(_c.tally, *_sized(block), width, keeps_single, keeps_repeated) or b""
+
+
+def tagged(chunks: Iterable[bytes], kind: int, base: int) -> Iterator[bytes]:
+    state = _Triple(base)
+    for text in filter(None, chunks):
+        assert text.endswith(b"\n")
+        out = bytes(
+            len(text) + 9 * count_lines(text)
+        )  # Nothing else has seen it, so it may be filled.
+        _c.tag_lines(text, len(text), kind, state, out)
+        yield out
+
+
+def untagged(text: bytes, key_end: int) -> bytes:
+    assert text.endswith(b"\n") or not text
+    return _output_of(_c.untag_lines, text, len(text), key_end) or b""
 
 
 def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:

@@ -214,3 +214,4 @@ def expand(block: Block) -> Iterator[bytes]:
 count_lines, measure, locate = library.count_lines, library.measure, library.locate
 first_disorder, fold, divide = library.first_disorder, library.fold, library.divide
 lines_up_to, tally, last_line_first = library.lines_up_to, library.tally, library.last_line_first
+tagged, untagged = library.tagged, library.untagged

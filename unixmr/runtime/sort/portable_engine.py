@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from itertools import accumulate, compress, count, groupby, repeat
 from operator import contains, gt, itemgetter, le, lt, methodcaller, mul
 
 from unixmr.runtime.records.blocks import Block, encode_counts, lines_and_counts
-from unixmr.runtime.records.hashing import part_function
+from unixmr.runtime.records.hashing import GOLDEN, best_xxh64, mixed, part_function
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.lines import join_lines, regroup, split_lines
 from unixmr.runtime.records.order import Order
@@ -197,3 +198,23 @@ def fold(order: Order, kind: int, partials: bool, block: Block) -> bytes | None:
 
 def divide(text: bytes, separator: int) -> bytes | None:
     return None
+
+
+def tagged(chunks: Iterable[bytes], kind: int, base: int) -> Iterator[bytes]:
+    count, last, xxh64 = 0, 0, best_xxh64()
+    for chunk in chunks:
+        lines = []
+        for line in split_lines(chunk):
+            if kind == 2:
+                hashed = xxh64(line)
+                count, last = count + 1 if hashed == last else 0, hashed
+                tag = mixed(mixed(base + hashed) + GOLDEN * count) >> 1
+            else:
+                tag, count = mixed(base + GOLDEN * count) >> 1 if kind else base + count, count + 1
+            lines.append(bytes(128 | tag >> shift & 127 for shift in range(56, -1, -7)) + line)
+        yield join_lines(lines)
+
+
+def untagged(text: bytes, key_end: int) -> bytes:
+    key = b"" if key_end < 0 else rb"[^\x%02x\n]*\x%02x" % (key_end, key_end)
+    return re.sub(rb"(?m)^.{9}" + key, b"", text)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from unixmr.runtime.errors import Damaged
@@ -53,13 +53,10 @@ class Replica(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """What a piece of mr-pipe's one stream must know about the pieces before it.
+    """What a piece of mr-pipe's one stream must know about the pieces before it: see carry.py."""
 
-    It is needed after an archive that is empty or lacks its last newline, which only reading shows.
-    """
-
-    prefix: bytes  # The unfinished line before it, which its first line continues.
-    follows_lines: bool
+    prefix: bytes  # The unfinished line or group of lines that it continues.
+    lines_before: int  # Counted only as far as it matters.
 
 
 class Piece(NamedTuple):
@@ -72,7 +69,8 @@ class Piece(NamedTuple):
     header: int = 0  # The size of the header that it starts with, which a range reads at offset 0.
     drop_header: bool = False  # Its own first record is a header to leave out.
     follows_a_cut: bool = False  # Records of its file, or of mr-pipe's one stream, come before it.
-    prefix: bytes = b""  # As in Carry.
+    prefix: bytes = b""  # This and the next come from a Carry.
+    lines_before: int = 0
     first_line: int = 0  # The number of its first line in the file, or 0 if not known.
     dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
@@ -80,7 +78,8 @@ class Piece(NamedTuple):
     def after(self, carry: Carry | None) -> Piece:
         if not carry:
             return self
-        return self._replace(prefix=carry.prefix, follows_a_cut=carry.follows_lines)
+        prefix, lines = carry
+        return self._replace(prefix=prefix, lines_before=lines, follows_a_cut=lines > 0)
 
     @property
     def source(self) -> str:
@@ -152,37 +151,15 @@ def _decompressed(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     yield from chunks
 
 
-def decode(
-    chunks: Iterable[bytes],
-    piece: Piece,
-    framing: Framing,
-    on_end: Callable[[Carry | None], None] = lambda _: None,
-) -> Iterator[bytes]:
-    """Turns stored bytes into the mapper's input. `on_end` gets the next piece's Carry."""
+def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
+    """Turns a piece's stored bytes into its records."""
     chunks = _past(decompressed(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
     if piece.codec and framing.sample:  # Plain files were cut to the sample's length already.
         chunks = sample_in(regroup(chunks), framing, piece.source)
     if piece.drop_header:
         chunks = without_header(regroup(chunks), framing, piece.source)
-    return _carrying(chunks, piece, on_end)
-
-
-def _carrying(
-    chunks: Iterable[bytes], piece: Piece, on_end: Callable[[Carry | None], None]
-) -> Iterator[bytes]:
-    held, follows_lines = [piece.prefix], piece.follows_a_cut
-    for chunk in chunks:
-        end = chunk.rfind(b"\n") + 1 if piece.ending == "carry" else len(chunk)
-        if end:
-            yield from filter(None, [*held, chunk[:end]])
-            held, follows_lines = [], True
-        held.append(chunk[end:])
-    rest = b"".join(held)
-    if rest and piece.ending != "carry":  # The last file is empty, and the prefix ends the stream.
-        yield rest
-        rest, follows_lines = b"", True
-    on_end(Carry(rest, follows_lines) if rest or not follows_lines else None)
+    return chunks
 
 
 def _past(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

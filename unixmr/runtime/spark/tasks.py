@@ -140,7 +140,11 @@ def _run(
     versions = own_versions(work.snapshot, setting.variables, work.bundle, has_setup=False)
     result = TaskResult(Failure("", "fatal"))  # The driver says what is lacking.
     if all(versions.values()):
-        result = execute(TaskSpec(setting, task, number, 0, source, output, own, temp.new_path()))
+        # A stage of Spark's cannot change its mind midway, so it takes the way that is always exact.
+        spec = TaskSpec(
+            setting, task, number, 0, source, output, own, temp.new_path(), uses_fallback=True
+        )
+        result = execute(spec)
     if isinstance(result.outcome, Failure):
         _fail(task, result.outcome, result.accesses, versions)
     if drafts and is_url(drafts):

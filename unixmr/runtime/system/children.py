@@ -24,8 +24,9 @@ def children_of(pid: int) -> list[int]:
     return found
 
 
-def _kill_tree(root: int) -> None:
-    tree = [root]
+def _kill_trees(*roots: int) -> None:
+    """All are stopped first, so that none takes the death of another for the end of its input."""
+    tree = list(roots)
     for pid in tree:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGSTOP)  # So that it starts no child that we would miss.
@@ -78,7 +79,7 @@ class Children:
 
     def kill(self, process: subprocess.Popen[bytes]) -> None:
         if process.poll() is None:
-            _kill_tree(process.pid)
+            _kill_trees(process.pid)
         process.wait()
         self._running.discard(process)
 
@@ -88,7 +89,9 @@ class Children:
             self.has_ended, branches = True, list(self._branches)
         for branch in branches:
             branch.end()
-        for process in list(self._running):
+        running = list(self._running)
+        _kill_trees(*(process.pid for process in running if process.poll() is None))
+        for process in running:
             self.kill(process)
 
     @contextlib.contextmanager
@@ -101,5 +104,5 @@ class Children:
         except BaseException:
             self.end()
             for orphan in set(children_of(os.getpid())) - inherited:
-                _kill_tree(orphan)
+                _kill_trees(orphan)
             raise

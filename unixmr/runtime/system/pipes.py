@@ -28,6 +28,12 @@ def wait_until(fd: int, event: int, seconds: float | None = None) -> bool:
     return bool(poller.poll(None if seconds is None else seconds * 1000))
 
 
+def has_lost_its_reader(pipe: int) -> bool:
+    poller = select.poll()
+    poller.register(pipe, select.POLLOUT)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+
+
 def read_chunks(fd: int) -> Iterator[bytes]:
     while True:
         try:

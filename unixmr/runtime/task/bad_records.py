@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import random
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_rows_of_several_lines, row_ends
 from unixmr.runtime.sources.cutting import header_end, ranges
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Carry, Piece, decode
+from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.sources.verification import PieceReader
 from unixmr.runtime.system.disk import opened, remove, write_file
 from unixmr.runtime.system.reading import read_range
@@ -61,18 +61,14 @@ class Search:
         self,
         runner: Runner,
         piece: Piece,
-        stored: Iterable[bytes],
+        decoded: Callable[[Piece], Iterable[bytes]],
         framing: Framing,
         complaint: str = "",
     ) -> None:
         self._complaint = complaint
         self._runner, self._piece, self._framing = runner, piece, framing
         self._path = runner.temp.new_path()
-        self.carry: Carry | None = None
-        records_and_header = decode(
-            stored, piece._replace(drop_header=False), framing, partial(setattr, self, "carry")
-        )
-        self._size = write_file(self._path, records_and_header)
+        self._size = write_file(self._path, decoded(piece._replace(drop_header=False)))
         has_header = framing.header or piece.drop_header
         header = self._framing._replace(header=has_header, skip_header=False)
         self._start = header_end(self._read, self._size, header, piece.source)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import CommandFailed, DataError
 from unixmr.runtime.system.children import Children
-from unixmr.runtime.system.pipes import CHUNK, LARGE_PIPE, enlarge, wait_until
+from unixmr.runtime.system.pipes import CHUNK, LARGE_PIPE, enlarge, has_lost_its_reader, wait_until
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_spec import Command, Step
@@ -72,9 +72,7 @@ def _outlived_reader(process: subprocess.Popen[bytes], pipe: int) -> bool:
     """Whether the pipe's reader left early. We hold the pipe open until the writer exits, so a
     reader that is gone by then cannot have seen the end of its input."""
     process.wait()
-    poller = select.poll()
-    poller.register(pipe, select.POLLOUT)
-    gone = any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+    gone = has_lost_its_reader(pipe)
     os.close(pipe)
     return gone
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 
 from unixmr.runtime.built_ins import is_a_report, is_built_in, needs_values
-from unixmr.runtime.errors import CommandFailed
-from unixmr.runtime.graph import Mapper, Shuffle
+from unixmr.runtime.errors import CommandFailed, NeedsFallback
+from unixmr.runtime.graph import INPUT_LABEL, LINES_BEFORE, NEEDS_FALLBACK, Mapper, Shuffle, TaskId
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import ended, whole_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.snapshot_spec import INPUT_FILE
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure, sort
+from unixmr.runtime.sort.tags import tagged, untagged
 from unixmr.runtime.sort.top_lines import contenders, first_of
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import peek
 from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_at, with_filename
 from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
@@ -38,9 +41,17 @@ class Runner:
     """Runs the commands of one stage of a plan."""
 
     def __init__(
-        self, setting: Setting, stage: str, context: Context, temp: TempFolder, dialect: Dialect
+        self,
+        setting: Setting,
+        task: TaskId,
+        context: Context,
+        temp: TempFolder,
+        dialect: Dialect,
+        uses_fallback: bool = False,
     ) -> None:
+        stage, self._task, self._uses_fallback = task.stage, task, uses_fallback
         self._setting, self._stage, self._dialect = setting, stage, dialect
+        self.forbids_cuts = False
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
         self.statuses = Statuses()
@@ -55,13 +66,15 @@ class Runner:
     def for_trials(self) -> Runner:
         """A runner whose totals, counters and stderr are discarded."""
         quiet = self._context._replace(stderr=StderrLog(), has_side_outputs=lambda: False)
-        return Runner(self._setting, self._stage, quiet, self.temp, self._dialect)
+        return Runner(
+            self._setting, self._task, quiet, self.temp, self._dialect, self._uses_fallback
+        )
 
     def add_variables(self, variables: dict[str, str]) -> None:
         self._context = self._context.with_variables(variables)
 
     def for_stage(self, stage: str) -> Runner:
-        return Runner(self._setting, stage, self._context, self.temp, self._dialect)
+        return Runner(self._setting, TaskId(stage, 0), self._context, self.temp, self._dialect)
 
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         for chunk in chunks:
@@ -110,7 +123,7 @@ class Runner:
         if self._is_sorted_next:
             lines = whole_lines(lines, source)
         # Read on even if the mapper stops: damage or a missing newline shows only at the end.
-        has_news_at_its_end = piece.codec or piece.ending == "carry"
+        has_news_at_its_end = piece.codec or self._plan.stages[self._stage].stream != StreamRules()
         unread = chunks if has_news_at_its_end or isinstance(piece.content, Spooled) else ()
         try:
             yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
@@ -125,7 +138,9 @@ class Runner:
         plan, named, command = (
             self._plan,
             self._setting.named_input,
-            self._setting.commands[mapper.line],
+            self._setting.commands[
+                mapper.fallback if self._uses_fallback and mapper.fallback else mapper.line
+            ],
         )
         # A piece that starts with its file's header looks like the start of the file.
         follows_a_cut = piece.follows_a_cut and not piece.header
@@ -134,6 +149,9 @@ class Runner:
         statuses = self.statuses if is_last else Statuses()
         context = context._replace(statuses=None if plan.hadoop else statuses)
         if plan.is_one_stream:
+            before = str(plan.stages[self._stage].stream.lines_before(piece))
+            if mapper.is_known:
+                context = context.with_variables({INPUT_LABEL: piece.label, LINES_BEFORE: before})
             is_stdin = piece.name == "-" and self._is_a_map
             context = context.with_variables({"MR_INPUT_FILE": "-"} if is_stdin else {})
             chunks = chunks if mapper.is_known else ended(chunks, piece.source)
@@ -149,7 +167,14 @@ class Runner:
             context = context._replace(named_input=named)
         if command.squeezes and follows_a_cut and not plan.hadoop:
             chunks = without_leading(chunks, command.squeezes)
-        yield from run(command, chunks, context)
+        try:
+            yield from run(
+                command, chunks, context._replace(ok_statuses=()) if mapper.fallback else context
+            )
+        except CommandFailed as error:
+            if mapper.fallback and error.exit_status == NEEDS_FALLBACK:
+                raise NeedsFallback("its numbers cannot be added up in parts") from None
+            raise
         self.statuses.of_jq |= statuses.of_jq
 
     def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
@@ -164,6 +189,11 @@ class Runner:
             combined = whole_lines(combined, "the combiner's output")
             lines = self.counted(self._dialect.from_combiner(combined), "combiner output")
         lines = self.fields.watch(lines)
+        if shuffle.uncut_if:
+            lines = self._watched_for(re.compile(shuffle.uncut_if), lines)
+        if shuffle.tag:
+            seed = shuffle.seed if shuffle.tag == "content" else self._plan.seed
+            lines = tagged(lines, shuffle.tag, seed, self._task.place)
         if shuffle.limit is not None:
             lines = contenders(lines, shuffle.order, shuffle.limit, memory, self.temp)
             return first_of(sort(lines, shuffle.order, memory // 2, self.temp), shuffle.limit)
@@ -172,6 +202,14 @@ class Runner:
             return with_numbers(blocks, name, shuffle.order) if needs_values(name) else blocks
         blocks = sort(lines, shuffle.order, memory, self.temp, threads)
         return BuiltIn(name, shuffle.order).for_run(blocks) if name else blocks
+
+    def _watched_for(self, pattern: re.Pattern[bytes], chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The pattern starts with the newline before a line, which makes the search quick."""
+        for chunk in chunks:
+            if not self.forbids_cuts:
+                first = b"\n" + chunk[: chunk.find(b"\n") + 1]
+                self.forbids_cuts = bool(pattern.search(first) or pattern.search(chunk))
+            yield chunk
 
     def try_on(self, chunks: Iterable[bytes], piece: Piece) -> None:
         self.check_output(self.map(chunks, piece))
@@ -201,6 +239,8 @@ class Runner:
             self._tallied(blocks, shuffle.order, name),
             self.counted(expand(blocks), name),
         )
+        if shuffle.untag:
+            return untagged(lines, has_keys=shuffle.untag == "tags and keys")
         if uniq := shuffle.uniq:
             return filter(None, (engine.active.tally(block, *uniq) for block in tallied))
         if not shuffle.reducer:

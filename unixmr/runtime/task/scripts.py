@@ -25,7 +25,7 @@ INTERPRETERS = {
 # A failed redirect also gives status 1, so the program's own 1 is changed to this status.
 NO_MATCH = 201
 _MAY_MISS = f'{{0}}() {{{{ command {{0}} "$@"; return $(($? == 1 ? {NO_MATCH} : $?)); }}}}; '
-_SCRIPTS_OF_THE_SYSTEM = r"[ef]grep|zgrep|zcat|gunzip|mr-\w+"
+_SCRIPTS_OF_THE_SYSTEM = r"z?[ef]grep|zgrep|zcat|gunzip|mr-\w+"
 AWK_VARIABLE = "MR_AWK"  # Set where another program stands in for the host's awk.
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
 _SAY_WHAT_THEY_FOUND = {*GREPS, "diff", "cmp"}

@@ -223,7 +223,7 @@ class HostAttempt:
         spec = TaskSpec(
             session.setting, start.task, start.number, start.maps, source, output, self._temp
         )
-        return spec._replace(is_alone=start.is_alone)
+        return spec._replace(is_alone=start.is_alone, uses_fallback=start.uses_fallback)
 
     def _execute(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
         session, began = self._session, time.monotonic()

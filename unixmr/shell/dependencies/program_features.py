@@ -25,7 +25,7 @@ _FEATURES = (
     ),
     Feature(
         _AWK,
-        "how it prints large users",
+        "how it prints large numbers",
         r"%[-0-9]*[di]|\0arithmetic",
         """PROGRAM 'BEGIN { n = 3e10; print n, 0.5; printf "%d", n }'""",
     ),
@@ -42,7 +42,7 @@ _FEATURES = (
         r"""echo 'A b' | PROGRAM 'BEGIN { IGNORECASE = 1 } { print /a/, /\s/ }'""",
     ),
     Feature(
-        _AWK, "random users", r"\bsrand *\( *[^ )]", "PROGRAM 'BEGIN { srand(1); print rand() }'"
+        _AWK, "random numbers", r"\bsrand *\( *[^ )]", "PROGRAM 'BEGIN { srand(1); print rand() }'"
     ),
     Feature(
         _AWK,

@@ -8,14 +8,15 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.shell.filters.awk_parser import BUILT_IN_FUNCTIONS, NOTHING, Node, Program, parse
-from unixmr.shell.filters.refusals import AddsUp, NotAdmitted, Remembers
+from unixmr.shell.filters.refusals import AddsUp, Filter, NotAdmitted, Remembers
 
 # These two stand in the set beside the variables.
 _LINE_IS_ENDED, _IS_UNREACHED = " ended", " unreached"
 
 _SETTINGS = {"FS", "OFS", "ORS", "OFMT", "CONVFMT", "SUBSEP", "IGNORECASE", "FPAT", "FIELDWIDTHS"}
-_FROM_OUTSIDE = {
+FROM_OUTSIDE = {
     "ENVIRON",
     "FILENAME",
     "ARGV",
@@ -28,7 +29,7 @@ _FROM_OUTSIDE = {
 }
 _PURE_FUNCTIONS = BUILT_IN_FUNCTIONS - {"rand", "srand", "system", "close", "fflush"}
 _LINE_NUMBERS = (Node("name", "NR"), Node("name", "FNR"))
-_LARGEST_GROUP = 1000
+_LARGEST_GROUP, _MOST_COUNTED = 1000, 100_000
 
 
 def _ends_a_line(node: Node) -> bool:
@@ -36,7 +37,7 @@ def _ends_a_line(node: Node) -> bool:
     return last.kind == "string" and bool(re.fullmatch(r'"(\\.|[^\\])*\\n"', last.text))
 
 
-def _set_by(node: Node) -> Iterator[Node]:
+def set_by(node: Node) -> Iterator[Node]:
     """The variables, elements and fields that this one node changes."""
     kind, text, children = node
     if kind in ("assign", "step", "delete", "getline", "for in"):
@@ -48,8 +49,8 @@ def _set_by(node: Node) -> Iterator[Node]:
         yield from (Node("name", name) for name in ("RSTART", "RLENGTH") if text == "match")
 
 
-def _changed_in(*nodes: Node) -> set[str]:
-    targets = (target for top in nodes for node in top.walk() for target in _set_by(node))
+def changed_in(*nodes: Node) -> set[str]:
+    targets = (target for top in nodes for node in top.walk() for target in set_by(node))
     names = (own.children[0] if own.kind == "group" else own for own in targets)
     return {own.text for own in names if own.kind in ("name", "element")} - {"NF"}
 
@@ -76,6 +77,15 @@ def _keeps_an_extreme(node: Node) -> bool:
     return is_plain and set(then.children) == set(condition.children)
 
 
+def _line_compared_with(node: Node) -> int | None:
+    """The number in a test such as `NR > 1`."""
+    numbers = [own.text for own in node.children if own.kind == "number" and own.text.isdigit()]
+    is_such = node.text in ("<", "<=", "==", "!=", ">=", ">") and set(node.children) & set(
+        _LINE_NUMBERS
+    )
+    return int(numbers[0]) if is_such and numbers and int(numbers[0]) < _MOST_COUNTED else None
+
+
 class _Walk:
     """Of the rules for one line, or of one function."""
 
@@ -89,16 +99,18 @@ class _Walk:
         self.doubts: list[str] = []  # And these, why we cannot tell.
         self.totals: set[str] = set()  # Variables that it only adds to, or keeps an extreme in.
         self.group = 1  # The lines after which all tests of the form NR % 4 repeat.
+        self.counted = 0  # The lines after which all tests of the form NR > 1 stay the same.
+        self.ends_lines = self.surely_ends_lines = True
         self._jumps: list[list[set[str]]] = []  # For each open loop, the sets at its jumps.
 
     def end_record(self, known: set[str]) -> None:
         if known.isdisjoint([_LINE_IS_ENDED, _IS_UNREACHED]):
-            self.memories.append("may print part of a line")
+            self.ends_lines = self.surely_ends_lines = False
 
     def _read(self, name: str, known: set[str]) -> None:
         if name in ("NR", "FNR"):
             self.memories.append(f"counts lines with {name}")
-        elif name in _FROM_OUTSIDE:
+        elif name in FROM_OUTSIDE:
             self.doubts.append(f"uses {name}")
         elif name in self._changed and name not in known and _IS_UNREACHED not in known:
             self.memories.append(f"keeps {name} from one line to the next")
@@ -201,7 +213,7 @@ class _Walk:
         ):
             known.discard(_LINE_IS_ENDED)
         else:
-            self.doubts.append("may print part of a line")
+            self.surely_ends_lines = False
 
     def _condition(self, node: Node, known: set[str]) -> set[str]:
         """Returns what is known where it is true."""
@@ -221,6 +233,8 @@ class _Walk:
             and children[1].text.isdigit()
         ):
             self.group = math.lcm(self.group, int(children[1].text))
+        elif kind == "binary" and (last := _line_compared_with(node)) is not None:
+            self.counted = max(self.counted, last + 1)
         elif kind == "binary" and text in ("&&", "||", "?:"):
             self.expression(children[0], known)
             for child in children[1:]:
@@ -255,17 +269,18 @@ class _Walk:
         _, name, arguments = node
         if name not in _PURE_FUNCTIONS and name not in self._program.functions:
             self.doubts.append(f"calls {name}")
-        results = [] if name in ("sub", "gsub") else list(_set_by(node))
+        results = [] if name in ("sub", "gsub") else list(set_by(node))
         for argument in arguments:
             if not any(argument is result for result in results):
                 self.expression(argument, known)
-        for target in _set_by(node):
+        for target in set_by(node):
             self._set(target, known)
 
 
-def _check_settings(program: Program, given: Mapping[str, str]) -> None:
-    changed = _changed_in(program.main, *(body for _, body in program.functions.values()))
-    everywhere = changed | _changed_in(program.begin) | given.keys()
+def _check_settings(program: Program, given: Mapping[str, str]) -> bool:
+    """Returns whether `print` ends a line."""
+    changed = changed_in(program.main, *(body for _, body in program.functions.values()))
+    everywhere = changed | changed_in(program.begin) | given.keys()
     for name in everywhere & {"RS", "NR", "FNR"}:
         raise Remembers(f"its program sets {name}")
     for name in (changed & _SETTINGS) - {"OFS"}:
@@ -276,8 +291,7 @@ def _check_settings(program: Program, given: Mapping[str, str]) -> None:
         if node.kind == "assign" and node.children[0].text == "ORS"
     ]
     ends += [Node("string", f'"{value}"') for name, value in given.items() if name == "ORS"]
-    if not all(map(_ends_a_line, ends)):
-        raise Remembers("its program joins lines with ORS")
+    return all(map(_ends_a_line, ends))
 
 
 def _check_beginning(program: Program) -> None:
@@ -315,9 +329,11 @@ def _doubts_outside_the_rules(program: Program, changed: set[str]) -> Iterator[s
         walk = _Walk(program, set() if body is program.begin else changed)
         walk.statement(body, set(parameters))
         yield from (*walk.doubts, *walk.memories)
-        targets = (target for node in body.walk() for target in _set_by(node))
+        if walk.counted or walk.group != 1:
+            yield "counts lines with NR outside its rules"
+        targets = (target for node in body.walk() for target in set_by(node))
         is_in_place = any(own.kind == "element" and own.text in parameters for own in targets)
-        has_effects = any(map(_prints, body.walk())) or _changed_in(body) - set(parameters)
+        has_effects = any(map(_prints, body.walk())) or changed_in(body) - set(parameters)
         has_arrays = any(n.kind == "delete" or n[:2] == ("call", "split") for n in body.walk())
         if body is not program.begin and (is_in_place or has_effects or has_arrays):
             yield "has a function that does more than give a value"
@@ -335,9 +351,11 @@ def _doubts_outside_the_rules(program: Program, changed: set[str]) -> Iterator[s
 def check_program(source: str, settings: Iterable[str]) -> None:
     """Raises unless it treats each line alone. `settings` are the NAME=VALUE of -v."""
     program = parse(source)
-    _check_settings(program, dict(setting.partition("=")[::2] for setting in settings))
+    print_ends_lines = _check_settings(
+        program, dict(setting.partition("=")[::2] for setting in settings)
+    )
     _check_beginning(program)
-    changed = _changed_in(program.main)
+    changed = changed_in(program.main)
     walk = _Walk(program, changed)
     walk.end_record(walk.statement(program.main, {_LINE_IS_ENDED}))
     if walk.memories:
@@ -345,12 +363,27 @@ def check_program(source: str, settings: Iterable[str]) -> None:
     if any(map(_prints, program.end.walk())):
         replaced = {n.children[0].text for n in program.main.walk() if n[:2] == ("assign", "=")}
         extremes = [n for n in program.main.walk() if n.kind == "if" and _keeps_an_extreme(n)]
-        totals = walk.totals - (replaced - _changed_in(*extremes))
+        totals = walk.totals - (replaced - changed_in(*extremes))
         is_a_sum = _only_prints_totals(program.end, totals, changed) and walk.group == 1
+        is_a_sum &= not walk.counted and walk.ends_lines and print_ends_lines
         raise (AddsUp if is_a_sum else Remembers)("its program prints in END what it has gathered")
     doubts = [*walk.doubts, *_doubts_outside_the_rules(program, changed)]
-    if walk.group != 1:
-        group = 0 if doubts or walk.group > _LARGEST_GROUP else walk.group
-        raise Remembers("its program counts lines with NR", group)
-    if doubts:
-        raise NotAdmitted(f"its program {doubts[0]}")
+    stream = StreamRules(counted=walk.counted, group=walk.group)
+    is_spreadable = not doubts and walk.group <= (1 if walk.counted else _LARGEST_GROUP)
+    ends_lines = print_ends_lines and walk.surely_ends_lines
+    traits = Filter(ends_lines=ends_lines, stream=stream) if is_spreadable else None
+    if stream != StreamRules():
+        raise Remembers("its program counts lines with NR", traits)
+    if not print_ends_lines or not walk.ends_lines:
+        raise Remembers("its program may print part of a line", traits)
+    if doubts or not ends_lines:
+        raise NotAdmitted(
+            f"its program {doubts[0] if doubts else 'may print part of a line'}", traits
+        )
+
+
+def remembers_in_end(program: Program, changed: set[str]) -> bool:
+    """Whether END reads one of these variables before it has set it."""
+    walk = _Walk(program, changed)
+    walk.statement(program.end, set())
+    return any(memory.startswith("keeps ") for memory in walk.memories)

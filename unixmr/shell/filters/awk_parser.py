@@ -4,7 +4,7 @@ It refuses whatever it does not know, and what awks read in different ways.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, NoReturn
 
 from unixmr.shell.filters.refusals import NotAdmitted
@@ -46,13 +46,28 @@ class Program(NamedTuple):
     begin: Node
     main: Node  # Each rule is an `if`.
     end: Node
+    source: str
+    spans: dict[int, tuple[int, int]]  # Where each node stands in the source, by its id.
+    end_spans: list[tuple[int, int]]  # Those of the END rules.
     functions: dict[str, tuple[list[str], Node]]  # With their parameters.
+
+    def text_of(self, node: Node) -> str:
+        return self.source[slice(*self.spans[id(node)])]
+
+    def rewritten(self, replacements: Iterable[tuple[Node, str]], keeps_end: bool = True) -> str:
+        """The source with other text for some nodes, none of which may hold another."""
+        edits = [(self.spans[id(node)], text) for node, text in replacements]
+        edits += [] if keeps_end else [(span, "") for span in self.end_spans]
+        source = self.source
+        for (start, end), text in sorted(edits, reverse=True):
+            source = source[:start] + text + source[end:]
+        return source
 
 
 BUILT_IN_FUNCTIONS = {
     "length", "substr", "index", "tolower", "toupper", "sprintf", "int", "split", "sub", "gsub",
     "gensub", "match", "sqrt", "log", "exp", "sin", "cos", "atan2", "rand", "srand", "system",
-    "close", "fflush",
+    "close", "fflush", "strtonum", "and", "or", "xor", "compl", "lshift", "rshift", "mktime",
 }  # fmt: skip
 _JUMPS = ("next", "nextfile", "break", "continue")
 _KEYWORDS = {
@@ -79,10 +94,23 @@ def parse(source: str) -> Program:
         raise NotAdmitted("its program is nested too deeply to be read") from None
 
 
+def _spanned(parse_one: Callable[["_Parser"], Node]) -> Callable[["_Parser"], Node]:
+    def noting_its_span(parser: "_Parser") -> Node:
+        start = parser.start
+        node = parse_one(parser)
+        parser.spans[id(node)] = start, parser.taken_up_to
+        parser.nodes.append(node)
+        return node
+
+    return noting_its_span
+
+
 class _Parser:
     def __init__(self, source: str) -> None:
-        self._source, self._start, self._end = source, 0, 0
-        self._token = ""
+        self._source, self.start, self._end = source, 0, 0
+        self._token, self.taken_up_to = "", 0
+        self.spans: dict[int, tuple[int, int]] = {}
+        self.nodes: list[Node] = []  # They are kept, since a new node could take a freed one's id.
         self._is_printing = False  # Then > and | start a redirection, unless they are in brackets.
         self._advance()
 
@@ -91,7 +119,8 @@ class _Parser:
     def _advance(self) -> str:
         taken, found = self._token, _TOKEN.match(self._source, self._end)
         assert found
-        self._token, (self._start, self._end) = found[1], found.span(1)
+        self.taken_up_to = self._end
+        self._token, (self.start, self._end) = found[1], found.span(1)
         return taken
 
     def _refuse(self) -> NoReturn:
@@ -117,11 +146,13 @@ class _Parser:
 
     def program(self) -> Program:
         parts: dict[str, list[Node]] = {"BEGIN": [], "": [], "END": []}
-        functions = {}
+        functions, end_spans = {}, []
         self._skip("\n", ";")
         while self._token:
+            start = self.start
             if special := self._accept("BEGIN", "END"):
                 parts[special].append(self._block())
+                end_spans += [(start, self.taken_up_to)] if special == "END" else []
             elif self._accept("function", "func"):
                 name = self._name()
                 self._expect("(")
@@ -132,8 +163,9 @@ class _Parser:
                 parts[""].append(self._rule())
             self._skip("\n", ";")
         begin, main, end = (Node("block", "", tuple(own)) for own in parts.values())
-        return Program(begin, main, end, functions)
+        return Program(begin, main, end, self._source, self.spans, end_spans, functions)
 
+    @_spanned
     def _rule(self) -> Node:
         if self._token == "{":
             return self._block()
@@ -146,6 +178,7 @@ class _Parser:
         action = self._block() if self._token == "{" else Node("print", "", (NOTHING,))
         return Node("if", "", (pattern, action, NOTHING))
 
+    @_spanned
     def _block(self) -> Node:
         self._expect("{")
         statements = []
@@ -165,6 +198,7 @@ class _Parser:
         self._skip("\n")
         return NOTHING if self._accept(";") else self._statement()
 
+    @_spanned
     def _statement(self) -> Node:
         if self._token == "{":
             return self._block()
@@ -199,6 +233,7 @@ class _Parser:
             self._expect(end)
         return Node("for", "", (*parts, self._body()))
 
+    @_spanned
     def _simple_statement(self) -> Node:
         if jump := self._accept(*_JUMPS):
             return Node(jump)
@@ -233,6 +268,7 @@ class _Parser:
         self._is_printing = was_printing
         return tuple(items)
 
+    @_spanned
     def _expression(self) -> Node:
         node = self._logical("||")
         if self._accept("?"):
@@ -267,6 +303,7 @@ class _Parser:
             return Node("binary", self._advance(), (node, self._concatenation()))
         return node
 
+    @_spanned
     def _concatenation(self) -> Node:
         parts = [self._arithmetic(("+", "-"))]
         while re.match(r'[\w.$(!]|".|\+\+|--', self._token) and self._token not in (
@@ -286,6 +323,7 @@ class _Parser:
             node = Node("binary", operator, (node, operand()))
         return node
 
+    @_spanned
     def _unary(self) -> Node:
         if operator := self._accept("!", "-", "+"):
             return Node("unary", operator, (self._unary(),))
@@ -306,9 +344,10 @@ class _Parser:
         is_there = re.match(r"[A-Za-z_$]", self._token) and self._token not in _KEYWORDS
         return self._primary() if is_there else NOTHING
 
+    @_spanned
     def _primary(self) -> Node:
         token = self._token
-        if token in ("/", "/=") and (regex := _REGEX.match(self._source, self._start)):
+        if token in ("/", "/=") and (regex := _REGEX.match(self._source, self.start)):
             self._end = regex.end()
             self._advance()
             return Node("regex", regex[0])

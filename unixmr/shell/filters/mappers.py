@@ -13,7 +13,7 @@ from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_
 from unixmr.runtime.text import printable
 from unixmr.shell.command_lines import split_pipeline
 from unixmr.shell.filters import table
-from unixmr.shell.filters.refusals import AddsUp, NotAdmitted, Remembers, text_of
+from unixmr.shell.filters.refusals import AddsUp, Filter, NotAdmitted, Remembers, text_of
 from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
 
 LONGEST_SCRIPT = 1 << 20
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
     text: str
     command: SimpleCommand | None
-    known: table.Filter | NotAdmitted
+    known: Filter | NotAdmitted
     is_from_a_script: bool = False
 
 
@@ -57,9 +57,9 @@ def verdicts_on(line: str, environment: Mapping[str, str], depth: int = 0) -> li
                 if not command.settings and not command.stdin and script.strip():
                     verdicts += verdicts_on(script, environment, depth + 1)
                     continue
-            known: table.Filter | NotAdmitted = table.as_filter(command.program, command.words)
-            if isinstance(known, table.Filter) and (
-                known.files or command.stdin or not command.is_literal
+            known: Filter | NotAdmitted = table.as_filter(command.program, command.words)
+            if isinstance(known, Filter) and (
+                known.files or command.stdin or not command.is_literal or typed.is_quiet
             ):
                 known = NotAdmitted("it reads files, or its words are known only when it runs")
         except NotAdmitted as refusal:
@@ -71,7 +71,7 @@ def verdicts_on(line: str, environment: Mapping[str, str], depth: int = 0) -> li
 def is_known(line: str, environment: Mapping[str, str]) -> bool:
     """Whether it uses no files but those that its own words name."""
     return all(
-        isinstance(v.known, table.Filter) and not v.is_from_a_script
+        isinstance(v.known, Filter) and not v.is_from_a_script
         for v in verdicts_on(line, environment)
     )
 
@@ -97,7 +97,7 @@ def _with_counting_joined(verdicts: list[Verdict]) -> list[Verdict]:
 
 def _keeps_totals(verdict: Verdict) -> bool:
     """Whether it cannot drop a part's total that the whole one would pass."""
-    if not isinstance(verdict.known, table.Filter) or not verdict.command:
+    if not isinstance(verdict.known, Filter) or not verdict.command:
         return False
     prints_all = _program(verdict) in table.AWKS and re.fullmatch(
         r"\s*\{\s*printf?\b[^{};?\n]*\}\s*", verdict.command.words[-1]
@@ -114,15 +114,13 @@ def _memory_in(verdicts: list[Verdict], can_add: bool) -> tuple[Verdict, Remembe
             return None
         if isinstance(known, Remembers) and (at or not known.group):
             return verdict, known
-        if isinstance(known, table.Filter) and known.squeezes and not has_lines_from_the_start:
+        if isinstance(known, Filter) and known.squeezes and not has_lines_from_the_start:
             return verdict, Remembers(
                 "it squeezes line ends, and no split can tell what came before it"
             )
-        if isinstance(known, table.Filter) and not may_reverse(
-            known, list(map(_program, verdicts[:at]))
-        ):
+        if isinstance(known, Filter) and not may_reverse(known, list(map(_program, verdicts[:at]))):
             return verdict, Remembers(REV_REMEMBERS)
-        has_lines_from_the_start &= isinstance(known, table.Filter) and known.keeps_a_line
+        has_lines_from_the_start &= isinstance(known, Filter) and known.keeps_a_line
     return None
 
 
@@ -131,7 +129,7 @@ REV_REMEMBERS = (
 )
 
 
-def may_reverse(traits: table.Filter, programs_before: list[str]) -> bool:
+def may_reverse(traits: Filter, programs_before: list[str]) -> bool:
     """Whether a rev is the first stage, or gets lines in which an earlier one has left no NUL."""
     if traits.boundaries != "no NUL" or not programs_before:
         return True
@@ -141,7 +139,7 @@ def may_reverse(traits: table.Filter, programs_before: list[str]) -> bool:
 def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
     """A script stands for its pipeline where that needs our help: a grep gets -a, a jq's status
     is judged once, and a squeezing tr starts a mapper of its own, whose input can be mended."""
-    squeezing = [isinstance(v.known, table.Filter) and v.known.squeezes for v in verdicts]
+    squeezing = [isinstance(v.known, Filter) and v.known.squeezes for v in verdicts]
     needs_help = any(squeezing[1:]) or any(
         verdict.is_from_a_script and (squeezes or _program(verdict) in (*table.GREPS, "jq"))
         for verdict, squeezes in zip(verdicts, squeezing, strict=True)
@@ -170,7 +168,7 @@ def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
     verdicts, shuffle = verdicts_on(line, environment), plan.shuffle_after(plan.first_map)
     can_add = bool(shuffle and (shuffle.built_in or shuffle.combiner))
     memory = _memory_in(_with_counting_joined(verdicts), can_add)
-    filters = [verdict.known for verdict in verdicts if isinstance(verdict.known, table.Filter)]
+    filters = [verdict.known for verdict in verdicts if isinstance(verdict.known, Filter)]
     boundaries = next((own.boundaries for own in filters if own.boundaries != "lines"), None)
     if len(filters) == len(verdicts) and not memory:
         framing = framing._replace(boundaries=boundaries or "lines")

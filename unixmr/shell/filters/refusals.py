@@ -1,12 +1,33 @@
-"""What the table's entries share."""
+"""What the table says of a command: that it is a filter, or why it is not."""
 
 import getopt
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from unixmr.runtime.sources.carry import StreamRules
+from unixmr.runtime.sources.framing import Boundaries
+
+
+class Filter(NamedTuple):
+    """A command that gives the same bytes for a stream as for its pieces, one after the other."""
+
+    files: Sequence[str] = ()  # The files that it reads in place of stdin.
+    keeps_a_line: bool = False  # Whether any input gives some output.
+    squeezes: bool = False  # Whether it turns several line ends into one.
+    boundaries: Boundaries = "lines"  # Where its input may be cut.
+    # With any of these it is a filter only for mr-pipe, whose splits are parts of one stream.
+    ends_lines: bool = True  # If not, a split's output may end inside a line.
+    stream: StreamRules = StreamRules()
 
 
 class NotAdmitted(Exception):
     """The command is not known to treat each line alone. Its text says why, as a sentence about it."""
+
+    def __init__(self, why: str, in_a_stream: Filter | None = None) -> None:
+        """`in_a_stream` says how mr-pipe can spread it all the same."""
+        super().__init__(why)
+        self.in_a_stream = in_a_stream
 
 
 class NotInTable(NotAdmitted):
@@ -16,10 +37,12 @@ class NotInTable(NotAdmitted):
 class Remembers(NotAdmitted):
     """What it prints for a line depends on other lines."""
 
-    def __init__(self, why: str, group: int = 0) -> None:
-        """With `group`, that holds only within each group of so many lines."""
-        super().__init__(why)
-        self.group = group
+    @property
+    def group(self) -> int:
+        """If it remembers only within each group of so many lines, or else 0."""
+        traits = self.in_a_stream
+        is_only_grouped = traits and traits.ends_lines and not traits.stream.counted
+        return traits.stream.group if traits and is_only_grouped and traits.stream.group > 1 else 0
 
 
 class AddsUp(Remembers):

@@ -7,13 +7,13 @@ from unixmr.shell.filters.refusals import NotAdmitted, Remembers
 _END = r" *(?=[;}\n#]|\Z)"
 # What follows each letter.
 _REST = {
-    **dict.fromkeys("dpz}", _END),
+    **dict.fromkeys("dpzPlhHgGx}", _END),
     **dict.fromkeys(":btT", r" *\w*" + _END),
     **dict.fromkeys("aic", r"(?:\\(?s:.)|[^\n])+"),
     "{": "",
     "#": ".*",
 }
-_REMEMBERING = "nNDPgGhHxqQ="
+_REMEMBERING = "nNDqQ="
 
 
 def _up_to(delimiter: str, is_a_pattern: bool) -> str:
@@ -27,17 +27,27 @@ def _up_to(delimiter: str, is_a_pattern: bool) -> str:
 def commands_of(script: str) -> set[str]:
     """The letters of its commands."""
     commands, at = set[str](), 0
-    start = re.compile(rf"(?s)[\s;]*(?:/{_up_to('/', True)}I? *!? *)?(.?)")
-    while (command := start.match(script, at)) and (letter := command[1]):
+    addresses = [
+        f"/{_up_to('/', True)}",
+        *(rf"\\{mark}{_up_to(mark, True)}" for mark in (",", "%", "#", r"\|")),
+    ]
+    start = re.compile(rf"(?s)[\s;]*((?:{'|'.join(addresses)})I? *!? *)?(.?)")
+    holds_this_line = re.match(r"[\s;]*h *[;\n]", script)  # Then the hold space remembers nothing.
+    while (command := start.match(script, at)) and (letter := command[2]):
         if letter in "0123456789$,":
             raise Remembers("its program picks lines by their place, or by a range")
-        if letter in _REMEMBERING:
+        if letter in _REMEMBERING or (letter in "gGhHx" and not holds_this_line):
             raise Remembers(f"its program's {letter} looks beyond one line")
         commands.add(letter)
         rest = _REST.get(letter)
         if letter in "sy" and (mark := re.match(r"[^\w\s\\[\]^]", script[command.end() :][:1])):
             delimiter = re.escape(mark[0])
-            halves = _up_to(delimiter, letter == "s") + _up_to(delimiter, False)
+            # Right after an address, an empty pattern means that one.
+            halves = _up_to(
+                delimiter,
+                letter == "s"
+                and not (command[1] and script.startswith(mark[0] * 2, command.end())),
+            ) + _up_to(delimiter, False)
             rest = f"{delimiter}{halves}[gpiIM0-9]*{_END}"
         if rest is None or not (end := re.compile(rest).match(script, command.end())):
             raise NotAdmitted(f"its program's {letter} is not known to allow that")

@@ -23,6 +23,7 @@ class SimpleCommand(NamedTuple):
     settings: list[str]  # Such as LC_ALL=C.
     stdin: str | None
     is_literal: bool  # Whether its words are the same whatever the variables and files are.
+    is_quiet: bool = False  # Whether its stderr goes to /dev/null.
 
 
 def shell() -> str:
@@ -33,13 +34,15 @@ def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleComman
     element, *others = parse(text)
     if others or not element.program or element.after.strip(BLANKS):
         raise NotAdmitted("it is more than one plain command")
-    settings, arguments, stdin = [], [], None
+    settings, arguments, stdin, is_quiet = [], [], None, False
     for word in element.words:
         gap = word.before.replace("\\\n", "").strip(BLANKS)
         if word.role == "assignment" and re.fullmatch(r"(LC_\w+|LANG)=", gap) and word.text == "C":
             settings.append(f"{gap}C")
         elif gap == "<" and stdin is None and len(names := _expanded([word], environment)) == 1:
             stdin = names[0]
+        elif gap == "2>" and word.text == "/dev/null":
+            is_quiet = True
         elif gap:
             raise NotAdmitted("it has a redirect, or variables of its own")
         else:
@@ -50,7 +53,7 @@ def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleComman
     is_literal = not any(
         re.search(r"[$*?[~]", _active(w.source)) for w in arguments if w.text is None
     )
-    return SimpleCommand(program, words, settings, stdin, is_literal)
+    return SimpleCommand(program, words, settings, stdin, is_literal, is_quiet)
 
 
 def _active(source: str) -> str:

@@ -4,11 +4,11 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from unixmr.runtime.sources.framing import Boundaries
+from unixmr.runtime.sources.carry import StreamRules
 from unixmr.shell.filters.refusals import (
     AddsUp,
+    Filter,
     NotAdmitted,
     NotInTable,
     Remembers,
@@ -22,11 +22,11 @@ _SEE_ALL_LINES = (
     r"sort|uniq|head|tail|tac|nl|shuf|join|comm|column|pr|fmt|c?split|tsort|od|xxd|hexdump|diff|cmp"
     r"|base(32|64)|(ck|md5|sha\d+|b2)sum|datamash|mr-(shuffle|reduce)"
 )
-_GREP_SHORT = "EFGPUaivwxohse:f:"
+_GREP_SHORT = "EFGPUaivwxohHse:f:"
 _GREP_LONG = (
     "extended-regexp", "fixed-strings", "basic-regexp", "perl-regexp", "ignore-case", "text",
     "invert-match", "word-regexp", "line-regexp", "only-matching", "no-filename", "no-messages",
-    "line-buffered", "regexp=", "file=", "color=", "colour=",
+    "with-filename", "line-buffered", "regexp=", "file=", "color=", "colour=",
 )  # fmt: skip
 _GREP_REMEMBERING_SHORT = "A:B:C:m:nbqlLz0123456789"
 _GREP_REMEMBERING_LONG = (
@@ -37,13 +37,6 @@ _JQ_FLAG = r"-[crSaMR]+|--(compact-output|raw-output|sort-keys|ascii-output|raw-
 _JQ_REMEMBERING_FLAG = r"-[a-zA-Z]*[snj][a-zA-Z]*|--(slurp|null-input|join-output)"
 _JQ_REMEMBERS = r"(?<![.\w$])(input\w*|halt\w*)\b"
 _JQ_LOOKS_OUTSIDE = r"(?<![.\w$])(now|env|import|include|modulemeta)\b|\$(__|ENV)"
-
-
-class Filter(NamedTuple):
-    files: Sequence[str] = ()  # That it reads in place of stdin.
-    keeps_a_line: bool = False  # Whether any input gives some output.
-    squeezes: bool = False  # Whether it turns several line ends into one.
-    boundaries: Boundaries = "lines"  # Where its input may be cut.
 
 
 def as_filter(program: str, words: Sequence[str]) -> Filter:
@@ -59,6 +52,17 @@ def as_filter(program: str, words: Sequence[str]) -> Filter:
             return Filter(options_in(words, "")[1], keeps_a_line=True, boundaries="no NUL")
         case "cut":
             return _as_cut(words)
+        case "fold":
+            flags = [f"-w{word[1:]}" if re.fullmatch("-[0-9]+", word) else word for word in words]
+            return Filter(
+                options_in(flags, "bsw:", ["bytes", "spaces", "width="])[1], keeps_a_line=True
+            )
+        case "expand":
+            return Filter(options_in(words, "it:", ["initial", "tabs="])[1], keeps_a_line=True)
+        case "perl":
+            from unixmr.shell.filters.perl import as_perl
+
+            return as_perl(words)
         case "tr":
             return _as_tr(words)
         case "sed":
@@ -74,11 +78,15 @@ def as_filter(program: str, words: Sequence[str]) -> Filter:
     raise NotInTable("it is not in the table of known commands")
 
 
-def as_grep(words: Sequence[str], may_count: bool = False) -> Filter:
+def _grep_options(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
     # The value of --color may be left out. As a pattern the word changes too, but is not used here.
     words = [f"{word}=auto" if re.fullmatch("--colou?r", word) else word for word in words]
     short, long = _GREP_SHORT + _GREP_REMEMBERING_SHORT, [*_GREP_LONG, *_GREP_REMEMBERING_LONG]
-    options, operands = options_in(words, short + "c", [*long, "count"])
+    return options_in(words, short + "c", [*long, "count"])
+
+
+def as_grep(words: Sequence[str], may_count: bool = False) -> Filter:
+    options, operands = _grep_options(words)
     for name, value in options:
         is_remembering = name[2:] in [own.rstrip("=") for own in _GREP_REMEMBERING_LONG]
         if is_remembering or (len(name) == 2 and name[1] in _GREP_REMEMBERING_SHORT):
@@ -92,16 +100,21 @@ def as_grep(words: Sequence[str], may_count: bool = False) -> Filter:
 
 
 def _as_cat(words: Sequence[str]) -> Filter:
-    options, files = options_in(words, "nbs", ["number", "number-nonblank", "squeeze-blank"])
+    showing = ["show-all", "show-ends", "show-tabs", "show-nonprinting"]
+    options, files = options_in(
+        words, "nbsAeEtTv", ["number", "number-nonblank", "squeeze-blank", *showing]
+    )
     for name, _ in options:
-        raise Remembers(f"its option {name} looks beyond one line")
+        if name[1:] in ("n", "b", "s") or name.startswith(("--number", "--squeeze")):
+            raise Remembers(f"its option {name} looks beyond one line")
     return Filter(files, keeps_a_line=True)
 
 
 def _what_paste_remembers(words: Sequence[str]) -> Remembers:
     options, files = options_in(words, "sd:", ["serial", "delimiters="])
     is_grouping = set(files) == {"-"} and {"-s", "--serial"}.isdisjoint(dict(options))
-    return Remembers("it joins lines", len(files) if is_grouping else 0)
+    grouped = Filter(stream=StreamRules(group=len(files)), keeps_a_line=True)
+    return Remembers("it joins lines", grouped if is_grouping and len(files) > 1 else None)
 
 
 def _as_cut(words: Sequence[str]) -> Filter:
@@ -127,14 +140,16 @@ def _as_tr(words: Sequence[str]) -> Filter:
         ends = b""
     if ends == b"\n\n" or (ends == b"\n" and "s" in flags and "d" not in flags):
         return Filter(keeps_a_line=True, squeezes=ends == b"\n")
-    raise Remembers("it changes the ends of lines")
+    raise Remembers(
+        "it changes the ends of lines", None if "s" in flags else Filter(ends_lines=False)
+    )
 
 
 def _as_sed(words: Sequence[str]) -> Filter:
     from unixmr.shell.filters.sed import commands_of
 
-    long = ["quiet", "silent", "regexp-extended", "null-data", "expression=", "file="]
-    options, operands = options_in(words, "nErze:f:", long)
+    long = ["quiet", "silent", "regexp-extended", "null-data", "expression=", "file=", "unbuffered"]
+    options, operands = options_in(words, "nEruze:f:", long)
     if not {"-z", "--null-data"}.isdisjoint(dict(options)):
         raise Remembers("its records are not lines")
     scripts = [
@@ -147,31 +162,20 @@ def _as_sed(words: Sequence[str]) -> Filter:
     is_quiet = not {"-n", "--quiet", "--silent"}.isdisjoint(dict(options)) or script.startswith(
         "#n"
     )
-    return Filter(files, keeps_a_line=not is_quiet and "d" not in commands)
+    return Filter(files, keeps_a_line=not is_quiet and commands.isdisjoint("dD"))
 
 
 def _as_awk(words: Sequence[str]) -> Filter:
     from unixmr.shell.filters.awk import check_program
+    from unixmr.shell.filters.awk_command import AwkCommand
 
-    settings, programs, rest = [], [], list(words)
-    while rest and rest[0].startswith("-"):  # awk's options end at its first operand.
-        count = 2 if len(rest[0]) == 2 else 1
-        for name, value in options_in(rest[:count], "F:v:f:")[0]:
-            if name == "-v":
-                settings.append(value)
-            elif name == "-f":
-                programs.append(text_of(value))
-        if rest[0] in ("-", "--"):
-            raise NotAdmitted("its options are not known to allow that")
-        del rest[:count]
-    operands = rest if programs else rest[1:]
-    files = [word for word in operands if not re.match(r"\w+=", word)]
-    if files and "-" in files[1:]:  # NR == FNR then tells a table from the input.
-        raise NotAdmitted("it reads other files before its input")
-    check_program("\n".join(programs or rest[:1]), [*settings, *set(operands) - set(files)])
-    if files != operands:
-        raise NotAdmitted("it sets variables between files")
-    return Filter(files)
+    awk = AwkCommand.of(words)
+    try:
+        check_program(awk.source, awk.settings)
+    except NotAdmitted as refusal:
+        refusal.in_a_stream = refusal.in_a_stream and refusal.in_a_stream._replace(files=awk.files)
+        raise
+    return Filter(awk.files)
 
 
 def _as_jq(words: Sequence[str]) -> Filter:
@@ -197,3 +201,11 @@ def _as_jq(words: Sequence[str]) -> Filter:
     if doubt or not operands or re.search(_JQ_LOOKS_OUTSIDE, operands[0]):
         raise NotAdmitted(doubt or "its program may look at more than its input")
     return Filter(operands[1:], boundaries="json" if reads_json else "lines")
+
+
+def names_its_files(words: Sequence[str], files: Sequence[str]) -> bool:
+    """Whether a grep puts the file's name before each line."""
+    choices = [
+        name for name, _ in _grep_options(words)[0] if name in ("-h", "-H") or "filename" in name
+    ]
+    return choices[-1] in ("-H", "--with-filename") if choices else len(files) > 1

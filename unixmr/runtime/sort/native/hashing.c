@@ -8,7 +8,7 @@ static const uint64_t P1 = 0x9E3779B185EBCA87, P2 = 0xC2B2AE3D27D4EB4F, P3 = 0x1
 static uint64_t rotate(uint64_t value, int by) { return value << by | value >> (64 - by); }
 static uint64_t mix(uint64_t lane, uint64_t input) { return rotate(lane + input * P2, 31) * P1; }
 
-static uint64_t xxh64(Span text) {
+uint64_t xxh64(Span text) {
     const byte *at = text.at, *end = at + text.size;
     uint64_t hash = P5;
     if (text.size >= 32) {

@@ -185,7 +185,7 @@ static inline size_t shared_prefix(const byte *a, const byte *b, size_t from, si
     return from;
 }
 
-/* ---- Orders. The layout is that of Order.packed(). ---- */
+/* ---- Orders. The layout is that of Order.as_struct(). ---- */
 
 enum { MAX_KEYS = 66, PART_BYTES = 4 };
 enum { NO_HASH, HASH_XXH64, HASH_BYTES_FROM_1, HASH_BYTES_FROM_0, HASH_UTF16, HASH_NUMBER };
@@ -207,6 +207,7 @@ static inline bool is_plain(const Key *key) { return !(key->numeric | key->kind 
 Span key_text(const Order *order, const Key *key, Span line);
 void append_key(Bytes *out, const Key *key, Span text);
 void append_sort_key(Bytes *out, const Order *order, Span line);
+uint64_t xxh64(Span text);
 uint32_t part_of(const Order *order, Span line);
 
 /* ---- numbers.c ---- */

@@ -1,0 +1,319 @@
+"""Divides an awk program that only counts, adds or keeps extremes into a mapper and a last step.
+
+The mapper prints events, each a number and then its values, one on each line. The last step is the
+user's program with other rules: they replay the events in input order, and then its END runs.
+
+Events come in the order in which keys are first seen, and sums in the order in which they were
+last used, since those two decide how `for (k in a)` goes in gawk and mawk. A sum of whole numbers
+is exact in any order. On meeting another number, the mapper asks for its fallback, which prints an
+event for every addition.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from unixmr.runtime.graph import NEEDS_FALLBACK
+from unixmr.runtime.sources.carry import StreamRules
+from unixmr.shell.filters.awk import (
+    FROM_OUTSIDE,
+    changed_in,
+    check_program,
+    remembers_in_end,
+    set_by,
+)
+from unixmr.shell.filters.awk_command import AwkCommand
+from unixmr.shell.filters.awk_parser import Node, Program, parse
+from unixmr.shell.filters.awk_totals import (
+    ONE,
+    Addition,
+    Extreme,
+    ValueKind,
+    kind_of,
+    operands_of,
+    targets_of,
+    updates_in,
+    variables_in,
+)
+from unixmr.shell.filters.refusals import NotAdmitted
+
+_NEWLINE = r"\\(n|0?12|x0?[aA])|%[-0-9]*c"
+_FORMATS = {"number": "%.17g", "string": "%s", "input": "%s"}
+_RESTORING = {"number": " + 0", "string": ' ""', "input": ""}
+_HELPERS = rf"""
+function mr_give_up() {{ mr_has_given_up = 1; exit {NEEDS_FALLBACK} }}
+function mr_check(v) {{ if (v != int(v)) mr_give_up(); mr_negative -= v }}
+function mr_check_key(k) {{ if (k !~ /^-?[0-9]+$/ || length(k) > 9) mr_give_up() }}
+function mr_checked_sum(v,  size, task) {{
+    size = v + 2 * mr_negative; task = ENVIRON["MR_TASK"]; sub(/.*-/, "", task)
+    if (sprintf("%.0f", size) !~ /^[0-9]+$/ || size >= 2 ^ 48 / (task + 1)) mr_give_up()
+    return v
+}}
+"""  # With that share for each task, the sum of any number of tasks stays below 2 ^ 53.
+
+
+class Sums(NamedTuple):
+    mapper: str
+    fallback: str  # It is empty if the mapper is exact on any input.
+    last_step: str
+    stream: StreamRules
+
+
+def _event(number: int, formats: list[str], values: list[str]) -> str:
+    format = "".join(rf"{own}\n" for own in [str(number), *formats])
+    return ", ".join([f'printf "{format}"', *values])
+
+
+class _Writer:
+    """Writes the pieces of the three programs for one update after the other."""
+
+    def __init__(self, program: Program, updates: list[Addition | Extreme]) -> None:
+        self._program, self._updates = program, updates
+        self.quick: list[tuple[Node, str]] = []
+        self.exact: list[tuple[Node, str]] = []
+        self.replays: list[str] = []  # The first is for event 1.
+        self.at_the_end: dict[str, str] = {}  # By the name of a total.
+        self.may_give_up = False
+        for update in updates:
+            if isinstance(update, Addition):
+                self._add(update)
+            else:
+                self._keep(update)
+
+    def _text(self, node: Node) -> str:
+        return "1" if node is ONE else f"({self._program.text_of(node)})"
+
+    def _key(self, target: Node) -> tuple[str, ValueKind]:
+        """One expression for its subscripts. Input counts as a string there."""
+        keys = " SUBSEP ".join(map(self._text, target.children))
+        return keys, "string" if target.children[1:] else kind_of(target.children[0], self._program)
+
+    def _replay(self, kinds: list[ValueKind], statement: Callable[[list[str]], str]) -> int:
+        names = [f"mr_{n}" for n in range(len(kinds))]
+        reading = "".join(f"getline {name}; " for name in names)
+        values = [
+            f"({name}{_RESTORING[kind]})" if _RESTORING[kind] else name
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+        self.replays.append(reading + statement(values))
+        return len(self.replays)
+
+    def _finding(self, target: Node) -> tuple[str, str]:
+        """Statements that put its key into mr_k, and ones for the first time that the key is seen."""
+        key, kind = self._key(target)
+        self.may_give_up |= kind == "number"
+        if kind == "number":  # mawk orders its arrays in yet another way once they have fractions.
+            return f'mr_k = {key} ""', "mr_check_key(mr_k); "
+        return f"mr_k = {key}", ""
+
+    def _in_order_of_use(self, array: str, statement: str) -> str:
+        """mawk lists the keys that were used last first. Other awks do not care."""
+        collecting = f"mr_n = 0; for (mr_k in {array}) mr_keys[++mr_n] = mr_k"
+        return f"{collecting}; for (; mr_n; mr_n--) {{ mr_k = mr_keys[mr_n]; {statement} }}"
+
+    def _add(self, update: Addition) -> None:
+        target, name = update.target, update.target.text
+        value, part = self._text(update.value), f"mr_sum_{name}"
+        is_counting = all(
+            own.value == ONE and own.sign == "+"
+            for own in self._updates
+            if isinstance(own, Addition) and own.target.text == name
+        )
+        number = f"{value} + 0" if update.sign == "+" else f"0 - {value}"
+        checking = (
+            ""
+            if is_counting
+            else f"mr_v = {number}; if (mr_v < 0 || mr_v != int(mr_v)) mr_check(mr_v); "
+        )
+        adding, total = ("++", "{}") if is_counting else (" += mr_v", "mr_checked_sum({})")
+        self.may_give_up |= not is_counting
+        is_as_read = update.value.kind == "field" and update.sign == "+"
+        format, exact = ("%s", value) if is_as_read else ("%.17g", number)
+        if target.kind == "name":
+            event = self._replay(["input"], lambda values: f"{name} += {values[0]}")
+            self.quick.append((update.statement, f"{{ {checking}{part}{adding} }}"))
+            self.exact.append((update.statement, f"{{ {_event(event, [format], [exact])} }}"))
+            self.at_the_end[name] = (
+                f'if ({part} != "") {_event(event, ["%.0f"], [total.format(part)])}'
+            )
+            return
+        (key, kind), (finding, at_first) = self._key(target), self._finding(target)
+        event = self._replay([kind, "input"], lambda values: f"{name}[{values[0]}] += {values[1]}")
+        is_new, then = (
+            (f"!{part}[mr_k]++", "")
+            if is_counting
+            else (f"!(mr_k in {part})", f"; {part}[mr_k]{adding}")
+        )
+        creating = f"if ({is_new}) {{ {at_first}{_event(event, ['%s', '0'], ['mr_k'])} }}"
+        self.quick.append((update.statement, f"{{ {checking}{finding}; {creating}{then} }}"))
+        self.exact.append(
+            (update.statement, f"{{ {_event(event, [_FORMATS[kind], format], [key, exact])} }}")
+        )
+        giving = _event(event, ["%s", "%.0f"], ["mr_k", total.format(f"{part}[mr_k]")])
+        self.at_the_end[name] = self._in_order_of_use(part, giving)
+
+    def _keep(self, update: Extreme) -> None:
+        """A value can be the extreme of all only if it is that of its split so far."""
+        target, name, value = update.target, update.target.text, self._text(update.value)
+        kind, best = kind_of(update.value, self._program), f"mr_best_{name}"
+        if kind == "string":
+            raise NotAdmitted("its program keeps the extreme of strings")
+        event = self._event_for(update)
+        self.exact.append((update.statement, f"{{ {event} }}"))
+        # Only among numbers is there one order.
+        checking = f'mr_v = {value}; if (mr_v == "" || mr_v != mr_v + 0) mr_give_up()'
+        is_new, then = f'{best} == ""', ""
+        if target.kind == "element":
+            finding, then = self._finding(target)
+            touching = self._replay([self._key(target)[1]], lambda values: f"{name}[{values[0]}]")
+            self.at_the_end[name] = self._in_order_of_use(best, _event(touching, ["%s"], ["mr_k"]))
+            checking, is_new, best = f"{checking}; {finding}", f"!(mr_k in {best})", f"{best}[mr_k]"
+        test = f"{is_new} || mr_v + 0 {update.operator} {best}"
+        finite = 'if ((mr_v + 0) "" ~ /[nN]/) mr_give_up(); '
+        keeping = f"if ({test}) {{ {finite}{then}{best} = mr_v + 0; {event} }}"
+        self.quick.append((update.statement, f"{{ {checking}; {keeping} }}"))
+        self.may_give_up = True
+
+    def _event_for(self, update: Extreme) -> str:
+        operands: dict[Node | tuple[Node, ...], tuple[str, ValueKind]] = {}
+        for target, value in (own.children for own in update.assignments):
+            operands[value] = self._text(value), kind_of(value, self._program)
+            if target.children:
+                operands[target.children] = self._key(target)
+        by_line = update.first if update.first and "NR" in variables_in(update.first) else None
+        if by_line:
+            operands[by_line] = "(NR == 1)", "number"
+
+        def replay(values: list[str]) -> str:
+            given = dict(zip(operands, values, strict=True))
+
+            def variable(node: Node) -> str:
+                return f"{node.text}[{given[node.children]}]" if node.children else node.text
+
+            test = f"{given[update.value]} {update.operator} {variable(update.target)}"
+            if by_line:
+                test = f"{given[by_line]} || {test}"
+            elif update.first and update.first.kind == "unary":
+                test = f"!({given[update.target.children]} in {update.target.text}) || {test}"
+            elif update.first:
+                test = f'{variable(update.target)} == "" || {test}'
+            assigning = (
+                f"{variable(own.children[0])} = {given[own.children[1]]}"
+                for own in update.assignments
+            )
+            return f"if ({test}) {{ {'; '.join(assigning)} }}"
+
+        texts, kinds = zip(*operands.values(), strict=True)
+        return _event(
+            self._replay(list(kinds), replay), [_FORMATS[kind] for kind in kinds], list(texts)
+        )
+
+
+def _require_plain_totals(
+    program: Program, awk: AwkCommand, updates: list[Addition | Extreme]
+) -> None:
+    kept = [t.text for own in updates if isinstance(own, Extreme) for t in targets_of(own)]
+    added = {own.target.text for own in updates if isinstance(own, Addition)}
+    if len(set(kept)) < len(kept) or added & set(kept):
+        raise NotAdmitted("its program changes one total in several ways")
+    totals = added | set(kept)
+    starts = [
+        own
+        for own in program.begin.walk()
+        if own[:2] == ("assign", "=")
+        and own.children[0].kind == "name"
+        and own.children[0].text in totals
+    ]
+    for value in (own.children[1] for own in starts):
+        while value in starts:  # As in `low = high = 0`.
+            value = value.children[1]
+        number = program.text_of(value)
+        is_whole = re.fullmatch(r"-?[0-9]{1,9}", number)
+        if not (is_whole or (not added and re.fullmatch(r"-?[0-9.]+(e[-+]?[0-9]+)?", number))):
+            raise NotAdmitted("its program starts a total at other than a whole number")
+    is_set_otherwise = sum(variables_in(program.begin)[name] for name in totals) > len(starts)
+    if is_set_otherwise or any(own.partition("=")[0] in totals for own in awk.settings):
+        raise NotAdmitted("its program starts a total at other than a whole number")
+    if any(True for own in updates for o in operands_of(own) for n in o.walk() for _ in set_by(n)):
+        raise NotAdmitted("its program changes variables while it adds")
+    for name in totals:
+        keys = [t.children for own in updates for t in targets_of(own) if t.text == name]
+        if len({len(own) == 1 and kind_of(own[0], program) == "number" for own in keys}) > 1:
+            raise NotAdmitted("its program has a key or value that may be a number or a string")
+
+
+def _require_a_plain_end(program: Program, updates: list[Addition | Extreme]) -> None:
+    """END must see nothing of the rules but the totals, NR and the last line."""
+    bodies = [body for _, body in program.functions.values()]
+    totals = {target.text for own in updates for target in targets_of(own)}
+    others = changed_in(program.main) - totals
+    in_functions = {
+        name
+        for own, body in program.functions.values()
+        for name in variables_in(body)
+        if name not in own
+    }
+    unknown = variables_in(program.end, *bodies).keys() & (
+        FROM_OUTSIDE - {"ENVIRON", "PROCINFO"} | {"FNR"}
+    )
+    if remembers_in_end(program, others) or in_functions & others or unknown:
+        raise NotAdmitted("its program's END needs more than its totals")
+    setters = [
+        node
+        for node in program.main.walk()
+        for target in set_by(node)
+        if target.kind == "field" or target.text == "NF"
+    ]
+    setters += [
+        n
+        for n in program.main.walk()
+        if n.kind == "call" and n.text in ("sub", "gsub") and not n.children[2:]
+    ]
+    uses_fields = any(
+        n.kind == "field" or n.text == "NF" for own in (program.end, *bodies) for n in own.walk()
+    )
+    only_adds = all(isinstance(own, Addition) for own in updates)
+    if setters and (uses_fields or not only_adds or any(own.kind != "call" for own in setters)):
+        raise NotAdmitted("its program changes its fields")
+
+
+def sums_of(awk: AwkCommand) -> Sums | None:
+    """None if it keeps no total. It raises if it does, but cannot be spread."""
+    program = parse(awk.source)
+    if not (updates := updates_in(program)) or "mr_" in awk.source:
+        return None
+    prints = [node for node in program.begin.walk() if node.kind in ("print", "printf")]
+    rules = [program.main, *(body for _, body in program.functions.values())]
+    if any(node.kind in ("print", "printf") for own in rules for node in own.walk()):
+        return None
+    _require_plain_totals(program, awk, updates)
+    _require_a_plain_end(program, updates)
+    silenced = [(node, "{ }") for node in prints]
+    texts = program.rewritten(silenced, keeps_end=False) + "".join(awk.settings)
+    if re.search(_NEWLINE, texts) or {"RS", "ORS"} & variables_in(*rules).keys():
+        raise NotAdmitted("its program may put a line end into a key")
+    writer, stream = _Writer(program, updates), StreamRules()
+    exact, quick = (
+        program.rewritten([*silenced, *own], keeps_end=False)
+        for own in (writer.exact, writer.quick)
+    )
+    try:
+        check_program(exact, awk.settings)
+    except NotAdmitted as refusal:
+        if not refusal.in_a_stream:
+            raise
+        stream = refusal.in_a_stream.stream
+
+    def mapper(source: str, ending: Iterable[str]) -> str:
+        counting = _event(0, ["%.0f", "%s"], ["NR - mr_start", "$0"])
+        source = f"{source}\nBEGIN {{ mr_start = NR }}\n"
+        source += f"END {{ if (mr_has_given_up) exit {NEEDS_FALLBACK}\n"
+        source += "\n".join([*ending, f"if (NR > mr_start) {counting} }}"])
+        return awk.for_later_splits(source) if stream.counted else source
+
+    replays = ["getline mr_0; mr_lines += mr_0; getline mr_last", *writer.replays]
+    replaying = "".join(f"$0 == {n} {{ {own}; next }}\n" for n, own in enumerate(replays))
+    without_rules = program.rewritten((rule, "") for rule in program.main.children)
+    last_step = f"{replaying}END {{ NR = mr_lines + 0; if (NR) $0 = mr_last }}\n{without_rules}"
+    fallback = mapper(exact, ()) if writer.may_give_up else ""
+    return Sums(mapper(quick, writer.at_the_end.values()) + _HELPERS, fallback, last_step, stream)

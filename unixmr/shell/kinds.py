@@ -1,0 +1,118 @@
+"""What one command of a pipeline can be, whatever comes before and after it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from unixmr.runtime.graph import Shuffle, Uniq
+from unixmr.runtime.records.order import Order
+from unixmr.runtime.sources.carry import StreamRules
+from unixmr.shell.filters.refusals import Filter
+
+
+class Reads(NamedTuple):
+    """cat or zcat."""
+
+
+class Filters(NamedTuple):
+    line: str
+    traits: Filter
+
+
+class DropsLines(NamedTuple):
+    """It leaves out so many first lines, as `sed 1d` does."""
+
+    lines: int
+
+
+class Declared(NamedTuple):
+    """The user has said that it treats each line alone."""
+
+    line: str
+
+
+class Sorts(NamedTuple):
+    order: Order
+    checks_fields: bool = False
+
+
+class Shuffles(NamedTuple):
+    """shuf, or mr-shuffle --random."""
+
+    seed: int | None = None
+    limit: int | None = None
+
+
+class Deduplicates(NamedTuple):
+    """The lines are as in FirstOfEachKey, but whole commands."""
+
+    keys: str
+    action: str
+
+
+class Uniques(NamedTuple):
+    line: str
+    uniq: Uniq
+    ignores_case: bool
+
+
+class ReducesByKey(NamedTuple):
+    """The user has said that it treats each key alone, or it is a built-in."""
+
+    line: str
+    order: Order
+    per_key: bool
+
+
+class Merges(NamedTuple):
+    """join, comm or sort -m. Each of its operands is a <(...) or stdin."""
+
+    line: str  # It reads the first operand on stdin, and the others from $MR_INPUT_2 and so on.
+    operands: list[int | None]  # The number of a <(...), or None for stdin.
+    # Given how the operands are sorted, it says how to shuffle each, or raises.
+    fit: Callable[[list[Shuffle]], list[Shuffle]]
+
+
+class Clips(NamedTuple):
+    """head or tail. It runs on each part, and again on what they give."""
+
+    line: str
+    is_head: bool
+    number: int
+    counts_lines: bool = True
+
+
+class Counts(NamedTuple):
+    """Its numbers for the parts are added up."""
+
+    line: str
+    columns: int = 1
+    is_wc: bool = False
+
+
+class AddsInParts(NamedTuple):
+    """The lines are as in Sums, but whole commands."""
+
+    line: str
+    fallback: str
+    last_step: str
+    stream: StreamRules
+
+
+class Unknown(NamedTuple):
+    why: str
+    may_be_declared: bool = False  # Whether the table knows nothing that speaks against that.
+
+
+Kind = (
+    Reads | Filters | DropsLines | Declared | Sorts | Shuffles | Deduplicates | Uniques
+    | ReducesByKey | Merges | Clips | Counts | AddsInParts | Unknown
+)  # fmt: skip
+
+
+class PipeCommand(NamedTuple):
+    text: str
+    kind: Kind
+    files: Sequence[str] = ()  # The files that it reads in place of stdin.
+    formats: tuple[str, ...] = ("",)  # What those may be. The empty one stands for plain lines.
+    names_files: bool = False  # Whether it treats each by itself, and prints its name.
+    gives_the_status: bool = False  # Whether bash would exit with its status.
