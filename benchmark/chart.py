@@ -1,13 +1,13 @@
 """The README's chart."""
 
-LEFT, WIDTH, ROW = 190, 400, 28
+LEFT, WIDTH, ROW = 250, 340, 28
 
 
-def draw(speedups: dict[str, float]) -> str:
+def draw(title: str, speedups: dict[str, float]) -> str:
     scale, bottom = WIDTH / max(speedups.values()), 36 + ROW * len(speedups)
     shapes = [
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="10" y="22" font-weight="bold">Speed against the faster of the pipeline and GNU parallel</text>',
+        f'<text x="10" y="22" font-weight="bold">{title}</text>',
     ]
     for number, (name, speedup) in enumerate(speedups.items()):
         top, width = 36 + ROW * number, speedup * scale

@@ -2,8 +2,8 @@
 
 usage: python benchmark/run.py [SECTION...]
 
-The sections are jobs, pipe, peers, nightly, cliffs, sorter, overhead and streaming, which run by
-default, and growth and cluster. They need Linux, mawk, GNU parallel, the benchmark extra, and 6 GB
+The sections are jobs, pipe, databases, typed, nightly, cliffs, sorter, overhead and streaming, which run by
+default, and growth and cluster. They need Linux, mawk, GNU parallel, the benchmark extra, and 20 GB
 of disk. growth needs 45 GB; cluster needs root, sshd and iproute2.
 """
 
@@ -12,8 +12,8 @@ import shlex
 import sys
 import sysconfig
 
-from chart import draw
 from cluster import cluster
+from databases import databases, typed
 from measure import (
     WORK,
     cpu_seconds,
@@ -27,7 +27,7 @@ from measure import (
     sorted_records,
     table,
 )
-from shapes import cliffs, nightly, peers, pipe
+from shapes import cliffs, nightly, pipe
 
 WORDS, SUM, VISITS = "mawk -f words.awk", "mawk -f sum.awk", "mawk -f visits.awk"
 
@@ -50,7 +50,6 @@ JOBS = [
 
 
 def jobs() -> None:
-    speedups = {}
     table(
         "job", "pipeline", "GNU parallel", "unixmr", "ratio", "with sort(1)", "ratio", "scripts",
         "MiB: pipeline", "parallel", "unixmr", "with sort(1)",
@@ -94,8 +93,6 @@ def jobs() -> None:
                 floor,
                 *(memory[n] for n in [*peers, *own]),
             )
-            speedups[name.replace("`", "")] = best / seconds[name]
-    (WORK / "speed.svg").write_text(draw(speedups))
 
 
 def sorter() -> None:
@@ -186,7 +183,7 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    usual = [jobs, pipe, peers, nightly, cliffs, sorter, overhead, streaming]
+    usual = [jobs, pipe, databases, typed, nightly, cliffs, sorter, overhead, streaming]
     sections = {own.__name__: own for own in [*usual, growth, cluster]}
     if not sections.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)

@@ -1,4 +1,4 @@
-"""Whole pipelines, nightly jobs, awkward shapes of work, and the strongest peers."""
+"""Whole pipelines, nightly jobs, and awkward shapes of work."""
 
 import shlex
 
@@ -15,7 +15,6 @@ from measure import (
     table,
 )
 
-TUNED_SORT = "sort -S 4G --parallel=2"
 TOP_WORDS = r"tr -cs A-Za-z '\n' | tr A-Z a-z | sort | uniq -c | sort -rn | head -n 100"
 TOP_PATHS = "cut -d' ' -f7 | sort | uniq -c | sort -rn | head -n 20"
 VISITORS = "awk '{print $7, $1}' | sort -u | cut -d' ' -f1 | sort | uniq -c | sort -rn | head"
@@ -94,29 +93,3 @@ def cliffs() -> None:
     huge = made("huge", r"{ head -c 200000000 /dev/zero | tr '\0' a; echo; }")
     _, task, master = peak_memory(f"exec mr-master -m cat -r cat -i {huge}")
     row("MiB for one line of 200 MB: in the task; in the master", f"{task}; {master}")
-
-
-def peers() -> None:
-    records, text, log = data("records", 1000), data("text", 100), data("log", 400)
-
-    def top(column: str, source: str, count: int) -> str:
-        counted = f"SELECT {column} AS key, count(*) AS n FROM {source} GROUP BY key"
-        return (
-            f"SELECT format('{{:7d}} {{}}', n, key) FROM ({counted})"
-            f" ORDER BY n DESC, key DESC LIMIT {count}"
-        )
-
-    words = "(SELECT unnest(string_split(line, ' ')) AS word FROM lines)"
-    table("job", "tuned sort", "DuckDB", "unixmr", "ratio to the faster")
-    for name, path, line, query in (
-        ("sort 1 GB", records, "sort", "SELECT line FROM lines ORDER BY line"),
-        ("top words", text, TOP_WORDS, top("word", words, 100)),
-        ("top paths", log, TOP_PATHS, top("split_part(line, ' ', 7)", "lines", 20)),
-    ):
-        lines = {
-            "sort": f"{{ {line.replace('sort', TUNED_SORT)}; }} < {path}",
-            "duckdb": f"python3 duck.py {path} {shlex.quote(query)}",
-            "ours": f"mr-pipe {shlex.quote(line)} < {path}",
-        }
-        tuned, duck, ours = in_turns(lines).values()
-        row(name, tuned, duck, ours, f"{min(tuned, duck) / ours:.1f}x")
