@@ -10,14 +10,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from unixmr.cache.resume import Earlier, Remains
-from unixmr.journal import facts as f
-from unixmr.master.result_facts import fact_of, result_fact
+from unixmr.journal import record_types as f
+from unixmr.master.journal_entries import fact_of, result_fact
 from unixmr.runtime import protocol as p
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.pieces import Carry
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.task_spec import FetchedBlocks
-from unixmr.runtime.worker import gatherer as g
+from unixmr.runtime.worker import shuffle_fetches as g
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 

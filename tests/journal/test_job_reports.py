@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 import pytest
 from harness import wait_for
 
-from unixmr.journal import facts as f
 from unixmr.journal import journal
+from unixmr.journal import record_types as f
 from unixmr.journal.job_state import JobState
 from unixmr.journal.report import write_report
 from unixmr.master.cleanup import tidy_history

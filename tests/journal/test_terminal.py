@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from harness import BIN, lines_of, wait_for
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.job_state import JobState
 
 

@@ -9,7 +9,7 @@ from unixmr.cli.command import run_and_exit
 from unixmr.runtime.records.order import Order
 from unixmr.shell.sort_options import parse_key
 from unixmr.runtime.graph import Edge, Mapper, Plan, Shuffle, Stage, map_and_reduce
-from unixmr.master.invocation import run_job
+from unixmr.master.job_lifecycle import run_job
 from unixmr.plan.job import Common, Job, Supervision
 from unixmr.spark.driver import run_on_spark
 from unixmr.transports.hosts import read_hosts

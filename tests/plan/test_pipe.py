@@ -6,7 +6,7 @@ import json
 import pytest
 from harness import assert_same, lines_of, wait_for
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.job_state import JobState
 from unixmr.journal.summary import advice_on_serial, seconds_alone
 from unixmr.plan.job import Job

@@ -137,10 +137,13 @@ def test_they_and_their_near_twins_print_what_bash_prints(desk, seed):
         write_inputs(desk, rng)
         line, _, after = line.replace("awk", rng.choice(AWKS)).partition("; cat")
         desk.env["LINE"], after = line, f"&& cat {after}" if after else ""
-        expected = desk.ok(f'bash -c "$LINE" {after} || true; echo')
+        expected = desk.run(f'bash -c "$LINE" {after}; echo $?')
         size = rng.choice([40, 300, 1000, 100_000])
-        got = desk.run(f'mr-pipe -j 3 -s {size} "$LINE" {after}; echo')
-        assert got.stdout == expected, f"-s {size} {line}: {got.stderr}"
+        got = desk.run(f'mr-pipe -j 3 -s {size} "$LINE" {after}; echo $?')
+        if "not in sorted order" in expected.stderr:  # join fails, and so the line prints nothing.
+            assert got.stdout == b"1\n", line
+        else:
+            assert got.stdout == expected.stdout, f"-s {size} {line}: {got.stderr}"
 
 
 @pytest.mark.parametrize("line", SPREAD)

@@ -15,7 +15,7 @@ from unixmr.runtime.codec import _converter, annotated_type
 from unixmr.runtime.errors import Garbled
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.worker.questions import QUESTIONS, codec_of_answer
+from unixmr.runtime.worker.requests import QUESTIONS, codec_of_answer
 
 
 def example_of(kind, choice):

@@ -12,7 +12,7 @@ from sshd import SSH
 from unixmr.master.duplicate_files import SameFiles
 from unixmr.runtime.sources import discovery, listing
 from unixmr.runtime.sources.file_versions import FileVersion
-from unixmr.runtime.worker.questions import StartsWith
+from unixmr.runtime.worker.requests import StartsWith
 
 
 @pytest.mark.parametrize("patterns", [["log*"], ["."], ["log", "log.*"]])

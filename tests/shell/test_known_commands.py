@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from unixmr.shell.filters.known_commands import as_filter
 from unixmr.shell.filters.refusals import NotAdmitted
-from unixmr.shell.filters.table import as_filter
 from unixmr.shell.sort_probes import PROBES, input_and_output
 
 ADMITTED = r"""

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
+from unixmr.cache.incremental_index import CacheNote, Index, Indexed, index_key
 from unixmr.cache.keys import input_version
-from unixmr.cache.notes import CacheNote, Index, Indexed, index_key
 from unixmr.cache.resume import Earlier, Remains
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
 from unixmr.plan.missing_files import lacking_file
@@ -24,7 +24,7 @@ from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.pieces import FileRange, Piece
 from unixmr.runtime.task_result import PartInfo, RunInfo
 from unixmr.runtime.text import host_text
-from unixmr.runtime.worker.questions import TrimCache
+from unixmr.runtime.worker.requests import TrimCache
 from unixmr.scheduler import messages as m
 from unixmr.transports.cluster import Cluster
 from unixmr.transports.connection import Member, ask_all
@@ -86,7 +86,7 @@ class ResultCache:
     ) -> Callable[[Iterable[Item]], Iterable[Item]]:
         if not self.spec or not self.caches(stage):
             return iter
-        from unixmr.cache.placement import Placer
+        from unixmr.cache.cached_splits import Placer
 
         return Placer(self._job, self.spec, self._index, cluster, splitter).placed
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.journal import Entry
 from unixmr.journal.redaction import Redactor
 from unixmr.runtime.folders.versions import joined_accesses

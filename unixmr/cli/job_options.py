@@ -298,6 +298,6 @@ def run(job: Job, options: Options) -> int:
         from unixmr.spark.driver import run_on_spark
 
         return run_on_spark(job, options["spark"])
-    from unixmr.master.invocation import run_job
+    from unixmr.master.job_lifecycle import run_job
 
     return run_job(job)

@@ -49,7 +49,7 @@ def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[LocalComm
 
 def run_side_by_side(plan: Plan, program: str, options: Options, stdout: int = 1) -> None:
     """Implements -j by running the plan as a job on this machine, with one attempt per task."""
-    from unixmr.master.invocation import run_job
+    from unixmr.master.job_lifecycle import run_job
     from unixmr.plan.job import Common, Job, Supervision
 
     check_built_ins(plan)

@@ -10,15 +10,15 @@ from typing import Any
 
 import click
 
-from unixmr.cache.notes import CacheNote
+from unixmr.cache.incremental_index import CacheNote
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.options import option
 from unixmr.cli.reading import access_from
 from unixmr.journal import journal, views
-from unixmr.journal.facts import Timed
 from unixmr.journal.journal import Entry
 from unixmr.journal.json_report import overview_of, report_of
+from unixmr.journal.record_types import Timed
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.system.disk import default_scratch
 from unixmr.runtime.system.scratch import sweep

@@ -9,7 +9,7 @@ from unixmr.cli.command import command
 from unixmr.cli.options import complete_command
 from unixmr.hadoop.arguments import OPTIONS, parse_arguments
 from unixmr.hadoop.translation import job_from
-from unixmr.master.invocation import run_job
+from unixmr.master.job_lifecycle import run_job
 from unixmr.runtime.system.disk import TempFolder, default_scratch
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.runtime.task.stderr import add_counters
 from unixmr.runtime.task_result import Counters
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from unixmr.journal.facts import STORED_NAMES, VERSION, Fact, JobBegan, Timed
+from unixmr.journal.record_types import STORED_NAMES, VERSION, Fact, JobBegan, Timed
 from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Garbled

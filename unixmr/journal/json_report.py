@@ -1,7 +1,7 @@
 """A job as JSON, for programs. docs/formats.md has the fields."""
 
-from unixmr.journal.facts import JobEnded
 from unixmr.journal.job_state import AttemptRecord, JobState
+from unixmr.journal.record_types import JobEnded
 
 VERSION = 1
 

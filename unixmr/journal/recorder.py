@@ -9,9 +9,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from unixmr.journal.facts import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
 from unixmr.journal.job_state import JobState
 from unixmr.journal.journal import Journal
+from unixmr.journal.record_types import AttemptProgress, AttemptStderr, Fact, Relayed, Timed
 from unixmr.journal.redaction import Redactor
 from unixmr.journal.shown_stderr import ShownStderr
 from unixmr.journal.summary import (

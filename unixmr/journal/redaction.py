@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 
 SHORTEST = 4  # A shorter value would match too much unrelated text.
 

@@ -7,9 +7,9 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from unixmr.journal.facts import JobEnded
 from unixmr.journal.job_state import AttemptRecord, JobState
 from unixmr.journal.json_report import report_of
+from unixmr.journal.record_types import JobEnded
 from unixmr.journal.summary import advice_lines
 from unixmr.runtime.system.disk import replacing
 from unixmr.runtime.text import (

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.job_state import BUILT_IN_GROUP, JobState
 from unixmr.plan.job import SerialCommand
 from unixmr.runtime.system import platforms

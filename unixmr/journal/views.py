@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.job_state import AttemptRecord, JobState, StageRecord
 from unixmr.journal.journal import Entry
 from unixmr.journal.summary import event_line

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master import events as e
 from unixmr.master import replay
-from unixmr.master.acceptor import Acceptor
 from unixmr.master.attempt_messages import AttemptMessages, name_of
+from unixmr.master.result_commit import Acceptor
 from unixmr.plan.missing_files import lacking_file
 from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p

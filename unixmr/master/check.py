@@ -12,11 +12,11 @@ from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.system import platforms
 from unixmr.runtime.system.disk import TempFolder, default_scratch, unique_name
 from unixmr.runtime.text import listed, printable, quoted, size_text, table
-from unixmr.runtime.worker.questions import CanReach
+from unixmr.runtime.worker.requests import CanReach
 from unixmr.transports.cluster import Cluster, ClusterSettings
 from unixmr.transports.connection import Connection, Member, ask_all
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.plain_host import PlainHost
+from unixmr.transports.workerless_host import PlainHost
 
 HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "locale", "programs", "peers"]
 

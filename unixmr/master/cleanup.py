@@ -3,17 +3,17 @@
 import contextlib
 import os
 
-from unixmr.cache.notes import CacheNote
+from unixmr.cache.incremental_index import CacheNote
 from unixmr.journal import journal
-from unixmr.journal.facts import HostChanged, JobBegan
 from unixmr.journal.journal import Entry, Journal, lock_job, unlock_job
+from unixmr.journal.record_types import HostChanged, JobBegan
 from unixmr.master.datasets import remove_leftovers
 from unixmr.outputs.folder import abandoned
-from unixmr.outputs.leftovers import Leftovers
+from unixmr.outputs.orphaned_replicas import Leftovers
 from unixmr.runtime.errors import Error
 from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.runtime.system.scratch import KEEP_SECONDS, JobFolder
-from unixmr.runtime.worker.questions import DropCache, DropEarlier, Question
+from unixmr.runtime.worker.requests import DropCache, DropEarlier, Question
 from unixmr.transports.access import Access
 from unixmr.transports.cluster import Cluster, ClusterSettings
 from unixmr.transports.connection import ask_all

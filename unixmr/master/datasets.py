@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.leftovers import Leftovers
+from unixmr.outputs.orphaned_replicas import Leftovers
 from unixmr.outputs.sink import Notes, Sink
 from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import Error, UsageError
@@ -24,8 +24,8 @@ from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.task_result import PartInfo, StoredSplit
 from unixmr.runtime.text import counted, listed, quoted
-from unixmr.runtime.worker.questions import CommitDataset, CopySplit, ListSplits, RemoveDataset
 from unixmr.runtime.worker.replicas import fetch_split, spread_split
+from unixmr.runtime.worker.requests import CommitDataset, CopySplit, ListSplits, RemoveDataset
 from unixmr.transports.access import Access
 from unixmr.transports.cluster import Cluster
 from unixmr.transports.connection import Connection, Member, ask_all

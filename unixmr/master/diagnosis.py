@@ -21,7 +21,7 @@ from unixmr.runtime.sources.pieces import FileRange, Piece, source_of
 from unixmr.runtime.task_result import Failure
 from unixmr.runtime.task_spec import ToBadRecord
 from unixmr.runtime.text import quoted
-from unixmr.runtime.worker.questions import CountLines, FindBadRecord
+from unixmr.runtime.worker.requests import CountLines, FindBadRecord
 from unixmr.transports.cluster import Cluster
 
 SEARCH_SECONDS = 15

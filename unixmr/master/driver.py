@@ -12,10 +12,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.cache.result_cache import STALE, ResultCache
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master import events as e
-from unixmr.master.acceptor import Acceptor
 from unixmr.master.attempt_messages import AttemptMessages, policy_of, split_for
 from unixmr.master.attempts import Attempts
 from unixmr.master.backpressure import Backlog
@@ -23,11 +22,12 @@ from unixmr.master.failure_message import NO_ANSWER, missing_program
 from unixmr.master.file_locality import Holders
 from unixmr.master.file_server import Server
 from unixmr.master.host_changes import arrival, departure
+from unixmr.master.input_recheck import Verifier
 from unixmr.master.input_thread import InputThread
-from unixmr.master.result_facts import fact_of
+from unixmr.master.journal_entries import fact_of
+from unixmr.master.result_commit import Acceptor
 from unixmr.master.results import has_matched, judge_jq
-from unixmr.master.verifier import Verifier
-from unixmr.master.wiring import Wiring
+from unixmr.master.stage_pipes import Wiring
 from unixmr.outputs.sink import PartsPrinted, ReaderLeft, SinkFailed
 from unixmr.plan.inputs import Input, owners_of
 from unixmr.plan.job import Job

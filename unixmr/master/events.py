@@ -4,7 +4,7 @@ import queue
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from unixmr.journal.facts import SplitSize
+from unixmr.journal.record_types import SplitSize
 from unixmr.master.file_locality import Holders
 from unixmr.master.results import Skipped
 from unixmr.outputs.sink import SinkEvent

@@ -8,7 +8,7 @@ from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import FileVersion, digest_of
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.threads import Background
-from unixmr.runtime.worker.questions import DigestFiles, FindPossibleCopies
+from unixmr.runtime.worker.requests import DigestFiles, FindPossibleCopies
 from unixmr.transports.connection import Connection, Member, ask_all
 
 ANSWER_SECONDS = 30

@@ -1,6 +1,6 @@
 """What the journal and the user are told when a host comes or goes."""
 
-from unixmr.journal.facts import HostChanged
+from unixmr.journal.record_types import HostChanged
 from unixmr.runtime.text import host_text
 from unixmr.transports.cluster import HostLeft
 from unixmr.transports.connection import Member

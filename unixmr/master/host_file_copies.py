@@ -9,7 +9,7 @@ from unixmr.runtime.sources.discovery import InputFile, described
 from unixmr.runtime.system.disk import TempFolder, opened, remove
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.plain_host import FarFile, PlainHost
+from unixmr.transports.workerless_host import FarFile, PlainHost
 
 TRIES = 5
 

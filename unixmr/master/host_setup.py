@@ -9,7 +9,7 @@ from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
 from unixmr.runtime.system.disk import remove, unique_name, write_file
-from unixmr.runtime.worker.questions import Prepare, SignBeside
+from unixmr.runtime.worker.requests import Prepare, SignBeside
 from unixmr.transports.connection import Connection, Readiness
 
 SETUP_SECONDS = 3600

@@ -18,7 +18,7 @@ from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import host_text, listed, quoted
-from unixmr.runtime.worker.questions import CutFiles, FindFiles, ListCodecs, Question, StartsWith
+from unixmr.runtime.worker.requests import CutFiles, FindFiles, ListCodecs, Question, StartsWith
 from unixmr.transports.cluster import Cluster
 from unixmr.transports.connection import USUAL_SECONDS, ask_all
 from unixmr.transports.hosts import LOCAL

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from unixmr.cache.result_cache import ResultCache
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.master import events as e
 from unixmr.master.backpressure import Window
 from unixmr.master.input_listing import InputLister
@@ -16,11 +16,11 @@ from unixmr.plan.inputs import Input
 from unixmr.plan.job import Job
 from unixmr.plan.sizing import sizing_for
 from unixmr.plan.sources import MapInput, Source
+from unixmr.plan.split_trial import Candidate, Trial
 from unixmr.plan.splitter import Flush, Header, Item, Splitter
-from unixmr.plan.trial import Candidate, Trial
 from unixmr.runtime.errors import ON_WARNING, Error
 from unixmr.runtime.system.disk import TempFolder
-from unixmr.runtime.worker.questions import TryMapper
+from unixmr.runtime.worker.requests import TryMapper
 from unixmr.transports.cluster import Cluster
 
 if TYPE_CHECKING:

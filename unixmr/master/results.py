@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from unixmr.journal.facts import HotKey, ResultAccepted
+from unixmr.journal.record_types import HotKey, ResultAccepted
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.pieces import Piece

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from unixmr.outputs.leftovers import Leftovers
+from unixmr.outputs.orphaned_replicas import Leftovers
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import (
     FileState,

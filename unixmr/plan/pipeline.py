@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
-from unixmr.plan.sections import Limits, Placement, SpreadSection, Subplan
+from unixmr.plan.parallel_stages import Limits, Placement, SpreadSection, Subplan
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Stage, add_stage
 from unixmr.runtime.sort.tags import random_seed

@@ -16,7 +16,7 @@ from unixmr.plan.sizing import (
     weight_of,
 )
 from unixmr.plan.sources import LocalFile, MapInput, Source
-from unixmr.plan.trial import Trial
+from unixmr.plan.split_trial import Trial
 from unixmr.runtime.cache_spec import Segments
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.graph import Plan

@@ -47,8 +47,8 @@ from unixmr.runtime.task.bad_records import (
     Search,
     always_fails,
 )
-from unixmr.runtime.task.dialect import Dialect
 from unixmr.runtime.task.process import Context
+from unixmr.runtime.task.record_hooks import Dialect
 from unixmr.runtime.task.runner import Runner
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_result import (

@@ -1,6 +1,6 @@
 """The messages between master and worker, and between a job's hosts.
 
-Questions that have an answer are in worker/questions.py. They travel inside Ask and Reply.
+Questions that have an answer are in worker/requests.py. They travel inside Ask and Reply.
 """
 
 from __future__ import annotations

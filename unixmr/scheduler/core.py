@@ -6,13 +6,13 @@ from unixmr.runtime.graph import TaskId
 from unixmr.runtime.protocol import Gathered, GatherFailed, RunLost, StageSized
 from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 from unixmr.scheduler import messages as m
-from unixmr.scheduler.deliveries import Deliveries
 from unixmr.scheduler.maps import Maps
-from unixmr.scheduler.omissions import Omissions
+from unixmr.scheduler.output_release import Deliveries
 from unixmr.scheduler.partitioning import ShuffleInput, cut
 from unixmr.scheduler.reduces import Reduces, Site
 from unixmr.scheduler.retries import Retries
 from unixmr.scheduler.run_locations import RunLocations
+from unixmr.scheduler.skip_budget import Omissions
 from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
 from unixmr.scheduler.stragglers import backups

@@ -13,7 +13,7 @@ from unixmr.runtime.records.order import Order
 from unixmr.runtime.text import command_line
 from unixmr.shell import kinds as k
 from unixmr.shell.counts import printed_by
-from unixmr.shell.filters import refusals, table
+from unixmr.shell.filters import known_commands, refusals
 from unixmr.shell.filters.mappers import verdicts_on
 from unixmr.shell.filters.refusals import Filter, NotAdmitted, options_in
 from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
@@ -31,7 +31,7 @@ _DECOMPRESSORS = {
 _FLAGS_OF = {"zcat": "f", "gunzip": "f", "gzip": "f", "pigz": "p:", "unpigz": "p:", "bgzip": "@:"}
 _SUBSTITUTION = "/dev/fd/substitution-"  # It stands for a <(...) while a command's words are read.
 # These treat several files as one stream in which each file ends a line.
-_READ_FILES_IN_A_ROW = ("cut", "sed", *table.AWKS, *table.GREPS)
+_READ_FILES_IN_A_ROW = ("cut", "sed", *known_commands.AWKS, *known_commands.GREPS)
 _KEY_OPTIONS = ("key=", "separator=", "blanks")
 
 
@@ -81,7 +81,7 @@ def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.Pip
     program, words = command.program, command.words
     if program in _DECOMPRESSORS:
         return _as_decompressor(command, environment)
-    if program.removeprefix("z") in table.GREPS:
+    if program.removeprefix("z") in known_commands.GREPS:
         return _as_grep(command)
     if program == "wc":
         return _as_wc(command)
@@ -104,7 +104,7 @@ def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.Pip
             kind = k.Clips(_line_of(command), True, int(words[0][:-1]))
         case "sed" if dropped := _dropped_by_sed(words):
             kind, files = dropped
-        case _ if program in table.AWKS:
+        case _ if program in known_commands.AWKS:
             kind, files = _as_awk(command)
         case _:
             traits = _as_filter(command)
@@ -114,7 +114,7 @@ def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.Pip
 
 def _as_filter(command: SimpleCommand) -> Filter:
     try:
-        return table.as_filter(command.program, command.words)
+        return known_commands.as_filter(command.program, command.words)
     except NotAdmitted as refusal:
         if not refusal.in_a_stream:
             raise
@@ -147,17 +147,17 @@ def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
 
 
 def _as_grep(command: SimpleCommand) -> k.PipeCommand:
-    files = table.as_grep(command.words, may_count=True).files
+    files = known_commands.as_grep(command.words, may_count=True).files
     is_zgrep, names_files = (
         command.program.startswith("z"),
-        table.names_its_files(command.words, files),
+        known_commands.names_its_files(command.words, files),
     )
     if not files and (names_files or (is_zgrep and not command.stdin)):
         raise NotAdmitted("it reads stdin in a way of its own")
     grep = command._replace(program=command.program.removeprefix("z"))
     line = _line_of(grep, files, f'-H --label="${INPUT_LABEL}"' if names_files else "")
     try:
-        kind: k.Kind = k.Filters(line, table.as_grep(command.words))
+        kind: k.Kind = k.Filters(line, known_commands.as_grep(command.words))
     except refusals.AddsUp:
         if files[1:] and not names_files:
             raise NotAdmitted("it tells its files apart") from None

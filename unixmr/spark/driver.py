@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unixmr.journal.shown_stderr import ShownStderr
 from unixmr.master.datasets import remove_replaced
 from unixmr.master.results import TaskStatuses, has_matched, judge_jq
-from unixmr.master.wiring import Wiring, line_status
+from unixmr.master.stage_pipes import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
@@ -24,8 +24,8 @@ from unixmr.plan.missing_files import differences, lacking_file
 from unixmr.plan.sizing import sizing_for
 from unixmr.plan.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import LocalFile, MapInput
+from unixmr.plan.split_trial import Candidate, Trial
 from unixmr.plan.splitter import Header, Readers, Splitter
-from unixmr.plan.trial import Candidate, Trial
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import lay_out
 from unixmr.runtime.graph import Plan, Shuffle, TaskId

@@ -22,7 +22,7 @@ from unixmr.runtime.system.clock import AwakeClock
 from unixmr.runtime.system.disk import TempFolder, unique_name
 from unixmr.runtime.system.resources import require_addresses
 from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.worker.questions import Question
+from unixmr.runtime.worker.requests import Question
 from unixmr.transports.access import Access
 from unixmr.transports.connection import USUAL_SECONDS, Connection, Member, Readiness
 from unixmr.transports.credentials import make_credentials

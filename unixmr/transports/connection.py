@@ -11,7 +11,7 @@ from unixmr.runtime.errors import Error, Unreachable
 from unixmr.runtime.net.link import Channel, Link
 from unixmr.runtime.protocol import TO_MASTER, TO_WORKER, Ask, HostInfo, Open, Reply, Stop, ToWorker
 from unixmr.runtime.system.threads import Background, Future
-from unixmr.runtime.worker.questions import QUESTIONS, Prepared, Question, codec_of_answer
+from unixmr.runtime.worker.requests import QUESTIONS, Prepared, Question, codec_of_answer
 from unixmr.transports.hosts import HostSpec
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ import os
 import shutil
 from collections.abc import Collection, Mapping
 
+from unixmr.runtime.folders.attempt_folder import CACHE, OwnFolder
 from unixmr.runtime.folders.copy_in import holds_modules
-from unixmr.runtime.folders.own_folder import CACHE, OwnFolder
 from unixmr.runtime.folders.versions import ABSENT, IN_TEMPLATE, MODULES, NAMES, UNSURE, version_of
 from unixmr.runtime.snapshot_spec import Hints
 from unixmr.runtime.system.disk import is_under

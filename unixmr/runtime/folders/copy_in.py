@@ -12,7 +12,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from unixmr.runtime.folders.own_folder import CACHE, FolderEntry, OwnFolder, changed_since_the_start
+from unixmr.runtime.folders.attempt_folder import (
+    CACHE,
+    FolderEntry,
+    OwnFolder,
+    changed_since_the_start,
+)
 from unixmr.runtime.folders.versions import may_be_a_module, version_of
 from unixmr.runtime.system.disk import renamed_into_place
 from unixmr.runtime.task_spec import LARGEST_COPIED, Template

@@ -7,7 +7,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable
 
-from unixmr.runtime.folders.own_folder import OwnFolder
+from unixmr.runtime.folders.attempt_folder import OwnFolder
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.reading import read_file

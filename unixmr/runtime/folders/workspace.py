@@ -23,8 +23,8 @@ from typing import Literal, NamedTuple
 
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.folders.accesses import Review, add_hints
+from unixmr.runtime.folders.attempt_folder import OwnFolder, changed_since_the_start
 from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, Lacks, within
-from unixmr.runtime.folders.own_folder import OwnFolder, changed_since_the_start
 from unixmr.runtime.snapshot_spec import SnapshotFile
 from unixmr.runtime.sources.pieces import FileRange, Spooled
 from unixmr.runtime.system.children import Children

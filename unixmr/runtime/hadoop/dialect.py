@@ -12,7 +12,7 @@ from unixmr.runtime.hadoop.records import Division, with_plain_ends
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import regroup, whole_lines
 from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.task.dialect import Dialect
+from unixmr.runtime.task.record_hooks import Dialect
 from unixmr.runtime.task.script_cleanup import BOM
 
 

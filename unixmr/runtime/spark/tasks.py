@@ -17,7 +17,6 @@ from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import template_at
 from unixmr.runtime.graph import Plan, TaskId
-from unixmr.runtime.host_setting import setting_on_a_host, variables_for
 from unixmr.runtime.probes import own_versions
 from unixmr.runtime.run_task import execute
 from unixmr.runtime.snapshot_spec import SnapshotSpec
@@ -30,6 +29,7 @@ from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
 from unixmr.runtime.task.trial import Finding, task_for, try_cuts
+from unixmr.runtime.task_environment import setting_on_a_host, variables_for
 from unixmr.runtime.task_result import Accesses, Failure, RunInfo, TaskResult, bundle_of
 from unixmr.runtime.task_spec import (
     FetchedBlocks,

@@ -24,9 +24,9 @@ from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_a
 from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.aggregates import BuiltIn, with_numbers
-from unixmr.runtime.task.dialect import Dialect
 from unixmr.runtime.task.per_key import by_key
 from unixmr.runtime.task.process import Context, Statuses, run
+from unixmr.runtime.task.record_hooks import Dialect
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task.tr_squeeze import without_leading
 from unixmr.runtime.task_spec import Setting

@@ -24,7 +24,7 @@ from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task_result import Failure
 from unixmr.runtime.worker.attempt import HostAttempt
 from unixmr.runtime.worker.launcher import Launcher
-from unixmr.runtime.worker.questions import QUESTIONS, Prepare, Prepared, codec_of_answer
+from unixmr.runtime.worker.requests import QUESTIONS, Prepare, Prepared, codec_of_answer
 from unixmr.runtime.worker.session import Session
 from unixmr.runtime.worker.task_process import serve_tasks, warm_up
 

@@ -9,10 +9,10 @@ import shutil
 from unixmr.runtime.errors import Error
 from unixmr.runtime.folders.template import lay_out, template_at
 from unixmr.runtime.graph import Plan
-from unixmr.runtime.host_setting import setting_on_a_host, setting_on_the_master, variables_for
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.protocol import MASTER, GetFiles
 from unixmr.runtime.snapshot_spec import SnapshotFile, SnapshotSpec
+from unixmr.runtime.task_environment import setting_on_a_host, setting_on_the_master, variables_for
 from unixmr.runtime.task_result import Failure, SetupInfo
 from unixmr.runtime.task_spec import Setting
 from unixmr.runtime.text import quoted

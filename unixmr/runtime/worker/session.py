@@ -35,9 +35,9 @@ from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.scratch import JobFolder, scratch_root
 from unixmr.runtime.task_spec import Setting
 from unixmr.runtime.watcher.preload import can_be_preloaded_from
-from unixmr.runtime.worker.consolidation import Consolidator
 from unixmr.runtime.worker.fetcher import Fetcher, send_share
 from unixmr.runtime.worker.launcher import Launcher
+from unixmr.runtime.worker.run_premerge import Consolidator
 from unixmr.runtime.worker.store import Store
 
 

@@ -12,7 +12,7 @@ from unixmr.runtime.system.disk import is_under
 from unixmr.runtime.task.script_cleanup import cleaned
 from unixmr.runtime.task.scripts import ending, is_script
 from unixmr.runtime.text import size_text
-from unixmr.shell.dependencies.mentions import Mentions, language_of
+from unixmr.shell.dependencies.referenced_names import Mentions, language_of
 from unixmr.shell.dependencies.variables import describes_the_machine
 
 LARGEST_FOUND = 256 << 20  # A larger file is not sent if only a script names it.

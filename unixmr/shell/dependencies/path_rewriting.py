@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from unixmr.runtime.snapshot_spec import Element, Word
 from unixmr.runtime.task.scripts import is_script
 from unixmr.shell.dependencies.finder import is_installed, is_personal
-from unixmr.shell.dependencies.mentions import Mentions, expanded
+from unixmr.shell.dependencies.referenced_names import Mentions, expanded
 from unixmr.shell.grammar import syntax_of
 from unixmr.shell.operands import split_option
 

@@ -12,7 +12,7 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.task.scripts import INTERPRETERS, ending, first_line, names_own_file
 from unixmr.runtime.text import printable
 from unixmr.shell.command_lines import split_pipeline
-from unixmr.shell.filters import table
+from unixmr.shell.filters import known_commands
 from unixmr.shell.filters.refusals import AddsUp, Filter, NotAdmitted, Remembers, text_of
 from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
 
@@ -57,7 +57,7 @@ def verdicts_on(line: str, environment: Mapping[str, str], depth: int = 0) -> li
                 if not command.settings and not command.stdin and script.strip():
                     verdicts += verdicts_on(script, environment, depth + 1)
                     continue
-            known: Filter | NotAdmitted = table.as_filter(command.program, command.words)
+            known: Filter | NotAdmitted = known_commands.as_filter(command.program, command.words)
             if isinstance(known, Filter) and (
                 known.files or command.stdin or not command.is_literal or typed.is_quiet
             ):
@@ -99,7 +99,7 @@ def _keeps_totals(verdict: Verdict) -> bool:
     """Whether it cannot drop a part's total that the whole one would pass."""
     if not isinstance(verdict.known, Filter) or not verdict.command:
         return False
-    prints_all = _program(verdict) in table.AWKS and re.fullmatch(
+    prints_all = _program(verdict) in known_commands.AWKS and re.fullmatch(
         r"\s*\{\s*printf?\b[^{};?\n]*\}\s*", verdict.command.words[-1]
     )
     return verdict.known.keeps_a_line or bool(prints_all)
@@ -133,7 +133,11 @@ def may_reverse(traits: Filter, programs_before: list[str]) -> bool:
     """Whether a rev is the first stage, or gets lines in which an earlier one has left no NUL."""
     if traits.boundaries != "no NUL" or not programs_before:
         return True
-    return programs_before[0] == "rev" and set(programs_before) <= {"rev", "cut", *table.GREPS}
+    return programs_before[0] == "rev" and set(programs_before) <= {
+        "rev",
+        "cut",
+        *known_commands.GREPS,
+    }
 
 
 def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
@@ -141,7 +145,8 @@ def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
     is judged once, and a squeezing tr starts a mapper of its own, whose input can be mended."""
     squeezing = [isinstance(v.known, Filter) and v.known.squeezes for v in verdicts]
     needs_help = any(squeezing[1:]) or any(
-        verdict.is_from_a_script and (squeezes or _program(verdict) in (*table.GREPS, "jq"))
+        verdict.is_from_a_script
+        and (squeezes or _program(verdict) in (*known_commands.GREPS, "jq"))
         for verdict, squeezes in zip(verdicts, squeezing, strict=True)
     )
     if not needs_help:

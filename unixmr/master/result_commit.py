@@ -4,13 +4,13 @@ import os
 import stat
 
 from unixmr.cache.keys import input_version
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master.attempt_messages import AttemptMessages, name_of
-from unixmr.master.result_facts import fact_of, result_fact
+from unixmr.master.input_recheck import Verifier
+from unixmr.master.journal_entries import fact_of, result_fact
 from unixmr.master.results import Results, TaskStatuses
-from unixmr.master.verifier import Verifier
-from unixmr.master.wiring import Wiring
+from unixmr.master.stage_pipes import Wiring
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.task.stderr import MAX_COUNTERS

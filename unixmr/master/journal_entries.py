@@ -1,6 +1,6 @@
 """What a job writes into its journal of the scheduler's decisions."""
 
-from unixmr.journal import facts as f
+from unixmr.journal import record_types as f
 from unixmr.runtime.task_result import REUSED_BYTES, PartInfo, RunInfo
 from unixmr.scheduler import messages as m
 

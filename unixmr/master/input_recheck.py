@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from functools import partial
 
-from unixmr.journal.facts import JournaledReading
+from unixmr.journal.record_types import JournaledReading
 from unixmr.master import events as e
 from unixmr.runtime.errors import Unreachable
 from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.sources.verification import Reading, Readings, ReadPiece, verify
 from unixmr.runtime.system.disk import SLOWEST_DISK
-from unixmr.runtime.worker.questions import VerifyReadings
+from unixmr.runtime.worker.requests import VerifyReadings
 from unixmr.transports.cluster import Cluster
 from unixmr.transports.connection import USUAL_SECONDS
 

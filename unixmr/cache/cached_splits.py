@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
 
-from unixmr.cache.notes import Index, index_key
+from unixmr.cache.incremental_index import Index, index_key
 from unixmr.plan.job import Job
 from unixmr.plan.sources import MapInput
 from unixmr.plan.splitter import Header, Item, Splitter
@@ -16,7 +16,7 @@ from unixmr.runtime.sources.pieces import Piece, Replica
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.resources import lower_threads_priority, usable_cores
 from unixmr.runtime.system.threads import Background
-from unixmr.runtime.worker.questions import DigestPieces
+from unixmr.runtime.worker.requests import DigestPieces
 from unixmr.transports.cluster import Cluster
 from unixmr.transports.connection import USUAL_SECONDS
 from unixmr.transports.hosts import LOCAL

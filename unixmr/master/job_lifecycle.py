@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from unixmr.cache.keys import cache_spec, fingerprint, job_key
 from unixmr.cache.result_cache import ResultCache
 from unixmr.cache.resume import Earlier
-from unixmr.journal import facts as f
 from unixmr.journal import journal
+from unixmr.journal import record_types as f
 from unixmr.journal.job_state import JobState
 from unixmr.journal.recorder import Recorder
 from unixmr.journal.redaction import Redactor
@@ -22,7 +22,7 @@ from unixmr.master.events import Outcome
 from unixmr.master.failure_message import explain
 from unixmr.master.file_server import Server
 from unixmr.master.host_setup import Preparer
-from unixmr.master.wiring import Wiring, line_status
+from unixmr.master.stage_pipes import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink

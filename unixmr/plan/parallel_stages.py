@@ -14,9 +14,9 @@ from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.framing import Boundaries
 from unixmr.shell import kinds as k
 from unixmr.shell.counts import sum_of_counts, sums_by_file
+from unixmr.shell.filters.known_commands import GREPS
 from unixmr.shell.filters.mappers import REV_REMEMBERS, may_reverse
 from unixmr.shell.filters.refusals import NotAdmitted
-from unixmr.shell.filters.table import GREPS
 from unixmr.shell.merges import comparable
 
 MOST_KEPT_BY_MAPS = 1_000_000
