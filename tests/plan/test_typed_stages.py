@@ -49,6 +49,11 @@ awk '$2 > most { most = $2; who = $1 } END { print most, who }' a b
 awk 'NR == 1 || $2 + 0 <= low { low = $2 + 0; at = $0 } END { print low, at }' a
 awk '!($1 in m) || $2 < m[$1] { m[$1] = $2 } END { for (k in m) print k, m[k] }' a
 awk '{ m[$1] = $2 > m[$1] ? $2 : m[$1] } END { for (k in m) print k, m[k] }' a c
+awk '$2 > 3 && $3 ~ /a/ { print $3, length($1), $5 == "", $5 == 0 }' a
+awk -F: '$3 != "" || $2 == 0 { print toupper($2) $(3) }' a
+awk '{ n = split($3, p, /b/); sub(/a/, "x", $1); print n, $1 }' a
+awk '{ $2 = ""; print length, $3 }' a
+awk '$3 == /a/ { print $1 }' a
 sed 1d a b | cut -c1-3
 cat a b c | sed 1,30d | sort
 tail -n +3 a | grep -c a
@@ -108,7 +113,7 @@ tr -d '\n' < a | sed s/a/x/
 SPREAD, TWINS = (text.strip().splitlines() for text in (SPREAD, TWINS))
 NUMBERS = ["1", "2", "3", "7", "10", "19", "-4", "0", "100"]
 ODD_NUMBERS = ["0.1", "-1.5", "1e3", "+5", "007", "0x10", ".5", "9007199254740993", "-0"]
-WORDS = ["a", "A", "ab", "b", "a.b", "B", "x" * 40]
+WORDS = ["a", "A", "ab", "b", "a.b", "a:0:", "B", "x" * 40]
 ODD_WORDS = ["", "", "\t", "\r", "\xe9", "\1", "\2b", "a!", "\x1c", "inf", "nan"]
 
 

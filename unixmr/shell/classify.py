@@ -10,6 +10,7 @@ from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import INPUT_LABEL, OTHER_INPUT, Shuffle, Uniq
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.task.native_filters import as_native_filter
 from unixmr.runtime.text import command_line
 from unixmr.shell import kinds as k
 from unixmr.shell.counts import printed_by
@@ -128,22 +129,33 @@ def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
 
     awk = AwkCommand.of(command.words)
 
-    def line(source: str) -> str:
-        return source and awk.line(command, source) + (" 2> /dev/null" if command.is_quiet else "")
-
     awk.require_one_count()
+    quiet = " 2> /dev/null" if command.is_quiet else ""
+
+    def line(source: str) -> str:
+        return source and awk.line(command, source) + quiet
+
+    def narrowed() -> tuple[str, AwkCommand]:
+        is_native = as_native_filter([command.program, *awk.options, awk.source])
+        found = None if is_native or command.settings else awk.narrowed(command.program)
+        return (f"{shlex.join(found[0])} | ", found[1]) if found else ("", awk)
+
     try:
         traits = _as_filter(command)
     except NotAdmitted:
         if first := first_of_each_key(awk):
             return k.Deduplicates(*map(line, first)), awk.files
-        if not (sums := sums_of(awk)):
+        picking, narrow = narrowed()
+        if not (sums := sums_of(narrow)):
             raise
-        mapper, fallback, last_step, stream = sums
-        return k.AddsInParts(line(mapper), line(fallback), line(last_step), stream), awk.files
+        mapper, fallback = (own and picking + line(own) for own in (sums.mapper, sums.fallback))
+        return k.AddsInParts(mapper, fallback, line(sums.last_step), sums.stream), awk.files
+    picking, narrow = narrowed()
     if traits.stream.counted:
-        return k.Filters(line(awk.for_later_splits(awk.source)), traits), awk.files
-    return k.Filters(_line_of(command, awk.files), traits), awk.files
+        return k.Filters(picking + line(awk.for_later_splits(narrow.source)), traits), awk.files
+    return k.Filters(
+        picking + line(narrow.source) if picking else _line_of(command, awk.files), traits
+    ), awk.files
 
 
 def _as_grep(command: SimpleCommand) -> k.PipeCommand:

@@ -86,6 +86,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tally": (None, *_TEXT, *_TEXT, c_int, c_bool, c_bool, _OUT),
     "tag_lines": (None, *_TEXT, c_int, _Triple, c_char_p),
     "untag_lines": (None, *_TEXT, c_int, _OUT),
+    "cut_fields": (c_bool, *_TEXT, c_size_t, c_int, c_void_p, c_size_t, c_bool, _OUT),
+    "print_fields": (c_bool, *_TEXT, c_size_t, c_int, c_void_p, c_size_t, c_char_p, _OUT),
+    "grep_lines": (c_bool, *_TEXT, c_size_t, *_TEXT, c_bool, _OUT),
+    "json_values": (c_bool, *_TEXT, c_size_t, c_char_p, _OUT),
     "set_rounding_encoder": (None, c_void_p),
     "fold": (c_bool, c_char_p, c_int, c_bool, *_TEXT, *_TEXT, _OUT),
     "divide": (c_bool, *_TEXT, c_int, _OUT),
@@ -184,6 +188,25 @@ class Buffer:
     def __del__(self) -> None:
         if self._handle:
             self._free(self._handle)
+
+
+class LineFilter:
+    """One of the functions of fields.c and json.c, with its arguments."""
+
+    def __init__(self, name: str, arguments: Iterable[object]) -> None:
+        self._function, self._free, self._out = getattr(_c, name), _c.bytes_free, _Bytes()
+        self._arguments = [
+            (c_int * len(own))(*own) if isinstance(own, list) else own for own in arguments
+        ]
+
+    def __call__(self, *ranges: tuple[bytes, int, int]) -> bytes | None:
+        """Each range is a text, and the start and end of whole lines in it. None if it gives up."""
+        self._out.size = 0
+        is_done = all(self._function(*own, *self._arguments, self._out) for own in ranges)
+        return self._out.copy() if is_done else None
+
+    def __del__(self) -> None:
+        self._free(self._out)
 
 
 def merged(order: Order, sources: list[Iterable[Block]], size: int) -> Iterator[Block]:

@@ -16,8 +16,16 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import CommandFailed, DataError
 from unixmr.runtime.system.children import Children
-from unixmr.runtime.system.pipes import CHUNK, LARGE_PIPE, enlarge, has_lost_its_reader, wait_until
+from unixmr.runtime.system.pipes import (
+    CHUNK,
+    LARGE_PIPE,
+    enlarge,
+    has_lost_its_reader,
+    wait_until,
+    write_all,
+)
 from unixmr.runtime.system.threads import Background
+from unixmr.runtime.task.native_filters import filtered, native_filter_for
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_spec import Command, Step
 from unixmr.runtime.text import quoted
@@ -36,6 +44,9 @@ class Statuses:
 
     has_matched = False  # Whether a grep that ends a command line has found anything.
     of_jq = 0  # jq goes on after an error, and exits with the status of its last value.
+
+    def note_a_match(self) -> None:
+        self.has_matched = True
 
 
 class Context(NamedTuple):
@@ -59,11 +70,32 @@ def run(
     command: Command, chunks: Iterable[bytes], context: Context, stdout: int | None = None
 ) -> Iterator[bytes]:
     """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
+    steps = list(command.steps)
+    while steps and not context.named_input:
+        native = native_filter_for(steps[0].argv, context.variables)
+        if not native or (native.function == "grep_lines" and not steps[0].no_match):
+            break
+        step = steps.pop(0)
+        program = partial(_run_processes, [step], context=context)
+        judged = context.statuses if step.no_match and not steps else None
+        chunks = filtered(native, chunks, program, (judged or Statuses()).note_a_match)
+    if steps:
+        yield from _run_processes(steps, chunks, context, stdout)
+    elif stdout is None:
+        yield from chunks
+    else:
+        for chunk in chunks:
+            write_all(stdout, chunk)
+
+
+def _run_processes(
+    steps: list[Step], chunks: Iterable[bytes], context: Context, stdout: int | None = None
+) -> Iterator[bytes]:
     pipeline = _Pipeline(context)
     try:
-        pipeline.start(command.steps, stdout)
+        pipeline.start(steps, stdout)
         yield from pipeline.pump(iter(chunks))
-        pipeline.judge(command.steps)
+        pipeline.judge(steps)
     finally:
         pipeline.close()
 

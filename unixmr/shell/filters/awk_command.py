@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from unixmr.runtime.graph import LINES_BEFORE
@@ -10,6 +11,9 @@ from unixmr.shell.filters.awk import check_program
 from unixmr.shell.filters.awk_parser import Node, parse
 from unixmr.shell.filters.refusals import NotAdmitted, options_in, text_of
 from unixmr.shell.filters.simple_command import SimpleCommand
+
+_ARGUMENTS_WITH_A_TARGET = {"length": 1, "sub": 3, "gsub": 3, "gensub": 4}
+_PLACE_OF_THE_PATTERN = {"sub": 0, "gsub": 0, "gensub": 0, "~": 1, "!~": 1, "match": 1, "split": 2}
 
 
 class AwkCommand(NamedTuple):
@@ -62,3 +66,48 @@ class AwkCommand(NamedTuple):
         """FNR starts anew with each file, and the maps see the files as one stream."""
         if len(self.files) > 1 and re.search(r"\bFNR\b", self.source):
             raise NotAdmitted("it counts the lines of each file with FNR")
+
+    def narrowed(self, name: str) -> "tuple[list[str], AwkCommand] | None":
+        """A command that keeps only the fields that the program uses, and the awk for those lines.
+
+        The former needs no process, and awk spends most of its time on splitting lines.
+        """
+        program = parse(self.source)
+        rules = [program.main, *(body for _, body in program.functions.values())]
+        numbers = [own.children[0] for top in rules for own in top.walk() if own.kind == "field"]
+        are_plain = all(re.fullmatch("[1-9][0-9]?", own.text) for own in numbers)
+        has_others = any(
+            own.kind == "field" for top in (program.begin, program.end) for own in top.walk()
+        )
+        splits_otherwise = re.search(
+            r"\b(FS|FPAT|FIELDWIDTHS)\b", " ".join([self.source, *self.settings])
+        )
+        if not numbers or not are_plain or has_others or splits_otherwise:
+            return None
+        if any(map(_uses_the_whole_line, [program.begin, program.end, *rules])):
+            return None
+        separator = dict(pairwise(self.options)).get("-F", " ").replace(r"\t", "\t")
+        used = sorted({int(own.text) for own in numbers})
+        if separator == " ":
+            picking = [name, f"{{ print {', '.join(f'${number}' for number in used)} }}"]
+        elif re.fullmatch(r"[\t,;:|/=]", separator):
+            used = sorted({1, *used})  # cut prints a line without the separator as it is.
+            picking = ["cut", "-d", separator, "-f", ",".join(map(str, used))]
+        else:
+            return None
+        source = program.rewritten((own, str(used.index(int(own.text)) + 1)) for own in numbers)
+        return picking, self._replace(source=source)
+
+
+def _uses_the_whole_line(node: Node) -> bool:
+    """Other than through a field's number."""
+    kind, text, children = node
+    if kind in ("regex", "getline") or node == Node("name", "NF"):
+        return True
+    if kind == "print" and not children[1:]:
+        return True
+    if kind == "call" and len(children) < _ARGUMENTS_WITH_A_TARGET.get(text, 0):
+        return True
+    pattern = _PLACE_OF_THE_PATTERN.get(text) if kind in ("binary", "call") else None
+    children = tuple(own for at, own in enumerate(children) if at != pattern or own.kind != "regex")
+    return any(map(_uses_the_whole_line, children))

@@ -44,10 +44,9 @@ _HELPERS = rf"""
 function mr_give_up() {{ mr_has_given_up = 1; exit {NEEDS_FALLBACK} }}
 function mr_check(v) {{ if (v != int(v)) mr_give_up(); mr_negative -= v }}
 function mr_check_key(k) {{ if (k !~ /^-?[0-9]+$/ || length(k) > 9) mr_give_up() }}
-function mr_checked_sum(v,  size, task) {{
-    size = v + 2 * mr_negative; task = ENVIRON["MR_TASK"]; sub(/.*-/, "", task)
+function mr_check_sums(  size, task) {{
+    size = mr_size + 2 * mr_negative; task = ENVIRON["MR_TASK"]; sub(/.*-/, "", task)
     if (sprintf("%.0f", size) !~ /^[0-9]+$/ || size >= 2 ^ 48 / (task + 1)) mr_give_up()
-    return v
 }}
 """  # With that share for each task, the sum of any number of tasks stays below 2 ^ 53.
 
@@ -120,37 +119,37 @@ class _Writer:
             if isinstance(own, Addition) and own.target.text == name
         )
         number = f"{value} + 0" if update.sign == "+" else f"0 - {value}"
-        checking = (
-            ""
-            if is_counting
-            else f"mr_v = {number}; if (mr_v < 0 || mr_v != int(mr_v)) mr_check(mr_v); "
-        )
-        adding, total = ("++", "{}") if is_counting else (" += mr_v", "mr_checked_sum({})")
         self.may_give_up |= not is_counting
         is_as_read = update.value.kind == "field" and update.sign == "+"
         format, exact = ("%s", value) if is_as_read else ("%.17g", number)
-        if target.kind == "name":
+        key, kind = self._key(target) if target.kind == "element" else ("", "string")
+        if not key:
             event = self._replay(["input"], lambda values: f"{name} += {values[0]}")
-            self.quick.append((update.statement, f"{{ {checking}{part}{adding} }}"))
-            self.exact.append((update.statement, f"{{ {_event(event, [format], [exact])} }}"))
-            self.at_the_end[name] = (
-                f'if ({part} != "") {_event(event, ["%.0f"], [total.format(part)])}'
+            recording = _event(event, [format], [exact])
+            counting, adding = f"{part}++", f"{part} += mr_v"
+            adding_others = adding
+            giving = f"{{ mr_size += {part}; {_event(event, ['%.0f'], [part])} }}"
+            self.at_the_end[name] = f'if ({part} != "") {giving}'
+        else:
+            event = self._replay(
+                [kind, "input"], lambda values: f"{name}[{values[0]}] += {values[1]}"
             )
-            return
-        (key, kind), (finding, at_first) = self._key(target), self._finding(target)
-        event = self._replay([kind, "input"], lambda values: f"{name}[{values[0]}] += {values[1]}")
-        is_new, then = (
-            (f"!{part}[mr_k]++", "")
-            if is_counting
-            else (f"!(mr_k in {part})", f"; {part}[mr_k]{adding}")
+            recording = _event(event, [_FORMATS[kind], format], [key, exact])
+            (finding, at_first), sum = self._finding(target), f"{part}[mr_k]"
+            creating = f"{{ {finding}; {at_first}{_event(event, ['%s', '0'], ['mr_k'])} }}"
+            element = f'{part}[{key} ""]' if kind == "number" else f"{part}[{key}]"
+            counting = f"if (!{element}++) {creating}"
+            # This needs one look-up. It takes a sum of 0 for a new key, which does no harm.
+            adding = f"if (({element} += mr_v) == mr_v) {creating}"
+            adding_others = f"{finding}; if (!(mr_k in {part})) {creating}; {sum} += mr_v"
+            giving = f"mr_size += mr_v = {sum}; {_event(event, ['%s', '%.0f'], ['mr_k', 'mr_v'])}"
+            self.at_the_end[name] = self._in_order_of_use(part, giving)
+        checking = (
+            f"mr_v = {number}; if (mr_v > 0 && mr_v == int(mr_v)) {{ {adding} }}"
+            f" else {{ mr_check(mr_v); {adding_others} }}"
         )
-        creating = f"if ({is_new}) {{ {at_first}{_event(event, ['%s', '0'], ['mr_k'])} }}"
-        self.quick.append((update.statement, f"{{ {checking}{finding}; {creating}{then} }}"))
-        self.exact.append(
-            (update.statement, f"{{ {_event(event, [_FORMATS[kind], format], [key, exact])} }}")
-        )
-        giving = _event(event, ["%s", "%.0f"], ["mr_k", total.format(f"{part}[mr_k]")])
-        self.at_the_end[name] = self._in_order_of_use(part, giving)
+        self.quick.append((update.statement, f"{{ {counting if is_counting else checking} }}"))
+        self.exact.append((update.statement, f"{{ {recording} }}"))
 
     def _keep(self, update: Extreme) -> None:
         """A value can be the extreme of all only if it is that of its split so far."""
@@ -316,4 +315,5 @@ def sums_of(awk: AwkCommand) -> Sums | None:
     without_rules = program.rewritten((rule, "") for rule in program.main.children)
     last_step = f"{replaying}END {{ NR = mr_lines + 0; if (NR) $0 = mr_last }}\n{without_rules}"
     fallback = mapper(exact, ()) if writer.may_give_up else ""
-    return Sums(mapper(quick, writer.at_the_end.values()) + _HELPERS, fallback, last_step, stream)
+    ending = [*writer.at_the_end.values(), *(["mr_check_sums()"] if fallback else [])]
+    return Sums(mapper(quick, ending) + _HELPERS, fallback, last_step, stream)

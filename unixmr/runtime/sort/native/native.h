@@ -51,41 +51,50 @@ static inline void append_byte(Bytes *bytes, byte value) {
 
 /* ---- Lines and their counts ---- */
 
-/* For each of 16 bytes that equals `wanted`, one bit. They lie MARK_STEP bits apart. */
+/* Sixteen bytes. A comparison of them gives 255 where it holds, and 0 elsewhere. */
+typedef byte Lanes __attribute__((vector_size(16)));
+
+static inline Lanes lanes_at(const byte *at) { Lanes bytes; memcpy(&bytes, at, 16); return bytes; }
+
+/* One bit for each match of a comparison. They lie MARK_STEP bits apart. */
 #if defined(__ARM_NEON)
 enum { MARK_STEP = 4 };
-static inline uint64_t marks_of(const byte *at, byte wanted) {
-    uint16x8_t equal = vreinterpretq_u16_u8(vceqq_u8(vld1q_u8(at), vdupq_n_u8(wanted)));
-    return vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16(equal, 4)), 0) & 0x1111111111111111;
+static inline uint64_t marks_in(Lanes matches) {
+    return vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16((uint16x8_t)matches, 4)), 0) & 0x1111111111111111;
 }
 #elif defined(__SSE2__)
 enum { MARK_STEP = 1 };
-static inline uint64_t marks_of(const byte *at, byte wanted) {
-    __m128i bytes = _mm_loadu_si128((const __m128i *)at);
-    return (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8((char)wanted)));
-}
+static inline uint64_t marks_in(Lanes matches) { return (uint64_t)_mm_movemask_epi8((__m128i)matches); }
 #else
 enum { MARK_STEP = 1 };
-static inline uint64_t marks_of(const byte *at, byte wanted) {
+static inline uint64_t marks_in(Lanes matches) {
     uint64_t marks = 0;
-    for (int i = 0; i < 16; i++) marks |= (uint64_t)(at[i] == wanted) << i;
+    for (int i = 0; i < 16; i++) marks |= (uint64_t)(matches[i] & 1) << i;
     return marks;
 }
 #endif
 
 /* Likewise for 64 bytes, with one bit each. */
-static inline uint64_t wide_marks_of(const byte *at, byte wanted) {
+static inline uint64_t bits_of(const Lanes matches[4]) {
 #if defined(__ARM_NEON)
     const uint8x16_t bits = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
     uint8x16_t marks[4];
-    for (int i = 0; i < 4; i++) marks[i] = vceqq_u8(vld1q_u8(at + 16 * i), vdupq_n_u8(wanted)) & bits;
+    for (int i = 0; i < 4; i++) marks[i] = (uint8x16_t)matches[i] & bits;
     uint8x16_t sums = vpaddq_u8(vpaddq_u8(marks[0], marks[1]), vpaddq_u8(marks[2], marks[3]));
     return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(sums, sums)), 0);
 #else
     uint64_t marks = 0;
-    for (int i = 0; i < 4; i++) marks |= marks_of(at + 16 * i, wanted) << 16 * i;
+    for (int i = 0; i < 4; i++) marks |= marks_in(matches[i]) << 16 * i;
     return marks;
 #endif
+}
+
+static inline uint64_t marks_of(const byte *at, byte wanted) { return marks_in((Lanes)(lanes_at(at) == wanted)); }
+
+static inline uint64_t wide_marks_of(const byte *at, byte wanted) {
+    Lanes matches[4];
+    for (int i = 0; i < 4; i++) matches[i] = (Lanes)(lanes_at(at + 16 * i) == wanted);
+    return bits_of(matches);
 }
 
 /* memchr, but inline: for most lines the call would cost more than the search. */

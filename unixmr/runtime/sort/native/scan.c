@@ -9,15 +9,11 @@ EXPORT void bytes_free(Bytes *bytes) {
 EXPORT size_t count_lines(const byte *text, size_t size) {
     size_t at = 0, lines = 0;
     /* In byte-wide tallies, which are emptied before they can overflow. A match compares as -1. */
-    typedef byte Lanes __attribute__((vector_size(16)));
     while (size - at >= 64) {
-        Lanes tallies[4] = {{0}}, bytes;
+        Lanes tallies[4] = {{0}};
         size_t rows = (size - at) / 64 < 255 ? (size - at) / 64 : 255;
         for (; rows; rows--, at += 64) {
-            for (int i = 0; i < 4; i++) {
-                memcpy(&bytes, text + at + 16 * i, 16);
-                tallies[i] -= (Lanes)(bytes == '\n');
-            }
+            for (int i = 0; i < 4; i++) tallies[i] -= (Lanes)(lanes_at(text + at + 16 * i) == '\n');
         }
         for (int i = 0; i < 64; i++) lines += ((const byte *)tallies)[i];
     }
