@@ -142,7 +142,7 @@ static inline uint32_t store(Buffer *self, Span line) {
     return offset;
 }
 
-static bool is_stored_at(const Buffer *self, uint32_t offset, Span line, const byte *end) {
+static inline bool is_stored_at(const Buffer *self, uint32_t offset, Span line, const byte *end) {
     const byte *at = self->arena + offset;
     if (line.size >= SHORT)
         return offset + line.size < self->used && at[line.size] == '\n' && !memcmp(at, line.at, line.size);
@@ -151,20 +151,32 @@ static bool is_stored_at(const Buffer *self, uint32_t offset, Span line, const b
     return !(differs[0] | differs[1]);
 }
 
+/* Counts the line, if it is the one that is stored there. */
+static inline bool count_at(Buffer *self, uint32_t offset, Span line, const byte *end) {
+    if (!is_stored_at(self, offset, line, end)) return false;
+    store32(self->arena + offset - 4, load32(self->arena + offset - 4) + 1);
+    self->window_hits++;
+    return true;
+}
+
 static inline bool count_or_store(Buffer *self, Span line, const byte *end, uint32_t hash) {
     size_t mask = self->slot_count - 1, at = hash & mask;
-    for (; self->slots[at].offset; at = (at + 1) & mask) {
-        if (self->slots[at].hash == hash && is_stored_at(self, self->slots[at].offset, line, end)) {
-            byte *count = self->arena + self->slots[at].offset - 4;
-            store32(count, load32(count) + 1);
-            self->window_hits++;
-            return true;
-        }
-    }
+    for (; self->slots[at].offset; at = (at + 1) & mask)
+        if (self->slots[at].hash == hash && count_at(self, self->slots[at].offset, line, end)) return true;
     uint32_t offset = store(self, line);
     if (offset && 2 * self->slots_used < self->slot_count) {
         self->slots[at] = (Slot){hash, offset};
         self->slots_used++;
+    }
+    return offset;
+}
+
+/* Where the line with that hash most likely lies, or 0. It takes no branch, which would often be mispredicted. */
+static inline uint32_t likely_offset(const Buffer *self, uint32_t hash) {
+    uint32_t offset = 0;
+    for (size_t step = 3; step--;) {
+        Slot slot = self->slots[(hash + step) & (self->slot_count - 1)];
+        offset = slot.hash == hash ? slot.offset : offset;
     }
     return offset;
 }
@@ -193,15 +205,20 @@ static const byte *add_lines(Buffer *self, const byte *at, const byte *end) {
             grow_table(self);
         if (self->failed) break;
         /* In batches, so that the table's and the arena's cache misses overlap. */
-        uint32_t hashes[BATCH];
+        uint32_t hashes[BATCH], likely[BATCH];
         size_t mask = self->slot_count - 1;
         for (size_t i = 0; i < count; i++) {
             hashes[i] = hash_line(lines[i], end);
             __builtin_prefetch(self->slots + (hashes[i] & mask));
         }
-        for (size_t i = 0; i < count; i++) __builtin_prefetch(self->arena + self->slots[hashes[i] & mask].offset);
+        for (size_t i = 0; i < count; i++) {
+            const byte *record = self->arena + (likely[i] = likely_offset(self, hashes[i]));
+            __builtin_prefetch((const void *)((uintptr_t)record - 4));
+            __builtin_prefetch(record + SHORT - 1);
+        }
         for (size_t i = 0; i < count; i++, self->records++)
-            if (!count_or_store(self, lines[i], end, hashes[i])) return lines[i].at;
+            if (!(likely[i] && count_at(self, likely[i], lines[i], end)) && !count_or_store(self, lines[i], end, hashes[i]))
+                return lines[i].at;
         self->window_lines += count;
         judge_table(self);
     }
