@@ -25,6 +25,10 @@ def test_a_block_prints_what_it_shows(desk, request, name):
         block = block.replace(" -H ", " -F ssh_config -H ")
         for host in request.getfixturevalue("cluster"):
             shutil.copy(desk / "access.log", host.home)
+            host.set_login(f"PATH={desk.door}/stand-ins:$PATH")
+        # Test hosts have no systemd, and their account has no sudo.
+        desk.script("stand-ins/journalctl", "echo started; echo 'error: no route to the database'")
+        desk.script("stand-ins/sudo", 'shift; exec "$@"')
     typed = re.findall(r"(?m)^[$>] (.*\n)", block)
     done = desk.run("set -e\n" + "".join(typed))
     assert (done.stdout.decode(), done.stderr) == (re.sub(r"(?m)^[$>] .*\n", "", block), "")

@@ -63,3 +63,13 @@ def test_later_versions_are_refused_by_name(desk):
     )
     for line in ("mr-shuffle --merge run", "mr-split set", "mr-status last"):
         assert "later unixmr" in desk.fails(line)
+
+
+def test_a_folder_of_same_names(desk):
+    shutil.copytree(STORED / "same-names", desk / "out")
+    assert (
+        desk.ok(
+            "mr-master -i out; echo 2 > b; mr-master --same-names -i b -o out --overwrite; ls out"
+        )
+        == b"1\n_SUCCESS\nb\n"
+    )

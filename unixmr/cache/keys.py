@@ -31,6 +31,8 @@ def job_key(job: Job, history: str) -> str:
     what: object = [os.getcwd(), mapper, reducer, job.common.inputs]
     if job.plan.is_one_stream:
         what = [os.getcwd(), ascii(job.plan.stages), *stage_inputs(job).values()]
+    if job.common.input_command:
+        what = [what, job.common.input_command]
     if job.common.output:
         what = os.path.realpath(job.common.output)
     # The data of earlier releases is found by this very key, so its hash must never change.
@@ -65,6 +67,7 @@ def _map_side_of(plan: Plan) -> Plan:
             own.built_in,
             limit=own.limit,
             checks_fields=own.checks_fields,
+            uncut_if=own.uncut_if,
         )
         for own in filter(None, [plan.shuffle_after(plan.first_map)])
     ]
@@ -97,6 +100,10 @@ def _mentions_names(snapshot: Snapshot) -> bool:
 
 def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
     """The cache settings for --incremental. `whole` is the snapshot that all tasks get."""
+    if job.common.input_command:
+        raise UsageError(
+            "--incremental needs files to keep maps by, and cannot use --input-command"
+        )
     for file in files:
         if not file.version:
             raise UsageError(
@@ -117,7 +124,7 @@ def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
     return CacheSpec(
         job=digest_of_values(os.uname().nodename, os.getcwd(), inputs, lines, plan.shuffles),
         map_side=digest_of_values(__version__, plan, job.rules.setup, own.digest),
-        uses_names=plan.first.with_filename or (not plan.pack and _mentions_names(own)),
+        uses_names=plan.first.with_filename or plan.tag or (not plan.pack and _mentions_names(own)),
         uses_position=any(e.program == "tr" for stages in own.spec.lines.values() for e in stages),
         variables=own.variables,
         limit=job.supervision.keep_at_most,

@@ -31,14 +31,27 @@ from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.system.environment import given_environment, locale_of
 from unixmr.runtime.text import quoted
-from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts, read_hosts
+from unixmr.transports.hosts import LOCAL, HostSpec, lines_of_lists, parse_hosts, read_hosts
 from unixmr.transports.local import fork_ahead
 
 _duration = converted(parse_duration)
 
+_CONFLICTS = {
+    "each_file": ("split_size", "pack", "whole_files"),
+    "tag": ("pack", "with_filename"),
+    "same_names": ("pack", "replicas"),
+    "input_command": ("keep_header", "whole_files"),
+}
+
 hosts_file = click.argument("hosts_file", metavar="[HOSTS]", nargs=-1, type=PATH)
 input_and_output = group(
     shared.inputs,
+    option(
+        "--input-command",
+        metavar="CMD",
+        callback=converted(shared.parse_command),
+        help="Take what CMD prints on each host as that host's input, as of 'journalctl -u app'.",
+    ),
     option(
         "-o",
         "--output",
@@ -53,7 +66,7 @@ input_and_output = group(
         "host_lists",
         multiple=True,
         metavar="LIST",
-        help="Run on these hosts, such as 'web[1,3-4],db1', in place of a hosts file.",
+        help="Run on these hosts, such as 'web[1,3-4],db1' or 'web1 db1', in place of a hosts file.",
     ),
     option(
         "--sample",
@@ -77,6 +90,21 @@ reading = group(
         help="Put [HOST:]PATH and a tab before each line of the input.",
     ),
 )
+by_file = under(
+    "Keeping files apart",
+    option(
+        "--each-file",
+        is_flag=True,
+        help="Run the mapper or the line once for each input file, unpacked and uncut, where it lies.",
+    ),
+    option("--tag", is_flag=True, help="Put [HOST:]PATH and a tab before each line of the output."),
+    option(
+        "--same-names",
+        is_flag=True,
+        help="With -o: write one file for each input file, with its name and its packing.",
+    ),
+)
+
 surroundings = under(
     "What scripts need",
     option(
@@ -114,7 +142,11 @@ resources = under(
     ),
     shared.memory,
     shared.scratch,
-    option("--nice", is_flag=True, help="Run tasks at low CPU and I/O priority."),
+    option(
+        "--nice",
+        is_flag=True,
+        help="Run tasks at the lowest CPU priority, and in the idle I/O class.",
+    ),
 )
 faults = under(
     "Faults",
@@ -153,7 +185,7 @@ faults = under(
         type=click.IntRange(0),
         default=0,
         metavar="N",
-        help="Go on without the own files of up to N hosts that are down, and exit 3.",
+        help="Go on without the own input of up to N hosts that are down or cannot read it, and exit 3.",
     ),
     option(
         "--resume",
@@ -213,7 +245,7 @@ def _named_hosts(options: Options) -> list[HostSpec]:
         advice = glob_advice(options["inputs"], path) or "give either -H or a hosts file"
         raise UsageError(f"{quoted(path)} would be a hosts file beside -H; {advice}")
     if options["host_lists"]:
-        if not (hosts := parse_hosts(options["host_lists"], "-H")):
+        if not (hosts := parse_hosts(lines_of_lists(options["host_lists"]), "-H")):
             raise UsageError("-H names no host")
         return hosts
     try:
@@ -262,7 +294,10 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
         raise UsageError("--spark needs a master, such as spark://HOST:7077")
     if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):
         raise UsageError(f"{refused[0]} means nothing with --spark")
-    shared.refuse_without(options, "output", "-o DIR", "replicas")
+    shared.refuse_without(options, "output", "-o DIR", "replicas", "same_names")
+    for name, others in _CONFLICTS.items():
+        for other in shared.given_options(*others) if options.get(name) else ():
+            raise UsageError(f"{shared.given_options(name)[0]} cannot be used with {other}")
     shared.refuse_without(options, "incremental", "--incremental", "keep_at_most")
     if options["output"] == "":
         raise UsageError("-o needs a folder's name")
@@ -277,7 +312,7 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
     common = shared.spec_from(
         Common,
         options,
-        inputs=options["inputs"] or ("-",),
+        inputs=options["inputs"] or (() if options["input_command"] else ("-",)),
         side_files=[(arrival_name(path), path) for path in options["files"]],
         sent_variables=[name for name, value in options["variables"] if value is None],
         verbosity=-1 if options["quiet"] else int(options["verbose"]),

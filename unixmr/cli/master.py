@@ -86,6 +86,7 @@ _ABOUT_LINES = ("split_size", "pack", "with_filename", *set(Framing._fields) - {
         help="Give each file to one mapper as it is, on stdin and at the path $MR_INPUT_FILE.",
     ),
 )
+@job_options.by_file
 @job_options.surroundings
 @job_options.keeping
 @job_options.hosts
@@ -114,6 +115,13 @@ def main(**options: Any) -> int:
 def _shuffle(options: Options) -> Shuffle | None:
     parts, reducer, combiner = options["reducers"], options["reducer"], options["combiner"]
     order, has_command = shared.order_from(options), reducer and not is_built_in(reducer)
+    for naming in shared.given_options("tag", "same_names")[:1]:
+        sorting = shared.given_options("reducer", "combiner", "keys", *["reducers"] * bool(parts))
+        if sorting:
+            raise UsageError(
+                f"{naming} cannot tell the files apart after a sort, and so cannot use {sorting[0]}"
+            )
+        parts = 0
     if options["partition"] == "hash":
         if parts in (None, "auto", 0):
             raise UsageError("--partition hash needs a number of reducers, as in -R 8")

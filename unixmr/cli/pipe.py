@@ -25,6 +25,7 @@ from unixmr.runtime.system.environment import locale_of
     ),
 )
 @under("Reading the input", job_options.reading)
+@job_options.by_file
 @job_options.surroundings
 @job_options.keeping
 @job_options.hosts
@@ -51,8 +52,8 @@ def main(**options: Any) -> int:
         variables={
             name: value for name, value in plan.variables.items() if name not in given_locale
         },
-        pack=not plan.first.framing.header,
-        is_one_stream=True,
+        pack=not plan.first.framing.header and not options["each_file"],
+        is_one_stream=not options["each_file"],
     )
     job = job_options.job_from(options, plan, "mr-pipe")
     if not options["explain"]:

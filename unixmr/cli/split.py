@@ -21,9 +21,9 @@ from unixmr.cli.reading import (
     streams_of,
     temp_from,
 )
-from unixmr.plan.sizing import even_size, growing_sizes
+from unixmr.plan.sizing import even_size
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, spool
+from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, growing_sizes, spool
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing, RecordCutter
 from unixmr.runtime.sources.pieces import Piece, Spooled

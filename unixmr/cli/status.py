@@ -144,7 +144,9 @@ def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
     }:
         sweep(root)  # mr-pipe's own temporary files are not recorded in any journal.
     left = clear_leftovers(access, only=entries[0] if options["job"] else None)
-    owners = {job.keeps for entry in entries if (job := entry.beginning())}
+    # Clearing up after a failure must not cost the next night all the maps that are kept.
+    succeeded = (entry for entry in entries if not options["job"] or not entry.has_failed())
+    owners = {job.keeps for entry in succeeded if (job := entry.beginning())}
     notes = [note for note in CacheNote.all() if note.owner in owners or not options["job"]]
     left |= {note.path: clear_cache(note, access) for note in notes}
     left |= {entry.path: clear(entry, access) for entry in entries if not entry.is_running()}

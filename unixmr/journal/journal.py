@@ -6,10 +6,11 @@ import json
 import os
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from unixmr.journal.record_types import STORED_NAMES, VERSION, Fact, JobBegan, Timed
+from unixmr.journal.record_types import STORED_NAMES, VERSION, Fact, JobBegan, JobEnded, Timed
 from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Garbled
@@ -20,7 +21,7 @@ from unixmr.runtime.text import quoted
 
 _CODECS: dict[str, Codec[Fact]] = {name: Codec(kind) for kind, name in STORED_NAMES.items()}
 
-MAX_JOBS = 100
+MAX_JOBS, LAST_RUNS = 100, 5
 MAX_BYTES = 512 << 20
 
 
@@ -56,6 +57,11 @@ class Entry(NamedTuple):
         """The path of a file that exists as long as this invocation may have data on disk."""
         return self.path.removesuffix("journal") + "left"
 
+    @property
+    def unattended_marker(self) -> str:
+        """The path of a file that exists if it ran without a terminal, as under cron."""
+        return self.path.removesuffix("journal") + "unattended"
+
     def age(self) -> float:
         return time.time() - os.path.getmtime(self.path)
 
@@ -70,12 +76,18 @@ class Entry(NamedTuple):
     def beginning(self) -> JobBegan | None:
         return next((fact for _, fact in self.facts() if isinstance(fact, JobBegan)), None)
 
+    def has_failed(self) -> bool:
+        return any(
+            isinstance(fact, JobEnded) and fact.status == "failed" for _, fact in self.facts()
+        )
+
     def facts(self) -> Iterator[Timed]:
         with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
             yield from read_facts(file)
 
     def forget(self) -> None:
         remove(self.marker)
+        remove(self.unattended_marker)
         remove(self.path)
 
 
@@ -101,6 +113,17 @@ def entries() -> list[Entry]:
     return []
 
 
+def _last_scheduled_runs(oldest_first: list[Entry]) -> set[Entry]:
+    """The last runs of the jobs that have no terminal, first of those that recur. They get at most
+    half of the history."""
+    runs = defaultdict(list)
+    for entry in oldest_first:
+        if os.path.exists(entry.unattended_marker):
+            runs[entry.key].append(entry)
+    ranked = sorted((len(own) > 1, entry) for own in runs.values() for entry in own[-LAST_RUNS:])
+    return {entry for _, entry in ranked[-MAX_JOBS // 2 :]}
+
+
 def surplus() -> list[Entry]:
     """The entries to delete to meet the limits. Resumable ones go last, and the newest never."""
     found = []
@@ -114,9 +137,12 @@ def surplus() -> list[Entry]:
         count, total = len(sizes), sum(sizes.values())
         if count <= MAX_JOBS and total <= MAX_BYTES:
             return []
-        for entry in sorted(
-            list(sizes)[:-1], key=lambda e: os.path.exists(e.marker) and e.age() < KEEP_SECONDS
-        ):
+        scheduled = _last_scheduled_runs(list(sizes))
+
+        def worth(entry: Entry) -> tuple[bool, bool]:
+            return os.path.exists(entry.marker) and entry.age() < KEEP_SECONDS, entry in scheduled
+
+        for entry in sorted(list(sizes)[:-1], key=worth):
             if (count > MAX_JOBS or total > MAX_BYTES) and not entry.is_running():
                 found.append(entry)
                 count, total = count - 1, total - sizes[entry]
@@ -146,6 +172,8 @@ class Journal:
             with contextlib.suppress(OSError):  # The lock only tells mr-status that we are running.
                 fcntl.flock(self._fd, fcntl.LOCK_EX)
             open(self.entry.marker, "wb").close()
+            if not any(map(os.isatty, range(3))):
+                open(self.entry.unattended_marker, "wb").close()
         except OSError as error:
             self.trouble = error
 

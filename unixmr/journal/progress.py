@@ -18,6 +18,7 @@ class Progress:
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
         self._began: dict[str, float] = {}
+        self._estimates: dict[str, tuple[float, float]] = {}  # A fraction, and the expected end.
 
     def _draw(self, text: str) -> None:
         if not self._console.is_dumb_terminal:
@@ -66,8 +67,11 @@ class Progress:
         if fraction > 0 and seconds > 0 and (fraction < 1 or not stage.is_listed):
             if size:
                 details.append(f"{size_text(fraction * size / seconds)}/s")
-            if stage.is_listed:
-                details.append(f"{duration_text(seconds * (1 - fraction) / fraction)} left")
+            # An estimate is made when the fraction moves, and is withdrawn once it has run out.
+            if self._estimates.get(kind, (0, 0))[0] != fraction:
+                self._estimates[kind] = fraction, now + seconds * (1 - fraction) / fraction
+            if stage.is_listed and (left := self._estimates[kind][1] - now) > 0:
+                details.append(f"{duration_text(left)} left")
         return kind, fraction, "  ".join(details)
 
     def erase(self) -> None:

@@ -63,6 +63,13 @@ def _page(state: JobState) -> Iterator[str]:
     yield f"<pre>{_text(job.command, 2000)}</pre>"
     if ending.message:
         yield f'<pre class="problem">{html.escape(printable_lines(ending.message))}</pre>'
+    for name, host in state.hosts.items():
+        if host.state in ("missing", "lost", "refused", "unreachable"):
+            verdict = (
+                "is left out of the result" if host.state == "missing" else f"was {host.state}"
+            )
+            why = f": {_text(host.why, 400)}" if host.why else ""
+            yield f'<p class="failed">{_text(host_text(name))} {verdict}{why}</p>'
     yield from (f"<p>{_text(line, 400)}</p>" for line in advice_lines(state))
     yield f"<h2>Attempts by host ({len(state.attempts):,})</h2>"
     legend = {
@@ -89,13 +96,7 @@ def _page(state: JobState) -> Iterator[str]:
     yield "<h2>Hosts</h2>"
     used = state.attempts_by_host()
     hosts = [
-        (
-            name,
-            ": ".join(filter(None, [h.state, h.why])),
-            h.sorter or "",
-            h.slots or "",
-            len(used[name]),
-        )
+        (name, h.state, h.sorter or "", h.slots or "", len(used[name]))
         for name, h in state.hosts.items()
     ]
     yield _table(["host", "state", "sorter", "slots", "attempts"], hosts, 3)

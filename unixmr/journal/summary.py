@@ -85,6 +85,11 @@ def what_is_kept(state: JobState, can_resume: bool) -> str:
     return "nothing was kept" + ("; with --resume, finished tasks would be" if tasks else "")
 
 
+def what_is_left(job: str, hosts: list[str], can_resume: bool) -> str:
+    what = "finished maps, for --resume" if can_resume else "scratch files"
+    return f"left on {listed(hosts)}: {what}; to remove them: mr-status --clear {job}"
+
+
 def _advice_on_maps(state: JobState, slots: int) -> Iterator[str]:
     maps = [a for a in state.attempts.values() if a.start.kind == "map" and a.outcome == "done"]
     span = max((a.began + a.seconds for a in maps), default=0) - min(

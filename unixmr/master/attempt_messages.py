@@ -8,10 +8,10 @@ from unixmr.master.datasets import keepers_among
 from unixmr.master.file_locality import Holders
 from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
-from unixmr.plan.sizing import FIRST_OF_A_STREAM
 from unixmr.plan.sources import MapInput
 from unixmr.runtime import protocol as p
 from unixmr.runtime.sort.sampling import SAMPLES
+from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM
 from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
 from unixmr.scheduler.messages import Policy, Reused, Split, Start
 from unixmr.transports.connection import Member
@@ -68,7 +68,7 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
 def split_for(split: MapInput, reused: Reused | None) -> Split:
     if split.cached_on and split.reach != "pinned":
         return Split(split.size, frozenset([split.cached_on]), "cached", reused)
-    return Split(split.size, split.holders, split.reach, reused)
+    return Split(split.size, split.holders, split.reach, reused, split.is_pending)
 
 
 class AttemptMessages(NamedTuple):
@@ -90,11 +90,19 @@ class AttemptMessages(NamedTuple):
             split = self.maps[task.stage][task.place]
             routes = routes_to(split, task.place, member, self.holders)
             source = p.RoutedInput(
-                routes, start.options.may_skip, self.cache.use_for(task, split), start.options.carry
+                routes,
+                start.options.may_skip,
+                self.cache.use_for(task, split),
+                start.options.carry,
+                split.side_by_side,
             )
             is_alone &= self._ends_its_input(task.stage, split)
         else:
             source = p.GatheredInput(start.options.even_if_empty and not plan.hadoop, start.tasks)
+            if plan.has_a_part_for_each_piece and task.stage == plan.spread[-1]:
+                source = source._replace(
+                    origin=self.maps[plan.first_map][task.place].pieces[0]._replace(content=None)
+                )
         name, maps = name_of(self.token, start.attempt), len(self.maps[plan.first_map])
         delivery = self._delivery(start, member)
         return p.StartAttempt(
@@ -112,7 +120,7 @@ class AttemptMessages(NamedTuple):
     def _ends_its_input(self, stage: str, first: MapInput) -> bool:
         """Whether no split follows `first`. A stream's first split is mapped before the next has
         arrived, so we can tell only by its being short."""
-        if self.job.plan.stages[stage].spreads_finely:
+        if self.job.plan.stages[stage].spreads_finely or first.side_by_side:
             return False
         return not first.spool or first.size < (self.job.plan.split_size or FIRST_OF_A_STREAM)
 

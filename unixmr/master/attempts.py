@@ -95,7 +95,7 @@ class Attempts:
         if result.replaces_stderr:
             self._recorder.forget_stderr(id)
         self._recorder.record_stderr(id, result.stderr, failed=isinstance(outcome, Failure))
-        if start and not (isinstance(outcome, Failure) and outcome.fault == "fatal"):
+        if start and not (isinstance(outcome, Failure) and outcome.is_final):
             self._compare_files(start, result.accesses)
         if start and not isinstance(outcome, Failure):
             self._recorder.record(f.AttemptOver(id, "done"))

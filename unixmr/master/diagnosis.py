@@ -40,7 +40,7 @@ def diagnose(
         pieces = maps[task.place].pieces
         suspects = slice(failure.piece, failure.piece + 1)
         # The failing program has had the lines of all pieces, so any may be to blame.
-        if job.plan.pack or is_built_in(failure.program):
+        if (job.plan.pack and not maps[task.place].side_by_side) or is_built_in(failure.program):
             suspects = slice(None)
         elif failure.piece >= len(pieces):
             suspects = slice(-1, None)
@@ -50,7 +50,11 @@ def diagnose(
                 Skipped(pieces[number], line, text) for number, line, text in last_failure.skipped
             ]
             records = outcome.skipped + own
-        elif job.plan.first.framing.whole_files:
+        elif (
+            job.plan.first.framing.whole_files
+            or job.plan.first.framing.each_file
+            or maps[task.place].is_a_command
+        ):
             pass
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
             records = _bad_record(task, suspects, last_failure, outcome, cluster)

@@ -148,12 +148,18 @@ class Driver:
             case e.InputsMissing(hosts, reasons):
                 self._reasons |= reasons
                 self._tell(m.OwnersMissing(hosts))
-            case e.InputListed(size, holders):
+            case e.InputListed(size, holders, sources):
+                self._wiring.output.expect_files(sources)
                 self._holders |= holders
                 self._recorder.record(size)
                 self._begin()
-            case e.HeaderFound(text):
-                self._wiring.output.header = text
+            case e.HeaderFound(text, source):
+                self._wiring.output.take_header(text, source)
+            case e.LateSplitFound(task, split) if task.stage in self._input_threads:
+                self._maps[task.stage][task.place] = split
+                self._server.replace(task, split.pieces)
+                self._acceptor.verifier.expect(split.pieces)
+                self._tell(m.SplitKnown(task, split_for(split, None)))
             case e.SplitsFound(stage, splits):
                 self._add(stage, splits)
             case e.AllSplitsFound(stage):
@@ -221,6 +227,7 @@ class Driver:
         self._recorder.record(f.SplitsListed([split.size for split in splits], stage))
         for place, split in enumerate(splits, len(self._maps[stage])):
             self._acceptor.verifier.expect(split.pieces)
+            self._wiring.output.expect_part(place, split.pieces[0])
             added.append(
                 split_for(split, self._cache.offer_map(TaskId(stage, place), split, remains))
             )
@@ -322,8 +329,12 @@ class Driver:
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
             case m.GoOnWithout(host):
-                self._missing[host] = (self._cluster.down() | self._reasons).get(host, NO_ANSWER)
-                self._recorder.record(f.HostChanged(host, "missing"))
+                failures = self._attempts.last_failures.values()
+                damage = {own.host: own.failure.message for own in failures if own.failure.is_final}
+                self._missing[host] = (self._cluster.down() | self._reasons | damage).get(
+                    host, NO_ANSWER
+                )
+                self._recorder.record(f.HostChanged(host, "missing", self._missing[host]))
             case m.Distrust():
                 self._cache.distrust()
                 self._recorder.warn(STALE)

@@ -1,14 +1,14 @@
 """What other threads tell the driver, and what the driver gives back at the end."""
 
 import queue
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from unixmr.journal.record_types import SplitSize
 from unixmr.master.file_locality import Holders
 from unixmr.master.results import Skipped
 from unixmr.outputs.sink import SinkEvent
-from unixmr.plan.sources import MapInput
+from unixmr.plan.sources import MapInput, Source
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task_result import BadRecord, Failure, SideOutputs
@@ -30,10 +30,17 @@ class InputsMissing(NamedTuple):
 class InputListed(NamedTuple):
     size: SplitSize  # It names the stage.
     holders: Holders
+    sources: Sequence[Source]
 
 
 class HeaderFound(NamedTuple):
     text: bytes
+    source: str
+
+
+class LateSplitFound(NamedTuple):
+    task: TaskId
+    split: MapInput
 
 
 class SplitsFound(NamedTuple):
@@ -56,7 +63,7 @@ class ThreadFailed(NamedTuple):
 
 DriverEvent = (
     ClusterEvent | SinkEvent | Notice | SerialEnded | InputListed | HeaderFound | SplitsFound | AllSplitsFound
-    | InputsMissing | FileVerified | ThreadFailed
+    | InputsMissing | LateSplitFound | FileVerified | ThreadFailed
 )  # fmt: skip
 
 
@@ -85,10 +92,11 @@ class Outcome(NamedTuple):
     has_matched: bool  # Whether the job's last grep has matched any line.
 
 
-def post_from_a_thread(mail: Mailbox, work: Callable[[], DriverEvent]) -> None:
+def post_from_a_thread(mail: Mailbox, work: Callable[[], DriverEvent | None]) -> None:
     def post() -> None:
         try:
-            mail.put(work())
+            if (event := work()) is not None:
+                mail.put(event)
         except BaseException as error:
             mail.put(ThreadFailed(error))
 

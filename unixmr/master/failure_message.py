@@ -123,6 +123,8 @@ def lacks_something(failure: Failure) -> bool:
 def _next_step(diagnosis: Diagnosis, is_remote: bool) -> str | None:
     failure, file = diagnosis.failure, diagnosis.file_to_send
     status, last = failure.status, failure.last_words
+    if failure.fault == "bad input" and diagnosis.is_own_file:
+        return "to go on without the input of that host, give --allow-missing"
     if module := missing_module(failure):
         if file:
             return f"send the module with --file {quoted(file)}"

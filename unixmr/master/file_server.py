@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Damaged, Error
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange, write_body
 from unixmr.runtime.sources.pieces import Piece, Replica, spool_file
 from unixmr.runtime.sources.verification import PieceReader
@@ -24,6 +25,10 @@ class Server:
 
     def offer(self, stage: str, splits: Iterable[list[Piece]]) -> None:
         self._splits.setdefault(stage, []).extend(splits)
+
+    def replace(self, task: TaskId, pieces: list[Piece]) -> None:
+        """For a split whose place was held, before any host can ask for it."""
+        self._splits[task.stage][task.place] = pieces
 
     def serve(self, request: p.OnStream, exchange: Exchange) -> None:
         match request:

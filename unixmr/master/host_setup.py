@@ -35,6 +35,10 @@ class Preparer:
         job, spec = self._job, connection.spec
         if all(spec.name != own.name for own in job.supervision.hosts):
             return Readiness()  # This host only stores a data set, and runs no tasks.
+        given = job.supervision.slots  # -j beats an allocation's CPUs, but not a line's slots=N.
+        slots = (
+            (given or spec.slots) if job.supervision.slurm else (spec.slots or given)
+        ) or info.slots
         question = Prepare(
             plan=job.plan,
             snapshot=self._snapshot,
@@ -42,6 +46,7 @@ class Preparer:
             setup=job.rules.setup,
             nice=job.supervision.nice,
             earlier_runs=self._cache.earlier.runs_by_host().get(spec.name, []),
+            slots=slots,
             token=self._token,
             cache=self._cache.spec,
             keeps_stderr=not job.is_a_filter,
@@ -52,9 +57,7 @@ class Preparer:
         sees_drafts = spec.is_local or bool(
             self._drafts and _shares_folder(connection, self._drafts)
         )
-        given = job.supervision.slots  # -j beats an allocation's CPUs, but not a line's slots=N.
-        slots = (given or spec.slots) if job.supervision.slurm else (spec.slots or given)
-        return Readiness(slots or info.slots, prepared, sees_drafts, problems)
+        return Readiness(slots, prepared, sees_drafts, problems)
 
 
 def _shares_folder(connection: Connection, folder: str) -> bool:

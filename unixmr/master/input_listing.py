@@ -1,18 +1,26 @@
 """Before the first task: which hosts are up, and which files they have."""
 
 import os
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.master.duplicate_files import SameFiles
 from unixmr.master.file_locality import Holders, find_holders
-from unixmr.plan.inputs import TOO_OLD, Dataset, Input, OwnFiles
+from unixmr.plan.inputs import TOO_OLD, Dataset, Input, OwnFiles, owners_of
 from unixmr.plan.job import Job
-from unixmr.plan.sources import CopiedFile, DatasetSplits, HostFile, Source, local_source
+from unixmr.plan.sources import (
+    CopiedFile,
+    DatasetSplits,
+    HostCommand,
+    HostFile,
+    LateInput,
+    Source,
+    local_source,
+)
 from unixmr.plan.splitter import Readers
 from unixmr.runtime.errors import DataError, Error, Unreachable
-from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
+from unixmr.runtime.sources.discovery import InputFile, NoMatch, name_below, refuse_parts_of
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
@@ -58,20 +66,30 @@ class InputLister:
         self._report_missing = report_missing
         # Hosts that we no longer ask for files. The scheduler decides if the job can go on.
         self._silent: set[str] = set()
+        self._late: set[str] = set()
+        self._boots: dict[str, str] = {}
+        self._same_files = SameFiles(self._boots, self._has_grown_into)
 
     def list_all(self, needed: set[str]) -> Listing:
         """It waits for the `needed` hosts, however slow their logins are."""
         job, cluster = self._job, self._cluster
-        owners = {host for own in self._patterns.values() for host in own.hosts}
-        cluster.settle(needed | owners)
-        self._lose(owners - cluster.up().keys() - cluster.without_python())
+        owners = owners_of(self._inputs)
+        plan = job.plan
+        needs_all = (
+            plan.has_a_part_for_each_piece
+            or plan.first.framing.keep_header
+            or job.rules.incremental
+        )
+        cluster.settle(needed | owners if needs_all else needed)
+        self._late = owners & cluster.undecided()
+        self._lose_absent(owners - self._late)
         names = [spec.name for spec in job.supervision.hosts]
         if not cluster.wait_for_any(names, job.access.patience):
             advice = ""
             if cluster.without_python():
                 advice = "; add `:` to the hosts file to use this machine"
             raise Error(f"no host is left to run the job: {listed(names)}{advice}")
-        found = self._find_own_files()
+        found = self._find_own_files(owners - self._late)
         able = [member for member in cluster.up().values() if member.takes_any_task]
         remote = [member for member in able if not member.spec.is_local]
         holders = find_holders([own for own in self._inputs if isinstance(own, InputFile)], remote)
@@ -93,21 +111,52 @@ class InputLister:
                 others = holders.get(own.path)
                 yield local_source(own, self._job, frozenset({*others, *here} if others else ()))
             elif isinstance(own, OwnFiles):
-                for host, file in (
-                    (h, file) for h in own.hosts for file in found.get((number, h), ())
-                ):
-                    copies = self._copies.get(host)
-                    yield (
-                        CopiedFile(copies.here[file.path], host) if copies else HostFile(file, host)
-                    )
+                for host in own.hosts:
+                    if host in self._late:
+                        yield LateInput(number, own.pattern, host)
+                    else:
+                        yield from self._own_sources(number, host, found)
             else:
                 yield DatasetSplits(own) if isinstance(own, Dataset) else own
+
+    def _own_sources(
+        self, number: int, host: str, found: dict[OnHost, list[InputFile]]
+    ) -> list[Source]:
+        own, copies = self._patterns[number], self._copies.get(host)
+        if own.is_a_command:
+            return [] if host in self._silent else [HostCommand(own.pattern, host)]
+        files = found.get((number, host), ())
+        if copies:
+            pattern = own.pattern.removeprefix("~/")
+            named = (
+                copies.here[f.path]._replace(relative_name=name_below(pattern, f.path))
+                for f in files
+            )
+            return [CopiedFile(file, host) for file in named]
+        return [HostFile(file, host) for file in files]
+
+    def late_inputs(self, late: Collection[LateInput]) -> Iterator[tuple[LateInput, list[Source]]]:
+        """The sources for each, as its host answers. A host that does not is reported as missing."""
+        while self._late:
+            self._late -= (hosts := self._cluster.first_decided(self._late))
+            self._lose_absent(hosts)
+            found = self._find_own_files(hosts)
+            for own in (own for own in late if own.host in hosts):
+                yield own, self._own_sources(own.number, own.host, found)
+
+    def has_lost(self, host: str) -> bool:
+        return host in self._silent
+
+    def _lose_absent(self, hosts: set[str]) -> None:
+        """A host without Python can give its files, but cannot map the output of a command."""
+        plain = set() if self._job.common.input_command else self._cluster.without_python()
+        self._lose(hosts - self._cluster.up().keys() - plain)
 
     def cut_on_hosts(self, sources: list[Source], size: int) -> list[Source]:
         """Has the hosts cut their own files. Returns the sources without those of lost hosts."""
         by_host: dict[str, list[HostFile]] = {}
         for source in sources:
-            if isinstance(source, HostFile):
+            if isinstance(source, HostFile) and not isinstance(source, HostCommand):
                 by_host.setdefault(source.host, []).append(source)
         framing = self._job.plan.first.framing
         questions = {
@@ -151,16 +200,18 @@ class InputLister:
             except Unreachable:
                 self._lose({questions[key][0]} - self._silent)
             except Error as error:
-                raise DataError(f"{questions[key][0]}: {error}") from None
+                if not self._job.supervision.allow_missing:
+                    raise DataError(f"{questions[key][0]}: {error}") from None
+                self._lose({questions[key][0]} - self._silent, {questions[key][0]: str(error)})
         return {
             key: answer for key, answer in answers.items() if questions[key][0] not in self._silent
         }
 
-    def _find_own_files(self) -> dict[OnHost, list[InputFile]]:
+    def _find_own_files(self, hosts: set[str]) -> dict[OnHost, list[InputFile]]:
         job, up = self._job, self._cluster.up()
         numbers: dict[str, list[int]] = {}
         for number, source in self._patterns.items():
-            for host in source.hosts:
+            for host in () if source.is_a_command else filter(hosts.__contains__, source.hosts):
                 numbers.setdefault(host, []).append(number)
         questions = {}  # Each host gets one question, so that it lists all patterns at once.
         plain = self._cluster.without_python()
@@ -190,12 +241,15 @@ class InputLister:
                 without,
             )
         self._lose(set(without), {h: f"it has no file for {own}" for h, own in without.items()})
-        boots = {name: member.info.boot for name, member in (up | self._cluster.up()).items()}
-        boots |= {host: copies.boot for host, copies in self._copies.items()}
+        self._boots |= {
+            name: member.info.boot for name, member in (up | self._cluster.up()).items()
+        }
+        self._boots |= {host: copies.boot for host, copies in self._copies.items()}
         own_files = self._each_file_once(
-            {on_host: files for on_host, files in listings.items() if files}, boots
+            {on_host: files for on_host, files in listings.items() if files}
         )
-        has_others = len(self._patterns) < len(self._inputs) or self._silent
+        is_all = len(self._patterns) == len(self._inputs) and not job.common.input_command
+        has_others = not is_all or self._silent or not hosts.issuperset(owners_of(self._inputs))
         if job.supervision.newer_than is not None and not own_files and not has_others:
             raise DataError(f"there is no input file{TOO_OLD}")
         return own_files
@@ -234,14 +288,13 @@ class InputLister:
                 refuse_parts_of(self._job.common.output, files or ())
 
     def _each_file_once(
-        self, listings: dict[OnHost, list[InputFile]], boots: dict[str, str]
+        self, listings: dict[OnHost, list[InputFile]]
     ) -> dict[OnHost, list[InputFile]]:
-        same = SameFiles(boots, self._has_grown_into)
         own: dict[OnHost, list[InputFile]] = {}
         twins = {}
         for (number, host), files in listings.items():
             for file in files:
-                if (first := same.first_host_of(host, file)) == host:
+                if (first := self._same_files.first_host_of(host, file)) == host:
                     own.setdefault((number, host), []).append(file)
                 else:
                     twins[host] = first

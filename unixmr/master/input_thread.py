@@ -5,7 +5,6 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from unixmr.cache.result_cache import ResultCache
 from unixmr.journal import record_types as f
@@ -15,23 +14,23 @@ from unixmr.master.input_listing import InputLister
 from unixmr.plan.inputs import Input
 from unixmr.plan.job import Job
 from unixmr.plan.sizing import sizing_for
-from unixmr.plan.sources import MapInput, Source
+from unixmr.plan.sources import LateInput, MapInput, Source
 from unixmr.plan.split_trial import Candidate, Trial
 from unixmr.plan.splitter import Flush, Header, Item, Splitter
 from unixmr.runtime.errors import ON_WARNING, Error
+from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.disk import TempFolder
+from unixmr.runtime.task_result import TrialResult
 from unixmr.runtime.worker.requests import TryMapper
 from unixmr.transports.cluster import Cluster
-
-if TYPE_CHECKING:
-    from unixmr.runtime.task.trial import Finding
 
 TRIAL_SECONDS = 3600
 MAX_BATCH = 4096
 
 
 class InputThread:
-    """It posts InputListed, then SplitsFound any number of times, and AllSplitsFound."""
+    """It posts InputListed, then SplitsFound any number of times, and AllSplitsFound. After that
+    comes a LateSplitFound for each input of a host that was slow to answer."""
 
     def __init__(
         self,
@@ -45,6 +44,7 @@ class InputThread:
         self._job, self._stage, self._cluster, self._cache = job, stage, cluster, cache
         self._temp, self._mail, self.window = temp, mail, Window()
         self._is_stopped = False
+        self._pending: list[tuple[int, MapInput]] = []  # With their places.
 
     def start(self, inputs: Sequence[Input | Source]) -> None:
         e.post_from_a_thread(self._mail, partial(self._run, inputs))
@@ -59,7 +59,7 @@ class InputThread:
     def _warn(self, text: str) -> None:
         self._mail.put(e.Notice(text))
 
-    def _try_mapper(self, candidate: Candidate) -> "Finding | None":
+    def _try_mapper(self, candidate: Candidate) -> TrialResult | None:
         """Runs the trial on the file's host, or else on any able host, with this machine last."""
         source, size, sample = candidate
         up = self._cluster.up().values()
@@ -69,11 +69,11 @@ class InputThread:
         for member in sorted(able, key=lambda own: (own.spec.reduce is False, own.spec.is_local)):
             if source.host in ("", member.name):
                 with contextlib.suppress(Error):
-                    question = TryMapper(source.file, size, sample, member.readiness.slots)
+                    question = TryMapper(source.file, size, sample)
                     return self._cluster.ask(member.name, question, TRIAL_SECONDS)
         return None
 
-    def _run(self, inputs: Sequence[Input | Source]) -> e.DriverEvent:
+    def _run(self, inputs: Sequence[Input | Source]) -> None:
         plan, stage, cache = self._job.plan, self._stage, self._cache
         ON_WARNING.set(functools.cache(self._warn))  # Warn once, though a file may be read twice.
         lister = InputLister(self._job, inputs, self._cluster, self._temp, self._warn, self._miss)
@@ -83,21 +83,36 @@ class InputThread:
         )
         trial = Trial(plan, self._try_mapper, self._warn)
         trial.hold(sources, sizing.size, cuts_archives=cache.caches(stage))
-        sources = lister.cut_on_hosts(sources, trial.size_of_splits(sizing.size))
-        self._mail.put(e.InputListed(f.SplitSize(sizing.size, slots, stage), holders))
-        splitter = Splitter(
-            plan, stage, sources, readers._replace(slots=slots), sizing, trial, self._temp
+        sizing, _ = cache.sizing(
+            stage, sizing_for(plan, stage, sources, slots, trial.result), slots
         )
+        readers = readers._replace(slots=slots, may_compress=not cache.caches(stage))
+        sources = lister.cut_on_hosts(sources, trial.size_of_splits(sizing.size))
+        self._mail.put(e.InputListed(f.SplitSize(sizing.size, slots, stage), holders, sources))
+        splitter = Splitter(plan, stage, sources, readers, sizing, trial, self._temp)
         self._post_in_batches(splitter.items(cache.placer(stage, self._cluster, splitter)))
-        return e.AllSplitsFound(stage)
+        self._mail.put(e.AllSplitsFound(stage))
+        late = dict(
+            zip((own for own in sources if isinstance(own, LateInput)), self._pending, strict=False)
+        )
+        for own, found in lister.late_inputs(late):
+            trial.hold(found, sizing.size)
+            found = lister.cut_on_hosts(found, trial.size_of_splits(sizing.size))
+            place, pending = late[own]
+            if not lister.has_lost(own.host):
+                split = Splitter(
+                    plan, stage, found, readers, sizing, trial, self._temp
+                ).in_place_of(pending)
+                self._mail.put(e.LateSplitFound(TaskId(stage, place), split))
 
     def _post_in_batches(self, items: Iterable[Item]) -> None:
         batch: list[MapInput] = []
         made = 0
         for item in itertools.takewhile(lambda _: not self._is_stopped, items):
             if isinstance(item, Header):
-                self._mail.put(e.HeaderFound(item.text))
+                self._mail.put(e.HeaderFound(*item))
             elif isinstance(item, MapInput):
+                self._pending += [(made + len(batch), item)] if item.is_pending else []
                 batch.append(item)
             if batch and (isinstance(item, Flush) or len(batch) >= MAX_BATCH):
                 self._mail.put(e.SplitsFound(self._stage, batch))

@@ -14,6 +14,7 @@ from unixmr.journal import record_types as f
 from unixmr.journal.job_state import JobState
 from unixmr.journal.recorder import Recorder
 from unixmr.journal.redaction import Redactor
+from unixmr.journal.summary import what_is_left
 from unixmr.master import events as e
 from unixmr.master.cleanup import cleared_entries, tidy_history
 from unixmr.master.datasets import DatasetSink, remove_replaced
@@ -33,12 +34,13 @@ from unixmr.plan.snapshot import take_snapshot
 from unixmr.runtime.errors import Error, Interrupted, describe, unexpected
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.rotation_fallback import make_room_to_hold
-from unixmr.runtime.system.disk import unique_name
+from unixmr.runtime.system.disk import root_with_room, unique_name
 from unixmr.runtime.system.resources import raise_descriptor_limit
 from unixmr.runtime.system.scratch import JobFolder, own_scratch, scratch_root
 from unixmr.runtime.system.signals import undisturbed
 from unixmr.runtime.text import printable
 from unixmr.transports.cluster import Cluster, ClusterSettings
+from unixmr.transports.hosts import LOCAL
 from unixmr.transports.local import forked_worker
 
 INCOMPLETE = 3
@@ -94,9 +96,14 @@ class Invocation:
         raise_descriptor_limit()
         make_room_to_hold(len(files))
         suffix = job.plan.hadoop.suffix if job.plan.hadoop else ""
-        self._folder = (
-            FolderSink(output, job.common.overwrite, job.access, suffix) if output else None
-        )
+        self._folder: FolderSink | None = None
+        if output and job.plan.same_names:
+            from unixmr.outputs.same_names import SameNamesSink
+
+            keeps_formats = not job.plan.first.framing.whole_files
+            self._folder = SameNamesSink(output, job.common.overwrite, job.access, keeps_formats)
+        elif output:
+            self._folder = FolderSink(output, job.common.overwrite, job.access, suffix)
         self._journal = journal.Journal(
             None if job.is_a_filter else job_key(job, journal.jobs_folder())
         )
@@ -104,6 +111,7 @@ class Invocation:
         self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
         # Resuming piped input means reading it again, so we prepare for that only on request.
         piped = job.plan.first_map not in found or not all(file.version for file in files)
+        piped |= bool(job.common.input_command)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
         self._began = self._first_fact()
         self._scratch: JobFolder | None = None
@@ -130,7 +138,14 @@ class Invocation:
             hadoop=bool(job.plan.hadoop),
             stages=tuple(job.plan.stages),
             keeps=self._cache_spec.job if self._cache_spec else "",
-            may_pack=not (job.plan.pack or job.plan.hadoop or job.plan.first.framing.whole_files),
+            may_pack=not (
+                job.plan.pack
+                or job.plan.hadoop
+                or job.plan.first.framing.whole_files
+                or job.plan.first.framing.each_file
+                or job.plan.tag
+                or job.plan.same_names
+            ),
         )
 
     def to_the_end(self) -> int:
@@ -145,6 +160,8 @@ class Invocation:
                 self._recorder.say_what_is_kept(can_resume=keep)
             if (stream := self._stream()) and not isinstance(error, Interrupted):
                 stream.finish_part()
+            if isinstance(error, Error) and (hosts := self._hosts_with_data(keep)):
+                error.args = (f"{error}\n  {what_is_left(self._began.id, hosts, keep)}",)
             raise
         ending = f.JobEnded("incomplete" if status == INCOMPLETE else "succeeded", status)
         self._end(ending, keep=False)
@@ -152,13 +169,21 @@ class Invocation:
         self._recorder.summarize(bool(is_in_a_line), self._job.serial)
         return status or self._line_status
 
+    def _hosts_with_data(self, is_kept: bool) -> list[str]:
+        """The other hosts on which a failed job has left files, or may have."""
+        if not self._services or self._journal.trouble:
+            return []
+        runs = self._recorder.state.results if is_kept else ()
+        hosts = {own.host for own in runs if own.output} | self._services.cluster.unclean()
+        return sorted(hosts - {LOCAL})
+
     def _stream(self) -> StreamSink | None:
         output = self._services.wiring.output if self._services else None
         return output if isinstance(output, StreamSink) else None
 
     def _open(self, token: str, cache: ResultCache) -> Services:
         job, folder, key = self._job, self._folder, self._journal.entry.key
-        self._scratch = JobFolder(self._began.scratch, key, "master")
+        self._scratch = JobFolder(root_with_room(self._began.scratch), key, "master")
         self._scratch.take_over()
         temp, mail, server = self._scratch.temp, e.Mailbox(), Server(self._snapshot)
         preparer = Preparer(job, self._snapshot, token, cache, folder.drafts if folder else None)

@@ -9,7 +9,7 @@ from unixmr.plan.sources import MapInput
 from unixmr.runtime.graph import Shuffle, TaskId
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.formats import FORMATS
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, Spooled
+from unixmr.runtime.sources.pieces import CommandOutput, FileRange, Piece, Replica, Spooled
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import HostSpec
@@ -98,7 +98,13 @@ def _remote_reader(job: Job, piece: Piece, content: FileRange) -> str:
         )
     elif piece.header:
         remote = f"head -c {piece.header} {path}; {remote}"
-    spec = next(s for s in job.supervision.hosts if s.name == piece.host)
+    return _by_login(job, piece.host, remote)
+
+
+def _by_login(job: Job, host: str, remote: str) -> str:
+    spec = next(s for s in job.supervision.hosts if s.name == host)
+    if spec.is_local:
+        return _line("bash", "-c", remote)
     login = job.access.login_words(spec)
     return (
         _line(*login, remote)
@@ -121,6 +127,8 @@ def _reader(job: Job, piece: Piece) -> str:
         case FileRange() if name:
             span = [] if piece.codec else ["--range", f"{content.offset}:{content.length}"]
             return _line("mr-split", *options, *span, _file(name))
+        case CommandOutput(line, host):
+            return _by_login(job, host, line)
         case Replica():
             return _line(
                 "mr-split", *job.access.options(), *options, _file(os.path.dirname(piece.label))
@@ -173,6 +181,7 @@ def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostS
     words += order + framing.header_options() + framing.rule_options()
     for name in filter(None, (stdin if text == "-" else text for text in inputs)):
         words += ["-i", name]
+    words += ["--input-command", job.common.input_command] if job.common.input_command else []
     needs_hosts = any(p.host or isinstance(p.content, Replica) for p in pieces)
     if needs_hosts:
         words += [*job.access.options(), *filter(None, [job.supervision.hosts_file])]

@@ -57,7 +57,10 @@ class Acceptor:
         task, result, outcome = accept.task, accept.result, accept.result.outcome
         name, version = name_of(self._token, accept.attempt), ""
         # A map that gives or gets a Carry is recorded without a version, so --resume skips it.
-        if task.stage in self._maps and not result.carry and accept.attempt not in self._carried:
+        is_repeatable = (
+            task.stage in self._maps and not self._maps[task.stage][task.place].is_a_command
+        )
+        if is_repeatable and not result.carry and accept.attempt not in self._carried:
             version = input_version(self._maps[task.stage][task.place].pieces)
         self._record(
             task, result_fact(accept, version), outcome if isinstance(outcome, RunInfo) else None

@@ -1,6 +1,7 @@
 """Builds the output in a hidden work folder beside it, which is locked while the job lives."""
 
 import contextlib
+import json
 import os
 import queue
 import sys
@@ -20,6 +21,7 @@ from unixmr.outputs.sink import (
     changed_part,
     check_replaceable,
 )
+from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.errors import Damaged, Error, describe
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
@@ -42,6 +44,8 @@ from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 from unixmr.transports.access import Access
 
+MARKER_VERSION = 1
+
 
 @contextlib.contextmanager
 def abandoned(work: str) -> Iterator[bool]:
@@ -61,6 +65,26 @@ def abandoned(work: str) -> Iterator[bool]:
         raise
     if lock is not None:
         remove_locked(work, lock)
+
+
+def listed_in_marker(folder: str) -> set[str]:
+    """The files that a job with --same-names has written there. docs/formats.md has the format."""
+    with (
+        contextlib.suppress(OSError, ValueError, KeyError, TypeError),
+        open(f"{folder}/_SUCCESS", "rb") as file,
+    ):
+        marker = json.load(file)
+        if marker["version"] > MARKER_VERSION:
+            raise from_a_later_version(file.name)
+        return set(marker["files"])
+    return set()
+
+
+def _files_below(folder: str) -> Iterator[str]:
+    for top, folders, names in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(top, name))]
+        for name in (os.path.relpath(os.path.join(top, own), folder) for own in names + links):
+            yield f"{SIDE_OUTPUTS}/" if name.startswith(f"{SIDE_OUTPUTS}/") else name
 
 
 class _Committed(NamedTuple):
@@ -102,6 +126,8 @@ class FolderSink(Sink):
     def _check_target(self) -> None:
         if os.path.isdir(self.target):
             names = [f"{e.name}/" if e.is_dir() else e.name for e in os.scandir(self.target)]
+            if written := listed_in_marker(self.target):
+                names = [name for name in _files_below(self.target) if name not in written]
             check_replaceable(self.label, self._overwrite, names)
         elif os.path.lexists(self.target):
             check_replaceable(self.label, self._overwrite, None)
@@ -109,7 +135,9 @@ class FolderSink(Sink):
     def holds_a_result(self) -> bool:
         entries = list(os.scandir(self.target)) if os.path.isdir(self.target) else []
         results = ("part-", MANIFEST, SIDE_OUTPUTS)
-        return any(entry.stat().st_size for entry in entries if entry.name.startswith(results))
+        return bool(listed_in_marker(self.target)) or any(
+            entry.stat().st_size for entry in entries if entry.name.startswith(results)
+        )
 
     def add_files(self, side_outputs: CollectedOutputs) -> None:
         side_outputs.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
@@ -181,20 +209,25 @@ class FolderSink(Sink):
         for index in self._parts:
             if not self._is_untouched(index):
                 raise changed_part(self._path(index))
-        if self.header:
-            with renamed_into_place(first := self._path(0)) as draft:
-                write_file(draft, below_header(self.header, read_file(first)), sync=True)
+        marker = self._arrange(notes)
         if os.path.isdir(files := f"{self.drafts}/{SIDE_OUTPUTS}"):
             os.rename(files, f"{self.staged}/{SIDE_OUTPUTS}")
-        digits = len(str(len(self._parts) - 1))
-        if digits > 5:  # So that the names sort as the parts do.
-            for index in self._parts:
-                os.rename(self._path(index), self._path(index, digits))
-        for name, content in {**notes, "_SUCCESS": b""}.items():
+        for name, content in {**notes, "_SUCCESS": marker}.items():
             write_file(f"{self.staged}/{name}", [content], sync=True)
         sync_folder(self.staged)
         with undisturbed():
             self._swap()
+
+    def _arrange(self, notes: Notes) -> bytes:
+        """Gives the staged parts their last form, and returns the content of _SUCCESS."""
+        if self.header:
+            with renamed_into_place(first := self._path(0)) as draft:
+                write_file(draft, below_header(self.header, read_file(first)), sync=True)
+        digits = len(str(len(self._parts) - 1))
+        if digits > 5:  # So that the names sort as the parts do.
+            for index in self._parts:
+                os.rename(self._path(index), self._path(index, digits))
+        return b""
 
     def _swap(self) -> None:
         self._check_target()

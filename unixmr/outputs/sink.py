@@ -4,11 +4,13 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from unixmr.outputs.side_outputs import CollectedOutputs
+from unixmr.plan.sources import Source
 from unixmr.runtime.errors import Damaged, DataError, UsageError
+from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 
@@ -47,6 +49,15 @@ class Sink:
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""
+
+    def expect_files(self, sources: Iterable[Source]) -> None:
+        """Only --same-names needs to know the input."""
+
+    def expect_part(self, index: int, origin: Piece) -> None:
+        pass
+
+    def take_header(self, text: bytes, output_name: str) -> None:
+        self.header = text
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         """Without a draft the part is empty. `part` has the size and checksum from its task."""

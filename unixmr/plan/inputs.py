@@ -22,6 +22,7 @@ class OwnFiles(NamedTuple):
     text: str
     hosts: list[str]
     pattern: str
+    is_a_command: bool = False  # Then `pattern` is a command line, whose output is the input.
 
 
 class Dataset(NamedTuple):
@@ -46,11 +47,19 @@ def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]
         if not files:
             warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
         for file in files:
+            if file.kind == "dataset" and (job.plan.first.framing.each_file or job.plan.same_names):
+                raise UsageError(
+                    f"{file.source} is a data set, which is stored as splits and not as files"
+                )
             if not job.plan.first.framing.whole_files:
                 file.require_lines()
             items.append(
                 Dataset(file, Manifest.load(file.path)) if file.kind == "dataset" else file
             )
+    if (line := job.common.input_command) and inputs is job.common.inputs:
+        items.append(
+            OwnFiles("--input-command", [own.name for own in job.supervision.hosts], line, True)
+        )
     return items, warnings
 
 

@@ -36,6 +36,7 @@ class Common(NamedTuple):
     inputs: Sequence[str] = ("-",)
     output: str | None = None
     overwrite: bool = False
+    input_command: str | None = None
     side_files: Sequence[tuple[str, str]] = ()  # The name for tasks, and the path here.
     sent_variables: Sequence[str] = ()  # Only names: the values are in the snapshot.
     scratch: str | None = None
@@ -65,7 +66,7 @@ class Supervision(NamedTuple):
     report: str | None = None
 
 
-NOT_ON_SPARK = Rules._fields + Supervision._fields
+NOT_ON_SPARK = (*Rules._fields, *Supervision._fields, "input_command", "same_names")
 
 
 SUBSTITUTION = "MR_SUBSTITUTION_"
@@ -108,6 +109,10 @@ class Job(NamedTuple):
             own.host_timeout,
             self.common.scratch,
         )
+
+    @property
+    def reads_stdin_alone(self) -> bool:
+        return list(self.common.inputs) == ["-"] and not self.common.input_command
 
     @property
     def is_local(self) -> bool:

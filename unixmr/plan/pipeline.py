@@ -11,7 +11,7 @@ from typing import NamedTuple
 from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
 from unixmr.plan.parallel_stages import Limits, Placement, SpreadSection, Subplan
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.graph import Edge, Stage, add_stage
+from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
 from unixmr.runtime.sort.tags import random_seed
 from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
@@ -89,7 +89,7 @@ class _Planner:
     def __init__(self, job: Job, commands: list[k.PipeCommand], first: Stage) -> None:
         """`first` has the options about input, which are for the first maps."""
         self._job, self._commands, self._first = job, commands, first
-        self._has_inputs = list(job.common.inputs) != ["-"]
+        self._has_inputs = not job.reads_stdin_alone
         self.plan: Subplan | None = None
         self.placements: list[Placement] = []
         self.has_spread = self.has_maps = self.cuts_its_input = self.cuts_stdin = False
@@ -110,7 +110,9 @@ class _Planner:
         """A <(...) stays as it is written if nothing in it is spread, or if it may read our stdin."""
         text, sides = self._commands[at].text, list["_Planner | None"]()
         for line in substitutions_in(text)[0] if "<(" in text else ():
-            job = self._job._replace(common=self._job.common._replace(inputs=("-",)))
+            job = self._job._replace(
+                common=self._job.common._replace(inputs=("-",), input_command=None)
+            )
             side = (
                 _Planner(job, _commands_of(line, job, is_the_line=False), Stage())
                 if line.strip()
@@ -140,6 +142,7 @@ class _Planner:
             before = self.plan if self.plan.commands else self._with_serial(SerialCommand("cat"))
             return Subplan(stage._replace(inputs=(Edge(""),)), (before,))
         treats_files_apart = stage.framing.has_header or stage.framing.sample or stage.with_filename
+        treats_files_apart = treats_files_apart or self._job.plan.tag or self._job.plan.same_names
         is_cat = (
             bool(command.files) and isinstance(command.kind, k.Reads) and not treats_files_apart
         )
@@ -181,7 +184,8 @@ class _Planner:
             return False
         first = self._commands[0]
         decompresses_many = any(first.formats) and len(first.files) > 1
-        return decompresses_many or self._has_inputs or section.has_work
+        names_files = self._job.plan.tag or self._job.plan.same_names
+        return decompresses_many or self._has_inputs or section.has_work or names_files
 
     def _spread(self, section: SpreadSection, start: int) -> None:
         if not start and not isinstance(self._commands[0].kind, k.Merges):
@@ -283,12 +287,64 @@ def _is_an_input(target: str, files: Sequence[str], environment: Mapping[str, st
     return False
 
 
+def _keeping_origins(job: Job, placements: list[Placement]) -> Job:
+    """For --tag and --same-names: each part of the output must come from one piece of the input."""
+    for text, where, why, advice in placements:
+        is_a_redirect = text.startswith("cat >") and not job.plan.same_names
+        if (where.endswith(("once", ONCE)) and not is_a_redirect) or where == "as a shuffle":
+            option, how = (
+                "--same-names" if job.plan.same_names else "--tag",
+                why if where == ONCE else "it mixes their lines",
+            )
+            remedies = [
+                "To run the line on each file by itself, give --each-file",
+                *advice.splitlines()[:1],
+            ]
+            raise UsageError(
+                "\n  ".join(
+                    [
+                        f"{option} cannot tell the files apart after `{printable(text, 60)}`: {how}",
+                        *remedies,
+                    ]
+                )
+            )
+
+    def by_split(edge: Edge) -> Edge:
+        return (
+            edge._replace(shuffle=edge.shuffle._replace(by_split=True))
+            if edge.shuffle and edge.shuffle.untag
+            else edge
+        )
+
+    stages = {
+        name: own._replace(inputs=tuple(map(by_split, own.inputs)))
+        for name, own in job.plan.stages.items()
+    }
+    if sum(own.kind == "map" for own in stages.values()) > 1:
+        raise UsageError(
+            "--tag and --same-names need a line whose stages all run as maps; give --each-file"
+        )
+    return job._replace(plan=job.plan._replace(stages=stages, pack=False))
+
+
+def _for_each_file(line: str, template: Job) -> PlannedLine:
+    """The whole line is the mapper, so nothing need be known of it."""
+    check_syntax(line)
+    stage = template.plan.first._replace(mappers=(Mapper(line),), is_per_file=True)
+    placement = Placement(line, "for each file", "--each-file asks for that")
+    return PlannedLine(
+        template._replace(plan=template.plan.with_first(stage)), [placement], False, True
+    )
+
+
 def plan_line(line: str, template: Job) -> PlannedLine:
     """`template` has all options, and a plan of one map stage that holds those about input."""
+    if template.plan.first.framing.each_file:
+        return _for_each_file(line, template)
     commands = _commands_of(line, template)
     if any(isinstance(command.kind, k.Unknown) for command in commands):
         check_syntax(line)
-    if commands[0].files and list(template.common.inputs) != ["-"]:
+    if commands[0].files and not template.reads_stdin_alone:
         raise UsageError(f"`{printable(commands[0].text, 100)}` names its own input; leave out -i")
     planner = _Planner(template, commands, template.plan.first)
     is_all_serial = not planner.has_spread and not planner.has_maps
@@ -299,6 +355,8 @@ def plan_line(line: str, template: Job) -> PlannedLine:
         planner.pass_on()
     assert planner.plan
     job = _named(planner.plan, template)
+    if job.plan.tag or job.plan.same_names:
+        job = _keeping_origins(job, planner.placements)
     if job.stage_files:
         job = job._replace(inputs_as_written=commands[0].text)
     return PlannedLine(job, planner.placements, is_all_serial, planner.cuts_its_input)

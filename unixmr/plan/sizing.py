@@ -7,12 +7,12 @@ from typing import NamedTuple
 from unixmr.plan.sources import Source
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.records.lines import start_of
-from unixmr.runtime.sources.cutting import MAX_SPLIT
+from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes
 from unixmr.runtime.sources.pieces import FileRange, Piece
+from unixmr.runtime.task_result import TrialResult
 
 ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
-FIRST_OF_A_STREAM = 1 << 20
-SMALLEST_SPLIT = 256 << 10
+SMALLEST_SPLIT, LARGEST_FOR_A_SLOW_START = 256 << 10, 512 << 20
 WAVES, MANY_WAVES = 4, 32
 SEGMENT = 16 << 20  # The split size under --incremental. It must not depend on the input.
 HIGHEST_RATIO = 64  # The most that we expect an archive of unknown full size to grow.
@@ -43,11 +43,31 @@ def even_size(total: int, slots: int, finely: bool = False, largest: int = MAX_S
     return max(1 if finely else SMALLEST_SPLIT, -(-total // (slots * waves)))
 
 
-def fine_sizes(chunks: Iterable[bytes], slots: int) -> tuple[Iterator[bytes], Iterator[int]]:
+def is_slow(trial: TrialResult | None) -> bool:
+    """Whether the mapper takes a second or more for the first split of a stream."""
+    return bool(trial and trial.seconds_to_start + trial.seconds_a_byte * FIRST_OF_A_STREAM >= 1)
+
+
+def size_for_a_slow_mapper(total: int, slots: int, trial: TrialResult) -> int:
+    """Every slot gets work. Further waves even it out, but only while starts cost under a tenth."""
+    seconds_a_slot = trial.seconds_a_byte * total / slots
+    waves = min(WAVES, int(seconds_a_slot / (10 * trial.seconds_to_start + 0.1)))
+    waves = max(1, waves, -(-total // (slots * LARGEST_FOR_A_SLOW_START)))
+    return max(1, -(-total // (slots * waves)))
+
+
+def fine_sizes(
+    chunks: Iterable[bytes], slots: int, trial: TrialResult | None = None
+) -> tuple[Iterator[bytes], Iterator[int]]:
     """The same stream, and sizes of splits that keep all slots busy even if it is short."""
     start, whole = start_of(chunks, enough := min(slots * FIRST_OF_A_STREAM, MAX_SPLIT))
     if (total := sum(map(len, start))) < enough:
-        return whole, itertools.repeat(even_size(total, slots, finely=True))
+        size = (
+            size_for_a_slow_mapper(total, slots, trial)
+            if trial
+            else even_size(total, slots, finely=True)
+        )
+        return whole, itertools.repeat(size)
     return whole, growing_sizes(slots)
 
 
@@ -59,7 +79,7 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, size: int, files: int, slots: int) -> "Grouping":
-        if plan.hadoop:
+        if plan.hadoop or plan.has_a_part_for_each_piece:
             return cls(size, 1)
         if plan.pack:  # Each task starts the mapper anew, so add room to avoid a tiny last one.
             roomy = plan.split_size or size + size // 8
@@ -77,18 +97,14 @@ class Grouping(NamedTuple):
         return fits and pieces < self.most and self.admits(piece)
 
 
-def growing_sizes(slots: int) -> Iterator[int]:
-    """For a stream of unknown length: small splits get every slot going, large ones cost less."""
-    size = FIRST_OF_A_STREAM
-    while True:
-        yield from itertools.repeat(size, slots)
-        size = min(2 * size, MAX_SPLIT)
-
-
-def sizing_for(plan: Plan, stage: str, sources: Iterable[Source], slots: int) -> Sizing:
+def sizing_for(
+    plan: Plan, stage: str, sources: Iterable[Source], slots: int, trial: TrialResult | None = None
+) -> Sizing:
     if plan.split_size:
         return Sizing(plan.split_size, is_fixed=True)
     total = sum(weight_of(source.size, source.file.format) for source in sources)
+    if trial and is_slow(trial):
+        return Sizing(size_for_a_slow_mapper(total, slots, trial), is_fixed=False)
     largest, is_large = MAX_SPLIT, total > MANY_WAVES * slots * MAX_SPLIT
     if is_large and plan.shuffle_after(stage) and plan.memory >= 4 * MAX_SPLIT:
         largest *= 2  # This halves the number of runs to merge.

@@ -1,5 +1,6 @@
 """The kinds of input, behind the one interface that the splitter uses."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -16,11 +17,14 @@ from unixmr.runtime.sources.cutting import (
 )
 from unixmr.runtime.sources.discovery import STDIN, InputFile
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, Spooled
+from unixmr.runtime.sources.pieces import CommandOutput, Piece, Spooled
 
 # Where a map may run. "cached": where its result is cached, or anywhere if that host cannot take
 # it. "replicas": anywhere, while a holder is up. "pinned": only on its holder.
 Reach = Literal["anywhere", "cached", "replicas", "pinned"]
+
+
+WHOLE = sys.maxsize  # This split size leaves files whole, which is always correct.
 
 
 class MapInput(NamedTuple):
@@ -33,14 +37,22 @@ class MapInput(NamedTuple):
     segments: tuple[Segments, ...] = ()  # There is one entry for each piece.
     cached_on: str = ""  # The host that has its result.
     check: str = ""  # The key of a cached map that this task runs again, to compare.
+    is_pending: bool = False  # It holds the place of the input of a host that has not answered yet.
+    side_by_side: bool = False  # Whether its task spreads it over the slots of its host.
 
     def lies_with(self, other: "MapInput") -> bool:
         where, theirs = ((own.holders, own.reach, own.cached_on) for own in (self, other))
-        return where == theirs and not self.check and not other.check
+        return where == theirs and not any(
+            own.check or own.is_pending or own.side_by_side for own in (self, other)
+        )
 
     @property
     def size(self) -> int:
         return sum(piece.size for piece in self.pieces)
+
+    @property
+    def is_a_command(self) -> bool:
+        return isinstance(self.pieces[0].content, CommandOutput)
 
     @property
     def spool(self) -> Spooled | None:
@@ -60,6 +72,11 @@ class Source:
     def size(self) -> int:
         """The stored (perhaps compressed) size, or 0 if that is not known."""
         return self.file.size
+
+    @property
+    def output_name(self) -> str:
+        """Its file under --same-names. It is empty for input that has no name."""
+        return self.file.relative_name
 
     def header(self, framing: Framing) -> bytes:
         """The header for --keep-header. It is used only for a source that is cut in place."""
@@ -123,6 +140,10 @@ class CopiedFile(LocalFile):
         super().__init__(copy)
         self._owner = owner
 
+    @property
+    def output_name(self) -> str:
+        return f"{self._owner}/{self.file.relative_name}"
+
     def named(self, piece: Piece) -> Piece:
         return piece._replace(name=self.file.label, host=self._owner)
 
@@ -134,12 +155,44 @@ class HostFile(Source):
         self.file, self.host = file, host
         self.cut_there = CutFile(b"", [])
 
+    @property
+    def output_name(self) -> str:
+        return f"{'localhost' if self.host == ':' else self.host}/{self.file.relative_name}"
+
     def header(self, framing: Framing) -> bytes:
         return self.cut_there.header
 
     def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
         for piece in self.cut_there.pieces:
             yield MapInput([piece._replace(ending=ending)], frozenset([self.host]), "pinned")
+
+
+class HostCommand(HostFile):
+    """What --input-command prints on one host."""
+
+    def __init__(self, line: str, host: str) -> None:
+        super().__init__(InputFile("stream", "-", "", relative_name="stdout"), host)
+        self._content = CommandOutput(line, host)
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        piece = Piece(
+            self._content, "-", "", self.host, "", ending, drop_header=framing.skip_header
+        )
+        if size < WHOLE and not framing.sample:
+            piece = piece._replace(cut_size=size)
+        yield MapInput([piece], frozenset([self.host]), "pinned", side_by_side=bool(piece.cut_size))
+
+
+class LateInput(Source):
+    """Stands for one input of a host that has not answered yet, so that the others need not wait."""
+
+    def __init__(self, number: int, pattern: str, host: str) -> None:
+        """`number` counts the job's inputs."""
+        self.file, self.number, self.host = InputFile("stream", pattern, pattern), number, host
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        piece = Piece(None, self.file.name, self.file.label, self.host, "", ending)
+        yield MapInput([piece], frozenset([self.host]), "pinned", is_pending=True)
 
 
 class DatasetSplits(Source):
@@ -155,7 +208,7 @@ class DatasetSplits(Source):
 
 def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset()) -> Source:
     """mr-pipe's stdin reaches the line as it does in bash, even if it is an archive."""
-    is_raw = job.plan.is_one_stream and list(job.common.inputs) == ["-"] and file.label == "-"
+    is_raw = job.plan.is_one_stream and job.reads_stdin_alone and file.label == "-"
     if is_raw and (file.format or not file.version):
         return Stream(read_as_it_is(file))
     return LocalFile(file, holders)

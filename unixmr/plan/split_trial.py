@@ -1,20 +1,16 @@
 """Whether a job may cut its files by its own choice, which depends on what its mapper does."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unixmr.plan.sizing import may_be_cut
-from unixmr.plan.sources import Source
+from unixmr.plan.sources import WHOLE, Source
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.sources.file_names import are_file_names
+from unixmr.runtime.task_result import TrialResult
 
-if TYPE_CHECKING:
-    from unixmr.runtime.task.trial import Finding
-
-WHOLE = sys.maxsize  # This split size leaves files whole, which is always correct.
 MOST_CANDIDATES = 5
 _REASONS = {
     "differs": "the mapper gives other lines when its input is cut",
@@ -38,16 +34,21 @@ class Trial:
     def __init__(
         self,
         plan: Plan,
-        try_mapper: Callable[[Candidate], "Finding | None"],
+        try_mapper: Callable[[Candidate], TrialResult | None],
         warn: Callable[[str], None],
     ) -> None:
         """`try_mapper` gives None if no host can try it, or if the file has no cut after all."""
         self._plan, self._try_mapper, self.warn = plan, try_mapper, warn
         self.is_awaited = plan.cutting != "anywhere"
-        self._allows_cuts = not self.is_awaited
+        self._allows_cuts = not self.is_awaited and not plan.first.framing.each_file
+        self.result: TrialResult | None = None
 
     def size_of_splits(self, wanted: int) -> int:
         return wanted if self._allows_cuts else WHOLE
+
+    def size_on_hosts(self, wanted: int) -> int:
+        """For input that its host cuts as it reads it. The host holds a trial of its own."""
+        return wanted if self._allows_cuts or self._plan.cutting == "after a trial" else WHOLE
 
     def hold(self, sources: Iterable[Source], size: int, cuts_archives: bool = False) -> None:
         if not self.is_awaited:
@@ -81,8 +82,9 @@ class Trial:
             findings = list(islice(self._findings(candidates), 1))
             if not findings and may_have_no_cut:
                 return  # These archives are smaller than they seemed.
-            self._allows_cuts = findings == ["same"]
-            why = _REASONS.get(findings[0] if findings else None, "")
+            self.result = findings[0] if findings else None
+            finding = self.result.finding if self.result else None
+            self._allows_cuts, why = finding == "same", _REASONS.get(finding, "")
         self.is_awaited = False
         if why and not self._plan.first.framing.sample:
             self.warn(
@@ -90,10 +92,12 @@ class Trial:
                 " -s, or --header if the mapper needs one"
             )
 
-    def _findings(self, candidates: Iterable[Candidate]) -> Iterator["Finding"]:
+    def _findings(self, candidates: Iterable[Candidate]) -> Iterator[TrialResult]:
         for candidate in candidates:
             source, _, sample = candidate
             if sample and are_file_names(sample[0], os.getcwd()):
-                yield "same"  # The input names files, which a trial's mapper would act on.
+                yield TrialResult(
+                    "same"
+                )  # The input names files, which a trial's mapper would act on.
             elif (sample or source.host) and (finding := self._try_mapper(candidate)):
                 yield finding

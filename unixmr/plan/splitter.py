@@ -3,19 +3,13 @@
 import codecs
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from unixmr.plan.hadoop_splits import hadoop_pieces
 from unixmr.plan.key_cuts import KeyCutter
-from unixmr.plan.sizing import (
-    FIRST_OF_A_STREAM,
-    Grouping,
-    Sizing,
-    fine_sizes,
-    growing_sizes,
-    weight_of,
-)
-from unixmr.plan.sources import LocalFile, MapInput, Source
+from unixmr.plan.sizing import Grouping, Sizing, fine_sizes, is_slow, weight_of
+from unixmr.plan.sources import HostCommand, LocalFile, MapInput, Source
 from unixmr.plan.split_trial import Trial
 from unixmr.runtime.cache_spec import Segments
 from unixmr.runtime.errors import DataError
@@ -23,7 +17,7 @@ from unixmr.runtime.graph import Plan
 from unixmr.runtime.records.lines import Ending, whole_lines
 from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.sources.csv_rows import CsvRows
-from unixmr.runtime.sources.cutting import spool
+from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes, spool
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import RecordCutter, sample_in
 from unixmr.runtime.sources.mapper_input import path_for_copy
@@ -39,6 +33,7 @@ class Readers(NamedTuple):
     codecs: Container[str] = CODECS  # The formats that all readers can decompress.
     can_open_stdin: bool = True  # Whether they can open our stdin, if that is a file.
     get_spools_cheaply: bool = True
+    may_compress: bool = True  # Whether tasks compress the output of --same-names themselves.
 
 
 class Flush:
@@ -49,7 +44,7 @@ class Header(NamedTuple):
     """For the top of the output, under --keep-header. It comes before all splits."""
 
     text: bytes
-    source: str
+    source: str  # Under --same-names each file has its own, and this is the name of its output.
 
 
 Item = MapInput | Flush | Header
@@ -79,7 +74,7 @@ class Splitter:
         large = [own for own in archives if weight_of(own.size, own.file.format) > sizing.size]
         # An archive cannot be cut in place. If that would leave slots idle, we decompress it here.
         is_worth_it = len(large) < readers.slots and readers.get_spools_cheaply
-        self._spread = set(large if is_worth_it else ())
+        self._spread = set(large if is_worth_it and not self._framing.each_file else ())
 
     @property
     def size(self) -> int:
@@ -89,7 +84,7 @@ class Splitter:
     def items(self, place: Callable[[Iterable[Item]], Iterable[Item]] = iter) -> Iterator[Item]:
         """In input order. `place` sees each piece by itself, before small ones are grouped."""
         items = self._as_hadoop_cuts() if self._plan.hadoop else self._single_pieces()
-        if self._framing.keep_header:
+        if self._framing.keep_header and not self._plan.same_names:
             items = _with_one_header(items, not self._framing.header, self._trial.warn)
         if self._plan.is_one_stream:
             items = _as_one_stream(items, self._stage.stream.group)
@@ -106,28 +101,69 @@ class Splitter:
         ]
         return iter(sorted(splits, key=lambda split: -split.pieces[0].nominal[1]))
 
+    def in_place_of(self, pending: MapInput) -> MapInput:
+        """All of a late host's input as one split, for the place that was held for it."""
+        [held], splits = (
+            pending.pieces,
+            [own for own in self._single_pieces() if isinstance(own, MapInput)],
+        )
+        pieces = [own.pieces[0] for own in splits] or [held]
+        if self._plan.is_one_stream:
+            pieces = [
+                own._replace(follows_a_cut=bool(n) or held.follows_a_cut)
+                for n, own in enumerate(pieces)
+            ]
+            pieces = [
+                own._replace(ending="add" if held.ending == "add" else own.ending) for own in pieces
+            ]
+        return (splits[0] if splits else MapInput([]))._replace(pieces=pieces, side_by_side=True)
+
     def _single_pieces(self) -> Iterator[Item]:
-        framing = self._framing
+        for source in self._sources:
+            items = self._items_of(source, self._ending(is_last=source is self._sources[-1]))
+            yield from (
+                map(partial(self._with_its_output, source), items)
+                if self._plan.same_names
+                else items
+            )
+
+    def _items_of(self, source: Source, ending: Ending) -> Iterator[Item]:
+        framing, size = self._framing, self.size
+        if self._must_spool(source):
+            yield Flush()
+            yield from self._spooled(source, ending)
+            return
+        if framing.keep_header:
+            yield Header(source.header(framing), source.file.source)
+        if isinstance(source, HostCommand):
+            size = self._trial.size_on_hosts(self._plan.split_size or MAX_SPLIT)
         # With these rules, finding the next cut takes a reading of the whole split.
         is_slow_to_cut = isinstance(framing.rule(), (CsvRows, LineGroups))
-        for source in self._sources:
-            ending = self._ending(is_last=source is self._sources[-1])
-            if self._must_spool(source):
+        for split in source.cut(size, framing, ending):
+            yield split
+            if is_slow_to_cut and source.can_be_read and split.size < source.size:
                 yield Flush()
-                yield from self._spooled(source, ending)
-                continue
-            if framing.keep_header:
-                yield Header(source.header(framing), source.file.source)
-            for split in source.cut(self.size, framing, ending):
-                yield split
-                if is_slow_to_cut and source.can_be_read and split.size < source.size:
-                    yield Flush()
+
+    def _with_its_output(self, source: Source, item: Item) -> Item:
+        if isinstance(item, Header):
+            return item._replace(source=source.output_name)
+        if isinstance(item, Flush):
+            return item
+        format = "" if self._framing.whole_files else source.file.format
+        codec = format if format in self._readers.codecs and self._readers.may_compress else ""
+        return item._replace(
+            pieces=[item.pieces[0]._replace(output_name=source.output_name, output_codec=codec)]
+        )
 
     def _ending(self, is_last: bool) -> Ending:
         if self._framing.whole_files:
             return "raw"
         ends_the_stream = self._plan.is_one_stream and is_last and not self._framing.has_header
-        if ends_the_stream or self._stage.is_per_file:
+        if (
+            ends_the_stream
+            or self._stage.is_per_file
+            or (self._plan.same_names and self._plan.is_one_stream and not self._plan.shuffles)
+        ):
             return "keep"
         return "carry" if self._stage.stream.joins_files else "add"
 
@@ -166,7 +202,7 @@ class Splitter:
             pieces: Iterator[Piece] = (whole._replace(content=content) for content in contents)
         else:
             pieces = spool(lines, whole, sizes, framing, self._temp.new_path)
-        for piece in pieces:
+        for piece in pieces if not framing.each_file else list(pieces) or [whole]:
             yield from (MapInput([piece]), Flush())
 
     def _sizes_for(
@@ -179,6 +215,8 @@ class Splitter:
         elif self._stage.spreads_finely:
             lines, sizes = fine_sizes(lines, self._readers.slots)
         lines = self._trial.hold_on_a_stream(source, lines, first)
+        if is_slow(self._trial.result) and not self._sizing.is_fixed:
+            lines, sizes = fine_sizes(lines, self._readers.slots, self._trial.result)
         return lines, map(self._trial.size_of_splits, sizes)
 
 

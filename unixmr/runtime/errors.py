@@ -25,6 +25,10 @@ class DataError(Error):
     """A fault of the input or of a script's output, which no retry can mend."""
 
 
+class BadInput(DataError):
+    """An input that is damaged or cannot be read. --allow-missing may leave its host out."""
+
+
 class Damaged(Error):
     """Stored bytes that fail their checksum, or are gone."""
 

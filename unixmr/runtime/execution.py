@@ -15,7 +15,7 @@ from unixmr.runtime.folders.workspace import Place
 from unixmr.runtime.graph import OTHER_INPUT, Plan, TaskId
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.blocks import Block, Extent
-from unixmr.runtime.records.lines import regroup, start_of, whole_lines
+from unixmr.runtime.records.lines import ended, regroup, start_of, whole_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.merge_input import MergeSource
@@ -24,7 +24,7 @@ from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.sort.sorter import expand, merge, sort
 from unixmr.runtime.sources.carry import continued
 from unixmr.runtime.sources.headers import HeaderWatch
-from unixmr.runtime.sources.mapper_input import path_for_copy
+from unixmr.runtime.sources.mapper_input import path_for_copy, with_filename
 from unixmr.runtime.sources.pieces import (
     NO_INPUT,
     Carry,
@@ -38,7 +38,7 @@ from unixmr.runtime.sources.verification import PieceReader, Reading
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, write_file
-from unixmr.runtime.system.pipes import write_all
+from unixmr.runtime.system.pipes import CHUNK, LARGE_PIPE, write_all
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.task.bad_records import (
     ROUNDS_TO_NAME,
@@ -83,7 +83,7 @@ def dialect_of(plan: Plan) -> Dialect:
 def context_for(
     setting: Setting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
 ) -> Context:
-    variables = {"MR_TASK": task.name, "MR_ATTEMPT": str(number)}
+    variables = {"MR_TASK": task.name, "MR_ATTEMPT": str(number), "MR_SLOT": "0"}
     if any(edge.shuffle for edge in setting.plan.stages[task.stage].inputs):
         variables["MR_PARTITION"] = str(task.place)
     plan, variables = setting.plan, variables | setting.variables
@@ -118,11 +118,16 @@ class Execution:
             if not log:  # Hold stderr back: it may report a missing file that a rerun will find.
                 self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
                 context = context._replace(stderr_file=self._held_stderr.fileno())
+        if "MR_SLOT" not in self._plan.variables:
+            context = context.with_variables({"MR_SLOT": str(spec.slot)})
+        if spec.subtask is not None:
+            context = context.with_variables({"MR_TASK": f"{spec.task.name}.{spec.subtask}"})
         if spec.is_trial:
             context = context.with_variables({"MR_TASK": "trial"})
         self._runner = Runner(
             spec.setting, spec.task, context, temp, self._dialect, spec.uses_fallback
         )
+        self._runner.subtask = spec.subtask or 0
 
     def run(self) -> TaskResult:
         spec = self._spec
@@ -173,6 +178,8 @@ class Execution:
     def progress(self) -> TaskProgress:
         read = self._read or self._runner.totals[f"{self._spec.task.stage} input bytes"]
         replaces, self._replaces_stderr = self._replaces_stderr, False
+        # What may still wait in the pipe is left out, or a slow mapper would seem nearly done.
+        read = max(0, read - LARGE_PIPE - CHUNK)
         return TaskProgress(read, self._stderr.status, self._stderr.take_news(), replaces)
 
     # Its folder
@@ -214,7 +221,7 @@ class Execution:
     def _lines(self) -> Iterable[bytes]:
         source = self._spec.input
         if isinstance(source, FromRuns):
-            return self._reduced(source)
+            return self._tagged(self._reduced(source), source.origin)
         assert isinstance(source, FromPieces)
         for shuffle in filter(None, (edge.shuffle for edge in self._stage.inputs)):
             lines = regroup(chain.from_iterable(map(self._decoded, source.pieces)))
@@ -222,8 +229,15 @@ class Execution:
         shares_runs = self._plan.pack and not self._stage.is_per_file
         if shares_runs and len(source.pieces) > 1 and source.may_skip is None:
             return self._runner.map_together(source.pieces, map(self._decoded, source.pieces))
-        mapped = chain.from_iterable(self._map(piece, source.may_skip) for piece in source.pieces)
+        mapped = chain.from_iterable(
+            self._tagged(self._map(own, source.may_skip), own) for own in source.pieces
+        )
         return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+
+    def _tagged(self, output: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
+        if self._plan.tag and self._spec.task.stage == self._plan.spread[-1]:
+            return with_filename(ended(output, "the output"), piece)
+        return output
 
     def _reduced(self, runs: FromRuns) -> Iterable[bytes]:
         first, *others = (
@@ -382,7 +396,13 @@ class Execution:
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
         if self._spec.task.stage == self._plan.spread[-1]:
             chunks = self._runner.counted(chunks, "output")
-        chunks = self._dialect.compress(chunks)
+        chunks, source = self._dialect.compress(chunks), self._spec.input
+        assert not isinstance(source, JoinRuns)
+        origin = source.origin if isinstance(source, FromRuns) else source.pieces[0]
+        if (codec := origin.output_codec) and not self._spec.is_trial:
+            from unixmr.runtime.sources.archives import compress
+
+            chunks = compress(chunks, codec)
         checked = Checksummed(chunks)
         size = write_file(target.path, checked if target.checksummed else chunks)
         return PartInfo(size, checked.checksum)

@@ -40,6 +40,7 @@ class Shuffle(NamedTuple):
     untag: Literal["", "tags", "tags and keys"] = ""  # What is taken from the lines that leave it.
     # A regular expression. If some line matches it, there is only one part.
     uncut_if: bytes = b""
+    by_split: bool = False  # Lines with a place tag go to one part for each split of the input.
 
     @property
     def built_in(self) -> str | None:
@@ -156,6 +157,8 @@ class Plan(NamedTuple):
     # Whether files may be cut into splits that the user has not asked for.
     cutting: Literal["anywhere", "after a trial", "never"] = "anywhere"
     why_whole: str = ""
+    tag: bool = False  # Whether each line of the output gets the name of its file.
+    same_names: bool = False
     seed: int = 0  # For random tags. A resumed job may have another.
 
     @property
@@ -183,6 +186,10 @@ class Plan(NamedTuple):
     @property
     def shuffles(self) -> list[Shuffle]:
         return [e.shuffle for stage in self.stages.values() for e in stage.inputs if e.shuffle]
+
+    @property
+    def has_a_part_for_each_piece(self) -> bool:
+        return self.same_names or any(own.by_split for own in self.shuffles)
 
     def reads_the_input(self, name: str) -> bool:
         """Whether what a stage's tasks read counts as the job's input."""

@@ -11,7 +11,7 @@ from unixmr.runtime.cache_spec import CacheUse
 from unixmr.runtime.codec import Codec, Json
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import Carry, Piece
+from unixmr.runtime.sources.pieces import NO_INPUT, Carry, Piece
 from unixmr.runtime.sources.verification import Reading
 from unixmr.runtime.task_result import Failure, TaskResult
 from unixmr.runtime.task_spec import ToBadRecord
@@ -143,11 +143,13 @@ class RoutedInput(NamedTuple):
     may_skip: int | None = None
     cache: CacheUse | None = None
     carry: Carry | None = None  # This applies to the first piece only.
+    side_by_side: bool = False  # Whether the task spreads its work over the slots of its host.
 
 
 class GatheredInput(NamedTuple):
     even_if_empty: bool
     parts: int  # The number of parts in the task's stage.
+    origin: Piece = NO_INPUT  # As in FromRuns.
 
 
 class KeepRun(NamedTuple):
@@ -234,6 +236,7 @@ class TaskProgress(NamedTuple):
     status: str
     stderr: bytes
     replaces_stderr: bool = False  # The commands have restarted, so drop their earlier stderr.
+    split: Piece | None = None  # For a CutSpec, the split that is ready. The master never gets it.
 
 
 class AttemptAdvanced(NamedTuple):

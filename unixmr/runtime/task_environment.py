@@ -13,7 +13,7 @@ from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.task.scripts import AWK_VARIABLE, Resolver
 from unixmr.runtime.task_spec import Command, RealFolder, Setting, Template
 
-TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_PARTITION", "MR_INPUT_FILE", AWK_VARIABLE)
+TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_SLOT", "MR_PARTITION", "MR_INPUT_FILE", AWK_VARIABLE)
 
 
 def variables_for(

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.errors import (
+    BadInput,
     Changed,
     CommandFailed,
     Damaged,
@@ -20,8 +21,8 @@ from unixmr.runtime.sources.verification import Reading
 from unixmr.runtime.text import printable
 
 Counters = dict[str, dict[str, int]]
-# "input" means that the input was damaged or unreachable. The last two are never retried.
-Fault = Literal["task", "input", "stale", "fallback", "fatal", "too many bad"]
+# "input" means that the input was damaged or unreachable. The last three are never retried.
+Fault = Literal["task", "input", "stale", "fallback", "fatal", "too many bad", "bad input"]
 REUSED_BYTES = "reused input bytes"  # This is a key of a task's totals.
 
 
@@ -139,19 +140,36 @@ class Failure(NamedTuple):
             return failure._replace(fault="fallback")
         if isinstance(error, TooManyBad):
             return failure._replace(fault="too many bad")
+        if isinstance(error, BadInput):
+            return failure._replace(fault="bad input")
         if isinstance(error, DataError):
             return failure._replace(fault="fatal", changed=isinstance(error, Changed))
         return failure
 
+    @property
+    def is_final(self) -> bool:
+        return self.fault in ("fatal", "bad input")
+
     def as_error(self) -> Error:
         if self.damaged:
             return Damaged(self.damaged, self.message.rpartition("damaged: ")[2])
-        return DataError(self.message) if self.fault == "fatal" else Error(self.message)
+        return DataError(self.message) if self.is_final else Error(self.message)
 
     def stderr_lines(self) -> list[str]:
         """The last lines of the command's stderr, formatted for a message."""
         lines = self.last_words.splitlines()[-12:]
         return [f"  | {printable(line.expandtabs(), 300)}" for line in lines]
+
+
+Finding = Literal["same", "differs", "fails", "too slow"]
+
+
+class TrialResult(NamedTuple):
+    """Whether cuts change what a mapper gives, and about how long it takes."""
+
+    finding: Finding
+    seconds_to_start: float = 0
+    seconds_a_byte: float = 0
 
 
 class TaskResult(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.snapshot_spec import Hints, SnapshotFile
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.pieces import NO_INPUT, Piece
 
 LARGEST_COPIED = 16 << 20  # Each attempt gets its own copy of a file up to this size.
 
@@ -93,6 +93,7 @@ class FromRuns(NamedTuple):
     selection: Selection
     shares: dict[str, list[RunHere | FetchedBlocks]]  # By stage, in the order of its tasks.
     even_if_empty: bool = False
+    origin: Piece = NO_INPUT  # The piece that all its lines come from, as with Shuffle.by_split.
 
 
 class JoinRuns(NamedTuple):
@@ -129,6 +130,18 @@ class TaskSpec(NamedTuple):
     is_alone: bool = False  # Whether its stage has no other task.
     is_trial: bool = False
     uses_fallback: bool = False  # As in Mapper.fallback.
+    slot: int = 0
+    subtask: int | None = None  # Its number, if its task maps several splits side by side.
+
+
+class CutSpec(NamedTuple):
+    """Reads a piece that cannot be cut in place, and writes its splits to files as they come."""
+
+    setting: Setting
+    stage: str
+    piece: Piece
+    slots: int
+    temp: str
 
 
 class SetupSpec(NamedTuple):

@@ -105,6 +105,12 @@ class Scheduler:
                 self._host_lost(self.hosts[name], for_good, by_pause)
             case m.OwnersMissing(hosts) if self._omissions.allows(hosts):
                 self._go_on_without(hosts)
+                for own in filter(
+                    None, (self._own_maps(frozenset([name])) for name in sorted(hosts))
+                ):
+                    self._omit(own)
+            case m.SplitKnown(id, split) if (task := self._task(id)) and task.is_pending:
+                self._maps[id.stage].fill_in(task, split)
             case m.OwnersMissing(hosts):
                 self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | hosts)))
             case m.OwnerUnchecked(name) if name not in self._omissions.hosts:
@@ -126,7 +132,9 @@ class Scheduler:
                 self._resume(reused)
             case m.ReaderBehind(name, printed, has_doubts) if name in self._maps:
                 # Holding maps back while a verification blocks the output would be a deadlock.
-                self._maps[name].keep_pace_with(None if has_doubts else printed)
+                self._maps[name].keep_pace_with(
+                    None if has_doubts else printed, bool(self._policy.allow_missing)
+                )
             case m.ReaderSatisfied(name) if self._deliveries.close(name):
                 for unwanted in self._plan.upstream(name):
                     self._stop(unwanted)
@@ -274,8 +282,11 @@ class Scheduler:
     # Failures
 
     def _failed(self, task: Task, host: Host, fault: Fault) -> None:
-        if fault == "fatal" or fault == "too many bad":
-            return self._fail(m.Fail(fault, task.id, [own.name for own in (*task.failures, host)]))
+        if fault == "bad input" and self._may_leave_out(task):
+            return self._stranded(task)
+        if fault in ("fatal", "bad input", "too many bad"):
+            why: m.FailReason = "too many bad" if fault == "too many bad" else "fatal"
+            return self._fail(m.Fail(why, task.id, [own.name for own in (*task.failures, host)]))
         stage = self.stages[task.id.stage]
         if fault == "stale":
             self._maps[stage.name].requeue(task)
@@ -369,17 +380,21 @@ class Scheduler:
         tasks = (task for maps in self._maps.values() for task in maps.tasks)
         return [task for task in tasks if (task.holders, task.reach) == (holders, "pinned")]
 
-    def _stranded(self, task: Task) -> None:
-        """Omits the map's host or fails the job, since no host with the map's input is left."""
-        own = self._own_maps(task.holders)
-        may_let_go = task.reach == "pinned" and self._omissions.allows(task.holders)
+    def _may_leave_out(self, task: Task) -> bool:
+        """Whether the job may go on without the host whose own input that map reads."""
+        if task.reach != "pinned" or not self._omissions.allows(task.holders):
+            return False
         printed = (
             0 if task.id.stage in self.outputs else self._deliveries.parts_let_out(task.id.stage)
         )
-        if not may_let_go or own[0].id.place < printed:
+        return self._own_maps(task.holders)[0].id.place >= printed
+
+    def _stranded(self, task: Task) -> None:
+        """Omits the map's host or fails the job, since the map's input cannot be had."""
+        if not self._may_leave_out(task):
             return self._fail(m.Fail("stranded", task.id, sorted(task.holders)))
         self._go_on_without(task.holders)
-        self._omit(own)
+        self._omit(self._own_maps(task.holders))
 
     def _go_on_without(self, hosts: frozenset[str]) -> None:
         self._omissions.add(hosts)
@@ -423,7 +438,8 @@ class Scheduler:
             for own in inputs:
                 if own.is_complete and own.outputs.sample.lacks_key_fields:
                     return self._fail(m.Fail("no such field", TaskId(own.stage.name, 0)))
-            if cut(parts, inputs, self.hosts.values(), self._emit, self._now):
+            splits = len(self._maps[self._plan.first_map].tasks) if parts.shuffle.by_split else 0
+            if cut(parts, inputs, self.hosts.values(), self._emit, self._now, splits):
                 self._not_all_adopted.add(parts.name)
                 self._fix(parts)
 

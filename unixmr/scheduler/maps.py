@@ -24,6 +24,8 @@ class Maps:
         self._failed_early: set[Task] = set()  # They wait until their carry is known.
         self.fallback_from = sys.maxsize  # The place of the first map that runs the fallback.
         self.tasks: list[Task] = []
+        self.pending: set[Task] = set()
+        self._last_own: dict[frozenset[str], int] = {}  # The last place of each host's own maps.
         self.is_fixed = False
         self.durations = Durations()
         self.left = self.size = 0
@@ -35,9 +37,31 @@ class Maps:
         task = Task(TaskId(self.name, len(self.tasks)), split.size, split.holders, split.reach)
         self.tasks.append(task)
         self.left, self.size = self.left + 1, self.size + split.size
-        if not split.reused:
+        task.is_pending = split.is_pending
+        if split.is_pending:
+            self.pending.add(task)
+        elif not split.reused:
             self._queue.add(task)
+        if split.reach == "pinned":
+            self._last_own[split.holders] = task.id.place
         return task
+
+    def fill_in(self, task: Task, split: Split) -> None:
+        self.pending.remove(task)
+        task.is_pending, task.size, task.holders, task.reach = False, *split[:3]
+        self.size += split.size
+        self._queue.add(task)
+
+    def is_settled(self, task: Task, allows_missing: bool) -> bool:
+        """Whether its part may be printed. A host is in the result whole or not at all."""
+        if not allows_missing:  # Then a late host may yet fail the job.
+            return not self.pending
+        if task.reach != "pinned":
+            return True
+        own = self.tasks[task.id.place : self._last_own[task.holders] + 1]
+        return self.is_fixed and all(
+            t.completed for t in reversed(own) if t.holders == task.holders
+        )
 
     def fix(self) -> None:
         self.is_fixed = True
@@ -69,8 +93,10 @@ class Maps:
         """Whether that map's result depends on what the maps before it have found."""
         return place in self.carries or place >= self.fallback_from
 
-    def keep_pace_with(self, printed: int | None) -> None:
-        self._next_printed = printed
+    def keep_pace_with(self, printed: int | None, allows_missing: bool) -> None:
+        # Parts that are not settled wait for later maps, which must then not be held back.
+        may_wait = self.pending or (allows_missing and self._last_own)
+        self._next_printed = None if may_wait else printed
 
     def complete(self, task: Task) -> None:
         task.completed, self.left = True, self.left - 1
@@ -92,7 +118,8 @@ class Maps:
         for task in own:
             self._retries.excuse(task)
             self.left += task.completed
-            task.completed = False
+            task.completed = task.is_pending = False
+            self.pending.discard(task)
 
     def can_read(self, task: Task) -> bool:
         is_free = task.reach in ("anywhere", "cached")

@@ -73,6 +73,7 @@ class Split(NamedTuple):
     holders: frozenset[str] = frozenset()
     reach: Reach = "anywhere"
     reused: Reused | None = None
+    is_pending: bool = False  # It holds the place of a late host's input, until SplitKnown.
 
 
 class ReusedStage(NamedTuple):
@@ -117,6 +118,11 @@ class InputBegan(NamedTuple):
 class SplitsAdded(NamedTuple):
     stage: str
     splits: Sequence[Split]
+
+
+class SplitKnown(NamedTuple):
+    task: TaskId
+    split: Split
 
 
 class InputEnded(NamedTuple):
@@ -171,7 +177,7 @@ class Tick(NamedTuple):
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
     | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderBehind
-    | ReaderSatisfied | SerialEnded | OwnerUnchecked | AllClear | Tick
+    | ReaderSatisfied | SerialEnded | OwnerUnchecked | SplitKnown | AllClear | Tick
 )  # fmt: skip
 
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.messages import Delivered, LetOut, Policy
 from unixmr.scheduler.reduces import Reduces
-from unixmr.scheduler.state import Emit
+from unixmr.scheduler.state import Emit, Task
 
 
 class Deliveries:
     def __init__(self, policy: Policy, stages: Mapping[str, Maps | Reduces], emit: Emit) -> None:
         self._plan, self._emit = (plan := policy.plan), emit
+        self._allows_missing = bool(policy.allow_missing)
         self._open = {name: own for name, own in stages.items() if not plan.shuffle_after(name)}
         # How many parts of each stream may have been printed. Those cannot be called back.
         self._let_out = {name: 0 for name in self._open if policy.streaming or name != plan.last}
@@ -35,11 +36,16 @@ class Deliveries:
     def serial_ended(self, stage: str) -> None:
         self._running_serial.discard(stage)
 
+    def _is_ready(self, stage: Maps | Reduces, task: Task) -> bool:
+        return task.completed and (
+            isinstance(stage, Reduces) or stage.is_settled(task, self._allows_missing)
+        )
+
     def let_out(self) -> None:
         for name, stage in list(self._open.items()):
             if (before := self._let_out.get(name)) is not None:
                 count = before
-                while count < len(stage.tasks) and stage.tasks[count].completed:
+                while count < len(stage.tasks) and self._is_ready(stage, stage.tasks[count]):
                     count += 1
                 if count > before:
                     self._let_out[name] = count

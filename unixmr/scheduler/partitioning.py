@@ -4,9 +4,10 @@ from collections.abc import Collection
 from functools import reduce
 from typing import NamedTuple
 
+from unixmr.runtime.sort.tags import cut_before
 from unixmr.scheduler.key_sample import KeySample
 from unixmr.scheduler.maps import Maps
-from unixmr.scheduler.messages import Uneven
+from unixmr.scheduler.messages import Cuts, Uneven
 from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.run_locations import RunLocations
 from unixmr.scheduler.state import Emit, Host
@@ -36,23 +37,31 @@ class ShuffleInput(NamedTuple):
 
 
 def cut(
-    parts: Reduces, inputs: list[ShuffleInput], hosts: Collection[Host], emit: Emit, now: float
+    parts: Reduces,
+    inputs: list[ShuffleInput],
+    hosts: Collection[Host],
+    emit: Emit,
+    now: float,
+    splits: int,
 ) -> bool:
     """Returns whether the cuts are final.
 
     Cuts chosen early only start the fetching. They are judged again when all runs are in.
+    `splits` is the number of first maps if each is to have its own part, and else 0.
     """
     cuts, is_final = parts.cuts, all(own.is_complete for own in inputs)
     if not is_final and (
-        cuts or not all(own.is_complete or own.allows_a_guess(len(hosts)) for own in inputs)
+        cuts
+        or splits
+        or not all(own.is_complete or own.allows_a_guess(len(hosts)) for own in inputs)
     ):
         return False
     sample = reduce(KeySample.joined, (own.outputs.sample for own in inputs))
     slots = sum(host.slots for host in hosts if host.takes_any_task) or 1
     size = sum(own.expected_size for own in inputs)
     count = parts.shuffle.parts or sample.auto_parts(size, slots, parts.spreads_finely)
-    best = sample.cuts(count)
-    if not cuts or not sample.is_safe(cuts) or sample.is_worse(cuts, best):
+    best = Cuts(splits, tuple(map(cut_before, range(1, splits)))) if splits else sample.cuts(count)
+    if not cuts or (not splits and (not sample.is_safe(cuts) or sample.is_worse(cuts, best))):
         parts.begin(cuts := best)
         parts.find_homes(now)
     if is_final:

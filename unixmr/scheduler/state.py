@@ -18,7 +18,7 @@ class Task:
     """Idle, in progress (it has attempts) or completed."""
 
     __slots__ = (
-        "attempts", "completed", "crashes", "digest", "failures", "holders", "host", "id",
+        "attempts", "completed", "crashes", "digest", "failures", "holders", "host", "id", "is_pending",
         "losses", "reach", "records", "run", "sampled", "size", "started", "tried",
     )  # fmt: skip
 
@@ -30,7 +30,7 @@ class Task:
         reach: Reach = "anywhere",
     ) -> None:
         self.id, self.size, self.holders, self.reach = id, size, holders, reach
-        self.completed = self.sampled = False
+        self.completed = self.sampled = self.is_pending = False
         # Tuples, because most stay empty and there may be 200,000 tasks.
         self.attempts: tuple[Attempt, ...] = ()
         self.failures: tuple[Host, ...] = ()
@@ -42,7 +42,7 @@ class Task:
 
     @property
     def idle(self) -> bool:
-        return not self.completed and not self.attempts
+        return not self.completed and not self.attempts and not self.is_pending
 
     def runs_on(self, host: "Host") -> bool:
         return any(attempt.host is host for attempt in self.attempts)

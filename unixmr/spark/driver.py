@@ -26,7 +26,7 @@ from unixmr.plan.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import LocalFile, MapInput
 from unixmr.plan.split_trial import Candidate, Trial
 from unixmr.plan.splitter import Header, Readers, Splitter
-from unixmr.runtime.errors import Error
+from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.folders.template import lay_out
 from unixmr.runtime.graph import Plan, Shuffle, TaskId
 from unixmr.runtime.sources.pieces import Carry, Piece, Spooled, spool_file
@@ -44,8 +44,7 @@ from unixmr.runtime.spark.urls import UrlFiles, is_url
 from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
 from unixmr.runtime.system.threads import Background
-from unixmr.runtime.task.trial import Finding
-from unixmr.runtime.task_result import Accesses, PartInfo, RunInfo, SideOutputs
+from unixmr.runtime.task_result import Accesses, PartInfo, RunInfo, SideOutputs, TrialResult
 from unixmr.runtime.text import counted, printable_lines
 from unixmr.scheduler.key_sample import KeySample
 from unixmr.spark.inputs import find_sources
@@ -122,10 +121,10 @@ def _computed(records: Any, stage: SparkStage) -> Computed:
     return Computed(records, made)
 
 
-def _try_mapper(context: Any, stage: SparkStage, candidate: Candidate) -> Finding:
+def _try_mapper(context: Any, stage: SparkStage, candidate: Candidate) -> TrialResult:
     source, _, sample = candidate
     piece = PIECES.dumps(Piece(None, source.file.name, source.file.label))
-    finding: Finding = _through(
+    finding: TrialResult = _through(
         context.parallelize([(piece, sample)], 1), "trial", stage
     ).collect()[0]
     return finding
@@ -331,6 +330,8 @@ class _SparkJob:
 
 
 def run_on_spark(job: Job, master: str) -> int:
+    if job.plan.has_a_part_for_each_piece:
+        raise UsageError("--tag cannot follow the dropping of duplicates on Spark")
     output, overwrite = job.common.output, job.common.overwrite
     with contextlib.ExitStack() as stack:
         temp = stack.enter_context(TempFolder(scratch_root(job.common.scratch)))

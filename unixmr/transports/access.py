@@ -35,14 +35,16 @@ class Access(NamedTuple):
             rsh = [os.path.abspath(os.path.join(folder, rsh[0])), *rsh[1:]]
         return self._replace(ssh_config=config, rsh=rsh)
 
-    def start_worker(self, spec: HostSpec, opened: Callable[["Shell"], None]) -> "Shell":
+    def start_worker(
+        self, spec: HostSpec, opened: Callable[["Shell"], None], on_answer: Callable[[], None]
+    ) -> "Shell":
         """`opened` gets the shell first, so that another thread can close it to end a wait."""
         from unixmr.transports.bootstrap import Login
         from unixmr.transports.shell import NoPython
 
         if spec.runs_nothing:
             raise NoPython("it has python=none")
-        login = Login(sys.executable if spec.is_local else spec.python, self.patience)
+        login = Login(sys.executable if spec.is_local else spec.python, self.patience, on_answer)
         is_ssh = not (spec.is_local or self.slurm or self.rsh)
         return self.open_shell(spec, login.as_command() if is_ssh else "sh", opened, login.finish)
 

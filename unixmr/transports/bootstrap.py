@@ -6,6 +6,7 @@ import re
 import shlex
 import threading
 import zlib
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -76,7 +77,9 @@ def _next(shell: Shell, size: int, noise: bytes = b"") -> bytes:
 class Login:
     """Whatever it starts on the host gives up once the master has been silent for `patience`."""
 
-    def __init__(self, python: str | None, patience: float) -> None:
+    def __init__(self, python: str | None, patience: float, on_answer: Callable[[], None]) -> None:
+        """`on_answer` is called when the host's shell first answers."""
+        self._on_answer = on_answer
         self._python, self._patience = python, math.ceil(min(patience, 1e6))
         self._marker = unique_name()
         self._script_is_sent = False
@@ -118,6 +121,7 @@ class Login:
             if len(noise) > MAX_NOISE:
                 raise Refused("its login prints without end")
         answer = found[0][-1:]
+        self._on_answer()
         if answer not in (b"+", b"-"):
             raise Refused(
                 "its shell echoes what it is sent; the command must not allocate a terminal"

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-LATECOMER_SECONDS = 3.0
+LATECOMER_SECONDS, SILENT_HOST_SECONDS = 3.0, 0.5
 STOP_SECONDS = 5.0
 LONGEST_PAUSE, LONGEST_PAUSE_IF_TURNED_AWAY = 10.0, 600.0
 LOGIN_ADDRESSES, HOST_ADDRESSES = 100 << 20, 8 << 20  # Address space for SSH, and for each host.
@@ -97,6 +97,7 @@ class Cluster:
         self._unclean: set[str] = set()  # Hosts whose worker was not seen to stop.
         self._cleaned: set[str] = set()
         self._last_join = 0.0
+        self._logged_in = {spec.name for spec in specs if spec.is_local}
         self._by_number: dict[int, Connection] = {}
         self._numbers = itertools.count(1)
         self._logins: dict[str, tuple[Shell, float]] = {}  # With their deadlines.
@@ -144,12 +145,26 @@ class Cluster:
         """Waits until each host is up or down; but not long for a slow one that is not `needed`."""
         with self._changed:
             while True:
-                down = self._refused if self.has_just_woken() else self._down.keys()
-                waiting = self.specs.keys() - self._up.keys() - down
-                is_late = time.monotonic() >= self._last_join + LATECOMER_SECONDS
+                waiting = self.undecided()
+                # A host that has let us in is only slow to start. One that has not may be frozen.
+                grace = LATECOMER_SECONDS if waiting & self._logged_in else SILENT_HOST_SECONDS
+                is_late = time.monotonic() >= self._last_join + grace
                 if not waiting or (self._up and is_late and waiting.isdisjoint(needed)):
                     return
+                self._changed.wait(0.1)
+
+    def undecided(self) -> set[str]:
+        """The hosts that are neither up nor down yet."""
+        with self._changed:
+            down = self._refused if self.has_just_woken() else self._down.keys()
+            return self.specs.keys() - self._up.keys() - down
+
+    def first_decided(self, hosts: set[str]) -> set[str]:
+        """Waits until some of these hosts are up or down, and returns those."""
+        with self._changed:
+            while not (decided := hosts - self.undecided()):
                 self._changed.wait(0.2)
+            return decided
 
     def wait_for_any(self, hosts: Collection[str], seconds: float) -> bool:
         def is_decided() -> bool:
@@ -263,7 +278,7 @@ class Cluster:
                 self._logins[spec.name] = (shell, deadline)
 
         try:
-            return self._access.start_worker(spec, opened)
+            return self._access.start_worker(spec, opened, partial(self._logged_in.add, spec.name))
         except Exception:
             if spec.name in self._logins:
                 self._logins[spec.name][0].close()

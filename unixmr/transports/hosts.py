@@ -180,3 +180,13 @@ def read_hosts(path: str) -> list[HostSpec]:
     if not hosts:
         raise UsageError(f"{quoted(path)} names no host")
     return hosts
+
+
+def lines_of_lists(lists: Iterable[str]) -> Iterator[str]:
+    """The values of -H as lines of a hosts file. Blanks part hosts, except in a line with options."""
+    for line in (line for text in lists for line in text.splitlines()):
+        yield (
+            line
+            if "=" in line
+            else re.sub(r"(?<![\s/])\s+(?![\s/#])", ",", line.partition("#")[0].strip())
+        )

@@ -104,16 +104,16 @@ class ParamikoShell:
         # A rekey that paramiko starts can kill the connection. sshd starts its own in good time.
         transport.packetizer.REKEY_BYTES = transport.packetizer.REKEY_PACKETS = 1 << 62
         self._agree_with_ssh(transport, known_kinds)
-        began = time.monotonic()
+        transport.banner_timeout, began = self._seconds, time.monotonic()
         try:
             transport.start_client()
         except (paramiko.SSHException, OSError, EOFError):
             self.close()
             if transport.remote_version:
                 raise Unsuited from None
-            if time.monotonic() - began < 5:
+            if time.monotonic() - began < min(5, 0.9 * self._seconds):
                 raise Dropped("it closed the connection before any login") from None
-            raise Error("no SSH server answers there") from None
+            raise Error(f"no SSH server answers there within {self._seconds:g} s") from None
         return transport
 
     def _agree_with_ssh(self, transport: paramiko.Transport, known_kinds: set[str]) -> None:

@@ -4,38 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import chain
 from typing import NamedTuple
 
 from unixmr.runtime.cache.map_cache import MapCache
 from unixmr.runtime.cache.segments import Digested, splits_of
-from unixmr.runtime.cache.store import ResultStore, link_or_copy
+from unixmr.runtime.cache.store import ResultStore
 from unixmr.runtime.cache_spec import CacheUse, Segment, Segments
 from unixmr.runtime.errors import Changed, Stale
-from unixmr.runtime.folders.versions import joined_accesses
 from unixmr.runtime.graph import Edge
 from unixmr.runtime.sources.cutting import Slice
 from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import Carry, FileRange, Piece, Spooled, spool_file
 from unixmr.runtime.sources.verification import PieceReader, Reading
+from unixmr.runtime.subtasks import Subtask, joined, output_like, summed
 from unixmr.runtime.system.disk import TempFolder, remove
-from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.resources import lower_threads_priority
-from unixmr.runtime.task.stderr import add_counters
-from unixmr.runtime.task_result import (
-    REUSED_BYTES,
-    BadRecord,
-    Counters,
-    Failure,
-    PartInfo,
-    RunInfo,
-    SideOutputs,
-    TaskResult,
-    bundle_of,
-)
-from unixmr.runtime.task_spec import FromPieces, JoinRuns, RunHere, Setting, TaskSpec, ToFile, ToRun
+from unixmr.runtime.task_result import REUSED_BYTES, Failure, RunInfo, TaskResult, bundle_of
+from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
 
 NOT_READ = Reading(0, 0, False)
 
@@ -90,7 +77,7 @@ class IncrementalMap:
     ) -> None:
         """`bring` makes a piece readable here, by its number."""
         assert isinstance(spec.input, FromPieces) and isinstance(spec.output, (ToRun, ToFile))
-        self._spec, self._source, self._output = spec, spec.input, spec.output
+        self._spec, self._source = spec, spec.input
         self._cache, self._use, self._execute, self._bring = cache, use, execute, bring
         self._temp, self._framing = TempFolder(spec.temp), spec.setting.plan.first.framing
         self._mapped: list[Mapped] = []
@@ -107,16 +94,16 @@ class IncrementalMap:
             for mapped in self._segments(number, piece.after(self._carry())):
                 self._mapped.append(mapped)
                 if isinstance(failure := mapped.result.outcome, Failure):
-                    return self._summed()._replace(outcome=failure._replace(piece=number))
+                    return summed(self._subtasks())._replace(outcome=failure._replace(piece=number))
         segments: list[list[Segment]] = [[] for _ in self._readings]
         for mapped in self._mapped:
             segments[mapped.piece].append(mapped.segment)
-        return self._summed()._replace(
-            outcome=self._joined(),
-            side_outputs=self._joined_side_outputs(),
-            readings=tuple(self._readings),
-            segments=tuple(map(tuple, segments)),
-        )
+        is_hashed = _unhashed(self._spec.setting) != self._spec.setting
+        result = joined(self._subtasks(), self._spec, self._execute, must_sort=is_hashed)
+        return result._replace(readings=tuple(self._readings), segments=tuple(map(tuple, segments)))
+
+    def _subtasks(self) -> list[Subtask]:
+        return [Subtask(own.piece, own.segment.line, own.path, own.result) for own in self._mapped]
 
     def _carry(self) -> Carry | None:
         return self._mapped[-1].result.carry if self._mapped else None
@@ -183,11 +170,7 @@ class IncrementalMap:
         path, may_skip = store.path(name), self._source.may_skip
         if may_skip is not None:
             may_skip = max(0, may_skip - sum(len(mapped.result.skipped) for mapped in self._mapped))
-        output = (
-            ToRun(path, self._output.samples)
-            if isinstance(self._output, ToRun)
-            else ToFile(path, True)
-        )
+        output = output_like(self._spec, path)
         source, setting = FromPieces([piece], may_skip), _unhashed(self._spec.setting)
         result = self._execute(
             self._spec._replace(setting=setting, input=source, output=output, temp=temp)
@@ -205,57 +188,3 @@ class IncrementalMap:
         else:
             self._cache.put(key, store)
         return path, result
-
-    # Combining the segments' results into the task's
-
-    def _summed(self) -> TaskResult:
-        totals, counters, skipped = Counter[str](), Counters(), []
-        for piece, segment, _, result in self._mapped:
-            totals.update(result.totals)
-            add_counters(counters, result.counters)
-            skipped += [
-                BadRecord(piece, segment.line + bad.line, bad.text) for bad in result.skipped
-            ]
-        stderr = b"".join(mapped.result.stderr for mapped in self._mapped)
-        result = TaskResult(None, dict(totals), counters, stderr, tuple(skipped))
-        return result._replace(
-            accesses=joined_accesses(mapped.result.accesses for mapped in self._mapped),
-            has_matched=any(mapped.result.has_matched for mapped in self._mapped),
-            jq_status=self._mapped[-1].result.jq_status if self._mapped else 0,
-            carry=self._carry(),
-            replaces_stderr=any(mapped.result.replaces_stderr for mapped in self._mapped),
-        )
-
-    def _joined(self) -> RunInfo | PartInfo:
-        target, (first, *others) = self._output.path, self._mapped
-        if isinstance(self._output, ToFile):  # Copy, not link: the user may edit the part.
-            chunks = chain.from_iterable(read_file(mapped.path) for mapped in self._mapped)
-            part = spool_file(target, chunks)
-            return PartInfo(part.size, part.crc32)
-        runs = [run for own in self._mapped if isinstance(run := own.result.outcome, RunInfo)]
-        if not others and _unhashed(self._spec.setting) == self._spec.setting:
-            link_or_copy(first.path, target)
-            return runs[0]._replace(name=os.path.basename(target))
-        source = JoinRuns([RunHere(mapped.path) for mapped in self._mapped])
-        joined = self._execute(
-            self._spec._replace(input=source, temp=self._temp.new_folder())
-        ).outcome
-        if isinstance(joined, Failure):
-            raise joined.as_error()
-        assert isinstance(joined, RunInfo)
-        return joined._replace(has_key_fields=any(run.has_key_fields for run in runs))
-
-    def _joined_side_outputs(self) -> SideOutputs | None:
-        lefts = [
-            (n, own.path, own.result.side_outputs)
-            for n, own in enumerate(self._mapped)
-            if own.result.side_outputs
-        ]
-        if not lefts:
-            return None
-        contents = chain.from_iterable(read_file(bundle_of(path)) for _, path, _ in lefts)
-        return SideOutputs(
-            tuple(file._replace(piece=n) for n, _, left in lefts for file in left.files),
-            spool_file(bundle_of(self._spec.temp), contents).crc32,
-            tuple(file for _, _, left in lefts for file in left.removed),
-        )

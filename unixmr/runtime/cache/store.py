@@ -14,8 +14,8 @@ from unixmr.runtime.errors import Error
 from unixmr.runtime.sort.runs import Run
 from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
-from unixmr.runtime.system.disk import remove, renamed_into_place, write_file
-from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.disk import remove
+from unixmr.runtime.system.reading import link_or_copy
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult, bundle_of
 
 FORMAT = "unixmr kept task 2"
@@ -28,14 +28,6 @@ def record_of(name: str) -> str:
 
 def entry_of(file_name: str) -> str:
     return file_name.removesuffix(record_of("")).removesuffix(bundle_of(""))
-
-
-def link_or_copy(source: str, target: str) -> None:
-    with renamed_into_place(target) as draft:
-        try:
-            os.link(source, draft)
-        except OSError:
-            write_file(draft, read_file(source), mode=0o600)
 
 
 class ResultStore:

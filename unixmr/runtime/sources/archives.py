@@ -1,4 +1,4 @@
-"""Decompressing gzip, bzip2, xz and zstd."""
+"""Compressing and decompressing gzip, bzip2, xz and zstd."""
 
 import importlib
 import re
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from unixmr.runtime.errors import ON_WARNING, DataError, Error
+from unixmr.runtime.errors import ON_WARNING, BadInput, Error
 from unixmr.runtime.system.checksums import HAS_ZLIB_NG
 from unixmr.runtime.system.pipes import CHUNK, read_chunks, write_all
 from unixmr.runtime.system.threads import Background
@@ -48,7 +48,8 @@ def decompress(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[byt
     """Decompresses all members of the archive. An incomplete one is an error, even the last."""
     module = _module(codec)
     if not module:
-        return _by_program(chunks, _PROGRAMS[codec], source)
+        options = ["-dcq", "--long=31"] if codec == "zst" else ["-dc"]
+        return _by_program(chunks, _PROGRAMS[codec], options, source)
     members = partial(_members, iter(chunks), _MARKS[codec], source)
     if codec in ("gz", "deflate"):
         return members(lambda: _Inflater(module), module.error)
@@ -58,6 +59,20 @@ def decompress(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[byt
         return members(module.LZMADecompressor, module.LZMAError)
     any_window = {module.DecompressionParameter.window_log_max: 31}
     return members(lambda: module.ZstdDecompressor(options=any_window), module.ZstdError)
+
+
+def compress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    """Makes one member. Members that are put end to end are a valid archive too."""
+    if not (module := _module(codec)):
+        yield from _by_program(chunks, _PROGRAMS[codec], ["-cq"], "the output")
+        return
+    if codec in ("gz", "deflate"):
+        compressor = module.compressobj(wbits=31 if codec == "gz" else 15)
+    else:
+        name = {"bz2": "BZ2Compressor", "xz": "LZMACompressor", "zst": "ZstdCompressor"}[codec]
+        compressor = getattr(module, name)()
+    yield from filter(None, map(compressor.compress, chunks))
+    yield compressor.flush()
 
 
 class _Inflater:
@@ -101,7 +116,7 @@ def _members(
             try:
                 text, data = member.decompress(data, CHUNK), b""
             except fault as error:
-                raise DataError(f"{source} is a damaged archive: {error}") from None
+                raise BadInput(f"{source} is a damaged archive: {error}") from None
             if text:
                 yield text
             if member.eof:
@@ -109,14 +124,15 @@ def _members(
             elif member.needs_input:
                 break
     if member is not None:
-        raise DataError(f"{source} is a damaged archive: it is cut short")
+        raise BadInput(f"{source} is a damaged archive: it is cut short")
 
 
-def _by_program(chunks: Iterable[bytes], program: str, source: str) -> Iterator[bytes]:
+def _by_program(
+    chunks: Iterable[bytes], program: str, options: list[str], source: str
+) -> Iterator[bytes]:
     if not shutil.which(program):
-        raise Error(f"{source} cannot be unpacked here: install {program} on this host")
+        raise Error(f"{source} needs {program}: install it on this host")
     pipe = subprocess.PIPE
-    options = ["-dcq", "--long=31"] if program == "zstd" else ["-dc"]
     with subprocess.Popen([program, *options], 0, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         assert process.stdout and process.stderr
 
@@ -134,4 +150,4 @@ def _by_program(chunks: Iterable[bytes], program: str, source: str) -> Iterator[
         except BrokenPipeError:
             complaint = complaint or "it has bytes after its end"
         if process.wait() or complaint:
-            raise DataError(f"{source} is a damaged archive: {complaint}")
+            raise BadInput(f"{source} is a damaged archive: {complaint}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from unixmr.runtime.errors import UsageError
@@ -29,7 +29,7 @@ from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.pipes import CHUNK, enlarge, read_chunks
 
-MAX_SPLIT = 64 << 20
+MAX_SPLIT, FIRST_OF_A_STREAM = 64 << 20, 1 << 20
 NEAR = 1 << 20  # A quoted field that is longer may be cut, unless --csv is given.
 
 Reader = Callable[[int, int], Iterable[bytes]]
@@ -115,7 +115,8 @@ def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
 
 
 def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
-    is_small = 0 < whole.size <= size and not framing.has_header and not framing.sample
+    is_small = 0 < whole.size <= size and not framing.has_header
+    is_small = (is_small or framing.each_file) and not (framing.sample and whole.size)
     return is_small or bool(whole.codec) or framing.whole_files
 
 
@@ -211,6 +212,14 @@ def _read_stream(file: InputFile) -> Iterator[bytes]:
     with opened(file.path) if file.fd is None else nullcontext(file.fd) as fd:
         enlarge(fd)
         yield from read_chunks(fd)
+
+
+def growing_sizes(slots: int) -> Iterator[int]:
+    """For a stream of unknown length: small splits get every slot going, large ones cost less."""
+    size = FIRST_OF_A_STREAM
+    while True:
+        yield from repeat(size, slots)
+        size = min(2 * size, MAX_SPLIT)
 
 
 class Slice(NamedTuple):

@@ -42,6 +42,7 @@ class InputFile(NamedTuple):
     device: int = 0
     fallback: RotationFallback | None = None
     last_member: int = 0  # The decompressed size that a gzip trailer gives, modulo 4 GiB.
+    relative_name: str = ""  # Its path below the folder that the user has named.
 
     @property
     def source(self) -> str:
@@ -100,7 +101,20 @@ def standard_input() -> InputFile:
     return STDIN
 
 
-def _examined(listed: Listed) -> InputFile:
+def name_below(pattern: str, label: str) -> str:
+    """A file's path below the folder that the pattern names, or in which its wildcards start."""
+    fixed, *wild = [pattern] if label.startswith(pattern) else re.split(WILDCARD, pattern)
+    folder, path = (
+        os.path.normpath(os.path.dirname(fixed) if wild else fixed),
+        os.path.normpath(label),
+    )
+    _, found, below = f"/{path}".partition(f"/{folder.strip('/')}/")
+    if found or folder in (".", "/"):
+        return below if found else path.lstrip("/")
+    return os.path.basename(path)
+
+
+def _examined(listed: Listed, pattern: str) -> InputFile:
     label, path = listed.label, absolute(listed.label)
     if listed.kind == "dataset":
         return InputFile("dataset", path, label)
@@ -109,7 +123,7 @@ def _examined(listed: Listed) -> InputFile:
         and not path.startswith("/dev/fd/")
         and (file := _plain_file(path, label))
     ):
-        return file
+        return file._replace(relative_name=name_below(os.path.expanduser(pattern), label))
     return InputFile("stream", path, label, format=codec_by_ending(label))
 
 
@@ -128,7 +142,10 @@ def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] 
             seen = {listed for listing in listings for listed in listing or ()}
             if seen == last or (has_only_grown and last is not None and last <= seen):
                 return files
-            files = [None if names is None else list(map(_examined, names)) for names in listings]
+            files = [
+                None if names is None else [_examined(own, pattern) for own in names]
+                for pattern, names in zip(patterns, listings)
+            ]
             has_only_grown, last = last is not None and last <= seen, seen
         except FileNotFoundError as error:
             if error.filename == gone and os.path.islink(gone):

@@ -56,6 +56,7 @@ class Framing(NamedTuple):
     keep_header: bool = False  # The first file's header goes above the result.
     sample: int | None = None  # Only so many records of each file are read.
     whole_files: bool = False
+    each_file: bool = False  # No file is cut, and an empty one is mapped too.
 
     @property
     def is_the_users_choice(self) -> bool:

@@ -33,5 +33,5 @@ class HeaderWatch:
         if self._latest != self._columns:
             raise DataError(
                 f"{source} has another header further down, '{printable(self._latest, 60)}', which"
-                " later splits would not get; leave out --header, or give -s 1T to map it whole"
+                " later splits would not get; leave out --header, or give --each-file to map it whole"
             )

@@ -119,5 +119,5 @@ class Lister:
                 path = folder + name
                 if not name.startswith(HIDDEN):
                     yield from self._walk(path, (*parents, id))
-                elif name.startswith("_") and holds_data(path):
+                elif name.startswith("_") and name != "_SUCCESS" and holds_data(path):
                     self._passed_over = self._passed_over or path

@@ -14,8 +14,9 @@ LARGEST_SHARED = 4 << 20
 
 
 def name_before_lines(piece: Piece) -> bytes:
-    """The prefix for --with-filename. A tab or newline in the name is escaped."""
+    """The prefix for --with-filename and --tag. A tab or newline in the name is escaped."""
     name = piece.label if piece.host in ("", ":") else f"{piece.host}:{piece.label}"
+    name = name if piece.label else piece.host
     return os.fsencode(name).replace(b"\t", rb"\t").replace(b"\n", rb"\n") + b"\t"
 
 

@@ -13,7 +13,7 @@ from unixmr.runtime.sources.framing import Framing, RecordCutter, sample_in
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import opened, write_file
 from unixmr.runtime.system.reading import read_range
-from unixmr.runtime.text import quoted
+from unixmr.runtime.text import host_text, quoted
 
 ANY_CODEC = "any"  # The codec is detected from the first bytes.
 
@@ -52,6 +52,13 @@ class Replica(NamedTuple):
     crc32: int
 
 
+class CommandOutput(NamedTuple):
+    """What --input-command prints on one host. Each reading runs the command anew."""
+
+    line: str
+    host: str
+
+
 class Carry(NamedTuple):
     """What a piece of mr-pipe's one stream must know about the pieces before it: see carry.py."""
 
@@ -60,9 +67,11 @@ class Carry(NamedTuple):
 
 
 class Piece(NamedTuple):
-    content: FileRange | UrlRange | Spooled | Replica | None  # None if the caller brings the bytes.
+    content: (
+        FileRange | UrlRange | Spooled | Replica | CommandOutput | None
+    )  # None if the caller has the bytes.
     name: str  # MR_INPUT_FILE
-    label: str  # The file as the user named it.
+    label: str  # The file as the user named it. It is empty for the output of a command.
     host: str = ""  # The host whose own file it is from.
     codec: str = ""
     ending: Ending = "add"
@@ -74,6 +83,10 @@ class Piece(NamedTuple):
     first_line: int = 0  # The number of its first line in the file, or 0 if not known.
     dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
+    # Its host cuts it into splits of up to this size as it reads it. It is 0 if it is mapped whole.
+    cut_size: int = 0
+    output_name: str = ""  # Under --same-names, the file that its lines go to.
+    output_codec: str = ""  # How its task compresses those.
 
     def after(self, carry: Carry | None) -> Piece:
         if not carry:
@@ -86,19 +99,21 @@ class Piece(NamedTuple):
         """The file, for messages."""
         if self.label == "-":
             return "stdin"
+        if not self.label:
+            return f"the input command on {host_text(self.host)}"
         return f"{self.host}:{quoted(self.label)}" if self.host else quoted(self.label)
 
     @property
     def stored_on(self) -> str:
         """The only host that can read it, or "". It is "" for a file copied to the master."""
-        return self.content.host if isinstance(self.content, FileRange) else ""
+        return self.content.host if isinstance(self.content, (FileRange, CommandOutput)) else ""
 
     @property
     def size(self) -> int:
         """The stored (perhaps compressed) size."""
         if isinstance(self.content, (FileRange, UrlRange)):
             return self.header + self.content.length
-        return self.content.size if self.content else 0
+        return self.content.size if isinstance(self.content, (Spooled, Replica)) else 0
 
     @property
     def offset(self) -> int:
@@ -155,7 +170,8 @@ def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[
     """Turns a piece's stored bytes into its records."""
     chunks = _past(decompressed(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
-    if piece.codec and framing.sample:  # Plain files were cut to the sample's length already.
+    is_a_stream = piece.codec or isinstance(piece.content, CommandOutput)
+    if is_a_stream and framing.sample:  # Plain files were cut to the sample's length already.
         chunks = sample_in(regroup(chunks), framing, piece.source)
     if piece.drop_header:
         chunks = without_header(regroup(chunks), framing, piece.source)

@@ -6,12 +6,15 @@ of a piece is checksummed, and if the file was touched meanwhile, all are read a
 
 from __future__ import annotations
 
+import contextlib
+import errno
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, read_checked
+from unixmr.runtime.errors import BadInput
+from unixmr.runtime.sources.pieces import CommandOutput, FileRange, Piece, Spooled, read_checked
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.checksums import Checksummed
 
@@ -29,28 +32,42 @@ class ReadPiece(NamedTuple):
     reading: Reading
 
 
+@contextlib.contextmanager
+def _as_bad_input(piece: Piece) -> Iterator[None]:
+    """No other host can read a host's own file, so trying again would not help."""
+    try:
+        yield
+    except OSError as error:
+        if piece.stored_on and error.errno in (errno.EACCES, errno.EPERM, errno.EIO):
+            raise BadInput(f"{piece.source} cannot be read: {error.strerror}") from None
+        raise
+
+
 class PieceReader:
     """The stored bytes of a piece that is on this host: header first, still compressed."""
 
     def __init__(self, piece: Piece) -> None:
-        self._content = content = piece.content
+        self._piece, content = piece, piece.content
         self.file: VersionedFile | None = None  # A user's file stays open until the mapper is done.
         self._checked = Checksummed(())
         if isinstance(content, FileRange):
-            self.file = file = VersionedFile(
-                content.path, content.version, piece.source, content.fallback
-            )
+            with _as_bad_input(piece):
+                self.file = file = VersionedFile(
+                    content.path, content.version, piece.source, content.fallback
+                )
             records = file.read(content.offset, content.length)
             self._checked = Checksummed(chain(file.read(0, piece.header), records))
+        elif isinstance(content, CommandOutput):
+            from unixmr.runtime.sources.command_output import read_output
+
+            self._checked = Checksummed(read_output(content))
         else:
             assert content is None or isinstance(content, Spooled), "it must be fetched first"
 
     def __iter__(self) -> Iterator[bytes]:
-        return (
-            read_checked(self._content)
-            if isinstance(self._content, Spooled)
-            else iter(self._checked)
-        )
+        with _as_bad_input(self._piece):
+            content = self._piece.content
+            yield from read_checked(content) if isinstance(content, Spooled) else self._checked
 
     def reading(self) -> Reading:
         disturbed = self.file is not None and not self.file.is_untouched()

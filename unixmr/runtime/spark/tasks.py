@@ -28,9 +28,16 @@ from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
-from unixmr.runtime.task.trial import Finding, task_for, try_cuts
+from unixmr.runtime.task.trial import task_for, try_cuts
 from unixmr.runtime.task_environment import setting_on_a_host, variables_for
-from unixmr.runtime.task_result import Accesses, Failure, RunInfo, TaskResult, bundle_of
+from unixmr.runtime.task_result import (
+    Accesses,
+    Failure,
+    RunInfo,
+    TaskResult,
+    TrialResult,
+    bundle_of,
+)
 from unixmr.runtime.task_spec import (
     FetchedBlocks,
     FromPieces,
@@ -158,7 +165,7 @@ def _run(
 
 def trial(
     work: SparkStage, _: int, samples: Iterable[tuple[bytes, list[bytes]]]
-) -> Iterator[Finding]:
+) -> Iterator[TrialResult]:
     for encoded, sample in samples:
         with TempFolder(scratch_root(work.scratch)) as temp:
             run = partial(_try_mapper, _setting(work, temp), PIECES.loads(encoded), temp)

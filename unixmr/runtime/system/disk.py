@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from unixmr.runtime.system.pipes import write_all
 
 RESERVE = 256 << 20
+FULL = 256 << 10  # A disk with less to spare is taken for full.
 RECHECK_AFTER = 32 << 20
 STEP = 1 << 20
 SLOWEST_DISK = 20e6  # Bytes a second, for time limits.
@@ -37,13 +38,33 @@ def runnable_folder(wanted: str) -> str | None:
 
     if allows_programs(wanted):
         return wanted
+    return next(filter(allows_programs, _other_folders()), None)
+
+
+def _other_folders() -> Iterator[str]:
+    """Those that may stand in for a scratch folder. The ones in memory come last."""
     cache, runtime = home_folder("XDG_CACHE_HOME", "~/.cache"), os.environ.get("XDG_RUNTIME_DIR")
     for folder in filter(None, [default_scratch(), "/tmp", cache, runtime, "/dev/shm"]):
         with contextlib.suppress(OSError):
             os.makedirs(folder, 0o700, exist_ok=True)
-            if allows_programs(folder) and os.access(folder, os.W_OK):
-                return folder
-    return None
+        if os.access(folder, os.W_OK):
+            yield folder
+
+
+def root_with_room(wanted: str) -> str:
+    """`wanted`, or another folder if its disk is full."""
+    if not os.path.isdir(wanted) or spare_space(wanted) >= FULL:
+        return wanted
+    return next((own for own in _other_folders() if spare_space(own) >= 16 * FULL), wanted)
+
+
+def size_of_folder(path: str) -> int:
+    size = 0
+    for top, _, names in os.walk(path):
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += os.lstat(os.path.join(top, name)).st_size
+    return size
 
 
 def is_under(path: str, folder: str) -> bool:

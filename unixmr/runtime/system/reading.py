@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from unixmr.runtime.system.disk import opened
+from unixmr.runtime.system.disk import opened, renamed_into_place, write_file
 from unixmr.runtime.system.pipes import CHUNK
 
 MAPPING_PAYS = sys.platform == "linux" and os.uname().machine == "aarch64"
@@ -58,3 +58,11 @@ def read_range(fd: int, offset: int, length: int, quickly: bool = False) -> Iter
 def read_file(path: str) -> Iterator[bytes]:
     with opened(path) as fd:
         yield from read_range(fd, 0, sys.maxsize)
+
+
+def link_or_copy(source: str, target: str) -> None:
+    with renamed_into_place(target) as draft:
+        try:
+            os.link(source, draft)
+        except OSError:
+            write_file(draft, read_file(source), mode=0o600)

@@ -115,14 +115,14 @@ def raise_descriptor_limit() -> None:
 
 
 def lower_priority() -> None:
-    """Low CPU priority and, on Linux, the lowest best-effort I/O priority."""
+    """Low CPU priority and, on Linux, the idle I/O class."""
     os.nice(19)
     ioprio_set = {"x86_64": 251, "aarch64": 30, "riscv64": 30}.get(os.uname().machine)
     if ioprio_set and os.uname().sysname == "Linux":
         import ctypes
 
-        this_process, best_effort_lowest = 1, 2 << 13 | 7
-        ctypes.CDLL(None).syscall(ioprio_set, this_process, 0, best_effort_lowest)
+        this_process, idle_class = 1, 3 << 13
+        ctypes.CDLL(None).syscall(ioprio_set, this_process, 0, idle_class)
 
 
 def lower_threads_priority() -> None:

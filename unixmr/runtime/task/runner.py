@@ -21,7 +21,7 @@ from unixmr.runtime.sort.top_lines import contenders, first_of
 from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import peek
 from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_at, with_filename
-from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
+from unixmr.runtime.sources.pieces import CommandOutput, FileRange, Piece, Spooled, source_of
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.aggregates import BuiltIn, with_numbers
 from unixmr.runtime.task.per_key import by_key
@@ -51,7 +51,7 @@ class Runner:
     ) -> None:
         stage, self._task, self._uses_fallback = task.stage, task, uses_fallback
         self._setting, self._stage, self._dialect = setting, stage, dialect
-        self.forbids_cuts = False
+        self.forbids_cuts, self.subtask = False, 0
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
         self.statuses = Statuses()
@@ -118,12 +118,14 @@ class Runner:
         self.statuses.of_jq = 0
         for number, mapper in enumerate(mappers, 1):
             lines = self._through_mapper(mapper, lines, piece)
-            if not mapper.is_known and (number < len(mappers) or not self._is_sorted_next):
+            keeps_its_end = mapper.is_known or self._plan.stages[self._stage].is_per_file
+            if not keeps_its_end and (number < len(mappers) or not self._is_sorted_next):
                 lines = _as_lines_or_archive(lines, source)
         if self._is_sorted_next:
             lines = whole_lines(lines, source)
         # Read on even if the mapper stops: damage or a missing newline shows only at the end.
         has_news_at_its_end = piece.codec or self._plan.stages[self._stage].stream != StreamRules()
+        has_news_at_its_end = has_news_at_its_end or isinstance(piece.content, CommandOutput)
         unread = chunks if has_news_at_its_end or isinstance(piece.content, Spooled) else ()
         try:
             yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
@@ -193,7 +195,7 @@ class Runner:
             lines = self._watched_for(re.compile(shuffle.uncut_if), lines)
         if shuffle.tag:
             seed = shuffle.seed if shuffle.tag == "content" else self._plan.seed
-            lines = tagged(lines, shuffle.tag, seed, self._task.place)
+            lines = tagged(lines, shuffle.tag, seed, self._task.place, self.subtask)
         if shuffle.limit is not None:
             lines = contenders(lines, shuffle.order, shuffle.limit, memory, self.temp)
             return first_of(sort(lines, shuffle.order, memory // 2, self.temp), shuffle.limit)

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Literal
 
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.records.lines import start_of
@@ -21,7 +20,7 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, spool_file
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.threads import in_turn
-from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
+from unixmr.runtime.task_result import Finding, PartInfo, RunInfo, TaskResult, TrialResult
 from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
 
 WINDOW = 144 << 10  # Bytes on each side of a cut. Aligning to records may take a few away.
@@ -31,7 +30,6 @@ LARGEST_SAMPLE = 32 << 20
 FEW_RECORDS = 3
 QUICK_SECONDS, SLOWEST_SECONDS = 3.0, 300.0
 
-Finding = Literal["same", "differs", "fails", "too slow"]
 # A Run maps each part separately, and returns None if that exceeds the given seconds.
 Run = Callable[[list[bytes], float], "TaskResult | None"]
 
@@ -154,8 +152,25 @@ def _finding(run: Run, parts: list[bytes], seconds: float, at_once: int) -> Find
     return "differs"
 
 
-def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> Finding:
-    """Runs the trial. A slow mapper gets only a few records at first, and then as many as it can
+def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> TrialResult:
+    took: dict[int, dict[int, float]] = {}  # By the sample's size, and the starts of the mapper.
+
+    def timed(own: list[bytes], seconds: float) -> TaskResult | None:
+        began = time.monotonic()
+        if result := run(own, seconds):
+            took.setdefault(sum(map(len, own)), {})[len(own)] = time.monotonic() - began
+        return result
+
+    finding = _finding_in_time(timed, parts, framing, at_once)
+    if not (sizes := [size for size, own in took.items() if len(own) > 1]):
+        return TrialResult(finding)
+    (_, together), (starts, apart) = sorted(took[max(sizes)].items())
+    to_start = min(together, max(0, apart - together) / (starts - 1))
+    return TrialResult(finding, to_start, (together - to_start) / max(sizes))
+
+
+def _finding_in_time(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> Finding:
+    """A slow mapper gets only a few records at first, and then as many as it can
     map in a few times its start-up time."""
     if (finding := _finding(run, parts, QUICK_SECONDS, at_once)) != "too slow":
         return finding

@@ -8,11 +8,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange
+from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
 from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
 from unixmr.runtime.sources.framing import Framing
@@ -30,9 +32,11 @@ from unixmr.runtime.task_result import (
     RunInfo,
     StoredSplit,
     TaskResult,
+    TrialResult,
     bundle_of,
 )
 from unixmr.runtime.task_spec import (
+    CutSpec,
     FetchedBlocks,
     FromPieces,
     FromRuns,
@@ -49,6 +53,8 @@ from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.runtime.worker.session import Session
 from unixmr.runtime.worker.task_process import converse
 
+OnProgress = Callable[[p.TaskProgress], None]
+
 
 class HostAttempt:
     """As a context manager, it removes its temporary files at the end."""
@@ -56,8 +62,9 @@ class HostAttempt:
     def __init__(self, session: Session) -> None:
         self._session, self._lock = session, threading.Lock()
         self._temp = ""
-        self._process = 0
+        self._processes: set[int] = set()
         self._killed = False
+        self._subtasks: HostAttempt | None = None
 
     def __enter__(self) -> HostAttempt:
         return self
@@ -70,31 +77,48 @@ class HostAttempt:
     def kill(self) -> None:
         with self._lock:
             self._killed = True
-            self._session.launcher.kill(self._process)
+            for process in self._processes:
+                self._session.launcher.kill(process)
+            if self._subtasks:
+                self._subtasks.kill()
 
     def set_up(self, setting: Setting, script: str, as_login: bool, kept: list[str]) -> TaskResult:
         self._temp = self._session.folder.temp.new_folder()
         return self._launch(SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None)
 
-    def try_mapper(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
+    def _try(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
         """Maps the parts for the trial. Returns None if that takes longer than `seconds`."""
         from unixmr.runtime.task.trial import task_for
 
         assert self._session.setting
         self._temp = self._session.folder.temp.new_folder()
         spec = task_for(self._session.setting, piece, parts, self._temp)
-        timer = threading.Timer(seconds, self.kill)
-        timer.start()
-        try:
-            return self._launch(spec, lambda _: None)
-        except Error as error:
-            return None if self._killed else TaskResult(Failure.of(error))
-        finally:
-            timer.cancel()
+        with self._session.slots.taken(lambda: False) as slot:
+            (timer := threading.Timer(seconds, self.kill)).start()
+            try:
+                return self._converse(spec._replace(slot=slot), lambda _: None)
+            except Error as error:
+                return None if self._killed else TaskResult(Failure.of(error))
+            finally:
+                timer.cancel()
+
+    @classmethod
+    def try_mapper(cls, session: Session, piece: Piece, sample: list[bytes]) -> TrialResult:
+        from unixmr.runtime.task.trial import try_cuts
+
+        def run(parts: list[bytes], seconds: float) -> TaskResult | None:
+            with cls(session) as attempt:
+                return attempt._try(
+                    Piece(None, piece.name, piece.label, piece.host), parts, seconds
+                )
+
+        assert session.setting
+        return try_cuts(run, sample, session.setting.plan.first.framing, min(2, session.slots.size))
 
     def run(self, start: p.StartAttempt) -> TaskResult:
         result = TaskResult()
         try:
+            self._session.require_room()
             self._temp = self._session.folder.temp.new_folder()
             if isinstance(start.input, p.RoutedInput):
                 result = self._map(start, start.input)
@@ -157,9 +181,43 @@ class HostAttempt:
                 result = TaskResult(Failure.of(error))
             return result._replace(local=is_local or REUSED_BYTES in result.totals)
         pieces, by_master = zip(*map(bring, range(len(routes))))
-        result = self._execute(start, self._spec(start, FromPieces(list(pieces), source.may_skip)))
+        spec = self._spec(start, FromPieces(list(pieces), source.may_skip))
+        is_spread = source.side_by_side and not isinstance(spec.output, ToBadRecord)
+        result = self._map_side_by_side(start, spec) if is_spread else self._execute(start, spec)
         readings = tuple(theirs or ours for theirs, ours in zip(by_master, result.readings))
         return result._replace(readings=readings, local=is_local)
+
+    def _map_side_by_side(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
+        from unixmr.runtime.task.trial import sample_of_stream
+        from unixmr.runtime.worker.parallel_map import CuttingFailed, MustStayWhole, ParallelMap
+
+        session, framing = self._session, spec.setting.plan.first.framing
+
+        def allows_cuts(piece: Piece, spools: list[Spooled]) -> bool:
+            lines = regroup(chain.from_iterable(map(read_checked, spools)))
+            sample = sample_of_stream(lines, spools[0].size, framing)[0]
+            return bool(sample) and self.try_mapper(session, piece, sample or []).finding == "same"
+
+        def report(news: p.TaskProgress) -> None:
+            session.tell(p.AttemptAdvanced(start.attempt, news))
+
+        # Subtasks are ended through an attempt of their own, so that this one can go on.
+        with self._lock:
+            self._subtasks = subtasks = HostAttempt(session)
+            subtasks._killed = self._killed
+        try:
+            return ParallelMap(
+                spec, session.slots.size, subtasks._checked, allows_cuts, report
+            ).run()
+        except CuttingFailed as error:
+            return TaskResult(error.failure)
+        except MustStayWhole:
+            pass
+        finally:
+            subtasks.kill()
+        result = self._execute(start, spec)
+        warning = b"warning: input is mapped whole, on one core, since cuts change what the mapper gives\n"
+        return result._replace(stderr=warning + result.stderr)
 
     def _bring(self, route: p.Route, task: TaskId) -> tuple[Piece, Reading | None]:
         """The piece, made readable here, and the master's Reading if the master has sent it."""
@@ -187,6 +245,7 @@ class HostAttempt:
         fetcher = self._session.fetcher
         if not (runs := fetcher.input_of(start.task, source.even_if_empty)):
             raise Unreachable("some of its input was lost")
+        runs = runs._replace(origin=source.origin)
         spec = self._spec(start, runs)
 
         def fewer(stage: str) -> list[RunHere | FetchedBlocks]:
@@ -226,17 +285,27 @@ class HostAttempt:
         return spec._replace(is_alone=start.is_alone, uses_fallback=start.uses_fallback)
 
     def _execute(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
-        session, began = self._session, time.monotonic()
-        result = self._launch(
-            spec, lambda news: session.tell(p.AttemptAdvanced(start.attempt, news))
+        return self._checked(
+            spec, lambda news: self._session.tell(p.AttemptAdvanced(start.attempt, news))
         )
-        result = session.collisions.checked(start.task, began, result)
+
+    def _checked(self, spec: TaskSpec | CutSpec, on_progress: OnProgress) -> TaskResult:
+        session, began = self._session, time.monotonic()
+        result = self._launch(spec, on_progress)
+        if isinstance(spec, TaskSpec):
+            result = session.collisions.checked((spec.task, spec.subtask), began, result)
         if session.cache and isinstance(result.outcome, Failure) and result.outcome.is_collision:
             session.cache.distrust()
         return result
 
-    def _launch(
-        self, spec: TaskSpec | SetupSpec, on_progress: Callable[[p.TaskProgress], None]
+    def _launch(self, spec: TaskSpec | CutSpec | SetupSpec, on_progress: OnProgress) -> TaskResult:
+        if not isinstance(spec, TaskSpec):
+            return self._converse(spec, on_progress)
+        with self._session.slots.taken(lambda: self._killed) as slot:
+            return self._converse(spec._replace(slot=slot), on_progress)
+
+    def _converse(
+        self, spec: TaskSpec | CutSpec | SetupSpec, on_progress: OnProgress
     ) -> TaskResult:
         launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
         line, stays = launcher.start(lasting=is_setup), False
@@ -246,14 +315,14 @@ class HostAttempt:
             spec = spec._replace(own_folder=own_folder)
         try:
             with self._lock:
-                self._process = line.number
+                self._processes.add(line.number)
             if self._killed:
                 raise Error("it was stopped")
             result, stays = converse(line, spec, on_progress)
             return result
         finally:
             with self._lock:  # From here on a late kill must not hit the process's next task.
-                self._process = 0
+                self._processes.discard(line.number)
                 stays = stays and not self._killed and not is_setup
             if stays:
                 launcher.take_back(line)

@@ -73,6 +73,23 @@ def _unpack(folder: str, files: dict[str, str]) -> None:
         os.replace(draft, path)
 
 
+def _unpack_anywhere(files: dict[str, str]) -> str:
+    """For a host whose home is full or cannot be written."""
+    import shutil
+    import tempfile
+
+    for parent in (None, "/var/tmp", "/dev/shm"):
+        folder = ""
+        try:
+            _unpack(folder := tempfile.mkdtemp(prefix="unixmr-", dir=parent), files)
+            return folder
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+    raise OSError(
+        "there is no room for unixmr's code in the home folder, /tmp, /var/tmp or /dev/shm"
+    )
+
+
 def _drop_unused(cache: str) -> None:
     import shutil
     import time
@@ -98,10 +115,7 @@ def boot(name: str, checksums: dict[str, int], patience: int) -> None:
             _unpack(folder, files)
             _drop_unused(cache)
         except OSError:
-            import tempfile
-
-            folder, is_temporary = tempfile.mkdtemp(prefix="unixmr-"), True
-            _unpack(folder, files)
+            folder, is_temporary = _unpack_anywhere(files), True
     signal.alarm(0)
     _import_from(folder)
     from unixmr.runtime.worker.main import serve_on_stdio

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Union
 
 from unixmr.runtime.cache_spec import CacheSpec, CacheState, Segment
 from unixmr.runtime.codec import Codec, annotated_type
@@ -27,7 +27,7 @@ from unixmr.runtime.sources.verification import ReadPiece, verify
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.task_result import BadRecord, RunInfo, TaskResult
+from unixmr.runtime.task_result import BadRecord, RunInfo, TrialResult
 from unixmr.runtime.text import quoted
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ class Prepare(NamedTuple):
     setup: str | None
     nice: bool
     earlier_runs: list[str]
+    slots: int
     token: str  # The names of this invocation's runs start with it.
     cache: CacheSpec | None = None
     earlier_dependencies: dict[str, dict[str, str]] = {}  # By stage.
@@ -119,7 +120,7 @@ class Prepare(NamedTuple):
         setting = setting._replace(
             nice=self.nice, template=template, keeps_stderr=self.keeps_stderr
         )
-        session.take_job(setting, cache)
+        session.take_job(setting, cache, self.slots)
         return Prepared(
             sorted(programs),
             missing,
@@ -144,22 +145,17 @@ class TryMapper(NamedTuple):
     file: InputFile
     size: int
     sample: list[bytes] | None  # None if the file is this host's own.
-    slots: int
 
-    def answer(self, session: Session) -> Literal["same", "differs", "fails", "too slow"] | None:
-        from unixmr.runtime.task.trial import sample_of_file, try_cuts
+    def answer(self, session: Session) -> TrialResult | None:
+        from unixmr.runtime.task.trial import sample_of_file
         from unixmr.runtime.worker.attempt import HostAttempt
 
-        def run(parts: list[bytes], seconds: float) -> TaskResult | None:
-            with HostAttempt(session) as attempt:
-                return attempt.try_mapper(
-                    Piece(None, self.file.name, self.file.label), parts, seconds
-                )
-
         assert session.setting
-        framing = session.setting.plan.first.framing
-        sample = self.sample or sample_of_file(self.file, self.size, framing)
-        return try_cuts(run, sample, framing, min(2, self.slots)) if sample else None
+        sample = self.sample or sample_of_file(
+            self.file, self.size, session.setting.plan.first.framing
+        )
+        piece = Piece(None, self.file.name, self.file.label)
+        return HostAttempt.try_mapper(session, piece, sample) if sample else None
 
 
 class TrimCache(NamedTuple):

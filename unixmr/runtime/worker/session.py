@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -30,7 +31,14 @@ from unixmr.runtime.protocol import (
 )
 from unixmr.runtime.sort import engine
 from unixmr.runtime.system import resources
-from unixmr.runtime.system.disk import TempFolder, is_plain_name, runnable_folder, spare_space
+from unixmr.runtime.system.disk import (
+    TempFolder,
+    is_plain_name,
+    root_with_room,
+    runnable_folder,
+    size_of_folder,
+    spare_space,
+)
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.scratch import JobFolder, scratch_root
 from unixmr.runtime.task_spec import Setting
@@ -38,7 +46,10 @@ from unixmr.runtime.watcher.preload import can_be_preloaded_from
 from unixmr.runtime.worker.fetcher import Fetcher, send_share
 from unixmr.runtime.worker.launcher import Launcher
 from unixmr.runtime.worker.run_premerge import Consolidator
+from unixmr.runtime.worker.slot_pool import SlotPool
 from unixmr.runtime.worker.store import Store
+
+MOST_BORROWED = 64 << 20
 
 
 class Session:
@@ -46,7 +57,13 @@ class Session:
         self, order: Open, launcher: Launcher, tell: Callable[[ToMaster], None], send_frame: Send
     ) -> None:
         self.host, self.launcher, self.tell = order.host, launcher, tell
-        self.folder = JobFolder(scratch_root(order.scratch), order.job, order.host, order.resumable)
+        self._wanted_root = scratch_root(order.scratch)
+        root = root_with_room(self._wanted_root)
+        self._is_borrowed = root != self._wanted_root
+        self.folder = JobFolder(
+            root, order.job, order.host, order.resumable and not self._is_borrowed
+        )
+        self.slots = SlotPool(1)
         tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
         self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
@@ -82,8 +99,13 @@ class Session:
             space=max(0, spare_space(self.folder.path)),
         )
 
-    def take_job(self, setting: Setting, cache: MapCache | None) -> None:
-        self.setting, self.cache = setting, cache
+    def take_job(self, setting: Setting, cache: MapCache | None, slots: int) -> None:
+        self.setting, self.cache, self.slots = setting, cache, SlotPool(slots)
+
+    def require_room(self) -> None:
+        """The place that stands in for a full scratch disk may be memory, so it takes only a little."""
+        if self._is_borrowed and size_of_folder(self.folder.path) > MOST_BORROWED:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._wanted_root)
 
     def _another_folder(self, root: str) -> JobFolder:
         self._more_folders.append(folder := JobFolder(root))
@@ -140,7 +162,8 @@ class Session:
     def leave_all(self) -> None:
         """Keeps all data, since a silent master may only be suspended, and return later."""
         with contextlib.suppress(OSError):
-            self.folder.make_resumable()
+            if not self._is_borrowed:
+                self.folder.make_resumable()
         self._close_folders(keep_runs=True)
 
     def _close_folders(self, keep_runs: bool) -> None:

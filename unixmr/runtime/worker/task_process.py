@@ -29,7 +29,7 @@ from unixmr.runtime.task.process import Context
 from unixmr.runtime.task.setup_script import run_setup
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_result import Failure, TaskResult
-from unixmr.runtime.task_spec import SetupSpec, TaskSpec
+from unixmr.runtime.task_spec import CutSpec, SetupSpec, TaskSpec
 from unixmr.runtime.worker.launcher import LAST_WORD, Line
 
 REPORT_SECONDS = 0.5
@@ -40,12 +40,14 @@ class TaskEnded(NamedTuple):
     stays: bool
 
 
-_SPECS: Codec[TaskSpec | SetupSpec] = Codec(Union[TaskSpec, SetupSpec], is_terse=True)
+_SPECS: Codec[TaskSpec | CutSpec | SetupSpec] = Codec(
+    Union[TaskSpec, CutSpec, SetupSpec], is_terse=True
+)
 _REPORTS: Codec[Alive | TaskProgress | TaskEnded] = Codec(Union[Alive, TaskProgress, TaskEnded])
 
 
 def converse(
-    line: Line, spec: TaskSpec | SetupSpec, on_progress: Callable[[TaskProgress], None]
+    line: Line, spec: TaskSpec | CutSpec | SetupSpec, on_progress: Callable[[TaskProgress], None]
 ) -> TaskEnded:
     """Sends a spec to a task process, and passes on its progress until the task ends."""
     with contextlib.suppress(ConnectionError):
@@ -108,6 +110,10 @@ class _TaskProcess:
                 spec = _SPECS.loads(text)
                 if isinstance(spec, SetupSpec):
                     result = _set_up(spec)
+                elif isinstance(spec, CutSpec):
+                    from unixmr.runtime.worker.stream_cutter import cut
+
+                    result = cut(spec, self._send)
                 else:
                     self._idle_timeout = spec.setting.plan.idle_timeout
                     workspace = workspace or workspace_for(spec)

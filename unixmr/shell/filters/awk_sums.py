@@ -44,11 +44,12 @@ _HELPERS = rf"""
 function mr_give_up() {{ mr_has_given_up = 1; exit {NEEDS_FALLBACK} }}
 function mr_check(v) {{ if (v != int(v)) mr_give_up(); mr_negative -= v }}
 function mr_check_key(k) {{ if (k !~ /^-?[0-9]+$/ || length(k) > 9) mr_give_up() }}
-function mr_check_sums(  size, task) {{
+function mr_check_sums(  size, task, place) {{
     size = mr_size + 2 * mr_negative; task = ENVIRON["MR_TASK"]; sub(/.*-/, "", task)
-    if (sprintf("%.0f", size) !~ /^[0-9]+$/ || size >= 2 ^ 48 / (task + 1)) mr_give_up()
+    split(task, place, "."); size *= (place[1] + 1) * (place[2] + 1) ^ 2
+    if (sprintf("%.0f", size) !~ /^[0-9]+$/ || size >= 2 ^ 48) mr_give_up()
 }}
-"""  # With that share for each task, the sum of any number of tasks stays below 2 ^ 53.
+"""  # With that share for each task and subtask, the sum of all stays below 2 ^ 53.
 
 
 class Sums(NamedTuple):

@@ -167,7 +167,7 @@ def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
     def cutting_at(framing: Framing, mappers: tuple[Mapper, ...] = first.mappers) -> Plan:
         return plan.with_first(first._replace(framing=framing, mappers=mappers))
 
-    shares_runs = plan.pack or first.with_filename
+    shares_runs = plan.pack or (first.with_filename and not (plan.same_names or framing.each_file))
     if not (line := first.mapper):
         return cutting_at(framing._replace(boundaries="lines"))._replace(pack=shares_runs)
     verdicts, shuffle = verdicts_on(line, environment), plan.shuffle_after(plan.first_map)
