@@ -152,7 +152,7 @@ def test_dates_that_are_no_clock_and_inputs_that_cannot_be_kept(desk):
     for line in (
         "echo | mr-master -m cat",
         "mr-master -m cat -i in --spark local",
-        "mr-pipe 'cat -n | sort' -i in",
+        "mr-pipe -j 2 'cat -n | sort' -i in",
     ):
         assert "--incremental" in desk.refuses(f"{line} --incremental")
 

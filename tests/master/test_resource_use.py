@@ -59,3 +59,25 @@ def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, me
     plan = Plan(map_and_reduce(Stage(), *[Shuffle()] * (stages - 1)), memory=memory << 20)
     file = LocalFile(InputFile("file", "in", "in", FileVersion(1, gigabytes << 30, 0, 0, 0)))
     assert sizing_for(plan, "map", [file], 2).size == megabytes << 20
+
+
+def test_the_work_of_local_tasks_counts_as_our_cpu_time(desk):
+    desk.write("m.py", "import time\nwhile time.process_time() < 1.5:\n    pass\n")
+    said = desk.run("TIMEFORMAT='%U %S'; time mr-master -m m.py < /dev/null").stderr
+    assert sum(map(float, said.split())) > 1.4
+
+
+def test_many_small_files_are_read_as_one_and_still_named(desk):
+    for n in range(400):
+        desk.write(
+            f"in/{n:03}", "" if n % 50 == 0 else f"{n}\n{n}.5" + "\n" * (n % 3) + "\0" * (n == 7)
+        )
+    desk.same(
+        "mr-master -R 0 -j 3 -m 'cut -f1' -i in --report r.json",
+        "for f in in/*; do cut -f1 $f; done",
+    )
+    assert len(desk.report()["tasks"]) < 8
+    desk.same("mr-pipe -j 3 'cat in/* | sed 1d | tr -d 5'", "cat in/* | sed 1d | tr -d 5")
+    assert "in/333:2" in desk.fails(
+        "mr-master --pack --attempts 1 -m \"awk '/333.5/ { exit 3 }'\" -i in"
+    )

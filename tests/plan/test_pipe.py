@@ -98,7 +98,7 @@ def test_a_stage_in_the_middle_runs_once_within_the_one_job(desk):
 def test_any_line_can_make_a_folder(desk, line):
     desk.ok("seq 1000 > in")
     desk.same(f"mr-pipe -o out '{line}' < in && cat out/part-* out/_SUCCESS", f"{{ {line}; }} < in")
-    desk.same(f"mr-pipe -i in '{line}'", f"{{ {line}; }} < in")
+    desk.same(f"mr-pipe -j 2 -i in '{line}'", f"{{ {line}; }} < in")
 
 
 @pytest.mark.parametrize("line, named", [
@@ -163,7 +163,7 @@ def test_the_status_of_jq_does_not_depend_on_cuts(desk, bad):
 def test_clearing_removes_what_a_killed_line_has_spooled(desk):
     desk.ok("seq 300000 > in")
     desk.script("m", 'touch "$DESK/began"; exec sleep 60')
-    job = desk.start("exec mr-pipe 'sort | cat -n | mr-map -j auto ./m | sort' < in")
+    job = desk.start("exec mr-pipe -j 2 'sort | cat -n | mr-map -j auto ./m | sort' < in")
     wait_for((desk / "began").exists)
     job.kill()
     job.wait()
@@ -178,13 +178,15 @@ def test_finding_nothing_is_a_result_under_output(desk):
     "line", ["grep y | head -n 3", "tr y y | head -n 3 | sort", "sed 1d | mr-map -j 2 cat | sed 3q"]
 )
 def test_a_head_that_has_enough_ends_endless_input(desk, line):
-    assert desk.ok(f"set +o pipefail; yes | mr-pipe '{line}'") == b"y\ny\ny\n"
+    assert desk.ok(f"set +o pipefail; yes | mr-pipe -j 2 '{line}'") == b"y\ny\ny\n"
 
 
 def test_a_reader_that_leaves_ends_the_line(desk):
     for line in ("cut -c1", "cut -c1 | cat -n"):
         assert (
-            desk.ok(f"set +o pipefail; yes | mr-pipe '{line}' | head -n 0; echo ${{PIPESTATUS[1]}}")
+            desk.ok(
+                f"set +o pipefail; yes | mr-pipe -j 2 '{line}' | head -n 0; echo ${{PIPESTATUS[1]}}"
+            )
             == b"141\n"
         )
 
@@ -212,10 +214,11 @@ def test_json_of_several_lines_a_value(desk):
 
 def test_cat_joins_a_last_line_and_i_ends_it(desk):
     desk.ok("printf 'a\\nb' > one; printf 'c\\nd' > two; gzip -k one")
-    assert desk.ok("mr-pipe 'cat one two | tr a-z A-Z'") == b"A\nBC\nD"
-    assert desk.ok("mr-pipe -i one.gz -i two 'tr a-z A-Z'") == b"A\nB\nC\nD"
+    assert desk.ok("mr-pipe -j 2 'cat one two | tr a-z A-Z'") == b"A\nBC\nD"
+    assert desk.ok("mr-pipe -j 2 -i one.gz -i two 'tr a-z A-Z'") == b"A\nB\nC\nD"
     desk.same(
-        "mr-pipe 'cat one.gz | wc -c'; mr-pipe 'wc -c' < one.gz", "wc -c < one.gz; wc -c < one.gz"
+        "mr-pipe -j 2 'cat one.gz | wc -c'; mr-pipe -j 2 'wc -c' < one.gz",
+        "wc -c < one.gz; wc -c < one.gz",
     )
 
 
@@ -262,7 +265,7 @@ def test_archives_that_end_inside_a_line_are_joined_without_a_restart(desk, clus
 def test_a_file_that_a_serial_stage_rewrites_is_not_used_as_it_was(desk):
     desk.ok("seq 9 > in; echo 1 > table")
     line = 'sort | tee table | sort | mr-map -j auto "grep -f table"'
-    assert "table has changed" in desk.fails(f"mr-pipe -i in '{line}'")
+    assert "table has changed" in desk.fails(f"mr-pipe -j 2 -i in '{line}'")
 
 
 def test_a_few_lines_reach_every_host_before_and_after_a_sort(desk, cluster):
@@ -321,11 +324,11 @@ def test_words_mean_what_they_mean_to_bash(desk, line):
     desk.ok("echo a | tee words > plain.gz")
     desk.env |= {"LINE": line, "LANG": "C.UTF-8", "LC_COLLATE": "C"}
     streams = "< in 7< words 8< <(echo s/a/X/)"
-    assert desk.ok(f'mr-pipe "$LINE" {streams}') == desk.ok(f'bash -c "$LINE" {streams}')
+    assert desk.ok(f'mr-pipe -j 2 "$LINE" {streams}') == desk.ok(f'bash -c "$LINE" {streams}')
 
 
 def test_a_redirect_that_fails_is_no_grep_that_finds_nothing(desk):
-    assert "grep -n a < absent" in desk.fails("mr-pipe 'grep -n a < absent | wc -l'")
+    assert "grep -n a < absent" in desk.fails("mr-pipe -j 2 'grep -n a < absent | wc -l'")
 
 
 def test_a_nul_hides_no_match(desk):
@@ -337,7 +340,7 @@ def test_a_nul_hides_no_match(desk):
 
 def test_an_empty_file_after_an_unfinished_line(desk):
     desk.ok("printf 'a\\nb' > one; : > empty")
-    assert desk.ok("mr-pipe 'cat one empty | tr a-z A-Z'") == b"A\nB"
+    assert desk.ok("mr-pipe -j 2 'cat one empty | tr a-z A-Z'") == b"A\nB"
 
 
 def test_a_part_of_a_line_that_fails_alone_is_no_failure(desk):
@@ -347,9 +350,22 @@ def test_a_part_of_a_line_that_fails_alone_is_no_failure(desk):
 
 def test_no_serial_stage_sees_an_end_after_a_failure(desk):
     desk.script("last", 'cat > /dev/null; touch "$DESK/ended"')
-    desk.fails("seq 9 | mr-pipe '{ cat; exit 3; } | sort | ./last'")
+    desk.fails("seq 9 | mr-pipe -j 2 '{ cat; exit 3; } | sort | ./last'")
     assert not (desk / "ended").exists()
 
 
 def test_a_command_may_leave_its_input_to_a_child(desk):
-    desk.same("seq 50000 | mr-pipe 'sort | setsid -f cat' | cat", "seq 50000 | sort")
+    desk.same("seq 50000 | mr-pipe -j 2 'sort | setsid -f cat' | cat", "seq 50000 | sort")
+
+
+@pytest.mark.parametrize("line", ["grep 7 | sort -r | uniq -c", "grep x"])
+def test_a_small_input_needs_no_job(desk, line):
+    desk.ok(r"seq 3000 > in; printf '7\0' > odd")
+    desk.env["LINE"] = line
+    expected = 'bash -c "${LINE/grep/grep -a}"; echo $?'
+    desk.same('mr-pipe "$LINE" < in; echo $?', f"cat in | {expected}")
+    desk.same(
+        'mr-pipe -i odd -i in -i odd "$LINE"; echo $?',
+        f"{{ cat odd; echo; cat in odd; }} | {expected}",
+    )
+    assert desk.ok("mr-status --json") == b"[]\n"

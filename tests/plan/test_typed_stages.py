@@ -242,4 +242,4 @@ def test_a_stage_that_pulls_much_data_from_hosts_is_announced(desk, cluster):
 
 
 def test_a_line_that_writes_over_its_input_is_left_to_bash(desk):
-    assert desk.ok("seq 9 > in; mr-pipe 'sort in > in'; wc -c < in") == b"0\n"
+    assert desk.ok("seq 9 > in; mr-pipe -j 2 'sort in > in'; wc -c < in") == b"0\n"

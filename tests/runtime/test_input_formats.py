@@ -38,7 +38,7 @@ def test_packed_parts_feed_the_next_job(desk, cluster, kept):
 
 def test_an_archive_on_a_pipe_is_unpacked_unless_the_pipe_is_bashs(desk):
     desk.same("seq 9 | gzip | mr-master -m cat", "seq 9")
-    desk.same("seq 9 | gzip | mr-pipe 'zcat | sort'", "seq 9")
+    desk.same("seq 9 | gzip | mr-pipe -j 2 'zcat | sort'", "seq 9")
     desk.same("seq 9 | gzip | mr-master --whole-files -m zcat", "seq 9")
 
 

@@ -138,7 +138,7 @@ def test_a_sort_that_fails_a_probe_is_left_to_itself(desk):
     (desk / "tools/sort").symlink_to(shutil.which("busybox"))
     desk.env["PATH"] = f"{desk / 'tools'}:{desk.env['PATH']}"
     desk.write("in", input_and_output("-V")[0])
-    desk.same("mr-pipe 'sort -V' < in", "sort -V < in")
+    desk.same("mr-pipe -j 2 'sort -V' < in", "sort -V < in")
     assert b"otherwise than ours" in desk.ok("mr-pipe --explain 'sort -V' 2>&1")
 
 
@@ -162,7 +162,7 @@ def test_explain_advises_spreading_only_for_unknown_commands(desk):
 def test_the_name_of_the_input_is_true_or_unset(desk):
     desk.ok("seq 3 > in")
     desk.script("m", 'cat > /dev/null; echo "${MR_INPUT_FILE-unset}"')
-    assert set(desk.ok("mr-pipe 'cat in | mr-map -j auto ./m'").split()) == {b"unset"}
+    assert set(desk.ok("mr-pipe -j 2 'cat in | mr-map -j auto ./m'").split()) == {b"unset"}
 
 
 def test_a_key_that_ends_before_it_starts_is_empty(desk):

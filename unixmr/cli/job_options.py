@@ -32,7 +32,6 @@ from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.system.environment import given_environment, locale_of
 from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import LOCAL, HostSpec, lines_of_lists, parse_hosts, read_hosts
-from unixmr.transports.local import fork_ahead
 
 _duration = converted(parse_duration)
 
@@ -277,6 +276,8 @@ def warm_up(job: Job, options: Options) -> None:
     """Forks the local worker early. Call it before the master's own code is imported."""
     is_a_host = any(spec.is_local for spec in job.supervision.hosts)
     if is_a_host and not options["spark"] and not options["check"]:
+        from unixmr.transports.local import fork_ahead
+
         fork_ahead()
 
 

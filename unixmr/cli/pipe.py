@@ -1,14 +1,17 @@
 """mr-pipe"""
 
+import os
 import re
 from typing import Any
 
 import click
 
 from unixmr.cli import job_options
+from unixmr.cli import options as shared
 from unixmr.cli.command import command
 from unixmr.cli.help import under
 from unixmr.cli.options import option
+from unixmr.plan.job import SMALL_INPUT
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Stage
 from unixmr.runtime.system.environment import locale_of
@@ -56,10 +59,17 @@ def main(**options: Any) -> int:
         is_one_stream=not options["each_file"],
     )
     job = job_options.job_from(options, plan, "mr-pipe")
-    if not options["explain"]:
+    # Any other option asks for something that only a job can do.
+    may_skip_the_job = not shared.given_options(
+        *options.keys() - {"line", "inputs", "quiet", "hosts_file"}
+    )
+    may_skip_the_job &= not options["hosts_file"]
+    if not options["explain"] and not (
+        may_skip_the_job and job.reads_stdin_alone and 0 < os.fstat(0).st_size <= SMALL_INPUT
+    ):
         job_options.warm_up(job, options)
     from unixmr.cli import pipe_actions
-    from unixmr.plan.pipeline import plan_line
+    from unixmr.plan.pipeline import as_one_serial_stage, plan_line, small_input_of
 
     line = plan_line(options["line"], job)
     pipe_actions.refuse_misfits(line)
@@ -68,6 +78,8 @@ def main(**options: Any) -> int:
         return 0
     if line.is_all_serial and not any(options[name] for name in ("output", "report", "check")):
         return pipe_actions.run_in_bash(line.job)
+    if may_skip_the_job and (inputs := small_input_of(line)) is not None:
+        return pipe_actions.run_in_bash(as_one_serial_stage(options["line"], line.job), inputs)
     return job_options.run(line.job, options)
 
 

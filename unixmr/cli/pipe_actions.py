@@ -1,17 +1,19 @@
 """What mr-pipe does with its line: refuses, explains, checks or runs it."""
 
 import contextlib
+import shlex
 import time
+from collections.abc import Sequence
 
 from unixmr.cli.command import print_chunks, say
 from unixmr.cli.job_options import check_plan
 from unixmr.cli.options import given_options
-from unixmr.journal.recorder import shows_a_summary
-from unixmr.journal.summary import advice_on_serial
 from unixmr.master.serial import SerialProcesses, SerialStage
-from unixmr.plan.job import Job
+from unixmr.plan.job import Job, SerialCommand
 from unixmr.plan.pipeline import ONCE, PlannedLine
 from unixmr.runtime.errors import UsageError
+from unixmr.runtime.system.disk import write_file
+from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.scratch import JobFolder, own_scratch
 from unixmr.runtime.text import printable
 
@@ -41,18 +43,29 @@ def explain(line: PlannedLine) -> None:
         print_chunks(f"{own}\n".encode() for own in lines)
 
 
-def run_in_bash(job: Job) -> int:
-    """Runs a line that is a single serial stage directly, since it needs no job."""
+def run_in_bash(job: Job, inputs: Sequence[str] = ()) -> int:
+    """Runs a line that is a single serial stage directly, since it needs no job.
+
+    `inputs` are small plain files that take the place of stdin.
+    """
     [commands], began = job.serial.values(), time.monotonic()
     with contextlib.closing(JobFolder(own_scratch(job.common.scratch))) as scratch:
+        if inputs:
+            texts = [b"".join(read_file(path)) for path in inputs]
+            ended = [text + b"\n" if text[-1:] not in b"\n" else text for text in texts[:-1]]
+            write_file(path := scratch.temp.new_path(), [*ended, texts[-1]])
+            commands = [SerialCommand(f"cat {shlex.quote(path)}"), *commands]
         stage = SerialStage(commands, job.plan, scratch.temp, processes := SerialProcesses())
         try:
             stage.start(0, 1)
             stage.wait()
         finally:
             processes.children.end()
-    seconds = time.monotonic() - began
-    advice = "\n  ".join(advice_on_serial(commands, seconds, seconds))
-    if advice and shows_a_summary(job.common.verbosity, has_folder=False):
-        say(job.program, advice)
+    if (seconds := time.monotonic() - began) > 1:
+        from unixmr.journal.recorder import shows_a_summary
+        from unixmr.journal.summary import advice_on_serial
+
+        advice = "\n  ".join(advice_on_serial(commands, seconds, seconds))
+        if advice and shows_a_summary(job.common.verbosity, has_folder=False):
+            say(job.program, advice)
     return stage.status

@@ -27,7 +27,6 @@ def temp_from(options: Options) -> TempFolder:
 
 def access_from(options: Options) -> "Access":
     from unixmr.transports.access import Access
-    from unixmr.transports.shell import parse_rsh
 
     config, rsh = options.get("ssh_config"), options.get("rsh")
     if config and config != "none" and not os.path.exists(config):
@@ -36,7 +35,11 @@ def access_from(options: Options) -> "Access":
         raise UsageError(
             "-F has no effect on --rsh; give it to your command, as in --rsh 'ssh -F FILE {host}'"
         )
-    return Access(config, None if rsh is None else parse_rsh(rsh))
+    if rsh is None:
+        return Access(config)
+    from unixmr.transports.shell import parse_rsh
+
+    return Access(config, parse_rsh(rsh))
 
 
 def refuse_url(output: str | None) -> None:

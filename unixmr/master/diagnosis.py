@@ -12,11 +12,12 @@ from unixmr.master.failure_message import Diagnosis, LocatedRecord, lacks_someth
 from unixmr.master.results import Skipped
 from unixmr.plan.job import Job
 from unixmr.plan.snapshot import Snapshot
+from unixmr.plan.sources import MapInput
 from unixmr.runtime import protocol as p
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.sources.cutting import lines_before
+from unixmr.runtime.sources.cutting import lines_before, whole_piece
 from unixmr.runtime.sources.pieces import FileRange, Piece, source_of
 from unixmr.runtime.task_result import Failure
 from unixmr.runtime.task_spec import ToBadRecord
@@ -37,6 +38,8 @@ def diagnose(
     failure, suspected = last_failure.failure, list[Piece]()
     records: list[Skipped] = []
     if maps := outcome.maps.get(task.stage):
+        if files := maps[task.place].bundled:  # The message must name the user's own files.
+            maps[task.place] = MapInput([whole_piece(own, job.plan.first.framing) for own in files])
         pieces = maps[task.place].pieces
         suspects = slice(failure.piece, failure.piece + 1)
         # The failing program has had the lines of all pieces, so any may be to blame.

@@ -20,7 +20,7 @@ from unixmr.plan.sources import (
 )
 from unixmr.plan.splitter import Readers
 from unixmr.runtime.errors import DataError, Error, Unreachable
-from unixmr.runtime.sources.discovery import InputFile, NoMatch, name_below, refuse_parts_of
+from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
@@ -128,10 +128,7 @@ class InputLister:
         files = found.get((number, host), ())
         if copies:
             pattern = own.pattern.removeprefix("~/")
-            named = (
-                copies.here[f.path]._replace(relative_name=name_below(pattern, f.path))
-                for f in files
-            )
+            named = (copies.here[f.path]._replace(pattern=pattern) for f in files)
             return [CopiedFile(file, host) for file in named]
         return [HostFile(file, host) for file in files]
 

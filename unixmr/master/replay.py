@@ -33,6 +33,8 @@ def command_for(
         return ""
     if plan.first.with_filename or plan.first.framing.whole_files or suspects[1:]:
         return ""
+    if is_a_map and maps[task.stage][task.place].bundled:
+        return ""
     spec = next((s for s in job.supervision.hosts if s.name == host and not s.is_local), None)
     spec = None if job.supervision.slurm else spec  # The allocation may be over.
     if not is_a_map:

@@ -18,7 +18,6 @@ from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.pipes import has_lost_its_reader
 from unixmr.runtime.system.threads import Background, do_nothing
 from unixmr.runtime.task.scripts import Resolver
-from unixmr.runtime.task.setup_script import not_found_here
 from unixmr.runtime.task_spec import Step
 from unixmr.shell.command_lines import parse
 
@@ -52,6 +51,8 @@ class SerialStage:
         for own in commands:
             command = resolver.command(parse(own.text))
             for program in command.missing:
+                from unixmr.runtime.task.setup_script import not_found_here
+
                 raise Error(not_found_here(program))
             self._steps += [
                 step._replace(name=f"the stage `{own.shown or own.text}`") for step in command.steps

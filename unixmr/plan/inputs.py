@@ -15,6 +15,7 @@ from unixmr.runtime.text import quoted
 from unixmr.transports.hosts import HostSpec
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
+BUNDLED_AT_MOST = 128 << 20  # The master holds so many bytes of small files.
 TOO_OLD = " as new as --newer-than asks"
 
 
@@ -33,12 +34,22 @@ class Dataset(NamedTuple):
 Input = InputFile | OwnFiles | Dataset
 
 
+def _bundles_small_files(job: Job) -> bool:
+    """Whether they can be put end to end beforehand, which costs far less than a piece for each."""
+    framing, own = job.plan.first.framing, job.supervision
+    names_them = any(stage.with_filename or stage.is_per_file for stage in job.plan.stages.values())
+    treats_them_apart = (
+        names_them or framing.has_header or framing.sample or own.skip_bad or job.rules.incremental
+    )
+    return job.plan.pack and job.is_local and not treats_them_apart
+
+
 def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]]:
     """The inputs, and a warning for each input that gives no file."""
     items: list[Input] = []
-    warnings = []
+    warnings, room = [], BUNDLED_AT_MOST if _bundles_small_files(job) else 0
     for text, found in zip(
-        inputs, find_each(inputs, job.common.output, job.supervision.report), strict=True
+        inputs, find_each(inputs, job.common.output, job.supervision.report, room), strict=True
     ):
         if found is None:
             items.append(_own_files(job, text))

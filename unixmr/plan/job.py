@@ -69,6 +69,7 @@ class Supervision(NamedTuple):
 NOT_ON_SPARK = (*Rules._fields, *Supervision._fields, "input_command", "same_names")
 
 
+SMALL_INPUT = 1 << 20  # bash gets through so many bytes before a job has started.
 SUBSTITUTION = "MR_SUBSTITUTION_"
 
 

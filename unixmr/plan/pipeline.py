@@ -8,7 +8,14 @@ import stat
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
+from unixmr.plan.job import (
+    SMALL_INPUT,
+    SUBSTITUTION,
+    Job,
+    SerialCommand,
+    environment_of,
+    stage_inputs,
+)
 from unixmr.plan.parallel_stages import Limits, Placement, SpreadSection, Subplan
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
@@ -335,6 +342,34 @@ def _for_each_file(line: str, template: Job) -> PlannedLine:
     return PlannedLine(
         template._replace(plan=template.plan.with_first(stage)), [placement], False, True
     )
+
+
+def small_input_of(line: PlannedLine) -> list[str] | None:
+    """The files of -i, or an empty list, if bash would be done before a job had started. Else None."""
+    job = line.job
+    if any(re.match(r"(\w+=C +)*mr-", own.text) for own in line.placements):
+        return (
+            None  # These ask for cores whatever the size, and bash may not have them on its PATH.
+        )
+    if any(own.kind == "map" and own.inputs for own in job.plan.stages.values()):
+        return None  # A command of the user's may print any amount.
+    names = [name for own in stage_inputs(job).values() for name in own]
+    files = [0 if name == "-" else name for name in names]
+    with contextlib.suppress(OSError):
+        infos = list(map(os.stat, files)) if len(files) <= MANY_FILES else []
+        are_plain = all(stat.S_ISREG(own.st_mode) for own in infos) and not any(
+            map(_format_of, set(names) - {"-"})
+        )
+        if infos and are_plain and sum(own.st_size for own in infos) <= SMALL_INPUT:
+            inputs = [] if job.reads_stdin_alone else list(job.common.inputs)
+            return None if "-" in inputs or any(map(codec_by_ending, names)) else inputs
+    return None
+
+
+def as_one_serial_stage(line: str, job: Job) -> Job:
+    commands = [SerialCommand(text) for text in split_pipeline(line)]
+    commands[-1] = commands[-1]._replace(gives_the_status=True)
+    return job._replace(serial={"serial": commands})
 
 
 def plan_line(line: str, template: Job) -> PlannedLine:

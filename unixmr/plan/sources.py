@@ -1,7 +1,7 @@
 """The kinds of input, behind the one interface that the splitter uses."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from unixmr.plan.inputs import Dataset
@@ -39,6 +39,7 @@ class MapInput(NamedTuple):
     check: str = ""  # The key of a cached map that this task runs again, to compare.
     is_pending: bool = False  # It holds the place of the input of a host that has not answered yet.
     side_by_side: bool = False  # Whether its task spreads it over the slots of its host.
+    bundled: Sequence[InputFile] = ()  # The small files whose bytes its one piece holds.
 
     def lies_with(self, other: "MapInput") -> bool:
         where, theirs = ((own.holders, own.reach, own.cached_on) for own in (self, other))
@@ -171,8 +172,12 @@ class HostCommand(HostFile):
     """What --input-command prints on one host."""
 
     def __init__(self, line: str, host: str) -> None:
-        super().__init__(InputFile("stream", "-", "", relative_name="stdout"), host)
+        super().__init__(InputFile("stream", "-", ""), host)
         self._content = CommandOutput(line, host)
+
+    @property
+    def output_name(self) -> str:
+        return f"{super().output_name}stdout"
 
     def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
         piece = Piece(

@@ -18,6 +18,7 @@ from unixmr.runtime.records.lines import Ending, whole_lines
 from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.sources.csv_rows import CsvRows
 from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes, spool
+from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import RecordCutter, sample_in
 from unixmr.runtime.sources.mapper_input import path_for_copy
@@ -119,13 +120,35 @@ class Splitter:
         return (splits[0] if splits else MapInput([]))._replace(pieces=pieces, side_by_side=True)
 
     def _single_pieces(self) -> Iterator[Item]:
-        for source in self._sources:
-            items = self._items_of(source, self._ending(is_last=source is self._sources[-1]))
-            yield from (
-                map(partial(self._with_its_output, source), items)
-                if self._plan.same_names
-                else items
-            )
+        for is_small, group in itertools.groupby(self._sources, _can_be_bundled):
+            if is_small:
+                yield from self._bundled([source.file for source in group])
+                continue
+            for source in group:
+                items = self._items_of(source, self._ending(is_last=source is self._sources[-1]))
+                yield from (
+                    map(partial(self._with_its_output, source), items)
+                    if self._plan.same_names
+                    else items
+                )
+
+    def _bundled(self, files: list[InputFile]) -> Iterator[MapInput]:
+        most, usual = -(-len(self._sources) // self._readers.slots), self._ending(is_last=False)
+        start = size = 0
+        for end, file in enumerate(files, 1):
+            size += len(file.content or b"")
+            if size < self._sizing.size and end - start < most and end < len(files):
+                continue
+            own, start, size = files[start:end], end, 0
+            texts = [text for member in own if (text := member.content)]
+            if usual == "add":
+                ended = texts if own[-1].size else [*texts, b""]
+                texts = [
+                    text if text[-1:] == b"\n" else text + b"\n" for text in ended[:-1]
+                ] + ended[-1:]
+            ending = self._ending(is_last=file is self._sources[-1].file)
+            content = spool_file(self._temp.new_path(), [b"".join(texts)])
+            yield MapInput([Piece(content, own[0].name, own[0].label, ending=ending)], bundled=own)
 
     def _items_of(self, source: Source, ending: Ending) -> Iterator[Item]:
         framing, size = self._framing, self.size
@@ -218,6 +241,11 @@ class Splitter:
         if is_slow(self._trial.result) and not self._sizing.is_fixed:
             lines, sizes = fine_sizes(lines, self._readers.slots, self._trial.result)
         return lines, map(self._trial.size_of_splits, sizes)
+
+
+def _can_be_bundled(source: Source) -> bool:
+    """A file with a NUL gets a start of the mapper for itself."""
+    return source.file.content is not None and b"\0" not in source.file.content
 
 
 def _columns_in(header: Header) -> bytes:

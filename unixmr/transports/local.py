@@ -3,9 +3,13 @@
 import os
 import socket
 import threading
+from functools import partial
 
 from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.sources.discovery import stdin_path
+from unixmr.runtime.system.threads import Background
+
+EXIT_SECONDS = 0.2
 
 
 class ForkedWorker(SocketChannel):
@@ -16,7 +20,8 @@ class ForkedWorker(SocketChannel):
     def __init__(self) -> None:
         stdin_path()  # The child must inherit that descriptor.
         ours, theirs = socket.socketpair()
-        if not os.fork():
+        self._pid = os.fork()
+        if not self._pid:
             try:
                 os.setsid()  # Ctrl-C is for the master, which then stops the worker.
                 ours.close()
@@ -30,6 +35,13 @@ class ForkedWorker(SocketChannel):
                 os._exit(1)
         theirs.close()
         super().__init__(ours)
+
+    def close(self) -> None:
+        """A worker that we have waited for counts as our CPU time, and so do all its tasks."""
+        super().close()
+        if pid := self._pid:
+            self._pid = 0
+            Background(partial(os.waitpid, pid, 0)).wait(EXIT_SECONDS)
 
     def complaint(self) -> str:
         return ""

@@ -12,15 +12,26 @@ from functools import cache
 from typing import NamedTuple
 
 from unixmr.runtime.errors import DataError, UsageError
-from unixmr.runtime.sources.file_versions import FileVersion, RotationFallback, version_of_open
+from unixmr.runtime.sources.file_versions import (
+    SAMPLE_SIZE,
+    SAMPLES,
+    FileVersion,
+    RotationFallback,
+    version_of_open,
+)
 from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
 from unixmr.runtime.sources.listing import WILDCARD, Kind, Listed, Lister, absolute
 from unixmr.runtime.sources.unfinished_archives import once_compressed
+from unixmr.runtime.system.checksums import crc32
 from unixmr.runtime.system.disk import is_under, opened
 from unixmr.runtime.text import quoted
 
 STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 MAX_LISTINGS = 30
+MANY_FILES, SMALL_FILE = (
+    256,
+    SAMPLES * SAMPLE_SIZE,
+)  # The version of such a file covers all its bytes.
 
 
 class NoMatch(DataError):
@@ -42,7 +53,9 @@ class InputFile(NamedTuple):
     device: int = 0
     fallback: RotationFallback | None = None
     last_member: int = 0  # The decompressed size that a gzip trailer gives, modulo 4 GiB.
-    relative_name: str = ""  # Its path below the folder that the user has named.
+    pattern: str = ""  # The name, folder or glob that has found it.
+    # All its bytes, if it is small and the caller has asked for that. It need not be read again.
+    content: bytes | None = None
 
     @property
     def source(self) -> str:
@@ -52,6 +65,22 @@ class InputFile(NamedTuple):
     @property
     def name(self) -> str:
         return "-" if self.label == "-" else self.path
+
+    @property
+    def relative_name(self) -> str:
+        """Its path below the folder that the pattern names, or in which its wildcards start."""
+        if not self.pattern:
+            return ""
+        is_a_name = self.label.startswith(self.pattern)
+        fixed, *wild = [self.pattern] if is_a_name else re.split(WILDCARD, self.pattern)
+        folder, path = (
+            os.path.normpath(os.path.dirname(fixed) if wild else fixed),
+            os.path.normpath(self.label),
+        )
+        _, found, below = f"/{path}".partition(f"/{folder.strip('/')}/")
+        if found or folder in (".", "/"):
+            return below if found else path.lstrip("/")
+        return os.path.basename(path)
 
     @property
     def size(self) -> int:
@@ -101,33 +130,47 @@ def standard_input() -> InputFile:
     return STDIN
 
 
-def name_below(pattern: str, label: str) -> str:
-    """A file's path below the folder that the pattern names, or in which its wildcards start."""
-    fixed, *wild = [pattern] if label.startswith(pattern) else re.split(WILDCARD, pattern)
-    folder, path = (
-        os.path.normpath(os.path.dirname(fixed) if wild else fixed),
-        os.path.normpath(label),
-    )
-    _, found, below = f"/{path}".partition(f"/{folder.strip('/')}/")
-    if found or folder in (".", "/"):
-        return below if found else path.lstrip("/")
-    return os.path.basename(path)
+class _Examiner:
+    """Opens each listed file once. It keeps the bytes of small ones, up to `room` in all."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._absolute = room, cache(absolute)
+
+    def examined(self, listed: Listed, pattern: str) -> InputFile:
+        label = listed.label
+        folder, slash, name = label.rpartition("/")
+        is_usual = listed.kind == "file" and slash
+        path = (
+            f"{self._absolute(folder + slash).rstrip('/')}/{name}" if is_usual else absolute(label)
+        )
+        if listed.kind == "dataset":
+            return InputFile("dataset", path, label)
+        if listed.kind == "file" and not path.startswith("/dev/fd/"):
+            if self._room > 0 and (file := self._small_file(path, label, pattern)):
+                return file
+            if file := _plain_file(path, label):
+                return file._replace(pattern=pattern)
+        return InputFile("stream", path, label, format=codec_by_ending(label))
+
+    def _small_file(self, path: str, label: str, pattern: str) -> InputFile | None:
+        fd = os.open(label, os.O_RDONLY)
+        try:
+            info = os.fstat(fd)
+            content = os.read(fd, SMALL_FILE + 1) if info.st_size <= SMALL_FILE else b""
+        finally:
+            os.close(fd)
+        if len(content) != info.st_size or format_of(content) or codec_by_ending(label):
+            return None
+        self._room -= len(content)
+        version = FileVersion(
+            info.st_ino, info.st_size, info.st_mtime_ns, crc32(content), info.st_ctime_ns
+        )
+        return InputFile(
+            "file", path, label, version, None, "", info.st_dev, None, 0, pattern, content
+        )
 
 
-def _examined(listed: Listed, pattern: str) -> InputFile:
-    label, path = listed.label, absolute(listed.label)
-    if listed.kind == "dataset":
-        return InputFile("dataset", path, label)
-    if (
-        listed.kind == "file"
-        and not path.startswith("/dev/fd/")
-        and (file := _plain_file(path, label))
-    ):
-        return file._replace(relative_name=name_below(os.path.expanduser(pattern), label))
-    return InputFile("stream", path, label, format=codec_by_ending(label))
-
-
-def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] | None]:
+def _at_one_moment(patterns: list[str], lister: Lister, room: int) -> list[list[InputFile] | None]:
     """Lists repeatedly, since logs that are rotated during a listing would be doubled or dropped.
 
     A listing is accepted if the next is the same. Where new files keep coming, it is also accepted
@@ -142,9 +185,10 @@ def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] 
             seen = {listed for listing in listings for listed in listing or ()}
             if seen == last or (has_only_grown and last is not None and last <= seen):
                 return files
+            examined = _Examiner(room if len(seen) > MANY_FILES else 0).examined
             files = [
-                None if names is None else [_examined(own, pattern) for own in names]
-                for pattern, names in zip(patterns, listings)
+                None if names is None else [examined(own, pattern) for own in names]
+                for pattern, names in zip(map(os.path.expanduser, patterns), listings)
             ]
             has_only_grown, last = last is not None and last <= seen, seen
         except FileNotFoundError as error:
@@ -158,11 +202,14 @@ def _at_one_moment(patterns: list[str], lister: Lister) -> list[list[InputFile] 
 
 
 def find_each(
-    patterns: Sequence[str], output: str | None = None, report: str | None = None
+    patterns: Sequence[str], output: str | None = None, report: str | None = None, room: int = 0
 ) -> list[list[InputFile] | None]:
-    """For each name, folder or glob: its files, or None if nothing matches."""
+    """For each name, folder or glob: its files, or None if nothing matches.
+
+    If there are many files, the small ones come with their bytes, up to `room` in all.
+    """
     named = [pattern for pattern in patterns if pattern not in STDIN_NAMES]
-    listings = iter(_at_one_moment(named, Lister([1, 2, *filter(None, [output, report])])))
+    listings = iter(_at_one_moment(named, Lister([1, 2, *filter(None, [output, report])]), room))
     found = [[standard_input()] if text in STDIN_NAMES else next(listings) for text in patterns]
     if output and os.path.isdir(output):
         files = [file for listing in found for file in listing or ()]

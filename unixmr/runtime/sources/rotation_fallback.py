@@ -69,7 +69,7 @@ def with_fallbacks(
     patterns = tuple(absolute(os.path.expanduser(text)) for text in islice(wide, MOST_PATTERNS))
     alike: dict[bytes | int, list[int]] = defaultdict(list)
     held = []
-    for file in files:
+    for file in (own for own in files if own.content is None):
         block, fd = _hold(file, limit)
         head, path = crc32(block), "" if fd is None else f"{descriptors}/{fd}"
         if file.version:
@@ -94,4 +94,5 @@ def with_fallbacks(
             fallback=RotationFallback(path, patterns, since, head, tuple(twins), folder)
         )
 
-    return [secured(file, *own) for file, own in zip(files, held)]
+    found = iter(held)
+    return [secured(file, *next(found)) if file.content is None else file for file in files]

@@ -167,7 +167,9 @@ def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
     def cutting_at(framing: Framing, mappers: tuple[Mapper, ...] = first.mappers) -> Plan:
         return plan.with_first(first._replace(framing=framing, mappers=mappers))
 
-    shares_runs = plan.pack or (first.with_filename and not (plan.same_names or framing.each_file))
+    # Known filters give the same bytes whether files share a run or not.
+    may_share = not (plan.same_names or plan.tag or framing.each_file or framing.header)
+    shares_runs = plan.pack or may_share
     if not (line := first.mapper):
         return cutting_at(framing._replace(boundaries="lines"))._replace(pack=shares_runs)
     verdicts, shuffle = verdicts_on(line, environment), plan.shuffle_after(plan.first_map)
@@ -177,6 +179,8 @@ def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
     boundaries = next((own.boundaries for own in filters if own.boundaries != "lines"), None)
     if len(filters) == len(verdicts) and not memory:
         framing = framing._replace(boundaries=boundaries or "lines")
+        if boundaries or any(own.squeezes for own in filters):  # These see where a file starts.
+            shares_runs = plan.pack or (may_share and first.with_filename)
         return cutting_at(framing, _as_mappers(line, verdicts))._replace(pack=shares_runs)
     plan = cutting_at(framing._replace(boundaries=boundaries or "content"))
     if framing.is_the_users_choice:
