@@ -11,6 +11,7 @@ from harness import ROOT
 BLOCKS = {
     f"{page.stem}-{number}": block
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if page.name != "stores.md"  # tests/stores runs that one, with a server.
     for number, block in enumerate(re.findall(r"(?s)```console\n(.*?)```", page.read_text()), 1)
 }
 

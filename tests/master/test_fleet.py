@@ -153,3 +153,16 @@ def test_a_slow_mapper_gets_every_slot_and_few_starts(desk):
         500_000,
         2_000_000,
     ]
+
+
+def test_a_command_may_print_an_archive_and_have_an_ok_status(desk):
+    assert (
+        desk.ok("mr-pipe --ok-status 4 --input-command 'seq 70 | gzip; exit 4' 'wc -l'") == b"70\n"
+    )
+
+
+def test_each_of_too_many_failed_inputs_is_named_with_its_cause(desk, cluster):
+    message = desk.fails(
+        f"mr-pipe {FLEET} --allow-missing 1 --input-command '[ $MR_HOST = h2 ] || exit 5' cat"
+    )
+    assert message.count("status 5") == 2 and "--allow-missing 2" in message

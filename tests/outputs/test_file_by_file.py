@@ -120,3 +120,19 @@ def test_only_its_own_earlier_output_is_replaced(desk, shards):
 ])  # fmt: skip
 def test_what_cannot_work_is_refused_at_the_start(desk, shards, job, cause):
     assert cause in desk.refuses(job) and not list(desk.dir.glob("*out*"))
+
+
+def test_what_a_line_has_packed_is_not_packed_again(desk):
+    desk.ok(
+        "mkdir in; seq 3 | gzip > in/a.gz; mr-pipe --each-file --same-names -i in -o out 'tac | gzip'"
+    )
+    assert desk.ok("zcat out/a.gz") == b"3\n2\n1\n"
+
+
+def test_bad_records_are_skipped_before_duplicates_are_dropped(desk):
+    desk.ok("mkdir in; seq 3 > in/a; { echo bad; seq 4; } > in/b")
+    desk.env["LINE"] = "mr-map -j auto \"awk '/bad/ { exit 1 } 1'\" | awk '!seen[$0]++'"
+    assert (
+        desk.ok('mr-pipe -s 1M --same-names --skip-bad 1 -i in -o out "$LINE"; cat out/[ab]')
+        == b"1\n2\n3\n4\n"
+    )

@@ -109,6 +109,12 @@ sort a | paste - - -
 perl -ne 'print unless $s{substr $_, 0, 2}++' a
 perl -ne '/(b+)/; print "$1\n"' a
 tr -d '\n' < a | sed s/a/x/
+grep --color=always -c a a b
+sed -n /a/p a b c
+perl -pe 's/[\t-\r]//g' a | wc -w
+perl -pe 'substr($_, -1, 1, ",")' a | sort
+awk 'BEGIN { m = -99 } { split($3, p, ":"); if (-p[2] - 1 < 0 && p[2] > m) m = p[2] } END { print m + 0 }' a
+awk 'NR % 010 == 0' a
 """
 SPREAD, TWINS = (text.strip().splitlines() for text in (SPREAD, TWINS))
 NUMBERS = ["1", "2", "3", "7", "10", "19", "-4", "0", "100"]
@@ -242,4 +248,6 @@ def test_a_stage_that_pulls_much_data_from_hosts_is_announced(desk, cluster):
 
 
 def test_a_line_that_writes_over_its_input_is_left_to_bash(desk):
-    assert desk.ok("seq 9 > in; mr-pipe -j 2 'sort in > in'; wc -c < in") == b"0\n"
+    for line in ("sort in > in", "grep -v -f in other > in"):
+        desk.ok("seq 9 > in; seq 9 > other")
+        desk.same(f"mr-pipe -j 2 '{line}'; wc -c < in", f"{line}; wc -c < in")

@@ -12,7 +12,7 @@ from unixmr.plan.splitter import Header, Item, Splitter
 from unixmr.runtime.cache.segments import segments_of
 from unixmr.runtime.cache_spec import CacheSpec, Segment, Segments
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.pieces import Piece, Replica
+from unixmr.runtime.sources.pieces import Piece, Replica, UrlRange
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.resources import lower_threads_priority, usable_cores
 from unixmr.runtime.system.threads import Background
@@ -85,7 +85,7 @@ class Placer:
     def _digested(self, pieces: list[Piece]) -> dict[Piece, tuple[Segment, ...]]:
         by_host = defaultdict(list)
         for piece in pieces:
-            is_readable = piece.content and not isinstance(piece.content, Replica)
+            is_readable = piece.content and not isinstance(piece.content, (Replica, UrlRange))
             if is_readable and (self._cached.get(piece.stored_on) or not piece.stored_on):
                 by_host[piece.stored_on].append(piece)
         asked = [(own, Background(partial(self._ask, host, own))) for host, own in by_host.items()]

@@ -11,7 +11,7 @@ from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import home_folder, remove
@@ -32,7 +32,9 @@ _INDEXES: Codec[Index] = Codec(Index)
 def index_key(piece: Piece, size: int, framing: Framing) -> str:
     """Returns "" for a piece whose version may miss a change, such as a spooled one."""
     content = piece.content
-    if isinstance(content, Replica) or (isinstance(content, FileRange) and content.fallback):
+    if isinstance(content, (Replica, UrlRange)) or (
+        isinstance(content, FileRange) and content.fallback
+    ):
         return digest_of_values(input_version([piece]), size, framing)
     return ""
 

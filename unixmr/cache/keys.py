@@ -15,7 +15,7 @@ from unixmr.runtime.cache_spec import CacheSpec
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.graph import Plan, Shuffle, map_and_reduce
 from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled
+from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, UrlRange
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import printable, quoted
@@ -45,7 +45,7 @@ def input_version(pieces: Iterable[Piece]) -> str:
     def described(piece: Piece) -> tuple[object, ...]:
         if isinstance(content := piece.content, FileRange):
             return *content.version, content.offset, content.length, *piece[1:]
-        return content[1:] if isinstance(content, Spooled) else content, *piece[1:]
+        return content[1:] if isinstance(content, (Spooled, UrlRange)) else content, *piece[1:]
 
     return digest_of_values(*map(described, pieces))
 

@@ -38,7 +38,7 @@ _duration = converted(parse_duration)
 _CONFLICTS = {
     "each_file": ("split_size", "pack", "whole_files"),
     "tag": ("pack", "with_filename"),
-    "same_names": ("pack", "replicas"),
+    "same_names": ("pack", "replicas", "sample"),
     "input_command": ("keep_header", "whole_files"),
 }
 
@@ -56,7 +56,7 @@ input_and_output = group(
         "--output",
         type=PATH,
         metavar="DIR",
-        help="Write the parts into this new folder. Default: print them in order.",
+        help="Write the parts into this new folder, or s3://BUCKET/PREFIX. Default: print them in order.",
     ),
     shared.overwrite,
     option(
@@ -289,6 +289,9 @@ def check_plan(job: Job) -> None:
 
 def job_from(options: Options, plan: Plan, program: str) -> Job:
     options["hosts_file"] = hosts_file_among(options["hosts_file"], options["inputs"])
+    for name, others in _CONFLICTS.items():
+        for other in shared.given_options(*others) if options.get(name) else ():
+            raise UsageError(f"{shared.given_options(name)[0]} cannot be used with {other}")
     if options["sample"] and (whole := shared.given_options("output", "incremental", "resume")):
         raise UsageError(f"--sample gives no real result, and cannot use {whole[0]}")
     if options["spark"] == "":
@@ -296,13 +299,12 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
     if options["spark"] and (refused := shared.given_options(*NOT_ON_SPARK, "check")):
         raise UsageError(f"{refused[0]} means nothing with --spark")
     shared.refuse_without(options, "output", "-o DIR", "replicas", "same_names")
-    for name, others in _CONFLICTS.items():
-        for other in shared.given_options(*others) if options.get(name) else ():
-            raise UsageError(f"{shared.given_options(name)[0]} cannot be used with {other}")
     shared.refuse_without(options, "incremental", "--incremental", "keep_at_most")
     if options["output"] == "":
         raise UsageError("-o needs a folder's name")
-    if not options["spark"]:
+    if not options["spark"] and (
+        options["replicas"] or not str(options["output"]).startswith("s3://")
+    ):
         refuse_url(options["output"])
     specs = _hosts(options)
     if options["replicas"]:

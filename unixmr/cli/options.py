@@ -125,8 +125,8 @@ inputs = option(
     multiple=True,
     type=PATH,
     metavar="INPUT",
-    help="A file, folder, glob, pipe or data set; in a job with hosts also HOSTGLOB:PATHGLOB."
-    " May be repeated. Default: stdin.",
+    help="A file, folder, glob, pipe, data set, s3:// prefix or glob, or http(s):// URL; in a job"
+    " with hosts also HOSTGLOB:PATHGLOB. May be repeated. Default: stdin.",
 )
 split_size = option(
     "-s",

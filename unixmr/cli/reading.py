@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from unixmr.cli.options import Options
@@ -10,6 +11,7 @@ from unixmr.runtime.errors import DataError, UsageError
 from unixmr.runtime.sources.cutting import cut_range, read_input
 from unixmr.runtime.sources.discovery import InputFile, find_all
 from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.listing import is_an_object
 from unixmr.runtime.sources.pieces import decode, without_header
 from unixmr.runtime.sources.verification import read_verified
 from unixmr.runtime.system.disk import TempFolder, default_scratch
@@ -46,7 +48,8 @@ def refuse_url(output: str | None) -> None:
     """Without this check, a URL would be created as a local folder, such as `s3:`."""
     if output and (url := re.match(r"([A-Za-z][\w+.-]*)://", output)):
         raise UsageError(
-            f"cannot write to {url[1]}:// URLs; give -o a local path, or use mr-master --spark"
+            f"cannot write to {url[1]}:// URLs here; give -o a local path. mr-master and mr-pipe"
+            " write to s3://, and with --spark to Hadoop's file systems"
         )
 
 
@@ -54,7 +57,15 @@ def files_from(names: Iterable[str], output: str | None = None) -> list[InputFil
     if output == "":
         raise UsageError("-o needs a name")
     refuse_url(output)
-    return find_all(tuple(names) or ("-",), output)
+    files = []
+    for are_objects, group in groupby(tuple(names) or ("-",), is_an_object):
+        if are_objects:
+            from unixmr.stores.listing import find_objects
+
+            files += [file for name in group for file in find_objects(name)]
+        else:
+            files += find_all(list(group), output)
+    return files
 
 
 def streams_of(

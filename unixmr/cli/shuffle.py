@@ -69,7 +69,7 @@ def main(**options: Any) -> None:
     runs = {
         file: Run(file.path if file.label == "-" else file.label)
         for file in files
-        if file.version and is_run(file.path)
+        if file.version and not file.at_url and is_run(file.path)
     }
     if runs and not options["merge"]:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")

@@ -91,7 +91,11 @@ def _listing(
     name = os.fsencode(file.label if is_plain else quoted(file.label))
     if file.version:
         for piece in cut_file(file, size, framing):
-            yield b"%s\t%d\t%d\n" % (name, piece.offset, piece.size - piece.header)
+            yield b"%s\t%d\t%d\n" % (
+                name,
+                piece.offset,
+                piece.size - piece.header - piece.overlap.stored,
+            )
         return
     cutter = RecordCutter(all_lines([file], options, temp), framing)
     offset = len(cutter.take_header(file.source))

@@ -12,7 +12,7 @@ from unixmr.plan.sources import MapInput
 from unixmr.runtime import protocol as p
 from unixmr.runtime.sort.sampling import SAMPLES
 from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica
+from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
 from unixmr.scheduler.messages import Policy, Reused, Split, Start
 from unixmr.transports.connection import Member
 
@@ -50,6 +50,11 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
             others = sorted(task.holders - {member.name}, key=lambda host: hash((host, index)))
             elsewhere = p.ViaKeepers(piece, others)
             return [p.InPlace(piece), elsewhere] if member.name in task.holders else [elsewhere]
+        if isinstance(content, UrlRange):
+            from unixmr.runtime.sources.objects import signed
+
+            direct = piece._replace(content=content._replace(signed=signed(content.url)))
+            return [p.InPlace(direct), p.ViaMaster(piece, number)]
         # Only a forked worker has the master's descriptors.
         is_descriptor = isinstance(content, FileRange) and content.path.startswith("/dev/")
         on_master = member.connection.forked or (member.spec.is_local and not is_descriptor)
@@ -134,6 +139,8 @@ class AttemptMessages(NamedTuple):
             keepers = keepers_among(members, job.supervision.hosts)
             return p.Replicate(self.token, keepers, job.rules.replicas)
         sink = self.sinks[stage]
+        if sink.takes_uploads:
+            return p.UploadToStore()
         if member.spec.is_local or (member.readiness.sees_drafts and not sink.is_a_stream):
             return p.WriteDraft(sink.drafts, checksummed=not sink.is_a_stream)
         return p.UploadPart()

@@ -18,7 +18,7 @@ from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.cutting import lines_before, whole_piece
-from unixmr.runtime.sources.pieces import FileRange, Piece, source_of
+from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange, source_of
 from unixmr.runtime.task_result import Failure
 from unixmr.runtime.task_spec import ToBadRecord
 from unixmr.runtime.text import quoted
@@ -138,6 +138,12 @@ def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:
     first, by_file = {}, defaultdict(list)
     for piece in pieces:
         content = piece.content
+        if (
+            isinstance(content, (FileRange, UrlRange))
+            and content.offset
+            and (piece.codec or isinstance(content, UrlRange))
+        ):
+            continue  # Counting the lines before it would cost too much.
         if not isinstance(content, FileRange) or not content.offset:
             first[piece] = piece.first_line or (2 if piece.header else 1)
         elif content.offset < COUNT_AT_MOST:

@@ -37,7 +37,7 @@ from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task_result import PartInfo
-from unixmr.runtime.text import counted
+from unixmr.runtime.text import counted, host_text, quoted
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.transports.cluster import Cluster, HostJoined, HostLeft, HostSaid
@@ -126,9 +126,15 @@ class Driver:
             results.skipped(),
             bool(results.maps_with_input),
             self._acceptor.side_outputs,
-            self._reasons,
+            self._why_no_input(),
             has_matched(results.endings, self._job.last_grep),
         )
+
+    def _why_no_input(self) -> dict[str, str]:
+        failures = self._attempts.last_failures.values()
+        return self._reasons | {
+            own.host: own.failure.message for own in failures if own.failure.fault == "bad input"
+        }
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
         return self._acceptor.results.hot_keys()
@@ -149,12 +155,15 @@ class Driver:
                 self._reasons |= reasons
                 self._tell(m.OwnersMissing(hosts))
             case e.InputListed(size, holders, sources):
-                self._wiring.output.expect_files(sources)
+                if named := self._wiring.output.named:
+                    named.expect_files(sources)
                 self._holders |= holders
                 self._recorder.record(size)
                 self._begin()
-            case e.HeaderFound(text, source):
-                self._wiring.output.take_header(text, source)
+            case e.HeaderFound(text, name) if named := self._wiring.output.named:
+                named.headers[name] = text
+            case e.HeaderFound(text):
+                self._wiring.output.header = text
             case e.LateSplitFound(task, split) if task.stage in self._input_threads:
                 self._maps[task.stage][task.place] = split
                 self._server.replace(task, split.pieces)
@@ -227,7 +236,8 @@ class Driver:
         self._recorder.record(f.SplitsListed([split.size for split in splits], stage))
         for place, split in enumerate(splits, len(self._maps[stage])):
             self._acceptor.verifier.expect(split.pieces)
-            self._wiring.output.expect_part(place, split.pieces[0])
+            if named := self._wiring.output.named:
+                named.expect_part(place, split.pieces[0])
             added.append(
                 split_for(split, self._cache.offer_map(TaskId(stage, place), split, remains))
             )
@@ -274,6 +284,10 @@ class Driver:
             raise Error(problems[0])
         self._members[name] = member
         self._recorder.record(arrival(member))
+        if full := member.info.full_scratch:
+            self._recorder.warn(
+                f"{host_text(name)} works in {quoted(member.info.scratch)}, as {quoted(full)} is full"
+            )
         lacks = frozenset(stage for stage in prepared.missing if not prepared.can_run(stage))
         self._tell(m.HostUp(name, slots, member.spec.reduce is not False, lacks, prepared.runs))
 
@@ -329,9 +343,7 @@ class Driver:
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
             case m.GoOnWithout(host):
-                failures = self._attempts.last_failures.values()
-                damage = {own.host: own.failure.message for own in failures if own.failure.is_final}
-                self._missing[host] = (self._cluster.down() | self._reasons | damage).get(
+                self._missing[host] = (self._cluster.down() | self._why_no_input()).get(
                     host, NO_ANSWER
                 )
                 self._recorder.record(f.HostChanged(host, "missing", self._missing[host]))

@@ -77,7 +77,7 @@ def explain(diagnosis: Diagnosis) -> str:
                 " gone to stdout; the mapper depends on more than its input and the job's files"
             )
         case "stranded":
-            advice = "; --allow-missing can let it go, until results are printed"
+            advice = "; --allow-missing N can let it go, until results are printed"
             return f"{diagnosis.source} is only on {hosts}{advice if diagnosis.is_own_file else ''}"
     return "\n".join(_task_failure(diagnosis))
 
@@ -124,7 +124,7 @@ def _next_step(diagnosis: Diagnosis, is_remote: bool) -> str | None:
     failure, file = diagnosis.failure, diagnosis.file_to_send
     status, last = failure.status, failure.last_words
     if failure.fault == "bad input" and diagnosis.is_own_file:
-        return "to go on without the input of that host, give --allow-missing"
+        return "to go on without the input of that host, give --allow-missing 1"
     if module := missing_module(failure):
         if file:
             return f"send the module with --file {quoted(file)}"

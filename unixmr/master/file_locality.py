@@ -18,7 +18,11 @@ Holders = dict[str, dict[str, FileVersion]]
 
 
 def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
-    ours = {file.path: file.version for file in files if file.version and file.label != "-"}
+    ours = {
+        file.path: file.version
+        for file in files
+        if file.version and file.label != "-" and not file.at_url
+    }
     if not ours or not members:
         return {}
     seconds = ANSWER_SECONDS + len(ours) / 50

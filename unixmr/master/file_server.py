@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from unixmr.outputs.sink import Sink
 from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Damaged, Error
@@ -20,6 +21,7 @@ class Server:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.drafts: dict[str, str] = {}  # The folder for each stage's parts, as PutPart names it.
+        self.output: Sink | None = None
         # These only grow, so transfers read them without a lock.
         self._splits: dict[str, list[list[Piece]]] = {}
 
@@ -41,6 +43,8 @@ class Server:
             case p.PutPart(stage, name) if stage in self.drafts and is_plain_name(name):
                 write_body(exchange, lambda body: self._take_part(request, body))
                 exchange.send(p.Okay())
+            case p.BeginUpload(place, name, size) if self.output and self.output.takes_uploads:
+                exchange.send(p.UploadUrls(*self.output.begin_upload(place, name, size)))
             case _:
                 serve_nothing(request, exchange)
 

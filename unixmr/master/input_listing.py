@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.master.duplicate_files import SameFiles
 from unixmr.master.file_locality import Holders, find_holders
+from unixmr.master.object_cutting import cut_objects
 from unixmr.plan.inputs import TOO_OLD, Dataset, Input, OwnFiles, owners_of
 from unixmr.plan.job import Job
 from unixmr.plan.sources import (
@@ -23,6 +24,7 @@ from unixmr.runtime.errors import DataError, Error, Unreachable
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import CODECS
+from unixmr.runtime.sources.pieces import CommandOutput
 from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import host_text, listed, quoted
@@ -95,13 +97,16 @@ class InputLister:
         holders = find_holders([own for own in self._inputs if isinstance(own, InputFile)], remote)
         sources = list(self._sources(found, holders))
         codecs = set(CODECS)
-        if any(source.can_be_read and source.file.format for source in sources):
+        if any(source.file.format and not source.host for source in sources):
             codecs.intersection_update(*ask_all(remote, lambda c: c.ask(ListCodecs())).values())
         slots = sum(member.readiness.slots for member in able) or 1
+        by_host = {name: member.readiness.slots for name, member in cluster.up().items()}
         # An archive whose maps are cached need not be decompressed.
         has_cached_maps = any(member.readiness.prepared.cached for member in able)
         return Listing(
-            sources, Readers(slots, codecs, get_spools_cheaply=not has_cached_maps), holders
+            sources,
+            Readers(slots, codecs, get_spools_cheaply=not has_cached_maps, slots_by_host=by_host),
+            holders,
         )
 
     def _sources(self, found: dict[OnHost, list[InputFile]], holders: Holders) -> Iterator[Source]:
@@ -124,7 +129,11 @@ class InputLister:
     ) -> list[Source]:
         own, copies = self._patterns[number], self._copies.get(host)
         if own.is_a_command:
-            return [] if host in self._silent else [HostCommand(own.pattern, host)]
+            return (
+                []
+                if host in self._silent
+                else [HostCommand(CommandOutput(own.pattern, host, self._job.plan.ok_statuses))]
+            )
         files = found.get((number, host), ())
         if copies:
             pattern = own.pattern.removeprefix("~/")
@@ -151,13 +160,19 @@ class InputLister:
 
     def cut_on_hosts(self, sources: list[Source], size: int) -> list[Source]:
         """Has the hosts cut their own files. Returns the sources without those of lost hosts."""
+        cut_objects(sources, size, self._job, self._cluster)
         by_host: dict[str, list[HostFile]] = {}
         for source in sources:
             if isinstance(source, HostFile) and not isinstance(source, HostCommand):
                 by_host.setdefault(source.host, []).append(source)
         framing = self._job.plan.first.framing
         questions = {
-            host: (host, CutFiles([source.file for source in own], size, framing))
+            host: (
+                host,
+                CutFiles(
+                    [source.file for source in own], size, framing, not self._job.rules.incremental
+                ),
+            )
             for host, own in by_host.items()
         }
         seconds = USUAL_SECONDS + sum(source.size for source in sources) / SLOWEST_DISK

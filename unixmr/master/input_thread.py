@@ -11,10 +11,11 @@ from unixmr.journal import record_types as f
 from unixmr.master import events as e
 from unixmr.master.backpressure import Window
 from unixmr.master.input_listing import InputLister
+from unixmr.master.object_cutting import for_a_host
 from unixmr.plan.inputs import Input
 from unixmr.plan.job import Job
 from unixmr.plan.sizing import sizing_for
-from unixmr.plan.sources import LateInput, MapInput, Source
+from unixmr.plan.sources import LateInput, LocalFile, MapInput, Source
 from unixmr.plan.split_trial import Candidate, Trial
 from unixmr.plan.splitter import Flush, Header, Item, Splitter
 from unixmr.runtime.errors import ON_WARNING, Error
@@ -66,10 +67,13 @@ class InputThread:
         able = [
             own for own in up if own.readiness.slots and own.readiness.prepared.can_run(self._stage)
         ]
-        for member in sorted(able, key=lambda own: (own.spec.reduce is False, own.spec.is_local)):
-            if source.host in ("", member.name):
+        able.sort(key=lambda own: (own.spec.reduce is False, own.spec.is_local))
+        for is_read_here in (False, True) if source.file.at_url and not sample else (False,):
+            if is_read_here:  # No host can reach the store.
+                sample = LocalFile(source.file).sample(size, self._job.plan.first.framing)
+            for member in (own for own in able if source.host in ("", own.name)):
                 with contextlib.suppress(Error):
-                    question = TryMapper(source.file, size, sample)
+                    question = TryMapper(for_a_host(source.file), size, sample)
                     return self._cluster.ask(member.name, question, TRIAL_SECONDS)
         return None
 
@@ -86,7 +90,7 @@ class InputThread:
         sizing, _ = cache.sizing(
             stage, sizing_for(plan, stage, sources, slots, trial.result), slots
         )
-        readers = readers._replace(slots=slots, may_compress=not cache.caches(stage))
+        readers = readers._replace(slots=slots, caches_maps=cache.caches(stage))
         sources = lister.cut_on_hosts(sources, trial.size_of_splits(sizing.size))
         self._mail.put(e.InputListed(f.SplitSize(sizing.size, slots, stage), holders, sources))
         splitter = Splitter(plan, stage, sources, readers, sizing, trial, self._temp)

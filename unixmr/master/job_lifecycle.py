@@ -25,6 +25,7 @@ from unixmr.master.file_server import Server
 from unixmr.master.host_setup import Preparer
 from unixmr.master.stage_pipes import Wiring, line_status
 from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.same_names import NamedFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
 from unixmr.outputs.stream import StreamSink
@@ -33,6 +34,7 @@ from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.snapshot import take_snapshot
 from unixmr.runtime.errors import Error, Interrupted, describe, unexpected
 from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.listing import is_an_object
 from unixmr.runtime.sources.rotation_fallback import make_room_to_hold
 from unixmr.runtime.system.disk import root_with_room, unique_name
 from unixmr.runtime.system.resources import raise_descriptor_limit
@@ -97,13 +99,17 @@ class Invocation:
         make_room_to_hold(len(files))
         suffix = job.plan.hadoop.suffix if job.plan.hadoop else ""
         self._folder: FolderSink | None = None
-        if output and job.plan.same_names:
-            from unixmr.outputs.same_names import SameNamesSink
+        self._output: Sink | None = None  # It stays None for stdout.
+        if output and is_an_object(output):
+            from unixmr.outputs.store import StoreSink
 
-            keeps_formats = not job.plan.first.framing.whole_files
-            self._folder = SameNamesSink(output, job.common.overwrite, job.access, keeps_formats)
+            self._output = StoreSink(output, job.common.overwrite)
         elif output:
-            self._folder = FolderSink(output, job.common.overwrite, job.access, suffix)
+            self._output = self._folder = FolderSink(
+                output, job.common.overwrite, job.access, suffix
+            )
+        if self._output and job.plan.same_names:
+            self._output.named = NamedFiles(keeps_formats=not job.plan.first.framing.whole_files)
         self._journal = journal.Journal(
             None if job.is_a_filter else job_key(job, journal.jobs_folder())
         )
@@ -191,7 +197,9 @@ class Invocation:
             key, job.plan.memory, self._resumable, preparer.prepare, server.serve, mail.put
         )
         cluster = Cluster(self._hosts, job.access, temp, settings, self._forked)
-        output: Sink | None = folder
+        output = self._output
+        if output and not folder:
+            output.drafts, server.output = temp.new_folder(), output
         if folder and job.rules.replicas:
             output = DatasetSink(folder, cluster, token, job.supervision.hosts, job.rules.replicas)
         wiring = Wiring(job, output, temp, self._recorder.make_way_for_results, self._stdout)
@@ -243,15 +251,15 @@ class Invocation:
         side_outputs = CollectedOutputs(
             {} if job.plan.first.framing.sample else outcome.side_outputs, job.plan
         )
-        if side_outputs and self._folder:
+        if side_outputs and self._output:
             for warning in side_outputs.warnings():
                 recorder.warn(warning)
-            self._folder.add_files(side_outputs)
+            self._output.add_files(side_outputs)
         services.wiring.publish(outcome.has_input, notes)
         with undisturbed():
             if self._folder:
                 remove_replaced(self._folder, services.temp, recorder.warn)
-            elif side_outputs or job.is_local:
+            elif not self._output and (side_outputs or job.is_local):
                 self._put_beside(side_outputs)
         return INCOMPLETE if outcome.missing else 0
 
@@ -275,7 +283,7 @@ class Invocation:
                 b"%s\t%s\n" % (os.fsencode(where), line)
                 for line in text.removesuffix(b"\n").split(b"\n")
             ]
-            if not self._folder:
+            if not self._output:
                 self._recorder.say(f"skipped {where}: {printable(text.rstrip(), 1000)}")
         yield "_SKIPPED", b"".join(lines)
 

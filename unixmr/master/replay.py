@@ -9,9 +9,16 @@ from unixmr.plan.sources import MapInput
 from unixmr.runtime.graph import Shuffle, TaskId
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.formats import FORMATS
-from unixmr.runtime.sources.pieces import CommandOutput, FileRange, Piece, Replica, Spooled
+from unixmr.runtime.sources.pieces import (
+    CommandOutput,
+    FileRange,
+    Piece,
+    Replica,
+    Spooled,
+    UrlRange,
+)
 from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.text import quoted
+from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.transports.hosts import HostSpec
 
 _GONE = "THE_SAME_INPUT"
@@ -84,7 +91,7 @@ def file_behind(piece: Piece) -> str | None:
     if piece.label != "-":
         return (
             piece.label
-            if isinstance(piece.content, FileRange) or os.path.isfile(piece.label)
+            if isinstance(piece.content, (FileRange, UrlRange)) or os.path.isfile(piece.label)
             else None
         )
     real = os.path.realpath(piece.content.path) if isinstance(piece.content, FileRange) else ""
@@ -126,8 +133,13 @@ def _reader(job: Job, piece: Piece) -> str:
     match content:
         case FileRange() if piece.host not in ("", ":"):
             return _remote_reader(job, piece, content)
-        case FileRange() if name:
-            span = [] if piece.codec else ["--range", f"{content.offset}:{content.length}"]
+        case FileRange() | UrlRange() if name:
+            is_whole = piece.codec and not content.offset and not piece.overlap.stored
+            span = (
+                []
+                if is_whole
+                else ["--range", f"{content.offset}:{content.length - piece.overlap.stored}"]
+            )
             return _line("mr-split", *options, *span, _file(name))
         case CommandOutput(line, host):
             return _by_login(job, host, line)
@@ -182,7 +194,7 @@ def _reduce_command(job: Job, shuffle: Shuffle, pieces: list[Piece], spec: HostS
         words += ["-c", shuffle.combiner]
     words += order + framing.header_options() + framing.rule_options()
     for name in filter(None, (stdin if text == "-" else text for text in inputs)):
-        words += ["-i", name]
+        words += ["-i", without_url_secrets(name)]
     words += ["--input-command", job.common.input_command] if job.common.input_command else []
     needs_hosts = any(p.host or isinstance(p.content, Replica) for p in pieces)
     if needs_hosts:

@@ -1,16 +1,17 @@
 """Builds the output in a hidden work folder beside it, which is locked while the job lives."""
 
 import contextlib
-import json
 import os
 import queue
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from unixmr.outputs.orphaned_replicas import Leftovers
+from unixmr.outputs.same_names import NamedFiles, listed_in_marker, marker_for
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import (
     FileState,
@@ -21,7 +22,6 @@ from unixmr.outputs.sink import (
     changed_part,
     check_replaceable,
 )
-from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.errors import Damaged, Error, describe
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
@@ -39,12 +39,12 @@ from unixmr.runtime.system.disk import (
 )
 from unixmr.runtime.system.reading import read_file, read_range
 from unixmr.runtime.system.signals import undisturbed
-from unixmr.runtime.system.threads import Background
+from unixmr.runtime.system.threads import Background, in_turn
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 from unixmr.transports.access import Access
 
-MARKER_VERSION = 1
+SYNCS_AT_ONCE = 8
 
 
 @contextlib.contextmanager
@@ -67,16 +67,9 @@ def abandoned(work: str) -> Iterator[bool]:
         remove_locked(work, lock)
 
 
-def listed_in_marker(folder: str) -> set[str]:
-    """The files that a job with --same-names has written there. docs/formats.md has the format."""
-    with (
-        contextlib.suppress(OSError, ValueError, KeyError, TypeError),
-        open(f"{folder}/_SUCCESS", "rb") as file,
-    ):
-        marker = json.load(file)
-        if marker["version"] > MARKER_VERSION:
-            raise from_a_later_version(file.name)
-        return set(marker["files"])
+def _named_files_in(folder: str) -> set[str]:
+    with contextlib.suppress(OSError):
+        return listed_in_marker(b"".join(read_file(path := f"{folder}/_SUCCESS")), path)
     return set()
 
 
@@ -126,7 +119,7 @@ class FolderSink(Sink):
     def _check_target(self) -> None:
         if os.path.isdir(self.target):
             names = [f"{e.name}/" if e.is_dir() else e.name for e in os.scandir(self.target)]
-            if written := listed_in_marker(self.target):
+            if written := _named_files_in(self.target):
                 names = [name for name in _files_below(self.target) if name not in written]
             check_replaceable(self.label, self._overwrite, names)
         elif os.path.lexists(self.target):
@@ -135,7 +128,7 @@ class FolderSink(Sink):
     def holds_a_result(self) -> bool:
         entries = list(os.scandir(self.target)) if os.path.isdir(self.target) else []
         results = ("part-", MANIFEST, SIDE_OUTPUTS)
-        return bool(listed_in_marker(self.target)) or any(
+        return bool(_named_files_in(self.target)) or any(
             entry.stat().st_size for entry in entries if entry.name.startswith(results)
         )
 
@@ -209,7 +202,7 @@ class FolderSink(Sink):
         for index in self._parts:
             if not self._is_untouched(index):
                 raise changed_part(self._path(index))
-        marker = self._arrange(notes)
+        marker = self._join_parts(self.named, notes) if self.named else self._name_parts()
         if os.path.isdir(files := f"{self.drafts}/{SIDE_OUTPUTS}"):
             os.rename(files, f"{self.staged}/{SIDE_OUTPUTS}")
         for name, content in {**notes, "_SUCCESS": marker}.items():
@@ -218,8 +211,27 @@ class FolderSink(Sink):
         with undisturbed():
             self._swap()
 
-    def _arrange(self, notes: Notes) -> bytes:
-        """Gives the staged parts their last form, and returns the content of _SUCCESS."""
+    def _join_parts(self, named: NamedFiles, notes: Notes) -> bytes:
+        """This and the next give the staged parts their last form, and return the content of _SUCCESS."""
+        names, top = named.names(notes), f"{self.drafts}/named"
+
+        def write(name: str) -> None:
+            if (index := named.only_part_of(name)) is None:
+                write_file(f"{top}/{name}", named.content(name, self._path), sync=True)
+            else:
+                os.rename(self._path(index), f"{top}/{name}")
+
+        folders = {os.path.dirname(f"{top}/{name}") for name in names} | {top}
+        for folder in folders:
+            os.makedirs(folder, exist_ok=True)
+        list(in_turn((partial(write, name) for name in names), SYNCS_AT_ONCE))
+        for folder in folders:
+            sync_folder(folder)
+        remove(self.staged)
+        os.rename(top, self.staged)
+        return marker_for(names)
+
+    def _name_parts(self) -> bytes:
         if self.header:
             with renamed_into_place(first := self._path(0)) as draft:
                 write_file(draft, below_header(self.header, read_file(first)), sync=True)

@@ -1,38 +1,46 @@
-"""The output folder of --same-names: one file for each input file, packed as that is."""
+"""The files of --same-names: one for each input file, packed as that is, and made of tasks' parts."""
 
+import contextlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from unixmr.outputs.folder import MARKER_VERSION, FolderSink
-from unixmr.outputs.sink import Notes
 from unixmr.plan.sources import Source
+from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.archives import compress
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
-from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.system.disk import remove, sync_folder, write_file
+from unixmr.runtime.sources.pieces import Piece, Spooled
+from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.text import quoted
-from unixmr.transports.access import Access
 
+MARKER_VERSION = 1
 _RESERVED = ("_SUCCESS", "_MISSING", "_SKIPPED", MANIFEST, SIDE_OUTPUTS)
-SYNCS_AT_ONCE = 8
 
 
-class SameNamesSink(FolderSink):
-    """Tasks write parts as usual. Those of one file are joined when the job has succeeded."""
+def listed_in_marker(content: bytes, source: str) -> set[str]:
+    """The files that a _SUCCESS names. docs/formats.md has the format."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        marker = json.loads(content)
+        if marker["version"] > MARKER_VERSION:
+            raise from_a_later_version(source)
+        return set(marker["files"])
+    return set()
 
-    def __init__(self, target: str, overwrite: bool, access: Access, keeps_formats: bool) -> None:
-        super().__init__(target, overwrite, access)
+
+def marker_for(names: list[str]) -> bytes:
+    return json.dumps({"version": MARKER_VERSION, "files": names}, indent=0).encode() + b"\n"
+
+
+class NamedFiles:
+    def __init__(self, keeps_formats: bool) -> None:
         self._keeps_formats = keeps_formats
-        self._sources: dict[str, Source] = {}  # By the name of the output.
-        self._origins: dict[str, list[tuple[int, Piece]]] = defaultdict(list)
-        self._headers: dict[str, bytes] = {}
+        self._sources: dict[str, Source] = {}  # These tables go by the name of the output.
+        self._parts: dict[str, list[int]] = defaultdict(list)
+        self.headers: dict[str, bytes] = {}
+        self._origins: dict[int, Piece] = {}
 
     def expect_files(self, sources: Iterable[Source]) -> None:
         for source in sources:
@@ -56,41 +64,47 @@ class SameNamesSink(FolderSink):
             )
 
     def expect_part(self, index: int, origin: Piece) -> None:
-        self._origins[origin.output_name].append((index, origin))
+        self._parts[origin.output_name].append(index)
+        self._origins[index] = origin
 
-    def take_header(self, text: bytes, output_name: str) -> None:
-        self._headers[output_name] = text
-
-    def _arrange(self, notes: Notes) -> bytes:
+    def names(self, notes: Mapping[str, bytes]) -> list[str]:
         missing = notes.get("_MISSING", b"").decode().splitlines()
-        names = [name for name, source in self._sources.items() if source.host not in missing]
-        named = f"{self.drafts}/named"
-        folders = {os.path.dirname(os.path.join(named, name)) for name in names} | {named}
-        for folder in folders:
-            os.makedirs(folder, exist_ok=True)
-        list(in_turn((partial(self._write, name, named) for name in names), SYNCS_AT_ONCE))
-        for folder in folders:
-            sync_folder(folder)
-        remove(self.staged)
-        os.rename(named, self.staged)
-        return json.dumps({"version": MARKER_VERSION, "files": names}, indent=0).encode() + b"\n"
+        return [name for name, source in self._sources.items() if source.host not in missing]
 
-    def _write(self, name: str, folder: str) -> None:
-        path, format = os.path.join(folder, name), self._sources[name].file.format
-        codec = format if format in CODECS and self._keeps_formats else ""
-        parts = [(self._path(index), origin.output_codec) for index, origin in self._origins[name]]
-        header = self._headers.get(name, b"")
+    def _codec_of(self, name: str) -> str:
+        source = self._sources[name]
+        return source.output_format if source.file.format in CODECS and self._keeps_formats else ""
 
-        def packed(chunks: Iterable[bytes], has_codec: str = "") -> Iterable[bytes]:
-            return chunks if has_codec == codec else compress(chunks, codec)
+    def whole_file_in(self, index: int) -> str:
+        """The name of the file that this part is all of, or "". Later parts need not be known."""
+        origin = self._origins[index]
+        name, source = origin.output_name, self._sources.get(origin.output_name)
+        is_whole = (
+            source
+            and origin.content
+            and not isinstance(origin.content, Spooled)
+            and origin.size == source.size
+        )
+        is_ready = (
+            is_whole and origin.output_codec == self._codec_of(name) and not self.headers.get(name)
+        )
+        return (
+            name if is_ready and not origin.overlap.stored and len(self._parts[name]) == 1 else ""
+        )
 
-        def content() -> Iterator[bytes]:
-            yield from packed([header]) if header or not parts else ()
-            for part, has_codec in parts:
-                yield from packed(read_file(part), has_codec)
-                remove(part)  # So that the output never needs its room twice.
+    def only_part_of(self, name: str) -> int | None:
+        return next((index for index in self._parts[name][:1] if self.whole_file_in(index)), None)
 
-        if len(parts) == 1 and parts[0][1] == codec and not header:
-            os.rename(parts[0][0], path)
-        else:
-            write_file(path, content(), sync=True)
+    def content(self, name: str, path_of: Callable[[int], str]) -> Iterator[bytes]:
+        """It removes each part that it has read, so that the output never needs its room twice."""
+        from unixmr.runtime.sources.archives import compress
+
+        codec, header = self._codec_of(name), self.headers.get(name, b"")
+        if header or not self._parts[name]:
+            yield from compress([header], codec) if codec else [header]
+        for index in self._parts[name]:
+            chunks = read_file(path_of(index))
+            yield from (
+                chunks if self._origins[index].output_codec == codec else compress(chunks, codec)
+            )
+            remove(path_of(index))

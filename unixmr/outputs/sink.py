@@ -4,13 +4,12 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from unixmr.outputs.same_names import NamedFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
-from unixmr.plan.sources import Source
 from unixmr.runtime.errors import Damaged, DataError, UsageError
-from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 
@@ -46,18 +45,15 @@ class Sink:
     label = ""
     header = b""  # This goes above the output. It is set before any part is committed.
     is_a_stream = False  # Whether parts leave it in order while the job runs.
+    named: NamedFiles | None = None  # Under --same-names, the files that take the place of parts.
+    takes_uploads = False  # Whether hosts write their parts to a store, after `begin_upload`.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         """Without a listener, a failure is raised by `publish`."""
 
-    def expect_files(self, sources: Iterable[Source]) -> None:
-        """Only --same-names needs to know the input."""
-
-    def expect_part(self, index: int, origin: Piece) -> None:
-        pass
-
-    def take_header(self, text: bytes, output_name: str) -> None:
-        self.header = text
+    def begin_upload(self, index: int, draft: str, size: int) -> tuple[list[str], int]:
+        """As in protocol.UploadUrls. Any thread may call it."""
+        raise NotImplementedError
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         """Without a draft the part is empty. `part` has the size and checksum from its task."""

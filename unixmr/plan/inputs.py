@@ -8,10 +8,11 @@ from typing import NamedTuple
 from unixmr.plan.job import Job
 from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import UsageError
-from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each
-from unixmr.runtime.sources.listing import WILDCARD
+from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each, holds_own_input
+from unixmr.runtime.sources.listing import WILDCARD, is_an_object
 from unixmr.runtime.sources.rotation_fallback import with_fallbacks
-from unixmr.runtime.text import quoted
+from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.transports.hosts import HostSpec
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
@@ -48,15 +49,18 @@ def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]
     """The inputs, and a warning for each input that gives no file."""
     items: list[Input] = []
     warnings, room = [], BUNDLED_AT_MOST if _bundles_small_files(job) else 0
-    for text, found in zip(
-        inputs, find_each(inputs, job.common.output, job.supervision.report, room), strict=True
-    ):
+    on_disks = [text for text in inputs if not is_an_object(text)]
+    listings = iter(find_each(on_disks, job.common.output, job.supervision.report, room))
+    for text in inputs:
+        found = _objects(job, text) if is_an_object(text) else next(listings)
         if found is None:
             items.append(_own_files(job, text))
             continue
         files = [file for file in found if file.is_newer_than(job.supervision.newer_than)]
         if not files:
-            warnings.append(f"{quoted(text)} has no file" + (TOO_OLD if found else ""))
+            warnings.append(
+                f"{quoted(without_url_secrets(text))} has no file" + (TOO_OLD if found else "")
+            )
         for file in files:
             if file.kind == "dataset" and (job.plan.first.framing.each_file or job.plan.same_names):
                 raise UsageError(
@@ -72,6 +76,17 @@ def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]
             OwnFiles("--input-command", [own.name for own in job.supervision.hosts], line, True)
         )
     return items, warnings
+
+
+def _objects(job: Job, text: str) -> list[InputFile]:
+    from unixmr.stores.listing import find_objects
+
+    found, output = find_objects(text), job.common.output
+    if output and any(
+        is_under(name, output) for name in (f"{text}/", *(own.label for own in found))
+    ):
+        raise holds_own_input(output)
+    return found
 
 
 def _own_files(job: Job, text: str) -> OwnFiles:
@@ -95,7 +110,7 @@ def held_open(names: Sequence[str], items: list[Input], folder: str) -> list[Inp
     """The same inputs, safe from log rotation. Rotated copies are decompressed into `folder`."""
     files = [item for item in items if isinstance(item, InputFile)]
     on_hosts = {item.text for item in items if isinstance(item, OwnFiles)}
-    inputs = [text for text in names if text not in on_hosts]
+    inputs = [text for text in names if text not in on_hosts and not is_an_object(text)]
     held = iter(with_fallbacks(files, inputs, folder))
     return [next(held) if isinstance(item, InputFile) else item for item in items]
 

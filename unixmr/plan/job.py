@@ -13,6 +13,7 @@ its -o, or else by its commands and -i: see cache/keys.py.
 """
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.sources.listing import absolute
 from unixmr.runtime.system.environment import given_environment, with_locale
-from unixmr.runtime.text import quoted
+from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.transports.access import Access
 from unixmr.transports.hosts import LOCAL, HostSpec
 
@@ -122,7 +123,11 @@ class Job(NamedTuple):
 
     @property
     def command(self) -> str:
-        return " ".join(map(quoted, [self.program, *sys.argv[1:]]))
+        return " ".join(map(quoted, [self.program, *map(_as_shown, sys.argv[1:])]))
+
+
+def _as_shown(word: str) -> str:
+    return without_url_secrets(word) if re.match(r"(?i)(-i|--input=)?https?://", word) else word
 
 
 def environment_of(plan: Plan) -> dict[str, str]:

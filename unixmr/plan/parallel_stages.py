@@ -62,6 +62,7 @@ class Limits(NamedTuple):
     stdin_size: int | None = None  # It is None for a pipe.
     # Under --incremental and --skip-bad, a map does not simply get the next lines of the stream.
     knows_positions: bool = True
+    caches_maps: bool = False  # A cached map cannot hold tags, since its place may change.
 
 
 class SpreadSection:
@@ -163,6 +164,10 @@ class SpreadSection:
                 "with --incremental or --skip-bad, no map knows its place in the input"
             )
 
+    def _require_tags(self) -> None:
+        if not self.sorts and self._limits.caches_maps:
+            raise NotAdmitted("with --incremental, no map knows its place in the input")
+
     def _follow_the_stream(self, rules: StreamRules) -> None:
         if rules == StreamRules():
             return
@@ -225,7 +230,7 @@ class SpreadSection:
 
     def _add_random_order(self, text: str, shuffles: k.Shuffles) -> None:
         if shuffles.seed is None:
-            self._require_positions()
+            self._require_tags()
             self._add_shuffle(Shuffle(parts=None, tag="random", untag="tags"))
         else:
             self._add_shuffle(Shuffle(parts=None))
@@ -234,7 +239,7 @@ class SpreadSection:
             self._add_end(text, k.Clips(f"head -n {shuffles.limit}", True, shuffles.limit))
 
     def _add_deduplication(self, text: str, kind: k.Deduplicates) -> None:
-        self._require_positions()
+        self._require_tags()
         if kind.keys:
             self._add_known(text, kind.keys)
         key = Key(1, TAG_SIZE + 1, last=1 if kind.keys else 0)

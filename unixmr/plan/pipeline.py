@@ -22,12 +22,14 @@ from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
 from unixmr.runtime.sort.tags import random_seed
 from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
+from unixmr.runtime.system.disk import opened
 from unixmr.runtime.text import printable, quoted
 from unixmr.shell import kinds as k
 from unixmr.shell.classify import classified
 from unixmr.shell.command_lines import split_pipeline
 from unixmr.shell.filters.refusals import NotAdmitted, is_read_once
 from unixmr.shell.filters.simple_command import as_simple_command
+from unixmr.shell.grammar import syntax_of
 from unixmr.shell.pipeline import check_syntax, commands_of_line, substitutions_in
 
 ONCE = "once, here"
@@ -61,6 +63,10 @@ def _check_files(command: k.PipeCommand, is_first: bool) -> None:
     for path in files:
         if _format_of(path) not in command.formats:
             raise NotAdmitted(f"{quoted(path)} is no plain file of lines for it")
+    for path in files[:-1] if command.needs_ended_files else ():
+        with opened(path) as fd:
+            if os.pread(fd, 1, max(0, os.fstat(fd).st_size - 1)) not in b"\n":
+                raise NotAdmitted(f"{quoted(path)} lacks its last newline")
     if command.names_files:
         if len(set(files)) < len(files) or not all(path.isprintable() for path in files):
             raise NotAdmitted("its files' names do not tell them apart")
@@ -80,7 +86,7 @@ def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
     if (
         not isinstance(stage.kind, k.Unknown)
         or not stage.kind.may_be_declared
-        or stage.text.startswith(("mr-", "cat >"))
+        or re.match(r"(\w+=\S* +)*mr-|cat >", stage.text)
     ):
         return ""
     command = printable(shlex.quote(stage.text))
@@ -101,7 +107,7 @@ class _Planner:
         self.placements: list[Placement] = []
         self.has_spread = self.has_maps = self.cuts_its_input = self.cuts_stdin = False
         self._has_few_lines = False
-        self._refusals: dict[int, str] = {}  # Why a command could not join the section before it.
+        self.refusals: dict[int, str] = {}  # Why a command could not join the section before it.
         self._sides = [self._sides_of(at) for at in range(len(commands))]
         at = 0
         while at < len(commands):
@@ -163,7 +169,11 @@ class _Planner:
         is_plain = self.has_maps or not (
             self._job.rules.incremental or self._job.supervision.skip_bad
         )
-        limits = Limits(_stdin_size(self._commands[0]) if is_on_stdin else None, is_plain)
+        limits = Limits(
+            _stdin_size(self._commands[0]) if is_on_stdin else None,
+            is_plain,
+            not is_plain and self._job.rules.incremental,
+        )
         section = SpreadSection(self._start(start), limits)
         for at, command in enumerate(self._commands[start:], start):
             try:
@@ -176,7 +186,7 @@ class _Planner:
                     raise NotAdmitted("it leaves its stdin unread")
                 section.add(command, self._plans_of_sides(at))
             except NotAdmitted as refusal:
-                self._refusals.setdefault(at, str(refusal))
+                self.refusals.setdefault(at, str(refusal))
                 break
             if section.is_over:
                 break
@@ -238,7 +248,7 @@ class _Planner:
             self._with_serial(serial, sides),
             self.has_spread or bool(sides),
         )
-        why = self._refusals.get(at, "there is nothing to gain")
+        why = self.refusals.get(at, "there is nothing to gain")
         self._place(at, Placement(command.text, ONCE, why, advice))
         if section.last_step and len(section.placements) == 1:
             self._has_few_lines = section.leaves_few_lines
@@ -274,7 +284,7 @@ def _commands_of(line: str, job: Job, is_the_line: bool = True) -> list[k.PipeCo
     commands = [classified(text, environment) for text in commands_of_line(line)]
     is_redirected = len(commands) > 1 and commands[-1].text.startswith("cat >")
     if is_redirected and _is_an_input(
-        re.sub("^cat >+", "", commands[-1].text), commands[0].files, environment
+        re.sub("^cat >+", "", commands[-1].text), line, commands[0].files, environment
     ):
         return [
             k.PipeCommand(
@@ -286,35 +296,43 @@ def _commands_of(line: str, job: Job, is_the_line: bool = True) -> list[k.PipeCo
     return commands
 
 
-def _is_an_input(target: str, files: Sequence[str], environment: Mapping[str, str]) -> bool:
+def _is_an_input(
+    target: str, line: str, files: Sequence[str], environment: Mapping[str, str]
+) -> bool:
     with contextlib.suppress(OSError, NotAdmitted):
         written = [os.stat(path) for path in as_simple_command(f"cat {target}", environment).words]
         read = [os.stat(file) for file in files] or [os.fstat(0)]
+        words = (
+            own.template
+            for own in syntax_of(os.fsencode(line)).tokens
+            if own.role not in ("output", "appended")
+        )
+        read += [os.stat(word) for word in words if os.path.isfile(word)]
         return any(os.path.samestat(one, other) for one in written for other in read)
     return False
 
 
-def _keeping_origins(job: Job, placements: list[Placement]) -> Job:
-    """For --tag and --same-names: each part of the output must come from one piece of the input."""
+def _keeping_origins(job: Job, placements: list[Placement], refusals: Mapping[str, str]) -> Job:
+    """For --tag and --same-names: each part of the output must come from one piece of the input.
+
+    `refusals` says of some commands why they could not join the maps before them.
+    """
+    option = "--same-names" if job.plan.same_names else "--tag"
     for text, where, why, advice in placements:
-        is_a_redirect = text.startswith("cat >") and not job.plan.same_names
-        if (where.endswith(("once", ONCE)) and not is_a_redirect) or where == "as a shuffle":
-            option, how = (
-                "--same-names" if job.plan.same_names else "--tag",
-                why if where == ONCE else "it mixes their lines",
-            )
-            remedies = [
-                "To run the line on each file by itself, give --each-file",
-                *advice.splitlines()[:1],
-            ]
-            raise UsageError(
-                "\n  ".join(
-                    [
-                        f"{option} cannot tell the files apart after `{printable(text, 60)}`: {how}",
-                        *remedies,
-                    ]
-                )
-            )
+        if text.startswith("cat >") and not job.plan.same_names:
+            continue
+        remedies = ["To run the line on each file by itself, give --each-file"]
+        if where == "as a shuffle":
+            why = "it mixes their lines"
+            remedies += ["To drop duplicates across files, write: awk '!seen[$0]++'"]
+            remedies += ["To sort lines with their names, give --with-filename"] * job.plan.tag
+        elif where.endswith("then once"):
+            why = "it gives one result for all of them"
+        elif where != ONCE and text not in refusals:
+            continue
+        why = refusals.get(text, why)
+        headline = f"{option} cannot tell the files apart after `{printable(text, 60)}`: {why}"
+        raise UsageError("\n  ".join([headline, *remedies, *advice.splitlines()[:1]]))
 
     def by_split(edge: Edge) -> Edge:
         return (
@@ -329,7 +347,7 @@ def _keeping_origins(job: Job, placements: list[Placement]) -> Job:
     }
     if sum(own.kind == "map" for own in stages.values()) > 1:
         raise UsageError(
-            "--tag and --same-names need a line whose stages all run as maps; give --each-file"
+            f"{option} needs a line whose stages all treat each line alone; give --each-file"
         )
     return job._replace(plan=job.plan._replace(stages=stages, pack=False))
 
@@ -391,7 +409,11 @@ def plan_line(line: str, template: Job) -> PlannedLine:
     assert planner.plan
     job = _named(planner.plan, template)
     if job.plan.tag or job.plan.same_names:
-        job = _keeping_origins(job, planner.placements)
+        job = _keeping_origins(
+            job,
+            planner.placements,
+            {commands[at].text: why for at, why in planner.refusals.items()},
+        )
     if job.stage_files:
         job = job._replace(inputs_as_written=commands[0].text)
     return PlannedLine(job, planner.placements, is_all_serial, planner.cuts_its_input)

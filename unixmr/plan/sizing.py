@@ -7,11 +7,15 @@ from typing import NamedTuple
 from unixmr.plan.sources import Source
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.records.lines import start_of
-from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes
-from unixmr.runtime.sources.pieces import FileRange, Piece
+from unixmr.runtime.sources.cutting import (
+    ARCHIVE_RATIO,
+    FIRST_OF_A_STREAM,
+    MAX_SPLIT,
+    growing_sizes,
+)
+from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange
 from unixmr.runtime.task_result import TrialResult
 
-ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 SMALLEST_SPLIT, LARGEST_FOR_A_SLOW_START = 256 << 10, 512 << 20
 WAVES, MANY_WAVES = 4, 32
 SEGMENT = 16 << 20  # The split size under --incremental. It must not depend on the input.
@@ -32,6 +36,8 @@ def may_be_cut(source: Source, size: int, cuts_archives: bool) -> bool:
     """Whether the source may give several splits. False for a stream, which is read only once."""
     if not (file := source.file).format:
         return source.size > size
+    if file.may_have_members and source.can_be_cut and not cuts_archives:
+        return weight_of(source.size, file.format) > size
     ratio = ARCHIVE_RATIO if file.format == "gz" else HIGHEST_RATIO
     return cuts_archives and source.can_be_cut and max(source.size * ratio, file.last_member) > size
 
@@ -88,7 +94,8 @@ class Grouping(NamedTuple):
 
     @staticmethod
     def admits(piece: Piece) -> bool:
-        content = piece.content
+        if isinstance(content := piece.content, UrlRange):
+            return 2 * content.length > content.size
         return isinstance(content, FileRange) and 2 * content.length > content.version.size
 
     def has_room(self, pieces: int, weight: int, piece: Piece) -> bool:

@@ -14,10 +14,12 @@ from unixmr.runtime.sources.cutting import (
     header_of_file,
     read_as_it_is,
     read_bytes,
+    whole_piece,
 )
 from unixmr.runtime.sources.discovery import STDIN, InputFile
+from unixmr.runtime.sources.formats import BGZF
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import CommandOutput, Piece, Spooled
+from unixmr.runtime.sources.pieces import ANY_CODEC, CommandOutput, Piece, Spooled, UrlRange
 
 # Where a map may run. "cached": where its result is cached, or anywhere if that host cannot take
 # it. "replicas": anywhere, while a holder is up. "pinned": only on its holder.
@@ -75,6 +77,10 @@ class Source:
         return self.file.size
 
     @property
+    def output_format(self) -> str:
+        return BGZF if self.file.is_bgzf else self.file.format
+
+    @property
     def output_name(self) -> str:
         """Its file under --same-names. It is empty for input that has no name."""
         return self.file.relative_name
@@ -114,8 +120,11 @@ class LocalFile(Source):
 
     can_be_read = True
 
-    def __init__(self, file: InputFile, holders: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, file: InputFile, holders: frozenset[str] = frozenset(), cuts_archives: bool = True
+    ) -> None:
         """`holders` are the hosts that have it too."""
+        self._cuts_archives = cuts_archives
         self.file, self.holders, self.can_be_cut = file, holders, bool(file.version)
 
     def header(self, framing: Framing) -> bytes:
@@ -127,7 +136,9 @@ class LocalFile(Source):
         return sample_of_file(self.file, size, framing)
 
     def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
-        for piece in cut_file(self.file, size, framing, ending=ending):
+        for piece in cut_file(
+            self.file, size, framing, ending=ending, cuts_archives=self._cuts_archives
+        ):
             yield MapInput([self.named(piece)], self.holders)
 
     def read(self, decompresses: bool) -> Iterable[bytes]:
@@ -168,12 +179,34 @@ class HostFile(Source):
             yield MapInput([piece._replace(ending=ending)], frozenset([self.host]), "pinned")
 
 
+class ObjectFile(Source):
+    """An object that any host can read by ranges. The lister has a host cut it, unless it is small."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
+        self.cut_there: CutFile | None = None
+
+    def header(self, framing: Framing) -> bytes:
+        return self.cut_there.header if self.cut_there else b""
+
+    def read(self, decompresses: bool) -> Iterable[bytes]:
+        return read_bytes(self.file)
+
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+        whole = [whole_piece(self.file, framing)] if self.size or framing.each_file else []
+        for piece in self.cut_there.pieces if self.cut_there else whole:
+            assert isinstance(piece.content, UrlRange)
+            yield MapInput(
+                [piece._replace(ending=ending, content=piece.content._replace(signed=""))]
+            )
+
+
 class HostCommand(HostFile):
     """What --input-command prints on one host."""
 
-    def __init__(self, line: str, host: str) -> None:
-        super().__init__(InputFile("stream", "-", ""), host)
-        self._content = CommandOutput(line, host)
+    def __init__(self, command: CommandOutput) -> None:
+        super().__init__(InputFile("stream", "-", ""), command.host)
+        self._content = command
 
     @property
     def output_name(self) -> str:
@@ -181,7 +214,7 @@ class HostCommand(HostFile):
 
     def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
         piece = Piece(
-            self._content, "-", "", self.host, "", ending, drop_header=framing.skip_header
+            self._content, "-", "", self.host, ANY_CODEC, ending, drop_header=framing.skip_header
         )
         if size < WHOLE and not framing.sample:
             piece = piece._replace(cut_size=size)
@@ -216,4 +249,7 @@ def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset(
     is_raw = job.plan.is_one_stream and job.reads_stdin_alone and file.label == "-"
     if is_raw and (file.format or not file.version):
         return Stream(read_as_it_is(file))
-    return LocalFile(file, holders)
+    if file.at_url and file.version:
+        return ObjectFile(file)
+    # --incremental cuts an archive where its lines would be cut, so that packing changes nothing.
+    return LocalFile(file, holders, cuts_archives=not job.rules.incremental)

@@ -99,5 +99,7 @@ class Trial:
                 yield TrialResult(
                     "same"
                 )  # The input names files, which a trial's mapper would act on.
-            elif (sample or source.host) and (finding := self._try_mapper(candidate)):
+            elif (sample or source.host or source.file.at_url) and (
+                finding := self._try_mapper(candidate)
+            ):
                 yield finding

@@ -2,14 +2,15 @@
 
 import codecs
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from unixmr.plan.hadoop_splits import hadoop_pieces
 from unixmr.plan.key_cuts import KeyCutter
 from unixmr.plan.sizing import Grouping, Sizing, fine_sizes, is_slow, weight_of
-from unixmr.plan.sources import HostCommand, LocalFile, MapInput, Source
+from unixmr.plan.sources import WHOLE, HostCommand, LocalFile, MapInput, ObjectFile, Source
 from unixmr.plan.split_trial import Trial
 from unixmr.runtime.cache_spec import Segments
 from unixmr.runtime.errors import DataError
@@ -34,7 +35,8 @@ class Readers(NamedTuple):
     codecs: Container[str] = CODECS  # The formats that all readers can decompress.
     can_open_stdin: bool = True  # Whether they can open our stdin, if that is a file.
     get_spools_cheaply: bool = True
-    may_compress: bool = True  # Whether tasks compress the output of --same-names themselves.
+    slots_by_host: Mapping[str, int] = {}
+    caches_maps: bool = False  # Then a task must give plain lines, and must cut nothing by itself.
 
 
 class Flush:
@@ -71,11 +73,9 @@ class Splitter:
         self._trial, self._temp = trial, temp
         # Only mr-reduce has this: its input is already sorted, and is cut between keys.
         self._sorted_by = next((edge.shuffle for edge in self._stage.inputs), None)
-        archives = [own for own in sources if own.can_be_read and own.file.format]
-        large = [own for own in archives if weight_of(own.size, own.file.format) > sizing.size]
-        # An archive cannot be cut in place. If that would leave slots idle, we decompress it here.
-        is_worth_it = len(large) < readers.slots and readers.get_spools_cheaply
-        self._spread = set(large if is_worth_it and not self._framing.each_file else ())
+        self._spread = (
+            set() if self._framing.each_file else _archives_to_spread(sources, sizing.size, readers)
+        )
 
     @property
     def size(self) -> int:
@@ -152,28 +152,67 @@ class Splitter:
 
     def _items_of(self, source: Source, ending: Ending) -> Iterator[Item]:
         framing, size = self._framing, self.size
-        if self._must_spool(source):
-            yield Flush()
-            yield from self._spooled(source, ending)
+        if isinstance(source, HostCommand):
+            size = self._size_on_hosts
+        must_spool = self._must_spool(source)
+        splits = iter(()) if must_spool else source.cut(size, framing, ending)
+        if (
+            source in self._spread
+            and not must_spool
+            and not framing.sample
+            and not framing.whole_files
+        ):
+            first = list(itertools.islice(splits, 2))
+            if (
+                len(first) == 1
+            ):  # It cannot be cut in place, so it is decompressed once and cut then.
+                must_spool, first = (
+                    not self._stays_on_a_host(source),
+                    [self._cut_on_its_host(*first)],
+                )
+            splits = itertools.chain(first, splits)
+        if must_spool:
+            yield from itertools.chain([Flush()], self._spooled(source, ending))
             return
         if framing.keep_header:
             yield Header(source.header(framing), source.file.source)
-        if isinstance(source, HostCommand):
-            size = self._trial.size_on_hosts(self._plan.split_size or MAX_SPLIT)
         # With these rules, finding the next cut takes a reading of the whole split.
         is_slow_to_cut = isinstance(framing.rule(), (CsvRows, LineGroups))
-        for split in source.cut(size, framing, ending):
+        for split in splits:
             yield split
             if is_slow_to_cut and source.can_be_read and split.size < source.size:
                 yield Flush()
+
+    @property
+    def _size_on_hosts(self) -> int:
+        return self._trial.size_on_hosts(self._plan.split_size or MAX_SPLIT)
+
+    def _stays_on_a_host(self, source: Source) -> bool:
+        """The master's archive does if a host has it too, unless the mapper may be slow enough to
+        be worth the sending."""
+        is_quick = (
+            self._plan.cutting == "anywhere"
+            and not self._plan.split_size
+            and not self._stage.spreads_finely
+        )
+        return not source.can_be_read or (
+            isinstance(source, LocalFile) and bool(source.holders) and is_quick
+        )
+
+    def _cut_on_its_host(self, split: MapInput) -> MapInput:
+        if self._size_on_hosts == WHOLE or self._readers.caches_maps:
+            return split
+        return split._replace(
+            pieces=[split.pieces[0]._replace(cut_size=self._size_on_hosts)], side_by_side=True
+        )
 
     def _with_its_output(self, source: Source, item: Item) -> Item:
         if isinstance(item, Header):
             return item._replace(source=source.output_name)
         if isinstance(item, Flush):
             return item
-        format = "" if self._framing.whole_files else source.file.format
-        codec = format if format in self._readers.codecs and self._readers.may_compress else ""
+        can_pack = source.file.format in self._readers.codecs and not self._framing.whole_files
+        codec = source.output_format if can_pack and not self._readers.caches_maps else ""
         return item._replace(
             pieces=[item.pieces[0]._replace(output_name=source.output_name, output_codec=codec)]
         )
@@ -193,15 +232,19 @@ class Splitter:
     def _must_spool(self, source: Source) -> bool:
         file, framing = source.file, self._framing
         can_open_stdin = self._readers.can_open_stdin and not framing.whole_files
+        if isinstance(source, ObjectFile):  # Hosts may lack what it takes to decompress it.
+            return (
+                bool(file.format)
+                and file.format not in self._readers.codecs
+                and not framing.whole_files
+            )
         if not source.can_be_read:
             return False
         if self._sorted_by or not source.can_be_cut or (file.label == "-" and not can_open_stdin):
             return True
         if framing.whole_files or framing.sample:
             return bool(file.format and framing.sample)
-        return bool(file.format) and (
-            source in self._spread or file.format not in self._readers.codecs
-        )
+        return bool(file.format) and file.format not in self._readers.codecs
 
     def _spooled(self, source: Source, ending: Ending) -> Iterator[Item]:
         file, framing = source.file, self._framing
@@ -241,6 +284,18 @@ class Splitter:
         if is_slow(self._trial.result) and not self._sizing.is_fixed:
             lines, sizes = fine_sizes(lines, self._readers.slots, self._trial.result)
         return lines, map(self._trial.size_of_splits, sizes)
+
+
+def _archives_to_spread(sources: Sequence[Source], size: int, readers: Readers) -> set[Source]:
+    """The large ones, where mapping each in one piece would leave slots idle."""
+    large = defaultdict(list)
+    for own in sources if readers.get_spools_cheaply else ():
+        if own.file.format and weight_of(own.size, own.file.format) > size:
+            large[own.host].append(own)
+    slots = {"": readers.slots, **readers.slots_by_host}
+    return {
+        own for host, found in large.items() if len(found) < slots.get(host, 0) for own in found
+    }
 
 
 def _can_be_bundled(source: Source) -> bool:

@@ -61,6 +61,7 @@ class HostInfo(NamedTuple):
     slots: int
     scratch: str
     space: int
+    full_scratch: str = ""  # The folder that `scratch` stands in for.
 
 
 class Ask(NamedTuple):
@@ -167,13 +168,17 @@ class UploadPart(NamedTuple):
     pass
 
 
+class UploadToStore(NamedTuple):
+    """Ask the master with BeginUpload. If the store cannot be reached, send the part to the master."""
+
+
 class Replicate(NamedTuple):
     dataset: str
     hosts: list[str]
     copies: int
 
 
-Delivery = Union[KeepRun, WriteDraft, UploadPart, Replicate, ToBadRecord]
+Delivery = Union[KeepRun, WriteDraft, UploadPart, UploadToStore, Replicate, ToBadRecord]
 
 
 class StartAttempt(NamedTuple):
@@ -309,13 +314,26 @@ class PutPart(NamedTuple):
     crc32: int
 
 
+class BeginUpload(NamedTuple):
+    place: int
+    name: str
+    size: int
+
+
+class UploadUrls(NamedTuple):
+    """A signed URL for each `part_size` bytes. There is none if the part must go to the master."""
+
+    urls: list[str]
+    part_size: int
+
+
 class Okay(NamedTuple):
     """Ends a body, or accepts one."""
 
 
 OnStream = Union[
     Hello, GetShare, ShareHead, GetSplit, PutSplit, GetPiece, Reading, GetFiles, PutPart,
-    Okay, Failure,
+    BeginUpload, UploadUrls, Okay, Failure,
 ]  # fmt: skip
 
 TO_WORKER: Codec[ToWorker] = Codec(ToWorker, is_terse=True)

@@ -9,7 +9,7 @@ from unixmr.runtime.errors import ON_WARNING, Error
 from unixmr.runtime.execution import Execution
 from unixmr.runtime.folders.workspace import FolderChoice, Place, Workspace
 from unixmr.runtime.sources.file_names import are_file_names
-from unixmr.runtime.sources.pieces import CommandOutput, decode
+from unixmr.runtime.sources.pieces import CommandOutput, UrlRange, decode
 from unixmr.runtime.sources.verification import PieceReader
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.resources import lower_priority
@@ -27,7 +27,7 @@ def _names_files(spec: TaskSpec, folder: str) -> bool:
     if not isinstance(source, FromPieces) or framing.whole_files:
         return False
     piece = source.pieces[0]
-    if isinstance(piece.content, CommandOutput):  # A look would run the command once more.
+    if isinstance(piece.content, (CommandOutput, UrlRange)):  # A look would cost a second reading.
         return False
     ON_WARNING.set(lambda _: None)  # The task reads these bytes again, and warns then.
     with contextlib.suppress(Error, OSError), PieceReader(piece) as reader:

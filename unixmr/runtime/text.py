@@ -87,3 +87,8 @@ def listed(names: list[str], limit: int = 5) -> str:
 def table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def without_url_secrets(text: str) -> str:
+    """A URL's password and query may be all that it takes to read its object."""
+    return re.sub(r"(?i)(https?://)(?:[^/@\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)

@@ -284,6 +284,8 @@ class Scheduler:
     def _failed(self, task: Task, host: Host, fault: Fault) -> None:
         if fault == "bad input" and self._may_leave_out(task):
             return self._stranded(task)
+        if fault == "bad input" and task.reach == "pinned" and self._omissions.hosts:
+            return self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | task.holders)))
         if fault in ("fatal", "bad input", "too many bad"):
             why: m.FailReason = "too many bad" if fault == "too many bad" else "fatal"
             return self._fail(m.Fail(why, task.id, [own.name for own in (*task.failures, host)]))

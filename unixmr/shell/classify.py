@@ -31,8 +31,9 @@ _DECOMPRESSORS = {
 }  # fmt: skip
 _FLAGS_OF = {"zcat": "f", "gunzip": "f", "gzip": "f", "pigz": "p:", "unpigz": "p:", "bgzip": "@:"}
 _SUBSTITUTION = "/dev/fd/substitution-"  # It stands for a <(...) while a command's words are read.
+_SEE_WHERE_FILES_END = ("sed", "perl")
 # These treat several files as one stream in which each file ends a line.
-_READ_FILES_IN_A_ROW = ("cut", "sed", *known_commands.AWKS, *known_commands.GREPS)
+_READ_FILES_IN_A_ROW = ("cut", *_SEE_WHERE_FILES_END, *known_commands.AWKS, *known_commands.GREPS)
 _KEY_OPTIONS = ("key=", "separator=", "blanks")
 
 
@@ -110,7 +111,7 @@ def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.Pip
         case _:
             traits = _as_filter(command)
             kind, files = k.Filters(_line_of(command, traits.files), traits), traits.files
-    return k.PipeCommand("", kind, files)
+    return k.PipeCommand("", kind, files, needs_ended_files=program in _SEE_WHERE_FILES_END)
 
 
 def _as_filter(command: SimpleCommand) -> Filter:
@@ -173,6 +174,8 @@ def _as_grep(command: SimpleCommand) -> k.PipeCommand:
     except refusals.AddsUp:
         if files[1:] and not names_files:
             raise NotAdmitted("it tells its files apart") from None
+        if names_files and any(word.startswith("--colo") for word in command.words):
+            raise NotAdmitted("it may colour the names of its files") from None
         kind = k.Counts(line)
     return k.PipeCommand("", kind, files, ("gz", "") if is_zgrep else ("",), names_files)
 

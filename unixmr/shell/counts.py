@@ -19,7 +19,12 @@ def sum_of_counts(counts: k.Counts, stdin_size: int | None) -> str:
     columns = range(1, counts.columns + 1)
     adding = "; ".join(f"s{n} += ${n}" for n in columns)
     formats, sums = " ".join(f"%{width}.0f" for _ in columns), ", ".join(f"s{n}" for n in columns)
-    return shlex.join(["awk", rf'{{ {adding} }} END {{ if (NR) printf "{formats}\n", {sums} }}'])
+    return shlex.join(
+        [
+            "awk",
+            rf'{{ {adding} }} END {{ if (NR || {counts.is_wc:d}) printf "{formats}\n", {sums} }}',
+        ]
+    )
 
 
 def sums_by_file(counts: k.Counts, files: Sequence[str]) -> str:

@@ -115,4 +115,5 @@ class PipeCommand(NamedTuple):
     files: Sequence[str] = ()  # The files that it reads in place of stdin.
     formats: tuple[str, ...] = ("",)  # What those may be. The empty one stands for plain lines.
     names_files: bool = False  # Whether it treats each by itself, and prints its name.
+    needs_ended_files: bool = False  # Whether it would notice a file without its last newline.
     gives_the_status: bool = False  # Whether bash would exit with its status.

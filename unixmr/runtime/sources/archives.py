@@ -3,6 +3,7 @@
 import importlib
 import re
 import shutil
+import struct
 import subprocess
 import sys
 from collections import deque
@@ -11,7 +12,8 @@ from functools import partial
 from typing import Any
 
 from unixmr.runtime.errors import ON_WARNING, BadInput, Error
-from unixmr.runtime.system.checksums import HAS_ZLIB_NG
+from unixmr.runtime.sources.formats import BGZF, peek
+from unixmr.runtime.system.checksums import HAS_ZLIB_NG, crc32
 from unixmr.runtime.system.pipes import CHUNK, read_chunks, write_all
 from unixmr.runtime.system.threads import Background
 
@@ -30,6 +32,7 @@ _MARKS = {
     "xz": rb"\xfd7zX",
     "zst": rb"\(\xb5/\xfd|.\*M\x18",
 }
+BGZF_TEXT = 0xFF00  # So much always fits into a block of 64 KiB.
 _PROGRAMS = {"gz": "gzip", "deflate": "pigz", "bz2": "bzip2", "xz": "xz", "zst": "zstd"}
 
 
@@ -61,8 +64,35 @@ def decompress(chunks: Iterable[bytes], codec: str, source: str) -> Iterator[byt
     return members(lambda: module.ZstdDecompressor(options=any_window), module.ZstdError)
 
 
+def decompress_part(
+    chunks: Iterable[bytes], codec: str, source: str, size: int, more: int
+) -> Iterator[bytes]:
+    """The members in the first `size` bytes, and then `more` bytes of what the next ones hold."""
+    rest, beyond = iter(chunks), list[bytes]()
+
+    def own() -> Iterator[bytes]:
+        left = size
+        while left > 0 and (chunk := next(rest, b"")):
+            beyond[:] = [chunk[left:]]
+            yield chunk[:left]
+            left -= len(chunk)
+
+    yield from decompress(own(), codec, source)
+    for text in decompress(filter(None, [*beyond, *rest]), codec, source):
+        yield text[:more]
+        if (more := more - len(text)) <= 0:
+            return
+
+
 def compress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
-    """Makes one member. Members that are put end to end are a valid archive too."""
+    """Members that are put end to end are a valid archive too. What is packed so already stays."""
+    format, chunks = peek(chunks)
+    if format == ("gz" if codec == BGZF else codec):
+        yield from chunks
+        return
+    if codec == BGZF:
+        yield from _in_bgzf_blocks(chunks)
+        return
     if not (module := _module(codec)):
         yield from _by_program(chunks, _PROGRAMS[codec], ["-cq"], "the output")
         return
@@ -73,6 +103,27 @@ def compress(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
         compressor = getattr(module, name)()
     yield from filter(None, map(compressor.compress, chunks))
     yield compressor.flush()
+
+
+def _in_bgzf_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """As the SAM specification has them. The last is the empty block that marks the end."""
+
+    def block(text: bytes) -> bytes:
+        deflater = _module("gz").compressobj(wbits=-15)
+        body: bytes = deflater.compress(text) + deflater.flush()
+        size, trailer = (
+            struct.pack("<H", len(body) + 25),
+            struct.pack("<II", crc32(text), len(text)),
+        )
+        return b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0" + size + body + trailer
+
+    held = b""
+    for chunk in chunks:
+        held += chunk
+        whole = len(held) - len(held) % BGZF_TEXT
+        yield b"".join(block(held[at : at + BGZF_TEXT]) for at in range(0, whole, BGZF_TEXT))
+        held = held[whole:]
+    yield (block(held) if held else b"") + block(b"")
 
 
 class _Inflater:

@@ -40,7 +40,7 @@ def read_output(command: CommandOutput) -> Iterator[bytes]:
         children.kill(process)
     listener.wait(LINGER_SECONDS)
     last_words = [printable(line, 300) for line in bytes(said).splitlines()[-5:]]
-    if status:
+    if status and status not in command.ok_statuses:
         raise BadInput(
             ": ".join([str(CommandFailed("the input command", status)), *last_words[-1:]])
         )

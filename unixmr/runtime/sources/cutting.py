@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_unpaired_quote
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import FileVersion
+from unixmr.runtime.sources.formats import HEAD_SIZE
 from unixmr.runtime.sources.framing import Framing, RecordCutter
 from unixmr.runtime.sources.headers import HeaderWatch
 from unixmr.runtime.sources.pieces import (
@@ -30,6 +32,7 @@ from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.pipes import CHUNK, enlarge, read_chunks
 
 MAX_SPLIT, FIRST_OF_A_STREAM = 64 << 20, 1 << 20
+ARCHIVE_RATIO = 4  # A guess at how much an archive grows.
 NEAR = 1 << 20  # A quoted field that is longer may be cut, unless --csv is given.
 
 Reader = Callable[[int, int], Iterable[bytes]]
@@ -105,7 +108,25 @@ def whole_piece(file: InputFile, framing: Framing, host: str = "", ending: Endin
     file.require_lines(host)
     version, skips = file.version, framing.skip_header
     content = FileRange(file.path, version, 0, file.size, file.fallback, host) if version else None
-    return Piece(content, file.name, file.label, host, file.format, ending, drop_header=skips)
+    codec = file.format if file.is_examined or framing.whole_files else ANY_CODEC
+    return Piece(
+        file.at_url or content, file.name, file.label, host, codec, ending, drop_header=skips
+    )
+
+
+@contextmanager
+def reading(file: InputFile, host: str = "") -> Iterator[tuple[InputFile, Reader]]:
+    """The file with its format known, and a way to read it."""
+    source = Piece(None, file.name, file.label, host).source
+    if file.at_url:
+        from unixmr.runtime.sources.objects import read_object
+
+        read = partial(read_object, file.at_url, source)
+        yield (file if file.is_examined else file.with_head(b"".join(read(0, HEAD_SIZE)))), read
+    else:
+        assert file.version
+        with VersionedFile(file.path, file.version, source, file.fallback) as planned:
+            yield file, planned.read
 
 
 def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
@@ -126,10 +147,8 @@ def header_of(whole: Piece, read: Reader, framing: Framing) -> bytes:
 
 
 def header_of_file(file: InputFile, framing: Framing, host: str = "") -> bytes:
-    assert file.version
-    whole = whole_piece(file, framing, host)
-    with VersionedFile(file.path, file.version, whole.source, file.fallback) as planned:
-        return header_of(whole, planned.read, framing)
+    with reading(file, host) as (file, read):
+        return header_of(whole_piece(file, framing, host), read, framing)
 
 
 def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Iterator[Piece]:
@@ -150,32 +169,67 @@ def cut_readable(whole: Piece, read: Reader, size: int, framing: Framing) -> Ite
 
 
 def cut_file(
-    file: InputFile, size: int, framing: Framing, host: str = "", ending: Ending = "add"
+    file: InputFile,
+    size: int,
+    framing: Framing,
+    host: str = "",
+    ending: Ending = "add",
+    cuts_archives: bool = True,
 ) -> Iterator[Piece]:
-    assert file.version
     whole = whole_piece(file, framing, host, ending)
-    if _is_one_piece(whole, size, framing):  # It need not be opened.
-        yield whole
+    step = size // ARCHIVE_RATIO + 1
+    has_members = cuts_archives and not framing.whole_files and file.size > step
+    if (
+        file.is_examined
+        and not (has_members and file.may_have_members)
+        and _is_one_piece(whole, size, framing)
+    ):
+        yield whole  # It need not be opened.
         return
-    with VersionedFile(file.path, file.version, whole.source, file.fallback) as planned:
-        yield from cut_readable(whole, planned.read, size, framing)
+    with reading(file, host) as (file, read):
+        whole = whole_piece(file, framing, host, ending)
+        if has_members and file.may_have_members:
+            from unixmr.runtime.sources.block_archives import cut_between_members
+
+            yield from cut_between_members(whole, read, step, framing)
+        else:
+            yield from cut_readable(whole, read, size, framing)
 
 
 class CutFile(NamedTuple):
     header: bytes  # This is empty except under --keep-header.
     pieces: list[Piece]
+    file: InputFile | None = None  # For an object, with its format known.
+
+
+def cut_with_header(
+    file: InputFile, size: int, framing: Framing, host: str, cuts_archives: bool
+) -> CutFile:
+    if not file.is_examined:
+        with reading(file) as (file, _):
+            pass
+    header = header_of_file(file, framing, host) if framing.keep_header else b""
+    pieces = list(cut_file(file, size, framing, host, cuts_archives=cuts_archives))
+    return CutFile(header, pieces, file if file.at_url else None)
 
 
 def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Piece:
     """The piece at a place that `cut_file` once chose."""
-    assert file.version
-    whole = whole_piece(file, framing)
-    if (offset, length) == (0, file.size):
-        return whole
-    if whole.codec:
-        raise UsageError(f"{whole.source} is an archive, and has only one split: 0:{file.size}")
-    with VersionedFile(file.path, file.version, whole.source) as planned:
-        header = header_end(planned.read, file.size, framing, whole.source)
+    with reading(file) as (file, read):
+        whole = whole_piece(file, framing)
+        if (offset, length) == (0, file.size):
+            return whole
+        if whole.codec:
+            from unixmr.runtime.sources.block_archives import piece_between
+
+            if piece := file.may_have_members and piece_between(
+                whole, read, offset, offset + length, framing
+            ):
+                return piece
+            raise UsageError(
+                f"{whole.source} is an archive, and has only the splits that --list shows"
+            )
+        header = header_end(read, file.size, framing, whole.source)
     start, whole = max(offset, header), whole._replace(follows_a_cut=offset > header)
     return part_of(whole, start, max(0, offset + length - start), header if framing.header else 0)
 
@@ -193,14 +247,14 @@ def lines_before(path: str, version: FileVersion, offsets: list[int]) -> list[in
 def read_bytes(file: InputFile) -> Iterable[bytes]:
     """All bytes of a file or stream, decompressed."""
     whole = whole_piece(file, Framing())
-    if file.version:
+    if file.version or file.at_url:
         return decompressed(read_verified(whole), whole)
     return decompressed(_read_stream(file), whole._replace(codec=whole.codec or ANY_CODEC))
 
 
 def read_as_it_is(file: InputFile) -> Iterable[bytes]:
     whole = whole_piece(file._replace(format=""), Framing())
-    return read_verified(whole) if file.version else _read_stream(file)
+    return read_verified(whole) if file.version or file.at_url else _read_stream(file)
 
 
 def read_input(file: InputFile, ending: Ending = "add") -> Iterator[bytes]:

@@ -19,8 +19,16 @@ from unixmr.runtime.sources.file_versions import (
     RotationFallback,
     version_of_open,
 )
-from unixmr.runtime.sources.formats import CODECS, HEAD_SIZE, codec_by_ending, format_of, not_lines
+from unixmr.runtime.sources.formats import (
+    BGZF_START,
+    CODECS,
+    HEAD_SIZE,
+    codec_by_ending,
+    format_of,
+    not_lines,
+)
 from unixmr.runtime.sources.listing import WILDCARD, Kind, Listed, Lister, absolute
+from unixmr.runtime.sources.pieces import UrlRange
 from unixmr.runtime.sources.unfinished_archives import once_compressed
 from unixmr.runtime.system.checksums import crc32
 from unixmr.runtime.system.disk import is_under, opened
@@ -56,6 +64,9 @@ class InputFile(NamedTuple):
     pattern: str = ""  # The name, folder or glob that has found it.
     # All its bytes, if it is small and the caller has asked for that. It need not be read again.
     content: bytes | None = None
+    is_bgzf: bool = False
+    at_url: UrlRange | None = None  # All of it, if it is an object.
+    is_examined: bool = True  # If not, `format` is a guess from its name.
 
     @property
     def source(self) -> str:
@@ -65,6 +76,19 @@ class InputFile(NamedTuple):
     @property
     def name(self) -> str:
         return "-" if self.label == "-" else self.path
+
+    @property
+    def may_have_members(self) -> bool:
+        """Whether it is an archive that may be cut between its members."""
+        return self.is_bgzf or self.format == "zst" or (bool(self.format) and not self.is_examined)
+
+    def with_head(self, head: bytes) -> InputFile:
+        format = format_of(head) or (
+            codec_by_ending(self.label) if head and not self.at_url else ""
+        )
+        return self._replace(
+            format=format, is_bgzf=bool(re.match(BGZF_START, head)), is_examined=True
+        )
 
     @property
     def relative_name(self) -> str:
@@ -107,12 +131,10 @@ def _plain_file(path: str, label: str) -> InputFile | None:
 
 def described(fd: int, path: str, label: str) -> InputFile:
     info = os.fstat(fd)
-    format = format_of(os.pread(fd, HEAD_SIZE, 0)) or (
-        codec_by_ending(label) if info.st_size else ""
-    )
-    trailer = os.pread(fd, 4, max(0, info.st_size - 4)) if format == "gz" else b""
-    last_member, version = int.from_bytes(trailer, "little"), version_of_open(fd, info)
-    return InputFile("file", path, label, version, None, format, info.st_dev, None, last_member)
+    file = InputFile("file", path, label, version_of_open(fd, info), device=info.st_dev)
+    file = file.with_head(os.pread(fd, HEAD_SIZE, 0))
+    trailer = os.pread(fd, 4, max(0, info.st_size - 4)) if file.format == "gz" else b""
+    return file._replace(last_member=int.from_bytes(trailer, "little"))
 
 
 @cache
@@ -251,7 +273,7 @@ def refuse_parts_of(output: str, files: Iterable[InputFile]) -> None:
         for entry in os.scandir(output):
             info = entry.stat()
             links[info.st_ino, info.st_size, info.st_mtime_ns] = info.st_nlink
-    for file in files:
+    for file in (own for own in files if not own.at_url):
         if file.version:
             mark = (file.version.inode, file.version.size, file.version.mtime)
         else:

@@ -42,6 +42,8 @@ FORMATS = {
     "utf-16": Format("UTF-16 text", _UTF_16, "iconv -f UTF-16 -t UTF-8 {}"),
     "run": Format("a run", rb"\x89unixmr run ", "mr-shuffle --merge {}"),
 }
+BGZF = "bgzf"  # What bgzip writes: gzip in small members. It is read as "gz".
+BGZF_START = rb"(?s)\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0"
 CODECS = ("gz", "bz2", "xz", "zst", "deflate")  # We decompress these, and refuse the others.
 
 
@@ -101,6 +103,11 @@ def below_header(header: bytes, output: Iterable[bytes]) -> Iterator[bytes]:
 
 def not_lines(label: str, host: str, format: str, inside: str = "") -> DataError:
     """`inside` is the format of what the file holds once it is decompressed."""
+    if "://" in label:
+        holds = f"{FORMATS[inside].title} inside " if inside else ""
+        return DataError(
+            f"{quoted(label)} is {holds}{FORMATS[format].title}, not lines; fetch and unpack it first"
+        )
     name = "/dev/stdin" if label == "-" else os.path.join("." if label[0] == "-" else "", label)
     title, command = FORMATS[format].title, FORMATS[format].command.format(quoted(name))
     if inside:

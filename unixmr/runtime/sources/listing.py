@@ -31,6 +31,11 @@ class Listed(NamedTuple):
     kind: Kind
 
 
+def is_an_object(name: str) -> bool:
+    """Whether the name is a URL that we read ourselves."""
+    return bool(re.match(r"(?i)(s3|https?)://", name)) and not os.path.lexists(name)
+
+
 def id_of(info: os.stat_result) -> FileId:
     return info.st_dev, info.st_ino
 

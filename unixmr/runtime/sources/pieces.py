@@ -30,9 +30,14 @@ class FileRange(NamedTuple):
 
 
 class UrlRange(NamedTuple):
+    """A range of bytes in an object."""
+
     url: str
     offset: int
     length: int
+    size: int = 0  # That of the whole object.
+    etag: str = ""  # Its version: an ETag in quotes, or else the time of its last change.
+    signed: str = ""  # The URL by which a host reads it. It is set only on the way to that host.
 
 
 class Spooled(NamedTuple):
@@ -57,6 +62,7 @@ class CommandOutput(NamedTuple):
 
     line: str
     host: str
+    ok_statuses: tuple[int, ...] = ()
 
 
 class Carry(NamedTuple):
@@ -64,6 +70,13 @@ class Carry(NamedTuple):
 
     prefix: bytes  # The unfinished line or group of lines that it continues.
     lines_before: int  # Counted only as far as it matters.
+
+
+class Overlap(NamedTuple):
+    """What a part of an archive reads of the next one, to end its last record."""
+
+    stored: int = 0
+    text: int = 0  # So many of the bytes that those hold belong to that record.
 
 
 class Piece(NamedTuple):
@@ -81,7 +94,8 @@ class Piece(NamedTuple):
     prefix: bytes = b""  # This and the next come from a Carry.
     lines_before: int = 0
     first_line: int = 0  # The number of its first line in the file, or 0 if not known.
-    dropped: int = 0  # Bytes at its start to leave out: a header that a data set repeats.
+    dropped: int = 0  # Bytes at its start to leave out: a repeated header, or the end of a record.
+    overlap: Overlap = Overlap()
     nominal: tuple[int, ...] = ()  # Offset and length before the move to line ends, for Hadoop.
     # Its host cuts it into splits of up to this size as it reads it. It is 0 if it is mapped whole.
     cut_size: int = 0
@@ -158,11 +172,19 @@ def _decompressed(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     if codec == ANY_CODEC:
         codec, chunks = peek(chunks, up_to_a_line=True)
     if codec in CODECS:
-        from unixmr.runtime.sources.archives import decompress
+        from unixmr.runtime.sources.archives import decompress, decompress_part
 
-        inside, chunks = peek(decompress(chunks, codec, piece.source))
+        if piece.overlap.stored:
+            chunks = decompress_part(
+                chunks, codec, piece.source, piece.size - piece.overlap.stored, piece.overlap.text
+            )
+        else:
+            chunks = decompress(chunks, codec, piece.source)
+        inside, chunks = ("", chunks) if piece.dropped else peek(chunks)
         if inside:
             raise not_lines(piece.label, piece.host, codec, inside)
+    elif codec and "://" in piece.label:  # No one has looked into this object before.
+        raise not_lines(piece.label, piece.host, codec)
     yield from chunks
 
 
@@ -170,8 +192,7 @@ def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[
     """Turns a piece's stored bytes into its records."""
     chunks = _past(decompressed(chunks, piece), piece.dropped)
     chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
-    is_a_stream = piece.codec or isinstance(piece.content, CommandOutput)
-    if is_a_stream and framing.sample:  # Plain files were cut to the sample's length already.
+    if piece.codec and framing.sample:  # Plain files were cut to the sample's length already.
         chunks = sample_in(regroup(chunks), framing, piece.source)
     if piece.drop_header:
         chunks = without_header(regroup(chunks), framing, piece.source)

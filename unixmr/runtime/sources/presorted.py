@@ -136,7 +136,7 @@ def if_presorted(
     # Without the library, sort(1) sorts by keys faster than we could check them.
     is_slow_to_check = bool(order.keys) and engine.active.NAME != "native"
     size = sum(file.size for file in files)
-    if size < SMALLEST_INPUT or is_slow_to_check:
+    if size < SMALLEST_INPUT or is_slow_to_check or any(file.at_url for file in files):
         return None
     opened = _worth_a_scan(files, order)
     input = _scanned(files, opened, order)

@@ -59,6 +59,10 @@ def _hold(file: InputFile, limit: int) -> tuple[bytes, int | None]:
     return b"", None
 
 
+def _may_be_rotated(file: InputFile) -> bool:
+    return file.content is None and not file.at_url
+
+
 def with_fallbacks(
     files: Sequence[InputFile], inputs: Sequence[str], folder: str
 ) -> list[InputFile]:
@@ -69,7 +73,7 @@ def with_fallbacks(
     patterns = tuple(absolute(os.path.expanduser(text)) for text in islice(wide, MOST_PATTERNS))
     alike: dict[bytes | int, list[int]] = defaultdict(list)
     held = []
-    for file in (own for own in files if own.content is None):
+    for file in filter(_may_be_rotated, files):
         block, fd = _hold(file, limit)
         head, path = crc32(block), "" if fd is None else f"{descriptors}/{fd}"
         if file.version:
@@ -95,4 +99,4 @@ def with_fallbacks(
         )
 
     found = iter(held)
-    return [secured(file, *next(found)) if file.content is None else file for file in files]
+    return [secured(file, *next(found)) if _may_be_rotated(file) else file for file in files]

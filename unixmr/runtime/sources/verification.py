@@ -14,7 +14,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.runtime.errors import BadInput
-from unixmr.runtime.sources.pieces import CommandOutput, FileRange, Piece, Spooled, read_checked
+from unixmr.runtime.sources.pieces import (
+    CommandOutput,
+    FileRange,
+    Piece,
+    Spooled,
+    UrlRange,
+    read_checked,
+)
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.checksums import Checksummed
 
@@ -57,6 +64,13 @@ class PieceReader:
                 )
             records = file.read(content.offset, content.length)
             self._checked = Checksummed(chain(file.read(0, piece.header), records))
+        elif isinstance(content, UrlRange):
+            from unixmr.runtime.sources.objects import read_object
+
+            spans = ((0, piece.header), (content.offset, content.length))
+            self._checked = Checksummed(
+                chain.from_iterable(read_object(content, piece.source, *own) for own in spans)
+            )
         elif isinstance(content, CommandOutput):
             from unixmr.runtime.sources.command_output import read_output
 
@@ -99,7 +113,7 @@ def verify(readings: Iterable[ReadPiece]) -> None:
             assert reader.file
             deque(reader, 0)
             # The cuts were chosen before these readings, so check that they are still at line ends.
-            is_cut = 0 < content.offset < content.version.size
+            is_cut = 0 < content.offset < content.version.size and not piece.codec
             is_cut_in_a_line = is_cut and b"".join(reader.file.read(content.offset - 1, 1)) != b"\n"
             if reader.reading().crc32 != reading.crc32 or is_cut_in_a_line:
                 raise reader.file.changed("rewritten")

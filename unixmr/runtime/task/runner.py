@@ -21,7 +21,7 @@ from unixmr.runtime.sort.top_lines import contenders, first_of
 from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import peek
 from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_at, with_filename
-from unixmr.runtime.sources.pieces import CommandOutput, FileRange, Piece, Spooled, source_of
+from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.aggregates import BuiltIn, with_numbers
 from unixmr.runtime.task.per_key import by_key
@@ -125,7 +125,6 @@ class Runner:
             lines = whole_lines(lines, source)
         # Read on even if the mapper stops: damage or a missing newline shows only at the end.
         has_news_at_its_end = piece.codec or self._plan.stages[self._stage].stream != StreamRules()
-        has_news_at_its_end = has_news_at_its_end or isinstance(piece.content, CommandOutput)
         unread = chunks if has_news_at_its_end or isinstance(piece.content, Spooled) else ()
         try:
             yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")

@@ -14,11 +14,10 @@ from itertools import islice
 
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.records.lines import start_of
-from unixmr.runtime.sources.cutting import Reader, ranges, read_input
+from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, Reader, ranges, read_input, reading
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, spool_file
-from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import Finding, PartInfo, RunInfo, TaskResult, TrialResult
 from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
@@ -88,11 +87,11 @@ def sample_of_stream(
 
 
 def sample_of_file(file: InputFile, size: int, framing: Framing) -> list[bytes] | None:
-    assert file.version
-    if file.format:
-        return sample_of_stream(read_input(file), size, framing)[0]
-    with VersionedFile(file.path, file.version, file.source, file.fallback) as planned:
-        return sample_of(planned.read, file.size, size, framing)
+    with reading(file) as (file, read):
+        if not file.format:
+            return sample_of(read, file.size, size, framing)
+    # The cuts of an archive are not known yet, so any will do.
+    return sample_of_stream(read_input(file), min(size, FIRST_OF_A_STREAM), framing)[0]
 
 
 def _shrunk(parts: list[bytes], size: int, framing: Framing) -> list[bytes]:

@@ -19,11 +19,19 @@ from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
 from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.mapper_input import path_for_copy
-from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, read_checked, spool_file
-from unixmr.runtime.sources.verification import Reading
+from unixmr.runtime.sources.pieces import (
+    Piece,
+    Replica,
+    Spooled,
+    UrlRange,
+    read_checked,
+    spool_file,
+)
+from unixmr.runtime.sources.verification import PieceReader, Reading
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import TempFolder, opened, remove, unique_name
 from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import (
     REUSED_BYTES,
     Accesses,
@@ -53,6 +61,7 @@ from unixmr.runtime.worker.replicas import fetch_split, spread_split
 from unixmr.runtime.worker.session import Session
 from unixmr.runtime.worker.task_process import converse
 
+FETCHES_AT_ONCE = 16
 OnProgress = Callable[[p.TaskProgress], None]
 
 
@@ -153,23 +162,35 @@ class HostAttempt:
     def _map(self, start: p.StartAttempt, source: p.RoutedInput) -> TaskResult:
         first = [routes[0] for routes in source.routes]
         last = [routes[-1] for routes in source.routes]
+        is_from_a_store = any(isinstance(route.piece.content, UrlRange) for route in first)
+        if is_from_a_store and not self._session.may_try_the_store():
+            first = last
         result = self._map_by(first, start, source)
         failure = result.outcome
         # A file that was rotated while it was read can be found again.
         if isinstance(failure, Failure) and (
             failure.changed or (failure.damaged and last != first)
         ):
+            if is_from_a_store:
+                self._session.note_store_failure()
             return self._map_by(last, start, source)
         return result
 
     def _map_by(
         self, routes: list[p.Route], start: p.StartAttempt, source: p.RoutedInput
     ) -> TaskResult:
-        def bring(number: int) -> tuple[Piece, Reading | None]:
-            return self._bring(routes[number], start.task)
-
         routes = [routes[0]._replace(piece=routes[0].piece.after(source.carry)), *routes[1:]]
-        is_local = all(isinstance(route, p.InPlace) for route in routes)
+        objects = [n for n, route in enumerate(routes) if isinstance(route.piece.content, UrlRange)]
+        is_local = not objects and all(isinstance(route, p.InPlace) for route in routes)
+        # A task reads its only object as it comes. Small ones are fetched side by side beforehand.
+        wanted = [n for n in objects if not (source.cache and source.cache.segments[n].known)]
+        wanted = wanted if wanted[1:] and not source.side_by_side else []
+        works = (partial(self._bring, routes[n], start.task, fetches=True) for n in wanted)
+        fetched, ahead = in_turn(works, FETCHES_AT_ONCE), set(wanted)
+
+        def bring(number: int) -> tuple[Piece, Reading | None]:
+            return next(fetched) if number in ahead else self._bring(routes[number], start.task)
+
         if source.cache and (cache := self._session.cache):
             from unixmr.runtime.cache.incremental import IncrementalMap
 
@@ -180,7 +201,10 @@ class HostAttempt:
             except (Changed, Damaged) as error:
                 result = TaskResult(Failure.of(error))
             return result._replace(local=is_local or REUSED_BYTES in result.totals)
-        pieces, by_master = zip(*map(bring, range(len(routes))))
+        try:
+            pieces, by_master = zip(*map(bring, range(len(routes))))
+        except Damaged as error:
+            return TaskResult(Failure.of(error))
         spec = self._spec(start, FromPieces(list(pieces), source.may_skip))
         is_spread = source.side_by_side and not isinstance(spec.output, ToBadRecord)
         result = self._map_side_by_side(start, spec) if is_spread else self._execute(start, spec)
@@ -219,7 +243,9 @@ class HostAttempt:
         warning = b"warning: input is mapped whole, on one core, since cuts change what the mapper gives\n"
         return result._replace(stderr=warning + result.stderr)
 
-    def _bring(self, route: p.Route, task: TaskId) -> tuple[Piece, Reading | None]:
+    def _bring(
+        self, route: p.Route, task: TaskId, fetches: bool = False
+    ) -> tuple[Piece, Reading | None]:
         """The piece, made readable here, and the master's Reading if the master has sent it."""
         piece, session = route.piece, self._session
         path = os.path.join(self._temp, unique_name())
@@ -236,6 +262,8 @@ class HostAttempt:
                 return piece._replace(content=content), exchange.receive(Reading)
 
             return session.network.call(p.MASTER, receive, piece.size)
+        if isinstance(piece.content, UrlRange) and (fetches or piece.ending == "raw"):
+            piece = piece._replace(content=spool_file(path, self._until_killed(PieceReader(piece))))
         if isinstance(piece.content, Replica):
             dataset, name, size, crc32 = piece.content
             piece = piece._replace(content=Spooled(session.store.path(dataset, name), size, crc32))
@@ -342,9 +370,33 @@ class HostAttempt:
         size = 0 if self._session.host == ":" else file.size
         self._session.network.call(p.MASTER, upload, size)
 
+    def _upload_to_store(self, file: Spooled, start: p.StartAttempt) -> bool:
+        from unixmr.runtime.sources.objects import upload
+        from unixmr.runtime.system.http_client import HttpError
+
+        def begin(exchange: Exchange) -> p.UploadUrls:
+            exchange.send(p.BeginUpload(start.task.place, start.name, file.size))
+            return exchange.receive(p.UploadUrls)
+
+        if not self._session.may_try_the_store():
+            return False
+        urls, part_size = self._session.network.call(p.MASTER, begin, 0)
+        if not urls:
+            return False
+        deque(read_checked(file), 0)
+        try:
+            with opened(file.path) as fd:
+                upload(fd, file.size, part_size, urls.__getitem__, is_on_a_host=True)
+        except HttpError:
+            self._session.note_store_failure()
+            return False
+        return True
+
     def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
         file = Spooled(f"{self._temp}/part", part.size, part.crc32)
-        if isinstance(start.delivery, p.UploadPart):
+        if isinstance(start.delivery, p.UploadToStore) and self._upload_to_store(file, start):
+            return part
+        if isinstance(start.delivery, (p.UploadPart, p.UploadToStore)):
             self._upload(file, start.task.stage, start.name)
         elif isinstance(start.delivery, p.Replicate):
             deque(read_checked(file), 0)

@@ -16,7 +16,7 @@ from unixmr.runtime.errors import Changed, DataError
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.protocol import PutSplit, StartAttempt
 from unixmr.runtime.snapshot_spec import SnapshotSpec
-from unixmr.runtime.sources.cutting import CutFile, cut_file, header_of_file, lines_before
+from unixmr.runtime.sources.cutting import CutFile, cut_with_header, lines_before
 from unixmr.runtime.sources.discovery import InputFile, find_each
 from unixmr.runtime.sources.file_versions import FileVersion, digest_of, file_version
 from unixmr.runtime.sources.formats import CODECS
@@ -256,15 +256,14 @@ class CutFiles(NamedTuple):
     files: list[InputFile]
     size: int
     framing: Framing
+    cuts_archives: bool
 
     def answer(self, session: Session) -> list[CutFile]:
-        framing, host = self.framing, session.host
         return [
-            CutFile(
-                header_of_file(file, framing, host) if framing.keep_header else b"",
-                list(cut_file(file, self.size, framing, host)),
+            cut_with_header(
+                own, self.size, self.framing, "" if own.at_url else session.host, self.cuts_archives
             )
-            for file in self.files
+            for own in self.files
         ]
 
 

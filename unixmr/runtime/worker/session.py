@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
 import sys
+import time
 from collections.abc import Callable
 
 from unixmr.runtime.cache.map_cache import MapCache, root_of
@@ -49,6 +51,7 @@ from unixmr.runtime.worker.run_premerge import Consolidator
 from unixmr.runtime.worker.slot_pool import SlotPool
 from unixmr.runtime.worker.store import Store
 
+STORE_RETRY_SECONDS = 60
 MOST_BORROWED = 64 << 20
 
 
@@ -64,6 +67,7 @@ class Session:
             root, order.job, order.host, order.resumable and not self._is_borrowed
         )
         self.slots = SlotPool(1)
+        self._store_failed_at = -math.inf
         tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
         self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
@@ -97,10 +101,18 @@ class Session:
             slots=resources.default_slots(order.memory),
             scratch=self.folder.root,
             space=max(0, spare_space(self.folder.path)),
+            full_scratch=self._wanted_root if self._is_borrowed else "",
         )
 
     def take_job(self, setting: Setting, cache: MapCache | None, slots: int) -> None:
         self.setting, self.cache, self.slots = setting, cache, SlotPool(slots)
+
+    def note_store_failure(self) -> None:
+        self._store_failed_at = time.monotonic()
+
+    def may_try_the_store(self) -> bool:
+        """After a failure the master stands in for a while, so that not every task waits in vain."""
+        return time.monotonic() - self._store_failed_at > STORE_RETRY_SECONDS
 
     def require_room(self) -> None:
         """The place that stands in for a full scratch disk may be memory, so it takes only a little."""

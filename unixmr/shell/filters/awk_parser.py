@@ -351,6 +351,8 @@ class _Parser:
             self._end = regex.end()
             self._advance()
             return Node("regex", regex[0])
+        if re.match("0[0-9]", token):  # gawk reads it as octal.
+            self._refuse()
         if re.match(r'\.?[0-9]|".', token) and (token[0] == '"' or _TOKEN.fullmatch(token)):
             return Node("string" if token[0] == '"' else "number", self._advance())
         if self._accept("$"):

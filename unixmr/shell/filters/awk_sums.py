@@ -216,6 +216,10 @@ def _require_plain_totals(
     added = {own.target.text for own in updates if isinstance(own, Addition)}
     if len(set(kept)) < len(kept) or added & set(kept):
         raise NotAdmitted("its program changes one total in several ways")
+    if kept and any(node[:2] == ("call", "split") for node in program.main.walk()):
+        raise NotAdmitted("its program may keep the extreme of an element that is not set")
+    if "CONVFMT" in awk.source + "".join(awk.settings):
+        raise NotAdmitted("its program sets CONVFMT")
     totals = added | set(kept)
     starts = [
         own

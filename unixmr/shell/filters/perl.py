@@ -34,7 +34,7 @@ _JOINERS = {
 _VARIABLE = r"\$_(?![\w\[{:'])|\$F(?=\[)|\$#F\b|@F\b(?![{:'])|\$[1-9](?![\w\[{])|\$&"
 _IN_A_STRING = r"\$(?:_|[1-9&]|F\[-?\d+\]|\{[1-9]\})(?![\w\[{:']|->)|@F(?![\w\[{:'])"
 _CAPTURE = r"\$[1-9&]|\$\{[1-9]"
-_MAY_MATCH_A_NEWLINE = r"\\[snWDRvxcpPHXoNzB0-7]|\[\^|\[:|\(\?|\n"
+_MAY_MATCH_A_NEWLINE = r"\\[snWDRvxcpPHXoNzB0-7]|\[\^|\[:|\(\?|\n|(\\\w|[\x00-\x09])-"
 _OPERATOR = r"=~|!~|<=>|[=!<>]=|&&|\|\||\*\*|[-+*/.%]=|\.\.\.?|\+\+|--|[-+*/.%<>=?:,;!]"
 
 
@@ -146,6 +146,7 @@ def _ends_lines(statements: list[list[_Token]], flags: str) -> bool:
     is_intact = all(map(_keeps_the_newline, changes)) and {
         "chomp",
         "chop",
+        "substr",
         "for",
         "foreach",
         "map",
