@@ -10,7 +10,7 @@ from unixmr.cli import job_options
 from unixmr.cli import options as shared
 from unixmr.cli.command import command
 from unixmr.cli.help import under
-from unixmr.cli.options import option
+from unixmr.cli.options import PATH, option
 from unixmr.plan.job import SMALL_INPUT
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Stage
@@ -18,10 +18,17 @@ from unixmr.runtime.system.environment import locale_of
 
 
 @command("mr-pipe")
-@click.argument("line", metavar="'LINE'")
+@click.argument("line", metavar="'LINE' | -f SCRIPT", required=False)
 @job_options.hosts_file
 @under(
     "Common options",
+    option(
+        "-f",
+        "--script",
+        type=PATH,
+        metavar="SCRIPT",
+        help="Run this bash script in place of a LINE. Its arguments follow a --.",
+    ),
     job_options.input_and_output,
     option(
         "--explain", is_flag=True, help="Run nothing; show where each stage would run, and why."
@@ -42,11 +49,20 @@ def main(**options: Any) -> int:
     \b
       mr-pipe "cut -d' ' -f7 | sort | uniq -c | sort -rn | head" < access.log
       mr-pipe -H 'web[1-4]' -i '*:access.log' 'mr-map -j auto ./parse | sort -u'
+      mr-pipe -f nightly.sh hosts.txt -- /logs/today
 
     Known commands are spread, and so are yours in mr-map -j auto and mr-reduce -j auto. Any other
     stage runs once, on this machine.
     """
-    if not options["line"].strip():
+    source: bytes | None = None
+    arguments: list[str] = []
+    if options["script"] is not None:
+        from unixmr.cli.pipe_scripts import take_script
+
+        source, arguments = take_script(options)
+    elif options["line"] is None:
+        raise UsageError("give a line in quotes, or a script with -f")
+    elif not options["line"].strip():
         raise UsageError("the line is empty")
     plan = job_options.plan_from(options, Stage())
     given_locale = locale_of(plan.variables)
@@ -59,6 +75,10 @@ def main(**options: Any) -> int:
         is_one_stream=not options["each_file"],
     )
     job = job_options.job_from(options, plan, "mr-pipe")
+    if source is not None:
+        from unixmr.cli.pipe_scripts import run_or_explain
+
+        return run_or_explain(job, source, arguments, options)
     # Any other option asks for something that only a job can do.
     may_skip_the_job = not shared.given_options(
         *options.keys() - {"line", "inputs", "quiet", "hosts_file"}

@@ -50,6 +50,9 @@ class JobState:
         self.attempts: dict[int, AttemptRecord] = {}
         self.running: dict[int, AttemptRecord] = {}
         self.stages = {kind: StageRecord(kind) for kind in ("map", "reduce")}
+        self.pipelines: dict[
+            str, tuple[f.PipelineBegan, str]
+        ] = {}  # By first stage, with their status.
         self.relayed = False
         self.seconds = 0.0
         for timed in facts:
@@ -65,6 +68,15 @@ class JobState:
                 self.stages = {
                     kind: StageRecord(kind) for kind in fact.stages or [*self.stages, *later]
                 }
+            case f.PipelineBegan(_, _, stages):
+                self.pipelines[stages[0]] = fact, "running"
+                self.stages |= {kind: StageRecord(kind) for kind in stages}
+            case f.PipelineEnded(first, status):
+                self.pipelines[first] = (began := self.pipelines[first][0]), status
+                for id in [
+                    id for id, own in self.running.items() if own.start.kind in began.stages
+                ]:
+                    self.add(f.Timed(timed.at, f.AttemptOver(id, "stopped")))
             case f.HostChanged(name, state, why):
                 known = self.hosts[name]
                 self.hosts[name] = (

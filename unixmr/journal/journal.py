@@ -95,7 +95,8 @@ def read_facts(file: BinaryIO) -> Iterator[Timed]:
     """Stops at an incomplete or damaged line, and leaves the file positioned at its start."""
     for line in iter(file.readline, b""):
         if line[:9] != b"%08x " % zlib.crc32(line[9:]) or not line.endswith(b"\n"):
-            file.seek(-len(line), os.SEEK_CUR)
+            if file.seekable():
+                file.seek(-len(line), os.SEEK_CUR)
             return
         data = json.loads(line[9:])
         if data.get("version", 0) > VERSION:
@@ -152,9 +153,10 @@ def surplus() -> list[Entry]:
 class Journal:
     """If the state folder cannot be written, this records nothing and the job runs anyway."""
 
-    def __init__(self, key: str | None) -> None:
-        """Without a key, nothing is written."""
-        self._fd = self._lock = None
+    def __init__(self, key: str | None, fd: int | None = None) -> None:
+        """Without a key, facts go only to `fd`, if that is given."""
+        self._fd = None if fd is None else os.dup(fd)
+        self._lock: int | None = None
         self.trouble: OSError | None = None
         now = time.time()
         id = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"-{int(now % 1 * 1e6):06}"

@@ -51,6 +51,9 @@ def report_of(state: JobState) -> JsonObject:
         "relayed": state.relayed,
         "counters": state.counters(),
         "hosts": hosts,
+        "pipelines": [
+            own._asdict() | {"status": status} for own, status in state.pipelines.values()
+        ],
         "tasks": _tasks(state),
         "hot_keys": [key._asdict() for key in ending.hot_keys],
     }

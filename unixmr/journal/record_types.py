@@ -28,6 +28,19 @@ class JobBegan(NamedTuple):
     may_pack: bool = False  # Whether --pack and -s could be added.
 
 
+class PipelineBegan(NamedTuple):
+    """Some stages of a script's pipeline are spread."""
+
+    line: int  # It is 0 for the job that gives the script its stdin.
+    text: str
+    stages: tuple[str, ...]
+
+
+class PipelineEnded(NamedTuple):
+    first_stage: str
+    status: str
+
+
 class HostChanged(NamedTuple):
     name: str
     state: str
@@ -147,8 +160,9 @@ class ResultAccepted(NamedTuple):
     dependencies: dict[str, str] = {}
     missed: list[str] = []
     listed: dict[str, list[str]] = {}
-    has_matched: bool = False  # This and the next are as in process.Statuses.
+    has_matched: bool = False  # This and the next two are as in process.Statuses.
     jq_status: int = 0
+    matches: int = 0
 
 
 class ResultRevoked(NamedTuple):
@@ -170,13 +184,16 @@ class JobEnded(NamedTuple):
 
 
 Fact = (
-    JobBegan | HostChanged | Relayed | SplitSize | SplitsListed | InputComplete | PartsCut
+    JobBegan | PipelineBegan | PipelineEnded | HostChanged | Relayed
+    | SplitSize | SplitsListed | InputComplete | PartsCut
     | AttemptBegan | AttemptProgress | AttemptStderr | AttemptOver | InputGathered | RunMissed
     | ResultAccepted | ResultRevoked | JobEnded
 )  # fmt: skip
 
 STORED_NAMES: dict[type[Fact], str] = {
     JobBegan: "job",
+    PipelineBegan: "pipeline",
+    PipelineEnded: "pipeline ended",
     HostChanged: "host",
     Relayed: "relayed",
     SplitSize: "split size",

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from unixmr.journal.job_state import AttemptRecord, JobState
 from unixmr.journal.json_report import report_of
 from unixmr.journal.record_types import JobEnded
-from unixmr.journal.summary import advice_lines
+from unixmr.journal.summary import PIPELINE_HEADS, advice_lines, pipeline_rows
 from unixmr.runtime.system.disk import replacing
 from unixmr.runtime.text import (
     counted,
@@ -71,6 +71,8 @@ def _page(state: JobState) -> Iterator[str]:
             why = f": {_text(host.why, 400)}" if host.why else ""
             yield f'<p class="failed">{_text(host_text(name))} {verdict}{why}</p>'
     yield from (f"<p>{_text(line, 400)}</p>" for line in advice_lines(state))
+    if rows := pipeline_rows(state):
+        yield "<h2>Pipelines</h2>\n" + _table(PIPELINE_HEADS, rows, len(PIPELINE_HEADS))
     yield f"<h2>Attempts by host ({len(state.attempts):,})</h2>"
     legend = {
         "map": "map",

@@ -11,6 +11,7 @@ from unixmr.runtime.task_result import REUSED_BYTES
 from unixmr.runtime.text import counted, duration_text, host_text, listed, printable, size_text
 
 MAX_COUNTERS_SHOWN = 20
+PIPELINE_HEADS = ["line", "state", "read", "pipeline"]
 # Starting a script takes about as long as reading SMALL_FILE bytes.
 MANY_FILES, SMALL_FILE = 50, 200_000
 
@@ -71,6 +72,19 @@ def summary_lines(state: JobState) -> Iterator[str]:
     if len(rows) > MAX_COUNTERS_SHOWN:
         yield f"  and {len(rows) - MAX_COUNTERS_SHOWN} more counters: mr-status {state.job.id}"
     yield from (f"  {advice}" for advice in advice_lines(state))
+
+
+def pipeline_rows(state: JobState) -> list[list[str]]:
+    """For a script, the pipelines that were spread."""
+    return [
+        [
+            str(own.line or "-"),
+            status,
+            size_text(state.stages[first].total("map input bytes")),
+            printable(own.text, 100),
+        ]
+        for first, (own, status) in state.pipelines.items()
+    ]
 
 
 def what_is_kept(state: JobState, can_resume: bool) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from unixmr.journal import record_types as f
 from unixmr.journal.job_state import AttemptRecord, JobState, StageRecord
 from unixmr.journal.journal import Entry
-from unixmr.journal.summary import event_line
+from unixmr.journal.summary import PIPELINE_HEADS, event_line, pipeline_rows
 from unixmr.runtime.text import duration_text, host_text, printable, printable_lines, table
 
 ROOM_FOR_ALL = 110
@@ -74,6 +74,8 @@ def details(job_state: JobState, all_tasks: bool) -> Iterator[str]:
         for name, h in job_state.hosts.items()
     ]
     yield "\n" + table([["host", "state", "slots", "attempts", ""], *hosts]) + "\n"
+    if rows := pipeline_rows(job_state):
+        yield table([PIPELINE_HEADS, *rows]) + "\n"
     states: dict[str, Counter[str]] = {kind: Counter() for kind in job_state.stages}
     tasks = []
     for (kind, index), attempts in job_state.attempts_by_task().items():

@@ -8,7 +8,9 @@ import contextlib
 import queue
 import time
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import NamedTuple
 
 from unixmr.cache.result_cache import STALE, ResultCache
@@ -135,6 +137,9 @@ class Driver:
         return self._reasons | {
             own.host: own.failure.message for own in failures if own.failure.fault == "bad input"
         }
+
+    def matches(self) -> int:
+        return reduce(or_, (own.matches for own in self._acceptor.results.endings.values()), 0)
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
         return self._acceptor.results.hot_keys()

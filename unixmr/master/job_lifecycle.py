@@ -32,7 +32,7 @@ from unixmr.outputs.stream import StreamSink
 from unixmr.plan.inputs import all_hosts, find_inputs, held_open
 from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.snapshot import take_snapshot
-from unixmr.runtime.errors import Error, Interrupted, describe, unexpected
+from unixmr.runtime.errors import CommandError, Error, Interrupted, describe, unexpected
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.listing import is_an_object
 from unixmr.runtime.sources.rotation_fallback import make_room_to_hold
@@ -111,7 +111,8 @@ class Invocation:
         if self._output and job.plan.same_names:
             self._output.named = NamedFiles(keeps_formats=not job.plan.first.framing.whole_files)
         self._journal = journal.Journal(
-            None if job.is_a_filter else job_key(job, journal.jobs_folder())
+            None if job.is_a_filter or job.journal_fd else job_key(job, journal.jobs_folder()),
+            job.journal_fd,
         )
         self._redactor = redactor = Redactor(self._snapshot.values())
         self._recorder = Recorder(job.program, job.common.verbosity, self._journal, redactor)
@@ -119,6 +120,8 @@ class Invocation:
         piped = job.plan.first_map not in found or not all(file.version for file in files)
         piped |= bool(job.common.input_command)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
+        if job.journal_fd:  # The terminal is the script's.
+            self._recorder.stop_drawing()
         self._began = self._first_fact()
         self._scratch: JobFolder | None = None
         self._services: Services | None = None
@@ -162,7 +165,7 @@ class Invocation:
             # After Ctrl-C or SIGPIPE the user wants no result. SIGTERM may be just a reboot.
             unwanted = ("SIGPIPE",) if self._job.supervision.resume else ("SIGPIPE", "SIGINT")
             self._end(ending, keep := self._resumable and ending.message not in unwanted)
-            if ending.message == "SIGINT":
+            if ending.message == "SIGINT" and not self._job.journal_fd:
                 self._recorder.say_what_is_kept(can_resume=keep)
             if (stream := self._stream()) and not isinstance(error, Interrupted):
                 stream.finish_part()
@@ -172,12 +175,23 @@ class Invocation:
         ending = f.JobEnded("incomplete" if status == INCOMPLETE else "succeeded", status)
         self._end(ending, keep=False)
         is_in_a_line = (stream := self._stream()) and stream.ends_in_a_line and os.isatty(1)
-        self._recorder.summarize(bool(is_in_a_line), self._job.serial)
+        if not self._job.journal_fd:
+            self._recorder.summarize(bool(is_in_a_line), self._job.serial)
         return status or self._line_status
+
+    @property
+    def matches(self) -> int:
+        """A bit for each grep of the spread stages, which is set if it has found a line."""
+        return self._driver.matches() if self._driver else 0
+
+    @property
+    def printed(self) -> int:
+        stream = self._stream()
+        return stream.size_printed if stream else 0
 
     def _hosts_with_data(self, is_kept: bool) -> list[str]:
         """The other hosts on which a failed job has left files, or may have."""
-        if not self._services or self._journal.trouble:
+        if not self._services or self._journal.trouble or self._job.journal_fd:
             return []
         runs = self._recorder.state.results if is_kept else ()
         hosts = {own.host for own in runs if own.output} | self._services.cluster.unclean()
@@ -240,7 +254,15 @@ class Invocation:
         if outcome.fail:
             from unixmr.master.diagnosis import diagnose
 
-            id = "" if self._journal.trouble else self._began.id
+            if (
+                job.journal_fd
+                and outcome.fail.why in ("attempts", "fatal")
+                and outcome.last_failure
+            ):
+                failure = outcome.last_failure.failure
+                if failure.status is not None or failure.is_final:
+                    raise CommandError(failure.message)
+            id = "" if self._journal.trouble or job.journal_fd else self._began.id
             raise Error(explain(diagnose(job, self._snapshot, outcome, cluster, id)))
         silent = cluster.specs.keys() - cluster.up().keys() - cluster.down().keys()
         for name in silent if outcome.has_input else ():
@@ -306,6 +328,6 @@ class Invocation:
             if services and not keep:
                 cleared = cleared_entries(self._journal, self._began, services.cluster)
             self._journal.close(cleared)
-            if not self._job.is_a_filter:
+            if not self._job.is_a_filter and not self._job.journal_fd:
                 tidy_history()
             report(self._job, self._recorder.state)

@@ -31,6 +31,7 @@ def result_fact(accept: m.Accept, version: str = "") -> f.ResultAccepted:
         result.accesses.listed,
         result.has_matched,
         result.jq_status,
+        result.matches,
     )
 
 

@@ -117,7 +117,7 @@ class Acceptor:
                 f"the job has more than {MAX_COUNTERS:,} counters; others are dropped"
             )
         self.results.drop(task)
-        self.results.endings[task] = TaskStatuses(fact.has_matched, fact.jq_status)
+        self.results.endings[task] = TaskStatuses(fact.has_matched, fact.jq_status, fact.matches)
         if task.stage in self._maps:
             pieces = self._maps[task.stage][task.place].pieces
             self.results.add_map(task, fact, pieces, run)

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from unixmr.journal.record_types import HotKey, ResultAccepted
-from unixmr.runtime.errors import Error
+from unixmr.runtime.errors import CommandError
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
@@ -27,13 +27,16 @@ class TaskStatuses(NamedTuple):
 
     has_matched: bool
     jq_status: int
+    matches: int
 
 
 def judge_jq(endings: Mapping[TaskId, TaskStatuses], stages: Container[str]) -> None:
     """Raises if jq failed in a stage's last task, since jq's status is that of its last value."""
     last = {task.stage: task for task in sorted(endings) if task.stage in stages}
     for status in filter(None, (endings[task].jq_status for task in last.values())):
-        raise Error(f"jq exited with status {status}, since its program fails on the last value")
+        raise CommandError(
+            f"jq exited with status {status}, since its program fails on the last value"
+        )
 
 
 def has_matched(endings: Mapping[TaskId, TaskStatuses], stage: str) -> bool:

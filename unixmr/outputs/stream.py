@@ -48,7 +48,7 @@ class StreamSink(Sink):
         """An `fd` other than 1 is a pipe, which we close at the end. Its reader may leave early."""
         self._stage, self._fd, self._before_printing = stage, fd, before_printing
         self.drafts = temp.new_folder()
-        self.ends_in_a_line = False
+        self.ends_in_a_line, self.size_printed = False, 0
         self._notify: Callable[[SinkEvent], None] = lambda _: None
         self._changed, self._printing = threading.Condition(), threading.Lock()
         self._waiting: dict[int, tuple[str, FileState | None]] = {}
@@ -131,6 +131,7 @@ class StreamSink(Sink):
                 self._before_printing()
                 with opened(path) as fd:
                     self._copy(fd, state)
+                    self.size_printed += state.size
                     if not _is_unchanged(fd, state):
                         raise changed_part(path)
                     self.ends_in_a_line = os.pread(fd, 1, state.size - 1) != b"\n"

@@ -65,6 +65,7 @@ class Supervision(NamedTuple):
     resume: bool = False
     keep_at_most: int | None = None
     report: str | None = None
+    shared_logins: str = ""  # The folder of a script's master, which holds the logins.
 
 
 NOT_ON_SPARK = (*Rules._fields, *Supervision._fields, "input_command", "same_names")
@@ -99,6 +100,7 @@ class Job(NamedTuple):
     # True for commands such as mr-map -j. The job then has no journal, its tasks write to our
     # stderr, and a task's failure is reported as the command's own.
     is_a_filter: bool = False
+    journal_fd: int | None = None  # For a pipeline of a script: its facts go to that master.
 
     @property
     def access(self) -> Access:
@@ -110,6 +112,7 @@ class Job(NamedTuple):
             not own.no_listen,
             own.host_timeout,
             self.common.scratch,
+            own.shared_logins,
         )
 
     @property

@@ -21,6 +21,10 @@ class UsageError(Error):
     status = 2
 
 
+class CommandError(Error):
+    """A job has failed as its pipeline would have, through no fault of a host's or of ours."""
+
+
 class DataError(Error):
     """A fault of the input or of a script's output, which no retry can mend."""
 
@@ -57,7 +61,7 @@ class Garbled(Error):
     """Bytes that should be a message or a stored value, and are not."""
 
 
-class CommandFailed(Error):
+class CommandFailed(CommandError):
     def __init__(self, program: str, exit_status: int, how: str = "") -> None:
         if exit_status < 0:
             how = f"was killed by {signal_name(-exit_status)}"

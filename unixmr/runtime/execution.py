@@ -168,6 +168,7 @@ class Execution:
             replaces_stderr=self._replaces_stderr,
             has_matched=has_matched,
             jq_status=jq_status,
+            matches=self._runner.statuses.matches,
             carry=self._carry,
         )
 

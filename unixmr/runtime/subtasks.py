@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import NamedTuple
 
 from unixmr.runtime.folders.versions import joined_accesses
@@ -52,6 +54,7 @@ def summed(subtasks: list[Subtask]) -> TaskResult:
     return TaskResult(None, dict(totals), counters, stderr, tuple(skipped))._replace(
         accesses=joined_accesses(own.accesses for own in results),
         has_matched=any(own.has_matched for own in results),
+        matches=reduce(or_, (own.matches for own in results)),
         jq_status=results[-1].jq_status,
         carry=results[-1].carry,
         replaces_stderr=any(own.replaces_stderr for own in results),

@@ -184,6 +184,7 @@ class TaskResult(NamedTuple):
     segments: tuple[tuple[Segment, ...], ...] = ()  # Each piece's, under --incremental.
     accesses: Accesses = Accesses()
     replaces_stderr: bool = False  # As in TaskProgress.
-    has_matched: bool = False  # This and the next are as in Statuses.
+    has_matched: bool = False  # This and the next two are as in Statuses.
     jq_status: int = 0
+    matches: int = 0
     carry: Carry | None = None  # For the next map of the stage.

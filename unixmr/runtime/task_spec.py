@@ -18,6 +18,7 @@ class Step(NamedTuple):
     argv: list[str]
     name: str
     no_match: int = 0  # The status with which grep, diff or cmp reports a finding, not an error.
+    finders_before: int = 0  # How many such steps come before it in its command.
 
 
 class Command(NamedTuple):

@@ -24,7 +24,7 @@ from unixmr.shell.sort_options import FLAGS, order_of, parse_key, parse_separato
 from unixmr.shell.sort_probes import require_our_order
 
 # What each unpacks, and the flags without which it does something else.
-_DECOMPRESSORS = {
+DECOMPRESSORS = {
     "zcat": ("gz", ""), "gunzip": ("gz", "c"), "gzip": ("gz", "cd"), "pigz": ("gz", "cd"),
     "unpigz": ("gz", "c"), "bgzip": ("gz", "cd"), "bzcat": ("bz2", ""), "bzip2": ("bz2", "cd"),
     "xzcat": ("xz", ""), "xz": ("xz", "cd"), "zstdcat": ("zst", ""), "zstd": ("zst", "cd"),
@@ -81,7 +81,7 @@ def _line_of(command: SimpleCommand, files: Sequence[str] = (), options: str = "
 
 def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.PipeCommand:
     program, words = command.program, command.words
-    if program in _DECOMPRESSORS:
+    if program in DECOMPRESSORS:
         return _as_decompressor(command, environment)
     if program.removeprefix("z") in known_commands.GREPS:
         return _as_grep(command)
@@ -181,7 +181,7 @@ def _as_grep(command: SimpleCommand) -> k.PipeCommand:
 
 
 def _as_decompressor(command: SimpleCommand, environment: Mapping[str, str]) -> k.PipeCommand:
-    program, (codec, needed) = command.program, _DECOMPRESSORS[command.program]
+    program, (codec, needed) = command.program, DECOMPRESSORS[command.program]
     options, files = options_in(command.words, "cd" + _FLAGS_OF.get(program, ""))
     flags = {name[1] for name, _ in options}
     if (

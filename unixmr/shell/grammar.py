@@ -68,8 +68,8 @@ def syntax_of(source: bytes) -> Syntax:
     if re.fullmatch(_PLAIN_LINE, source):  # Skip loading the parser, which takes 6 ms.
         words = [Token(*w.span(), fsdecode(w[0]), "argument") for w in re.finditer(rb"\S+", source)]
         return Syntax(_with_roles(words), whole)
-    root = _parser().parse(_masked(source)).root_node
-    nodes = list(_all_nodes(root))
+    root = tree_of(source)
+    nodes = list(all_nodes(root))
     tokens = sorted(token for node in nodes for token in _tokens_in(node, source))
     comments = [Span(*node.byte_range) for node in nodes if node.type == "comment"]
     if root.has_error or not _is_read_as_by_bash(source, comments):
@@ -105,6 +105,10 @@ def _is_an_outer_substitution(node: "Node") -> bool:
     return bool(parent and parent.type == "program" and parent.child_count == 1)
 
 
+def tree_of(source: bytes) -> "Node":
+    return _parser().parse(_masked(source)).root_node
+
+
 @cache
 def _parser() -> "Parser":
     import tree_sitter_bash
@@ -113,7 +117,7 @@ def _parser() -> "Parser":
     return Parser(Language(tree_sitter_bash.language()))
 
 
-def _all_nodes(root: "Node") -> Iterator["Node"]:
+def all_nodes(root: "Node") -> Iterator["Node"]:
     pending = [root]
     while pending:
         yield (node := pending.pop())

@@ -279,7 +279,7 @@ class _SparkJob:
                 self.done[name] = computed = _reduce_stage(self._context, work, self.done)
             for place, made in enumerate(computed.made):
                 self.endings[TaskId(name, place)] = TaskStatuses(
-                    made.result.has_matched, made.result.jq_status
+                    made.result.has_matched, made.result.jq_status, made.result.matches
                 )
             judge_jq(self.endings, [name])
             if name in self._wiring.sinks:

@@ -20,6 +20,7 @@ class Access(NamedTuple):
     listen: bool = True
     timeout: float = 15.0
     scratch: str | None = None
+    shared_logins: str = ""  # As in Supervision.
 
     @property
     def patience(self) -> float:
@@ -36,7 +37,11 @@ class Access(NamedTuple):
         return self._replace(ssh_config=config, rsh=rsh)
 
     def start_worker(
-        self, spec: HostSpec, opened: Callable[["Shell"], None], on_answer: Callable[[], None]
+        self,
+        spec: HostSpec,
+        opened: Callable[["Shell"], None],
+        on_answer: Callable[[], None],
+        is_shared: bool = False,
     ) -> "Shell":
         """`opened` gets the shell first, so that another thread can close it to end a wait."""
         from unixmr.transports.bootstrap import Login
@@ -44,7 +49,16 @@ class Access(NamedTuple):
 
         if spec.runs_nothing:
             raise NoPython("it has python=none")
-        login = Login(sys.executable if spec.is_local else spec.python, self.patience, on_answer)
+        if self.shared_logins and not spec.is_local:
+            from unixmr.transports.shared_logins import SharedShell
+
+            opened(shared := SharedShell(self.shared_logins, spec.name))
+            shared.wait_for_the_login()
+            on_answer()
+            return shared
+        login = Login(
+            sys.executable if spec.is_local else spec.python, self.patience, on_answer, is_shared
+        )
         is_ssh = not (spec.is_local or self.slurm or self.rsh)
         return self.open_shell(spec, login.as_command() if is_ssh else "sh", opened, login.finish)
 

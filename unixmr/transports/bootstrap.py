@@ -51,11 +51,11 @@ def _packed() -> bytes:
 
 
 @cache
-def _boot_line(patience: int) -> bytes:
+def _boot_line(patience: int, is_shared: bool) -> bytes:
     name, files = _bundle()
     checksums = {path: zlib.crc32(content) for path, content in files.items()}
     source = files["unixmr/runtime/worker/boot.py"].decode()
-    source += f"\nboot({name!r}, {checksums!r}, {patience})\n"
+    source += f"\nboot({name!r}, {checksums!r}, {patience}, {is_shared})\n"
     return source.encode().hex().encode() + b"\n"
 
 
@@ -77,9 +77,16 @@ def _next(shell: Shell, size: int, noise: bytes = b"") -> bytes:
 class Login:
     """Whatever it starts on the host gives up once the master has been silent for `patience`."""
 
-    def __init__(self, python: str | None, patience: float, on_answer: Callable[[], None]) -> None:
-        """`on_answer` is called when the host's shell first answers."""
-        self._on_answer = on_answer
+    def __init__(
+        self,
+        python: str | None,
+        patience: float,
+        on_answer: Callable[[], None],
+        is_shared: bool = False,
+    ) -> None:
+        """`on_answer` is called when the host's shell first answers. A login that `is_shared`
+        starts a multiplexer in place of a worker."""
+        self._on_answer, self._is_shared = on_answer, is_shared
         self._python, self._patience = python, math.ceil(min(patience, 1e6))
         self._marker = unique_name()
         self._script_is_sent = False
@@ -137,7 +144,7 @@ class Login:
                 " the hosts file"
             )
         with _making:
-            line = _boot_line(self._patience)
+            line = _boot_line(self._patience, self._is_shared)
         shell.sendall(line)
         if (answer := _next(shell, 1)) == b"?":
             with _making:

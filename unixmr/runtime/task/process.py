@@ -44,9 +44,12 @@ class Statuses:
 
     has_matched = False  # Whether a grep that ends a command line has found anything.
     of_jq = 0  # jq goes on after an error, and exits with the status of its last value.
+    matches = 0  # A bit for each grep, in their order, which is set if it has found anything.
 
-    def note_a_match(self) -> None:
-        self.has_matched = True
+    def note_a_match(self, step: Step, is_last: bool) -> None:
+        if step.no_match:
+            self.has_matched |= is_last
+            self.matches |= 1 << step.finders_before
 
 
 class Context(NamedTuple):
@@ -77,8 +80,8 @@ def run(
             break
         step = steps.pop(0)
         program = partial(_run_processes, [step], context=context)
-        judged = context.statuses if step.no_match and not steps else None
-        chunks = filtered(native, chunks, program, (judged or Statuses()).note_a_match)
+        noting = partial((context.statuses or Statuses()).note_a_match, step, not steps)
+        chunks = filtered(native, chunks, program, noting)
     if steps:
         yield from _run_processes(steps, chunks, context, stdout)
     elif stdout is None:
@@ -260,8 +263,8 @@ class _Pipeline:
         excused = [*(watcher.result() for watcher in self._left_early), False]
         for step, process, reader_left in zip(steps, self._processes, excused):
             status = process.wait()
-            if context.statuses and step is steps[-1]:
-                context.statuses.has_matched |= bool(step.no_match) and not status
+            if context.statuses and (not status or (reader_left and status != step.no_match)):
+                context.statuses.note_a_match(step, step is steps[-1])
             if context.statuses and self._has_only_met_bad_values(step, status):
                 context.statuses.of_jq = status
             elif status and not (reader_left or status in (step.no_match, *context.ok_statuses)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 
 from unixmr.runtime.built_ins import is_a_report, is_built_in, needs_values
 from unixmr.runtime.errors import CommandFailed, NeedsFallback
@@ -147,7 +147,7 @@ class Runner:
         follows_a_cut = piece.follows_a_cut and not piece.header
         context = self._context.with_variables(self._dialect.piece_variables(piece))
         is_last = mapper is plan.stages[self._stage].mappers[-1]
-        statuses = self.statuses if is_last else Statuses()
+        statuses = Statuses()
         context = context._replace(statuses=None if plan.hadoop else statuses)
         if plan.is_one_stream:
             before = str(plan.stages[self._stage].stream.lines_before(piece))
@@ -176,7 +176,19 @@ class Runner:
             if mapper.fallback and error.exit_status == NEEDS_FALLBACK:
                 raise NeedsFallback("its numbers cannot be added up in parts") from None
             raise
+        finally:  # A later mapper may stop reading, and so end this one early.
+            self.statuses.matches |= statuses.matches << self._finders_before(mapper)
+            self.statuses.has_matched |= is_last and statuses.has_matched
         self.statuses.of_jq |= statuses.of_jq
+
+    def _finders_before(self, mapper: Mapper) -> int:
+        """The number of greps in the plan's mappers before this one."""
+        mappers = (own for stage in self._plan.stages.values() for own in stage.mappers)
+        commands = (
+            self._setting.commands[own.line]
+            for own in takewhile(lambda own: own is not mapper, mappers)
+        )
+        return sum(bool(step.no_match) for command in commands for step in command.steps)
 
     def run_blocks(self, lines: Iterable[bytes], threads: int = 1) -> Iterator[Block]:
         """The stage's output as a run holds it: sorted, combined, and folded for a built-in."""

@@ -93,7 +93,7 @@ class Resolver:
         self._wanted_bash = False
 
     def command(self, stages: list[Element]) -> Command:
-        steps = []
+        steps: list[Step] = []
         missing: list[str] = []
         self._wanted_bash = False
         for stage in stages:
@@ -118,7 +118,14 @@ class Resolver:
             if no_match == NO_MATCH:
                 script = argv.index("-c") + 1
                 argv[script] = _MAY_MISS.format(program) + argv[script]
-            steps.append(Step(argv, stage.program or _as_given(stage), no_match))
+            steps.append(
+                Step(
+                    argv,
+                    stage.program or _as_given(stage),
+                    no_match,
+                    sum(bool(own.no_match) for own in steps),
+                )
+            )
         lacks_bash = self._wanted_bash and not self._bash
         return Command(steps, missing, lacks_bash, squeezed_bytes(stages, self._variables))
 

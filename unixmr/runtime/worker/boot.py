@@ -99,7 +99,7 @@ def _drop_unused(cache: str) -> None:
             shutil.rmtree(entry.path, ignore_errors=True)
 
 
-def boot(name: str, checksums: dict[str, int], patience: int) -> None:
+def boot(name: str, checksums: dict[str, int], patience: int, is_shared: bool) -> None:
     """An alarm is running, which ends this process if the master is cut off."""
     base = os.environ.get("XDG_CACHE_HOME", "")
     cache = os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "unixmr")
@@ -119,6 +119,7 @@ def boot(name: str, checksums: dict[str, int], patience: int) -> None:
     signal.alarm(0)
     _import_from(folder)
     from unixmr.runtime.worker.main import serve_on_stdio
+    from unixmr.runtime.worker.multiplexer import serve_streams
 
     os.write(1, b"!")
-    serve_on_stdio(patience, folder if is_temporary else None)
+    (serve_streams if is_shared else serve_on_stdio)(patience, folder if is_temporary else None)

@@ -19,7 +19,7 @@ from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
 LONGEST_SCRIPT = 1 << 20
 _SHELL = r"(ba|da)?sh"
 # A shell script may have these around its one pipeline.
-_WITHOUT_EFFECT = r"\A(\s*(#.*|set +-[euo]+( +pipefail)?( +-o +pipefail)?) *\n)*\s*(exec +)?"
+WITHOUT_EFFECT = r"\A(\s*(#.*|set +-[euo]+( +pipefail)?( +-o +pipefail)?) *\n)*\s*(exec +)?"
 
 
 class Verdict(NamedTuple):
@@ -53,7 +53,7 @@ def verdicts_on(line: str, environment: Mapping[str, str], depth: int = 0) -> li
             typed = as_simple_command(text, environment)
             command = _through_its_script(typed, environment)
             if re.fullmatch(_SHELL, command.program) and len(command.words) == 1 and depth < 3:
-                script = re.sub(_WITHOUT_EFFECT, "", text_of(command.words[0]))
+                script = re.sub(WITHOUT_EFFECT, "", text_of(command.words[0]))
                 if not command.settings and not command.stdin and script.strip():
                     verdicts += verdicts_on(script, environment, depth + 1)
                     continue

@@ -1,0 +1,24 @@
+"""How the processes of a script's jobs call its master, at a socket in its private folder."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+from typing import NoReturn
+
+
+def call(folder: str, *request: object) -> socket.socket:
+    """The requests are ["job"], ["facts", LINE, TEXT], ["login", HOST] and ["end", MESSAGE]."""
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(f"{folder}/master")
+    connection.sendall(json.dumps(request).encode() + b"\n")
+    return connection
+
+
+def end_the_script(folder: str, message: str) -> NoReturn:
+    """Waits to be killed, since an exit would end a pipe as if its data were complete."""
+    with contextlib.suppress(OSError):
+        call(folder, "end", message).recv(1)
+    os.kill(os.getpid(), signal.SIGKILL)
+    raise AssertionError

@@ -1,0 +1,152 @@
+"""What can be said of a script without running it: for --explain, and whether it is one pipeline."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from unixmr.runtime.text import printable
+from unixmr.script.sites import Site, sites_in, why_left_as_it_is
+from unixmr.shell import kinds
+from unixmr.shell.classify import DECOMPRESSORS, classified
+from unixmr.shell.command_lines import parse, split_pipeline
+from unixmr.shell.filters.mappers import WITHOUT_EFFECT
+from unixmr.shell.grammar import all_nodes, tree_of
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+
+def as_one_line(
+    source: bytes, path: str, arguments: Sequence[str]
+) -> tuple[str, dict[str, str]] | None:
+    """Its pipeline, and variables that stand in for its arguments. None if it is more than that."""
+    text = re.sub(WITHOUT_EFFECT, "", os.fsdecode(source)).strip()
+    root = tree_of(code := os.fsencode(text))
+    statements = [own for own in root.children if own.type not in ("comment", ";")]
+    is_one = len(statements) == 1 and statements[0].type in (
+        "pipeline",
+        "command",
+        "redirected_statement",
+    )
+    if not is_one or root.has_error or (len(parse(text)) == 1 and not parse(text)[0].outer_program):
+        return None
+    variables = {f"MR_ARGUMENT_{number}": value for number, value in enumerate([path, *arguments])}
+    named = (
+        own for own in all_nodes(root) if own.type in ("variable_name", "special_variable_name")
+    )
+    for node in sorted(named, key=lambda own: -own.start_byte):
+        (start, end), name = node.byte_range, code[slice(*node.byte_range)]
+        if name.isdigit() and code[start - 1 : start] == b"{":
+            code = code[:start] + b"MR_ARGUMENT_" + code[start:]
+        elif name.isdigit():
+            code = code[:start] + b"{MR_ARGUMENT_%s}%s" % (name[:1], name[1:]) + code[end:]
+        elif code[start - 2 : end + 1] == b'"$@"':
+            words = (b'"$MR_ARGUMENT_%d"' % number for number in range(1, len(variables)))
+            code = code[: start - 2] + b" ".join(words) + code[end + 1 :]
+        elif name in (b"@", b"*", b"#", b"BASH_SOURCE"):
+            return None
+    line = os.fsdecode(code)
+    return line, {name: value for name, value in variables.items() if re.search(rf"{name}\b", line)}
+
+
+def _for_each_file(loop: "Node", source: bytes) -> str | None:
+    """The command that would run the turns side by side, if each reads its file in one pipeline."""
+
+    def text_of(node: "Node") -> str:
+        return os.fsdecode(source[slice(*node.byte_range)])
+
+    body, files = (
+        loop.child_by_field_name("body"),
+        list(map(text_of, loop.children_by_field_name("value"))),
+    )
+    statements = [own for own in body.named_children if own.type != "comment"] if body else []
+    if (
+        len(statements) != 1
+        or not files
+        or statements[0].type not in ("pipeline", "command", "redirected_statement")
+    ):
+        return None
+    name = "".join(map(text_of, loop.children_by_field_name("variable")))
+    use = rf"\$(?:{name}\b|\{{{name}\}})"
+    line, options = text_of(statements[0]), []
+    if written := re.search(
+        rf"""\s*>\s*"?([^\s"'<>]+)/"?(?:{use}|\$\{{{name}#[^}}]*\}}|\$\(basename "?{use}"?\))"?\s*$""",
+        line,
+    ):
+        line, options = line[: written.start()], ["--same-names", "-o", written[1]]
+    first, *others = split_pipeline(line)
+    first, reads = re.subn(rf'\s*(?:<\s*|\s)"?{use}"?(?=\s*$)', "", first, count=1)
+    if not reads:
+        return None
+    only_reads = first.split()[0] in ("cat", *DECOMPRESSORS) and others
+    line = re.sub(
+        rf"\$(\{{?){name}\b",
+        r"$\1MR_INPUT_FILE",
+        " | ".join(others if only_reads else [first, *others]),
+    )
+    inputs = ("-i " + (own if set(own) & set("$'\"") else shlex.quote(own)) for own in files)
+    return " ".join(["mr-pipe --each-file", *inputs, *options, shlex.quote(line)])
+
+
+def _verdicts(site: Site, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for text in site.texts:
+        is_literal = all(word.text is not None for stage in parse(text) for word in stage.words)
+        kind = classified(text, environment).kind if is_literal else None
+        if isinstance(kind, kinds.Unknown):
+            yield text, f"runs as it is: {kind.why}"
+        else:
+            yield (
+                text,
+                "is spread if its input is large"
+                + ("" if is_literal else ", and its words allow it"),
+            )
+
+
+def explanation(source: bytes, environment: Mapping[str, str]) -> Iterator[str]:
+    if why := why_left_as_it_is(source):
+        yield f"the whole script runs as it is: {printable(why)}"
+    entries: list[tuple[int, list[str]]] = []
+    sites, nodes = sites_in(source), list(all_nodes(tree_of(source)))
+    pipelines = [own for own in nodes if own.type == "pipeline"]
+    outer = [
+        own
+        for own in pipelines
+        if not any(
+            o != own and o.start_byte == own.start_byte and o.end_byte > own.end_byte
+            for o in pipelines
+        )
+    ]
+    by_start: dict[int, list[Site]] = {}
+    for site in sites:
+        around = [
+            own
+            for own in outer
+            if site.statement <= own.start_byte <= site.starts[0] < own.end_byte
+        ]
+        by_start.setdefault(around[0].start_byte if around else site.starts[0], []).append(site)
+    texts = {own.start_byte: os.fsdecode(source[slice(*own.byte_range)]) for own in outer}
+    for start in texts.keys() | by_start.keys():
+        own = by_start.get(start, [])
+        lines = [
+            f"   {printable(text, 100)} {printable(verdict)}"
+            for site in own
+            for text, verdict in _verdicts(site, environment)
+        ]
+        shown = " | ".join(split_pipeline(texts[start])) if start in texts else own[0].texts[0]
+        entries.append((start, [printable(shown, 200), *(lines or ["   runs as it is"])]))
+    for loop in (own for own in nodes if own.type == "for_statement"):
+        if command := _for_each_file(loop, source):
+            entries.append(
+                (
+                    loop.start_byte,
+                    [
+                        "a loop over files. To run its turns side by side, write:",
+                        f"   {printable(command)}",
+                    ],
+                )
+            )
+    for start, (headline, *lines) in sorted(entries):
+        number = source.count(b"\n", 0, start) + 1
+        yield from (f"line {number}: {headline}", *lines)

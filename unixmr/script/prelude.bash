@@ -1,0 +1,33 @@
+# The hook that sites.py puts before each statement that has a run of known commands. It starts no
+# process. The master sets __mr_folder, __mr_stub and __mr_source above this text.
+#
+# usage: __mr_ask STATUS SITE NAMES OPERANDS [ARGUMENT...]
+#
+# It fills the array __mr_SITE with seven words for each command, which go before that command's
+# own, or empties it. An answer that is wrong or late only costs time: the stubs decide again.
+
+BASH_ARGV0=$__mr_source
+
+__mr_ask() {
+    local - __mr_status=$1 __mr_site=$2 __mr_names=$3 __mr_answer=n __mr_name __mr_words=() __mr_n=0 IFS=$' \t\n'
+    set +eux
+    local __mr_reply=$__mr_folder/answers-$((BASHPID % 16))
+    if [[ -p $__mr_reply ]]; then
+        if [[ $4 == - ]]; then set -- -; else eval "shift 4; set -- $4"; fi
+        # It is one write, so that the questions of background jobs are not mixed.
+        printf '%s\0' "$__mr_site" "$BASHPID" "$PWD" "$#" "${@:1:24}" $'\1' 1<> "$__mr_folder/questions"
+        read -r -N 1 -t 5 __mr_answer <> "$__mr_reply"
+    fi
+    if [[ $__mr_answer == y ]]; then
+        [[ -o pipefail ]] && __mr_answer=pipefail
+        for __mr_name in $__mr_names; do
+            if declare -F "$__mr_name" > /dev/null || ! type -P "$__mr_name" > /dev/null; then
+                __mr_words=()
+                break
+            fi
+            __mr_words+=("${__mr_stub[@]}" "$__mr_folder" "$__mr_site" "$((__mr_n++)) $__mr_names" "$__mr_answer")
+        done
+    fi
+    eval "__mr_$__mr_site=(\"\${__mr_words[@]}\")"
+    return "$__mr_status"
+} 2> /dev/null

@@ -1,0 +1,261 @@
+"""The master of a script: starts bash, serves its pipelines' jobs, and ends it all if they fail."""
+
+import contextlib
+import json
+import os
+import pickle
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from unixmr.journal import record_types as f
+from unixmr.journal.journal import Journal, read_facts
+from unixmr.journal.pipelines import PipelineFacts
+from unixmr.journal.recorder import Recorder
+from unixmr.journal.redaction import Redactor
+from unixmr.master.cleanup import tidy_history
+from unixmr.master.job_lifecycle import report
+from unixmr.plan.inputs import find_inputs
+from unixmr.plan.job import Job, environment_of
+from unixmr.runtime.errors import Error
+from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.system.children import children_of
+from unixmr.runtime.system.digests import digest_of_values
+from unixmr.runtime.system.disk import remove, write_file
+from unixmr.runtime.system.reading import read_file
+from unixmr.runtime.system.resources import adopt_orphans
+from unixmr.runtime.system.scratch import own_scratch
+from unixmr.runtime.system.signals import ENDING
+from unixmr.runtime.system.threads import start_thread
+from unixmr.runtime.text import quoted
+from unixmr.script.sites import rewritten, sites_in
+from unixmr.script.size_checks import SizeChecks
+from unixmr.script.spreading import Script, feed_the_script
+from unixmr.shell.filters.simple_command import shell
+from unixmr.transports.shared_logins import SharedLogins
+
+LARGE_INPUT = 4 << 20
+LONGEST_FOLDER = 60  # A socket's path may have 107 bytes.
+# It ends bash and runs its EXIT trap, like SIGTERM. But no script catches it to go on.
+FATAL_SIGNAL = signal.SIGVTALRM
+OWN_ENDING_SECONDS, CLEAN_UP_SECONDS = 0.3, 10.0
+
+
+def _signal_all(pids: Sequence[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def _descendants(pid: int, stops_them: bool = False) -> list[int]:
+    found = children_of(pid)
+    for own in found:
+        _signal_all([own] if stops_them else [], signal.SIGSTOP)
+        found += children_of(own)
+    return found
+
+
+class Session:
+    def __init__(self, job: Job, path: str, source: bytes, folder: str) -> None:
+        """`folder` is private, and is removed by the caller."""
+        self._job, self._path, self._source, self._folder = job, path, source, folder
+        supervision = job.supervision._replace(report=None, newer_than=None, shared_logins=folder)
+        common = job.common._replace(inputs=("-",), input_command=None)
+        self._script = Script(
+            job._replace(common=common, supervision=supervision),
+            sites_in(source),
+            job.plan.split_size or LARGE_INPUT,
+            bool(re.search(rb"PIPESTATUS|(?m:(^|[;&])\s*(source|\.) )", source)),
+        )
+        self._checks, self._logins = (
+            SizeChecks(folder, self._script.large),
+            SharedLogins(job.access, job.supervision.hosts),
+        )
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"{folder}/master")
+        self._listener.listen(128)
+        self._changed, self._callers = threading.Condition(), 0
+        self._fault, self._signal, self._feeder = "", 0, 0
+        self._bash: subprocess.Popen[bytes] | None = None
+
+    def _stdin(self) -> int:
+        """Call it before any thread starts."""
+        job = self._job
+        if job.reads_stdin_alone:
+            return os.dup(0)
+        found = find_inputs(job, job.common.inputs)[0]
+        if (
+            len(found) == 1
+            and isinstance(file := found[0], InputFile)
+            and file.version
+            and not (file.format or file.at_url)
+        ):
+            return os.open(file.path, os.O_RDONLY)
+        reading, writing = os.pipe()
+        supervision = self._script.template.supervision._replace(
+            newer_than=job.supervision.newer_than
+        )
+        self._feeder = os.fork()
+        if not self._feeder:
+            os.close(reading)
+            feed_the_script(job._replace(supervision=supervision), writing, self._folder)
+        os.close(writing)
+        return reading
+
+    def _file_to_run(self) -> str:
+        """The script itself, if nothing in it has to change."""
+        if not self._script.sites and self._source == b"".join(read_file(self._path)):
+            return self._path
+        here, folder = os.path.dirname(os.path.abspath(__file__)), self._folder
+        stub = shlex.join([sys.executable, "-IS", f"{here}/stub.py"])
+        own_name = shlex.quote(self._path)
+        settings = (
+            f"__mr_folder={shlex.quote(folder)} __mr_stub=({stub}) __mr_source=({own_name})\n"
+        )
+        write_file(
+            prelude := f"{folder}/prelude",
+            [os.fsencode(settings), *read_file(f"{here}/prelude.bash")],
+        )
+        os.mkdir(f"{folder}/script")
+        path = f"{folder}/script/{os.path.basename(self._path)}"
+        write_file(path, [rewritten(self._source, self._script.sites, prelude)])
+        return path
+
+    def run(self, arguments: Sequence[str]) -> int:
+        job, stdin, file = self._job, self._stdin(), self._file_to_run()
+        journal = Journal(digest_of_values(os.getcwd(), self._path, *arguments)[:16])
+        self._recorder = recorder = Recorder(
+            job.program, min(0, job.common.verbosity), journal, Redactor({})
+        )
+        hosts = {spec.name: spec.line() for spec in job.supervision.hosts}
+        began = f.JobBegan(
+            journal.entry.id,
+            job.command,
+            os.getcwd(),
+            None,
+            hosts,
+            began=time.time(),
+            pid=os.getpid(),
+        )
+        recorder.record(
+            began._replace(access=job.access, scratch=own_scratch(job.common.scratch), reducers=0)
+        )
+        self._facts = PipelineFacts(recorder.record)
+        adopt_orphans()
+        # We may have children from before our exec, such as the shell's `2> >(tee log)`.
+        inherited = set(_descendants(os.getpid())) - {self._feeder}
+        self._bash = subprocess.Popen(
+            [shell(), "--", file, *arguments],
+            stdin=stdin,
+            env=environment_of(job.plan),
+            close_fds=False,
+        )
+        os.close(stdin)
+        for number in (own for own in ENDING if signal.getsignal(own) != signal.SIG_IGN):
+            signal.signal(number, self._pass_on)
+        self._checks.start()
+        start_thread(self._accept)
+        status = self._bash.wait()
+        is_cut_short = bool(
+            self._fault or (self._signal and status in (-self._signal, 128 + self._signal))
+        )
+        _signal_all(
+            list({*_descendants(os.getpid())} - inherited)
+            if is_cut_short
+            else [self._feeder] * bool(self._feeder),
+            signal.SIGTERM,
+        )
+        with self._changed:  # Jobs in the background still need our logins.
+            self._changed.wait_for(
+                lambda: not self._callers, CLEAN_UP_SECONDS if is_cut_short else None
+            )
+        self._logins.close()
+        status = 1 if self._fault else 128 - status if status < 0 else status
+        ending = f.JobEnded("failed" if status else "succeeded", status, self._fault or None)
+        recorder.record(
+            ending._replace(status="interrupted") if is_cut_short and not self._fault else ending
+        )
+        journal.close([journal.entry])
+        tidy_history()
+        report(job, recorder.state)
+        if self._fault:
+            raise Error(f"{self._fault}\n  {quoted(self._path)} was ended there")
+        if recorder.state.attempts and not status:
+            recorder.summarize(False, {})
+        return status
+
+    def _pass_on(self, number: int, _: object) -> None:
+        """A terminal sends its signals to the script too, so that first gets time to end by itself."""
+        assert self._bash
+        self._signal, running = number, [self._bash.pid, *_descendants(self._bash.pid)]
+
+        def later() -> None:
+            time.sleep(OWN_ENDING_SECONDS)
+            _signal_all([pid for pid in _descendants(os.getpid()) if pid in running], number)
+
+        start_thread(later)
+
+    def _end(self, message: str) -> None:
+        """All are stopped first, so that none takes the death of another for the end of its input."""
+        with self._changed:
+            if self._fault or not self._bash:
+                return
+            self._fault = message
+        top = [self._bash.pid] if self._bash.returncode is None else []
+        _signal_all(top, signal.SIGSTOP)
+        below = [pid for own in top for pid in _descendants(own, stops_them=True)]
+        _signal_all([*below, *filter(None, [self._feeder])], signal.SIGKILL)
+        for number in (FATAL_SIGNAL, signal.SIGCONT):
+            _signal_all(top, number)
+
+    def _accept(self) -> None:
+        while True:
+            start_thread(self._serve, self._listener.accept()[0])
+
+    @contextlib.contextmanager
+    def _awaited(self) -> Iterator[None]:
+        with self._changed:
+            self._callers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._callers -= 1
+                self._changed.notify_all()
+
+    def _serve(self, connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError, ValueError):
+            match json.loads(connection.makefile("rb", 0).readline()):
+                case ["job"]:
+                    with self._awaited():
+                        connection.sendall(pickle.dumps(self._script))
+                        connection.recv(1)
+                case ["facts", int(site), str(text)]:
+                    self._checks.note_a_job(site)
+                    facts = (fact for _, fact in read_facts(connection.makefile("rb")))
+                    with self._awaited():
+                        self._facts.take(
+                            self._script.sites[site].line if site >= 0 else 0, text, facts
+                        )
+                case ["login", str(host)]:
+                    self._logins.serve(host, connection)
+                case ["end", str(message)]:
+                    self._end(message)
+
+
+def run_script(job: Job, path: str, source: bytes, arguments: Sequence[str]) -> int:
+    scratch = own_scratch(job.common.scratch)
+    folder = tempfile.mkdtemp(
+        prefix="unixmr-", dir=scratch if len(os.fsencode(scratch)) < LONGEST_FOLDER else "/tmp"
+    )
+    try:
+        return Session(job, path, source, folder).run(arguments)
+    finally:
+        remove(folder)

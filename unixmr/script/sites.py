@@ -1,0 +1,230 @@
+"""Finds the runs of known commands in a script, and puts a hook before each.
+
+Text is only ever inserted, and never a line end, so all else means what it meant. bash's own
+parser must confirm each place.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from unixmr.shell.classify import DECOMPRESSORS
+from unixmr.shell.filters.known_commands import AWKS, GREPS
+from unixmr.shell.filters.simple_command import shell
+from unixmr.shell.grammar import all_nodes, tree_of
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+# A run that reads a pipe is worth a job only if it has one of these, which read all before they print.
+_GATHERING = {"sort", "shuf", "wc", *AWKS}
+_WORKING = {
+    *_GATHERING,
+    *GREPS,
+    "zgrep",
+    "cut",
+    "tr",
+    "sed",
+    "jq",
+    "rev",
+    "fold",
+    "expand",
+    "perl",
+    "paste",
+}
+_KNOWN = {*_WORKING, *DECOMPRESSORS, "cat", "uniq", "head", "tail"}
+_WORD = rb"""(?:[^\s;&|()<>"'\\]|"[^"\\`()]*"|'[^']*')+"""
+_QUIET = rb"(?:[ \t]*2>[ \t]*/dev/null)?"
+_BAR = rb"(?:[ \t]|\\\n)*\|(?![|&])(?:\s|\\\n|#.*\n)*"
+_STATEMENT_PARTS = ("pipeline", "list", "redirected_statement", "negated_command")
+_SHOWS_ITS_TEXT = rb"BASH_COMMAND|expand_aliases|\btrap\b.*\b(DEBUG|RETURN)\b|BASH_SOURCE\[(?!0\])"
+_COPIES_FUNCTIONS = rb"\b(export|declare|typeset) +-\w*f|\bset +(-\w*a|-o +allexport)"
+STUB_WORDS = 7  # As in prelude.bash.
+
+
+class Site(NamedTuple):
+    """Consecutive commands of one pipeline."""
+
+    line: int
+    statement: int  # Where the statement that holds them starts.
+    names: list[str]
+    starts: list[int]  # Where each name starts.
+    texts: list[str]
+    # Shell words that may name its input files. None if it reads a pipe, or they cannot be told ahead.
+    operands: str | None
+
+
+def why_left_as_it_is(source: bytes) -> str:
+    """It is empty unless the script could tell that it has been rewritten."""
+    found = re.search(_SHOWS_ITS_TEXT, re.sub(rb"(?m)^\s*#.*", b"", source))
+    return f"it uses {os.fsdecode(found[0])}" if found else ""
+
+
+def _ancestors(node: "Node") -> Iterator["Node"]:
+    while parent := node.parent:
+        yield (node := parent)
+
+
+def _statement_of(node: "Node") -> "Node":
+    while node.parent and node.parent.type in _STATEMENT_PARTS:
+        node = node.parent
+    return node
+
+
+def _name_of(command: "Node", source: bytes) -> str:
+    name = command.child_by_field_name("name")
+    return os.fsdecode(source[slice(*name.byte_range)]) if name else ""
+
+
+def _may_be_hooked(command: "Node", source: bytes) -> bool:
+    for above in _ancestors(command):
+        is_copied = above.type == "function_definition" and re.search(_COPIES_FUNCTIONS, source)
+        is_in_backquotes = above.type == "command_substitution" and source[above.start_byte] == ord(
+            "`"
+        )
+        if (
+            is_copied
+            or is_in_backquotes
+            or above.type.startswith("heredoc")
+            or above.type == "ERROR"
+        ):
+            return False
+    statement = source[slice(*_statement_of(command).byte_range)]
+    return _name_of(command, source) in _KNOWN and not re.search(rb"PIPESTATUS|\$\{?_\b", statement)
+
+
+def _follows(run: list["Node"], command: "Node", source: bytes) -> bool:
+    """Whether the last command's stdout is this one's stdin, whatever redirects they have."""
+    reading = rb"(?:[ \t]*<[ \t]*%s)?" % _WORD if len(run) == 1 else b""
+    gap = source[run[-1].end_byte : command.start_byte]
+    after = re.match(rb"(?:[<>]&|&>|\\\n|%s|[^\n;&|)])*" % _WORD, source[command.end_byte :])
+    has_redirects = any(
+        b"redirect" in own.type.encode() for node in (run[-1], command) for own in node.children
+    )
+    return bool(
+        re.fullmatch(_QUIET + reading + _QUIET + _BAR, gap)
+        and after
+        and b"<" not in after[0]
+        and not has_redirects
+    )
+
+
+def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Site | None:
+    head, names = run[0], [_name_of(own, source) for own in run]
+    statement, after = _statement_of(head), source[head.end_byte :]
+    feeder = next(
+        (own for own in commands if re.fullmatch(_BAR, source[own.end_byte : head.start_byte])),
+        None,
+    )
+    reads_a_pipe = bool(
+        feeder or re.search(rb"(?<!\|)\|\s*\Z", source[statement.start_byte : head.start_byte])
+    )
+    reads_text = re.match(rb"[ \t]*<<", after) or any(
+        own.type == "herestring_redirect" for own in head.children
+    )
+    if reads_text or (feeder and _name_of(feeder, source) in ("echo", "printf")):
+        return None
+    if (_GATHERING if reads_a_pipe else _WORKING).isdisjoint(names):
+        return None
+    words = [source[slice(*own.byte_range)] for own in head.children_by_field_name("argument")]
+    words += re.findall(rb"\A%s[ \t]*<[ \t]*(%s)" % (_QUIET, _WORD), after)
+    words = [word for word in words if not re.fullmatch(rb"-.*|'[^']*[{ \n][^']*'", word)]
+    operands = b" ".join(words)
+    has_effects = re.search(
+        rb"`|[$<>]\(|\$\[|\$\{[^}]*[=?[]|RANDOM|\n", operands.replace(b"[@]", b"")
+    )
+    is_first = not re.search(rb"[|&]", source[statement.start_byte : head.start_byte])
+    return Site(
+        head.start_point[0] + 1,
+        statement.start_byte,
+        names,
+        [name.start_byte for own in run for name in own.children_by_field_name("name")],
+        [os.fsdecode(source[slice(*own.byte_range)]) for own in run],
+        os.fsdecode(operands) if is_first and not has_effects else None,
+    )
+
+
+def _with_insertions(source: bytes, insertions: Iterable[tuple[int, int, str]]) -> bytes:
+    """Each is a place, how many bytes it replaces there, and its text. Equal places keep their order."""
+    pieces, at = [], 0
+    for place, replaced, text in sorted(insertions, key=lambda own: own[0]):
+        pieces += [source[at:place], os.fsencode(text)]
+        at = place + replaced
+    return b"".join([*pieces, source[at:]])
+
+
+def _confirmed(sites: list[Site], source: bytes) -> list[Site]:
+    """bash prints a script as it has read it. Between words two blanks then become one, and in a
+    string or a here-document they do not."""
+    marks = [(site.statement, 0, f"__mr_{n}  x; ") for n, site in enumerate(sites)]
+    marks += [
+        (at, 0, f"__mr_{n}_{k}  ")
+        for n, site in enumerate(sites)
+        for k, at in enumerate(site.starts)
+    ]
+    command = [shell(), "--pretty-print", "-O", "extglob", "/dev/stdin"]
+    done = subprocess.run(
+        command, input=_with_insertions(source, marks), capture_output=True, env={}
+    )
+    printed = "" if done.returncode else os.fsdecode(done.stdout)
+    start = r"(?:^[ \t]*|[;&(] ?|\b(?:if|while|until) )"
+
+    def is_confirmed(n: int, site: Site) -> bool:
+        before = [rf"(?:{start}|[|!] )", *[r"\| "] * (len(site.names) - 1)]
+        patterns = [
+            rf"{own}(?:\w+=\S* )*__mr_{n}_{k} {site.names[k]}\b" for k, own in enumerate(before)
+        ]
+        return all(
+            re.search(own, printed, re.MULTILINE) for own in [rf"{start}__mr_{n} x\b", *patterns]
+        )
+
+    return [site for n, site in enumerate(sites) if is_confirmed(n, site)]
+
+
+def sites_in(source: bytes) -> list[Site]:
+    if why_left_as_it_is(source):
+        return []
+    commands = sorted(
+        (own for own in all_nodes(tree_of(source)) if own.type == "command"),
+        key=lambda own: own.start_byte,
+    )
+    runs: list[list[Node]] = []
+    for command in (own for own in commands if _may_be_hooked(own, source)):
+        # A command's words may hold other runs, so the one that it follows need not be the last.
+        run = next((own for own in reversed(runs[-8:]) if _follows(own, command, source)), None)
+        if run:
+            run.append(command)
+        else:
+            runs.append([command])
+    ends = {own.end_byte: own for own in commands}
+
+    def before(head: "Node") -> list["Node"]:
+        return [
+            ends[at] for at in range(max(0, head.start_byte - 200), head.start_byte) if at in ends
+        ]
+
+    sites = [site for run in runs if (site := _site_of(run, before(run[0]), source))]
+    return _confirmed(sites, source) if sites else []
+
+
+def rewritten(source: bytes, sites: list[Site], prelude: str) -> bytes:
+    """`prelude` is the path of the file that defines the hooks."""
+    insertions = [(0, 0, f". {shlex.quote(prelude)}; ")]
+    for number, site in enumerate(sites):
+        operands = "-" if site.operands is None else site.operands
+        asking = shlex.join([str(number), " ".join(site.names), operands])
+        # The hook gives back the status that it has found, which must not count as a failure.
+        insertions.append((site.statement, 0, f'__mr_ask "$?" {asking} "$@" && :; '))
+    for number, site in enumerate(sites):
+        insertions += [
+            (at, 0, f'"${{__mr_{number}[@]:{STUB_WORDS * k}:{STUB_WORDS}}}" ')
+            for k, at in enumerate(site.starts)
+        ]
+    names = (own for own in all_nodes(tree_of(source)) if own.type == "variable_name")
+    insertions += [
+        (own.start_byte, 11, "__mr_source") for own in names if own.text == b"BASH_SOURCE"
+    ]
+    return _with_insertions(source, insertions)

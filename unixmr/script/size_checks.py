@@ -1,0 +1,66 @@
+"""Answers the hook of prelude.bash: whether a run of commands is worth starting its stubs."""
+
+import contextlib
+import os
+import stat
+import time
+
+from unixmr.plan.sizing import weight_of
+from unixmr.runtime.sources.formats import codec_by_ending
+from unixmr.runtime.system.threads import start_thread
+
+REPLY_PIPES = 16  # As in prelude.bash.
+# Stubs that find nothing to gain take about so long, and may take this share of the script's time.
+STUB_SECONDS, WASTED_SHARE = 0.12, 0.03
+
+
+class SizeChecks:
+    def __init__(self, folder: str, large: int) -> None:
+        def made(name: str) -> int:
+            os.mkfifo(f"{folder}/{name}", 0o600)
+            return os.open(f"{folder}/{name}", os.O_RDWR)
+
+        self._questions, self._large = made("questions"), large
+        self._replies = [made(f"answers-{number}") for number in range(REPLY_PIPES)]
+        self._in_vain: set[int] = set()  # The sites whose last stubs have made no job.
+        self._began, self._wasted = time.monotonic(), 0.0
+
+    def start(self) -> None:
+        start_thread(self._serve)
+
+    def note_a_job(self, site: int) -> None:
+        self._in_vain.discard(site)
+
+    def _serve(self) -> None:
+        held = b""
+        while True:
+            *questions, held = (held + os.read(self._questions, 1 << 16)).split(b"\0\1\0")
+            for question in questions:
+                with contextlib.suppress(ValueError):  # Long ones that came at once may be mixed.
+                    site, pid, folder, count, *words = question.split(b"\0")
+                    size = self._size(int(pid), folder, int(count), words)
+                    is_worth_it = (size is None or size >= self._large) and self._may_try(int(site))
+                    os.write(self._replies[int(pid) % REPLY_PIPES], b"y" if is_worth_it else b"n")
+
+    @staticmethod
+    def _size(pid: int, folder: bytes, count: int, words: list[bytes]) -> int | None:
+        """That of the files among the words, or else of stdin. None if it cannot be told."""
+        sizes = []
+        for word in words:
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((info := os.stat(os.path.join(folder, word))).st_mode):
+                    sizes.append(weight_of(info.st_size, codec_by_ending(os.fsdecode(word))))
+        if sizes or words == [b"-"]:
+            return sum(sizes) * count // len(words) if sizes else None
+        with contextlib.suppress(OSError):
+            info = os.stat(f"/proc/{pid}/fd/0")
+            return None if stat.S_ISFIFO(info.st_mode) else info.st_size
+        return None
+
+    def _may_try(self, site: int) -> bool:
+        if site in self._in_vain:
+            if self._wasted + STUB_SECONDS > WASTED_SHARE * (time.monotonic() - self._began):
+                return False
+            self._wasted += STUB_SECONDS
+        self._in_vain.add(site)
+        return True

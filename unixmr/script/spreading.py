@@ -1,0 +1,328 @@
+"""Decides for a run of stubs which of them become a job, and gives each its exit status.
+
+If a command fails in the job, the stubs run their commands after all. So output and statuses are
+then bash's own. What the job has printed by then is left out of that output.
+"""
+
+import contextlib
+import json
+import os
+import pickle
+import re
+import select
+import shlex
+import signal
+import socket
+import stat
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+from unixmr.plan.job import Job
+from unixmr.plan.pipeline import ONCE, PlannedLine, plan_line
+from unixmr.plan.sizing import weight_of
+from unixmr.runtime.errors import CommandError, Error, Interrupted, describe, unexpected
+from unixmr.runtime.sources.formats import codec_by_ending
+from unixmr.runtime.system.environment import locale_of
+from unixmr.runtime.system.pipes import CHUNK, wait_until, write_all
+from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.system.scratch import own_scratch
+from unixmr.runtime.system.signals import raise_on_signals
+from unixmr.runtime.system.threads import start_thread
+from unixmr.script.messages import call, end_the_script
+from unixmr.script.sites import Site
+from unixmr.shell.filters.known_commands import GREPS
+
+SIGPIPE_STATUS = 128 + signal.SIGPIPE
+_OWN_TO_A_PROCESS = ("_", "SHLVL")
+
+
+class Script(NamedTuple):
+    """What the master tells each run."""
+
+    template: Job
+    sites: list[Site]
+    large: int  # From so many bytes of input on, a job is quicker than bash.
+    reads_all_statuses: bool  # Whether it may look at PIPESTATUS.
+
+
+class Stub(NamedTuple):
+    connection: socket.socket
+    streams: list[int]  # Its stdin, stdout and stderr.
+    words: list[str]
+    environment: dict[str, str]
+
+    @classmethod
+    def at(cls, address: str) -> "Stub":
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(address)
+        streams = socket.recv_fds(connection, 1, 3)[1]
+        for fd in streams:
+            os.set_inheritable(fd, False)
+        with connection.makefile("rb") as reader:
+            return cls(connection, streams, *json.loads(reader.readline()))
+
+    def tell(self, status: int | None, copy: int | None = None, skipped: int = 0) -> None:
+        """Without a status it runs its command."""
+        with contextlib.suppress(OSError):
+            socket.send_fds(
+                self.connection,
+                [json.dumps([status, skipped]).encode()],
+                [] if copy is None else [copy],
+            )
+
+    def close(self) -> None:
+        self.connection.close()
+        for fd in self.streams:
+            os.close(fd)
+
+
+def _collates_plainly(environment: Mapping[str, str]) -> bool:
+    values = (
+        environment.get("LC_ALL") or environment.get(own) or environment.get("LANG") or "C"
+        for own in ("LC_COLLATE", "LC_NUMERIC")
+    )
+    return all(re.fullmatch(r"(?i)C|POSIX|C\.UTF-?8", value) for value in values)
+
+
+def _text_of(stub: Stub, head: Stub) -> str | None:
+    """None if it cannot be part of a job that has the head's variables and stderr."""
+    own, first = stub.environment, head.environment
+    differing = sorted(
+        n for n in {*own, *first} - {*_OWN_TO_A_PROCESS} if own.get(n) != first.get(n)
+    )
+    if not all(re.fullmatch(r"LC_\w+|LANG", name) and own.get(name) == "C" for name in differing):
+        return None
+    stderr, firsts = (os.fstat(one.streams[2]) for one in (stub, head))
+    is_quiet = os.path.samestat(stderr, os.stat(os.devnull)) and not os.path.samestat(
+        stderr, firsts
+    )
+    if not (is_quiet or os.path.samestat(stderr, firsts)) or (
+        stub.words[0] == "sort" and not _collates_plainly(own)
+    ):
+        return None
+    return " ".join(
+        [*(f"{name}=C" for name in differing), shlex.join(stub.words), *["2> /dev/null"] * is_quiet]
+    )
+
+
+def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> PlannedLine | None:
+    """For as many of the first commands as are spread together. Our stdin and variables are the head's."""
+    texts = []
+    for stub in stubs:
+        # Only a real head shows whether those before it get SIGPIPE.
+        stops_early = stub.words[0] == "head" or (
+            stub.words[0] == "sed" and stub.words[-1].endswith("q")
+        )
+        if (needs_all_statuses and stops_early) or (text := _text_of(stub, stubs[0])) is None:
+            break
+        texts.append(text)
+    template = script.template._replace(
+        plan=script.template.plan._replace(locale=locale_of(stubs[0].environment))
+    )
+    while texts:
+        line = plan_line(" | ".join(texts), template)
+        places = [own.where for own in line.placements]
+        ends = [
+            n + (where != ONCE)
+            for n, where in enumerate(places)
+            if where == ONCE or where.endswith("once")
+        ]
+        count = min([*ends, len(texts)])
+        if (
+            count == len(texts)
+            and sum(own.kind == "map" for own in line.job.plan.stages.values()) == 1
+        ):
+            return line
+        del texts[min(count, len(texts) - 1) :]
+    return None
+
+
+def _gathers(line: PlannedLine, stubs: list[Stub]) -> bool:
+    """Whether it prints nothing before its input has ended, so that nobody waits for its first lines."""
+    places = [own.where for own in line.placements]
+    return "as a shuffle" in places or (
+        places[-1].endswith("once") and stubs[-1].words[0] not in ("head", "sed")
+    )
+
+
+class _PipeCopy:
+    """Keeps all that is taken from a pipe, since the commands may have to run after all."""
+
+    def __init__(self, scratch: str) -> None:
+        self._file, self._source = tempfile.TemporaryFile(dir=scratch), os.dup(0)  # noqa: SIM115
+        self._taking = threading.Lock()
+        self.fd, self._size, self._is_wanted = self._file.fileno(), 0, True
+
+    def _take(self) -> bytes:
+        chunk = os.read(self._source, CHUNK)
+        write_all(self.fd, chunk)
+        self._size += len(chunk)
+        return chunk
+
+    def has_at_least(self, size: int) -> bool:
+        while self._size < size and self._take():
+            pass
+        return self._size >= size
+
+    def become_stdin(self) -> None:
+        """Only this process may hold the writing end, so call it after the worker is forked."""
+        reading, self._target = os.pipe()
+        os.dup2(reading, 0)
+        os.close(reading)
+
+    def start(self, on_failure: Callable[[str], object]) -> None:
+        def feed() -> None:
+            try:
+                for chunk in read_range(self.fd, 0, self._size):
+                    write_all(self._target, chunk)
+                while self._is_wanted:
+                    with self._taking:
+                        if not self._is_wanted or not wait_until(self._source, select.POLLIN, 0.05):
+                            continue
+                        chunk = self._take()
+                    if not chunk:
+                        return os.close(self._target)
+                    write_all(self._target, chunk)
+            except OSError as error:
+                on_failure(f"cannot keep a pipeline's input: {describe(error)}")
+
+        start_thread(feed)
+
+    def for_a_rerun(self) -> int:
+        self._is_wanted = False
+        with self._taking:
+            os.lseek(self.fd, 0, os.SEEK_SET)
+        return self.fd
+
+
+def _statuses(stubs: list[Stub], matches: int) -> Iterable[int]:
+    """`matches` has a bit for each grep, which is set if it has found a line."""
+    for stub in stubs:
+        is_a_grep = stub.words[0].removeprefix("z") in GREPS
+        yield int(is_a_grep and not matches & 1)
+        matches >>= is_a_grep
+
+
+def _end_with(stubs: list[Stub]) -> None:
+    """A stub says nothing more, so its socket can be read only when it has been killed."""
+    select.select([own.connection for own in stubs], [], [])
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _spread(stubs: list[Stub], line: PlannedLine, script: Script, folder: str, site: int) -> None:
+    job, copy, info = line.job, None, os.fstat(0)
+    start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(info.st_mode) else None
+    if job.stage_files:
+        is_large = (
+            sum(
+                weight_of(os.path.getsize(name), codec_by_ending(name))
+                for own in job.stage_files.values()
+                for name in own
+            )
+            >= script.large
+        )
+    elif start is not None:
+        is_large = info.st_size - start >= script.large
+    else:
+        copy = (
+            _PipeCopy(own_scratch(job.common.scratch))
+            if stat.S_ISFIFO(info.st_mode) and _gathers(line, stubs)
+            else None
+        )
+        is_large = bool(copy and copy.has_at_least(script.large))
+    printed = 0
+    if is_large:
+        from unixmr.master.job_lifecycle import Invocation
+
+        text = " | ".join(own.text for own in line.placements)
+        facts = call(folder, "facts", site, text)
+        invocation = Invocation(job._replace(journal_fd=facts.fileno()), 1)
+        if copy:
+            copy.become_stdin()
+            copy.start(partial(end_the_script, folder))
+        start_thread(_end_with, stubs)
+        try:
+            invocation.to_the_end()
+            statuses = list(_statuses(stubs, invocation.matches))
+        except BrokenPipeError:
+            last_sort = max(
+                (n for n, own in enumerate(line.placements) if own.where == "as a shuffle"),
+                default=0,
+            )
+            statuses = [
+                *_statuses(stubs[:last_sort], invocation.matches),
+                *[SIGPIPE_STATUS] * (len(stubs) - last_sort),
+            ]
+        except CommandError:
+            statuses, printed = [], invocation.printed
+        if statuses:
+            for stub, status in zip(stubs, statuses, strict=True):
+                stub.tell(status)
+            return
+    if start is not None:
+        os.lseek(0, start, os.SEEK_SET)
+    for stub in stubs:
+        is_first, is_last = stub is stubs[0], stub is stubs[-1]
+        stub.tell(None, copy.for_a_rerun() if copy and is_first else None, printed * is_last)
+
+
+def _take_the_place_of(head: Stub, last: Stub) -> None:
+    for target, fd in enumerate([head.streams[0], last.streams[1], head.streams[2]]):
+        os.dup2(fd, target)
+    os.environ.clear()
+    os.environ.update(head.environment)
+
+
+def lead(addresses: list[str], folder: str, site: int, has_pipefail: bool) -> NoReturn:
+    """Each job gets a process of its own, since it takes over stdin, stdout and the variables."""
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    stubs, script = list(map(Stub.at, addresses)), None
+    with contextlib.suppress(OSError, EOFError):
+        # The master waits for all that hold this socket, which the jobs inherit.
+        lifeline = call(folder, "job").makefile("rb")
+        script = pickle.load(lifeline)
+    while stubs:
+        line = None
+        _take_the_place_of(stubs[0], stubs[0])
+        with contextlib.suppress(Error, OSError):
+            line = script and _first_job(stubs, script, has_pipefail or script.reads_all_statuses)
+        count = len(line.placements) if line else 1
+        own, stubs = stubs[:count], stubs[count:]
+        if not line or not script:
+            own[0].tell(None)
+        elif not os.fork():
+            _take_the_place_of(own[0], own[-1])
+            for other in stubs:
+                other.close()
+            _run_and_exit(partial(_spread, own, line, script, folder, site), folder)
+        for stub in own:
+            stub.close()
+    os._exit(0)
+
+
+def _run_and_exit(work: Callable[[], None], folder: str) -> NoReturn:
+    raise_on_signals()
+    try:
+        work()
+    except Interrupted:
+        pass
+    except Exception as error:
+        end_the_script(folder, str(unexpected(error)))
+    os._exit(0)
+
+
+def feed_the_script(job: Job, target: int, folder: str) -> NoReturn:
+    """Prints the inputs of -i and --input-command to the script's stdin."""
+
+    def feed() -> None:
+        from unixmr.master.job_lifecycle import run_job
+
+        os.dup2(target, 1)
+        facts = call(folder, "facts", -1, "the input")
+        with contextlib.suppress(BrokenPipeError):
+            run_job(job._replace(journal_fd=facts.fileno()))
+
+    _run_and_exit(feed, folder)
