@@ -47,7 +47,7 @@ def main(**options: Any) -> int:
     cores of this machine or of the hosts in the file HOSTS.
 
     \b
-      mr-pipe "cut -d' ' -f7 | sort | uniq -c | sort -rn | head" < access.log
+      mr-pipe 'cut -d" " -f7 | sort | uniq -c | sort -rn | head' < access.log
       mr-pipe -H 'web[1-4]' -i '*:access.log' 'mr-map -j auto ./parse | sort -u'
       mr-pipe -f nightly.sh hosts.txt -- /logs/today
 

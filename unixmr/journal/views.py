@@ -85,7 +85,7 @@ def details(job_state: JobState, all_tasks: bool) -> Iterator[str]:
             tasks.append(
                 [f"{kind} {index}", state, printable("; ".join(map(_attempt_text, attempts)))]
             )
-    for kind, counts in states.items():
+    for kind, counts in ({} if rows else states).items():
         yield f"{kind}s: " + (
             ", ".join(f"{n} {state}" for state, n in sorted(counts.items())) or "none"
         )

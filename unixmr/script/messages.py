@@ -1,6 +1,5 @@
 """How the processes of a script's jobs call its master, at a socket in its private folder."""
 
-import contextlib
 import json
 import os
 import signal
@@ -9,7 +8,7 @@ from typing import NoReturn
 
 
 def call(folder: str, *request: object) -> socket.socket:
-    """The requests are ["job"], ["facts", LINE, TEXT], ["login", HOST] and ["end", MESSAGE]."""
+    """Session._serve lists the requests."""
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(f"{folder}/master")
     connection.sendall(json.dumps(request).encode() + b"\n")
@@ -18,7 +17,8 @@ def call(folder: str, *request: object) -> socket.socket:
 
 def end_the_script(folder: str, message: str) -> NoReturn:
     """Waits to be killed, since an exit would end a pipe as if its data were complete."""
-    with contextlib.suppress(OSError):
+    try:
         call(folder, "end", message).recv(1)
-    os.kill(os.getpid(), signal.SIGKILL)
+    finally:
+        os.kill(os.getpid(), signal.SIGKILL)
     raise AssertionError

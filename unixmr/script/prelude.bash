@@ -9,7 +9,12 @@
 BASH_ARGV0=$__mr_source
 
 __mr_ask() {
-    local - __mr_status=$1 __mr_site=$2 __mr_names=$3 __mr_answer=n __mr_name __mr_words=() __mr_n=0 IFS=$' \t\n'
+    if [[ -e $__mr_folder/paused ]]; then unset "__mr_$2"; else __mr_ask_the_master "$@"; fi
+    return "$1"
+} 2> /dev/null
+
+__mr_ask_the_master() {
+    local - __mr_site=$2 __mr_names=$3 __mr_answer=n __mr_name __mr_words=() __mr_n=0 IFS=$' \t\n'
     set +eux
     local __mr_reply=$__mr_folder/answers-$((BASHPID % 16))
     if [[ -p $__mr_reply ]]; then
@@ -29,5 +34,4 @@ __mr_ask() {
         done
     fi
     eval "__mr_$__mr_site=(\"\${__mr_words[@]}\")"
-    return "$__mr_status"
-} 2> /dev/null
+}

@@ -45,7 +45,7 @@ LARGE_INPUT = 4 << 20
 LONGEST_FOLDER = 60  # A socket's path may have 107 bytes.
 # It ends bash and runs its EXIT trap, like SIGTERM. But no script catches it to go on.
 FATAL_SIGNAL = signal.SIGVTALRM
-OWN_ENDING_SECONDS, CLEAN_UP_SECONDS = 0.3, 10.0
+BYSTANDER_SECONDS, CLEAN_UP_SECONDS = 0.2, 10.0
 
 
 def _signal_all(pids: Sequence[int], number: int) -> None:
@@ -54,12 +54,10 @@ def _signal_all(pids: Sequence[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _descendants(pid: int, stops_them: bool = False) -> list[int]:
-    found = children_of(pid)
-    for own in found:
-        _signal_all([own] if stops_them else [], signal.SIGSTOP)
-        found += children_of(own)
-    return found
+def _bystander() -> "subprocess.Popen[bytes]":
+    """An idle process in our group. If a signal ends it, then that was sent to the whole group."""
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
 
 
 class Session:
@@ -150,7 +148,8 @@ class Session:
         self._facts = PipelineFacts(recorder.record)
         adopt_orphans()
         # We may have children from before our exec, such as the shell's `2> >(tee log)`.
-        inherited = set(_descendants(os.getpid())) - {self._feeder}
+        self._bystander = _bystander()
+        self._not_the_scripts = set(children_of(os.getpid())) - {self._feeder}
         self._bash = subprocess.Popen(
             [shell(), "--", file, *arguments],
             stdin=stdin,
@@ -166,12 +165,8 @@ class Session:
         is_cut_short = bool(
             self._fault or (self._signal and status in (-self._signal, 128 + self._signal))
         )
-        _signal_all(
-            list({*_descendants(os.getpid())} - inherited)
-            if is_cut_short
-            else [self._feeder] * bool(self._feeder),
-            signal.SIGTERM,
-        )
+        feeder = [self._feeder] if self._feeder else []
+        _signal_all(self._processes() if is_cut_short else feeder, signal.SIGTERM)
         with self._changed:  # Jobs in the background still need our logins.
             self._changed.wait_for(
                 lambda: not self._callers, CLEAN_UP_SECONDS if is_cut_short else None
@@ -192,28 +187,37 @@ class Session:
         return status
 
     def _pass_on(self, number: int, _: object) -> None:
-        """A terminal sends its signals to the script too, so that first gets time to end by itself."""
-        assert self._bash
-        self._signal, running = number, [self._bash.pid, *_descendants(self._bash.pid)]
+        """Gives the script a signal that only we have got. One from a terminal has reached it already."""
+        self._signal = number
+        try:
+            self._bystander.wait(BYSTANDER_SECONDS)
+            self._bystander = _bystander()
+            self._not_the_scripts.add(self._bystander.pid)
+        except subprocess.TimeoutExpired:
+            self._signal_the_script(number, number)
 
-        def later() -> None:
-            time.sleep(OWN_ENDING_SECONDS)
-            _signal_all([pid for pid in _descendants(os.getpid()) if pid in running], number)
+    def _signal_the_script(self, for_bash: int, for_others: int) -> None:
+        """All are stopped first, so that none takes the death of another for the end of its input."""
+        top = [self._bash.pid] if self._bash and self._bash.returncode is None else []
+        others = list({*self._processes(stops_them=True)} - {*top})
+        _signal_all(others, for_others)
+        _signal_all(top, for_bash)
+        _signal_all([*others, *top], signal.SIGCONT)
 
-        start_thread(later)
+    def _processes(self, stops_them: bool = False) -> list[int]:
+        """All of the script's, with those that it has left in the background."""
+        found = [pid for pid in children_of(os.getpid()) if pid not in self._not_the_scripts]
+        for own in found:
+            _signal_all([own] if stops_them else [], signal.SIGSTOP)
+            found += children_of(own)
+        return found
 
     def _end(self, message: str) -> None:
-        """All are stopped first, so that none takes the death of another for the end of its input."""
         with self._changed:
-            if self._fault or not self._bash:
+            if self._fault:
                 return
             self._fault = message
-        top = [self._bash.pid] if self._bash.returncode is None else []
-        _signal_all(top, signal.SIGSTOP)
-        below = [pid for own in top for pid in _descendants(own, stops_them=True)]
-        _signal_all([*below, *filter(None, [self._feeder])], signal.SIGKILL)
-        for number in (FATAL_SIGNAL, signal.SIGCONT):
-            _signal_all(top, number)
+        self._signal_the_script(FATAL_SIGNAL, signal.SIGKILL)
 
     def _accept(self) -> None:
         while True:
@@ -230,20 +234,26 @@ class Session:
                 self._callers -= 1
                 self._changed.notify_all()
 
+    def _record(self, line: int, text: str, connection: socket.socket) -> None:
+        with self._awaited():
+            self._facts.take(
+                line, text, (fact for _, fact in read_facts(connection.makefile("rb")))
+            )
+
     def _serve(self, connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError, ValueError):
             match json.loads(connection.makefile("rb", 0).readline()):
-                case ["job"]:
-                    with self._awaited():
+                case ["job", int(site)]:
+                    with self._awaited(), self._checks.stubs_of(site):
                         connection.sendall(pickle.dumps(self._script))
                         connection.recv(1)
-                case ["facts", int(site), str(text)]:
+                case ["facts", int(site), int(first), int(count)]:
                     self._checks.note_a_job(site)
-                    facts = (fact for _, fact in read_facts(connection.makefile("rb")))
-                    with self._awaited():
-                        self._facts.take(
-                            self._script.sites[site].line if site >= 0 else 0, text, facts
-                        )
+                    # It is recorded as it is written, since its variables may hold secrets.
+                    own = self._script.sites[site]
+                    self._record(own.line, " | ".join(own.texts[first : first + count]), connection)
+                case ["input facts"]:
+                    self._record(0, "the input", connection)
                 case ["login", str(host)]:
                     self._logins.serve(host, connection)
                 case ["end", str(message)]:

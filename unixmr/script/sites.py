@@ -55,6 +55,7 @@ class Site(NamedTuple):
     texts: list[str]
     # Shell words that may name its input files. None if it reads a pipe, or they cannot be told ahead.
     operands: str | None
+    words: bytes  # Those of all the commands, as the parser sees them.
 
 
 def why_left_as_it_is(source: bytes) -> str:
@@ -130,6 +131,10 @@ def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Site |
     if (_GATHERING if reads_a_pipe else _WORKING).isdisjoint(names):
         return None
     words = [source[slice(*own.byte_range)] for own in head.children_by_field_name("argument")]
+    redirects = head.children_by_field_name("redirect")
+    words += [
+        source[slice(*own.named_children[-1].byte_range)] for own in redirects if own.named_children
+    ]
     words += re.findall(rb"\A%s[ \t]*<[ \t]*(%s)" % (_QUIET, _WORD), after)
     words = [word for word in words if not re.fullmatch(rb"-.*|'[^']*[{ \n][^']*'", word)]
     operands = b" ".join(words)
@@ -137,13 +142,15 @@ def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Site |
         rb"`|[$<>]\(|\$\[|\$\{[^}]*[=?[]|RANDOM|\n", operands.replace(b"[@]", b"")
     )
     is_first = not re.search(rb"[|&]", source[statement.start_byte : head.start_byte])
+    starts = [name.start_byte for own in run for name in own.children_by_field_name("name")]
     return Site(
         head.start_point[0] + 1,
         statement.start_byte,
         names,
-        [name.start_byte for own in run for name in own.children_by_field_name("name")],
+        starts,
         [os.fsdecode(source[slice(*own.byte_range)]) for own in run],
         os.fsdecode(operands) if is_first and not has_effects else None,
+        b" ".join(source[at : own.end_byte] for at, own in zip(starts, run, strict=True)),
     )
 
 
@@ -156,6 +163,23 @@ def _with_insertions(source: bytes, insertions: Iterable[tuple[int, int, str]]) 
     return b"".join([*pieces, source[at:]])
 
 
+def _as_bash_reads(source: bytes) -> str:
+    """It is empty after a syntax error, and where bash is older than 5.0."""
+    command = [shell(), "--pretty-print", "-O", "extglob", "/dev/stdin"]
+    done = subprocess.run(command, input=source, capture_output=True, env={})
+    return "" if done.returncode else os.fsdecode(done.stdout)
+
+
+def _with_plain_words(sites: list[Site]) -> list[Site]:
+    """Leaves out those in which the parser has missed the end of a command: `for` takes only words."""
+    if not sites or _as_bash_reads(
+        b"".join(b"for x in %s; do :; done\n" % own.words for own in sites)
+    ):
+        return sites
+    half = len(sites) // 2
+    return _with_plain_words(sites[:half]) + _with_plain_words(sites[half:]) if half else []
+
+
 def _confirmed(sites: list[Site], source: bytes) -> list[Site]:
     """bash prints a script as it has read it. Between words two blanks then become one, and in a
     string or a here-document they do not."""
@@ -165,11 +189,7 @@ def _confirmed(sites: list[Site], source: bytes) -> list[Site]:
         for n, site in enumerate(sites)
         for k, at in enumerate(site.starts)
     ]
-    command = [shell(), "--pretty-print", "-O", "extglob", "/dev/stdin"]
-    done = subprocess.run(
-        command, input=_with_insertions(source, marks), capture_output=True, env={}
-    )
-    printed = "" if done.returncode else os.fsdecode(done.stdout)
+    printed = _as_bash_reads(_with_insertions(source, marks))
     start = r"(?:^[ \t]*|[;&(] ?|\b(?:if|while|until) )"
 
     def is_confirmed(n: int, site: Site) -> bool:
@@ -207,6 +227,7 @@ def sites_in(source: bytes) -> list[Site]:
         ]
 
     sites = [site for run in runs if (site := _site_of(run, before(run[0]), source))]
+    sites = _with_plain_words(sites)
     return _confirmed(sites, source) if sites else []
 
 
@@ -216,8 +237,9 @@ def rewritten(source: bytes, sites: list[Site], prelude: str) -> bytes:
     for number, site in enumerate(sites):
         operands = "-" if site.operands is None else site.operands
         asking = shlex.join([str(number), " ".join(site.names), operands])
+        asking += ' "$@"' if re.search(r"\$\{?[0-9@*#!]", operands) else ""
         # The hook gives back the status that it has found, which must not count as a failure.
-        insertions.append((site.statement, 0, f'__mr_ask "$?" {asking} "$@" && :; '))
+        insertions.append((site.statement, 0, f'__mr_ask "$?" {asking} && :; '))
     for number, site in enumerate(sites):
         insertions += [
             (at, 0, f'"${{__mr_{number}[@]:{STUB_WORDS * k}:{STUB_WORDS}}}" ')

@@ -3,15 +3,21 @@
 import contextlib
 import os
 import stat
+import threading
 import time
+from collections import Counter
+from collections.abc import Iterator
 
 from unixmr.plan.sizing import weight_of
 from unixmr.runtime.sources.formats import codec_by_ending
+from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.threads import start_thread
 
 REPLY_PIPES = 16  # As in prelude.bash.
 # Stubs that find nothing to gain take about so long, and may take this share of the script's time.
-STUB_SECONDS, WASTED_SHARE = 0.12, 0.03
+STUB_SECONDS, WASTED_SHARE = 0.12, 0.015
+# A question takes up to so long. After the first ones, pauses keep them to that share as well.
+QUESTION_SECONDS, FREE_QUESTIONS = 0.0015, 200
 
 
 class SizeChecks:
@@ -23,13 +29,23 @@ class SizeChecks:
         self._questions, self._large = made("questions"), large
         self._replies = [made(f"answers-{number}") for number in range(REPLY_PIPES)]
         self._in_vain: set[int] = set()  # The sites whose last stubs have made no job.
+        self._pause_mark, self._asked = f"{folder}/paused", 0
+        self._jobs = Counter[int]()
         self._began, self._wasted = time.monotonic(), 0.0
 
     def start(self) -> None:
         start_thread(self._serve)
 
     def note_a_job(self, site: int) -> None:
+        self._jobs[site] += 1
         self._in_vain.discard(site)
+
+    @contextlib.contextmanager
+    def stubs_of(self, site: int) -> Iterator[None]:
+        jobs_before = self._jobs[site]
+        yield
+        if self._jobs[site] == jobs_before:
+            self._in_vain.add(site)
 
     def _serve(self) -> None:
         held = b""
@@ -40,7 +56,20 @@ class SizeChecks:
                     site, pid, folder, count, *words = question.split(b"\0")
                     size = self._size(int(pid), folder, int(count), words)
                     is_worth_it = (size is None or size >= self._large) and self._may_try(int(site))
+                    if is_worth_it and size is None:  # Stubs do not report a small pipe.
+                        self._in_vain.add(int(site))
                     os.write(self._replies[int(pid) % REPLY_PIPES], b"y" if is_worth_it else b"n")
+            self._asked += len(questions)
+            if (self._asked - FREE_QUESTIONS) * QUESTION_SECONDS > self._allowance:
+                with contextlib.suppress(OSError):
+                    os.mkdir(self._pause_mark)
+                    threading.Timer(
+                        QUESTION_SECONDS / WASTED_SHARE, remove, [self._pause_mark]
+                    ).start()
+
+    @property
+    def _allowance(self) -> float:
+        return WASTED_SHARE * (time.monotonic() - self._began)
 
     @staticmethod
     def _size(pid: int, folder: bytes, count: int, words: list[bytes]) -> int | None:
@@ -59,8 +88,7 @@ class SizeChecks:
 
     def _may_try(self, site: int) -> bool:
         if site in self._in_vain:
-            if self._wasted + STUB_SECONDS > WASTED_SHARE * (time.monotonic() - self._began):
+            if self._wasted + STUB_SECONDS > self._allowance:
                 return False
             self._wasted += STUB_SECONDS
-        self._in_vain.add(site)
         return True

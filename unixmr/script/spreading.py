@@ -33,9 +33,10 @@ from unixmr.runtime.system.signals import raise_on_signals
 from unixmr.runtime.system.threads import start_thread
 from unixmr.script.messages import call, end_the_script
 from unixmr.script.sites import Site
-from unixmr.shell.filters.known_commands import GREPS
+from unixmr.shell.filters.known_commands import AWKS, GREPS
 
 SIGPIPE_STATUS = 128 + signal.SIGPIPE
+_AFTER_A_WRITE_ERROR = dict.fromkeys(["sort", "jq", *GREPS, *AWKS], 2) | {"sed": 4}
 _OWN_TO_A_PROCESS = ("_", "SHLVL")
 
 
@@ -53,16 +54,18 @@ class Stub(NamedTuple):
     streams: list[int]  # Its stdin, stdout and stderr.
     words: list[str]
     environment: dict[str, str]
+    position: int  # In its site.
 
     @classmethod
-    def at(cls, address: str) -> "Stub":
+    def at(cls, position: int, address: str) -> "Stub":
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(address)
         streams = socket.recv_fds(connection, 1, 3)[1]
         for fd in streams:
             os.set_inheritable(fd, False)
         with connection.makefile("rb") as reader:
-            return cls(connection, streams, *json.loads(reader.readline()))
+            words, environment = json.loads(reader.readline())
+        return cls(connection, streams, words, environment, position)
 
     def tell(self, status: int | None, copy: int | None = None, skipped: int = 0) -> None:
         """Without a status it runs its command."""
@@ -206,62 +209,69 @@ def _statuses(stubs: list[Stub], matches: int) -> Iterable[int]:
         matches >>= is_a_grep
 
 
-def _end_with(stubs: list[Stub]) -> None:
+def _end_with(connections: list[socket.socket]) -> None:
     """A stub says nothing more, so its socket can be read only when it has been killed."""
-    select.select([own.connection for own in stubs], [], [])
+    select.select(connections, [], [])
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _job_statuses(
+    stubs: list[Stub], line: PlannedLine, copy: _PipeCopy | None, folder: str, site: int
+) -> tuple[list[int], int]:
+    """Runs the job. There are no statuses if a command has failed, after so many bytes were printed."""
+    from unixmr.master.job_lifecycle import Invocation
+
+    facts = call(folder, "facts", site, stubs[0].position, len(stubs))
+    invocation = Invocation(line.job._replace(journal_fd=facts.fileno()), 1)
+    if copy:
+        copy.become_stdin()
+        copy.start(partial(end_the_script, folder))
+    try:
+        invocation.to_the_end()
+    except OSError as error:
+        is_unread = isinstance(error, BrokenPipeError)
+        if not is_unread and error.filename != "stdout":
+            raise
+        sorts = [n for n, own in enumerate(line.placements) if own.where == "as a shuffle"]
+        statuses = list(_statuses(stubs[: max(sorts, default=0)], invocation.matches))
+        statuses += [SIGPIPE_STATUS] * (len(stubs) - len(statuses))
+        if not is_unread:
+            program = stubs[-1].words[0]
+            write_all(stubs[-1].streams[2], f"{program}: write error: {error.strerror}\n".encode())
+            statuses[-1] = _AFTER_A_WRITE_ERROR.get(program, 1)
+        return statuses, 0
+    except CommandError:
+        return [], invocation.printed
+    return list(_statuses(stubs, invocation.matches)), 0
 
 
 def _spread(stubs: list[Stub], line: PlannedLine, script: Script, folder: str, site: int) -> None:
     job, copy, info = line.job, None, os.fstat(0)
     start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(info.st_mode) else None
-    if job.stage_files:
-        is_large = (
-            sum(
-                weight_of(os.path.getsize(name), codec_by_ending(name))
-                for own in job.stage_files.values()
-                for name in own
-            )
-            >= script.large
-        )
-    elif start is not None:
-        is_large = info.st_size - start >= script.large
-    else:
-        copy = (
-            _PipeCopy(own_scratch(job.common.scratch))
-            if stat.S_ISFIFO(info.st_mode) and _gathers(line, stubs)
-            else None
-        )
-        is_large = bool(copy and copy.has_at_least(script.large))
-    printed = 0
-    if is_large:
-        from unixmr.master.job_lifecycle import Invocation
-
-        text = " | ".join(own.text for own in line.placements)
-        facts = call(folder, "facts", site, text)
-        invocation = Invocation(job._replace(journal_fd=facts.fileno()), 1)
+    if stat.S_ISFIFO(info.st_mode) and not job.stage_files and _gathers(line, stubs):
+        copy = _PipeCopy(own_scratch(job.common.scratch))
+    connections = [own.connection for own in stubs]
+    start_thread(_end_with, connections)
+    try:
         if copy:
-            copy.become_stdin()
-            copy.start(partial(end_the_script, folder))
-        start_thread(_end_with, stubs)
-        try:
-            invocation.to_the_end()
-            statuses = list(_statuses(stubs, invocation.matches))
-        except BrokenPipeError:
-            last_sort = max(
-                (n for n, own in enumerate(line.placements) if own.where == "as a shuffle"),
-                default=0,
-            )
-            statuses = [
-                *_statuses(stubs[:last_sort], invocation.matches),
-                *[SIGPIPE_STATUS] * (len(stubs) - last_sort),
-            ]
-        except CommandError:
-            statuses, printed = [], invocation.printed
-        if statuses:
-            for stub, status in zip(stubs, statuses, strict=True):
-                stub.tell(status)
-            return
+            is_large = copy.has_at_least(script.large)
+        elif names := [name for own in job.stage_files.values() for name in own]:
+            sizes = (weight_of(os.path.getsize(name), codec_by_ending(name)) for name in names)
+            is_large = sum(sizes) >= script.large
+        else:
+            is_large = start is not None and info.st_size - start >= script.large
+        statuses, printed = _job_statuses(stubs, line, copy, folder, site) if is_large else ([], 0)
+    except Interrupted:
+        if not select.select(connections, [], [], 0)[0]:
+            raise
+        statuses = [SIGPIPE_STATUS] * len(stubs)  # The script has killed one of the commands.
+    signal.signal(
+        signal.SIGTERM, signal.SIG_IGN
+    )  # From here on, stubs end because we tell them to.
+    if statuses:
+        for stub, status in zip(stubs, statuses, strict=True):
+            stub.tell(status)
+        return
     if start is not None:
         os.lseek(0, start, os.SEEK_SET)
     for stub in stubs:
@@ -279,10 +289,10 @@ def _take_the_place_of(head: Stub, last: Stub) -> None:
 def lead(addresses: list[str], folder: str, site: int, has_pipefail: bool) -> NoReturn:
     """Each job gets a process of its own, since it takes over stdin, stdout and the variables."""
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    stubs, script = list(map(Stub.at, addresses)), None
+    stubs, script = [Stub.at(*own) for own in enumerate(addresses)], None
     with contextlib.suppress(OSError, EOFError):
         # The master waits for all that hold this socket, which the jobs inherit.
-        lifeline = call(folder, "job").makefile("rb")
+        lifeline = call(folder, "job", site).makefile("rb")
         script = pickle.load(lifeline)
     while stubs:
         line = None
@@ -321,7 +331,7 @@ def feed_the_script(job: Job, target: int, folder: str) -> NoReturn:
         from unixmr.master.job_lifecycle import run_job
 
         os.dup2(target, 1)
-        facts = call(folder, "facts", -1, "the input")
+        facts = call(folder, "input facts")
         with contextlib.suppress(BrokenPipeError):
             run_job(job._replace(journal_fd=facts.fileno()))
 

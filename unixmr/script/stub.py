@@ -34,11 +34,11 @@ def _run(
     words: list[str], environment: dict[str, str], copy: int | None = None, skipped: int = 0
 ) -> NoReturn:
     """`copy` has the start of its input, and so many bytes of its output have been printed."""
-    if copy is None and not skipped:
-        os.execvpe(words[0], words, environment)
     before = "" if copy is None else f"{{ cat <&{copy} && exec cat; }} 2> /dev/null | "
     after = f" | tail -c +{skipped + 1}" if skipped else ""
-    line = f'{before}"$@"{after}; exit "${{PIPESTATUS[{int(bool(before))}]}}"'
+    status = f'exit "${{PIPESTATUS[{int(bool(before))}]}}"'
+    # Only bash finds and starts a program just as bash does, such as a script without a #! line.
+    line = f'{before}"$@"{after}; {status}' if before or after else 'exec "$@"'
     if copy is not None:
         os.set_inheritable(copy, True)
     os.execvpe("bash", ["bash", "--norc", "-p", "-c", line, "bash", *words], environment)
@@ -72,14 +72,11 @@ def main() -> NoReturn:
     from unixmr.runtime.system.environment import given_environment
 
     environment = given_environment()
-    has_operands = any(os.path.isfile(word) for word in words[1:])
-    addresses = (
-        _addresses_so_far()
-        if not is_first
-        else None
-        if not has_operands and _is_a_small_pipe()
-        else []
-    )
+    if is_first:
+        has_operands = any(os.path.isfile(word) for word in words[1:])
+        addresses: list[str] | None = None if not has_operands and _is_a_small_pipe() else []
+    else:
+        addresses = _addresses_so_far()
     address, listener = f"{folder}/stub-{os.getpid()}", socket.socket(socket.AF_UNIX)
     try:
         if addresses is not None:

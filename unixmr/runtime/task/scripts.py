@@ -56,7 +56,9 @@ def is_script(path: str) -> bool:
 def is_the_usual(program: str, variables: Mapping[str, str]) -> bool:
     """Whether the name means the standard program, and not a user's function or script."""
     path = "" if "/" in program else shutil.which(program, path=variables.get("PATH")) or ""
-    is_own_script = is_script(path) and not re.fullmatch(_SCRIPTS_OF_THE_SYSTEM, program)
+    # A compiled program starts with binary fields. Anything else the shell runs as a script.
+    is_text = os.access(path, os.R_OK) and b"\0" not in first_line(path)
+    is_own_script = is_text and not re.fullmatch(_SCRIPTS_OF_THE_SYSTEM, program)
     return not is_own_script and function_variable(program) not in variables
 
 
