@@ -6,6 +6,7 @@ import importlib.util
 import itertools
 import re
 import signal
+import threading
 
 import pytest
 from harness import ROOT, files_in, lines_of, wait_for
@@ -200,3 +201,25 @@ def test_the_page_on_stores_prints_what_it_shows(desk, store):
         block = block.replace("s3://acme", store.url)
         typed = "".join(re.findall(r"(?m)^\$ (.*\n)", block))
         assert desk.ok(f"set -e\n{typed}").decode() == re.sub(r"(?m)^\$ .*\n", "", block)
+
+
+def test_a_job_that_succeeds_aborts_the_parts_of_a_killed_one_and_nothing_else(desk, store):
+    store.put("in", b"1\n")
+    for key in ("out/part-00007", "out/sub/part-00000", "out2/part-00000"):
+        store.client.create_multipart_upload(Bucket=store.bucket, Key=key)
+    desk.ok("mr-master -i $S3/in -o $S3/out")
+    assert sorted(own["Key"] for own in store.open_uploads()) == [
+        "out/sub/part-00000",
+        "out2/part-00000",
+    ]
+
+
+def test_small_commands_fetch_small_objects_side_by_side(desk, store):
+    store.put("in/a", b"a"), store.put("in/b.gz", gzip.compress(b"b\n")), store.put("in/c", b"c\n")
+    all_asked = threading.Barrier(3)
+
+    def wait_for_the_others(*_):
+        all_asked.wait(50)
+
+    store.fault = wait_for_the_others
+    assert desk.ok("mr-split $S3/in") == b"a\nb\nc\n"

@@ -3,22 +3,27 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from unixmr.cli.options import Options
 from unixmr.runtime.errors import DataError, UsageError
-from unixmr.runtime.sources.cutting import cut_range, read_input
+from unixmr.runtime.records.lines import whole_lines
+from unixmr.runtime.sources.cutting import cut_range, read_as_it_is, read_input, whole_piece
 from unixmr.runtime.sources.discovery import InputFile, find_all
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.listing import is_an_object
-from unixmr.runtime.sources.pieces import decode, without_header
+from unixmr.runtime.sources.pieces import decode, decompressed, without_header
 from unixmr.runtime.sources.verification import read_verified
 from unixmr.runtime.system.disk import TempFolder, default_scratch
+from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.text import quoted
 
 if TYPE_CHECKING:
     from unixmr.transports.access import Access
+
+SMALL_OBJECT, FETCHES_AT_ONCE = 1 << 20, 16
 
 
 def temp_from(options: Options) -> TempFolder:
@@ -72,13 +77,29 @@ def streams_of(
     files: Iterable[InputFile], options: Options, temp: TempFolder
 ) -> Iterator[tuple[InputFile, Iterator[bytes]]]:
     """Each file as chunks of whole lines. A data set gives the files that it was made from."""
-    for file in files:
-        if file.kind == "dataset":
-            from unixmr.master.datasets import read_dataset
+    for are_small_objects, group in groupby(files, _is_a_small_object):
+        if are_small_objects:
+            yield from in_turn((partial(_fetched, file) for file in group), FETCHES_AT_ONCE)
+            continue
+        for file in group:
+            if file.kind == "dataset":
+                from unixmr.master.datasets import read_dataset
 
-            yield from ((file, lines) for lines in read_dataset(file, access_from(options), temp))
-        else:
-            yield file, read_input(file)
+                yield from (
+                    (file, lines) for lines in read_dataset(file, access_from(options), temp)
+                )
+            else:
+                yield file, read_input(file)
+
+
+def _is_a_small_object(file: InputFile) -> bool:
+    return bool(file.at_url and file.version and file.size <= SMALL_OBJECT)
+
+
+def _fetched(file: InputFile) -> tuple[InputFile, Iterator[bytes]]:
+    """It is held as it is stored, since an archive may unpack to any size."""
+    stored = list(read_as_it_is(file))
+    return file, whole_lines(decompressed(stored, whole_piece(file, Framing())), file.source)
 
 
 def all_lines(files: Iterable[InputFile], options: Options, temp: TempFolder) -> Iterator[bytes]:

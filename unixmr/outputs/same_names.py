@@ -58,9 +58,13 @@ class NamedFiles:
 
     def _refuse_a_second(self, name: str, source: Source) -> None:
         if other := self._sources.get(name):
+            is_of_one_input = (other.host, other.file.pattern) == (source.host, source.file.pattern)
+            remedy = (
+                "leave one of them out" if is_of_one_input else "name a folder above both with -i"
+            )
             raise UsageError(
                 f"--same-names would write {quoted(name)} both for {other.file.source} and for"
-                f" {source.file.source}; name a folder above both with -i"
+                f" {source.file.source}; {remedy}"
             )
 
     def expect_part(self, index: int, origin: Piece) -> None:

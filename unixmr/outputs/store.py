@@ -6,6 +6,7 @@ when the whole job has succeeded, and _SUCCESS comes last.
 
 import contextlib
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -68,7 +69,8 @@ class StoreSink(Sink):
         self._keys: set[str] = set()  # All for which an upload may be open.
         self._parts: dict[int, str] = {}  # Each one's draft.
         self._completed: list[str] = []
-        self._is_closed, self._beginning = False, threading.Semaphore(AT_ONCE)
+        self._is_closed = self._is_published = False
+        self._beginning = threading.Semaphore(AT_ONCE)
 
     def _checked_earlier(self) -> list[StoredObject]:
         """The objects of the output that this one replaces."""
@@ -208,7 +210,12 @@ class StoreSink(Sink):
             for name, content in {**notes, "_SUCCESS": marker}.items():
                 self._completed.append(key := self._prefix + name)
                 self._bucket.call("put_object", key, Key=key, Body=content)
-            self._completed = []
+            self._completed, self._is_published = [], True
+
+    def _is_ours(self, key: str) -> bool:
+        """Once the output is ours, an open upload of any part in it is that of a killed job."""
+        is_a_part = re.fullmatch(r"part-[0-9]+", key.removeprefix(self._prefix))
+        return key in self._keys or bool(self._is_published and is_a_part)
 
     def close(self, keep_parts: bool = False) -> None:
         """Aborts by a listing, since a request that was tried again may have opened two uploads."""
@@ -223,10 +230,9 @@ class StoreSink(Sink):
             listed = self._bucket.pages(
                 "list_multipart_uploads", "Uploads", self._prefix, Prefix=self._prefix
             )
-            open_ones = (
-                {(own["Key"], own["UploadId"]) for own in listed if own["Key"] in self._keys}
-                if self._keys
-                else set()
-            )
+            listed = listed if self._keys or self._is_published else iter(())
+            open_ones = {
+                (own["Key"], own["UploadId"]) for own in listed if self._is_ours(own["Key"])
+            }
         with contextlib.suppress(Error):
             _side_by_side(partial(abort, Key=key, UploadId=id) for key, id in open_ones)
