@@ -103,8 +103,25 @@ def _slow_links() -> None:
         row("share of 400 MB of logs that a sort moves among 4 hosts at 100 Mbit/s", f"{moved:.0%}")
 
 
+def _small_question() -> None:
+    with hosts(4) as names:
+        _share_out(names, "log", 4)
+        question = "grep -c ' 404 '"
+        each = f'{MASTER} ssh -F {KEYS}/config $h "{question} < {KEYS}/$h/log"'
+        lines = {
+            "ssh": f"(for h in {' '.join(names)}; do {each} & done; wait) | sort",
+            "ours": f"""{MASTER} mr-pipe -F {KEYS}/config --each-file -i '*:~/log' "{question}" {KEYS}/hosts | sort""",
+        }
+        ssh, ours = in_turns(lines, rounds=9).values()
+        row(
+            "a count in 1 MB on each of 4 hosts, against ssh to all at once",
+            f"{ours:.2f} s / {ssh:.2f} s",
+        )
+
+
 def cluster() -> None:
     table("measure", "result")
+    _small_question()
     _links()
     _slow_links()
     with hosts(32) as names:

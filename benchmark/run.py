@@ -2,9 +2,10 @@
 
 usage: python benchmark/run.py [SECTION...]
 
-The sections are jobs, pipe, databases, typed, nightly, cliffs, sorter, overhead and streaming, which run by
-default, and growth and cluster. They need Linux, mawk, GNU parallel, the benchmark extra, and 20 GB
-of disk. growth needs 45 GB; cluster needs root, sshd and iproute2.
+The sections are jobs, pipe, scripts, databases, typed, stores, nightly, cliffs, sorter, overhead and
+streaming, which run by default, and growth and cluster. They need Linux, mawk, GNU parallel, nginx,
+curl, bgzip, the benchmark extra, and 25 GB of disk. growth needs 45 GB; cluster needs root, sshd
+and iproute2.
 """
 
 import os
@@ -27,7 +28,8 @@ from measure import (
     sorted_records,
     table,
 )
-from shapes import cliffs, nightly, pipe
+from shapes import TOP_PATHS, cliffs, nightly, pipe, scripts
+from stores import stores
 
 WORDS, SUM, VISITS = "mawk -f words.awk", "mawk -f sum.awk", "mawk -f visits.awk"
 
@@ -138,10 +140,16 @@ def sorter() -> None:
 
 
 def overhead() -> None:
-    lines = {"click": "python3 -c 'import click'", "ours": "echo a | mr-master -m cat -r cat"}
-    click, ours = in_turns(lines, rounds=21, compare=False).values()
-    table("`python -c 'import click'`", "a one-line job", "ratio")
-    row(f"{click:.3f}", f"{ours:.3f}", f"{ours / click:.1f}x")
+    small = made("small-log", f"head -n 700 {data('log', 100)}")
+    lines = {
+        "`python -c 'import click'`": "python3 -c 'import click'",
+        "mr-pipe on 100 KB": f"mr-pipe {shlex.quote(TOP_PATHS)} < {small}",
+        "a one-line job of mr-master": "echo a | mr-master -m cat -r cat",
+        "a script that does nothing": "mr-pipe -f <(echo ':; :')",
+    }
+    table("command", "seconds")
+    for name, seconds in in_turns(lines, rounds=21, compare=False).items():
+        row(name, f"{seconds:.3f}")
 
 
 def streaming() -> None:
@@ -183,7 +191,19 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    usual = [jobs, pipe, databases, typed, nightly, cliffs, sorter, overhead, streaming]
+    usual = [
+        jobs,
+        pipe,
+        scripts,
+        databases,
+        typed,
+        stores,
+        nightly,
+        cliffs,
+        sorter,
+        overhead,
+        streaming,
+    ]
     sections = {own.__name__: own for own in [*usual, growth, cluster]}
     if not sections.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)

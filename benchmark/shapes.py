@@ -38,6 +38,20 @@ def pipe() -> None:
         _compare(name, f"{{ {line}; }} < {path}", f"mr-pipe {shlex.quote(line)} < {path}")
 
 
+def scripts() -> None:
+    log = data("log", 400)
+    small = made("small-log", f"head -n 700 {data('log', 100)}")
+    table("script", "bash", "`mr-pipe -f`", "ratio")
+    for name, text in (
+        ("a report of five pipelines on 400 MB", f"""top() {{ cut -d' ' -f$1 {log} | sort | uniq -c | sort -rn | head; }}
+            for field in 1 7 9; do top $field; done; echo "$(grep -c ' 404 ' {log}) not found"
+            awk '{{ s += $10 }} END {{ print s }}' {log}"""),
+        ("3,000 turns of a loop on 100 KB", f"for n in $(seq 3000); do cut -c$n {small} | sort -u; done"),
+    ):  # fmt: skip
+        (WORK / "script.sh").write_text(text)
+        _compare(name, "bash ~/script.sh", "mr-pipe -f ~/script.sh")
+
+
 def nightly() -> None:
     if not (WORK / "month").exists():
         shell(f"""rm -rf ~/making; mkdir ~/making; split -n l/30 -d {data("log", 400)} ~/making/log.
