@@ -67,9 +67,11 @@ def test_a_host_that_dies_between_pipelines_costs_only_time(desk, cluster):
 def test_no_host_left_ends_the_script(desk, cluster, line):
     for host in cluster:
         host.up = False
-    desk.write("s.sh", f"trap 'echo tidied' EXIT\n{line}\necho went on\n")
+    desk.write("s.sh", f"set -eu; trap 'echo tidied $? $#' EXIT\n{line}\necho went on\n")
     done = desk.run(ON_HOSTS, 1)
-    assert done.stdout == b"tidied\n" and "s.sh was ended" in done.stderr and "h1" in done.stderr
+    assert (
+        done.stdout == b"tidied 1 0\n" and "s.sh was ended" in done.stderr and "h1" in done.stderr
+    )
     assert not lines_of(desk / "sum") and not files_in(desk.scratch)
 
 
@@ -109,6 +111,14 @@ echo went on
     "cat log | sort | sed -n 1p\nLC_ALL=C cut -c1 < $0 \\\n | awk '{ print }' && echo and",
     "(cat log; : > fed; yes) | cut -c1 | sort & until [ -e fed ]; do :; done; kill $!; wait $!; echo $?",
     "sort log | cksum\nif then\n",
+    "gzip < log | head -c 60000 > cut.gz; zcat cut.gz | wc -l; echo ${PIPESTATUS[*]}; zcat cut.gz | cut -c1",
+    "grep -c z log 2>&-; sort log >&-; echo $?; sort log <&- | cksum; exec 2>&-; sort log | uniq | cksum",
+    "cp log a; grep z a >> a; echo $?; grep -h z log a > a; echo $?; cksum a",
+    r"(cat log; printf '\0\n'; cat log) > b; grep zzz b | wc; grep -a zzz b | cksum; tr a '\0' < log | grep z",
+    r"export LC_ALL=C.UTF-8; (cat log; printf 'zzz\377\n'; cat log) > b; grep zzz b | sort | cksum",
+    "read() { echo mine; }; printf() { echo mine; }; sort log | cksum",
+    "mkdir d; cd d; exec 5< ../log; rmdir ../d; sort <&5 | cksum",
+    "for n in 1 2 3; do sort log | uniq | cksum & done",
     "exec 3< log; sort <&3 | cksum; wc -l <&3; sort log 2>&1 >&2 | cksum",
 ])  # fmt: skip
 def test_output_and_statuses_are_those_of_bash(desk, script):
@@ -146,6 +156,7 @@ def test_one_pipeline_takes_every_option(desk):
     ("-f s.sh -o out", "--output needs a script that is one pipeline"),
     ("-f s.sh --resume", "--resume"),
     ("-f s.sh hosts.txt extra", "follow a --"),
+    ("-f s.sh log", "follow a --"),
     ("-f absent.sh", "absent.sh"),
     ("", "-f"),
 ])  # fmt: skip
@@ -166,3 +177,10 @@ done
     assert "line 2: cut -c1 log | ./mine | sort -u" in said and "line 3: a loop over files" in said
     assert "mr-pipe --each-file -i 'in/*' --same-names -o out 'grep -n zz'" in said
     assert not (desk / "out").exists()
+
+
+def test_a_script_may_come_from_stdin_or_a_pipe(desk):
+    desk.write("s.sh", "echo $1; awk '{ print $1 }' log | sort -u")
+    desk.same(
+        "mr-pipe -s 50K -f - -- a < s.sh; mr-pipe -f <(echo 'echo b; :')", "bash s.sh a; echo b"
+    )

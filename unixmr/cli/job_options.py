@@ -252,6 +252,7 @@ def _named_hosts(options: Options) -> list[HostSpec]:
     except UsageError as error:
         advice = glob_advice(options["inputs"], path)
         advice = advice if options["inputs"] else "input is given with -i"
+        advice = "a script's arguments follow a --" if options.get("script") else advice
         raise (
             UsageError(f"{error}\n  It is read as the hosts file; {advice}") if advice else error
         ) from None

@@ -27,7 +27,7 @@ from unixmr.runtime.system.environment import locale_of
         "--script",
         type=PATH,
         metavar="SCRIPT",
-        help="Run this bash script in place of a LINE. Its arguments follow a --.",
+        help="Run this bash script, or with - that on stdin, in place of a LINE. Its arguments follow a --.",
     ),
     job_options.input_and_output,
     option(

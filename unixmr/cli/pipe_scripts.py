@@ -21,7 +21,7 @@ _FOR_ANY_SCRIPT = {
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             source = file.read(LARGEST_SCRIPT + 1)
     except OSError as error:
         raise UsageError(f"cannot read the script {describe(error)}") from None

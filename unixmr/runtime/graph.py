@@ -154,6 +154,8 @@ class Plan(NamedTuple):
     hadoop: HadoopRules | None = None
     pack: bool = False  # Whether the pieces of a task share one run of the mapper.
     is_one_stream: bool = False  # As for mr-pipe: the first mapper reads what cat would print.
+    # If set, a task fails on binary input for grep, whose output then depends on all lines before.
+    greps_need_text: bool = False
     # Whether files may be cut into splits that the user has not asked for.
     cutting: Literal["anywhere", "after a trial", "never"] = "anywhere"
     why_whole: str = ""

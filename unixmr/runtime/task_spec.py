@@ -19,6 +19,7 @@ class Step(NamedTuple):
     name: str
     no_match: int = 0  # The status with which grep, diff or cmp reports a finding, not an error.
     finders_before: int = 0  # How many such steps come before it in its command.
+    is_given_a: bool = False  # Whether it is a grep that has its -a only from us.
 
 
 class Command(NamedTuple):

@@ -8,8 +8,12 @@
 
 BASH_ARGV0=$__mr_source
 
+# When the master ends the script, bash would show its EXIT trap the last status, which may be 0.
+__mr_trap_of_exit() { __mr_trap=${3-}; }
+trap 'eval "__mr_trap_of_exit $(trap -p EXIT)"; trap - EXIT; (exit 1) || eval "$__mr_trap"; exit 1' PROF
+
 __mr_ask() {
-    if [[ -e $__mr_folder/paused ]]; then unset "__mr_$2"; else __mr_ask_the_master "$@"; fi
+    if [[ -e $__mr_folder/paused ]]; then builtin unset "__mr_$2"; else __mr_ask_the_master "$@"; fi
     return "$1"
 } 2> /dev/null
 
@@ -20,13 +24,13 @@ __mr_ask_the_master() {
     if [[ -p $__mr_reply ]]; then
         if [[ $4 == - ]]; then set -- -; else eval "shift 4; set -- $4"; fi
         # It is one write, so that the questions of background jobs are not mixed.
-        printf '%s\0' "$__mr_site" "$BASHPID" "$PWD" "$#" "${@:1:24}" $'\1' 1<> "$__mr_folder/questions"
-        read -r -N 1 -t 5 __mr_answer <> "$__mr_reply"
+        builtin printf '%s\0' "$__mr_site" "$BASHPID" "$PWD" "$#" "${@:1:24}" $'\1' 1<> "$__mr_folder/questions"
+        builtin read -r -N 1 -t 5 __mr_answer <> "$__mr_reply"
     fi
     if [[ $__mr_answer == y ]]; then
         [[ -o pipefail ]] && __mr_answer=pipefail
         for __mr_name in $__mr_names; do
-            if declare -F "$__mr_name" > /dev/null || ! type -P "$__mr_name" > /dev/null; then
+            if builtin declare -F "$__mr_name" > /dev/null || ! builtin type -P "$__mr_name" > /dev/null; then
                 __mr_words=()
                 break
             fi

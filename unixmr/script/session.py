@@ -36,15 +36,15 @@ from unixmr.runtime.system.signals import ENDING
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.text import quoted
 from unixmr.script.sites import rewritten, sites_in
-from unixmr.script.size_checks import SizeChecks
+from unixmr.script.size_checks import SizeChecks, large_input_of
 from unixmr.script.spreading import Script, feed_the_script
 from unixmr.shell.filters.simple_command import shell
 from unixmr.transports.shared_logins import SharedLogins
 
-LARGE_INPUT = 4 << 20
 LONGEST_FOLDER = 60  # A socket's path may have 107 bytes.
-# It ends bash and runs its EXIT trap, like SIGTERM. But no script catches it to go on.
-FATAL_SIGNAL = signal.SIGVTALRM
+# The second ends bash at once, like SIGTERM, but no script catches it to go on. prelude.bash
+# catches the first, to give the script's EXIT trap a status of failure.
+FATAL_SIGNALS = (signal.SIGPROF, signal.SIGVTALRM)
 BYSTANDER_SECONDS, CLEAN_UP_SECONDS = 0.2, 10.0
 
 
@@ -66,10 +66,13 @@ class Session:
         self._job, self._path, self._source, self._folder = job, path, source, folder
         supervision = job.supervision._replace(report=None, newer_than=None, shared_logins=folder)
         common = job.common._replace(inputs=("-",), input_command=None)
+        sites = sites_in(source)
         self._script = Script(
-            job._replace(common=common, supervision=supervision),
-            sites_in(source),
-            job.plan.split_size or LARGE_INPUT,
+            job._replace(
+                plan=job.plan._replace(greps_need_text=True), common=common, supervision=supervision
+            ),
+            sites,
+            [job.plan.split_size or large_input_of(site) for site in sites],
             bool(re.search(rb"PIPESTATUS|(?m:(^|[;&])\s*(source|\.) )", source)),
         )
         self._checks, self._logins = (
@@ -109,7 +112,8 @@ class Session:
 
     def _file_to_run(self) -> str:
         """The script itself, if nothing in it has to change."""
-        if not self._script.sites and self._source == b"".join(read_file(self._path)):
+        is_as_saved = os.path.isfile(self._path) and self._source == b"".join(read_file(self._path))
+        if is_as_saved and not self._script.sites and not self._feeder:
             return self._path
         here, folder = os.path.dirname(os.path.abspath(__file__)), self._folder
         stub = shlex.join([sys.executable, "-IS", f"{here}/stub.py"])
@@ -194,14 +198,15 @@ class Session:
             self._bystander = _bystander()
             self._not_the_scripts.add(self._bystander.pid)
         except subprocess.TimeoutExpired:
-            self._signal_the_script(number, number)
+            self._signal_the_script([number], number)
 
-    def _signal_the_script(self, for_bash: int, for_others: int) -> None:
+    def _signal_the_script(self, for_bash: Sequence[int], for_others: int) -> None:
         """All are stopped first, so that none takes the death of another for the end of its input."""
         top = [self._bash.pid] if self._bash and self._bash.returncode is None else []
         others = list({*self._processes(stops_them=True)} - {*top})
         _signal_all(others, for_others)
-        _signal_all(top, for_bash)
+        for number in for_bash:
+            _signal_all(top, number)
         _signal_all([*others, *top], signal.SIGCONT)
 
     def _processes(self, stops_them: bool = False) -> list[int]:
@@ -217,7 +222,7 @@ class Session:
             if self._fault:
                 return
             self._fault = message
-        self._signal_the_script(FATAL_SIGNAL, signal.SIGKILL)
+        self._signal_the_script(FATAL_SIGNALS, signal.SIGKILL)
 
     def _accept(self) -> None:
         while True:

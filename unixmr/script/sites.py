@@ -40,7 +40,10 @@ _WORD = rb"""(?:[^\s;&|()<>"'\\]|"[^"\\`()]*"|'[^']*')+"""
 _QUIET = rb"(?:[ \t]*2>[ \t]*/dev/null)?"
 _BAR = rb"(?:[ \t]|\\\n)*\|(?![|&])(?:\s|\\\n|#.*\n)*"
 _STATEMENT_PARTS = ("pipeline", "list", "redirected_statement", "negated_command")
-_SHOWS_ITS_TEXT = rb"BASH_COMMAND|expand_aliases|\btrap\b.*\b(DEBUG|RETURN)\b|BASH_SOURCE\[(?!0\])"
+_NOTICES_A_CHANGE = (
+    rb"BASH_COMMAND|expand_aliases|\btrap\b.*\b(DEBUG|RETURN)\b|BASH_SOURCE\[(?!0\])[^]]*\]"
+    rb"|\bhash +-p|\benable +-|\bulimit +-\w*[ftv]"
+)
 _COPIES_FUNCTIONS = rb"\b(export|declare|typeset) +-\w*f|\bset +(-\w*a|-o +allexport)"
 STUB_WORDS = 7  # As in prelude.bash.
 
@@ -59,8 +62,8 @@ class Site(NamedTuple):
 
 
 def why_left_as_it_is(source: bytes) -> str:
-    """It is empty unless the script could tell that it has been rewritten."""
-    found = re.search(_SHOWS_ITS_TEXT, re.sub(rb"(?m)^\s*#.*", b"", source))
+    """It is empty unless the script could tell that its commands have been replaced."""
+    found = re.search(_NOTICES_A_CHANGE, re.sub(rb"(?m)^\s*#.*", b"", source))
     return f"it uses {os.fsdecode(found[0])}" if found else ""
 
 

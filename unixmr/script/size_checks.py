@@ -6,12 +6,14 @@ import stat
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from unixmr.plan.sizing import weight_of
 from unixmr.runtime.sources.formats import codec_by_ending
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.threads import start_thread
+from unixmr.script.sites import Site
+from unixmr.shell.filters.known_commands import GREPS
 
 REPLY_PIPES = 16  # As in prelude.bash.
 # Stubs that find nothing to gain take about so long, and may take this share of the script's time.
@@ -20,8 +22,16 @@ STUB_SECONDS, WASTED_SHARE = 0.12, 0.015
 QUESTION_SECONDS, FREE_QUESTIONS = 0.0015, 200
 
 
+def large_input_of(site: Site) -> int:
+    """Below this size, a job takes longer to start than it can save."""
+    is_light = {*site.names} <= {"cat", "wc", "head", "tail", *GREPS}
+    return 64 << 20 if is_light else 16 << 20
+
+
 class SizeChecks:
-    def __init__(self, folder: str, large: int) -> None:
+    def __init__(self, folder: str, large: Sequence[int]) -> None:
+        """`large` has each site's least size."""
+
         def made(name: str) -> int:
             os.mkfifo(f"{folder}/{name}", 0o600)
             return os.open(f"{folder}/{name}", os.O_RDWR)
@@ -52,10 +62,14 @@ class SizeChecks:
         while True:
             *questions, held = (held + os.read(self._questions, 1 << 16)).split(b"\0\1\0")
             for question in questions:
-                with contextlib.suppress(ValueError):  # Long ones that came at once may be mixed.
+                with contextlib.suppress(
+                    ValueError, IndexError
+                ):  # Long ones that came at once may be mixed.
                     site, pid, folder, count, *words = question.split(b"\0")
                     size = self._size(int(pid), folder, int(count), words)
-                    is_worth_it = (size is None or size >= self._large) and self._may_try(int(site))
+                    is_worth_it = (
+                        size is None or size >= self._large[int(site)]
+                    ) and self._may_try(int(site))
                     if is_worth_it and size is None:  # Stubs do not report a small pipe.
                         self._in_vain.add(int(site))
                     os.write(self._replies[int(pid) % REPLY_PIPES], b"y" if is_worth_it else b"n")

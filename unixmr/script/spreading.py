@@ -18,12 +18,21 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, NoReturn
 
 from unixmr.plan.job import Job
 from unixmr.plan.pipeline import ONCE, PlannedLine, plan_line
 from unixmr.plan.sizing import weight_of
-from unixmr.runtime.errors import CommandError, Error, Interrupted, describe, unexpected
+from unixmr.runtime.errors import (
+    Changed,
+    CommandError,
+    DataError,
+    Error,
+    Interrupted,
+    describe,
+    unexpected,
+)
 from unixmr.runtime.sources.formats import codec_by_ending
 from unixmr.runtime.system.environment import locale_of
 from unixmr.runtime.system.pipes import CHUNK, wait_until, write_all
@@ -45,7 +54,7 @@ class Script(NamedTuple):
 
     template: Job
     sites: list[Site]
-    large: int  # From so many bytes of input on, a job is quicker than bash.
+    large: list[int]  # For each site, from how many bytes of input on it becomes a job.
     reads_all_statuses: bool  # Whether it may look at PIPESTATUS.
 
 
@@ -54,6 +63,7 @@ class Stub(NamedTuple):
     streams: list[int]  # Its stdin, stdout and stderr.
     words: list[str]
     environment: dict[str, str]
+    has_all_streams: bool  # False if the script has closed one.
     position: int  # In its site.
 
     @classmethod
@@ -64,8 +74,8 @@ class Stub(NamedTuple):
         for fd in streams:
             os.set_inheritable(fd, False)
         with connection.makefile("rb") as reader:
-            words, environment = json.loads(reader.readline())
-        return cls(connection, streams, words, environment, position)
+            words, environment, has_all_streams = json.loads(reader.readline())
+        return cls(connection, streams, words, environment, has_all_streams, position)
 
     def tell(self, status: int | None, copy: int | None = None, skipped: int = 0) -> None:
         """Without a status it runs its command."""
@@ -92,6 +102,8 @@ def _collates_plainly(environment: Mapping[str, str]) -> bool:
 
 def _text_of(stub: Stub, head: Stub) -> str | None:
     """None if it cannot be part of a job that has the head's variables and stderr."""
+    if not stub.has_all_streams:
+        return None
     own, first = stub.environment, head.environment
     differing = sorted(
         n for n in {*own, *first} - {*_OWN_TO_A_PROCESS} if own.get(n) != first.get(n)
@@ -109,6 +121,14 @@ def _text_of(stub: Stub, head: Stub) -> str | None:
     return " ".join(
         [*(f"{name}=C" for name in differing), shlex.join(stub.words), *["2> /dev/null"] * is_quiet]
     )
+
+
+def _reads_its_output(line: PlannedLine, last: Stub) -> bool:
+    """Each program has its own way with that: grep refuses, and cat never ends."""
+    names = (name for own in line.job.stage_files.values() for name in own)
+    output = os.fstat(last.streams[1])
+    inputs = chain([os.fstat(0)], map(os.stat, names))
+    return stat.S_ISREG(output.st_mode) and any(os.path.samestat(own, output) for own in inputs)
 
 
 def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> PlannedLine | None:
@@ -136,6 +156,7 @@ def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> P
         count = min([*ends, len(texts)])
         if (
             count == len(texts)
+            and not _reads_its_output(line, stubs[count - 1])
             and sum(own.kind == "map" for own in line.job.plan.stages.values()) == 1
         ):
             return line
@@ -240,7 +261,9 @@ def _job_statuses(
             write_all(stubs[-1].streams[2], f"{program}: write error: {error.strerror}\n".encode())
             statuses[-1] = _AFTER_A_WRITE_ERROR.get(program, 1)
         return statuses, 0
-    except CommandError:
+    except (CommandError, DataError) as error:
+        if isinstance(error, Changed) and invocation.printed:
+            raise
         return [], invocation.printed
     return list(_statuses(stubs, invocation.matches)), 0
 
@@ -254,12 +277,12 @@ def _spread(stubs: list[Stub], line: PlannedLine, script: Script, folder: str, s
     start_thread(_end_with, connections)
     try:
         if copy:
-            is_large = copy.has_at_least(script.large)
+            is_large = copy.has_at_least(script.large[site])
         elif names := [name for own in job.stage_files.values() for name in own]:
             sizes = (weight_of(os.path.getsize(name), codec_by_ending(name)) for name in names)
-            is_large = sum(sizes) >= script.large
+            is_large = sum(sizes) >= script.large[site]
         else:
-            is_large = start is not None and info.st_size - start >= script.large
+            is_large = start is not None and info.st_size - start >= script.large[site]
         statuses, printed = _job_statuses(stubs, line, copy, folder, site) if is_large else ([], 0)
     except Interrupted:
         if not select.select(connections, [], [], 0)[0]:
@@ -289,8 +312,13 @@ def _take_the_place_of(head: Stub, last: Stub) -> None:
 def lead(addresses: list[str], folder: str, site: int, has_pipefail: bool) -> NoReturn:
     """Each job gets a process of its own, since it takes over stdin, stdout and the variables."""
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    stubs, script = [Stub.at(*own) for own in enumerate(addresses)], None
-    with contextlib.suppress(OSError, EOFError):
+    stubs: list[Stub] = []
+    script = None
+    # Without a master the script has ended, and has left these commands in the background.
+    with contextlib.suppress(OSError, EOFError, ValueError):
+        for position, address in enumerate(addresses):
+            stubs.append(Stub.at(position, address))
+        os.getcwd()
         # The master waits for all that hold this socket, which the jobs inherit.
         lifeline = call(folder, "job", site).makefile("rb")
         script = pickle.load(lifeline)

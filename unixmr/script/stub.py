@@ -53,15 +53,22 @@ def _addresses_so_far() -> list[str] | None:
 
 
 def _wait_for_the_call(listener: socket.socket, is_last: bool) -> socket.socket | None:
-    """None if a later stub has ended without a word, as after a redirect that failed."""
+    """None if a later stub has ended without a word, as after a redirect that failed, or if the
+    script has ended and removed our address."""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     if not is_last:
         poller.register(1, select.POLLERR)
-    return listener.accept()[0] if listener.fileno() in dict(poller.poll()) else None
+    while not (ready := dict(poller.poll(100))) and os.path.exists(listener.getsockname()):
+        pass
+    return listener.accept()[0] if listener.fileno() in ready else None
 
 
 def main() -> NoReturn:
+    has_all_streams = True
+    # A closed one is filled until the next exec, so that no socket of ours takes its number.
+    while os.open(os.devnull, os.O_RDWR) <= 2:
+        has_all_streams = False
     folder, site, position, pipefail, *words = sys.argv[1:]
     index, *names = position.split()
     is_first, is_last = index == "0", int(index) == len(names) - 1
@@ -106,7 +113,7 @@ def main() -> NoReturn:
     if not caller:
         _run(words, environment)
     socket.send_fds(caller, [b"."], [0, 1, 2])
-    caller.sendall(json.dumps([words, environment]).encode() + b"\n")
+    caller.sendall(json.dumps([words, environment, has_all_streams]).encode() + b"\n")
     text, fds, _, _ = socket.recv_fds(caller, 4096, 1)
     if not text:  # Its job was killed. Later stages must not take that for the end of their input.
         from unixmr.script.messages import end_the_script

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import fcntl
 import os
@@ -64,6 +65,7 @@ class Context(NamedTuple):
     has_side_outputs: Callable[[], bool] = lambda: False
     stderr_file: int | None = None  # If set, commands write here instead of to our stderr.
     named_input: str = ""  # If the mapper names this input file, it must still read its stdin.
+    greps_need_text: bool = False  # As in the Plan.
 
     def with_variables(self, variables: Mapping[str, str]) -> Context:
         return self._replace(variables={**self.variables, **variables})
@@ -74,6 +76,11 @@ def run(
 ) -> Iterator[bytes]:
     """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
     steps = list(command.steps)
+    if context.greps_need_text and (
+        greps := [n for n, step in enumerate(steps) if step.is_given_a]
+    ):
+        before, steps = steps[: greps[-1]], steps[greps[-1] :]
+        chunks = _only_text(run(command._replace(steps=before), chunks, context), context.variables)
     while steps and not context.named_input:
         native = native_filter_for(steps[0].argv, context.variables)
         if not native or (native.function == "grep_lines" and not steps[0].no_match):
@@ -89,6 +96,23 @@ def run(
     else:
         for chunk in chunks:
             write_all(stdout, chunk)
+
+
+def _only_text(chunks: Iterable[bytes], variables: Mapping[str, str]) -> Iterator[bytes]:
+    """Raises at anything that a plain grep might take for a binary file."""
+    locale = next(filter(None, map(variables.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "C")
+    encoding = "latin-1" if locale in ("C", "POSIX") else locale.partition(".")[2] or "ascii"
+    try:
+        decoder = codecs.getincrementaldecoder(encoding)()
+        for chunk in chunks:
+            if b"\0" in chunk:
+                raise UnicodeError
+            if decoder.getstate()[0] or not chunk.isascii():
+                decoder.decode(chunk)
+            yield chunk
+        decoder.decode(b"", True)
+    except (UnicodeError, LookupError):
+        raise DataError("grep's input is not text") from None
 
 
 def _run_processes(

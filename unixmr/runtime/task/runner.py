@@ -148,7 +148,9 @@ class Runner:
         context = self._context.with_variables(self._dialect.piece_variables(piece))
         is_last = mapper is plan.stages[self._stage].mappers[-1]
         statuses = Statuses()
-        context = context._replace(statuses=None if plan.hadoop else statuses)
+        context = context._replace(
+            statuses=None if plan.hadoop else statuses, greps_need_text=plan.greps_need_text
+        )
         if plan.is_one_stream:
             before = str(plan.stages[self._stage].stream.lines_before(piece))
             if mapper.is_known:

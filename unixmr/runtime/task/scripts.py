@@ -28,6 +28,7 @@ _MAY_MISS = f'{{0}}() {{{{ command {{0}} "$@"; return $(($? == 1 ? {NO_MATCH} : 
 _SCRIPTS_OF_THE_SYSTEM = r"z?[ef]grep|zgrep|zcat|gunzip|mr-\w+"
 AWK_VARIABLE = "MR_AWK"  # Set where another program stands in for the host's awk.
 GREPS = {"grep", "egrep", "fgrep", "zgrep"}
+_TEXT_FLAG = r"-[EFGPchiovwx]*a|--text$"
 _SAY_WHAT_THEY_FOUND = {*GREPS, "diff", "cmp"}
 
 # The guards around a line's inner pipelines call this with $? and the status of each stage.
@@ -101,7 +102,7 @@ class Resolver:
         for stage in stages:
             replacements = [self._words_for(word) for word in stage.words]
             is_function = function_variable(stage.outer_program) in self._variables
-            if self._reads_as_text(stage):
+            if reads_as_text := self._reads_as_text(stage):
                 replacements[[word.role for word in stage.words].index("program")].append("-a")
             if stage.needs_shell or is_function:
                 argv = self._in_a_shell(stage, replacements)
@@ -126,6 +127,8 @@ class Resolver:
                     stage.program or _as_given(stage),
                     no_match,
                     sum(bool(own.no_match) for own in steps),
+                    reads_as_text
+                    and not any(re.match(_TEXT_FLAG, word.source) for word in stage.words),
                 )
             )
         lacks_bash = self._wanted_bash and not self._bash
