@@ -134,7 +134,7 @@ split_size = option(
     metavar="SIZE",
     callback=converted(parse_size),
     help="End a split at the first record end that makes it this large."
-    " Default: about 64M for large input, and less to keep all slots busy.",
+    " Default: from 64M for large input, and less to keep all slots busy.",
 )
 one_range = option(
     "--range",

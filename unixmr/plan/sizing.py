@@ -17,7 +17,7 @@ from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange
 from unixmr.runtime.task_result import TrialResult
 
 SMALLEST_SPLIT, LARGEST_FOR_A_SLOW_START = 256 << 10, 512 << 20
-WAVES, MANY_WAVES = 4, 32
+WAVES = 4
 SEGMENT = 16 << 20  # The split size under --incremental. It must not depend on the input.
 HIGHEST_RATIO = 64  # The most that we expect an archive of unknown full size to grow.
 MOST_FILES, MOST_FILES_WITH_PACK = 64, 4096  # These limit the files that one task reads.
@@ -112,7 +112,7 @@ def sizing_for(
     total = sum(weight_of(source.size, source.file.format) for source in sources)
     if trial and is_slow(trial):
         return Sizing(size_for_a_slow_mapper(total, slots, trial), is_fixed=False)
-    largest, is_large = MAX_SPLIT, total > MANY_WAVES * slots * MAX_SPLIT
+    largest, is_large = MAX_SPLIT, total > WAVES * slots * 2 * MAX_SPLIT
     if is_large and plan.shuffle_after(stage) and plan.memory >= 4 * MAX_SPLIT:
         largest *= 2  # This halves the number of runs to merge.
     finely = plan.stages[stage].spreads_finely
