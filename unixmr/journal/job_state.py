@@ -50,9 +50,8 @@ class JobState:
         self.attempts: dict[int, AttemptRecord] = {}
         self.running: dict[int, AttemptRecord] = {}
         self.stages = {kind: StageRecord(kind) for kind in ("map", "reduce")}
-        self.pipelines: dict[
-            str, tuple[f.PipelineBegan, str]
-        ] = {}  # By first stage, with their status.
+        # A script's pipelines, each with its status, by the name of its first stage.
+        self.pipelines: dict[str, tuple[f.PipelineBegan, str]] = {}
         self.relayed = False
         self.seconds = 0.0
         for timed in facts:

@@ -173,9 +173,8 @@ class StoreSink(Sink):
         try:
             asked = {"Key": own.key, "UploadId": own.id, "MultipartUpload": {"Parts": parts}}
             self._bucket.call("complete_multipart_upload", own.key, **asked)
-        except (
-            StoreError
-        ) as error:  # An earlier try may have succeeded, and only its answer been lost.
+        except StoreError as error:
+            # An earlier try may have succeeded, and only its answer been lost.
             now = self._bucket.object(own.key) if error.code == "NoSuchUpload" else None
             if not now or now.size != own.size or now in self._earlier:
                 raise

@@ -195,9 +195,8 @@ class _Planner:
     def _is_worth_it(self, section: SpreadSection, start: int) -> bool:
         if section.has_declared or (section.sorts and not self._has_few_lines):
             return True
-        if (
-            start or not section.placements
-        ):  # Filters in mid-stream run side by side in bash as well.
+        # Filters in mid-stream run side by side in bash as well.
+        if start or not section.placements:
             return False
         first = self._commands[0]
         decompresses_many = any(first.formats) and len(first.files) > 1
@@ -366,9 +365,8 @@ def small_input_of(line: PlannedLine) -> list[str] | None:
     """The files of -i, or an empty list, if bash would be done before a job had started. Else None."""
     job = line.job
     if any(re.match(r"(\w+=C +)*mr-", own.text) for own in line.placements):
-        return (
-            None  # These ask for cores whatever the size, and bash may not have them on its PATH.
-        )
+        # These ask for cores whatever the size, and bash may not have them on its PATH.
+        return None
     if any(own.kind == "map" and own.inputs for own in job.plan.stages.values()):
         return None  # A command of the user's may print any amount.
     names = [name for own in stage_inputs(job).values() for name in own]

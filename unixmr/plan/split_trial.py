@@ -96,9 +96,8 @@ class Trial:
         for candidate in candidates:
             source, _, sample = candidate
             if sample and are_file_names(sample[0], os.getcwd()):
-                yield TrialResult(
-                    "same"
-                )  # The input names files, which a trial's mapper would act on.
+                # The input names files, which a trial's mapper would act on.
+                yield TrialResult("same")
             elif (sample or source.host or source.file.at_url) and (
                 finding := self._try_mapper(candidate)
             ):

@@ -163,13 +163,10 @@ class Splitter:
             and not framing.whole_files
         ):
             first = list(itertools.islice(splits, 2))
-            if (
-                len(first) == 1
-            ):  # It cannot be cut in place, so it is decompressed once and cut then.
-                must_spool, first = (
-                    not self._stays_on_a_host(source),
-                    [self._cut_on_its_host(*first)],
-                )
+            # An archive that cannot be cut in place is decompressed once, and cut then.
+            if len(first) == 1:
+                must_spool = not self._stays_on_a_host(source)
+                first = [self._cut_on_its_host(*first)]
             splits = itertools.chain(first, splits)
         if must_spool:
             yield from itertools.chain([Flush()], self._spooled(source, ending))

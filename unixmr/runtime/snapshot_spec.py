@@ -26,9 +26,8 @@ class Word(NamedTuple):
     source: str
     text: str | None  # Without its quotes. None if the shell would expand it.
     role: Role  # A "guard" is not the user's: it is added for bash.
-    rewritten: tuple[
-        str, ...
-    ] = ()  # What stands in its place, if its files lie elsewhere for tasks.
+    # What stands in its place, if its files lie elsewhere for tasks.
+    rewritten: tuple[str, ...] = ()
     unless_here: str = ""  # It stays as it is on a host that has the same file at this path.
 
 
@@ -95,9 +94,8 @@ class SnapshotSpec(NamedTuple):
     named_input: str = ""  # An input file that the mapper names, or INPUT_FILE.
     outputs: list[str] = []  # The job's own, which no result depends on.
     has_output_folder: bool = False
-    compared: dict[
-        str, FileVersion
-    ] = {}  # Named files that do not travel. Hosts must have the same.
+    # These files are named but do not travel, so hosts must have the same ones.
+    compared: dict[str, FileVersion] = {}
     has_locale: bool = True  # Whether the master has the locale that the job names.
     probes: list[Probe] = []
 

@@ -62,9 +62,8 @@ class SizeChecks:
         while True:
             *questions, held = (held + os.read(self._questions, 1 << 16)).split(b"\0\1\0")
             for question in questions:
-                with contextlib.suppress(
-                    ValueError, IndexError
-                ):  # Long ones that came at once may be mixed.
+                # Long questions that were asked at the same time may be mixed up.
+                with contextlib.suppress(ValueError, IndexError):
                     site, pid, folder, count, *words = question.split(b"\0")
                     size = self._size(int(pid), folder, int(count), words)
                     is_worth_it = (

@@ -288,9 +288,8 @@ def _spread(stubs: list[Stub], line: PlannedLine, script: Script, folder: str, s
         if not select.select(connections, [], [], 0)[0]:
             raise
         statuses = [SIGPIPE_STATUS] * len(stubs)  # The script has killed one of the commands.
-    signal.signal(
-        signal.SIGTERM, signal.SIG_IGN
-    )  # From here on, stubs end because we tell them to.
+    # From here on, stubs end because we tell them to.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if statuses:
         for stub, status in zip(stubs, statuses, strict=True):
             stub.tell(status)

@@ -278,9 +278,8 @@ def tagged(chunks: Iterable[bytes], kind: int, base: int) -> Iterator[bytes]:
     state = _Triple(base)
     for text in filter(None, chunks):
         assert text.endswith(b"\n")
-        out = bytes(
-            len(text) + 9 * count_lines(text)
-        )  # Nothing else has seen it, so it may be filled.
+        # Nothing else has seen these bytes, so the library may fill them.
+        out = bytes(len(text) + 9 * count_lines(text))
         _c.tag_lines(text, len(text), kind, state, out)
         yield out
 

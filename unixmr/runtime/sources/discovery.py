@@ -36,10 +36,8 @@ from unixmr.runtime.text import quoted
 
 STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 MAX_LISTINGS = 30
-MANY_FILES, SMALL_FILE = (
-    256,
-    SAMPLES * SAMPLE_SIZE,
-)  # The version of such a file covers all its bytes.
+MANY_FILES = 256
+SMALL_FILE = SAMPLES * SAMPLE_SIZE  # The version of such a file covers all its bytes.
 
 
 class NoMatch(DataError):

@@ -80,9 +80,8 @@ class Overlap(NamedTuple):
 
 
 class Piece(NamedTuple):
-    content: (
-        FileRange | UrlRange | Spooled | Replica | CommandOutput | None
-    )  # None if the caller has the bytes.
+    # It is None if the caller has the bytes.
+    content: FileRange | UrlRange | Spooled | Replica | CommandOutput | None
     name: str  # MR_INPUT_FILE
     label: str  # The file as the user named it. It is empty for the output of a command.
     host: str = ""  # The host whose own file it is from.
