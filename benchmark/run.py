@@ -75,10 +75,8 @@ def jobs() -> None:
             | ours
             | {f"{name} by sort": f"MR_SORTER=sort {line}" for name, line in ours.items()}
         )
-        seconds, memory = (
-            in_turns(lines),
-            {name: peak_memory(line)[0] for name, line in lines.items()},
-        )
+        seconds = in_turns(lines)
+        memory = {name: peak_memory(line)[0] for name, line in lines.items()}
         shell(f"mr-master -m '{mapper}' -i {path} > ~/sorted")
         mapping, reducing = (
             cpu_seconds(f"{c} > ~/out") for c in (f"{mapper} < {path}", f"{reducer} < ~/sorted")

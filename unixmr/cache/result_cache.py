@@ -93,10 +93,8 @@ class ResultCache:
     # Results from the journal
 
     def remains(self, members: Mapping[str, Member], output: Sink) -> Remains:
-        prepared, snapshot = (
-            {n: own.readiness.prepared for n, own in members.items()},
-            self._snapshot.spec,
-        )
+        prepared = {n: own.readiness.prepared for n, own in members.items()}
+        snapshot = self._snapshot.spec
 
         @cache
         def is_current(host: str, stage: str) -> bool:

@@ -49,10 +49,8 @@ def take_script(options: Options) -> tuple[bytes | None, list[str]]:
             or given_options("inputs", "input_command", "explain")
             or re.search(r"<\(|\bmr-", found[0])
         ):
-            options["line"], options["variables"] = (
-                found[0],
-                [*options["variables"], *found[1].items()],
-            )
+            options["line"] = found[0]
+            options["variables"] = [*options["variables"], *found[1].items()]
             return None, []
     elif only_for_a_line:
         raise UsageError(

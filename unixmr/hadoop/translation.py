@@ -164,11 +164,9 @@ def _rules(properties: Properties, aggregates: bool) -> HadoopRules:
 def _plan(
     arguments: Arguments, given: dict[str, str], properties: Properties, shipped: list[str]
 ) -> Plan:
-    reducers, reducer, combiner = (
-        _reducers(given, properties),
-        given.get("reducer"),
-        given.get("combiner"),
-    )
+    reducers = _reducers(given, properties)
+    reducer = given.get("reducer")
+    combiner = given.get("combiner")
     aggregates = bool(re.fullmatch(r"(?i:aggregate)|.*\.ValueAggregatorReducer", reducer or ""))
     if aggregates:
         reducer = combiner = None
@@ -204,10 +202,8 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
     for name in ("input", "output"):
         if not given.get(name):
             raise UsageError(f"-{name} is missing")
-    output, inputs = (
-        paths.local_path(given["output"]),
-        paths.input_files(arguments["input"], properties),
-    )
+    output = paths.local_path(given["output"])
+    inputs = paths.input_files(arguments["input"], properties)
     if os.path.lexists(output):
         raise UsageError(f"the output {quoted(output)} exists; remove it first")
     check_report_path(given.get("report"), output)

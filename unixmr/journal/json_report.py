@@ -33,11 +33,9 @@ def _tasks(state: JobState) -> list[JsonObject]:
 
 
 def report_of(state: JobState) -> JsonObject:
-    job, ending, attempts = (
-        state.job,
-        state.ending or JobEnded("running"),
-        state.attempts_by_host(),
-    )
+    job = state.job
+    ending = state.ending or JobEnded("running")
+    attempts = state.attempts_by_host()
     hosts = [
         {key: value for key, value in host._asdict().items() if value is not None or key == "why"}
         | {"attempts": len(attempts[name])}

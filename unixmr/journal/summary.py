@@ -88,10 +88,8 @@ def pipeline_rows(state: JobState) -> list[list[str]]:
 
 
 def what_is_kept(state: JobState, can_resume: bool) -> str:
-    maps, tasks = (
-        len(state.stages["map"].results),
-        sum(not r.kind.startswith("serial") for r in state.results),
-    )
+    maps = len(state.stages["map"].results)
+    tasks = sum(not r.kind.startswith("serial") for r in state.results)
     if can_resume and tasks:
         return f"kept {counted(tasks, 'finished task')}, which the same command will reuse"
     if state.job.keeps and maps:

@@ -33,12 +33,10 @@ class Attempts:
         tell: Callable[[m.Event], None],
     ) -> None:
         """`tell` passes an event to the scheduler."""
-        self._job, self._messages, self._snapshot, self._cluster = (
-            messages.job,
-            messages,
-            snapshot,
-            cluster,
-        )
+        self._job = messages.job
+        self._messages = messages
+        self._snapshot = snapshot
+        self._cluster = cluster
         self._acceptor, self._recorder, self._tell = acceptor, recorder, tell
         self._running: dict[int, m.Start] = {}
         self.last_failures: dict[TaskId, e.LastFailure] = {}

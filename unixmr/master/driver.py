@@ -115,10 +115,8 @@ class Driver:
         return self._outcome()
 
     def _outcome(self) -> e.Outcome:
-        fail, results = (
-            self._ending if isinstance(self._ending, m.Fail) else None,
-            self._acceptor.results,
-        )
+        fail = self._ending if isinstance(self._ending, m.Fail) else None
+        results = self._acceptor.results
         return e.Outcome(
             fail,
             self._attempts.last_failures.get(fail.task) if fail else None,
@@ -251,10 +249,8 @@ class Driver:
 
     def _end_input(self, stage: str) -> None:
         self._recorder.record(f.InputComplete(stage))
-        remains, earlier = (
-            self._cache.remains(self._members, self._wiring.output),
-            self._cache.earlier,
-        )
+        remains = self._cache.remains(self._members, self._wiring.output)
+        earlier = self._cache.earlier
         self._tell(
             m.InputEnded(stage, self._cache.offer_reduces(stage, len(self._maps[stage]), remains))
         )

@@ -35,10 +35,8 @@ def cut_objects(sources: Sequence[Source], size: int, job: Job, cluster: Cluster
     failed: set[str] = set()
 
     def cut(number: int, source: ObjectFile) -> None:
-        hosts, question = (
-            [name for name in able if name not in failed],
-            CutFiles([], size, framing, cuts_archives),
-        )
+        hosts = [name for name in able if name not in failed]
+        question = CutFiles([], size, framing, cuts_archives)
         if hosts:
             host = hosts[number % len(hosts)]
             with contextlib.suppress(Error):

@@ -123,11 +123,9 @@ def _by_login(job: Job, host: str, remote: str) -> str:
 
 
 def _reader(job: Job, piece: Piece) -> str:
-    name, content, options = (
-        file_behind(piece),
-        piece.content,
-        job.plan.first.framing.header_options(),
-    )
+    name = file_behind(piece)
+    content = piece.content
+    options = job.plan.first.framing.header_options()
     if job.plan.first.framing.csv:
         options.append("--csv")
     match content:

@@ -24,10 +24,8 @@ class Wiring:
         stdout: int = 1,
     ) -> None:
         plan, self._temp = job.plan, temp
-        self._plan, self.output = (
-            plan,
-            folder or StreamSink(plan.last, stdout, temp, before_printing),
-        )
+        self._plan = plan
+        self.output = folder or StreamSink(plan.last, stdout, temp, before_printing)
         self.processes = SerialProcesses()
         self.serial = {
             name: SerialStage(own, plan, temp, self.processes) for name, own in job.serial.items()

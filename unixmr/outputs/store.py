@@ -75,10 +75,8 @@ class StoreSink(Sink):
     def _checked_earlier(self) -> list[StoredObject]:
         """The objects of the output that this one replaces."""
         found = [own for own in self._bucket.objects(self._prefix) if not own.key.endswith("/")]
-        names, marker = (
-            [own.key.removeprefix(self._prefix) for own in found],
-            f"{self._prefix}_SUCCESS",
-        )
+        names = [own.key.removeprefix(self._prefix) for own in found]
+        marker = f"{self._prefix}_SUCCESS"
         if self._overwrite and any(own.key == marker and own.size for own in found):
             content = self._bucket.call("get_object", marker, Key=marker)["Body"].read()
             names = list(set(names) - listed_in_marker(content, self._bucket.url_of(marker)))

@@ -243,10 +243,8 @@ class _Planner:
         serial = SerialCommand(
             text, advice, command.gives_the_status, reads_all, command.text, len(sides)
         )
-        self.plan, self.has_spread = (
-            self._with_serial(serial, sides),
-            self.has_spread or bool(sides),
-        )
+        self.plan = self._with_serial(serial, sides)
+        self.has_spread = self.has_spread or bool(sides)
         why = self.refusals.get(at, "there is nothing to gain")
         self._place(at, Placement(command.text, ONCE, why, advice))
         if section.last_step and len(section.placements) == 1:

@@ -64,11 +64,9 @@ class Splitter:
         trial: Trial,
         temp: TempFolder,
     ) -> None:
-        self._plan, self._stage, self._framing = (
-            plan,
-            plan.stages[stage],
-            plan.stages[stage].framing,
-        )
+        self._plan = plan
+        self._stage = plan.stages[stage]
+        self._framing = plan.stages[stage].framing
         self._sources, self._readers, self._sizing = sources, readers, sizing
         self._trial, self._temp = trial, temp
         # Only mr-reduce has this: its input is already sorted, and is cut between keys.
@@ -104,10 +102,8 @@ class Splitter:
 
     def in_place_of(self, pending: MapInput) -> MapInput:
         """All of a late host's input as one split, for the place that was held for it."""
-        [held], splits = (
-            pending.pieces,
-            [own for own in self._single_pieces() if isinstance(own, MapInput)],
-        )
+        [held] = pending.pieces
+        splits = [own for own in self._single_pieces() if isinstance(own, MapInput)]
         pieces = [own.pieces[0] for own in splits] or [held]
         if self._plan.is_one_stream:
             pieces = [

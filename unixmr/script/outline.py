@@ -57,10 +57,8 @@ def _for_each_file(loop: "Node", source: bytes) -> str | None:
     def text_of(node: "Node") -> str:
         return os.fsdecode(source[slice(*node.byte_range)])
 
-    body, files = (
-        loop.child_by_field_name("body"),
-        list(map(text_of, loop.children_by_field_name("value"))),
-    )
+    body = loop.child_by_field_name("body")
+    files = list(map(text_of, loop.children_by_field_name("value")))
     statements = [own for own in body.named_children if own.type != "comment"] if body else []
     if (
         len(statements) != 1

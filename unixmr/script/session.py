@@ -75,10 +75,8 @@ class Session:
             [job.plan.split_size or large_input_of(site) for site in sites],
             bool(re.search(rb"PIPESTATUS|(?m:(^|[;&])\s*(source|\.) )", source)),
         )
-        self._checks, self._logins = (
-            SizeChecks(folder, self._script.large),
-            SharedLogins(job.access, job.supervision.hosts),
-        )
+        self._checks = SizeChecks(folder, self._script.large)
+        self._logins = SharedLogins(job.access, job.supervision.hosts)
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(f"{folder}/master")
         self._listener.listen(128)

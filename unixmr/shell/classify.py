@@ -161,10 +161,8 @@ def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
 
 def _as_grep(command: SimpleCommand) -> k.PipeCommand:
     files = known_commands.as_grep(command.words, may_count=True).files
-    is_zgrep, names_files = (
-        command.program.startswith("z"),
-        known_commands.names_its_files(command.words, files),
-    )
+    is_zgrep = command.program.startswith("z")
+    names_files = known_commands.names_its_files(command.words, files)
     if not files and (names_files or (is_zgrep and not command.stdin)):
         raise NotAdmitted("it reads stdin in a way of its own")
     grep = command._replace(program=command.program.removeprefix("z"))
@@ -279,10 +277,8 @@ def _as_sort(
     if is_merging and given.keys().isdisjoint(["-m", "--merge"]):
         raise NotAdmitted("it reads other commands' output as files")
     if given.keys() & {"--random", "--seed"}:
-        seed, others = (
-            given.get("--seed"),
-            given.keys() - {"--seed", "--memory", "--scratch", "-S", "-T"},
-        )
+        seed = given.get("--seed")
+        others = given.keys() - {"--seed", "--memory", "--scratch", "-S", "-T"}
         if others != {"--random"} or not (seed is None or re.fullmatch("[0-9]{1,19}", seed)):
             raise NotAdmitted("it is not of the form that mr-pipe knows")
         return k.Shuffles(None if seed is None else int(seed)), files

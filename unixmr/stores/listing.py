@@ -31,10 +31,8 @@ def find_objects(pattern: str) -> list[InputFile]:
 
 
 def _as_file(url: str, label: str, size: int, etag: str, mtime: float, pattern: str) -> InputFile:
-    version, at_url = (
-        FileVersion(0, size, int(mtime * 1e9), 0, 0),
-        UrlRange(url, 0, size, size, etag),
-    )
+    version = FileVersion(0, size, int(mtime * 1e9), 0, 0)
+    at_url = UrlRange(url, 0, size, size, etag)
     file = InputFile("file", label, label, version, format=codec_by_ending(label), pattern=pattern)
     return file._replace(at_url=at_url, is_examined=False)
 
@@ -58,10 +56,8 @@ def _depths(
 
 
 def _matching(bucket: Bucket, pattern: str) -> list[StoredObject]:
-    steps, (fixed, *wild) = (
-        pattern.rstrip("/").split("/") if pattern else [],
-        re.split(WILDCARD, pattern),
-    )
+    steps = pattern.rstrip("/").split("/") if pattern else []
+    (fixed, *wild) = re.split(WILDCARD, pattern)
     listed = list(bucket.objects(fixed if wild else "".join(f"{step}/" for step in steps)))
     outputs = {
         own.key.rpartition("/")[0] for own in listed if own.key.rpartition("/")[2] == "_SUCCESS"

@@ -56,10 +56,8 @@ class SshConfig:
         self.alias, lines = spec.host, self._resolve(spec.host)
         if spec.host != spec.host.lower():
             # Host names ignore case, and `Host` lines do not: take the spelling that has settings.
-            plain, lower = (
-                set(self._resolve("no-such-host.invalid")),
-                self._resolve(spec.host.lower()),
-            )
+            plain = set(self._resolve("no-such-host.invalid"))
+            lower = self._resolve(spec.host.lower())
             plain |= {
                 f"host {spec.host}",
                 f"host {spec.host.lower()}",

@@ -49,10 +49,8 @@ class SideOutputBundle:
 
     def _described(self, path: str, size: int, piece: int) -> SideOutputFile:
         file = SideOutputFile(self._name(path), size, os.lstat(path).st_mode, piece)
-        kinds, entry = (
-            self._log.kinds_of(path),
-            self._folder.entries.get(self._folder.name_of(path) or ""),
-        )
+        kinds = self._log.kinds_of(path)
+        entry = self._folder.entries.get(self._folder.name_of(path) or "")
         is_rewritten = TRUNCATED in kinds or REPLACED in kinds
         if stat.S_ISREG(file.mode) and not is_rewritten:
             start = 0 if not entry else None

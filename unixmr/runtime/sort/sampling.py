@@ -35,11 +35,9 @@ class Sampler:
                 keys = {at: self._key_at(block[0], at) for at in set(offsets)}
                 self.keys += map(keys.__getitem__, offsets)
                 self._next += len(offsets) * self.stride
-            self.records, self.size, self.bare = (
-                self.records + records,
-                self.size + size,
-                self.bare + bare,
-            )
+            self.records += records
+            self.size += size
+            self.bare += bare
             yield block
 
     def _key_at(self, text: bytes, at: int) -> bytes:

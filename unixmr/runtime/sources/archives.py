@@ -111,10 +111,8 @@ def _in_bgzf_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     def block(text: bytes) -> bytes:
         deflater = _module("gz").compressobj(wbits=-15)
         body: bytes = deflater.compress(text) + deflater.flush()
-        size, trailer = (
-            struct.pack("<H", len(body) + 25),
-            struct.pack("<II", crc32(text), len(text)),
-        )
+        size = struct.pack("<H", len(body) + 25)
+        trailer = struct.pack("<II", crc32(text), len(text))
         return b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0" + size + body + trailer
 
     held = b""

@@ -95,10 +95,8 @@ class InputFile(NamedTuple):
             return ""
         is_a_name = self.label.startswith(self.pattern)
         fixed, *wild = [self.pattern] if is_a_name else re.split(WILDCARD, self.pattern)
-        folder, path = (
-            os.path.normpath(os.path.dirname(fixed) if wild else fixed),
-            os.path.normpath(self.label),
-        )
+        folder = os.path.normpath(os.path.dirname(fixed) if wild else fixed)
+        path = os.path.normpath(self.label)
         _, found, below = f"/{path}".partition(f"/{folder.strip('/')}/")
         if found or folder in (".", "/"):
             return below if found else path.lstrip("/")

@@ -93,10 +93,8 @@ def _exchange(
     method: str, text: str, headers: Mapping[str, str], body: bytes | None
 ) -> Iterator[http.client.HTTPResponse]:
     url = urlsplit(text)
-    proxy, idle = (
-        _proxy_for(url.scheme, url.hostname or ""),
-        _idle[os.getpid(), url.scheme, url.netloc],
-    )
+    proxy = _proxy_for(url.scheme, url.hostname or "")
+    idle = _idle[os.getpid(), url.scheme, url.netloc]
     target = quote(url.path or "/", "/%:@!$&'()*+,;=") + (f"?{url.query}" if url.query else "")
     headers = {**headers, **_login(url, "Authorization")}
     if proxy and url.scheme == "http":

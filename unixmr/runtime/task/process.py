@@ -299,10 +299,8 @@ class _Pipeline:
 
     def _has_only_met_bad_values(self, step: Step, status: int) -> bool:
         """Whether jq failed only on a value. Newer jqs give that status for invalid JSON too."""
-        stderr, is_jq = (
-            self._context.stderr,
-            os.path.basename(step.argv[0]) == "jq" or step.name == "jq",
-        )
+        stderr = self._context.stderr
+        is_jq = os.path.basename(step.argv[0]) == "jq" or step.name == "jq"
         if (
             not is_jq
             or status != JQ_PROGRAM_FAILED

@@ -136,13 +136,11 @@ class Runner:
     def _through_mapper(
         self, mapper: Mapper, chunks: Iterator[bytes], piece: Piece
     ) -> Iterator[bytes]:
-        plan, named, command = (
-            self._plan,
-            self._setting.named_input,
-            self._setting.commands[
-                mapper.fallback if self._uses_fallback and mapper.fallback else mapper.line
-            ],
-        )
+        plan = self._plan
+        named = self._setting.named_input
+        command = self._setting.commands[
+            mapper.fallback if self._uses_fallback and mapper.fallback else mapper.line
+        ]
         # A piece that starts with its file's header looks like the start of the file.
         follows_a_cut = piece.follows_a_cut and not piece.header
         context = self._context.with_variables(self._dialect.piece_variables(piece))
@@ -250,10 +248,8 @@ class Runner:
         name = f"{self._stage} input"
         if shuffle.limit is not None:
             blocks = first_of(blocks, shuffle.limit)
-        tallied, lines = (
-            self._tallied(blocks, shuffle.order, name),
-            self.counted(expand(blocks), name),
-        )
+        tallied = self._tallied(blocks, shuffle.order, name)
+        lines = self.counted(expand(blocks), name)
         if shuffle.untag:
             return untagged(lines, has_keys=shuffle.untag == "tags and keys")
         if uniq := shuffle.uniq:

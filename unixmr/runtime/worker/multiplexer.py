@@ -69,10 +69,8 @@ def serve_streams(patience: float, temporary_bundle: str | None) -> NoReturn:
             if 0 in ready:
                 stream, data = read_frame(lambda size: os.read(0, size))
                 if stream > newest:
-                    workers[stream], newest = (
-                        _forked_worker(list(workers.values()), patience),
-                        stream,
-                    )
+                    workers[stream] = _forked_worker(list(workers.values()), patience)
+                    newest = stream
                 with contextlib.suppress(KeyError, OSError):
                     if data:
                         workers[stream].sendall(data)

@@ -71,10 +71,8 @@ class Session:
         tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
         self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
-        self.store, self.consolidator = (
-            Store(order.stores, order.host),
-            Consolidator(self.folder.temp),
-        )
+        self.store = Store(order.stores, order.host)
+        self.consolidator = Consolidator(self.folder.temp)
         self.results, self.cache_root = ResultStore(self.folder.runs), root_of(order.stores.get(""))
         self.setting: Setting | None = None  # This is set when the master sends Prepare.
         self.cache: MapCache | None = None  # Prepare sets this too, under --incremental.

@@ -28,10 +28,8 @@ class Mover:
         self._environment = {**environment, "PWD": os.getcwd()}
         self._side_files, self._is_data = side_files, is_data
         mentions = Mentions(self._environment).of_line(line)
-        self._written, self._changes_folder = (
-            mentions.written | mentions.appended,
-            mentions.bases != {"."},
-        )
+        self._written = mentions.written | mentions.appended
+        self._changes_folder = mentions.bases != {"."}
         self.files: list[str] = []
 
     def moved(self, stage: Element) -> Element:

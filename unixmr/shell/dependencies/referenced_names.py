@@ -208,10 +208,8 @@ class Mentions:
             if re.search(r"parent\.parent|parents\[|dirname\(.{0,50}dirname\(", code):
                 self.bases.add(os.path.join(self.own_folder, ".."))
         for string in strings:
-            before, after = (
-                code[max(0, string.start() - 80) : string.start()],
-                code[string.end() : string.end() + 40],
-            )
+            before = code[max(0, string.start() - 80) : string.start()]
+            after = code[string.end() : string.end() + 40]
             self._read_string(string[0], before, after, is_inline, knows_its_folder)
         self.paths.update(() if is_inline else _joined_strings(code))
 
