@@ -133,12 +133,13 @@ def test_status_clears_what_a_failed_job_left_on_hosts(desk, cluster):
     wait_for(lambda: not any(host.kept() for host in cluster))
 
 
-def test_maps_of_small_files_are_reused_with_other_slots(desk):
+@pytest.mark.parametrize(("mapper", "maps"), [("cat", 4), ("'dd status=none'", 16)])
+def test_maps_of_small_files_are_reused_with_other_slots(desk, mapper, maps):
     desk.ok("mkdir in; seq 64 | split -l 1 - in/")
     desk.script("r", '[ -e "$DESK/go" ] && cat')
-    desk.fails("mr-master -j 4 -m cat -r ./r -i in")
+    desk.fails(f"mr-master -j 4 -m {mapper} -r ./r -i in")
     desk.go()
-    assert reused(desk.run("mr-master -j 2 -m cat -r ./r -i in --resume")) == 16
+    assert reused(desk.run(f"mr-master -j 2 -m {mapper} -r ./r -i in --resume")) == maps
 
 
 def test_maps_are_kept_when_the_last_part_cannot_be_printed(desk):

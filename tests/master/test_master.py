@@ -101,8 +101,8 @@ def test_tasks_get_their_variables_and_exactly_the_masters_locale(desk):
     got = desk.ok(
         "echo | TZ=X mr-master -m ./m --env 'NOTE=$x y' --setup 'export READY=1'"
     ).decode()
-    expected = "MR_ATTEMPT=1 MR_HOST=: MR_INPUT_FILE=- MR_TASK=map-00000 NOTE=$x y READY=1 TZ=X"
-    assert " ".join(got.splitlines()) == expected
+    ours = "MR_ATTEMPT=1 MR_HOST=: MR_INPUT_FILE=- MR_SLOT=0 MR_TASK=map-00000"
+    assert " ".join(got.splitlines()) == f"{ours} NOTE=$x y READY=1 TZ=X"
     assert desk.ok("echo | mr-master -m cat -r 'echo $MR_PARTITION; nice' --nice") == b"0\n19\n"
 
 

@@ -53,8 +53,8 @@ def test_a_result_of_files_alone_is_not_read_as_empty(desk):
 
 
 def test_a_url_that_cannot_be_written_is_refused(desk):
-    assert "s3:// URLs" in desk.refuses("seq 3 | mr-master -m cat -o s3://b/out")
-    assert not (desk / "s3:").exists()
+    assert "gs:// URLs" in desk.refuses("seq 3 | mr-master -m cat -o gs://b/out")
+    assert not (desk / "gs:").exists()
 
 
 @pytest.mark.parametrize(

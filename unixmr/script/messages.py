@@ -8,7 +8,7 @@ from typing import NoReturn
 
 
 def call(folder: str, *request: object) -> socket.socket:
-    """Session._serve lists the requests."""
+    """ScriptSession._serve lists the requests."""
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(f"{folder}/master")
     connection.sendall(json.dumps(request).encode() + b"\n")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from unixmr.runtime.text import printable
-from unixmr.script.sites import Site, sites_in, why_left_as_it_is
+from unixmr.script.sites import ScriptSite, sites_in, why_left_as_it_is
 from unixmr.shell import kinds
 from unixmr.shell.classify import DECOMPRESSORS, classified
 from unixmr.shell.command_lines import parse, split_pipeline
@@ -88,7 +88,7 @@ def _for_each_file(loop: "Node", source: bytes) -> str | None:
     return " ".join(["mr-pipe --each-file", *inputs, *options, shlex.quote(line)])
 
 
-def _verdicts(site: Site, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _verdicts(site: ScriptSite, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for text in site.texts:
         is_literal = all(word.text is not None for stage in parse(text) for word in stage.words)
         kind = classified(text, environment).kind if is_literal else None
@@ -116,7 +116,7 @@ def explanation(source: bytes, environment: Mapping[str, str]) -> Iterator[str]:
             for o in pipelines
         )
     ]
-    by_start: dict[int, list[Site]] = {}
+    by_start: dict[int, list[ScriptSite]] = {}
     for site in sites:
         around = [
             own

@@ -60,7 +60,7 @@ def _bystander() -> "subprocess.Popen[bytes]":
     return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
 
 
-class Session:
+class ScriptSession:
     def __init__(self, job: Job, path: str, source: bytes, folder: str) -> None:
         """`folder` is private, and is removed by the caller."""
         self._job, self._path, self._source, self._folder = job, path, source, folder
@@ -269,6 +269,6 @@ def run_script(job: Job, path: str, source: bytes, arguments: Sequence[str]) -> 
         prefix="unixmr-", dir=scratch if len(os.fsencode(scratch)) < LONGEST_FOLDER else "/tmp"
     )
     try:
-        return Session(job, path, source, folder).run(arguments)
+        return ScriptSession(job, path, source, folder).run(arguments)
     finally:
         remove(folder)

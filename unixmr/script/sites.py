@@ -48,7 +48,7 @@ _COPIES_FUNCTIONS = rb"\b(export|declare|typeset) +-\w*f|\bset +(-\w*a|-o +allex
 STUB_WORDS = 7  # As in prelude.bash.
 
 
-class Site(NamedTuple):
+class ScriptSite(NamedTuple):
     """Consecutive commands of one pipeline."""
 
     line: int
@@ -116,7 +116,7 @@ def _follows(run: list["Node"], command: "Node", source: bytes) -> bool:
     )
 
 
-def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Site | None:
+def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> ScriptSite | None:
     head, names = run[0], [_name_of(own, source) for own in run]
     statement, after = _statement_of(head), source[head.end_byte :]
     feeder = next(
@@ -146,7 +146,7 @@ def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Site |
     )
     is_first = not re.search(rb"[|&]", source[statement.start_byte : head.start_byte])
     starts = [name.start_byte for own in run for name in own.children_by_field_name("name")]
-    return Site(
+    return ScriptSite(
         head.start_point[0] + 1,
         statement.start_byte,
         names,
@@ -173,7 +173,7 @@ def _as_bash_reads(source: bytes) -> str:
     return "" if done.returncode else os.fsdecode(done.stdout)
 
 
-def _with_plain_words(sites: list[Site]) -> list[Site]:
+def _with_plain_words(sites: list[ScriptSite]) -> list[ScriptSite]:
     """Leaves out those in which the parser has missed the end of a command: `for` takes only words."""
     if not sites or _as_bash_reads(
         b"".join(b"for x in %s; do :; done\n" % own.words for own in sites)
@@ -183,7 +183,7 @@ def _with_plain_words(sites: list[Site]) -> list[Site]:
     return _with_plain_words(sites[:half]) + _with_plain_words(sites[half:]) if half else []
 
 
-def _confirmed(sites: list[Site], source: bytes) -> list[Site]:
+def _confirmed(sites: list[ScriptSite], source: bytes) -> list[ScriptSite]:
     """bash prints a script as it has read it. Between words two blanks then become one, and in a
     string or a here-document they do not."""
     marks = [(site.statement, 0, f"__mr_{n}  x; ") for n, site in enumerate(sites)]
@@ -195,7 +195,7 @@ def _confirmed(sites: list[Site], source: bytes) -> list[Site]:
     printed = _as_bash_reads(_with_insertions(source, marks))
     start = r"(?:^[ \t]*|[;&(] ?|\b(?:if|while|until) )"
 
-    def is_confirmed(n: int, site: Site) -> bool:
+    def is_confirmed(n: int, site: ScriptSite) -> bool:
         before = [rf"(?:{start}|[|!] )", *[r"\| "] * (len(site.names) - 1)]
         patterns = [
             rf"{own}(?:\w+=\S* )*__mr_{n}_{k} {site.names[k]}\b" for k, own in enumerate(before)
@@ -207,7 +207,7 @@ def _confirmed(sites: list[Site], source: bytes) -> list[Site]:
     return [site for n, site in enumerate(sites) if is_confirmed(n, site)]
 
 
-def sites_in(source: bytes) -> list[Site]:
+def sites_in(source: bytes) -> list[ScriptSite]:
     if why_left_as_it_is(source):
         return []
     commands = sorted(
@@ -234,7 +234,7 @@ def sites_in(source: bytes) -> list[Site]:
     return _confirmed(sites, source) if sites else []
 
 
-def rewritten(source: bytes, sites: list[Site], prelude: str) -> bytes:
+def rewritten(source: bytes, sites: list[ScriptSite], prelude: str) -> bytes:
     """`prelude` is the path of the file that defines the hooks."""
     insertions = [(0, 0, f". {shlex.quote(prelude)}; ")]
     for number, site in enumerate(sites):

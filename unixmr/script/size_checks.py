@@ -12,7 +12,7 @@ from unixmr.plan.sizing import weight_of
 from unixmr.runtime.sources.formats import codec_by_ending
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.threads import start_thread
-from unixmr.script.sites import Site
+from unixmr.script.sites import ScriptSite
 from unixmr.shell.filters.known_commands import GREPS
 
 REPLY_PIPES = 16  # As in prelude.bash.
@@ -22,7 +22,7 @@ STUB_SECONDS, WASTED_SHARE = 0.12, 0.015
 QUESTION_SECONDS, FREE_QUESTIONS = 0.0015, 200
 
 
-def large_input_of(site: Site) -> int:
+def large_input_of(site: ScriptSite) -> int:
     """Below this size, a job takes longer to start than it can save."""
     is_light = {*site.names} <= {"cat", "wc", "head", "tail", *GREPS}
     return 64 << 20 if is_light else 16 << 20

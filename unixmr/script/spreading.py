@@ -41,7 +41,7 @@ from unixmr.runtime.system.scratch import own_scratch
 from unixmr.runtime.system.signals import raise_on_signals
 from unixmr.runtime.system.threads import start_thread
 from unixmr.script.messages import call, end_the_script
-from unixmr.script.sites import Site
+from unixmr.script.sites import ScriptSite
 from unixmr.shell.filters.known_commands import AWKS, GREPS
 
 SIGPIPE_STATUS = 128 + signal.SIGPIPE
@@ -53,7 +53,7 @@ class Script(NamedTuple):
     """What the master tells each run."""
 
     template: Job
-    sites: list[Site]
+    sites: list[ScriptSite]
     large: list[int]  # For each site, from how many bytes of input on it becomes a job.
     reads_all_statuses: bool  # Whether it may look at PIPESTATUS.
 
