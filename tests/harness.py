@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import lru_cache
 from pathlib import Path
 
 from unixmr.journal.job_state import JobState
@@ -61,6 +62,21 @@ def assert_same(got, expected):
         )
 
 
+@lru_cache(maxsize=8)
+def _text(lines, seed):
+    rng = random.Random(seed)
+    words = [f"{n:x}{'z' * (n % 7)}" for n in range(5000)]
+    weights = [1 / n for n in range(1, 5001)]
+    drawn = iter(rng.choices(words, weights, k=8 * lines))
+    return "".join(" ".join(line) + "\n" for line in zip(*[drawn] * 8, strict=True))
+
+
+@lru_cache(maxsize=8)
+def _records(lines, seed):
+    rng = random.Random(seed)
+    return "".join(f"{rng.randbytes(5).hex()}\t{rng.randbytes(44).hex()}\n" for _ in range(lines))
+
+
 class Desk:
     def __init__(self, root):
         self.root, self.dir, self.scratch = root, root / "desk", root / "scratch"
@@ -100,20 +116,10 @@ class Desk:
         (self / "go").touch()
 
     def text(self, name, lines=20_000, seed=1):
-        rng = random.Random(seed)
-        words = [f"{n:x}{'z' * (n % 7)}" for n in range(5000)]
-        weights = [1 / n for n in range(1, 5001)]
-        drawn = iter(rng.choices(words, weights, k=8 * lines))
-        return self.write(
-            name, "".join(" ".join(line) + "\n" for line in zip(*[drawn] * 8, strict=True))
-        )
+        return self.write(name, _text(lines, seed))
 
     def records(self, name, lines=20_000, seed=1):
-        rng = random.Random(seed)
-        return self.write(
-            name,
-            "".join(f"{rng.randbytes(5).hex()}\t{rng.randbytes(44).hex()}\n" for _ in range(lines)),
-        )
+        return self.write(name, _records(lines, seed))
 
     def start(self, line):
         """Begin the line with `exec` to signal the command itself."""

@@ -39,6 +39,8 @@ def make_key(path, kind="ed25519", passphrase=""):
 
 
 def descendants(pids):
+    if not pids:
+        return []
     table = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout
     parents = dict(map(int, line.split()) for line in table.splitlines())
     found = [pid for pid in pids if pid in parents]
@@ -111,7 +113,8 @@ class Host:
         return descendants([session.pid for session in self.sessions if session.poll() is None])
 
     def workers(self):
-        pids = ",".join(map(str, self.processes())) or "1"
+        if not (pids := ",".join(map(str, self.processes()))):
+            return []
         lines = subprocess.run(["ps", "-ww", "-o", "args=", "-p", pids], capture_output=True).stdout
         return [line for line in lines.splitlines() if b"unixmr-worker" in line]
 

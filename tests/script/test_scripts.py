@@ -68,7 +68,7 @@ def test_no_host_left_ends_the_script(desk, cluster, line):
     for host in cluster:
         host.up = False
     desk.write("s.sh", f"set -eu; trap 'echo tidied $? $#' EXIT\n{line}\necho went on\n")
-    done = desk.run(ON_HOSTS, 1)
+    done = desk.run(f"{ON_HOSTS} --host-timeout 5", 1)
     assert (
         done.stdout == b"tidied 1 0\n" and "s.sh was ended" in done.stderr and "h1" in done.stderr
     )
