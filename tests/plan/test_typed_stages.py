@@ -187,6 +187,18 @@ def test_a_host_is_lost(desk, cluster, tables):
     assert_same(desk.finish(job).stdout, desk.ok('bash -c "$PLAIN"'))
 
 
+@pytest.mark.parametrize("side", ["zcat a", "cat absent", "find a absent", "sh -c 'cat a; exit 3'"])
+def test_a_command_that_fails_inside_a_substitution_is_ignored_as_in_bash(desk, tables, side):
+    desk.env["LINE"] = f"comm <({side} | sort) <(sort b)"
+    desk.same('mr-pipe -s 20K "$LINE"', 'bash -c "$LINE"')
+
+
+def test_a_command_that_is_killed_inside_a_substitution_fails_the_line(desk, tables):
+    desk.script("killed", "head -n 9 a; kill -9 $$")
+    done = desk.run("mr-pipe -s 20K 'comm <(./killed | sort) <(./killed | sort)'", 1)
+    assert "`./killed`" in done.stderr and not done.stdout
+
+
 def test_a_failed_line_is_resumed(desk, tables):
     desk.script("m", '[ -e "$DESK/go" ] && cat')
     desk.fails('mr-pipe -j 1 -s 20K "$LINE"')

@@ -48,15 +48,16 @@ class SerialStage:
         resolver = Resolver(os.getcwd(), self._environment, temp)
         self._steps: list[Step] = []
         self._deciding: Step | None = None
+        self._may_fail: list[Step] = []
         for own in commands:
             command = resolver.command(parse(own.text))
             for program in command.missing:
                 from unixmr.runtime.task.setup_script import not_found_here
 
                 raise Error(not_found_here(program))
-            self._steps += [
-                step._replace(name=f"the stage `{own.shown or own.text}`") for step in command.steps
-            ]
+            name = f"the stage `{own.shown or own.text}`"
+            self._steps += (steps := [step._replace(name=name) for step in command.steps])
+            self._may_fail += steps if own.may_fail else []
             self._deciding = self._steps[-1] if own.gives_the_status else self._deciding
         self._processes, self._watchers = processes, list[Background[None]]()
         self.status = 0  # The line's exit status, if a command of this stage decides it.
@@ -85,6 +86,8 @@ class SerialStage:
             except OSError as error:
                 self._processes.children.end()
                 raise CommandFailed(step.name, 126, f"could not start: {error.strerror}") from None
+            except Error as error:  # An earlier command has failed already, which is the cause.
+                raise self._processes.failure or error from None
             for fd in (source, *inherited):
                 os.close(fd)
             started.append(partial(self._watch, step, process, target, on_first_exit))
@@ -95,7 +98,9 @@ class SerialStage:
         self, step: Step, process: "subprocess.Popen[bytes]", output: int, then: Callable[[], None]
     ) -> None:
         status = process.wait()
-        if status in (0, step.no_match, *self._ok_statuses):
+        # A command that a signal has killed would have printed more, so that is never ignored.
+        is_ignored = step in self._may_fail and 0 < status < 128
+        if is_ignored or status in (0, step.no_match, *self._ok_statuses):
             if step is self._deciding:
                 self.status = 1 if status and status == step.no_match else status
         else:

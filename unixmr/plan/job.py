@@ -85,6 +85,7 @@ class SerialCommand(NamedTuple):
     shown: str = ""  # As the user wrote it, if `text` is ours.
     # How many of its stage's last inputs it reads in <(...), from $MR_SUBSTITUTION_1 and so on.
     substitutions: int = 0
+    may_fail: bool = False  # bash ignores the status of a command inside <(...).
 
 
 class Job(NamedTuple):

@@ -99,9 +99,10 @@ def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
 class _Planner:
     """For a whole line, or for what stands inside one <(...)."""
 
-    def __init__(self, job: Job, commands: list[k.PipeCommand], first: Stage) -> None:
-        """`first` has the options about input, which are for the first maps."""
-        self._job, self._commands, self._first = job, commands, first
+    def __init__(self, job: Job, commands: list[k.PipeCommand], is_a_side: bool = False) -> None:
+        self._job, self._commands, self._is_a_side = job, commands, is_a_side
+        # This holds the options about input, which are for the line's own first maps.
+        self._first = Stage() if is_a_side else job.plan.first
         self._has_inputs = not job.reads_stdin_alone
         self.plan: Subplan | None = None
         self.placements: list[Placement] = []
@@ -127,7 +128,7 @@ class _Planner:
                 common=self._job.common._replace(inputs=("-",), input_command=None)
             )
             side = (
-                _Planner(job, _commands_of(line, job, is_the_line=False), Stage())
+                _Planner(job, _commands_of(line, job, is_the_line=False), is_a_side=True)
                 if line.strip()
                 else None
             )
@@ -242,7 +243,7 @@ class _Planner:
         reads_all = not command.text.startswith("cat >") and not self._has_few_lines
         serial = SerialCommand(
             text, advice, command.gives_the_status, reads_all, command.text, len(sides)
-        )
+        )._replace(may_fail=self._is_a_side)
         self.plan = self._with_serial(serial, sides)
         self.has_spread = self.has_spread or bool(sides)
         why = self.refusals.get(at, "there is nothing to gain")
@@ -395,11 +396,11 @@ def plan_line(line: str, template: Job) -> PlannedLine:
         check_syntax(line)
     if commands[0].files and not template.reads_stdin_alone:
         raise UsageError(f"`{printable(commands[0].text, 100)}` names its own input; leave out -i")
-    planner = _Planner(template, commands, template.plan.first)
+    planner = _Planner(template, commands)
     is_all_serial = not planner.has_spread and not planner.has_maps
     if is_all_serial and len(split_pipeline(line)) == 1 and commands[1:]:  # It keeps its redirect.
         whole = k.PipeCommand(line, k.Unknown(planner.placements[0].why), gives_the_status=True)
-        planner = _Planner(template, [whole], template.plan.first)
+        planner = _Planner(template, [whole])
     if is_all_serial:
         planner.pass_on()
     assert planner.plan
