@@ -2,7 +2,7 @@
 
 usage: python benchmark/run.py [SECTION...]
 
-The sections are jobs, pipe, scripts, databases, typed, stores, nightly, cliffs, sorter, overhead and
+The sections are databases, pipe, typed, scripts, jobs, stores, nightly, cliffs, sorter, overhead and
 streaming, which run by default, and growth and cluster. They need Linux, mawk, GNU parallel, nginx,
 curl, bgzip, the benchmark extra, and 25 GB of disk. growth needs 45 GB; cluster needs root, sshd
 and iproute2.
@@ -190,11 +190,11 @@ def growth() -> None:
 
 if __name__ == "__main__":
     usual = [
-        jobs,
-        pipe,
-        scripts,
         databases,
+        pipe,
         typed,
+        scripts,
+        jobs,
         stores,
         nightly,
         cliffs,
