@@ -164,7 +164,9 @@ def test_another_program_of_that_name_is_run(desk):
     assert desk.ok("seq 3 | PATH=$PWD/tools:$PATH mr-map 'cut -f1'") == b"-f1\n"
 
 
-def test_filters_in_a_row_and_before_a_process(desk, sorter):
+@pytest.mark.parametrize("variables", [{}, {"MR_SORTER": "sort"}])
+def test_filters_in_a_row_and_before_a_process(desk, variables):
+    desk.env |= variables
     desk.text("in", 3000)
     mapper = "grep 1z | cut -d' ' -f2- | awk '{print $2, $1}' | rev"
     desk.env["M"] = mapper
