@@ -221,6 +221,13 @@ def test_sums_of_fractions_late_in_the_input_keep_their_last_digit(desk, cluster
     desk.same('mr-pipe -F ssh_config -s 2K "$LINE" hosts.txt', 'bash -c "$LINE"')
 
 
+def test_sums_get_one_split_for_each_slot(desk):
+    desk.ok("yes $(seq 200) | head -c 80000000 > in || true")
+    desk.env["LINE"] = "awk '{ s[$1] += $2 } END { for (k in s) print k, s[k] }' in"
+    desk.same('mr-pipe -j 2 --report r.json "$LINE"', 'bash -c "$LINE"')
+    assert desk.report()["counters"]["unixmr"]["map tasks"] == 2
+
+
 def test_a_seed_gives_one_order_whatever_the_splits_and_the_sorter(desk):
     desk.ok("seq 5000 > a; seq 5000 > b")
     seeded = desk.ok("mr-shuffle --random --seed 7 a b")

@@ -320,6 +320,6 @@ class SpreadSection:
         if sums.fallback:
             self._require_positions()
         self._follow_the_stream(sums.stream)
-        self._add_mapper(Mapper(sums.line, command.text, True, sums.fallback))
+        self._add_mapper(Mapper(sums.line, command.text, True, sums.fallback, prints_totals=True))
         last_step = SerialCommand(sums.last_step, "", command.gives_the_status, shown=command.text)
         self._finish_with(last_step, leaves_few_lines=False)

@@ -42,9 +42,11 @@ def may_be_cut(source: Source, size: int, cuts_archives: bool) -> bool:
     return cuts_archives and source.can_be_cut and max(source.size * ratio, file.last_member) > size
 
 
-def even_size(total: int, slots: int, finely: bool = False, largest: int = MAX_SPLIT) -> int:
+def even_size(
+    total: int, slots: int, finely: bool = False, largest: int = MAX_SPLIT, most_waves: int = WAVES
+) -> int:
     """A split size that fills the slots in whole waves, and in several if the input is large."""
-    waves = WAVES if finely else min(WAVES, total // (slots * (16 << 20)))
+    waves = WAVES if finely else min(most_waves, total // (slots * (16 << 20)))
     waves = max(-(-total // (slots * largest)), waves, 1)
     return max(1 if finely else SMALLEST_SPLIT, -(-total // (slots * waves)))
 
@@ -116,4 +118,6 @@ def sizing_for(
     if is_large and plan.shuffle_after(stage) and plan.memory >= 4 * MAX_SPLIT:
         largest *= 2  # This halves the number of runs to merge.
     finely = plan.stages[stage].spreads_finely
+    if not finely and any(own.prints_totals for own in plan.stages[stage].mappers):
+        return Sizing(even_size(total, slots, largest=4 * MAX_SPLIT, most_waves=1), is_fixed=False)
     return Sizing(even_size(total, slots, finely, largest), is_fixed=False)

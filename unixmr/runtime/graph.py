@@ -66,6 +66,7 @@ class Mapper(NamedTuple):
     is_known: bool = False  # If mr-pipe's table knows it, no missing last newline is added.
     # If the line exits with NEEDS_FALLBACK, that map and all later ones run this in its place.
     fallback: str = ""
+    prints_totals: bool = False  # Each start builds and prints a table, so fewer starts cost less.
 
 
 class Stage(NamedTuple):
