@@ -123,7 +123,8 @@ echo went on
 ])  # fmt: skip
 def test_output_and_statuses_are_those_of_bash(desk, script):
     desk.write("s.sh", f"{script}\n:\n")
-    desk.same(f"{RUN} 2> /dev/null; echo $?", "bash s.sh 2> /dev/null; echo $?")
+    then = "2> /dev/null | cat; echo $?"  # cat waits for the jobs that a script leaves running.
+    desk.same(f"{RUN} {then}", f"bash s.sh {then}")
 
 
 def test_a_script_as_windows_saves_it_works(desk):
