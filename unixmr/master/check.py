@@ -16,6 +16,7 @@ from unixmr.runtime.worker.requests import CanReach
 from unixmr.transports.cluster import Cluster, ClusterSettings
 from unixmr.transports.connection import Connection, Member, ask_all
 from unixmr.transports.hosts import HostSpec
+from unixmr.transports.local import forked_worker
 from unixmr.transports.workerless_host import PlainHost
 
 HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "locale", "programs", "peers"]
@@ -74,9 +75,10 @@ def check(job: Job) -> None:
     prepare, serve = Preparer(job, snapshot, unique_name(), cache).prepare, Server(snapshot).serve
     settings = ClusterSettings(memory=job.plan.memory, prepare=prepare, serve=serve)
     rows, problems = [HEADS], []
+    forked = forked_worker() if any(spec.is_local for spec in job.supervision.hosts) else None
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(job.supervision.hosts, job.access, temp, settings) as cluster,
+        Cluster(job.supervision.hosts, job.access, temp, settings, forked) as cluster,
     ):
         cluster.settle(cluster.specs)
         up = cluster.up()

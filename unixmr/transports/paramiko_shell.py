@@ -4,15 +4,20 @@ import contextlib
 import logging
 import os
 import socket
+import sys
 import threading
 import time
 from functools import cache
 
-import paramiko
-
 from unixmr.runtime.errors import Error, describe
 from unixmr.transports.shell import Dropped, Refused, StderrTail, Unsuited
 from unixmr.transports.ssh_config import SshConfig, openssh
+
+# paramiko imports invoke, if it can, only to read ssh_config, which we leave to ssh. That import
+# takes nearly half of paramiko's time to load, and a None here makes it fail at once.
+sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
+
+import paramiko  # noqa: E402
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
