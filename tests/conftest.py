@@ -1,20 +1,38 @@
 import contextlib
+import functools
 import os
 import shutil
 import signal
+import sys
 
 import pytest
-from harness import Desk
+from harness import Desk, fork_server
 from sshd import SSH, SSHD, Cluster, unshare
 
 # Under nohup or in the background these are ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
+FOR_LOGINS = ("unixmr.transports.paramiko_shell", "cryptography.x509", "encodings.idna", "ssl")
+
+
+@pytest.fixture(scope="session")
+def forking_functions():
+    """Gives the functions of a fork server that has further modules, or variables."""
+    with contextlib.ExitStack() as servers:
+
+        @functools.cache
+        def functions(*modules, **variables):
+            if sys.platform != "linux" or os.environ.get("MR_TEST_NO_FORK_SERVER"):
+                return ""
+            return servers.enter_context(fork_server(modules, variables))
+
+        yield functions
+
 
 @pytest.fixture
-def desk(tmp_path):
-    desk = Desk(tmp_path)
+def desk(tmp_path, forking_functions):
+    desk = Desk(tmp_path, forking_functions())
     yield desk
     desk.close()
     shutil.rmtree(tmp_path, ignore_errors=True)
@@ -26,19 +44,23 @@ def host_code(tmp_path_factory):
     desk = Desk(tmp_path_factory.mktemp("first-login"))
     with contextlib.closing(Cluster(desk).start(1)) as cluster:
         desk.ok(f"seq 9 | {SSH} -m map.sh -r reduce.py hosts.txt")
-    return cluster[0].home / ".cache"
+    [code] = cluster[0].home.glob(".cache/unixmr/*")
+    return code
 
 
 @pytest.fixture
-def cluster(desk, request):
+def cluster(desk, request, forking_functions):
     """Hosts h1, h2 and h3 with one slot each, in hosts.txt and ssh_config."""
     if not SSHD:
         pytest.skip("needs sshd; install openssh-server")
+    desk.functions = forking_functions(*FOR_LOGINS)
     with contextlib.closing(Cluster(desk)) as cluster:
         cluster.start(3)
         if not request.node.get_closest_marker("first_login"):
+            code = request.getfixturevalue("host_code")
             for host in cluster:
-                shutil.copytree(request.getfixturevalue("host_code"), host.home / ".cache")
+                (host.home / ".cache/unixmr").mkdir(parents=True)
+                (host.home / ".cache/unixmr" / code.name).symlink_to(code)
         yield cluster
 
 
@@ -50,11 +72,19 @@ def apart(cluster):
     return cluster
 
 
+@pytest.fixture
+def host(desk, apart):
+    """The one host in hosts.txt, for tests of how a host differs from the master."""
+    desk.write("hosts.txt", "3/h1\n")
+    return apart[0]
+
+
 @pytest.fixture(params=["native", "sort"])
-def sorter(request, desk):
+def sorter(request, desk, forking_functions):
     """Runs a test with each of the two sorters."""
     if request.param == "sort":
         desk.env["MR_SORTER"] = "sort"
+        desk.functions = forking_functions(MR_SORTER="sort")
     else:
         pytest.importorskip("unixmr.runtime.sort.library", exc_type=ImportError)
     return request.param

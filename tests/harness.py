@@ -5,16 +5,20 @@ import json
 import os
 import random
 import shlex
+import shutil
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from unixmr.journal.job_state import JobState
 from unixmr.journal.journal import read_facts
 from unixmr.journal.json_report import report_of
+from unixmr.runtime.system.environment import locale_of
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -30,11 +34,21 @@ for key, group in itertools.groupby(rows, lambda row: row[0]):
 COUNT = "-m map.sh -r reduce.py"
 
 
+@cache
+def system_python():
+    """Users' scripts and hosts run the system's Python, and not that of our virtual environment."""
+    python = shutil.which("python3", path="/usr/bin")
+    probe = [python, "-c", "import ensurepip, sqlite3, ssl, sys; assert sys.version_info >= (3, 9)"]
+    works = python and not subprocess.run(probe, capture_output=True).returncode
+    return python if works else os.path.realpath(sys.executable)
+
+
 def wait_for(condition):
-    deadline = time.monotonic() + 120
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < 120, "it never happened"
+        time.sleep(0.02 + min(waited / 10, 0.2))  # Some conditions start a process each time.
     return value
 
 
@@ -77,16 +91,44 @@ def _records(lines, seed):
     return "".join(f"{rng.randbytes(5).hex()}\t{rng.randbytes(44).hex()}\n" for _ in range(lines))
 
 
+@contextlib.contextmanager
+def fork_server(modules, variables):
+    """Gives bash functions of our commands' names, which start them through fork_server.py."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
+    ):
+        listener.bind(address := f"{folder}/socket")
+        listener.listen()
+        client = [system_python(), "-I", "-S", f"{ROOT}/tests/fork_client.py", address]
+        with subprocess.Popen(
+            [sys.executable, ROOT / "tests/fork_server.py", str(listener.fileno()), *modules],
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        ):
+            listener.close()  # If the server fails, its clients then fail too, and do not hang.
+            yield "".join(
+                f'{command.name}() {{ {shlex.join([*client, str(command)])} "$@"; }}; '
+                for command in BIN.glob("mr-*")
+            )
+
+
 class Desk:
-    def __init__(self, root):
+    def __init__(self, root, functions=""):
+        self.functions = functions  # See `fork_server`.
         self.root, self.dir, self.scratch = root, root / "desk", root / "scratch"
         for folder in (self.dir, self.scratch, root / "home"):
             folder.mkdir()
         self.door = root / "door/desk"  # Hosts do not see the desk at its own path.
         self.door.parent.mkdir()
         self.door.symlink_to(self.dir)
+        (root / "python").mkdir()
+        (root / "python/python3").symlink_to(system_python())
         self.env = {
-            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "PATH": f"{root}/python:{BIN}:{os.environ['PATH']}",
             "HOME": str(root / "home"),
             "TMPDIR": str(self.scratch),
         }
@@ -122,9 +164,10 @@ class Desk:
         return self.write(name, _records(lines, seed))
 
     def start(self, line):
-        """Begin the line with `exec` to signal the command itself."""
+        """The commands that the line itself names are forked, except after `command` or `exec`.
+        Begin the line with `exec` to signal the command itself."""
         process = subprocess.Popen(
-            ["bash", "-o", "pipefail", "-c", line],
+            ["bash", "-o", "pipefail", "-c", self.functions + line],
             cwd=self.dir,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -157,7 +200,8 @@ class Desk:
     def same(self, line, pipeline):
         # Whether a stage before `head` meets SIGPIPE is a matter of timing.
         forgive_sigpipe = "trap '[ $? != 141 ] || exit 0' EXIT"
-        expected = self.ok(f"{forgive_sigpipe}; export LC_ALL=C; {pipeline}")
+        in_plain_order = "export LC_ALL=C; " if locale_of(self.env) else ""
+        expected = self.ok(f"{forgive_sigpipe}; {in_plain_order}{pipeline}")
         assert expected
         assert_same(self.ok(line), expected)
 

@@ -8,6 +8,7 @@ import time
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from unixmr.cache.resume import Earlier, Remains
 from unixmr.journal import record_types as f
@@ -471,6 +472,10 @@ class World:
 
     # What must hold
 
+    @cached_property
+    def unshuffled(self):
+        return {name for name in self.plan.stages if not self.plan.shuffle_after(name)}
+
     def check_state(self):
         for stage in self.scheduler.stages.values():
             assert stage.left == sum(not task.completed for task in stage.tasks)
@@ -480,9 +485,7 @@ class World:
                 assert not task.host or task.host.up, "a run is placed on a lost host"
         for host in self.scheduler.hosts.values():
             assert len(host.running) <= (host.slots if host.up else 0)
-        ends = [
-            own for name, own in self.scheduler.stages.items() if not self.plan.shuffle_after(name)
-        ]
+        ends = [own for name, own in self.scheduler.stages.items() if name in self.unshuffled]
         completed = {task.id for stage in ends for task in stage.tasks if task.completed}
         assert {task for task in self.committed if task.stage not in self.stopped} == completed
 

@@ -13,11 +13,14 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
+import tempfile
 import threading
 from functools import cache
+from pathlib import Path
 
-from harness import files_in
+from harness import files_in, system_python
+
+from unixmr.runtime.system.children import children_of
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
 SSH = "mr-master -F ssh_config"
@@ -38,15 +41,33 @@ def make_key(path, kind="ed25519", passphrase=""):
     return path.with_name(path.name + ".pub").read_text()
 
 
+@cache
+def _key_pair(name):
+    with tempfile.TemporaryDirectory() as folder:
+        public = make_key(Path(folder, "key"))
+        return Path(folder, "key").read_text(), public
+
+
+def install_key(path, name):
+    """Tests share the key of each name, which is made only once. Returns its public half."""
+    private, public = _key_pair(name)
+    path.touch(0o600)
+    path.write_text(private)
+    path.with_name(path.name + ".pub").write_text(public)
+    return public
+
+
 def descendants(pids):
-    if not pids:
-        return []
-    table = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout
-    parents = dict(map(int, line.split()) for line in table.splitlines())
-    found = [pid for pid in pids if pid in parents]
+    found = list(pids)
     for pid in found:
-        found += [child for child, parent in parents.items() if parent == pid]
+        found += _children(pid)
     return found
+
+
+def _children(pid):
+    if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
+        return children_of(pid)
+    return map(int, subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split())
 
 
 class Host:
@@ -58,7 +79,7 @@ class Host:
             folder.mkdir(parents=True)
         self.shares_the_desk = False
         self.mounts = []  # Further commands that set up its disks.
-        self.public_key = make_key(self.root / "key")
+        self.public_key = install_key(self.root / "key", name)
         self.authorized = self.root / "authorized_keys"
         self.authorized.write_text(authorized)
         self.up, self.logins, self.sessions, self._frozen = True, 0, [], []
@@ -79,23 +100,27 @@ class Host:
 
     def set_login(self, before="", shell="/bin/sh"):
         """`before` stands for the rc files."""
-        path = shlex.quote(os.path.dirname(os.path.realpath(sys.executable))) + ":/usr/bin:/bin"
+        path = shlex.quote(os.path.dirname(system_python())) + ":/usr/bin:/bin"
         command = f'exec {shell} -c "$SSH_ORIGINAL_COMMAND"'
         (self.root / "login").write_text(f"cd {self.home}\nPATH={path}\n{before}\n{command}\n")
 
     def _on_its_own_disks(self):
         if not unshare():
             return []
+        fstab = self.root / f"fstab{self.logins}"
+        fstab.write_text("".join(f"{line}\n" for line in self._mount_table()))
+        steps = [f"mount --all --no-canonicalize --fstab {fstab}", *self.mounts, 'exec "$@"']
+        return [*unshare(), "sh", "-ec", "; ".join(steps), "sh"]
+
+    def _mount_table(self):
         desk = self._desk
         others = [folder for folder in desk.root.glob("h[0-9]") if folder != self.root]
-        steps = [
-            f"mount -t tmpfs none {folder}"
-            for folder in (desk.door.parent, desk.scratch, desk.root / "home", *others)
-        ]
-        steps += [f"mkdir {desk.door}", f"mount --bind {desk.dir} {desk.door}"]
+        hidden = [desk.door.parent, desk.scratch, desk.root / "home", *others]
+        table = [f"none {folder} tmpfs defaults" for folder in hidden]
+        table.append(f"{desk.dir} {desk.door} none bind,X-mount.mkdir")
         if not self.shares_the_desk:
-            steps.append(f"mount --bind {self.dir} {desk.dir}")
-        return [*unshare(), "sh", "-ec", "; ".join([*steps, *self.mounts, 'exec "$@"']), "sh"]
+            table.append(f"{self.dir} {desk.dir} none bind")
+        return table
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -160,7 +185,7 @@ class Cluster(list):
     def start(self, count):
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)  # As root, sshd insists on it.
-        authorized = make_key(self.key)
+        authorized = install_key(self.key, "user")
         self.extend(Host(f"h{n}", self.desk, authorized) for n in range(1, count + 1))
         self.known_hosts.write_text("".join(f"[127.0.0.1]:{h.port} {h.public_key}" for h in self))
         self.desk.write("hosts.txt", "".join(f"1/{host.name}\n" for host in self))

@@ -13,6 +13,7 @@ from sshd import SSH
 MAPPER = """awk -v seen="$DESK/$(echo seen)" -v factor="$(cat "$DESK/$(echo factor)")" '
     { n += length + 1; print $1 "\\t" factor } END { print n + 0 >> seen }'"""
 SPLIT = 10_000
+ALL_LOGS = "-i 'logs/log*'"
 
 
 def log(seed, lines=2000):
@@ -29,13 +30,17 @@ class Nights:
             desk.write(f"logs/{name}", log(n))
         desk.ok("gzip logs/log.2")
 
-    def run(self, options="-r @sum", command="mr-master", inputs="-i 'logs/log*'"):
+    def run(self, options="-r @sum", command="mr-master", inputs=ALL_LOGS):
         """Returns the bytes that mappers have read."""
         job = f"{command} -s {SPLIT} -m ./m {options} {inputs}"
         self.desk.write("seen", "")
         self.done = self.desk.run(f"{job} --incremental --report r.json")
         mapped = sum(map(int, lines_of(self.desk / "seen")))
-        assert_same(self.done.stdout, self.desk.ok(job))
+        oracle = job
+        if (options, inputs) == ("-r @sum", ALL_LOGS):
+            lines = "case $f in *.gz) zcat $f ;; *.xz) xzcat $f ;; *) cat $f ;; esac | awk 1"
+            oracle = f"for f in logs/log*; do {lines}; done | ./m | sort | ./reduce.py"
+        assert_same(self.done.stdout, self.desk.ok(oracle))
         return mapped
 
     def kept_size(self):

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT
+from harness import BIN, ROOT
 
 PAGES = sorted(ROOT.glob("man/*.1"))
 
@@ -17,7 +17,9 @@ def test_every_command_has_a_launcher_and_a_page(desk):
         == sorted(path.name for path in ROOT.glob("bin/mr-*"))
     )
     for command in commands:
-        assert desk.ok(f"'{ROOT}'/bin/{command} --version").split()[0].decode() == command
+        assert (
+            desk.ok(f"PATH='{BIN}' '{ROOT}'/bin/{command} --version").split()[0].decode() == command
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

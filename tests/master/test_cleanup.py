@@ -42,6 +42,7 @@ def stopped_at(desk, command, place, action):
 @pytest.mark.parametrize("place, stands", [("before", "old\n"), ("after", "new\n")])
 @pytest.mark.parametrize("cure", ["clear", "next run"])
 def test_kill_9_around_the_swap(desk, cluster, command, place, stands, cure):
+    desk.write("hosts.txt", "h1\nh2\n")
     again = f"mr-{command} {WRITERS[command]} -o set --overwrite"
     desk.ok(f"echo old > in; {again}; echo new > in")
     desk.run(stopped_at(desk, command, place, "os.kill(os.getpid(), 9)"), -signal.SIGKILL)
@@ -64,6 +65,7 @@ def test_kill_9_around_the_swap(desk, cluster, command, place, stands, cure):
     ],
 )
 def test_a_set_that_is_not_published_leaves_no_copy(desk, cluster, command, action, status):
+    desk.write("hosts.txt", "h1\nh2\n")
     desk.write("in", "a\n")
     desk.run(stopped_at(desk, command, "before", action), status)
     assert not copies(cluster)

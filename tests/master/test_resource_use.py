@@ -63,7 +63,7 @@ def test_a_very_large_sort_has_fewer_runs_to_merge(gigabytes, stages, memory, me
 
 def test_the_work_of_local_tasks_counts_as_our_cpu_time(desk):
     desk.write("m.py", "import time\nwhile time.process_time() < 1.5:\n    pass\n")
-    said = desk.run("TIMEFORMAT='%U %S'; time mr-master -m m.py < /dev/null").stderr
+    said = desk.run("TIMEFORMAT='%U %S'; time command mr-master -m m.py < /dev/null").stderr
     assert sum(map(float, said.split())) > 1.4
 
 

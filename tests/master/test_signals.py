@@ -44,6 +44,7 @@ def test_a_limit_on_addresses_gives_the_result_or_one_message(desk, cluster, com
         assert out == expected if job.returncode == 0 else b"memory" in err and megabytes < 300, err
 
 
+@pytest.mark.first_login
 @pytest.mark.parametrize(
     "damage", [lambda pyc: pyc[:40], lambda pyc: pyc.replace(b"sendall", b"sendalL")]
 )

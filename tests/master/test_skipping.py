@@ -61,8 +61,9 @@ def test_no_good_row_goes_with_a_bad_one_however_quotes_are_written(desk, name, 
     style = {"escapechar": escape, "doublequote": not escape}
     with open(desk / name, "w", newline="") as file:
         csv.writer(file, **style).writerows(rows)
-    rows_read = f"csv.reader(sys.stdin, **{style})"
-    desk.write("m.py", f"import csv, sys\nfor n, _, x in {rows_read}: print(int(n) * int(x))\n")
+    # The search runs the mapper hundreds of times, and csv takes far longer to load than its core.
+    rows_read = f"_csv.reader(sys.stdin, **{style})"
+    desk.write("m.py", f"import _csv, sys\nfor n, _, x in {rows_read}: print(int(n) * int(x))\n")
     desk.ok(f"mr-master {options} --skip-bad 4 -m 'python3 -S m.py' -R 0 -i {name} -o out")
     assert desk.ok("cat out/part-*").split() == [b"%d" % n for n, _, x in rows if x]
 
@@ -80,25 +81,22 @@ def test_an_old_result_is_kept_when_every_record_is_skipped(desk):
     assert "every record was skipped" in message and desk.ok("cat out/part-*") == b"good\n"
 
 
-PARSE = "import sys\nfor line in sys.stdin:\n    print(int(line) % 2, 1, sep='\\t')\n"
-
-
 @pytest.fixture
 def numbers(desk):
-    desk.write("m.py", PARSE)
+    desk.script("m", "exec awk '/[^0-9]/ { exit 1 } { print $0 % 2 \"\\t1\" }'")
     desk.ok("seq 300 | sed -e '77s/.*/oops/' -e '250s/.*/n.a./' > in; gzip -c in > in.gz")
 
 
 @pytest.mark.parametrize("source, name", [("in", "in"), ("in.gz", "in.gz"), ("::in", "::in")])
 def test_bad_lines_are_set_aside_with_their_places(desk, numbers, source, name):
-    desk.ok(f"mr-master --skip-bad 2 -s 500 -m m.py -r @sum -i {source} -o out")
+    desk.ok(f"mr-master --skip-bad 2 -s 500 -m ./m -r @sum -i {source} -o out")
     assert desk.ok("cat out/part-*") == b"0\t149\n1\t149\n"
     assert lines_of(desk / "out/_SKIPPED") == [f"{name}:77\toops", f"{name}:250\tn.a."]
 
 
 @pytest.mark.parametrize("size", ["500", "1M"])
 def test_more_bad_lines_than_allowed_fail_the_job(desk, numbers, size):
-    assert "in:250: n.a." in desk.fails(f"mr-master --skip-bad 1 -s {size} -m m.py -i in")
+    assert "in:250: n.a." in desk.fails(f"mr-master --skip-bad 1 -s {size} -m ./m -i in")
 
 
 def test_no_line_is_skipped_for_a_broken_script_or_host(desk, cluster):

@@ -33,7 +33,7 @@ def test_its_own_input_is_refused(desk, command, before, source):
     assert is_kept(desk)
 
 
-def test_its_own_input_under_another_mount_on_a_host_is_refused(desk, apart):
+def test_its_own_input_under_another_mount_on_a_host_is_refused(desk, host):
     line = f"{SSH} -m 'head -n 1' -i h1:{desk.door}/out -o out --overwrite hosts.txt"
     assert "this job's input" in desk.refuses(line) and is_kept(desk)
 

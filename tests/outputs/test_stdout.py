@@ -12,7 +12,7 @@ def test_a_slow_reader_gets_whole_parts_after_a_failure(desk):
     desk.ok(f"{LINES} > in; mr-master -m cat -r cat -R 2 -i in -o out")
     desk.gated("fail", "false")
     desk.script("r", "[ $MR_PARTITION = 0 ] || exec ./fail; cat")
-    job = desk.start("exec mr-master -m cat -r ./r -R 2 -j 2 --attempts 1 -i in")
+    job = desk.start("mr-master -m cat -r ./r -R 2 -j 2 --attempts 1 -i in")
     first = job.stdout.raw.read(1)
     desk.go()
     wait_for(lambda: desk.last_job()["status"] == "failed")

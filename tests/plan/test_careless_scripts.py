@@ -73,7 +73,7 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_it_gives_the_bytes_of_the_pipeline(desk, apart, name):
+def test_it_gives_the_bytes_of_the_pipeline(desk, host, name):
     mapper, files = JOBS[name]
     for path, text in (SHARED | files).items():
         desk.write(path, text).chmod(0o755)

@@ -296,9 +296,7 @@ def test_resume_reuses_what_came_before_a_failed_stage(desk):
 def test_a_host_that_is_lost_between_two_sorts(desk, cluster):
     desk.text("in", 5000)
     desk.gated("m")
-    job = desk.start(
-        f"exec {ON_HOSTS} -i in -s 20K 'sort | mr-map -j auto ./m | sort -r' hosts.txt"
-    )
+    job = desk.start(f"{ON_HOSTS} -i in -s 20K 'sort | mr-map -j auto ./m | sort -r' hosts.txt")
     wait_for(lambda: "h2" in lines_of(desk / "m.began"))
     cluster[1].crash()
     desk.go()

@@ -56,7 +56,7 @@ def test_what_a_line_names(desk, line, files):
     assert travelling(desk, '-m "$M" -i in') == set(files.split())
 
 
-def test_a_scripts_dot_files_secrets_and_folders_stay_and_are_named(desk, apart):
+def test_a_scripts_dot_files_secrets_and_folders_stay_and_are_named(desk, host):
     for name in (".env", "db_password.txt", "tables/x", "tokenizer.txt"):
         desk.write(name, f"{name}\n")
     desk.script(
@@ -71,18 +71,18 @@ def test_a_scripts_dot_files_secrets_and_folders_stay_and_are_named(desk, apart)
     desk.same("echo | mr-master -m ./m", "./m | sort")
 
 
-def test_an_absolute_path_that_is_a_pattern_is_left_alone(desk, apart):
+def test_an_absolute_path_that_is_a_pattern_is_left_alone(desk, host):
     desk.write("in", f"{desk.dir}/map.sh\n")
     desk.same(f"{SSH} -m 'grep -F {desk.dir}/map.sh' -i in hosts.txt", "cat in")
 
 
-def test_a_linked_script_finds_the_modules_of_the_real_one(desk, apart):
+def test_a_linked_script_finds_the_modules_of_the_real_one(desk, host):
     desk.write("repo/m.py", "import word\nprint(word.it)\n")
     desk.write("repo/word.py", "it = 'found'\n")
     assert desk.ok(f"ln -s repo/m.py m.py; echo | {SSH} -m m.py hosts.txt") == b"found\n"
 
 
-def test_only_variables_that_are_referred_to_travel_and_none_is_recorded(desk, apart):
+def test_only_variables_that_are_referred_to_travel_and_none_is_recorded(desk, host):
     desk.env |= {"USED": "swordfish", "UNUSED": "hunter2", "LD_LIBRARY_PATH": "/master"}
     line = "-R 9 -m 'env | tee /dev/stderr; seq -f \"$USED%g\" 999; yes $USED | head -n 999; : $LD_LIBRARY_PATH $HOME'"
     assert travelling(desk, line, "variables") == {"USED"}
@@ -93,26 +93,26 @@ def test_only_variables_that_are_referred_to_travel_and_none_is_recorded(desk, a
 
 
 @pytest.mark.parametrize("name", ["ENV", "HOST", "USER", "MAIL", "TERM", "LD_WINDOW", "MR_LIMIT"])
-def test_a_variable_has_the_masters_value(desk, apart, name):
-    apart[0].set_login(f"export {name}=its")
-    (apart[0].home / ".profile").write_text(f"export {name}=profile\n")
+def test_a_variable_has_the_masters_value(desk, host, name):
+    host.set_login(f"export {name}=its")
+    (host.home / ".profile").write_text(f"export {name}=profile\n")
     job = f"echo | {name}=mine {SSH} -H h1 -m 'echo ${name}'"
     assert desk.ok(f"{job}; {job} --setup true") == b"mine\nmine\n"
 
 
-def test_a_hosts_own_secret_must_be_the_masters(desk, apart):
-    apart[0].set_login("export SORT_KEY=its")
+def test_a_hosts_own_secret_must_be_the_masters(desk, host):
+    host.set_login("export SORT_KEY=its")
     job = f"{SSH} -H h1 -m 'echo $SORT_KEY' -i map.sh"
     assert desk.ok(f"SORT_KEY=its {job}") == b"its\n"
     assert "another value" in desk.fails(f"SORT_KEY=mine {job}")
 
 
-def test_the_value_of_setup_wins(desk, apart):
+def test_the_value_of_setup_wins(desk, host):
     desk.env["DAY"] = "mine"
     assert desk.ok(f"echo | {SSH} -m 'echo $DAY' --setup 'export DAY=its' hosts.txt") == b"its\n"
 
 
-def test_a_secret_needs_asking(desk, apart):
+def test_a_secret_needs_asking(desk, host):
     desk.env["API_TOKEN"] = "swordfish"
     line = f"echo | {SSH} -m 'echo $API_TOKEN; exit $STATUS' hosts.txt"
     assert "--env API_TOKEN" in desk.fails(line)
@@ -133,7 +133,7 @@ def test_files_that_are_saved_during_the_job_change_nothing(desk):
     assert desk.finish(job).stdout == b"1\n2\n3\nold\nold\nold\n"
 
 
-def test_a_large_file_is_shared_and_must_not_change(desk, apart):
+def test_a_large_file_is_shared_and_must_not_change(desk, host):
     desk.ok("truncate -s 17M big")
     assert desk.ok(f"seq 2 | {SSH} -s 2 -m 'wc -c < big' hosts.txt") == b"17825792\n" * 2
     for master in (f"{SSH} hosts.txt", "mr-master -j 1"):
@@ -172,7 +172,7 @@ def test_a_mapper_that_reads_the_input_by_name_is_refused(desk, mapper):
     assert "stdin unread" in desk.fails('seq 400000 > in; mr-master -s 2M -m "$M" -i in')
 
 
-def test_so_it_is_on_hosts_but_it_may_read_both(desk, apart):
+def test_so_it_is_on_hosts_but_it_may_read_both(desk, host):
     desk.ok("seq 3 > in")
     assert "stdin unread" in desk.fails(f"{SSH} -m 'cut -f1 in' -i in hosts.txt")
     desk.same(f"{SSH} -s 2 -m 'grep -f in' --file in -i in hosts.txt", "cat in")
@@ -193,7 +193,7 @@ def test_failed_attempts_say_nothing(desk):
     assert desk.run("echo | mr-master -m ./m").stderr == ""
 
 
-def test_a_failure_of_hosts_alone_is_explained_and_replayed_there(desk, apart):
+def test_a_failure_of_hosts_alone_is_explained_and_replayed_there(desk, host):
     desk.write("far/installed.py", "")
     desk.write("m.py", "import installed\nprint('ran')\n")
     desk.env["PYTHONPATH"] = str(desk / "far")
@@ -202,7 +202,7 @@ def test_a_failure_of_hosts_alone_is_explained_and_replayed_there(desk, apart):
     assert "No module named" in desk.fails(re.search("replay: (.*)", said)[1])
 
 
-def test_a_script_that_points_into_a_venv(desk, apart):
+def test_a_script_that_points_into_a_venv(desk, host):
     desk.ok("python3 -m venv --without-pip v")
     desk.write("m.py", f"#!{desk.dir}/v/bin/python\nprint('ran')\n")
     assert desk.ok("echo | mr-master -m m.py") == b"ran\n"
@@ -211,11 +211,11 @@ def test_a_script_that_points_into_a_venv(desk, apart):
     assert desk.ok(f"echo | {SSH} -m 'python m.py' --setup '{setup}' hosts.txt") == b"ran\n"
 
 
-def test_a_reducer_may_use_the_input_as_a_table(desk, apart):
+def test_a_reducer_may_use_the_input_as_a_table(desk, host):
     assert desk.ok(f"seq 5 > in; {SSH} -m cat -r 'head -1 in; wc -l' -i in hosts.txt") == b"1\n5\n"
 
 
-def test_absolute_paths_in_variables_travel_and_those_in_scripts_are_missed_aloud(desk, apart):
+def test_absolute_paths_in_variables_travel_and_those_in_scripts_are_missed_aloud(desk, host):
     desk.env["STOP"] = str(desk.write("stop.txt", "found\n"))
     desk.write("m.sh", f'cat "$STOP"; cat {desk.write("other.txt", "x")} 2> /dev/null; :')
     assert "--file other.txt" in desk.fails(f"echo | {SSH} -m m.sh hosts.txt")

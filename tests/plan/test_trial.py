@@ -12,7 +12,7 @@ def maps(desk):
 
 @pytest.fixture
 def rows(desk):
-    desk.ok("{ echo n,city; seq -f '%.0f,a town' 150000; } > in")
+    desk.ok("{ echo n,city; seq 150000 | sed 's/$/,a town/'; } > in")
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,8 @@ def test_from_any_source(desk, rows, source):
     desk.same(f"mr-master -j 4 -m 'sed 1d' {source}", "sed 1d in | sort")
 
 
-def test_a_hosts_own_file_is_tried_there(desk, rows, apart):
-    (apart[0].home / "own").write_bytes((desk / "in").read_bytes())
+def test_a_hosts_own_file_is_tried_there(desk, rows, host):
+    (host.home / "own").write_bytes((desk / "in").read_bytes())
     desk.same(f"{SSH} -m 'sed 1d' -i h1:own hosts.txt", "sed 1d in | sort")
 
 
@@ -122,7 +122,8 @@ def test_tr_squeezes_across_a_cut(desk, mapper, source):
 def test_tr_squeezes_across_a_cut_wherever_the_split_is_mapped(desk, apart, source):
     desk.write("in", "  some words\n" * 200_000)
     desk.ok("{ echo title; cat in; } > headed")
-    desk.ok("mr-split -F ssh_config --scatter hosts.txt -s 500K -o set in")
+    if "set" in source:
+        desk.ok("mr-split -F ssh_config --scatter hosts.txt -s 500K -o set in")
     desk.env["M"] = "tr -cs A-Za-z '\\n'"
     job = f'{SSH} -m "$M" -r "uniq -c" {source} hosts.txt'
     desk.same(job, 'bash -c "$M" < in | sort | uniq -c')

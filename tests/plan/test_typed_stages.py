@@ -180,7 +180,7 @@ def tables(desk):
 
 def test_a_host_is_lost(desk, cluster, tables):
     desk.gated("m")
-    job = desk.start('exec mr-pipe -F ssh_config -s 20K "$LINE" hosts.txt')
+    job = desk.start('mr-pipe -F ssh_config -s 20K "$LINE" hosts.txt')
     [host, *_] = wait_for(lambda: lines_of(desk / "m.began"))
     next(own for own in cluster if own.name == host).crash()
     desk.go()

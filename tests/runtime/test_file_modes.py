@@ -36,8 +36,8 @@ def test_whole_files_from_a_pipe_and_a_bad_one(desk):
     assert "--header" in desk.refuses("mr-master --whole-files --header -m cat -i a.gz")
 
 
-def test_a_sample_of_each_input(desk, cluster):
-    desk.ok(f"seq 100000 > in; seq 11 100000 | gzip > in.gz; cp in in.gz {cluster[0].home}")
+def test_a_sample_of_each_input(desk, host):
+    desk.ok(f"seq 100000 > in; seq 11 100000 | gzip > in.gz; cp in in.gz {host.home}")
     for owner in ("", "h1:"):
         got = desk.ok(f"{SSH} --sample 2 -R 0 -m cat -i '{owner}in*' hosts.txt")
         assert got == b"1\n2\n11\n12\n"
@@ -55,7 +55,7 @@ def test_line_numbers_start_anew_with_each_named_file(desk):
     assert found == [b"3:in%d\t3" % n for n in range(10, 50)]
 
 
-def test_what_is_written_beside_a_whole_file_on_a_host_comes_back(desk, apart):
+def test_what_is_written_beside_a_whole_file_on_a_host_comes_back(desk, host):
     desk.write("bams/a.bam", "x")
     mapper = """'wc -c < "$MR_INPUT_FILE" > "$MR_INPUT_FILE.bai"'"""
     desk.ok(f"{SSH} --whole-files -R 0 -m {mapper} -i bams -o out hosts.txt")

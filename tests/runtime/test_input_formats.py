@@ -6,11 +6,15 @@ import shutil
 import zlib
 
 import pytest
+from harness import PYTHON
 from sshd import SSH
 
 from unixmr.runtime.sources.formats import format_of
 
-ZSTD = "python3 -c 'import sys; from unixmr.runtime.sources.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
+ZSTD = (
+    PYTHON
+    + " -c 'import sys; from unixmr.runtime.sources.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
+)
 
 
 @pytest.mark.parametrize(
@@ -23,8 +27,8 @@ def test_an_archive_is_known_by_its_first_bytes(desk, name, pack):
         desk.same(f"{line} {name}", "seq 5000")
 
 
-def test_on_hosts_too(desk, cluster):
-    desk.ok(f"cd {cluster[0].home}; seq 3 | gzip > log.gz.1; tar -cf all log.gz.1")
+def test_on_hosts_too(desk, host):
+    desk.ok(f"cd {host.home}; seq 3 | gzip > log.gz.1; tar -cf all log.gz.1")
     assert desk.ok(f"{SSH} -m cat -i 'h1:log*' hosts.txt") == b"1\n2\n3\n"
     assert "-i <(ssh h1 'tar -xOf all')" in desk.fails(f"{SSH} -m cat -i h1:all hosts.txt")
 

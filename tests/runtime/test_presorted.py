@@ -106,18 +106,21 @@ def test_a_touch_or_an_append_after_the_scan_is_none(cut_short, tmp_path, later)
     (1, "mr-shuffle -S 1M"), (1, "MR_SORTER=sort mr-shuffle -u"),
 ])  # fmt: skip
 def test_sorted_files_need_no_scratch(desk, files, line):
-    desk.ok(f"mkdir in; seq -f %08.0f 1100000 | split -n r/{files} - in/")
+    desk.ok(f"mkdir in; seq 10000001 11100000 | split -n r/{files} - in/")
     desk.same(f"ulimit -f 100; {line} in/* | cksum", "sort in/* | cksum")
 
 
 def test_a_file_may_be_sorted_onto_itself(desk):
     desk.same(
-        "seq -w 1100000 | tac > in; mr-shuffle in 1<> in; cksum < in", "seq -w 1100000 | cksum"
+        "seq 1000001 2100000 | tac > in; mr-shuffle in 1<> in; cksum < in",
+        "seq 1000001 2100000 | cksum",
     )
 
 
 def test_sorted_files_beside_an_archive_and_a_pipe(desk, sorter):
-    desk.ok("seq -w 1 2 1100000 > odd; seq -w 1100000 -2 2 > even; seq 900 | gzip > few.gz")
+    desk.ok(
+        "seq 1000001 2 2100000 > odd; seq 1000002 2 2100000 | tac > even; seq 900 | gzip > few.gz"
+    )
     desk.same(
         "seq 70 | mr-shuffle -u few.gz odd - even | cksum",
         "seq 70 | sort -u <(zcat few.gz) odd - even | cksum",
@@ -125,15 +128,16 @@ def test_sorted_files_beside_an_archive_and_a_pipe(desk, sorter):
 
 
 @pytest.mark.parametrize("making", [
-    "seq -w 1100000", "seq -w 1100000 | tac", "seq -w 550000 | sed s/^/_/p",
-    "seq -w 1100000 | head -c -1", "seq -w 1100000; echo 0", "seq -w 1100000 | sed '550000{h;d}; 550001G'",
-    "seq -w 1100000 | sed '550001{h;d}; 550002G'", "seq -w 1100000 | sed '131072{h;d}; 131073G'",
-    "seq -w 1100000; head -c 1100000 /dev/zero | tr '\\0' z; echo",
+    "seq 1000001 2100000", "seq 1000001 2100000 | tac", "seq 100001 650000 | sed s/^/_/p",
+    "seq 1000001 2100000 | head -c -1", "seq 1000001 2100000; echo 0", "seq 1000001 2100000 | sed '550000{h;d}; 550001G'",
+    "seq 1000001 2100000 | sed '550001{h;d}; 550002G'", "seq 1000001 2100000 | sed '131072{h;d}; 131073G'",
+    "seq 1000001 2100000; head -c 1100000 /dev/zero | tr '\\0' z; echo",
 ])  # fmt: skip
 def test_a_large_file_that_is_in_order_or_nearly(desk, making):
     desk.ok(f"{{ {making}; }} > in; tac in > turned")
-    desk.same("mr-shuffle in; mr-shuffle -r < in", "sort in; sort -r in")
-    desk.same("mr-shuffle turned; mr-shuffle -r turned", "sort turned; sort -r turned")
+    for name, source in [("in", "< in"), ("turned", "turned")]:
+        desk.ok(f"sort {name} > expected; mr-shuffle {name} | cmp - expected")
+        desk.ok(f"mr-shuffle -r {source} | cmp - <(tac expected)")
 
 
 @pytest.mark.parametrize("keys", ["-k1,1n", "-k1,1nr", "-s -k1,1n", "-u -k1,1n", "-u", "-ru", "-n"])
@@ -147,7 +151,7 @@ def test_a_large_file_in_the_order_of_its_keys_or_against_it(desk, keys, repeats
 
 
 def test_a_field_is_missed_in_a_large_sorted_file_too(desk):
-    assert "no line has field 2" in desk.fails("seq -w 1100000 > in; mr-shuffle -k2,2 in")
+    assert "no line has field 2" in desk.fails("seq 1000001 2100000 > in; mr-shuffle -k2,2 in")
 
 
 def test_long_and_empty_lines_in_the_opposite_order(desk, sorter):

@@ -15,7 +15,7 @@ ROTATIONS = {
 def rotated_meanwhile(desk, folder, job, rotation):
     desk.ok(f"cd {folder}; seq 100000 > log; seq 100001 200000 > log.1")
     desk.gated("m")
-    process = desk.start(f"exec {job} -s 200K -R 0 --attempts 1 -m ./m")
+    process = desk.start(f"{job} -s 200K -R 0 --attempts 1 -m ./m")
     wait_for(lambda: lines_of(desk / "m.began"))
     desk.ok(f"cd {folder}; {rotation}")
     desk.go()
@@ -57,7 +57,7 @@ def test_a_copy_that_is_planned_itself_does_not_count_twice(desk):
 def test_whole_files_are_the_planned_ones_at_their_paths(desk, rotation):
     desk.ok("seq 5 > log; seq 6 9 > log.1")
     desk.gated("m", 'cat "$MR_INPUT_FILE"')
-    process = desk.start("exec mr-master -j 1 --whole-files -R 0 -m ./m -i 'log*'")
+    process = desk.start("mr-master -j 1 --whole-files -R 0 -m ./m -i 'log*'")
     wait_for(lambda: lines_of(desk / "m.began"))
     desk.ok(f"{ROTATIONS[rotation]}; touch go")
     assert desk.finish(process).stdout == desk.ok("seq 9")

@@ -10,8 +10,6 @@ from sshd import SSH, make_key
 
 WHERE = f"echo | {SSH} -m 'echo $MR_HOST' one.txt"
 
-pytestmark = pytest.mark.first_login
-
 
 @pytest.fixture
 def h1(desk, cluster):
@@ -25,7 +23,7 @@ def meeting(desk, command):
     desk.script("meet", f'echo "$MR_HOST" >> "$DESK/met"\n{wait}\nexec {command}')
 
 
-@pytest.mark.parametrize("route", ["", "--no-listen"])
+@pytest.mark.parametrize("route", [pytest.param("", marks=pytest.mark.first_login), "--no-listen"])
 def test_the_main_job_leaves_the_hosts_clean(desk, cluster, route):
     desk.records("in", 40_000)
     meeting(desk, "cat")
@@ -75,6 +73,7 @@ def test_files_travel_and_text_stays_text(desk, h1):
     assert_same(desk.ok(f"{SSH} {COUNT} -i in one.txt"), desk.word_count("in"))
 
 
+@pytest.mark.first_login
 @pytest.mark.parametrize("shell", ["bash", "tcsh", "fish"])
 def test_any_login_shell_with_noisy_rc_files(desk, h1, shell):
     if not shutil.which(shell):
@@ -84,6 +83,7 @@ def test_any_login_shell_with_noisy_rc_files(desk, h1, shell):
     assert desk.ok(f"echo | {SSH} -m 'echo $MR_HOST ${{LC_ALL-unset}}' one.txt") == b"h1 unset\n"
 
 
+@pytest.mark.first_login
 def test_a_damaged_or_unwritable_cache_does_no_harm(desk, h1):
     assert desk.ok(WHERE) == b"h1\n"
     next(path for path in files_in(h1.home) if path.name == "errors.py").write_text("broken(")
@@ -125,6 +125,7 @@ def test_hashed_wildcard_and_stale_known_hosts_lines(desk, cluster, h1):
     assert desk.ok(WHERE) == b"h1\n"
 
 
+@pytest.mark.first_login
 @pytest.mark.parametrize(
     "entry, fix",
     [
