@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import tempfile
 
 import pytest
 from harness import assert_same, lines_of, wait_for
@@ -367,3 +369,12 @@ def test_a_small_input_needs_no_job(desk, line):
         f"{{ cat odd; echo; cat in odd; }} | {expected}",
     )
     assert desk.ok("mr-status --json") == b"[]\n"
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs /dev/shm")
+def test_a_file_in_memory_is_a_file_like_any_other(desk):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        desk.ok(f"seq 9 > {file.name}")
+        assert places(desk, f"cut -c1 {file.name} | sort") == ["as maps", "as a shuffle"]
+        said = desk.fails(f"mr-master -m \"awk '/7/ {{ exit 1 }}'\" < {file.name}")
+        assert f"{file.name}:7" in said

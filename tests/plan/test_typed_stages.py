@@ -11,7 +11,8 @@ from harness import assert_same, lines_of, wait_for
 from spark.test_spark import needs_spark, on_loopback  # noqa: F401
 
 from unixmr.plan.job import Job
-from unixmr.plan.pipeline import ONCE, plan_line
+from unixmr.plan.parallel_stages import ONCE
+from unixmr.plan.pipeline import plan_line
 from unixmr.runtime.graph import Plan, Stage
 
 AWKS = [name for name in ("mawk", "gawk") if shutil.which(name)] or ["awk"]

@@ -34,7 +34,9 @@ class Placer:
         self._general = [member.name for member in members if member.takes_any_task]
         self._threads = {member.name: max(1, member.readiness.slots) for member in members}
         self._nice, self._unchecked = job.supervision.nice, set(self._cached)
-        self._last_names = {(s.digest, own.name) for own in index.values() for s in own.segments}
+        self._last_names = {
+            (s.digest, entry.name) for entry in index.values() for s in entry.segments
+        }
 
     def placed(self, items: Iterable[Item]) -> Iterator[Item]:
         has_cached_maps, group = any(self._cached.values()), []
@@ -60,7 +62,9 @@ class Placer:
         known = {piece: found.segments for piece, found in indexed if found}
         known |= self._digested([piece for piece in pieces if piece not in known])
         splits = [
-            own for split in singles for own in self._by_host(split, known.get(split.pieces[0], ()))
+            group
+            for split in singles
+            for group in self._by_host(split, known.get(split.pieces[0], ()))
         ]
         for host in self._unchecked & {split.cached_on for split in splits}:
             self._unchecked.remove(host)
@@ -88,11 +92,14 @@ class Placer:
             is_readable = piece.content and not isinstance(piece.content, (Replica, UrlRange))
             if is_readable and (self._cached.get(piece.stored_on) or not piece.stored_on):
                 by_host[piece.stored_on].append(piece)
-        asked = [(own, Background(partial(self._ask, host, own))) for host, own in by_host.items()]
+        asked = [
+            (wanted, Background(partial(self._ask, host, wanted)))
+            for host, wanted in by_host.items()
+        ]
         return {
             piece: tuple(segments)
-            for own, answer in asked
-            for piece, segments in zip(own, answer.result(), strict=False)
+            for wanted, answer in asked
+            for piece, segments in zip(wanted, answer.result(), strict=False)
         }
 
     def _ask(self, host: str, pieces: list[Piece]) -> list[list[Segment]]:
@@ -126,6 +133,6 @@ class Placer:
             # its own, but that is quicker than mapping them.
             step = end - first if host else -(-(end - first) // slots)
             for start in range(first, end, step):
-                own = whole._replace(first=start, known=known[start : min(start + step, end)])
-                yield split._replace(pieces=[piece], segments=(own,), cached_on=host)
+                question = whole._replace(first=start, known=known[start : min(start + step, end)])
+                yield split._replace(pieces=[piece], segments=(question,), cached_on=host)
             first = end

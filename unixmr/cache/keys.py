@@ -27,7 +27,7 @@ INPUT_NAME = "MR_INPUT_FILE"
 def job_key(job: Job, history: str) -> str:
     """Identifies a job across invocations, so that each can remove what the last one left."""
     reducer = job.plan.shuffles[0].reducer if job.plan.shuffles else None
-    mapper = next((own.shown or own.line for own in job.plan.first.mappers), None)
+    mapper = next((mapper.shown or mapper.line for mapper in job.plan.first.mappers), None)
     what: object = [os.getcwd(), mapper, reducer, job.common.inputs]
     if job.plan.is_one_stream:
         what = [os.getcwd(), ascii(job.plan.stages), *stage_inputs(job).values()]
@@ -61,15 +61,15 @@ def _map_side_of(plan: Plan) -> Plan:
     """The plan reduced to the settings that affect the output of its first map stage."""
     shuffles = [
         Shuffle(
-            own.order.unhashed(),
+            shuffle.order.unhashed(),
             1,
-            own.combiner,
-            own.built_in,
-            limit=own.limit,
-            checks_fields=own.checks_fields,
-            uncut_if=own.uncut_if,
+            shuffle.combiner,
+            shuffle.built_in,
+            limit=shuffle.limit,
+            checks_fields=shuffle.checks_fields,
+            uncut_if=shuffle.uncut_if,
         )
-        for own in filter(None, [plan.shuffle_after(plan.first_map)])
+        for shuffle in filter(None, [plan.shuffle_after(plan.first_map)])
     ]
     stages = map_and_reduce(plan.first._replace(spreads_finely=False), *shuffles)
     return plan._replace(
@@ -83,7 +83,7 @@ def _mentions_names(snapshot: Snapshot) -> bool:
     A hidden use is caught when a renamed file's cached map is checked: see placement.py.
     """
     hints = snapshot.spec.hints["map"]
-    named = (path for own in hints.read for path in glob.glob(os.path.expanduser(own)))
+    named = (path for pattern in hints.read for path in glob.glob(os.path.expanduser(pattern)))
     programs = [
         path
         for path in [*named, *filter(None, map(shutil.which, hints.programs))]
@@ -110,11 +110,11 @@ def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
                 f"--incremental needs files to keep maps by, and {file.source} is a pipe"
             )
     plan = _map_side_of(job.plan)
-    own = take_snapshot(job._replace(plan=plan), files, stays_here=True)
-    for name, content in own.contents.items():
+    map_side = take_snapshot(job._replace(plan=plan), files, stays_here=True)
+    for name, content in map_side.contents.items():
         if whole.contents.get(name, content) != content:
             raise Error(f"{quoted(name)} changed while the job started")
-    if clock := next(filter(None, (clock_in(*text) for text in own.texts)), ""):
+    if clock := next(filter(None, (clock_in(*text) for text in map_side.texts)), ""):
         raise UsageError(
             f"--incremental cannot keep maps that read the clock, as `{printable(clock, 60)}` does;"
             ' pass the date in a variable instead, as in --env DAY="$(date +%F)"'
@@ -123,9 +123,13 @@ def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
     lines = [mapper.shown or mapper.line for mapper in plan.first.mappers]
     return CacheSpec(
         job=digest_of_values(os.uname().nodename, os.getcwd(), inputs, lines, plan.shuffles),
-        map_side=digest_of_values(__version__, plan, job.rules.setup, own.digest),
-        uses_names=plan.first.with_filename or plan.tag or (not plan.pack and _mentions_names(own)),
-        uses_position=any(e.program == "tr" for stages in own.spec.lines.values() for e in stages),
-        variables=own.variables,
+        map_side=digest_of_values(__version__, plan, job.rules.setup, map_side.digest),
+        uses_names=plan.first.with_filename
+        or plan.tag
+        or (not plan.pack and _mentions_names(map_side)),
+        uses_position=any(
+            e.program == "tr" for stages in map_side.spec.lines.values() for e in stages
+        ),
+        variables=map_side.variables,
         limit=job.supervision.keep_at_most,
     )

@@ -63,7 +63,7 @@ class ResultCache:
             last = CacheNote.of(spec.job)
             self._index = last.take_index()
             self.needed_hosts |= last.sizes.keys()
-            hosts = last.hosts | {own.name: own.line() for own in job.supervision.hosts}
+            hosts = last.hosts | {spec.name: spec.line() for spec in job.supervision.hosts}
             self._note = CacheNote(
                 spec.job, job.command, job.access.from_any_folder(), hosts, last.sizes
             )
@@ -93,7 +93,7 @@ class ResultCache:
     # Results from the journal
 
     def remains(self, members: Mapping[str, Member], output: Sink) -> Remains:
-        prepared = {n: own.readiness.prepared for n, own in members.items()}
+        prepared = {n: member.readiness.prepared for n, member in members.items()}
         snapshot = self._snapshot.spec
 
         @cache
@@ -109,7 +109,9 @@ class ResultCache:
         def has_part(task: TaskId, part: PartInfo) -> bool:
             return task.stage == self._job.plan.last and output.has(task.place, part)
 
-        return Remains({name: own.verified for name, own in prepared.items()}, has_part, is_current)
+        return Remains(
+            {name: readiness.verified for name, readiness in prepared.items()}, has_part, is_current
+        )
 
     def offer_map(self, task: TaskId, split: MapInput, remains: Remains) -> m.Reused | None:
         if split.check and self._is_trusted:
@@ -161,7 +163,10 @@ class ResultCache:
         wanted: dict[str | None, list[str]] = defaultdict(list)  # None stands for any host.
         index: Index = {}
         for place, split in enumerate(splits):
-            host, found = self._mapped.get(place) or (None, [own.known for own in split.segments])
+            host, found = self._mapped.get(place) or (
+                None,
+                [segment.known for segment in split.segments],
+            )
             for piece, planned, known in zip(split.pieces, split.segments, found, strict=True):
                 wanted[host] += self.spec.keys_of(piece, planned._replace(known=known))
                 key = index_key(piece, planned.size, self._job.plan.first.framing)

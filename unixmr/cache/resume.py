@@ -96,7 +96,7 @@ class Earlier:
         return self._accesses.get((host, kind), Accesses())
 
     def dependencies_on(self, host: str) -> dict[str, dict[str, str]]:
-        kinds = [kind for own, kind in self._accesses if own == host]
+        kinds = [kind for accessor, kind in self._accesses if accessor == host]
         return {kind: self.accesses_of(host, kind).dependencies for kind in kinds}
 
     def offer(self, task: TaskId, remains: Remains, version: str = "") -> Offer | None:
@@ -131,11 +131,17 @@ class Earlier:
         stages: dict[str, m.ReusedStage] = {}
         facts: dict[TaskId, f.ResultAccepted] = {}
         for name in plan.downstream(stage)[1:]:
-            feeding = [own for own in plan.upstream(name) if plan.stages[own].kind == "map"]
-            if name not in self._cuts or any(maps.get(own) != self._maps[own] for own in feeding):
+            feeding = [stage for stage in plan.upstream(name) if plan.stages[stage].kind == "map"]
+            if name not in self._cuts or any(
+                maps.get(stage) != self._maps[stage] for stage in feeding
+            ):
                 break
             tasks = (TaskId(name, place) for place in range(self._cuts[name].parts))
-            if not (offers := {task: own for task in tasks if (own := self.offer(task, remains))}):
+            if not (
+                offers := {
+                    task: offered for task in tasks if (offered := self.offer(task, remains))
+                }
+            ):
                 break
             reused = {task.place: offer.reused for task, offer in offers.items()}
             stages[name] = m.ReusedStage(self._cuts[name], reused)

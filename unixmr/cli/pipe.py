@@ -89,7 +89,8 @@ def main(**options: Any) -> int:
     ):
         job_options.warm_up(job, options)
     from unixmr.cli import pipe_actions
-    from unixmr.plan.pipeline import as_one_serial_stage, plan_line, small_input_of
+    from unixmr.plan.pipeline import plan_line
+    from unixmr.plan.small_input import as_one_serial_stage, small_input_of
 
     line = plan_line(options["line"], job)
     pipe_actions.refuse_misfits(line)

@@ -10,7 +10,8 @@ from unixmr.cli.job_options import check_plan
 from unixmr.cli.options import given_options
 from unixmr.master.serial import SerialProcesses, SerialStage
 from unixmr.plan.job import Job, SerialCommand
-from unixmr.plan.pipeline import ONCE, PlannedLine
+from unixmr.plan.parallel_stages import ONCE
+from unixmr.plan.pipeline import PlannedLine
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.system.disk import write_file
 from unixmr.runtime.system.reading import read_file
@@ -39,8 +40,8 @@ def refuse_misfits(line: PlannedLine) -> None:
 def explain(line: PlannedLine) -> None:
     for number, (text, where, why, advice) in enumerate(line.placements, 1):
         lines = [f"{number}. {printable(text)}", f"   runs {where}: {printable(why)}"]
-        lines += [f"   {own}" for own in advice.splitlines()]
-        print_chunks(f"{own}\n".encode() for own in lines)
+        lines += [f"   {advice_line}" for advice_line in advice.splitlines()]
+        print_chunks(f"{text}\n".encode() for text in lines)
 
 
 def run_in_bash(job: Job, inputs: Sequence[str] = ()) -> int:

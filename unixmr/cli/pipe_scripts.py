@@ -35,12 +35,18 @@ def _read(path: str) -> bytes:
 def take_script(options: Options) -> tuple[bytes | None, list[str]]:
     """The script and its arguments. If it is to be run as a line, `options` gets that instead."""
     words = [*([] if options["line"] is None else [options["line"]]), *options["hosts_file"]]
-    own = len(words) - (len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0)
-    if own > 1:
+    option_count = len(words) - (
+        len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    )
+    if option_count > 1:
         raise UsageError(
             f"{quoted(words[1])} is one argument too many; a script's arguments follow a --"
         )
-    options["hosts_file"], arguments, source = words[:own], words[own:], _read(options["script"])
+    options["hosts_file"], arguments, source = (
+        words[:option_count],
+        words[option_count:],
+        _read(options["script"]),
+    )
     only_for_a_line = given_options(*options.keys() - _FOR_ANY_SCRIPT)
     if found := as_one_line(source, options["script"], arguments):
         # Otherwise the same stages are spread either way, and bash can judge the statuses itself.

@@ -20,8 +20,10 @@ class _Verbatim(click.Command):
         if ctx.resilient_parsing:  # For completion.
             return super().parse_args(ctx, ["--", *args])
         asks_for_help = not args or args[0] in ("-help", "-info", "-h", "--help")
-        own = ["--help"] if asks_for_help else args if args == ["--version"] else ["--", *args]
-        return super().parse_args(ctx, own)
+        for_click = (
+            ["--help"] if asks_for_help else args if args == ["--version"] else ["--", *args]
+        )
+        return super().parse_args(ctx, for_click)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem

@@ -73,7 +73,7 @@ class JobState:
             case f.PipelineEnded(first, status):
                 self.pipelines[first] = (began := self.pipelines[first][0]), status
                 for id in [
-                    id for id, own in self.running.items() if own.start.kind in began.stages
+                    id for id, attempt in self.running.items() if attempt.start.kind in began.stages
                 ]:
                     self.add(f.Timed(timed.at, f.AttemptOver(id, "stopped")))
             case f.HostChanged(name, state, why):
@@ -129,7 +129,11 @@ class JobState:
     @property
     def spread_attempts(self) -> list[AttemptRecord]:
         """The attempts that ran on hosts, which are all but those of serial stages."""
-        return [own for own in self.attempts.values() if not own.start.kind.startswith("serial")]
+        return [
+            attempt
+            for attempt in self.attempts.values()
+            if not attempt.start.kind.startswith("serial")
+        ]
 
     def fraction(self, stage: StageRecord) -> float:
         """The share of the stage that is done, including what running tasks have read."""

@@ -121,7 +121,9 @@ def _last_scheduled_runs(oldest_first: list[Entry]) -> set[Entry]:
     for entry in oldest_first:
         if os.path.exists(entry.unattended_marker):
             runs[entry.key].append(entry)
-    ranked = sorted((len(own) > 1, entry) for own in runs.values() for entry in own[-LAST_RUNS:])
+    ranked = sorted(
+        (len(entries) > 1, entry) for entries in runs.values() for entry in entries[-LAST_RUNS:]
+    )
     return {entry for _, entry in ranked[-MAX_JOBS // 2 :]}
 
 

@@ -50,7 +50,7 @@ def report_of(state: JobState) -> JsonObject:
         "counters": state.counters(),
         "hosts": hosts,
         "pipelines": [
-            own._asdict() | {"status": status} for own, status in state.pipelines.values()
+            pipeline._asdict() | {"status": status} for pipeline, status in state.pipelines.values()
         ],
         "tasks": _tasks(state),
         "hot_keys": [key._asdict() for key in ending.hot_keys],

@@ -54,8 +54,8 @@ class Redactor:
                 return fact._replace(cuts=(), are_withheld=True)
             case f.ResultAccepted():
                 counters = {
-                    self._text(group): {self._text(name): n for name, n in own.items()}
-                    for group, own in fact.counters.items()
+                    self._text(group): {self._text(name): n for name, n in values.items()}
+                    for group, values in fact.counters.items()
                 }
                 return _with_paths(fact._replace(counters=counters), self._path)
             case f.JobEnded(_, _, message, hot_keys):

@@ -126,7 +126,9 @@ def _lanes(attempts: list[AttemptRecord]) -> list[list[AttemptRecord]]:
 def _timeline(state: JobState) -> Iterator[str]:
     lanes = {host: _lanes(attempts) for host, attempts in state.attempts_by_host().items()}
     lane_height = max(2.0, min(18.0, 600 / max(1, sum(map(len, lanes.values())))))
-    heights = {host: max(16, len(own) * lane_height + 6) for host, own in lanes.items()}
+    heights = {
+        host: max(16, len(host_lanes) * lane_height + 6) for host, host_lanes in lanes.items()
+    }
     bottom, seconds = sum(heights.values()), max(state.seconds, 0.001)
     scale = (WIDTH - MARGIN - 20) / seconds
     yield f'<svg viewBox="0 0 {WIDTH} {bottom + 22:.0f}" role="img" aria-label="Attempts by host over time">'
@@ -137,9 +139,9 @@ def _timeline(state: JobState) -> Iterator[str]:
         yield f'<line x1="{x}" x2="{x}" y2="{bottom:.0f}"/>'
         yield f'<text x="{x}" y="{bottom + 15:.0f}" text-anchor="middle">{tick * step:g} s</text>'
     top = 0.0
-    for host, own in lanes.items():
+    for host, host_lanes in lanes.items():
         yield f'<text y="{top + heights[host] / 2 + 2:.0f}">{_text(host_text(host), 16)}</text>'
-        for number, lane in enumerate(own):
+        for number, lane in enumerate(host_lanes):
             # Draw unsuccessful attempts last, so that they show among thousands of narrow bars.
             for attempt in sorted(lane, key=lambda attempt: attempt.outcome != "done"):
                 yield _bar(attempt, scale, top + number * lane_height, lane_height)

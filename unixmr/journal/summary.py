@@ -44,23 +44,23 @@ def event_line(fact: f.Fact, state: JobState) -> str | None:
 
 def summary_lines(state: JobState) -> Iterator[str]:
     counters = state.counters()
-    own = Counter(counters.pop(BUILT_IN_GROUP))
+    built_in = Counter(counters.pop(BUILT_IN_GROUP))
     used = {attempt.start.host for attempt in state.spread_attempts}
-    local = 100 * own["local maps"] // max(own["map tasks"], 1)
+    local = 100 * built_in["local maps"] // max(built_in["map tasks"], 1)
     words = [
-        f"{counted(own['map tasks'], 'map')} ({local}% local)",
-        counted(own["reduce tasks"], "reduce"),
+        f"{counted(built_in['map tasks'], 'map')} ({local}% local)",
+        counted(built_in["reduce tasks"], "reduce"),
     ]
-    words += ["1 retry" if own["retries"] == 1 else f"{own['retries']} retries"]
-    if own["backup attempts"]:
-        words.append(counted(own["backup attempts"], "backup"))
+    words += ["1 retry" if built_in["retries"] == 1 else f"{built_in['retries']} retries"]
+    if built_in["backup attempts"]:
+        words.append(counted(built_in["backup attempts"], "backup"))
     yield f"done in {duration_text(state.seconds)} on {counted(len(used), 'host')}: {', '.join(words)}"
     yield "  " + ", ".join(
-        f"{name} {counted(own[f'{stage} records'], 'line')} ({size_text(own[f'{stage} bytes'])})"
+        f"{name} {counted(built_in[f'{stage} records'], 'line')} ({size_text(built_in[f'{stage} bytes'])})"
         for name, stage in (("read", "map input"), ("mapped", "map output"), ("wrote", "output"))
     )
     if state.job.keeps:
-        reused, read = own[REUSED_BYTES], own["map input bytes"]
+        reused, read = built_in[REUSED_BYTES], built_in["map input bytes"]
         yield f"  reused the kept maps of {size_text(reused)} ({100 * reused // max(read, 1)}% of the input)"
     rows = [
         (group, *item)
@@ -78,12 +78,12 @@ def pipeline_rows(state: JobState) -> list[list[str]]:
     """For a script, the pipelines that were spread."""
     return [
         [
-            str(own.line or "-"),
+            str(pipeline.line or "-"),
             status,
             size_text(state.stages[first].total("map input bytes")),
-            printable(own.text, 100),
+            printable(pipeline.text, 100),
         ]
-        for first, (own, status) in state.pipelines.items()
+        for first, (pipeline, status) in state.pipelines.items()
     ]
 
 
@@ -128,8 +128,11 @@ def _advice_on_maps(state: JobState, slots: int) -> Iterator[str]:
 
 def seconds_alone(state: JobState) -> dict[str, float]:
     """How long each serial stage ran alone, not counting later serial stages that waited for it."""
-    events = [(own.began, 1, own.start.kind) for own in state.attempts.values()]
-    events += [(own.began + own.seconds, -1, own.start.kind) for own in state.attempts.values()]
+    events = [(attempt.began, 1, attempt.start.kind) for attempt in state.attempts.values()]
+    events += [
+        (attempt.began + attempt.seconds, -1, attempt.start.kind)
+        for attempt in state.attempts.values()
+    ]
     alone, running, last = dict.fromkeys(state.stages, 0.0), Counter[str](), 0.0
     for at, change, kind in sorted(events):
         kinds = [name for name in state.stages if running[name]]

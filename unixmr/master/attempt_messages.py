@@ -20,16 +20,16 @@ MOST_SAMPLES = 4096
 
 
 def policy_of(job: Job, sink: Sink) -> Policy:
-    own = job.supervision
+    supervision = job.supervision
     return Policy(
         job.plan,
         attempts=job.common.attempts,
-        reduce_attempts=own.reduce_attempts,
-        backups=not own.no_backup_tasks,
-        task_timeout=own.task_timeout,
+        reduce_attempts=supervision.reduce_attempts,
+        backups=not supervision.no_backup_tasks,
+        task_timeout=supervision.task_timeout,
         patience=job.access.patience,
-        allow_missing=own.allow_missing,
-        skip_bad=own.skip_bad,
+        allow_missing=supervision.allow_missing,
+        skip_bad=supervision.skip_bad,
         streaming=sink.is_a_stream,
         parts_may_be_lost=bool(job.rules.replicas),
         maps_may_be_stale=job.rules.incremental,

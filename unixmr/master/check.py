@@ -68,7 +68,9 @@ def _plain_login_trouble(spec: HostSpec, job: Job) -> str:
 
 
 def check(job: Job) -> None:
-    names = [name for own in stage_inputs(job).values() for name in own if name != "-"]
+    names = [
+        name for listed_names in stage_inputs(job).values() for name in listed_names if name != "-"
+    ]
     sources, _ = find_inputs(job, names)
     snapshot = take_snapshot(job, [source for source in sources if isinstance(source, InputFile)])
     cache = ResultCache(job, snapshot, Earlier())
@@ -105,7 +107,9 @@ def check(job: Job) -> None:
         travels = [*snapshot.listing(), *snapshot.warnings()] if job.plan.lines else []
         is_watched = not all(hints.is_known for hints in snapshot.spec.hints.values())
         if blind := [
-            n for n, own in up.items() if is_watched and not own.readiness.prepared.has_watcher
+            n
+            for n, member in up.items()
+            if is_watched and not member.readiness.prepared.has_watcher
         ]:
             travels.append(
                 f"the watcher does not load on {listed(blind)}, so files that tasks lack go unseen"

@@ -52,9 +52,9 @@ def _remove_work_folder(job: JobBegan) -> None:
 def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
     _remove_work_folder(job)
     if os.path.isdir(job.scratch):
-        own = JobFolder(job.scratch, entry.key, "master")
-        own.take_over()
-        own.close()
+        folder = JobFolder(job.scratch, entry.key, "master")
+        folder.take_over()
+        folder.close()
     access, used = _overridden(job.access.from_any_folder(job.folder), override), _hosts_used(entry)
     if access.slurm:  # The allocation is over. The nodes' next job removes expired data.
         return []

@@ -135,7 +135,7 @@ class DatasetSink(Sink):
         """Stores the header as a split of its own, and marks the first part as continuing it."""
         file = spool_file(os.path.join(self.drafts, name := unique_name()), [self.header])
         split = StoredSplit(name, file.size, file.crc32, self._keepers_up())
-        rest = [own._replace(first=False) for own in self._parts[0]]
+        rest = [split._replace(first=False) for split in self._parts[0]]
         self._parts[0] = [self._upload(file.path, split, "the header"), *rest]
 
     def _with_all_copies(self, split: StoredSplit, held: dict[str, frozenset[str]]) -> StoredSplit:
@@ -157,7 +157,9 @@ class DatasetSink(Sink):
             self._put_header_on_top()
         held = ask_all(self._cluster.up().values(), lambda c: c.ask(ListSplits(self._id)))
         splits = [
-            self._with_all_copies(s, held) for _, own in sorted(self._parts.items()) for s in own
+            self._with_all_copies(s, held)
+            for _, splits in sorted(self._parts.items())
+            for s in splits
         ]
 
         def commit(connection: Connection) -> None:

@@ -39,7 +39,9 @@ def diagnose(
     records: list[Skipped] = []
     if maps := outcome.maps.get(task.stage):
         if files := maps[task.place].bundled:  # The message must name the user's own files.
-            maps[task.place] = MapInput([whole_piece(own, job.plan.first.framing) for own in files])
+            maps[task.place] = MapInput(
+                [whole_piece(file, job.plan.first.framing) for file in files]
+            )
         pieces = maps[task.place].pieces
         suspects = slice(failure.piece, failure.piece + 1)
         # The failing program has had the lines of all pieces, so any may be to blame.
@@ -49,10 +51,10 @@ def diagnose(
             suspects = slice(-1, None)
         suspected = pieces[suspects]
         if outcome.fail.why == "too many bad":
-            own = [
+            bad_records = [
                 Skipped(pieces[number], line, text) for number, line, text in last_failure.skipped
             ]
-            records = outcome.skipped + own
+            records = outcome.skipped + bad_records
         elif (
             job.plan.first.framing.whole_files
             or job.plan.first.framing.each_file
@@ -148,12 +150,12 @@ def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:
             first[piece] = piece.first_line or (2 if piece.header else 1)
         elif content.offset < COUNT_AT_MOST:
             by_file[content.host, content.path, content.version].append(piece)
-    for (host, path, version), own in by_file.items():
-        offsets = sorted({piece.offset for piece in own})
+    for (host, path, version), in_file in by_file.items():
+        offsets = sorted({piece.offset for piece in in_file})
         with contextlib.suppress(Error, OSError):
             if host:
                 counts = cluster.ask(host, CountLines(path, version, offsets), COUNT_SECONDS)
             else:
                 counts = lines_before(path, version, offsets)
-            first |= {piece: counts[offsets.index(piece.offset)] + 1 for piece in own}
+            first |= {piece: counts[offsets.index(piece.offset)] + 1 for piece in in_file}
     return first

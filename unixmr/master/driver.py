@@ -133,11 +133,15 @@ class Driver:
     def _why_no_input(self) -> dict[str, str]:
         failures = self._attempts.last_failures.values()
         return self._reasons | {
-            own.host: own.failure.message for own in failures if own.failure.fault == "bad input"
+            failure.host: failure.failure.message
+            for failure in failures
+            if failure.failure.fault == "bad input"
         }
 
     def matches(self) -> int:
-        return reduce(or_, (own.matches for own in self._acceptor.results.endings.values()), 0)
+        return reduce(
+            or_, (ending.matches for ending in self._acceptor.results.endings.values()), 0
+        )
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
         return self._acceptor.results.hot_keys()

@@ -155,11 +155,11 @@ def _next_step(diagnosis: Diagnosis, is_remote: bool) -> str | None:
 def missing_program(members: list[Member]) -> str | None:
     """An error message if some stage can run on none of these hosts, and otherwise None."""
     prepared = [member.readiness.prepared for member in members]
-    for own in prepared:
-        for kind, why in own.unfit.items():
+    for host in prepared:
+        for kind, why in host.unfit.items():
             if not any(other.can_run(kind) for other in prepared):
                 return why
-    for lacking in zip(*(own.missing.values() for own in prepared), strict=True):
+    for lacking in zip(*(host.missing.values() for host in prepared), strict=True):
         if not all(lacking):
             continue
         program = quoted(lacking[0][0])

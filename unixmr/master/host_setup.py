@@ -33,7 +33,7 @@ class Preparer:
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
-        if all(spec.name != own.name for own in job.supervision.hosts):
+        if all(spec.name != listed.name for listed in job.supervision.hosts):
             return Readiness()  # This host only stores a data set, and runs no tasks.
         given = job.supervision.slots  # -j beats an allocation's CPUs, but not a line's slots=N.
         slots = (

@@ -94,7 +94,9 @@ class InputLister:
         found = self._find_own_files(owners - self._late)
         able = [member for member in cluster.up().values() if member.takes_any_task]
         remote = [member for member in able if not member.spec.is_local]
-        holders = find_holders([own for own in self._inputs if isinstance(own, InputFile)], remote)
+        holders = find_holders(
+            [item for item in self._inputs if isinstance(item, InputFile)], remote
+        )
         sources = list(self._sources(found, holders))
         codecs = set(CODECS)
         if any(source.file.format and not source.host for source in sources):
@@ -111,32 +113,34 @@ class InputLister:
 
     def _sources(self, found: dict[OnHost, list[InputFile]], holders: Holders) -> Iterator[Source]:
         here = {LOCAL} & self._cluster.specs.keys()
-        for number, own in enumerate(self._inputs):
-            if isinstance(own, InputFile):
-                others = holders.get(own.path)
-                yield local_source(own, self._job, frozenset({*others, *here} if others else ()))
-            elif isinstance(own, OwnFiles):
-                for host in own.hosts:
+        for number, item in enumerate(self._inputs):
+            if isinstance(item, InputFile):
+                others = holders.get(item.path)
+                yield local_source(item, self._job, frozenset({*others, *here} if others else ()))
+            elif isinstance(item, OwnFiles):
+                for host in item.hosts:
                     if host in self._late:
-                        yield LateInput(number, own.pattern, host)
+                        yield LateInput(number, item.pattern, host)
                     else:
                         yield from self._own_sources(number, host, found)
             else:
-                yield DatasetSplits(own) if isinstance(own, Dataset) else own
+                yield DatasetSplits(item) if isinstance(item, Dataset) else item
 
     def _own_sources(
         self, number: int, host: str, found: dict[OnHost, list[InputFile]]
     ) -> list[Source]:
-        own, copies = self._patterns[number], self._copies.get(host)
-        if own.is_a_command:
+        patterns, copies = self._patterns[number], self._copies.get(host)
+        if patterns.is_a_command:
             return (
                 []
                 if host in self._silent
-                else [HostCommand(CommandOutput(own.pattern, host, self._job.plan.ok_statuses))]
+                else [
+                    HostCommand(CommandOutput(patterns.pattern, host, self._job.plan.ok_statuses))
+                ]
             )
         files = found.get((number, host), ())
         if copies:
-            pattern = own.pattern.removeprefix("~/")
+            pattern = patterns.pattern.removeprefix("~/")
             named = (copies.here[f.path]._replace(pattern=pattern) for f in files)
             return [CopiedFile(file, host) for file in named]
         return [HostFile(file, host) for file in files]
@@ -147,8 +151,8 @@ class InputLister:
             self._late -= (hosts := self._cluster.first_decided(self._late))
             self._lose_absent(hosts)
             found = self._find_own_files(hosts)
-            for own in (own for own in late if own.host in hosts):
-                yield own, self._own_sources(own.number, own.host, found)
+            for item in (item for item in late if item.host in hosts):
+                yield item, self._own_sources(item.number, item.host, found)
 
     def has_lost(self, host: str) -> bool:
         return host in self._silent
@@ -170,15 +174,18 @@ class InputLister:
             host: (
                 host,
                 CutFiles(
-                    [source.file for source in own], size, framing, not self._job.rules.incremental
+                    [source.file for source in items],
+                    size,
+                    framing,
+                    not self._job.rules.incremental,
                 ),
             )
-            for host, own in by_host.items()
+            for host, items in by_host.items()
         }
         seconds = USUAL_SECONDS + sum(source.size for source in sources) / SLOWEST_DISK
         for host, answers in self._ask_owners(questions, seconds).items():
-            for own, answer in zip(by_host[host], answers, strict=True):
-                own.cut_there = answer
+            for item, answer in zip(by_host[host], answers, strict=True):
+                item.cut_there = answer
         return [source for source in sources if source.host not in self._silent]
 
     def _lose(self, hosts: set[str], reasons: Mapping[str, str] = {}) -> None:
@@ -227,10 +234,10 @@ class InputLister:
                 numbers.setdefault(host, []).append(number)
         questions = {}  # Each host gets one question, so that it lists all patterns at once.
         plain = self._cluster.without_python()
-        for host, own in numbers.items():
+        for host, wanted in numbers.items():
             sees_output = job.common.output and host in up and up[host].readiness.sees_drafts
             output = os.path.realpath(job.common.output or "") if sees_output else None
-            patterns = [self._patterns[number].pattern for number in own]
+            patterns = [self._patterns[number].pattern for number in wanted]
             if host in plain:
                 questions[host] = host, partial(self._copy_files, host, patterns)
             else:
@@ -242,9 +249,9 @@ class InputLister:
             for number, files in zip(numbers[host], answer, strict=True)
         }
         without = {
-            host: ", ".join(quoted(self._patterns[number].pattern) for number in own)
-            for host, own in numbers.items()
-            if host != LOCAL and all(listings.get((number, host), []) is None for number in own)
+            host: ", ".join(quoted(self._patterns[number].pattern) for number in wanted)
+            for host, wanted in numbers.items()
+            if host != LOCAL and all(listings.get((number, host), []) is None for number in wanted)
         }
         for number, source in self._patterns.items():
             self._check(
@@ -252,7 +259,9 @@ class InputLister:
                 {h: listings[number, h] for h in source.hosts if (number, h) in listings},
                 without,
             )
-        self._lose(set(without), {h: f"it has no file for {own}" for h, own in without.items()})
+        self._lose(
+            set(without), {h: f"it has no file for {wanted}" for h, wanted in without.items()}
+        )
         self._boots |= {
             name: member.info.boot for name, member in (up | self._cluster.up()).items()
         }
@@ -302,16 +311,16 @@ class InputLister:
     def _each_file_once(
         self, listings: dict[OnHost, list[InputFile]]
     ) -> dict[OnHost, list[InputFile]]:
-        own: dict[OnHost, list[InputFile]] = {}
+        host_files: dict[OnHost, list[InputFile]] = {}
         twins = {}
         for (number, host), files in listings.items():
             for file in files:
                 if (first := self._same_files.first_host_of(host, file)) == host:
-                    own.setdefault((number, host), []).append(file)
+                    host_files.setdefault((number, host), []).append(file)
                 else:
                     twins[host] = first
         for host, first in twins.items():
             self._warn(
                 f"{host_text(host)} has the very files that {host_text(first)} has; each is read once"
             )
-        return own
+        return host_files

@@ -65,13 +65,15 @@ class InputThread:
         source, size, sample = candidate
         up = self._cluster.up().values()
         able = [
-            own for own in up if own.readiness.slots and own.readiness.prepared.can_run(self._stage)
+            member
+            for member in up
+            if member.readiness.slots and member.readiness.prepared.can_run(self._stage)
         ]
-        able.sort(key=lambda own: (own.spec.reduce is False, own.spec.is_local))
+        able.sort(key=lambda member: (member.spec.reduce is False, member.spec.is_local))
         for is_read_here in (False, True) if source.file.at_url and not sample else (False,):
             if is_read_here:  # No host can reach the store.
                 sample = LocalFile(source.file).sample(size, self._job.plan.first.framing)
-            for member in (own for own in able if source.host in ("", own.name)):
+            for member in (member for member in able if source.host in ("", member.name)):
                 with contextlib.suppress(Error):
                     question = TryMapper(for_a_host(source.file), size, sample)
                     return self._cluster.ask(member.name, question, TRIAL_SECONDS)
@@ -97,13 +99,17 @@ class InputThread:
         self._post_in_batches(splitter.items(cache.placer(stage, self._cluster, splitter)))
         self._mail.put(e.AllSplitsFound(stage))
         late = dict(
-            zip((own for own in sources if isinstance(own, LateInput)), self._pending, strict=False)
+            zip(
+                (source for source in sources if isinstance(source, LateInput)),
+                self._pending,
+                strict=False,
+            )
         )
-        for own, found in lister.late_inputs(late):
+        for late_input, found in lister.late_inputs(late):
             trial.hold(found, sizing.size)
             found = lister.cut_on_hosts(found, trial.size_of_splits(sizing.size))
-            place, pending = late[own]
-            if not lister.has_lost(own.host):
+            place, pending = late[late_input]
+            if not lister.has_lost(late_input.host):
                 split = Splitter(
                     plan, stage, found, readers, sizing, trial, self._temp
                 ).in_place_of(pending)

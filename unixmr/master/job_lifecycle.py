@@ -88,7 +88,7 @@ class Invocation:
         found = {stage: find_inputs(job, names) for stage, names in stage_inputs(job).items()}
         self._inputs = {stage: inputs for stage, (inputs, _) in found.items()}
         self._warnings = [warning for _, warnings in found.values() for warning in warnings]
-        inputs = [item for own in self._inputs.values() for item in own]
+        inputs = [item for listed in self._inputs.values() for item in listed]
         files = [item for item in inputs if isinstance(item, InputFile)]
         self._snapshot = take_snapshot(job, files, stays_here=job.is_local)
         self._cache_spec = cache_spec(job, files, self._snapshot) if job.rules.incremental else None
@@ -194,7 +194,7 @@ class Invocation:
         if not self._services or self._journal.trouble or self._job.journal_fd:
             return []
         runs = self._recorder.state.results if is_kept else ()
-        hosts = {own.host for own in runs if own.output} | self._services.cluster.unclean()
+        hosts = {run.host for run in runs if run.output} | self._services.cluster.unclean()
         return sorted(hosts - {LOCAL})
 
     def _stream(self) -> StreamSink | None:

@@ -30,7 +30,9 @@ def cut_objects(sources: Sequence[Source], size: int, job: Job, cluster: Cluster
     framing, cuts_archives = job.plan.first.framing, not job.rules.incremental
     needs_a_look = job.plan.same_names or framing.has_header or framing.sample
     able = [
-        name for name, own in cluster.up().items() if own.takes_any_task and not own.spec.is_local
+        name
+        for name, member in cluster.up().items()
+        if member.takes_any_task and not member.spec.is_local
     ]
     failed: set[str] = set()
 
@@ -50,6 +52,10 @@ def cut_objects(sources: Sequence[Source], size: int, job: Job, cluster: Cluster
         assert source.cut_there.file
         source.file = source.cut_there.file._replace(at_url=source.file.at_url)
 
-    objects = (own for own in sources if isinstance(own, ObjectFile))
-    wanted = (own for own in objects if needs_a_look or weight_of(own.size, own.file.format) > size)
-    list(in_turn((partial(cut, *own) for own in enumerate(wanted)), AT_ONCE))
+    objects = (source for source in sources if isinstance(source, ObjectFile))
+    wanted = (
+        source
+        for source in objects
+        if needs_a_look or weight_of(source.size, source.file.format) > size
+    )
+    list(in_turn((partial(cut, *question) for question in enumerate(wanted)), AT_ONCE))

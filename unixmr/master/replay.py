@@ -17,6 +17,7 @@ from unixmr.runtime.sources.pieces import (
     Spooled,
     UrlRange,
 )
+from unixmr.runtime.system.disk import is_made_by_the_kernel
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.transports.hosts import HostSpec
@@ -45,7 +46,9 @@ def command_for(
     spec = next((s for s in job.supervision.hosts if s.name == host and not s.is_local), None)
     spec = None if job.supervision.slurm else spec  # The allocation may be over.
     if not is_a_map:
-        return _reduce_command(job, plan.shuffles[0], [own.pieces[0] for own in maps["map"]], spec)
+        return _reduce_command(
+            job, plan.shuffles[0], [task.pieces[0] for task in maps["map"]], spec
+        )
     return _map_command(
         job, snapshot, (suspects or maps["map"][task.place].pieces)[0], record, spec
     )
@@ -95,7 +98,7 @@ def file_behind(piece: Piece) -> str | None:
             else None
         )
     real = os.path.realpath(piece.content.path) if isinstance(piece.content, FileRange) else ""
-    return real if not real.startswith("/dev/") and os.path.isfile(real) else None
+    return real if not is_made_by_the_kernel(real) and os.path.isfile(real) else None
 
 
 def _remote_reader(job: Job, piece: Piece, content: FileRange) -> str:
@@ -164,7 +167,7 @@ def _map_command(
 ) -> str:
     """A short `record` stands in for input that is gone."""
     reader, mappers = _reader(job, piece), job.plan.first.mappers
-    mapper = " | ".join(own.line for own in mappers) or "cat"
+    mapper = " | ".join(mapper.line for mapper in mappers) or "cat"
     is_gone = reader.startswith(_GONE) and not piece.header
     if is_gone and record and len(record) < SHORT_RECORD and b"\0" not in record:
         reader = _line("printf", r"%s\n", record[:-1].decode(errors="surrogateescape"))

@@ -40,7 +40,7 @@ def judge_jq(endings: Mapping[TaskId, TaskStatuses], stages: Container[str]) -> 
 
 
 def has_matched(endings: Mapping[TaskId, TaskStatuses], stage: str) -> bool:
-    return any(own.has_matched for task, own in endings.items() if task.stage == stage)
+    return any(ending.has_matched for task, ending in endings.items() if task.stage == stage)
 
 
 class Results:

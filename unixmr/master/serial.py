@@ -49,16 +49,16 @@ class SerialStage:
         self._steps: list[Step] = []
         self._deciding: Step | None = None
         self._may_fail: list[Step] = []
-        for own in commands:
-            command = resolver.command(parse(own.text))
+        for written in commands:
+            command = resolver.command(parse(written.text))
             for program in command.missing:
                 from unixmr.runtime.task.setup_script import not_found_here
 
                 raise Error(not_found_here(program))
-            name = f"the stage `{own.shown or own.text}`"
+            name = f"the stage `{written.shown or written.text}`"
             self._steps += (steps := [step._replace(name=name) for step in command.steps])
-            self._may_fail += steps if own.may_fail else []
-            self._deciding = self._steps[-1] if own.gives_the_status else self._deciding
+            self._may_fail += steps if written.may_fail else []
+            self._deciding = self._steps[-1] if written.gives_the_status else self._deciding
         self._processes, self._watchers = processes, list[Background[None]]()
         self.status = 0  # The line's exit status, if a command of this stage decides it.
 

@@ -28,14 +28,17 @@ class Wiring:
         self.output = folder or StreamSink(plan.last, stdout, temp, before_printing)
         self.processes = SerialProcesses()
         self.serial = {
-            name: SerialStage(own, plan, temp, self.processes) for name, own in job.serial.items()
+            name: SerialStage(commands, plan, temp, self.processes)
+            for name, commands in job.serial.items()
         }
         self.sinks: dict[str, Sink] = {} if plan.last in self.serial else {plan.last: self.output}
         self.sources: dict[str, Source] = {}  # The input of maps that read a serial stage.
         self._feeding: dict[str, StreamSink] = {}  # The sinks that serial stages read.
         self._reading_ends: dict[str, int] = {}  # Of the pipe from each stage that has one.
         self._writing_ends: dict[str, int] = {}  # The stdout of each serial stage.
-        self._substitutions = {name: own[0].substitutions for name, own in job.serial.items()}
+        self._substitutions = {
+            name: commands[0].substitutions for name, commands in job.serial.items()
+        }
         self._result = temp.new_path() if folder and plan.last in self.serial else ""
         for name in plan.stages:
             reader = plan.reader_of(name)
@@ -66,7 +69,10 @@ class Wiring:
             sink.listen(notify)
         for name, stage in self.serial.items():
             inputs = [edge.stage for edge in self._plan.stages[name].inputs]
-            ends, stdout = [self._reading_ends.pop(own) for own in inputs], self._writing_ends[name]
+            ends, stdout = (
+                [self._reading_ends.pop(pipe) for pipe in inputs],
+                self._writing_ends[name],
+            )
             first = len(ends) - self._substitutions[name]
             stage.start(
                 ends[0] if first else 0, stdout, ends[first:], partial(self._check_readers, inputs)

@@ -76,7 +76,7 @@ def _named_files_in(folder: str) -> set[str]:
 def _files_below(folder: str) -> Iterator[str]:
     for top, folders, names in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(top, name))]
-        for name in (os.path.relpath(os.path.join(top, own), folder) for own in names + links):
+        for name in (os.path.relpath(os.path.join(top, name), folder) for name in names + links):
             yield f"{SIDE_OUTPUTS}/" if name.startswith(f"{SIDE_OUTPUTS}/") else name
 
 

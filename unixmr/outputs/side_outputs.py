@@ -12,7 +12,13 @@ from typing import NamedTuple
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.sources.pieces import Spooled, read_checked
-from unixmr.runtime.system.disk import opened, replacing, sync_folder, unique_name, write_file
+from unixmr.runtime.system.disk import (
+    opened,
+    renamed_into_place,
+    replacing,
+    sync_folder,
+    write_file,
+)
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.task_result import SideOutputFile, SideOutputs
 from unixmr.runtime.text import counted, quoted
@@ -68,21 +74,21 @@ class CollectedOutputs:
     def warnings(self, names: Iterable[str] | None = None) -> Iterator[str]:
         """Warns if a link is dropped. Links are recreated only by `put_in_place`, since one from
         another host could lead anywhere."""
-        own = (
+        wanted = (
             v for name in (self._versions if names is None else names) for v in self._versions[name]
         )
-        if link := next((version for version in own if stat.S_ISLNK(version.file.mode)), None):
+        if link := next((version for version in wanted if stat.S_ISLNK(version.file.mode)), None):
             yield f"links that tasks make are not kept here, such as {quoted(link.file.name)}"
 
     def _clashing(self) -> set[str]:
         """The file names that several tasks have written, or that are also needed for a folder."""
         folders = {parent for name in self._versions for parent in _parents(name)}
-        makers = {version.maker for own in self._versions.values() for version in own}
+        makers = {version.maker for versions in self._versions.values() for version in versions}
         return {
             name
-            for name, own in self._versions.items()
-            if not all(stat.S_ISDIR(version.file.mode) for version in own)
-            if (len(own) > 1 and not _are_appends(own))
+            for name, versions in self._versions.items()
+            if not all(stat.S_ISDIR(version.file.mode) for version in versions)
+            if (len(versions) > 1 and not _are_appends(versions))
             or name in folders
             or name.partition("/")[0] in makers
         }
@@ -92,8 +98,8 @@ class CollectedOutputs:
         clashing, folders = self._clashing(), {folder}
         os.makedirs(folder, exist_ok=True)
         for name in self._versions if names is None else names:
-            own = self._versions[name]
-            for versions in [[version] for version in own] if name in clashing else [own]:
+            written = self._versions[name]
+            for versions in [[version] for version in written] if name in clashing else [written]:
                 first = versions[0]
                 path = os.path.join(folder, first.maker if name in clashing else "", _inside(name))
                 if stat.S_ISDIR(first.file.mode):
@@ -109,12 +115,9 @@ class CollectedOutputs:
 
     def put_aside(self, job_id: str, names: list[str] | None = None) -> str:
         """Writes the side outputs to a new folder in the current one, and returns a message."""
-        folder, draft = f"unixmr-files-{job_id}", f".unixmr-files-{job_id}"
-        try:
+        folder = f"unixmr-files-{job_id}"
+        with renamed_into_place(folder, f".{folder}") as draft:
             self.write_into(draft, names)
-            os.rename(draft, folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
         count = sum(len(self._versions[name]) for name in names or self._versions)
         line = f"{counted(count, 'file')} that tasks left went to {folder}"
         return "; ".join([line, *self.warnings(names)])
@@ -171,8 +174,8 @@ def _new_bytes(versions: list[_Version]) -> Iterator[bytes]:
 def _put(name: str, versions: list[_Version]) -> None:
     file, content = versions[0].file, _new_bytes(versions)
     if stat.S_ISLNK(file.mode):
-        os.symlink(b"".join(content), draft := f"{name}.{unique_name()}")
-        return os.replace(draft, name)
+        with renamed_into_place(name) as draft:
+            return os.symlink(b"".join(content), draft)
     if file.is_renamed and os.path.islink(name):
         os.unlink(name)
     if not os.path.lexists(name):  # Nothing can be lost here, so it is not synced.

@@ -74,10 +74,12 @@ class StoreSink(Sink):
 
     def _checked_earlier(self) -> list[StoredObject]:
         """The objects of the output that this one replaces."""
-        found = [own for own in self._bucket.objects(self._prefix) if not own.key.endswith("/")]
-        names = [own.key.removeprefix(self._prefix) for own in found]
+        found = [
+            entry for entry in self._bucket.objects(self._prefix) if not entry.key.endswith("/")
+        ]
+        names = [entry.key.removeprefix(self._prefix) for entry in found]
         marker = f"{self._prefix}_SUCCESS"
-        if self._overwrite and any(own.key == marker and own.size for own in found):
+        if self._overwrite and any(entry.key == marker and entry.size for entry in found):
             content = self._bucket.call("get_object", marker, Key=marker)["Body"].read()
             names = list(set(names) - listed_in_marker(content, self._bucket.url_of(marker)))
         if found:
@@ -89,7 +91,7 @@ class StoreSink(Sink):
         return found
 
     def holds_a_result(self) -> bool:
-        return any(own.size for own in self._earlier)
+        return any(entry.size for entry in self._earlier)
 
     def _name_of(self, index: int) -> str:
         """It is empty for a part that the master must first join with others, or with a header."""
@@ -107,14 +109,18 @@ class StoreSink(Sink):
             self._uploads[draft] = _Upload(key, id, size)
         return self._uploads[draft]
 
-    def _url_of(self, own: _Upload, number: int) -> str:
-        return self._bucket.signed("upload_part", own.key, UploadId=own.id, PartNumber=number + 1)
+    def _url_of(self, pending: _Upload, number: int) -> str:
+        return self._bucket.signed(
+            "upload_part", pending.key, UploadId=pending.id, PartNumber=number + 1
+        )
 
     def begin_upload(self, index: int, draft: str, size: int) -> tuple[list[str], int]:
         if not (name := self._name_of(index)):
             return [], 0
-        own = self._begin(name, draft, size)
-        return [self._url_of(own, n) for n in range(parts_for(size, own.part_size))], own.part_size
+        pending = self._begin(name, draft, size)
+        return [
+            self._url_of(pending, n) for n in range(parts_for(size, pending.part_size))
+        ], pending.part_size
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
         if index >= MOST_OBJECTS and not self.named:
@@ -135,14 +141,22 @@ class StoreSink(Sink):
         return os.path.join(self.drafts, self._parts[index])
 
     def _upload_file(self, name: str, path: str) -> _Upload:
-        own = self._begin(name, unique_name(), os.path.getsize(path))
+        pending = self._begin(name, unique_name(), os.path.getsize(path))
         try:
             with opened(path) as fd:
-                upload(fd, own.size, own.part_size, partial(self._url_of, own), is_on_a_host=False)
+                upload(
+                    fd,
+                    pending.size,
+                    pending.part_size,
+                    partial(self._url_of, pending),
+                    is_on_a_host=False,
+                )
         except HttpError as error:
-            raise Error(f"cannot write {quoted(self._bucket.url_of(own.key))}: {error}") from None
+            raise Error(
+                f"cannot write {quoted(self._bucket.url_of(pending.key))}: {error}"
+            ) from None
         remove(path)
-        return own
+        return pending
 
     def _upload_of(self, name: str, index: int | None) -> _Upload:
         """`index` is the part that is all of that object, if there is one."""
@@ -158,23 +172,31 @@ class StoreSink(Sink):
         write_file(path := os.path.join(self.drafts, unique_name()), content)
         return self._upload_file(name, path)
 
-    def _parts_of(self, own: _Upload) -> list[dict[str, object]]:
+    def _parts_of(self, pending: _Upload) -> list[dict[str, object]]:
         parts = list(
-            self._bucket.pages("list_parts", "Parts", own.key, Key=own.key, UploadId=own.id)
+            self._bucket.pages(
+                "list_parts", "Parts", pending.key, Key=pending.key, UploadId=pending.id
+            )
         )
-        if not parts or sum(part["Size"] for part in parts) != own.size:
-            raise Error(f"the store has not received all of {quoted(self._bucket.url_of(own.key))}")
+        if not parts or sum(part["Size"] for part in parts) != pending.size:
+            raise Error(
+                f"the store has not received all of {quoted(self._bucket.url_of(pending.key))}"
+            )
         return [{"PartNumber": part["PartNumber"], "ETag": part["ETag"]} for part in parts]
 
-    def _complete(self, own: _Upload, parts: list[dict[str, object]]) -> None:
-        self._completed.append(own.key)
+    def _complete(self, pending: _Upload, parts: list[dict[str, object]]) -> None:
+        self._completed.append(pending.key)
         try:
-            asked = {"Key": own.key, "UploadId": own.id, "MultipartUpload": {"Parts": parts}}
-            self._bucket.call("complete_multipart_upload", own.key, **asked)
+            asked = {
+                "Key": pending.key,
+                "UploadId": pending.id,
+                "MultipartUpload": {"Parts": parts},
+            }
+            self._bucket.call("complete_multipart_upload", pending.key, **asked)
         except StoreError as error:
             # An earlier try may have succeeded, and only its answer been lost.
-            now = self._bucket.object(own.key) if error.code == "NoSuchUpload" else None
-            if not now or now.size != own.size or now in self._earlier:
+            now = self._bucket.object(pending.key) if error.code == "NoSuchUpload" else None
+            if not now or now.size != pending.size or now in self._earlier:
                 raise
 
     def _delete(self, keys: Iterable[str]) -> None:
@@ -184,7 +206,7 @@ class StoreSink(Sink):
         names = self.named.names(notes) if self.named else []
         wanted = {name: self.named.only_part_of(name) for name in names} if self.named else {}
         wanted |= {} if self.named else {f"part-{index:05}": index for index in self._parts}
-        works = [partial(self._upload_of, *own) for own in wanted.items()]
+        works = [partial(self._upload_of, *item) for item in wanted.items()]
         for folder, _, files in os.walk(f"{self.drafts}/{SIDE_OUTPUTS}"):
             paths = (os.path.join(folder, name) for name in files)
             works += [
@@ -194,16 +216,16 @@ class StoreSink(Sink):
         ready: dict[_Upload, list[dict[str, object]]] = {}
 
         def make_ready(work: Callable[[], _Upload]) -> None:
-            own = work()
-            ready[own] = self._parts_of(own)
+            pending = work()
+            ready[pending] = self._parts_of(pending)
 
         _side_by_side(partial(make_ready, work) for work in works)
         self._earlier = self._checked_earlier()
         marker, last = marker_for(names) if self.named else b"", f"{self._prefix}_SUCCESS"
         with undisturbed():
             self._delete([last] if self._earlier else [])
-            _side_by_side(partial(self._complete, *own) for own in ready.items())
-            self._delete({own.key for own in self._earlier} - {last, *self._completed})
+            _side_by_side(partial(self._complete, *item) for item in ready.items())
+            self._delete({entry.key for entry in self._earlier} - {last, *self._completed})
             for name, content in {**notes, "_SUCCESS": marker}.items():
                 self._completed.append(key := self._prefix + name)
                 self._bucket.call("put_object", key, Key=key, Body=content)
@@ -220,7 +242,7 @@ class StoreSink(Sink):
         for _ in range(AT_ONCE):
             self._beginning.acquire(timeout=10)
         abort = partial(self._bucket.call, "abort_multipart_upload", self._prefix)
-        open_ones = {(own.key, own.id) for own in self._uploads.values()}
+        open_ones = {(pending.key, pending.id) for pending in self._uploads.values()}
         with contextlib.suppress(Error):
             self._delete(reversed(self._completed))
         with contextlib.suppress(Error):  # The right to list them may be lacking.
@@ -229,7 +251,7 @@ class StoreSink(Sink):
             )
             listed = listed if self._keys or self._is_published else iter(())
             open_ones = {
-                (own["Key"], own["UploadId"]) for own in listed if self._is_ours(own["Key"])
+                (entry["Key"], entry["UploadId"]) for entry in listed if self._is_ours(entry["Key"])
             }
         with contextlib.suppress(Error):
             _side_by_side(partial(abort, Key=key, UploadId=id) for key, id in open_ones)

@@ -37,10 +37,14 @@ Input = InputFile | OwnFiles | Dataset
 
 def _bundles_small_files(job: Job) -> bool:
     """Whether they can be put end to end beforehand, which costs far less than a piece for each."""
-    framing, own = job.plan.first.framing, job.supervision
+    framing, supervision = job.plan.first.framing, job.supervision
     names_them = any(stage.with_filename or stage.is_per_file for stage in job.plan.stages.values())
     treats_them_apart = (
-        names_them or framing.has_header or framing.sample or own.skip_bad or job.rules.incremental
+        names_them
+        or framing.has_header
+        or framing.sample
+        or supervision.skip_bad
+        or job.rules.incremental
     )
     return job.plan.pack and job.is_local and not treats_them_apart
 
@@ -73,7 +77,7 @@ def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]
             )
     if (line := job.common.input_command) and inputs is job.common.inputs:
         items.append(
-            OwnFiles("--input-command", [own.name for own in job.supervision.hosts], line, True)
+            OwnFiles("--input-command", [spec.name for spec in job.supervision.hosts], line, True)
         )
     return items, warnings
 
@@ -83,7 +87,7 @@ def _objects(job: Job, text: str) -> list[InputFile]:
 
     found, output = find_objects(text), job.common.output
     if output and any(
-        is_under(name, output) for name in (f"{text}/", *(own.label for own in found))
+        is_under(name, output) for name in (f"{text}/", *(item.label for item in found))
     ):
         raise holds_own_input(output)
     return found

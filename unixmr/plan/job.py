@@ -105,15 +105,15 @@ class Job(NamedTuple):
 
     @property
     def access(self) -> Access:
-        own = self.supervision
+        supervision = self.supervision
         return Access(
-            own.ssh_config,
-            own.rsh,
-            own.slurm,
-            not own.no_listen,
-            own.host_timeout,
+            supervision.ssh_config,
+            supervision.rsh,
+            supervision.slurm,
+            not supervision.no_listen,
+            supervision.host_timeout,
             self.common.scratch,
-            own.shared_logins,
+            supervision.shared_logins,
         )
 
     @property

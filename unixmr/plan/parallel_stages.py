@@ -21,6 +21,7 @@ from unixmr.shell.merges import comparable
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.
+ONCE = "once, here"  # The place of a command that is not spread.
 
 
 class Placement(NamedTuple):

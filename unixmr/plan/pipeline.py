@@ -1,40 +1,24 @@
 """Turns a pipeline into one job: sections that are spread, and serial stages between them."""
 
-import contextlib
-import os
 import re
 import shlex
-import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.plan.job import (
-    SMALL_INPUT,
-    SUBSTITUTION,
-    Job,
-    SerialCommand,
-    environment_of,
-    stage_inputs,
-)
-from unixmr.plan.parallel_stages import Limits, Placement, SpreadSection, Subplan
+from unixmr.plan.file_origins import keeping_origins
+from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
+from unixmr.plan.operand_files import check_operands, is_an_input, stdin_size
+from unixmr.plan.parallel_stages import ONCE, Limits, Placement, SpreadSection, Subplan
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
 from unixmr.runtime.sort.tags import random_seed
 from unixmr.runtime.sources.carry import StreamRules
-from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
-from unixmr.runtime.system.disk import opened
-from unixmr.runtime.text import printable, quoted
+from unixmr.runtime.text import printable
 from unixmr.shell import kinds as k
 from unixmr.shell.classify import classified
 from unixmr.shell.command_lines import split_pipeline
-from unixmr.shell.filters.refusals import NotAdmitted, is_read_once
-from unixmr.shell.filters.simple_command import as_simple_command
-from unixmr.shell.grammar import syntax_of
+from unixmr.shell.filters.refusals import NotAdmitted
 from unixmr.shell.pipeline import check_syntax, commands_of_line, substitutions_in
-
-ONCE = "once, here"
-# A command that names its files starts once for each. Below this size, that costs more than it gains.
-MANY_FILES, SMALL_FILE = 16, 256 << 10
 
 
 class PlannedLine(NamedTuple):
@@ -42,44 +26,6 @@ class PlannedLine(NamedTuple):
     placements: list[Placement]  # One for each command. Those of a <(...) come before its reader.
     is_all_serial: bool  # Then the job's map stage only passes the output on.
     cuts_its_input: bool  # Whether maps read the line's own input, as the options about input need.
-
-
-def _format_of(path: str) -> str | None:
-    """None unless it is a plain file that can be read."""
-    try:
-        if is_read_once(path) or re.search(r"(?i)\.(tar\.\w+|t[bgx]z)$", path):
-            return None
-        with open(path, "rb") as file:
-            format = format_of(file.read(HEAD_SIZE))
-        return format if format or not codec_by_ending(path) else None
-    except OSError:
-        return None
-
-
-def _check_files(command: k.PipeCommand, is_first: bool) -> None:
-    files = command.files
-    if files and not is_first:
-        raise NotAdmitted("it reads files of its own")
-    for path in files:
-        if _format_of(path) not in command.formats:
-            raise NotAdmitted(f"{quoted(path)} is no plain file of lines for it")
-    for path in files[:-1] if command.needs_ended_files else ():
-        with opened(path) as fd:
-            if os.pread(fd, 1, max(0, os.fstat(fd).st_size - 1)) not in b"\n":
-                raise NotAdmitted(f"{quoted(path)} lacks its last newline")
-    if command.names_files:
-        if len(set(files)) < len(files) or not all(path.isprintable() for path in files):
-            raise NotAdmitted("its files' names do not tell them apart")
-        if len(files) > MANY_FILES and sum(map(os.path.getsize, files)) < len(files) * SMALL_FILE:
-            raise NotAdmitted("it names each of many small files")
-
-
-def _stdin_size(command: k.PipeCommand) -> int | None:
-    """Of the file that bash would give the first command as its stdin. None for a pipe."""
-    with contextlib.suppress(OSError):
-        info = os.stat(command.files[0] if command.files else 0)
-        return info.st_size if stat.S_ISREG(info.st_mode) else None
-    return None
 
 
 def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
@@ -140,12 +86,12 @@ class _Planner:
 
     def _plans_of_sides(self, at: int) -> list[Subplan | None]:
         return [
-            own.plan._replace(is_substituted=True) if own and own.plan else None
-            for own in self._sides[at]
+            side.plan._replace(is_substituted=True) if side and side.plan else None
+            for side in self._sides[at]
         ]
 
     def _place(self, at: int, placement: Placement) -> None:
-        self.placements += [own for side in self._sides[at] if side for own in side.placements]
+        self.placements += [inner for side in self._sides[at] if side for inner in side.placements]
         self.placements.append(placement)
 
     def _start(self, at: int) -> Subplan:
@@ -171,14 +117,14 @@ class _Planner:
             self._job.rules.incremental or self._job.supervision.skip_bad
         )
         limits = Limits(
-            _stdin_size(self._commands[0]) if is_on_stdin else None,
+            stdin_size(self._commands[0]) if is_on_stdin else None,
             is_plain,
             not is_plain and self._job.rules.incremental,
         )
         section = SpreadSection(self._start(start), limits)
         for at, command in enumerate(self._commands[start:], start):
             try:
-                _check_files(command, not at)
+                check_operands(command, not at)
                 if (
                     isinstance(command.kind, k.Merges)
                     and self._has_inputs
@@ -257,15 +203,15 @@ def _named(whole: Subplan, job: Job) -> Job:
     in_order, pending = [], [whole]
     while pending:  # Without recursion, since a line may have hundreds of stages.
         in_order.append(plan := pending.pop())
-        pending += sorted(plan.inputs, key=lambda own: own.is_substituted)
+        pending += sorted(plan.inputs, key=lambda source: source.is_substituted)
     stages: dict[str, Stage] = {}
     files: dict[str, Sequence[str]] = {}
     serial: dict[str, Sequence[SerialCommand]] = {}
     names, last_grep = dict[int, str](), ""
     for plan in reversed(in_order):
         edges = (
-            edge._replace(stage=names[id(own)])
-            for edge, own in zip(plan.stage.inputs, plan.inputs, strict=True)
+            edge._replace(stage=names[id(source)])
+            for edge, source in zip(plan.stage.inputs, plan.inputs, strict=True)
         )
         name = names[id(plan)] = add_stage(stages, plan.stage._replace(inputs=tuple(edges)))
         files |= {name: plan.files} if plan.files else {}
@@ -281,7 +227,7 @@ def _commands_of(line: str, job: Job, is_the_line: bool = True) -> list[k.PipeCo
     environment = environment_of(job.plan)
     commands = [classified(text, environment) for text in commands_of_line(line)]
     is_redirected = len(commands) > 1 and commands[-1].text.startswith("cat >")
-    if is_redirected and _is_an_input(
+    if is_redirected and is_an_input(
         re.sub("^cat >+", "", commands[-1].text), line, commands[0].files, environment
     ):
         return [
@@ -294,62 +240,6 @@ def _commands_of(line: str, job: Job, is_the_line: bool = True) -> list[k.PipeCo
     return commands
 
 
-def _is_an_input(
-    target: str, line: str, files: Sequence[str], environment: Mapping[str, str]
-) -> bool:
-    with contextlib.suppress(OSError, NotAdmitted):
-        written = [os.stat(path) for path in as_simple_command(f"cat {target}", environment).words]
-        read = [os.stat(file) for file in files] or [os.fstat(0)]
-        words = (
-            own.template
-            for own in syntax_of(os.fsencode(line)).tokens
-            if own.role not in ("output", "appended")
-        )
-        read += [os.stat(word) for word in words if os.path.isfile(word)]
-        return any(os.path.samestat(one, other) for one in written for other in read)
-    return False
-
-
-def _keeping_origins(job: Job, placements: list[Placement], refusals: Mapping[str, str]) -> Job:
-    """For --tag and --same-names: each part of the output must come from one piece of the input.
-
-    `refusals` says of some commands why they could not join the maps before them.
-    """
-    option = "--same-names" if job.plan.same_names else "--tag"
-    for text, where, why, advice in placements:
-        if text.startswith("cat >") and not job.plan.same_names:
-            continue
-        remedies = ["To run the line on each file by itself, give --each-file"]
-        if where == "as a shuffle":
-            why = "it mixes their lines"
-            remedies += ["To drop duplicates across files, write: awk '!seen[$0]++'"]
-            remedies += ["To sort lines with their names, give --with-filename"] * job.plan.tag
-        elif where.endswith("then once"):
-            why = "it gives one result for all of them"
-        elif where != ONCE and text not in refusals:
-            continue
-        why = refusals.get(text, why)
-        headline = f"{option} cannot tell the files apart after `{printable(text, 60)}`: {why}"
-        raise UsageError("\n  ".join([headline, *remedies, *advice.splitlines()[:1]]))
-
-    def by_split(edge: Edge) -> Edge:
-        return (
-            edge._replace(shuffle=edge.shuffle._replace(by_split=True))
-            if edge.shuffle and edge.shuffle.untag
-            else edge
-        )
-
-    stages = {
-        name: own._replace(inputs=tuple(map(by_split, own.inputs)))
-        for name, own in job.plan.stages.items()
-    }
-    if sum(own.kind == "map" for own in stages.values()) > 1:
-        raise UsageError(
-            f"{option} needs a line whose stages all treat each line alone; give --each-file"
-        )
-    return job._replace(plan=job.plan._replace(stages=stages, pack=False))
-
-
 def _for_each_file(line: str, template: Job) -> PlannedLine:
     """The whole line is the mapper, so nothing need be known of it."""
     check_syntax(line)
@@ -358,33 +248,6 @@ def _for_each_file(line: str, template: Job) -> PlannedLine:
     return PlannedLine(
         template._replace(plan=template.plan.with_first(stage)), [placement], False, True
     )
-
-
-def small_input_of(line: PlannedLine) -> list[str] | None:
-    """The files of -i, or an empty list, if bash would be done before a job had started. Else None."""
-    job = line.job
-    if any(re.match(r"(\w+=C +)*mr-", own.text) for own in line.placements):
-        # These ask for cores whatever the size, and bash may not have them on its PATH.
-        return None
-    if any(own.kind == "map" and own.inputs for own in job.plan.stages.values()):
-        return None  # A command of the user's may print any amount.
-    names = [name for own in stage_inputs(job).values() for name in own]
-    files = [0 if name == "-" else name for name in names]
-    with contextlib.suppress(OSError):
-        infos = list(map(os.stat, files)) if len(files) <= MANY_FILES else []
-        are_plain = all(stat.S_ISREG(own.st_mode) for own in infos) and not any(
-            map(_format_of, set(names) - {"-"})
-        )
-        if infos and are_plain and sum(own.st_size for own in infos) <= SMALL_INPUT:
-            inputs = [] if job.reads_stdin_alone else list(job.common.inputs)
-            return None if "-" in inputs or any(map(codec_by_ending, names)) else inputs
-    return None
-
-
-def as_one_serial_stage(line: str, job: Job) -> Job:
-    commands = [SerialCommand(text) for text in split_pipeline(line)]
-    commands[-1] = commands[-1]._replace(gives_the_status=True)
-    return job._replace(serial={"serial": commands})
 
 
 def plan_line(line: str, template: Job) -> PlannedLine:
@@ -406,7 +269,7 @@ def plan_line(line: str, template: Job) -> PlannedLine:
     assert planner.plan
     job = _named(planner.plan, template)
     if job.plan.tag or job.plan.same_names:
-        job = _keeping_origins(
+        job = keeping_origins(
             job,
             planner.placements,
             {commands[at].text: why for at, why in planner.refusals.items()},

@@ -118,6 +118,6 @@ def sizing_for(
     if is_large and plan.shuffle_after(stage) and plan.memory >= 4 * MAX_SPLIT:
         largest *= 2  # This halves the number of runs to merge.
     finely = plan.stages[stage].spreads_finely
-    if not finely and any(own.prints_totals for own in plan.stages[stage].mappers):
+    if not finely and any(mapper.prints_totals for mapper in plan.stages[stage].mappers):
         return Sizing(even_size(total, slots, largest=4 * MAX_SPLIT, most_waves=1), is_fixed=False)
     return Sizing(even_size(total, slots, finely, largest), is_fixed=False)

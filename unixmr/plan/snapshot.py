@@ -166,7 +166,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
                     for path in sorted(finder.data | finder.files)
                     if data.is_input(path)
                 ]
-                if named or any(own.opens_input_file for own in finder.mentions):
+                if named or any(mention.opens_input_file for mention in finder.mentions):
                     named_input = named[0] if named else INPUT_FILE
             elif not stays_here:  # An input file that a reducer names is a lookup table.
                 finder.files.update(
@@ -191,12 +191,12 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     hints = {}
     for stage, finder in by_stage.items():
         known = {mapper.line for mapper in plan.stages[stage].mappers if mapper.is_known}
-        own = finder.hints(
+        stage_hints = finder.hints(
             all(line in known or is_known(line, environment) for line in plan.lines_of(stage))
         )
         # Cleaned scripts, and writes beside an input's copy, both need an own folder.
-        may_write = own.may_write or is_cleaned or plan.stages[stage].framing.whole_files
-        hints[stage] = own._replace(may_write=may_write)
+        may_write = stage_hints.may_write or is_cleaned or plan.stages[stage].framing.whole_files
+        hints[stage] = stage_hints._replace(may_write=may_write)
     spec = SnapshotSpec(
         folder=os.getcwd(),
         lines=lines,
@@ -226,7 +226,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         for path, why in sorted(withheld.items())
         if path not in sources and not any(is_under(name, path) for name in sources)
     }
-    texts = [text for finder in finders for own in finder.mentions for text in own.texts]
+    texts = [text for finder in finders for mention in finder.mentions for text in mention.texts]
     return Snapshot(
         spec, contents, _digest(spec, contents, given), withheld, texts, sorted(referred)
     )
@@ -240,7 +240,11 @@ def _with_what_hosts_must_match(
 
     compared: dict[str, FileVersion] = {}
     rewritten = {
-        word.text for own in spec.lines.values() for e in own for word in e.words if word.rewritten
+        word.text
+        for line in spec.lines.values()
+        for e in line
+        for word in e.words
+        if word.rewritten
     }
     for path in sorted(
         {path for finder in finders.values() for path in finder.typed_and_left} - rewritten
@@ -251,8 +255,12 @@ def _with_what_hosts_must_match(
     stages = [
         StageCommands(
             stage,
-            [command for own in finder.mentions for command in own.commands],
-            any(re.search(r"\bLC_\w+=", text) for own in finder.mentions for text, _ in own.texts),
+            [command for mention in finder.mentions for command in mention.commands],
+            any(
+                re.search(r"\bLC_\w+=", text)
+                for mention in finder.mentions
+                for text, _ in mention.texts
+            ),
             is_sorted_next=bool(plan.shuffle_after(stage)),
         )
         for stage, finder in finders.items()

@@ -44,9 +44,11 @@ class MapInput(NamedTuple):
     bundled: Sequence[InputFile] = ()  # The small files whose bytes its one piece holds.
 
     def lies_with(self, other: "MapInput") -> bool:
-        where, theirs = ((own.holders, own.reach, own.cached_on) for own in (self, other))
+        where, theirs = (
+            (source.holders, source.reach, source.cached_on) for source in (self, other)
+        )
         return where == theirs and not any(
-            own.check or own.is_pending or own.side_by_side for own in (self, other)
+            source.check or source.is_pending or source.side_by_side for source in (self, other)
         )
 
     @property

@@ -56,12 +56,13 @@ class Trial:
         framing = self._plan.first.framing
         cut = list(
             islice(
-                (own for own in sources if may_be_cut(own, size, cuts_archives)), MOST_CANDIDATES
+                (source for source in sources if may_be_cut(source, size, cuts_archives)),
+                MOST_CANDIDATES,
             )
         )
         if cut:
-            candidates = (Candidate(own, size, own.sample(size, framing)) for own in cut)
-            self._decide(candidates, may_have_no_cut=all(own.file.format for own in cut))
+            candidates = (Candidate(source, size, source.sample(size, framing)) for source in cut)
+            self._decide(candidates, may_have_no_cut=all(source.file.format for source in cut))
 
     def hold_on_a_stream(
         self, source: Source, lines: Iterator[bytes], size: int

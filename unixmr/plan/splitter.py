@@ -103,15 +103,16 @@ class Splitter:
     def in_place_of(self, pending: MapInput) -> MapInput:
         """All of a late host's input as one split, for the place that was held for it."""
         [held] = pending.pieces
-        splits = [own for own in self._single_pieces() if isinstance(own, MapInput)]
-        pieces = [own.pieces[0] for own in splits] or [held]
+        splits = [piece for piece in self._single_pieces() if isinstance(piece, MapInput)]
+        pieces = [split.pieces[0] for split in splits] or [held]
         if self._plan.is_one_stream:
             pieces = [
-                own._replace(follows_a_cut=bool(n) or held.follows_a_cut)
-                for n, own in enumerate(pieces)
+                piece._replace(follows_a_cut=bool(n) or held.follows_a_cut)
+                for n, piece in enumerate(pieces)
             ]
             pieces = [
-                own._replace(ending="add" if held.ending == "add" else own.ending) for own in pieces
+                piece._replace(ending="add" if held.ending == "add" else piece.ending)
+                for piece in pieces
             ]
         return (splits[0] if splits else MapInput([]))._replace(pieces=pieces, side_by_side=True)
 
@@ -135,16 +136,18 @@ class Splitter:
             size += len(file.content or b"")
             if size < self._sizing.size and end - start < most and end < len(files):
                 continue
-            own, start, size = files[start:end], end, 0
-            texts = [text for member in own if (text := member.content)]
+            batch, start, size = files[start:end], end, 0
+            texts = [text for member in batch if (text := member.content)]
             if usual == "add":
-                ended = texts if own[-1].size else [*texts, b""]
+                ended = texts if batch[-1].size else [*texts, b""]
                 texts = [
                     text if text[-1:] == b"\n" else text + b"\n" for text in ended[:-1]
                 ] + ended[-1:]
             ending = self._ending(is_last=file is self._sources[-1].file)
             content = spool_file(self._temp.new_path(), [b"".join(texts)])
-            yield MapInput([Piece(content, own[0].name, own[0].label, ending=ending)], bundled=own)
+            yield MapInput(
+                [Piece(content, batch[0].name, batch[0].label, ending=ending)], bundled=batch
+            )
 
     def _items_of(self, source: Source, ending: Ending) -> Iterator[Item]:
         framing, size = self._framing, self.size
@@ -282,12 +285,12 @@ class Splitter:
 def _archives_to_spread(sources: Sequence[Source], size: int, readers: Readers) -> set[Source]:
     """The large ones, where mapping each in one piece would leave slots idle."""
     large = defaultdict(list)
-    for own in sources if readers.get_spools_cheaply else ():
-        if own.file.format and weight_of(own.size, own.file.format) > size:
-            large[own.host].append(own)
+    for source in sources if readers.get_spools_cheaply else ():
+        if source.file.format and weight_of(source.size, source.file.format) > size:
+            large[source.host].append(source)
     slots = {"": readers.slots, **readers.slots_by_host}
     return {
-        own for host, found in large.items() if len(found) < slots.get(host, 0) for own in found
+        item for host, found in large.items() if len(found) < slots.get(host, 0) for item in found
     }
 
 

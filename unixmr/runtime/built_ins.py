@@ -44,7 +44,7 @@ def check_built_in(name: str, order: Order) -> None:
         raise UsageError("a built-in must stand alone; pipe the job's output into what follows it")
     for column in columns if "," in name else [name]:
         if column not in NAMES and not is_a_percentile(column):
-            known = ", ".join(own for own in NAMES if not own.startswith("@p"))
+            known = ", ".join(name for name in NAMES if not name.startswith("@p"))
             raise UsageError(f"{printable(column)} is not a built-in; they are {known} and @pNN")
     if "@uniq" in columns and len(columns) > 1:
         raise UsageError("@uniq prints lines, and cannot be a column")

@@ -231,7 +231,7 @@ class Execution:
         if shares_runs and len(source.pieces) > 1 and source.may_skip is None:
             return self._runner.map_together(source.pieces, map(self._decoded, source.pieces))
         mapped = chain.from_iterable(
-            self._tagged(self._map(own, source.may_skip), own) for own in source.pieces
+            self._tagged(self._map(piece, source.may_skip), piece) for piece in source.pieces
         )
         return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
 

@@ -99,7 +99,7 @@ class Stage(NamedTuple):
     def keeps_its_size(self) -> bool:
         """Whether its output is about as large as its input."""
         shuffles = filter(None, (edge.shuffle for edge in self.inputs))
-        return not self.mappers and not any(own.reducer or own.uniq for own in shuffles)
+        return not self.mappers and not any(shuffle.reducer or shuffle.uniq for shuffle in shuffles)
 
     @property
     def mapper(self) -> str | None:
@@ -192,7 +192,7 @@ class Plan(NamedTuple):
 
     @property
     def has_a_part_for_each_piece(self) -> bool:
-        return self.same_names or any(own.by_split for own in self.shuffles)
+        return self.same_names or any(shuffle.by_split for shuffle in self.shuffles)
 
     def reads_the_input(self, name: str) -> bool:
         """Whether what a stage's tasks read counts as the job's input."""
@@ -200,7 +200,7 @@ class Plan(NamedTuple):
         return name == self.first_map or (stage.kind == "map" and not stage.inputs)
 
     def _edge_from(self, name: str) -> tuple[str, Edge] | None:
-        edges = ((reader, edge) for reader, own in self.stages.items() for edge in own.inputs)
+        edges = ((reader, edge) for reader, stage in self.stages.items() for edge in stage.inputs)
         return next(((reader, edge) for reader, edge in edges if edge.stage == name), None)
 
     def reader_of(self, name: str) -> str | None:

@@ -49,15 +49,15 @@ def summed(subtasks: list[Subtask]) -> TaskResult:
         totals.update(result.totals)
         add_counters(counters, result.counters)
         skipped += [BadRecord(piece, line + bad.line, bad.text) for bad in result.skipped]
-    results = [own.result for own in subtasks]
-    stderr = b"".join(own.stderr for own in results)
+    results = [subtask.result for subtask in subtasks]
+    stderr = b"".join(result.stderr for result in results)
     return TaskResult(None, dict(totals), counters, stderr, tuple(skipped))._replace(
-        accesses=joined_accesses(own.accesses for own in results),
-        has_matched=any(own.has_matched for own in results),
-        matches=reduce(or_, (own.matches for own in results)),
+        accesses=joined_accesses(result.accesses for result in results),
+        has_matched=any(result.has_matched for result in results),
+        matches=reduce(or_, (result.matches for result in results)),
         jq_status=results[-1].jq_status,
         carry=results[-1].carry,
-        replaces_stderr=any(own.replaces_stderr for own in results),
+        replaces_stderr=any(result.replaces_stderr for result in results),
     )
 
 
@@ -69,17 +69,19 @@ def joined(
 ) -> TaskResult:
     """Writes the output that `spec` asks for. `must_sort` if the runs have another order than that."""
     assert isinstance(spec.output, (ToRun, ToFile))
-    runs = [run for own in subtasks if isinstance(run := own.result.outcome, RunInfo)]
+    runs = [run for subtask in subtasks if isinstance(run := subtask.result.outcome, RunInfo)]
     target = spec.output.path
     outcome: RunInfo | PartInfo | SetupInfo | Failure | None
     if not runs:  # Copy, not link: the user may edit the part.
-        part = spool_file(target, chain.from_iterable(read_file(own.path) for own in subtasks))
+        part = spool_file(
+            target, chain.from_iterable(read_file(subtask.path) for subtask in subtasks)
+        )
         outcome = PartInfo(part.size, part.crc32)
     elif not runs[1:] and not must_sort:
         link_or_copy(subtasks[0].path, target)
         outcome = runs[0]._replace(name=os.path.basename(target))
     else:
-        source = JoinRuns([RunHere(own.path) for own in subtasks])
+        source = JoinRuns([RunHere(subtask.path) for subtask in subtasks])
         outcome = execute(
             spec._replace(input=source, temp=TempFolder(spec.temp).new_folder())
         ).outcome
@@ -95,13 +97,15 @@ def joined(
 
 def _side_outputs(subtasks: list[Subtask], spec: TaskSpec) -> SideOutputs | None:
     found = [
-        (n, own.path, left) for n, own in enumerate(subtasks) if (left := own.result.side_outputs)
+        (n, subtask.path, left)
+        for n, subtask in enumerate(subtasks)
+        if (left := subtask.result.side_outputs)
     ]
     if not found:
         return None
     contents = chain.from_iterable(read_file(bundle_of(path)) for _, path, _ in found)
     return SideOutputs(
-        tuple(file._replace(piece=n) for n, _, own in found for file in own.files),
+        tuple(file._replace(piece=n) for n, _, record in found for file in record.files),
         spool_file(bundle_of(spec.temp), contents).crc32,
-        tuple(file for _, _, own in found for file in own.removed),
+        tuple(file for _, _, record in found for file in record.removed),
     )

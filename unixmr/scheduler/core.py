@@ -31,16 +31,20 @@ class Scheduler:
         self._slots = Slots(emit)
         self._running = self._slots.running
         self._plan = plan = policy.plan
-        own = {name: plan.stages[name] for name in plan.spread}
+        spread = {name: plan.stages[name] for name in plan.spread}
         # These three tables lose a stage once nobody wants more of its output.
-        self._maps = {n: Maps(n, own[n], self.hosts, retries) for n in own if own[n].kind == "map"}
+        self._maps = {
+            n: Maps(n, spread[n], self.hosts, retries) for n in spread if spread[n].kind == "map"
+        }
         self._reduces = {
-            n: Reduces(n, own[n], self.hosts, retries, emit) for n in own if n not in self._maps
+            n: Reduces(n, spread[n], self.hosts, retries, emit)
+            for n in spread
+            if n not in self._maps
         }
         self.stages: dict[str, Maps | Reduces] = {
-            n: self._maps.get(n) or self._reduces[n] for n in own
+            n: self._maps.get(n) or self._reduces[n] for n in spread
         }
-        self.outputs = {n: RunLocations(n, s, emit) for n in own if (s := plan.shuffle_after(n))}
+        self.outputs = {n: RunLocations(n, s, emit) for n in spread if (s := plan.shuffle_after(n))}
         self._deliveries = Deliveries(policy, self.stages, emit)
         self._has_begun = self._is_over = False
         # An earlier invocation's results hold only for a stage whose inputs were all adopted too.
@@ -105,10 +109,10 @@ class Scheduler:
                 self._host_lost(self.hosts[name], for_good, by_pause)
             case m.OwnersMissing(hosts) if self._omissions.allows(hosts):
                 self._go_on_without(hosts)
-                for own in filter(
+                for pinned in filter(
                     None, (self._own_maps(frozenset([name])) for name in sorted(hosts))
                 ):
-                    self._omit(own)
+                    self._omit(pinned)
             case m.SplitKnown(id, split) if (task := self._task(id)) and task.is_pending:
                 self._maps[id.stage].fill_in(task, split)
             case m.OwnersMissing(hosts):
@@ -276,7 +280,7 @@ class Scheduler:
             if not self._reduces[reader].is_fixed or self._reduces[reader].needs_runs():
                 # Until the input has ended, a resumed job cannot know which it still needs.
                 feeding = self._maps.keys() & self._plan.upstream(chain[-1])
-                for task in outputs.take_lost(all(self._maps[own].is_fixed for own in feeding)):
+                for task in outputs.take_lost(all(self._maps[stage].is_fixed for stage in feeding)):
                     self._reopen(task)
 
     # Failures
@@ -288,7 +292,9 @@ class Scheduler:
             return self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | task.holders)))
         if fault in ("fatal", "bad input", "too many bad"):
             why: m.FailReason = "too many bad" if fault == "too many bad" else "fatal"
-            return self._fail(m.Fail(why, task.id, [own.name for own in (*task.failures, host)]))
+            return self._fail(
+                m.Fail(why, task.id, [tried.name for tried in (*task.failures, host)])
+            )
         stage = self.stages[task.id.stage]
         if fault == "stale":
             self._maps[stage.name].requeue(task)
@@ -415,11 +421,11 @@ class Scheduler:
         else:
             self._not_all_adopted.add(maps.name)
 
-    def _omit(self, own: list[Task]) -> None:
+    def _omit(self, tasks: list[Task]) -> None:
         """Leaves out one host's maps. They are in one stage, as only one reads hosts' own files."""
-        self._not_all_adopted.add(stage := own[0].id.stage)
-        self._maps[stage].withdraw(own)  # A host is in the result whole or not at all.
-        for task in own:
+        self._not_all_adopted.add(stage := tasks[0].id.stage)
+        self._maps[stage].withdraw(tasks)  # A host is in the result whole or not at all.
+        for task in tasks:
             self._slots.kill_all_of(task, "outdated")
             self._emit(m.Omit(task.id))
             self._note_skipped(task, 0)
@@ -437,9 +443,9 @@ class Scheduler:
     def _advance(self) -> None:
         for parts in (parts for parts in self._reduces.values() if not parts.is_fixed):
             inputs = [ShuffleInput(self.stages[name], self.outputs[name]) for name in parts.inputs]
-            for own in inputs:
-                if own.is_complete and own.outputs.sample.lacks_key_fields:
-                    return self._fail(m.Fail("no such field", TaskId(own.stage.name, 0)))
+            for side in inputs:
+                if side.is_complete and side.outputs.sample.lacks_key_fields:
+                    return self._fail(m.Fail("no such field", TaskId(side.stage.name, 0)))
             splits = len(self._maps[self._plan.first_map].tasks) if parts.shuffle.by_split else 0
             if cut(parts, inputs, self.hosts.values(), self._emit, self._now, splits):
                 self._not_all_adopted.add(parts.name)

@@ -58,9 +58,9 @@ class Maps:
             return not self.pending
         if task.reach != "pinned":
             return True
-        own = self.tasks[task.id.place : self._last_own[task.holders] + 1]
+        pinned = self.tasks[task.id.place : self._last_own[task.holders] + 1]
         return self.is_fixed and all(
-            t.completed for t in reversed(own) if t.holders == task.holders
+            t.completed for t in reversed(pinned) if t.holders == task.holders
         )
 
     def fix(self) -> None:
@@ -112,10 +112,10 @@ class Maps:
         elif task.idle:
             self._queue.add(task, first=True)
 
-    def withdraw(self, own: list[Task]) -> None:
+    def withdraw(self, tasks: list[Task]) -> None:
         """Takes all maps of one host's own files out of the queue, finished or not."""
-        self._queue.drop((own[0].holders, "pinned"))
-        for task in own:
+        self._queue.drop((tasks[0].holders, "pinned"))
+        for task in tasks:
             self._retries.excuse(task)
             self.left += task.completed
             task.completed = task.is_pending = False
@@ -143,7 +143,7 @@ class Maps:
         yield from (task for task in self._to_retry if task.reach == "replicas")
 
     def _next_to_print(self, host: Host, first: int) -> Task | None:
-        slots = sum(own.slots for own in self._hosts.values() if own.up)
+        slots = sum(host.slots for host in self._hosts.values() if host.up)
         for task in self.tasks[first : first + slots]:
             is_queued = task.idle and task not in self._to_retry
             if is_queued and self._retries.suits(task, host) and self.can_read(task):

@@ -12,7 +12,7 @@ class Deliveries:
     def __init__(self, policy: Policy, stages: Mapping[str, Maps | Reduces], emit: Emit) -> None:
         self._plan, self._emit = (plan := policy.plan), emit
         self._allows_missing = bool(policy.allow_missing)
-        self._open = {name: own for name, own in stages.items() if not plan.shuffle_after(name)}
+        self._open = {name: stage for name, stage in stages.items() if not plan.shuffle_after(name)}
         # How many parts of each stream may have been printed. Those cannot be called back.
         self._let_out = {name: 0 for name in self._open if policy.streaming or name != plan.last}
         self._running_serial = plan.stages.keys() - stages.keys()

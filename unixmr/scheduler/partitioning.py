@@ -49,16 +49,16 @@ def cut(
     Cuts chosen early only start the fetching. They are judged again when all runs are in.
     `splits` is the number of first maps if each is to have its own part, and else 0.
     """
-    cuts, is_final = parts.cuts, all(own.is_complete for own in inputs)
+    cuts, is_final = parts.cuts, all(side.is_complete for side in inputs)
     if not is_final and (
         cuts
         or splits
-        or not all(own.is_complete or own.allows_a_guess(len(hosts)) for own in inputs)
+        or not all(side.is_complete or side.allows_a_guess(len(hosts)) for side in inputs)
     ):
         return False
-    sample = reduce(KeySample.joined, (own.outputs.sample for own in inputs))
+    sample = reduce(KeySample.joined, (side.outputs.sample for side in inputs))
     slots = sum(host.slots for host in hosts if host.takes_any_task) or 1
-    size = sum(own.expected_size for own in inputs)
+    size = sum(side.expected_size for side in inputs)
     count = parts.shuffle.parts or sample.auto_parts(size, slots, parts.spreads_finely)
     best = Cuts(splits, tuple(map(cut_before, range(1, splits)))) if splits else sample.cuts(count)
     if not cuts or (not splits and (not sample.is_safe(cuts) or sample.is_worse(cuts, best))):

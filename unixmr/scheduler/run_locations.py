@@ -76,7 +76,9 @@ class RunLocations:
 
     def stop_awaiting(self, host: Host) -> None:
         if self._awaited:
-            self._awaited = {task: own for task, own in self._awaited.items() if own is not host}
+            self._awaited = {
+                task: awaited for task, awaited in self._awaited.items() if awaited is not host
+            }
 
     def void(self, tasks: list[Task]) -> None:
         for task in tasks:

@@ -24,7 +24,7 @@ def as_one_line(
     """Its pipeline, and variables that stand in for its arguments. None if it is more than that."""
     text = re.sub(WITHOUT_EFFECT, "", os.fsdecode(source)).strip()
     root = tree_of(code := os.fsencode(text))
-    statements = [own for own in root.children if own.type not in ("comment", ";")]
+    statements = [child for child in root.children if child.type not in ("comment", ";")]
     is_one = len(statements) == 1 and statements[0].type in (
         "pipeline",
         "command",
@@ -34,9 +34,9 @@ def as_one_line(
         return None
     variables = {f"MR_ARGUMENT_{number}": value for number, value in enumerate([path, *arguments])}
     named = (
-        own for own in all_nodes(root) if own.type in ("variable_name", "special_variable_name")
+        node for node in all_nodes(root) if node.type in ("variable_name", "special_variable_name")
     )
-    for node in sorted(named, key=lambda own: -own.start_byte):
+    for node in sorted(named, key=lambda node: -node.start_byte):
         (start, end), name = node.byte_range, code[slice(*node.byte_range)]
         if name.isdigit() and code[start - 1 : start] == b"{":
             code = code[:start] + b"MR_ARGUMENT_" + code[start:]
@@ -59,7 +59,7 @@ def _for_each_file(loop: "Node", source: bytes) -> str | None:
 
     body = loop.child_by_field_name("body")
     files = list(map(text_of, loop.children_by_field_name("value")))
-    statements = [own for own in body.named_children if own.type != "comment"] if body else []
+    statements = [child for child in body.named_children if child.type != "comment"] if body else []
     if (
         len(statements) != 1
         or not files
@@ -84,7 +84,7 @@ def _for_each_file(loop: "Node", source: bytes) -> str | None:
         r"$\1MR_INPUT_FILE",
         " | ".join(others if only_reads else [first, *others]),
     )
-    inputs = ("-i " + (own if set(own) & set("$'\"") else shlex.quote(own)) for own in files)
+    inputs = ("-i " + (file if set(file) & set("$'\"") else shlex.quote(file)) for file in files)
     return " ".join(["mr-pipe --each-file", *inputs, *options, shlex.quote(line)])
 
 
@@ -107,34 +107,34 @@ def explanation(source: bytes, environment: Mapping[str, str]) -> Iterator[str]:
         yield f"the whole script runs as it is: {printable(why)}"
     entries: list[tuple[int, list[str]]] = []
     sites, nodes = sites_in(source), list(all_nodes(tree_of(source)))
-    pipelines = [own for own in nodes if own.type == "pipeline"]
+    pipelines = [node for node in nodes if node.type == "pipeline"]
     outer = [
-        own
-        for own in pipelines
+        pipeline
+        for pipeline in pipelines
         if not any(
-            o != own and o.start_byte == own.start_byte and o.end_byte > own.end_byte
+            o != pipeline and o.start_byte == pipeline.start_byte and o.end_byte > pipeline.end_byte
             for o in pipelines
         )
     ]
     by_start: dict[int, list[ScriptSite]] = {}
     for site in sites:
         around = [
-            own
-            for own in outer
-            if site.statement <= own.start_byte <= site.starts[0] < own.end_byte
+            node
+            for node in outer
+            if site.statement <= node.start_byte <= site.starts[0] < node.end_byte
         ]
         by_start.setdefault(around[0].start_byte if around else site.starts[0], []).append(site)
-    texts = {own.start_byte: os.fsdecode(source[slice(*own.byte_range)]) for own in outer}
+    texts = {node.start_byte: os.fsdecode(source[slice(*node.byte_range)]) for node in outer}
     for start in texts.keys() | by_start.keys():
-        own = by_start.get(start, [])
+        starting = by_start.get(start, [])
         lines = [
             f"   {printable(text, 100)} {printable(verdict)}"
-            for site in own
+            for site in starting
             for text, verdict in _verdicts(site, environment)
         ]
-        shown = " | ".join(split_pipeline(texts[start])) if start in texts else own[0].texts[0]
+        shown = " | ".join(split_pipeline(texts[start])) if start in texts else starting[0].texts[0]
         entries.append((start, [printable(shown, 200), *(lines or ["   runs as it is"])]))
-    for loop in (own for own in nodes if own.type == "for_statement"):
+    for loop in (node for node in nodes if node.type == "for_statement"):
         if command := _for_each_file(loop, source):
             entries.append(
                 (

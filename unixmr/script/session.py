@@ -159,7 +159,7 @@ class ScriptSession:
             close_fds=False,
         )
         os.close(stdin)
-        for number in (own for own in ENDING if signal.getsignal(own) != signal.SIG_IGN):
+        for number in (number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN):
             signal.signal(number, self._pass_on)
         self._checks.start()
         start_thread(self._accept)
@@ -210,9 +210,9 @@ class ScriptSession:
     def _processes(self, stops_them: bool = False) -> list[int]:
         """All of the script's, with those that it has left in the background."""
         found = [pid for pid in children_of(os.getpid()) if pid not in self._not_the_scripts]
-        for own in found:
-            _signal_all([own] if stops_them else [], signal.SIGSTOP)
-            found += children_of(own)
+        for match in found:
+            _signal_all([match] if stops_them else [], signal.SIGSTOP)
+            found += children_of(match)
         return found
 
     def _end(self, message: str) -> None:
@@ -253,8 +253,12 @@ class ScriptSession:
                 case ["facts", int(site), int(first), int(count)]:
                     self._checks.note_a_job(site)
                     # It is recorded as it is written, since its variables may hold secrets.
-                    own = self._script.sites[site]
-                    self._record(own.line, " | ".join(own.texts[first : first + count]), connection)
+                    script_site = self._script.sites[site]
+                    self._record(
+                        script_site.line,
+                        " | ".join(script_site.texts[first : first + count]),
+                        connection,
+                    )
                 case ["input facts"]:
                     self._record(0, "the input", connection)
                 case ["login", str(host)]:

@@ -106,7 +106,7 @@ def _follows(run: list["Node"], command: "Node", source: bytes) -> bool:
     gap = source[run[-1].end_byte : command.start_byte]
     after = re.match(rb"(?:[<>]&|&>|\\\n|%s|[^\n;&|)])*" % _WORD, source[command.end_byte :])
     has_redirects = any(
-        b"redirect" in own.type.encode() for node in (run[-1], command) for own in node.children
+        b"redirect" in child.type.encode() for node in (run[-1], command) for child in node.children
     )
     return bool(
         re.fullmatch(_QUIET + reading + _QUIET + _BAR, gap)
@@ -117,26 +117,34 @@ def _follows(run: list["Node"], command: "Node", source: bytes) -> bool:
 
 
 def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> ScriptSite | None:
-    head, names = run[0], [_name_of(own, source) for own in run]
+    head, names = run[0], [_name_of(command, source) for command in run]
     statement, after = _statement_of(head), source[head.end_byte :]
     feeder = next(
-        (own for own in commands if re.fullmatch(_BAR, source[own.end_byte : head.start_byte])),
+        (
+            command
+            for command in commands
+            if re.fullmatch(_BAR, source[command.end_byte : head.start_byte])
+        ),
         None,
     )
     reads_a_pipe = bool(
         feeder or re.search(rb"(?<!\|)\|\s*\Z", source[statement.start_byte : head.start_byte])
     )
     reads_text = re.match(rb"[ \t]*<<", after) or any(
-        own.type == "herestring_redirect" for own in head.children
+        child.type == "herestring_redirect" for child in head.children
     )
     if reads_text or (feeder and _name_of(feeder, source) in ("echo", "printf")):
         return None
     if (_GATHERING if reads_a_pipe else _WORKING).isdisjoint(names):
         return None
-    words = [source[slice(*own.byte_range)] for own in head.children_by_field_name("argument")]
+    words = [
+        source[slice(*argument.byte_range)] for argument in head.children_by_field_name("argument")
+    ]
     redirects = head.children_by_field_name("redirect")
     words += [
-        source[slice(*own.named_children[-1].byte_range)] for own in redirects if own.named_children
+        source[slice(*redirect.named_children[-1].byte_range)]
+        for redirect in redirects
+        if redirect.named_children
     ]
     words += re.findall(rb"\A%s[ \t]*<[ \t]*(%s)" % (_QUIET, _WORD), after)
     words = [word for word in words if not re.fullmatch(rb"-.*|'[^']*[{ \n][^']*'", word)]
@@ -145,22 +153,22 @@ def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Script
         rb"`|[$<>]\(|\$\[|\$\{[^}]*[=?[]|RANDOM|\n", operands.replace(b"[@]", b"")
     )
     is_first = not re.search(rb"[|&]", source[statement.start_byte : head.start_byte])
-    starts = [name.start_byte for own in run for name in own.children_by_field_name("name")]
+    starts = [name.start_byte for command in run for name in command.children_by_field_name("name")]
     return ScriptSite(
         head.start_point[0] + 1,
         statement.start_byte,
         names,
         starts,
-        [os.fsdecode(source[slice(*own.byte_range)]) for own in run],
+        [os.fsdecode(source[slice(*command.byte_range)]) for command in run],
         os.fsdecode(operands) if is_first and not has_effects else None,
-        b" ".join(source[at : own.end_byte] for at, own in zip(starts, run, strict=True)),
+        b" ".join(source[at : command.end_byte] for at, command in zip(starts, run, strict=True)),
     )
 
 
 def _with_insertions(source: bytes, insertions: Iterable[tuple[int, int, str]]) -> bytes:
     """Each is a place, how many bytes it replaces there, and its text. Equal places keep their order."""
     pieces, at = [], 0
-    for place, replaced, text in sorted(insertions, key=lambda own: own[0]):
+    for place, replaced, text in sorted(insertions, key=lambda edit: edit[0]):
         pieces += [source[at:place], os.fsencode(text)]
         at = place + replaced
     return b"".join([*pieces, source[at:]])
@@ -176,7 +184,7 @@ def _as_bash_reads(source: bytes) -> str:
 def _with_plain_words(sites: list[ScriptSite]) -> list[ScriptSite]:
     """Leaves out those in which the parser has missed the end of a command: `for` takes only words."""
     if not sites or _as_bash_reads(
-        b"".join(b"for x in %s; do :; done\n" % own.words for own in sites)
+        b"".join(b"for x in %s; do :; done\n" % site.words for site in sites)
     ):
         return sites
     half = len(sites) // 2
@@ -198,10 +206,11 @@ def _confirmed(sites: list[ScriptSite], source: bytes) -> list[ScriptSite]:
     def is_confirmed(n: int, site: ScriptSite) -> bool:
         before = [rf"(?:{start}|[|!] )", *[r"\| "] * (len(site.names) - 1)]
         patterns = [
-            rf"{own}(?:\w+=\S* )*__mr_{n}_{k} {site.names[k]}\b" for k, own in enumerate(before)
+            rf"{text}(?:\w+=\S* )*__mr_{n}_{k} {site.names[k]}\b" for k, text in enumerate(before)
         ]
         return all(
-            re.search(own, printed, re.MULTILINE) for own in [rf"{start}__mr_{n} x\b", *patterns]
+            re.search(pattern, printed, re.MULTILINE)
+            for pattern in [rf"{start}__mr_{n} x\b", *patterns]
         )
 
     return [site for n, site in enumerate(sites) if is_confirmed(n, site)]
@@ -211,18 +220,20 @@ def sites_in(source: bytes) -> list[ScriptSite]:
     if why_left_as_it_is(source):
         return []
     commands = sorted(
-        (own for own in all_nodes(tree_of(source)) if own.type == "command"),
-        key=lambda own: own.start_byte,
+        (node for node in all_nodes(tree_of(source)) if node.type == "command"),
+        key=lambda node: node.start_byte,
     )
     runs: list[list[Node]] = []
-    for command in (own for own in commands if _may_be_hooked(own, source)):
+    for command in (command for command in commands if _may_be_hooked(command, source)):
         # A command's words may hold other runs, so the one that it follows need not be the last.
-        run = next((own for own in reversed(runs[-8:]) if _follows(own, command, source)), None)
+        run = next(
+            (earlier for earlier in reversed(runs[-8:]) if _follows(earlier, command, source)), None
+        )
         if run:
             run.append(command)
         else:
             runs.append([command])
-    ends = {own.end_byte: own for own in commands}
+    ends = {command.end_byte: command for command in commands}
 
     def before(head: "Node") -> list["Node"]:
         return [
@@ -248,8 +259,8 @@ def rewritten(source: bytes, sites: list[ScriptSite], prelude: str) -> bytes:
             (at, 0, f'"${{__mr_{number}[@]:{STUB_WORDS * k}:{STUB_WORDS}}}" ')
             for k, at in enumerate(site.starts)
         ]
-    names = (own for own in all_nodes(tree_of(source)) if own.type == "variable_name")
+    names = (node for node in all_nodes(tree_of(source)) if node.type == "variable_name")
     insertions += [
-        (own.start_byte, 11, "__mr_source") for own in names if own.text == b"BASH_SOURCE"
+        (name.start_byte, 11, "__mr_source") for name in names if name.text == b"BASH_SOURCE"
     ]
     return _with_insertions(source, insertions)

@@ -22,7 +22,8 @@ from itertools import chain
 from typing import NamedTuple, NoReturn
 
 from unixmr.plan.job import Job
-from unixmr.plan.pipeline import ONCE, PlannedLine, plan_line
+from unixmr.plan.parallel_stages import ONCE
+from unixmr.plan.pipeline import PlannedLine, plan_line
 from unixmr.plan.sizing import weight_of
 from unixmr.runtime.errors import (
     Changed,
@@ -94,8 +95,8 @@ class Stub(NamedTuple):
 
 def _collates_plainly(environment: Mapping[str, str]) -> bool:
     values = (
-        environment.get("LC_ALL") or environment.get(own) or environment.get("LANG") or "C"
-        for own in ("LC_COLLATE", "LC_NUMERIC")
+        environment.get("LC_ALL") or environment.get(category) or environment.get("LANG") or "C"
+        for category in ("LC_COLLATE", "LC_NUMERIC")
     )
     return all(re.fullmatch(r"(?i)C|POSIX|C\.UTF-?8", value) for value in values)
 
@@ -104,18 +105,20 @@ def _text_of(stub: Stub, head: Stub) -> str | None:
     """None if it cannot be part of a job that has the head's variables and stderr."""
     if not stub.has_all_streams:
         return None
-    own, first = stub.environment, head.environment
+    variables, first = stub.environment, head.environment
     differing = sorted(
-        n for n in {*own, *first} - {*_OWN_TO_A_PROCESS} if own.get(n) != first.get(n)
+        n for n in {*variables, *first} - {*_OWN_TO_A_PROCESS} if variables.get(n) != first.get(n)
     )
-    if not all(re.fullmatch(r"LC_\w+|LANG", name) and own.get(name) == "C" for name in differing):
+    if not all(
+        re.fullmatch(r"LC_\w+|LANG", name) and variables.get(name) == "C" for name in differing
+    ):
         return None
     stderr, firsts = (os.fstat(one.streams[2]) for one in (stub, head))
     is_quiet = os.path.samestat(stderr, os.stat(os.devnull)) and not os.path.samestat(
         stderr, firsts
     )
     if not (is_quiet or os.path.samestat(stderr, firsts)) or (
-        stub.words[0] == "sort" and not _collates_plainly(own)
+        stub.words[0] == "sort" and not _collates_plainly(variables)
     ):
         return None
     return " ".join(
@@ -125,10 +128,10 @@ def _text_of(stub: Stub, head: Stub) -> str | None:
 
 def _reads_its_output(line: PlannedLine, last: Stub) -> bool:
     """Each program has its own way with that: grep refuses, and cat never ends."""
-    names = (name for own in line.job.stage_files.values() for name in own)
+    names = (name for files in line.job.stage_files.values() for name in files)
     output = os.fstat(last.streams[1])
     inputs = chain([os.fstat(0)], map(os.stat, names))
-    return stat.S_ISREG(output.st_mode) and any(os.path.samestat(own, output) for own in inputs)
+    return stat.S_ISREG(output.st_mode) and any(os.path.samestat(info, output) for info in inputs)
 
 
 def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> PlannedLine | None:
@@ -147,7 +150,7 @@ def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> P
     )
     while texts:
         line = plan_line(" | ".join(texts), template)
-        places = [own.where for own in line.placements]
+        places = [placement.where for placement in line.placements]
         ends = [
             n + (where != ONCE)
             for n, where in enumerate(places)
@@ -157,7 +160,7 @@ def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> P
         if (
             count == len(texts)
             and not _reads_its_output(line, stubs[count - 1])
-            and sum(own.kind == "map" for own in line.job.plan.stages.values()) == 1
+            and sum(stage.kind == "map" for stage in line.job.plan.stages.values()) == 1
         ):
             return line
         del texts[min(count, len(texts) - 1) :]
@@ -166,7 +169,7 @@ def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> P
 
 def _gathers(line: PlannedLine, stubs: list[Stub]) -> bool:
     """Whether it prints nothing before its input has ended, so that nobody waits for its first lines."""
-    places = [own.where for own in line.placements]
+    places = [placement.where for placement in line.placements]
     return "as a shuffle" in places or (
         places[-1].endswith("once") and stubs[-1].words[0] not in ("head", "sed")
     )
@@ -253,7 +256,9 @@ def _job_statuses(
         is_unread = isinstance(error, BrokenPipeError)
         if not is_unread and error.filename != "stdout":
             raise
-        sorts = [n for n, own in enumerate(line.placements) if own.where == "as a shuffle"]
+        sorts = [
+            n for n, placement in enumerate(line.placements) if placement.where == "as a shuffle"
+        ]
         statuses = list(_statuses(stubs[: max(sorts, default=0)], invocation.matches))
         statuses += [SIGPIPE_STATUS] * (len(stubs) - len(statuses))
         if not is_unread:
@@ -273,12 +278,12 @@ def _spread(stubs: list[Stub], line: PlannedLine, script: Script, folder: str, s
     start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(info.st_mode) else None
     if stat.S_ISFIFO(info.st_mode) and not job.stage_files and _gathers(line, stubs):
         copy = _PipeCopy(own_scratch(job.common.scratch))
-    connections = [own.connection for own in stubs]
+    connections = [stub.connection for stub in stubs]
     start_thread(_end_with, connections)
     try:
         if copy:
             is_large = copy.has_at_least(script.large[site])
-        elif names := [name for own in job.stage_files.values() for name in own]:
+        elif names := [name for files in job.stage_files.values() for name in files]:
             sizes = (weight_of(os.path.getsize(name), codec_by_ending(name)) for name in names)
             is_large = sum(sizes) >= script.large[site]
         else:
@@ -327,15 +332,15 @@ def lead(addresses: list[str], folder: str, site: int, has_pipefail: bool) -> No
         with contextlib.suppress(Error, OSError):
             line = script and _first_job(stubs, script, has_pipefail or script.reads_all_statuses)
         count = len(line.placements) if line else 1
-        own, stubs = stubs[:count], stubs[count:]
+        taken, stubs = stubs[:count], stubs[count:]
         if not line or not script:
-            own[0].tell(None)
+            taken[0].tell(None)
         elif not os.fork():
-            _take_the_place_of(own[0], own[-1])
+            _take_the_place_of(taken[0], taken[-1])
             for other in stubs:
                 other.close()
-            _run_and_exit(partial(_spread, own, line, script, folder, site), folder)
-        for stub in own:
+            _run_and_exit(partial(_spread, taken, line, script, folder, site), folder)
+        for stub in taken:
             stub.close()
     os._exit(0)
 

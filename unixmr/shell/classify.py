@@ -42,7 +42,7 @@ def classified(text: str, environment: Mapping[str, str]) -> k.PipeCommand:
     try:
         lines, around = substitutions_in(text) if "<(" in text else ([], [text])
         plain = (
-            "".join(f"{own}{_SUBSTITUTION}{n}" for n, own in enumerate(around[:-1])) + around[-1]
+            "".join(f"{text}{_SUBSTITUTION}{n}" for n, text in enumerate(around[:-1])) + around[-1]
         )
         command = as_simple_command(plain, environment)
         if lines:
@@ -54,7 +54,8 @@ def classified(text: str, environment: Mapping[str, str]) -> k.PipeCommand:
     except (NotAdmitted, UsageError) as refusal:
         is_foreign = isinstance(refusal, refusals.NotInTable)
         remembers = (
-            isinstance(own.known, refusals.Remembers) for own in verdicts_on(text, environment)
+            isinstance(verdict.known, refusals.Remembers)
+            for verdict in verdicts_on(text, environment)
         )
         return k.PipeCommand(
             text, k.Unknown(str(refusal), (is_foreign or not command) and not any(remembers))
@@ -149,7 +150,9 @@ def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
         picking, narrow = narrowed()
         if not (sums := sums_of(narrow)):
             raise
-        mapper, fallback = (own and picking + line(own) for own in (sums.mapper, sums.fallback))
+        mapper, fallback = (
+            source and picking + line(source) for source in (sums.mapper, sums.fallback)
+        )
         return k.AddsInParts(mapper, fallback, line(sums.last_step), sums.stream), awk.files
     picking, narrow = narrowed()
     if traits.stream.counted:
@@ -227,7 +230,9 @@ def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merge
         fit = partial(fit_for_sort, sorts.order)
     else:
         raise NotAdmitted("it reads other commands' output as files")
-    numbers = [None if own == "-" else own.removeprefix(_SUBSTITUTION) for own in operands]
+    numbers = [
+        None if operand == "-" else operand.removeprefix(_SUBSTITUTION) for operand in operands
+    ]
     wanted = [str(n) for n in range(sum(_SUBSTITUTION in word for word in command.words))]
     is_two = len(operands) == 2 or (command.program == "sort" and operands[1:])
     if (

@@ -15,16 +15,16 @@ _MISFIT = "its inputs are not sorted as it expects them"
 
 
 def fit_for_comm(shuffles: list[Shuffle]) -> list[Shuffle]:
-    if any(own.order.keys for own in shuffles):
+    if any(shuffle.order.keys for shuffle in shuffles):
         raise NotAdmitted(_MISFIT)
     return shuffles
 
 
 def fit_for_sort(order: Order, shuffles: list[Shuffle]) -> list[Shuffle]:
-    def keys_of(own: Order) -> object:
-        return comparable(own)._replace(unique=False, stable=own.keeps_input_order)
+    def keys_of(order: Order) -> object:
+        return comparable(order)._replace(unique=False, stable=order.keeps_input_order)
 
-    if any(keys_of(own.order) != keys_of(order) for own in shuffles):
+    if any(keys_of(shuffle.order) != keys_of(order) for shuffle in shuffles):
         raise NotAdmitted(_MISFIT)
     return shuffles
 
@@ -58,9 +58,11 @@ class JoinKeys(NamedTuple):
         return cls((fields[0], fields[1]), separator, "-i" in given or "--ignore-case" in given)
 
     def fit(self, shuffles: list[Shuffle]) -> list[Shuffle]:
-        fitted = [self._fit(own, field) for own, field in zip(shuffles, self.fields, strict=True)]
+        fitted = [
+            self._fit(shuffle, field) for shuffle, field in zip(shuffles, self.fields, strict=True)
+        ]
         # The two share their cuts, so their sort keys must be of one form.
-        if len({(bool(own.order.keys), own.uncut_if) for own in fitted}) > 1:
+        if len({(bool(shuffle.order.keys), shuffle.uncut_if) for shuffle in fitted}) > 1:
             raise NotAdmitted("its inputs are sorted in different ways")
         return fitted
 
@@ -75,16 +77,17 @@ class JoinKeys(NamedTuple):
             harm += rb"|\n[ \t]" if separator is None else b""
             return shuffle._replace(order=order._replace(separator=end), uncut_if=harm)
         key = Key(field, last=field, folds_case=self.ignores_case)
-        own = order.key._replace(skips_last_blanks=False)
+        sort_key = order.key._replace(skips_last_blanks=False)
         if (
             separator is not None
             and order.keys
-            and own == key
+            and sort_key == key
             and (order.separator, order.blanks) == (separator, False)
         ):
             return shuffle
-        if separator is None and order.blanks and own == key._replace(skips_first_blanks=True):
+        if separator is None and order.blanks and sort_key == key._replace(skips_first_blanks=True):
             return shuffle
-        if separator is None and order.blanks and own == key:  # The blanks before a field count.
+        # Without -b, the blanks before a field count as part of it.
+        if separator is None and order.blanks and sort_key == key:
             return shuffle._replace(uncut_if=rb"\n[ \t]" if field == 1 else rb"\n |\t|  | \n")
         raise NotAdmitted(_MISFIT)

@@ -82,7 +82,7 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
     """`function` is one of runtime/spark/tasks.py."""
     bundle, encoded = stage.bundle, STAGES.dumps(stage)
 
-    def call(place: int, own: Any) -> Any:  # This is pickled, so it cannot use unixmr's names.
+    def call(place: int, item: Any) -> Any:  # This is pickled, so it cannot use unixmr's names.
         import importlib
         import sys
 
@@ -91,7 +91,7 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
         if (folder := SparkFiles.get(bundle)) not in sys.path:
             sys.path.insert(0, folder)
         tasks = importlib.import_module("unixmr.runtime.spark.tasks")
-        return getattr(tasks, function)(tasks.STAGES.loads(encoded), place, own)
+        return getattr(tasks, function)(tasks.STAGES.loads(encoded), place, item)
 
     return records.mapPartitionsWithIndex(call)
 
@@ -116,8 +116,8 @@ def _computed(records: Any, stage: SparkStage) -> Computed:
         if failed := failure_in(str(error)):
             _compare_files(stage, failed.host, failed.accesses, failed.own_versions)
         raise
-    for own in made:
-        _compare_files(stage, own.host, own.result.accesses, own.own_versions)
+    for item in made:
+        _compare_files(stage, item.host, item.result.accesses, item.own_versions)
     return Computed(records, made)
 
 
@@ -136,11 +136,11 @@ def _map_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Co
             context.addFile(piece.content.path)
     given: list[Carry | None] = [None] * len(splits)
     while True:  # It takes another round where a file turns out to lack its last newline.
-        own = (
+        with_carries = (
             [first.after(carry), *rest] for (first, *rest), carry in zip(splits, given, strict=True)
         )
         encoded = context.parallelize(
-            [list(map(PIECES.dumps, pieces)) for pieces in own], len(splits)
+            [list(map(PIECES.dumps, pieces)) for pieces in with_carries], len(splits)
         )
         maps = _computed(_through(encoded, "map_stage", stage), stage)
         if given == (found := [None, *(made.result.carry for made in maps.made[:-1])]):
@@ -164,11 +164,13 @@ def _sample_of(shuffle: Shuffle, computed: Computed) -> KeySample:
 
 
 def _reduce_stage(context: Any, stage: SparkStage, done: dict[str, Computed]) -> Computed:
-    own = stage.plan.stages[stage.stage]
-    inputs = {edge.stage: edge.shuffle for edge in own.inputs if edge.shuffle}
+    definition = stage.plan.stages[stage.stage]
+    inputs = {edge.stage: edge.shuffle for edge in definition.inputs if edge.shuffle}
     sample = reduce(KeySample.joined, (_sample_of(inputs[name], done[name]) for name in inputs))
     shuffle, slots = next(iter(inputs.values())), context.defaultParallelism
-    cuts = sample.cuts(shuffle.parts or sample.auto_parts(sample.size, slots, own.spreads_finely))
+    cuts = sample.cuts(
+        shuffle.parts or sample.auto_parts(sample.size, slots, definition.spreads_finely)
+    )
     selections = tuple(cuts.selection(part, bool(shuffle.order.hash)) for part in range(cuts.parts))
     stage = stage._replace(selections=selections, has_no_lines=not sample.size)
     shares = [
@@ -213,15 +215,15 @@ def _print(records: Any, parts: list[PartInfo], sink: StreamSink) -> None:
 def _side_outputs(plan: Plan, stages: dict[str, Computed], temp: TempFolder) -> CollectedOutputs:
     bundles: dict[TaskId, tuple[SideOutputs, str]] = {}
     for name, stage in stages.items():
-        own: dict[int, str] = {}
+        drafts: dict[int, str] = {}
         for place, made in enumerate(stage.made):
             if made.result.side_outputs:
-                write_file(own.setdefault(place, temp.new_path()), [])
-                bundles[TaskId(name, place)] = made.result.side_outputs, own[place]
-        if own:
+                write_file(drafts.setdefault(place, temp.new_path()), [])
+                bundles[TaskId(name, place)] = made.result.side_outputs, drafts[place]
+        if drafts:
             portions = stage.records.filter(lambda record: isinstance(record[1], list))
             for place, group in itertools.groupby(portions.toLocalIterator(), lambda r: r[0]):
-                write_file(own[place], (portion for _, (portion,) in group))
+                write_file(drafts[place], (portion for _, (portion,) in group))
     return CollectedOutputs(bundles, plan)
 
 
@@ -244,9 +246,14 @@ class _SparkJob:
     ) -> None:
         self._job, self._context, self._wiring, self._temp = job, context, wiring, temp
         self._sources = {
-            n: find_sources(job, own, urls, temp) for n, own in stage_inputs(job).items()
+            n: find_sources(job, names, urls, temp) for n, names in stage_inputs(job).items()
         }
-        files = [s.file for own in self._sources.values() for s in own if isinstance(s, LocalFile)]
+        files = [
+            s.file
+            for sources in self._sources.values()
+            for s in sources
+            if isinstance(s, LocalFile)
+        ]
         self._snapshot = snapshot = take_snapshot(job, files)
         common, output = job.common, wiring.output
         for line in snapshot.listing() if common.verbosity > 0 else ():
@@ -288,7 +295,7 @@ class _SparkJob:
             feeder.wait()
         for stage in self._wiring.serial.values():
             stage.wait()
-        if any(made.result.accesses.is_blind for own in self.done.values() for made in own.made):
+        if any(made.result.accesses.is_blind for done in self.done.values() for made in done.made):
             for warning in self._snapshot.warnings():
                 self.warn(warning)
 

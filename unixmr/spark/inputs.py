@@ -60,7 +60,7 @@ def find_sources(job: Job, names: Sequence[str], urls: UrlFiles, temp: TempFolde
         raise UsageError(f"{file.source} is a data set on SSH hosts, which Spark cannot read")
     if replaced:
         folder = replaced if is_url(replaced) else os.path.realpath(replaced)
-        at_urls = (own.file.path for own in sources if isinstance(own, UrlFile))
+        at_urls = (source.file.path for source in sources if isinstance(source, UrlFile))
         if any(is_under(urls.resolved(url), folder) for url in at_urls):
             raise holds_own_input(job.common.output or "")
     return sources

@@ -24,9 +24,14 @@ def find_objects(pattern: str) -> list[InputFile]:
     found = bucket.object(key) if key and not key.endswith("/") else None
     return [
         _as_file(
-            url := bucket.url_of(own.key), url, own.size, own.etag, own.mtime, bucket.url_of(key)
+            url := bucket.url_of(entry.key),
+            url,
+            entry.size,
+            entry.etag,
+            entry.mtime,
+            bucket.url_of(key),
         )
-        for own in ([found] if found else _matching(bucket, key))
+        for entry in ([found] if found else _matching(bucket, key))
     ]
 
 
@@ -60,23 +65,25 @@ def _matching(bucket: Bucket, pattern: str) -> list[StoredObject]:
     (fixed, *wild) = re.split(WILDCARD, pattern)
     listed = list(bucket.objects(fixed if wild else "".join(f"{step}/" for step in steps)))
     outputs = {
-        own.key.rpartition("/")[0] for own in listed if own.key.rpartition("/")[2] == "_SUCCESS"
+        entry.key.rpartition("/")[0]
+        for entry in listed
+        if entry.key.rpartition("/")[2] == "_SUCCESS"
     }
     found, has_matched, passed_over = [], False, ""
-    for own in listed:
-        names = own.key.split("/")
+    for entry in listed:
+        names = entry.key.split("/")
         if (depth := max(_depths(steps, names, outputs), default=None)) is None:
             continue
         has_matched, hidden = True, [name for name in names[depth:] if name.startswith(HIDDEN)]
         if not hidden and names[-1]:  # A key that ends in a slash only marks a folder.
-            found.append(own)
-        elif own.size and hidden[:1] != ["_SUCCESS"] and "".join(hidden).startswith("_"):
-            passed_over = passed_over or own.key
+            found.append(entry)
+        elif entry.size and hidden[:1] != ["_SUCCESS"] and "".join(hidden).startswith("_"):
+            passed_over = passed_over or entry.key
     if not has_matched:
         raise NoMatch(bucket.url_of(pattern))
-    if passed_over and not any(own.size for own in found):
+    if passed_over and not any(entry.size for entry in found):
         raise all_passed_over(bucket.url_of(pattern), passed_over)
-    return sorted(found, key=lambda own: own.key.encode().split(b"/"))
+    return sorted(found, key=lambda entry: entry.key.encode().split(b"/"))
 
 
 def _on_the_web(url: str) -> InputFile:

@@ -112,9 +112,9 @@ class Bucket:
                 yield from self._noting_its_region(page, client).get(field, ())
 
     def objects(self, prefix: str) -> Iterator[StoredObject]:
-        for own in self.pages("list_objects_v2", "Contents", prefix, Prefix=prefix):
+        for entry in self.pages("list_objects_v2", "Contents", prefix, Prefix=prefix):
             yield StoredObject(
-                own["Key"], own["Size"], own["ETag"], own["LastModified"].timestamp()
+                entry["Key"], entry["Size"], entry["ETag"], entry["LastModified"].timestamp()
             )
 
     def object(self, key: str) -> StoredObject | None:

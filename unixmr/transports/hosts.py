@@ -65,7 +65,7 @@ class HostSpec(NamedTuple):
         globs = list(expand_list(glob.lower()))
         if re.search(r"\[[0-9]+\]", glob):  # As a glob, web[12] also means web1 and web2.
             globs.append(glob.lower())
-        return any(fnmatch.fnmatchcase(name, own) for own in globs for name in names)
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in globs for name in names)
 
 
 def expand_list(text: str) -> Iterator[str]:

@@ -20,7 +20,9 @@ from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import NoPython, Refused, Shell, TurnedAway
 
-_FAILURES: dict[str, type[Error]] = {own.__name__: own for own in (NoPython, Refused, TurnedAway)}
+_FAILURES: dict[str, type[Error]] = {
+    kind.__name__: kind for kind in (NoPython, Refused, TurnedAway)
+}
 HEARTBEAT_SECONDS = 1.0
 
 

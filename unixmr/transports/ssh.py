@@ -55,15 +55,15 @@ def _try_once(
     if name not in _left_to_ssh and config.is_plain():
         from unixmr.transports.paramiko_shell import ParamikoShell
 
-        opened(own := ParamikoShell(config, CONNECT_SECONDS))
+        opened(by_paramiko := ParamikoShell(config, CONNECT_SECONDS))
         try:
-            own.connect(command)
+            by_paramiko.connect(command)
         except Unsuited:
-            own.close()
+            by_paramiko.close()
             _left_to_ssh.add(name)
         else:
-            greet(own)
-            return own
+            greet(by_paramiko)
+            return by_paramiko
     opened(shell := CommandShell(_system_ssh(config, command), config.hostname))
     try:
         greet(shell)

@@ -103,7 +103,10 @@ class IncrementalMap:
         return result._replace(readings=tuple(self._readings), segments=tuple(map(tuple, segments)))
 
     def _subtasks(self) -> list[Subtask]:
-        return [Subtask(own.piece, own.segment.line, own.path, own.result) for own in self._mapped]
+        return [
+            Subtask(mapped.piece, mapped.segment.line, mapped.path, mapped.result)
+            for mapped in self._mapped
+        ]
 
     def _carry(self) -> Carry | None:
         return self._mapped[-1].result.carry if self._mapped else None

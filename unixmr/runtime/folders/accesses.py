@@ -7,17 +7,15 @@ import os
 import shutil
 from collections.abc import Collection, Mapping
 
-from unixmr.runtime.folders.attempt_folder import CACHE, OwnFolder
+from unixmr.runtime.folders.attempt_folder import CACHE, AttemptFolder
 from unixmr.runtime.folders.copy_in import holds_modules
 from unixmr.runtime.folders.versions import ABSENT, IN_TEMPLATE, MODULES, NAMES, UNSURE, version_of
 from unixmr.runtime.snapshot_spec import Hints
-from unixmr.runtime.system.disk import is_under
+from unixmr.runtime.system.disk import is_made_by_the_kernel, is_under
 from unixmr.runtime.task_result import Accesses
 from unixmr.runtime.task_spec import Template
 from unixmr.runtime.watcher import log as kinds
 from unixmr.runtime.watcher.log import WRITES, Log
-
-_NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
 def add_hints(log: Log, hints: Hints, folder: str, variables: Mapping[str, str]) -> None:
@@ -44,20 +42,17 @@ class Review:
         self,
         log: Log,
         template: Template,
-        own: OwnFolder | None,
+        own: AttemptFolder | None,
         variables: Mapping[str, str],
         inputs: Collection[str],
     ) -> None:
         self._template, self._own, self._variables = template, own, variables
         self._began = log.began
-        unwanted = (
-            *_NO_FILES,
-            *(f"{path}/" for path in [template.temp, *template.outputs] if path),
-        )
+        ours = tuple(f"{path}/" for path in [template.temp, *template.outputs] if path)
         self._uses = [
             (path, own.name_of(path) if own else None, how)
             for path, how in log.uses()
-            if not f"{path}/".startswith(unwanted) or path.startswith("/dev/shm/")
+            if not f"{path}/".startswith(ours) and not is_made_by_the_kernel(f"{path}/")
             if f"/{CACHE}" not in path and path not in inputs
         ]
 

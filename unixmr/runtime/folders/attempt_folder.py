@@ -61,7 +61,7 @@ def changed_since_the_start(name: str, why: str = "") -> DataError:
     return DataError(f"{quoted(name)} has changed since the job began{why}")
 
 
-class OwnFolder:
+class AttemptFolder:
     """Attempts use the folder one after another, and `refresh` undoes each one's changes."""
 
     def __init__(self, template: Template, root: str) -> None:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from unixmr.runtime.folders.attempt_folder import (
     CACHE,
+    AttemptFolder,
     FolderEntry,
-    OwnFolder,
     changed_since_the_start,
 )
 from unixmr.runtime.folders.versions import may_be_a_module, version_of
@@ -78,7 +78,7 @@ class Lacks:
 
 
 class Copier:
-    def __init__(self, template: Template, folder: OwnFolder) -> None:
+    def __init__(self, template: Template, folder: AttemptFolder) -> None:
         self._template, self._folder = template, folder
         self._snapshot_files = {file.name: file for file in template.files}
         self._tried: set[str] = set()

@@ -7,7 +7,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable
 
-from unixmr.runtime.folders.attempt_folder import OwnFolder
+from unixmr.runtime.folders.attempt_folder import AttemptFolder
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.reading import read_file
@@ -27,7 +27,7 @@ def _size_if_it_starts(path: str, original: str) -> int | None:
 
 
 class SideOutputBundle:
-    def __init__(self, path: str, folder: OwnFolder, log: Log) -> None:
+    def __init__(self, path: str, folder: AttemptFolder, log: Log) -> None:
         remove(path)
         self._path, self._folder, self._log = path, folder, log
         self._files: list[SideOutputFile] = []

@@ -23,7 +23,7 @@ from typing import Literal, NamedTuple
 
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.folders.accesses import Review, add_hints
-from unixmr.runtime.folders.attempt_folder import OwnFolder, changed_since_the_start
+from unixmr.runtime.folders.attempt_folder import AttemptFolder, changed_since_the_start
 from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, Lacks, within
 from unixmr.runtime.snapshot_spec import SnapshotFile
 from unixmr.runtime.sources.pieces import FileRange, Spooled
@@ -49,7 +49,7 @@ class Place(NamedTuple):
 
     setting: Setting
     children: Children
-    own: OwnFolder | None = None
+    own: AttemptFolder | None = None
     log: Log | None = None
 
 
@@ -90,12 +90,12 @@ class Workspace:
 
     def __init__(self, template: Template, root: str) -> None:
         self.template, self._root = template, root
-        self._own: tuple[OwnFolder, Copier] | None = None
+        self._own: tuple[AttemptFolder, Copier] | None = None
         self.prepared: set[str] = set()  # The stages whose hinted files have been copied in.
 
-    def own(self) -> tuple[OwnFolder, Copier]:
+    def own(self) -> tuple[AttemptFolder, Copier]:
         if not self._own:
-            folder = OwnFolder(self.template, self._root)
+            folder = AttemptFolder(self.template, self._root)
             self._own = folder, Copier(self.template, folder)
         return self._own
 
@@ -182,7 +182,7 @@ class FolderChoice:
         programs = self._programs(self._setting_in(None))
         return not all(can_watch(self._template.watcher, program) for program in programs)
 
-    def _setting_in(self, own: OwnFolder | None) -> Setting:
+    def _setting_in(self, own: AttemptFolder | None) -> Setting:
         setting, real = self._spec.setting, self._real
         if own:
             return setting._replace(
@@ -265,7 +265,7 @@ class FolderChoice:
 
     # The own folder
 
-    def _prepared_folder(self) -> OwnFolder:
+    def _prepared_folder(self) -> AttemptFolder:
         folder, copier = self._workspace.own()
         if self._real and self._stage not in self._workspace.prepared:
             self._workspace.prepared.add(self._stage)
@@ -290,7 +290,7 @@ class FolderChoice:
                 copier.mark_complete(top, is_deep=True)
                 self._has_whole_folder = True
 
-    def _must_see_more(self, own: OwnFolder, result: TaskResult) -> bool:
+    def _must_see_more(self, own: AttemptFolder, result: TaskResult) -> bool:
         """Whether an unwatched run may have lacked a file, and may rerun in the real folder."""
         real = self._real
         if not real or not real.has_all_files or not self._may_act or self._hints.is_known:

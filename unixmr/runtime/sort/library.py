@@ -196,13 +196,14 @@ class LineFilter:
     def __init__(self, name: str, arguments: Iterable[object]) -> None:
         self._function, self._free, self._out = getattr(_c, name), _c.bytes_free, _Bytes()
         self._arguments = [
-            (c_int * len(own))(*own) if isinstance(own, list) else own for own in arguments
+            (c_int * len(argument))(*argument) if isinstance(argument, list) else argument
+            for argument in arguments
         ]
 
     def __call__(self, *ranges: tuple[bytes, int, int]) -> bytes | None:
         """Each range is a text, and the start and end of whole lines in it. None if it gives up."""
         self._out.size = 0
-        is_done = all(self._function(*own, *self._arguments, self._out) for own in ranges)
+        is_done = all(self._function(*span, *self._arguments, self._out) for span in ranges)
         return self._out.copy() if is_done else None
 
     def __del__(self) -> None:

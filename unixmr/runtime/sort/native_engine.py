@@ -51,7 +51,11 @@ def _in_a_row(sources: list[MergeSource], order: Order) -> list[MergeSource] | N
     def rank(line: bytes) -> bytes:
         return order.sort_key(line) + (b"" if order.keeps_input_order else line)
 
-    spans = [(rank(own.span[0]), rank(own.span[1]), n) for n, own in enumerate(sources) if own.span]
+    spans = [
+        (rank(source.span[0]), rank(source.span[1]), n)
+        for n, source in enumerate(sources)
+        if source.span
+    ]
     spans.sort()
     if len(spans) < len(sources) or any(a[1] >= b[0] for a, b in zip(spans, spans[1:])):
         return None

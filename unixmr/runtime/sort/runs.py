@@ -30,7 +30,7 @@ HEAD_LIMIT = 256
 def _stored(order: Order) -> tuple[bytes, list[Any]]:
     """The oldest version that can hold an order, and its fields there."""
     keys, hashed = (
-        tuple(key[:FIELDS_OF_VERSION_1] for key in own) for own in (order.keys, order.hash_keys)
+        tuple(key[:FIELDS_OF_VERSION_1] for key in keys) for keys in (order.keys, order.hash_keys)
     )
     fields = [keys, *order[1:4], hashed, *order[5:FIELDS_OF_VERSION_1]]
     if Order.from_json(fields) == order and min(order.key.last, order.key.last_char) >= 0:

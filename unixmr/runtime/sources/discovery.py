@@ -205,7 +205,7 @@ def _at_one_moment(patterns: list[str], lister: Lister, room: int) -> list[list[
                 return files
             examined = _Examiner(room if len(seen) > MANY_FILES else 0).examined
             files = [
-                None if names is None else [examined(own, pattern) for own in names]
+                None if names is None else [examined(name, pattern) for name in names]
                 for pattern, names in zip(map(os.path.expanduser, patterns), listings)
             ]
             has_only_grown, last = last is not None and last <= seen, seen
@@ -269,7 +269,7 @@ def refuse_parts_of(output: str, files: Iterable[InputFile]) -> None:
         for entry in os.scandir(output):
             info = entry.stat()
             links[info.st_ino, info.st_size, info.st_mtime_ns] = info.st_nlink
-    for file in (own for own in files if not own.at_url):
+    for file in (file for file in files if not file.at_url):
         if file.version:
             mark = (file.version.inode, file.version.size, file.version.mtime)
         else:

@@ -126,7 +126,7 @@ class Lister:
                     info = os.stat(path)
                     if not stat.S_ISREG(info.st_mode):
                         yield from self._walk(path, (*parents, id))
-                    elif (own := (info.st_dev, info.st_ino)) not in self._skip:
-                        yield Listed(path, own, "file")
+                    elif (identity := (info.st_dev, info.st_ino)) not in self._skip:
+                        yield Listed(path, identity, "file")
                 elif name.startswith("_") and name != "_SUCCESS" and holds_data(path):
                     self._passed_over = self._passed_over or path

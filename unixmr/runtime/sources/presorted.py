@@ -81,8 +81,8 @@ def _scanned(
         for span in ranges(file.read, 0, file.size, SHARE, Framing(), file.source)
     )
     found = sorted_ranges_of(shares, order)
-    sorted_ranges = [own for own in found if isinstance(own, SortedRange)]
-    between = [own for own in found if isinstance(own, LineRange)]
+    sorted_ranges = [file for file in found if isinstance(file, SortedRange)]
+    between = [file for file in found if isinstance(file, LineRange)]
     other_files = list(files)
     for file in opened.values():
         other_files.remove(file)

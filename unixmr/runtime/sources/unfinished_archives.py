@@ -36,7 +36,9 @@ def once_compressed(list_all: Callable[[], list[list[Listed] | None]]) -> list[l
         listings = list_all()
         labels = {listed.label for listing in listings for listed in listing or ()}
         originals = {name: name.rpartition(".")[0] for name in filter(codec_by_ending, labels)}
-        originals = {name: own for name, own in originals.items() if os.path.isfile(own)}
+        originals = {
+            name: original for name, original in originals.items() if os.path.isfile(original)
+        }
         unfinished = {name for name in originals if os.path.isfile(name) and _lacks_its_end(name)}
         # If the original is not among the inputs, its lines can come only from the archive.
         needless = {name for name in unfinished if originals[name] in labels}

@@ -69,7 +69,7 @@ class PieceReader:
 
             spans = ((0, piece.header), (content.offset, content.length))
             self._checked = Checksummed(
-                chain.from_iterable(read_object(content, piece.source, *own) for own in spans)
+                chain.from_iterable(read_object(content, piece.source, *span) for span in spans)
             )
         elif isinstance(content, CommandOutput):
             from unixmr.runtime.sources.command_output import read_output

@@ -143,13 +143,21 @@ def _run(
     if work.plan.shuffle_after(work.stage):
         output = ToRun(path, SAMPLES)
     number = TaskContext.get().attemptNumber() + 1
-    setting, own = _setting(work, temp), temp.new_folder()
+    setting, task_folder = _setting(work, temp), temp.new_folder()
     versions = own_versions(work.snapshot, setting.variables, work.bundle, has_setup=False)
     result = TaskResult(Failure("", "fatal"))  # The driver says what is lacking.
     if all(versions.values()):
         # A stage of Spark's cannot change its mind midway, so it takes the way that is always exact.
         spec = TaskSpec(
-            setting, task, number, 0, source, output, own, temp.new_path(), uses_fallback=True
+            setting,
+            task,
+            number,
+            0,
+            source,
+            output,
+            task_folder,
+            temp.new_path(),
+            uses_fallback=True,
         )
         result = execute(spec)
     if isinstance(result.outcome, Failure):
@@ -160,7 +168,7 @@ def _run(
     if not drafts:
         yield from ((place, portion) for portion in _portions(path))
     if result.side_outputs:
-        yield from ((place, [portion]) for portion in _portions(bundle_of(own)))
+        yield from ((place, [portion]) for portion in _portions(bundle_of(task_folder)))
 
 
 def trial(
@@ -227,8 +235,8 @@ def reduce_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterat
                 blocks.setdefault((stage, source, digest), []).append((position, span))
                 file.write(block)
         fetched: dict[str, list[RunHere | FetchedBlocks]] = {}
-        for (stage, _, _), own in sorted(blocks.items()):  # Spark promises no order.
-            spans = [span for _, span in sorted(own)]
+        for (stage, _, _), group in sorted(blocks.items()):  # Spark promises no order.
+            spans = [span for _, span in sorted(group)]
             widest = max(end - start for start, end in spans)
             fetched.setdefault(stage, []).append(FetchedBlocks(file.path, spans, widest))
         runs = FromRuns(Selection(), fetched, even_if_empty=place == 0 and work.has_no_lines)

@@ -55,7 +55,7 @@ def root_with_room(wanted: str) -> str:
     """`wanted`, or another folder if its disk is full."""
     if not os.path.isdir(wanted) or spare_space(wanted) >= FULL:
         return wanted
-    return next((own for own in _other_folders() if spare_space(own) >= 16 * FULL), wanted)
+    return next((folder for folder in _other_folders() if spare_space(folder) >= 16 * FULL), wanted)
 
 
 def size_of_folder(path: str) -> int:
@@ -69,6 +69,11 @@ def size_of_folder(path: str) -> int:
 
 def is_under(path: str, folder: str) -> bool:
     return path.startswith(folder.rstrip("/") + "/")
+
+
+def is_made_by_the_kernel(path: str) -> bool:
+    """Whether it lies among the devices and processes. /dev/shm has ordinary files."""
+    return path.startswith(("/dev/", "/proc/", "/sys/")) and not path.startswith("/dev/shm/")
 
 
 def unique_name() -> str:

@@ -28,7 +28,7 @@ def file_name(library: str, platform: str, by_own_compiler: bool = False) -> str
 
 def builds_for_here(library: str) -> list[str]:
     """Their paths, best first."""
-    names = (file_name(library, this_platform(), own) for own in (False, True))
+    names = (file_name(library, this_platform(), flag) for flag in (False, True))
     return [os.path.join(FOLDER, name) for name in names]
 
 

@@ -60,7 +60,7 @@ def _as_cut(words: list[str]) -> NativeFilter | None:
 
 def _as_awk(words: list[str]) -> NativeFilter | None:
     options, operands = getopt.getopt(words, "F:")
-    separator = {r"\t": "\t"}.get(own := dict(options).get("-F", " "), own)
+    separator = {r"\t": "\t"}.get(typed := dict(options).get("-F", " "), typed)
     printing = rf"\s*\{{\s*print\b((?:[ \t]*(?:{_AWK_ITEM}))+)[ \t]*;?\s*\}}\s*"
     program = len(operands) == 1 and re.fullmatch(printing, operands[0], re.ASCII)
     if not program or not re.fullmatch(r"[ \t,;:|/=]", separator):
@@ -153,13 +153,13 @@ def native_filter_for(argv: list[str], variables: Mapping[str, str]) -> NativeFi
 
 
 def _passing(
-    own: NativeFilter,
+    native: NativeFilter,
     chunks: Iterator[bytes],
     program: Callable[[Iterable[bytes]], Iterator[bytes]],
 ) -> Iterator[bytes]:
     from unixmr.runtime.sort.library import LineFilter
 
-    apply, pending = LineFilter(own.function, own.arguments), list[bytes]()
+    apply, pending = LineFilter(native.function, native.arguments), list[bytes]()
     for chunk in chunks:
         if not (start := chunk.find(b"\n") + 1):
             pending.append(chunk)
@@ -176,18 +176,20 @@ def _passing(
 
 
 def filtered(
-    own: NativeFilter,
+    native: NativeFilter,
     chunks: Iterable[bytes],
     program: Callable[[Iterable[bytes]], Iterator[bytes]],
     on_a_match: Callable[[], None],
 ) -> Iterator[bytes]:
     """`program` runs the real one on the rest of the input. A filter that counts never needs it."""
     lines = 0
-    for output in filter(None, _passing(own, iter(chunks), program) if own.function else chunks):
+    for output in filter(
+        None, _passing(native, iter(chunks), program) if native.function else chunks
+    ):
         on_a_match()
-        if own.counts:
+        if native.counts:
             lines += count_lines(output)
         else:
             yield output
-    if own.counts:
+    if native.counts:
         yield b"%d\n" % lines

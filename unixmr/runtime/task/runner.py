@@ -91,9 +91,9 @@ class Runner:
     ) -> Iterator[bytes]:
         """Like `map`, for several pieces that share runs of the mappers."""
         if self._plan.is_one_stream:
-            files = (GroupedFile(place, own, True) for place, own in enumerate(contents))
+            files = (GroupedFile(place, content, True) for place, content in enumerate(contents))
         else:
-            files = (looked_at(place, own) for place, own in enumerate(contents))
+            files = (looked_at(place, content) for place, content in enumerate(contents))
         for _, group in groupby(files, lambda file: -1 if file.may_share else file.place):
             yield from self._map_group(group, pieces)
 
@@ -183,10 +183,10 @@ class Runner:
 
     def _finders_before(self, mapper: Mapper) -> int:
         """The number of greps in the plan's mappers before this one."""
-        mappers = (own for stage in self._plan.stages.values() for own in stage.mappers)
+        mappers = (mapper for stage in self._plan.stages.values() for mapper in stage.mappers)
         commands = (
-            self._setting.commands[own.line]
-            for own in takewhile(lambda own: own is not mapper, mappers)
+            self._setting.commands[other.line]
+            for other in takewhile(lambda other: other is not mapper, mappers)
         )
         return sum(bool(step.no_match) for command in commands for step in command.steps)
 

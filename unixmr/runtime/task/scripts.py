@@ -126,7 +126,7 @@ class Resolver:
                     argv,
                     stage.program or _as_given(stage),
                     no_match,
-                    sum(bool(own.no_match) for own in steps),
+                    sum(bool(step.no_match) for step in steps),
                     reads_as_text
                     and not any(re.match(_TEXT_FLAG, word.source) for word in stage.words),
                 )

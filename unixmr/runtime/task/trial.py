@@ -64,11 +64,14 @@ def sample_of(
         if taken <= cut and (is_whole or after < end):
             spans[-1].append((max(taken, before if before < cut else start), cut))
             spans.append([(cut, after)])
-    if len(spans) < 2 or sum(stop - start for own in spans for start, stop in own) > LARGEST_SAMPLE:
+    if (
+        len(spans) < 2
+        or sum(stop - start for span in spans for start, stop in span) > LARGEST_SAMPLE
+    ):
         return []
     return [
-        b"".join(chunk for start, stop in own for chunk in read(start, stop - start))
-        for own in spans
+        b"".join(chunk for start, stop in span for chunk in read(start, stop - start))
+        for span in spans
     ]
 
 
@@ -154,14 +157,14 @@ def _finding(run: Run, parts: list[bytes], seconds: float, at_once: int) -> Find
 def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> TrialResult:
     took: dict[int, dict[int, float]] = {}  # By the sample's size, and the starts of the mapper.
 
-    def timed(own: list[bytes], seconds: float) -> TaskResult | None:
+    def timed(inputs: list[bytes], seconds: float) -> TaskResult | None:
         began = time.monotonic()
-        if result := run(own, seconds):
-            took.setdefault(sum(map(len, own)), {})[len(own)] = time.monotonic() - began
+        if result := run(inputs, seconds):
+            took.setdefault(sum(map(len, inputs)), {})[len(inputs)] = time.monotonic() - began
         return result
 
     finding = _finding_in_time(timed, parts, framing, at_once)
-    if not (sizes := [size for size, own in took.items() if len(own) > 1]):
+    if not (sizes := [size for size, taken in took.items() if len(taken) > 1]):
         return TrialResult(finding)
     (_, together), (starts, apart) = sorted(took[max(sizes)].items())
     to_start = min(together, max(0, apart - together) / (starts - 1))

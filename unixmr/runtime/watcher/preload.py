@@ -23,12 +23,12 @@ def watching(
     variables: Mapping[str, str], library: str, log: str, protected: str = ""
 ) -> dict[str, str]:
     """The variables to add. The user's own preloaded libraries come first, as without ours."""
-    own = [
+    preloaded = [
         name
         for name in re.split("[ :]", variables.get("LD_PRELOAD", ""))
         if name and "/watcher-" not in name
     ]
-    return {"LD_PRELOAD": ":".join([*own, library]), **dict(zip(VARIABLES, (log, protected)))}
+    return {"LD_PRELOAD": ":".join([*preloaded, library]), **dict(zip(VARIABLES, (log, protected)))}
 
 
 def can_be_preloaded_from(folder: str) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -15,9 +14,6 @@ from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.records.lines import regroup
-from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
-from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
-from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import (
     Piece,
@@ -28,9 +24,7 @@ from unixmr.runtime.sources.pieces import (
     spool_file,
 )
 from unixmr.runtime.sources.verification import PieceReader, Reading
-from unixmr.runtime.system.checksums import Checksummed
-from unixmr.runtime.system.disk import TempFolder, opened, remove, unique_name
-from unixmr.runtime.system.reading import read_range
+from unixmr.runtime.system.disk import TempFolder, remove, unique_name
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import (
     REUSED_BYTES,
@@ -38,7 +32,6 @@ from unixmr.runtime.task_result import (
     Failure,
     PartInfo,
     RunInfo,
-    StoredSplit,
     TaskResult,
     TrialResult,
     bundle_of,
@@ -57,7 +50,8 @@ from unixmr.runtime.task_spec import (
     ToFile,
     ToRun,
 )
-from unixmr.runtime.worker.replicas import fetch_split, spread_split
+from unixmr.runtime.worker.delivery import Sender
+from unixmr.runtime.worker.replicas import fetch_split
 from unixmr.runtime.worker.session import Session
 from unixmr.runtime.worker.task_process import converse
 
@@ -125,7 +119,7 @@ class HostAttempt:
         return try_cuts(run, sample, session.setting.plan.first.framing, min(2, session.slots.size))
 
     def run(self, start: p.StartAttempt) -> TaskResult:
-        result = TaskResult()
+        result, sender = TaskResult(), Sender(self._session, self._until_killed)
         try:
             self._session.require_room()
             self._temp = self._session.folder.temp.new_folder()
@@ -136,13 +130,14 @@ class HostAttempt:
             if result.side_outputs:
                 size = sum(file.size for file in result.side_outputs.files)
                 bundle = Spooled(bundle_of(self._temp), size, result.side_outputs.crc32)
-                self._upload(bundle, "", bundle_of(start.name))
+                sender.upload(bundle, "", bundle_of(start.name))
             if isinstance(result.outcome, RunInfo) and self._session.folder.is_resumable:
                 self._session.results.record(
                     start.name, result._replace(side_outputs=None, accesses=Accesses())
                 )
             if isinstance(result.outcome, PartInfo):
-                result = result._replace(outcome=self._deliver(start, result.outcome))
+                part = sender.deliver(start, f"{self._temp}/part", result.outcome)
+                result = result._replace(outcome=part)
         except Unreachable as error:
             result = result._replace(outcome=Failure(str(error), "input"))
         except Exception as error:
@@ -277,9 +272,9 @@ class HostAttempt:
         spec = self._spec(start, runs)
 
         def fewer(stage: str) -> list[RunHere | FetchedBlocks]:
-            def join(own: list[RunHere], path: str) -> bool:
+            def join(joined: list[RunHere], path: str) -> bool:
                 task, output = TaskId(stage, 0), ToRun(path, 1)
-                joining = spec._replace(task=task, input=JoinRuns(own), output=output)
+                joining = spec._replace(task=task, input=JoinRuns(joined), output=output)
                 return isinstance(self._launch(joining, lambda _: None).outcome, RunInfo)
 
             shuffle = spec.setting.plan.shuffle_after(stage)
@@ -357,68 +352,3 @@ class HostAttempt:
             else:
                 line.close()
                 remove(own_folder)
-
-    # The output
-
-    def _upload(self, file: Spooled, stage: str, name: str) -> None:
-        def upload(exchange: Exchange) -> None:
-            exchange.send(p.PutPart(stage, name, file.size, file.crc32))
-            exchange.send_body(self._until_killed(read_checked(file)))
-            exchange.receive(p.Okay)
-
-        # The master's own worker always uses its link. Size 0 keeps that from being reported.
-        size = 0 if self._session.host == ":" else file.size
-        self._session.network.call(p.MASTER, upload, size)
-
-    def _upload_to_store(self, file: Spooled, start: p.StartAttempt) -> bool:
-        from unixmr.runtime.sources.objects import upload
-        from unixmr.runtime.system.http_client import HttpError
-
-        def begin(exchange: Exchange) -> p.UploadUrls:
-            exchange.send(p.BeginUpload(start.task.place, start.name, file.size))
-            return exchange.receive(p.UploadUrls)
-
-        if not self._session.may_try_the_store():
-            return False
-        urls, part_size = self._session.network.call(p.MASTER, begin, 0)
-        if not urls:
-            return False
-        deque(read_checked(file), 0)
-        try:
-            with opened(file.path) as fd:
-                upload(fd, file.size, part_size, urls.__getitem__, is_on_a_host=True)
-        except HttpError:
-            self._session.note_store_failure()
-            return False
-        return True
-
-    def _deliver(self, start: p.StartAttempt, part: PartInfo) -> PartInfo:
-        file = Spooled(f"{self._temp}/part", part.size, part.crc32)
-        if isinstance(start.delivery, p.UploadToStore) and self._upload_to_store(file, start):
-            return part
-        if isinstance(start.delivery, (p.UploadPart, p.UploadToStore)):
-            self._upload(file, start.task.stage, start.name)
-        elif isinstance(start.delivery, p.Replicate):
-            deque(read_checked(file), 0)
-            return part._replace(splits=tuple(self._replicate(file, start, start.delivery)))
-        return part
-
-    def _replicate(
-        self, file: Spooled, start: p.StartAttempt, target: p.Replicate
-    ) -> Iterator[StoredSplit]:
-        session = self._session
-        others = [host for host in target.hosts if host != session.host]
-        with opened(file.path) as fd:
-            cuts = ranges(partial(read_range, fd), 0, file.size, MAX_SPLIT, Framing(), "the output")
-            is_packed = format_of(os.pread(fd, HEAD_SIZE, 0))
-            for number, (offset, length) in enumerate([(0, file.size)] if is_packed else cuts):
-                read = partial(read_range, fd, offset, length)
-                deque(chunks := Checksummed(read()), 0)
-                put = p.PutSplit(target.dataset, f"{start.name}-{number}", chunks.checksum)
-                session.store.put(put.dataset, put.name, read(), put.crc32)
-                turn = (start.attempt + number) % max(len(others), 1)
-                in_turn = others[turn:] + others[:turn]
-                keepers, _ = spread_split(session.network, put, read, in_turn, target.copies - 1)
-                yield StoredSplit(
-                    put.name, length, put.crc32, [session.host, *keepers], first=not number
-                )

@@ -78,7 +78,7 @@ class Fetcher:
             return FromRuns(share.selection, shares, even_if_empty)
 
     def found_damage(self, task: TaskId, source: FromRuns, path: str, message: str) -> None:
-        shares = [share for own in source.shares.values() for share in own]
+        shares = [share for shares in source.shares.values() for share in shares]
         if RunHere(path) in shares:
             self.handle(DamageFound(task, os.path.basename(path), message))
         elif any(path == share.path for share in shares):

@@ -59,7 +59,9 @@ def serve_streams(patience: float, temporary_bundle: str | None) -> NoReturn:
         while ready := select.select(
             [0, *map(socket.socket.fileno, workers.values())], [], [], patience
         )[0]:
-            for stream, worker in [own for own in workers.items() if own[1].fileno() in ready]:
+            for stream, worker in [
+                worker for worker in workers.items() if worker[1].fileno() in ready
+            ]:
                 data = b""
                 with contextlib.suppress(OSError):
                     data = worker.recv(CHUNK)

@@ -96,7 +96,7 @@ class ParallelMap:
         splits: Iterator[Piece] = self._cut(number) if piece.cut_size else iter([piece])
         if piece.cut_size and self._spec.setting.plan.cutting == "after a trial":
             first = list(islice(splits, 2))
-            spools = [own.content for own in first if isinstance(own.content, Spooled)]
+            spools = [spool.content for spool in first if isinstance(spool.content, Spooled)]
             if first[1:] and not self._allows_cuts(piece, spools):
                 raise MustStayWhole
             splits = chain(first, splits)

@@ -63,7 +63,9 @@ def setting_for(
 
 
 def _require_runnable(setting: Setting) -> None:
-    for program in (step.argv[0] for own in setting.commands.values() for step in own.steps):
+    for program in (
+        step.argv[0] for command in setting.commands.values() for step in command.steps
+    ):
         path = os.path.join(setting.folder, program)
         is_ours = program.startswith(".") and os.path.isfile(path)
         if is_ours and os.stat(path).st_mode & 0o100 and not os.access(path, os.X_OK):

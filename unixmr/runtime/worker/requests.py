@@ -132,7 +132,11 @@ class Prepare(NamedTuple):
             any(command.lacks_bash for command in commands.values()),
             cache.listing() if cache else {},
             setting.unfit,
-            [name for name, own in self.earlier_dependencies.items() if versions.are_current(own)],
+            [
+                name
+                for name, earlier in self.earlier_dependencies.items()
+                if versions.are_current(earlier)
+            ],
             locale_text(variables),
             os.readlink(variables[AWK_VARIABLE]) if AWK_VARIABLE in variables else "",
             bool(template.watcher),
@@ -222,9 +226,9 @@ class FindFiles(NamedTuple):
                 f"{quoted(file.label)} is not a plain file of known size; copy it to one"
             )
         wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
-        files = [file for own in wanted for file in own or ()]
+        files = [file for item in wanted for file in item or ()]
         held = iter(with_fallbacks(files, self.patterns, session.folder.temp.new_path()))
-        return [own and [next(held) for _ in own] for own in wanted]
+        return [item and [next(held) for _ in item] for item in wanted]
 
 
 class DigestPieces(NamedTuple):
@@ -261,9 +265,13 @@ class CutFiles(NamedTuple):
     def answer(self, session: Session) -> list[CutFile]:
         return [
             cut_with_header(
-                own, self.size, self.framing, "" if own.at_url else session.host, self.cuts_archives
+                file,
+                self.size,
+                self.framing,
+                "" if file.at_url else session.host,
+                self.cuts_archives,
             )
-            for own in self.files
+            for file in self.files
         ]
 
 

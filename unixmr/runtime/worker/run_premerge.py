@@ -33,10 +33,10 @@ class Consolidator:
         shares = shares if is_ordered else sorted(shares, key=_is_here)
         fewer: list[RunHere | FetchedBlocks] = []
         for _, group in groupby(shares, _is_here):
-            own = list(group)
-            runs = tuple(share for share in own if isinstance(share, RunHere))
+            members = list(group)
+            runs = tuple(share for share in members if isinstance(share, RunHere))
             one = self._as_one(runs, parts, merge) if len(runs) >= FEWEST_RUNS else None
-            fewer += [one] if one else own
+            fewer += [one] if one else members
         return fewer
 
     def _as_one(

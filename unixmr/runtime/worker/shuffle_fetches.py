@@ -154,7 +154,7 @@ class Gatherer:
     def _damaged(self, found: DamageFound) -> None:
         if found.run is None:
             return self._release(found.task)  # The master asks for it again.
-        for placed in [placed for own in self._places.values() for placed in own.values()]:
+        for placed in [placed for places in self._places.values() for placed in places.values()]:
             if (placed.host, placed.run) == (self._host, found.run):
                 self._lose(placed, found.message)
 

@@ -40,7 +40,7 @@ def cut(spec: CutSpec, report: Callable[[TaskProgress], None]) -> TaskResult:
             splits = spool(lines, whole, sizes, framing, new_path)
             first = next(splits, whole)._replace(follows_a_cut=piece.follows_a_cut)
             for split in chain(
-                [first], (own._replace(prefix=b"", lines_before=0) for own in splits)
+                [first], (split._replace(prefix=b"", lines_before=0) for split in splits)
             ):
                 report(TaskProgress(reader.reading().size, "", b"", split=split))
             stderr = "".join(f"warning: {text}\n" for text in warnings).encode()

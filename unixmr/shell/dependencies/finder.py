@@ -42,7 +42,9 @@ def is_installed(path: str) -> bool:
 def _reason_to_withhold(path: str) -> str:
     """Why the file must not be sent unasked, or "". A link is judged by its target too."""
     parts = {
-        part for own in (path, os.path.realpath(path)) for part in os.path.relpath(own).split("/")
+        part
+        for spelling in (path, os.path.realpath(path))
+        for part in os.path.relpath(spelling).split("/")
     }
     if any(part.startswith(".") and part != ".." for part in parts):
         return "a part of its path starts with a dot"
@@ -98,27 +100,31 @@ class Finder:
                 self._follow(self._pending.popleft())
             self._look_for_modules()
         # awk -v table=FILE names a file only if the program reads from that variable.
-        code = "\n".join(text for own in self.mentions for text, _ in own.texts)
+        code = "\n".join(text for mention in self.mentions for text, _ in mention.texts)
         opened = set(re.findall(r"getline[^<;\n]{0,80}<[ (]*(\w+)", code))
-        for own in self.mentions:
-            for name in opened & own.awk_variables.keys():
-                self._consider(".", own.awk_variables[name], None, is_typed=False)
+        for mention in self.mentions:
+            for name in opened & mention.awk_variables.keys():
+                self._consider(".", mention.awk_variables[name], None, is_typed=False)
 
     def hints(self, is_known: bool) -> Hints:
         def patterns(names: Iterable[str]) -> list[str]:
             return sorted({_as_hosts_have_it(glob.escape(name)) for name in names})
 
         def each(field: Callable[[Mentions], Iterable[str]]) -> list[str]:
-            return sorted({name for own in self.mentions for name in field(own)})
+            return sorted({name for mention in self.mentions for name in field(mention)})
 
         return Hints(
             is_known,
-            any(own.may_write for own in self.mentions),
+            any(mention.may_write for mention in self.mentions),
             patterns([*self._named, *map(os.path.relpath, self.files)]),
-            patterns(each(lambda own: own.written)),
-            patterns(each(lambda own: own.appended)),
-            each(lambda own: (name for name in own.scripts if re.fullmatch(r"[^/\0]+", name))),
-            each(lambda own: (os.path.join(b, g) for b in own.bases for g in own.globs)),
+            patterns(each(lambda mention: mention.written)),
+            patterns(each(lambda mention: mention.appended)),
+            each(
+                lambda mention: (name for name in mention.scripts if re.fullmatch(r"[^/\0]+", name))
+            ),
+            each(
+                lambda mention: (os.path.join(b, g) for b in mention.bases for g in mention.globs)
+            ),
         )
 
     def _at(self, *parts: str) -> str:

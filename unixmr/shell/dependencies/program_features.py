@@ -111,7 +111,7 @@ def probes_for(stages: Sequence[StageCommands], variables: Mapping[str, str]) ->
                 if not (sets_locale and "locale" in feature.title):
                     wanted.setdefault((program, feature), []).append(stage)
     probes = []
-    if any(program == "awk" for own in stages for program, _ in own.commands):
+    if any(program == "awk" for stage in stages for program, _ in stage.commands):
         probes.append(Probe("awk", KIND_OF_AWK, _KIND, output_of(_KIND, variables), []))
     for (program, feature), numbers in wanted.items():
         if shutil.which(program, path=variables.get("PATH")):

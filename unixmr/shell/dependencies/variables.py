@@ -37,8 +37,8 @@ def sorted_out(
     for name in asked_for:
         if name not in environment:
             raise UsageError(f"--env {name}: no such variable is exported; give --env {name}=VALUE")
-    own = sorted(name for name in names if name not in asked_for)
-    secrets = list(filter(looks_secret, own))
-    sent = [name for name in own if name not in secrets]
+    unasked = sorted(name for name in names if name not in asked_for)
+    secrets = list(filter(looks_secret, unasked))
+    sent = [name for name in unasked if name not in secrets]
     sent += map(function_variable, sorted(functions))
     return Variables({name: environment[name] for name in [*sent, *asked_for]}, secrets)

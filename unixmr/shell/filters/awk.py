@@ -51,8 +51,8 @@ def set_by(node: Node) -> Iterator[Node]:
 
 def changed_in(*nodes: Node) -> set[str]:
     targets = (target for top in nodes for node in top.walk() for target in set_by(node))
-    names = (own.children[0] if own.kind == "group" else own for own in targets)
-    return {own.text for own in names if own.kind in ("name", "element")} - {"NF"}
+    names = (target.children[0] if target.kind == "group" else target for target in targets)
+    return {name.text for name in names if name.kind in ("name", "element")} - {"NF"}
 
 
 def _prints(node: Node) -> bool:
@@ -79,7 +79,9 @@ def _keeps_an_extreme(node: Node) -> bool:
 
 def _line_compared_with(node: Node) -> int | None:
     """The number in a test such as `NR > 1`."""
-    numbers = [own.text for own in node.children if own.kind == "number" and own.text.isdigit()]
+    numbers = [
+        child.text for child in node.children if child.kind == "number" and child.text.isdigit()
+    ]
     is_such = node.text in ("<", "<=", "==", "!=", ">=", ">") and set(node.children) & set(
         _LINE_NUMBERS
     )
@@ -93,7 +95,7 @@ class _Walk:
         self._program, self._changed = program, changed
         everything = [program.main, *(body for _, body in program.functions.values())]
         self._closes_files = any(
-            n[:2] == ("call", "close") for own in everything for n in own.walk()
+            n[:2] == ("call", "close") for node in everything for n in node.walk()
         )
         self.memories: list[str] = []  # Each says how it depends on other lines.
         self.doubts: list[str] = []  # And these, why we cannot tell.
@@ -171,9 +173,9 @@ class _Walk:
             self.doubts.append("walks through an array")
             self._read(node.text, known)
         if any(
-            own.kind == "printf" and not _ends_a_line(own.children[1])
-            for own in body.walk()
-            if own.children[1:]
+            inner.kind == "printf" and not _ends_a_line(inner.children[1])
+            for inner in body.walk()
+            if inner.children[1:]
         ):
             known.discard(_LINE_IS_ENDED)
         inside = known | {condition.text}
@@ -209,7 +211,7 @@ class _Walk:
             and arguments[0].kind == "string"
             and "\\n"
             not in arguments[0].text
-            + "".join(own.text for argument in arguments[1:] for own in argument.walk())
+            + "".join(inner.text for argument in arguments[1:] for inner in argument.walk())
         ):
             known.discard(_LINE_IS_ENDED)
         else:
@@ -332,7 +334,9 @@ def _doubts_outside_the_rules(program: Program, changed: set[str]) -> Iterator[s
         if walk.counted or walk.group != 1:
             yield "counts lines with NR outside its rules"
         targets = (target for node in body.walk() for target in set_by(node))
-        is_in_place = any(own.kind == "element" and own.text in parameters for own in targets)
+        is_in_place = any(
+            target.kind == "element" and target.text in parameters for target in targets
+        )
         has_effects = any(map(_prints, body.walk())) or changed_in(body) - set(parameters)
         has_arrays = any(n.kind == "delete" or n[:2] == ("call", "split") for n in body.walk())
         if body is not program.begin and (is_in_place or has_effects or has_arrays):

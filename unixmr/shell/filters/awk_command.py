@@ -58,9 +58,9 @@ class AwkCommand(NamedTuple):
     def for_later_splits(self, source: str) -> str:
         """The program with NR as it would be after the lines before its split."""
         program = parse(source)
-        own = [node for node in program.main.walk() if node == Node("name", "FNR")]
+        uses = [node for node in program.main.walk() if node == Node("name", "FNR")]
         start = f'BEGIN {{ NR = ENVIRON["{LINES_BEFORE}"] + 0 }}\n'
-        return start + program.rewritten((node, "NR") for node in own)
+        return start + program.rewritten((node, "NR") for node in uses)
 
     def require_one_count(self) -> None:
         """FNR starts anew with each file, and the maps see the files as one stream."""
@@ -74,10 +74,10 @@ class AwkCommand(NamedTuple):
         """
         program = parse(self.source)
         rules = [program.main, *(body for _, body in program.functions.values())]
-        numbers = [own.children[0] for top in rules for own in top.walk() if own.kind == "field"]
-        are_plain = all(re.fullmatch("[1-9][0-9]?", own.text) for own in numbers)
+        numbers = [node.children[0] for top in rules for node in top.walk() if node.kind == "field"]
+        are_plain = all(re.fullmatch("[1-9][0-9]?", number.text) for number in numbers)
         has_others = any(
-            own.kind == "field" for top in (program.begin, program.end) for own in top.walk()
+            node.kind == "field" for top in (program.begin, program.end) for node in top.walk()
         )
         splits_otherwise = re.search(
             r"\b(FS|FPAT|FIELDWIDTHS)\b", " ".join([self.source, *self.settings])
@@ -87,7 +87,7 @@ class AwkCommand(NamedTuple):
         if any(map(_uses_the_whole_line, [program.begin, program.end, *rules])):
             return None
         separator = dict(pairwise(self.options)).get("-F", " ").replace(r"\t", "\t")
-        used = sorted({int(own.text) for own in numbers})
+        used = sorted({int(number.text) for number in numbers})
         if separator == " ":
             picking = [name, f"{{ print {', '.join(f'${number}' for number in used)} }}"]
         elif re.fullmatch(r"[\t,;:|/=]", separator):
@@ -95,7 +95,9 @@ class AwkCommand(NamedTuple):
             picking = ["cut", "-d", separator, "-f", ",".join(map(str, used))]
         else:
             return None
-        source = program.rewritten((own, str(used.index(int(own.text)) + 1)) for own in numbers)
+        source = program.rewritten(
+            (number, str(used.index(int(number.text)) + 1)) for number in numbers
+        )
         return picking, self._replace(source=source)
 
 
@@ -109,5 +111,7 @@ def _uses_the_whole_line(node: Node) -> bool:
     if kind == "call" and len(children) < _ARGUMENTS_WITH_A_TARGET.get(text, 0):
         return True
     pattern = _PLACE_OF_THE_PATTERN.get(text) if kind in ("binary", "call") else None
-    children = tuple(own for at, own in enumerate(children) if at != pattern or own.kind != "regex")
+    children = tuple(
+        child for at, child in enumerate(children) if at != pattern or child.kind != "regex"
+    )
     return any(map(_uses_the_whole_line, children))

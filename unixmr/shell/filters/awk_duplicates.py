@@ -43,10 +43,16 @@ def first_of_each_key(awk: AwkCommand) -> FirstOfEachKey | None:
         return None
     everything = [program.begin, program.main, *(body for _, body in program.functions.values())]
     uses = sum(node.text == counter.text for top in everything for node in top.walk())
-    key_changes = any(True for own in counter.children for node in own.walk() for _ in set_by(node))
-    if uses != 1 or key_changes or any(own.startswith(f"{counter.text}=") for own in awk.settings):
+    key_changes = any(
+        True for child in counter.children for node in child.walk() for _ in set_by(node)
+    )
+    if (
+        uses != 1
+        or key_changes
+        or any(setting.startswith(f"{counter.text}=") for setting in awk.settings)
+    ):
         return None
-    key = " SUBSEP ".join(f"({program.text_of(own)})" for own in counter.children)
+    key = " SUBSEP ".join(f"({program.text_of(child)})" for child in counter.children)
     printing = f'{{ mr_k = {key} ""; {_ESCAPING}; printf "%s\\001%s\\n", mr_k, $0 }}'
     keys = program.rewritten([(rule, printing)])
     acting = program.rewritten(

@@ -162,7 +162,7 @@ class _Parser:
             else:
                 parts[""].append(self._rule())
             self._skip("\n", ";")
-        begin, main, end = (Node("block", "", tuple(own)) for own in parts.values())
+        begin, main, end = (Node("block", "", tuple(part)) for part in parts.values())
         return Program(begin, main, end, self._source, self.spans, end_spans, functions)
 
     @_spanned

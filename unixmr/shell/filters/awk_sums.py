@@ -60,7 +60,7 @@ class Sums(NamedTuple):
 
 
 def _event(number: int, formats: list[str], values: list[str]) -> str:
-    format = "".join(rf"{own}\n" for own in [str(number), *formats])
+    format = "".join(rf"{text}\n" for text in [str(number), *formats])
     return ", ".join([f'printf "{format}"', *values])
 
 
@@ -115,9 +115,9 @@ class _Writer:
         target, name = update.target, update.target.text
         value, part = self._text(update.value), f"mr_sum_{name}"
         is_counting = all(
-            own.value == ONE and own.sign == "+"
-            for own in self._updates
-            if isinstance(own, Addition) and own.target.text == name
+            update.value == ONE and update.sign == "+"
+            for update in self._updates
+            if isinstance(update, Addition) and update.target.text == name
         )
         number = f"{value} + 0" if update.sign == "+" else f"0 - {value}"
         self.may_give_up |= not is_counting
@@ -176,7 +176,7 @@ class _Writer:
 
     def _event_for(self, update: Extreme) -> str:
         operands: dict[Node | tuple[Node, ...], tuple[str, ValueKind]] = {}
-        for target, value in (own.children for own in update.assignments):
+        for target, value in (assignment.children for assignment in update.assignments):
             operands[value] = self._text(value), kind_of(value, self._program)
             if target.children:
                 operands[target.children] = self._key(target)
@@ -198,8 +198,8 @@ class _Writer:
             elif update.first:
                 test = f'{variable(update.target)} == "" || {test}'
             assigning = (
-                f"{variable(own.children[0])} = {given[own.children[1]]}"
-                for own in update.assignments
+                f"{variable(assignment.children[0])} = {given[assignment.children[1]]}"
+                for assignment in update.assignments
             )
             return f"if ({test}) {{ {'; '.join(assigning)} }}"
 
@@ -212,8 +212,8 @@ class _Writer:
 def _require_plain_totals(
     program: Program, awk: AwkCommand, updates: list[Addition | Extreme]
 ) -> None:
-    kept = [t.text for own in updates if isinstance(own, Extreme) for t in targets_of(own)]
-    added = {own.target.text for own in updates if isinstance(own, Addition)}
+    kept = [t.text for update in updates if isinstance(update, Extreme) for t in targets_of(update)]
+    added = {update.target.text for update in updates if isinstance(update, Addition)}
     if len(set(kept)) < len(kept) or added & set(kept):
         raise NotAdmitted("its program changes one total in several ways")
     if kept and any(node[:2] == ("call", "split") for node in program.main.walk()):
@@ -222,13 +222,13 @@ def _require_plain_totals(
         raise NotAdmitted("its program sets CONVFMT")
     totals = added | set(kept)
     starts = [
-        own
-        for own in program.begin.walk()
-        if own[:2] == ("assign", "=")
-        and own.children[0].kind == "name"
-        and own.children[0].text in totals
+        node
+        for node in program.begin.walk()
+        if node[:2] == ("assign", "=")
+        and node.children[0].kind == "name"
+        and node.children[0].text in totals
     ]
-    for value in (own.children[1] for own in starts):
+    for value in (start.children[1] for start in starts):
         while value in starts:  # As in `low = high = 0`.
             value = value.children[1]
         number = program.text_of(value)
@@ -236,26 +236,28 @@ def _require_plain_totals(
         if not (is_whole or (not added and re.fullmatch(r"-?[0-9.]+(e[-+]?[0-9]+)?", number))):
             raise NotAdmitted("its program starts a total at other than a whole number")
     is_set_otherwise = sum(variables_in(program.begin)[name] for name in totals) > len(starts)
-    if is_set_otherwise or any(own.partition("=")[0] in totals for own in awk.settings):
+    if is_set_otherwise or any(setting.partition("=")[0] in totals for setting in awk.settings):
         raise NotAdmitted("its program starts a total at other than a whole number")
-    if any(True for own in updates for o in operands_of(own) for n in o.walk() for _ in set_by(n)):
+    if any(
+        True for update in updates for o in operands_of(update) for n in o.walk() for _ in set_by(n)
+    ):
         raise NotAdmitted("its program changes variables while it adds")
     for name in totals:
-        keys = [t.children for own in updates for t in targets_of(own) if t.text == name]
-        if len({len(own) == 1 and kind_of(own[0], program) == "number" for own in keys}) > 1:
+        keys = [t.children for update in updates for t in targets_of(update) if t.text == name]
+        if len({len(key) == 1 and kind_of(key[0], program) == "number" for key in keys}) > 1:
             raise NotAdmitted("its program has a key or value that may be a number or a string")
 
 
 def _require_a_plain_end(program: Program, updates: list[Addition | Extreme]) -> None:
     """END must see nothing of the rules but the totals, NR and the last line."""
     bodies = [body for _, body in program.functions.values()]
-    totals = {target.text for own in updates for target in targets_of(own)}
+    totals = {target.text for update in updates for target in targets_of(update)}
     others = changed_in(program.main) - totals
     in_functions = {
         name
-        for own, body in program.functions.values()
+        for parameters, body in program.functions.values()
         for name in variables_in(body)
-        if name not in own
+        if name not in parameters
     }
     unknown = variables_in(program.end, *bodies).keys() & (
         FROM_OUTSIDE - {"ENVIRON", "PROCINFO"} | {"FNR"}
@@ -274,10 +276,12 @@ def _require_a_plain_end(program: Program, updates: list[Addition | Extreme]) ->
         if n.kind == "call" and n.text in ("sub", "gsub") and not n.children[2:]
     ]
     uses_fields = any(
-        n.kind == "field" or n.text == "NF" for own in (program.end, *bodies) for n in own.walk()
+        n.kind == "field" or n.text == "NF" for root in (program.end, *bodies) for n in root.walk()
     )
-    only_adds = all(isinstance(own, Addition) for own in updates)
-    if setters and (uses_fields or not only_adds or any(own.kind != "call" for own in setters)):
+    only_adds = all(isinstance(update, Addition) for update in updates)
+    if setters and (
+        uses_fields or not only_adds or any(setter.kind != "call" for setter in setters)
+    ):
         raise NotAdmitted("its program changes its fields")
 
 
@@ -288,7 +292,7 @@ def sums_of(awk: AwkCommand) -> Sums | None:
         return None
     prints = [node for node in program.begin.walk() if node.kind in ("print", "printf")]
     rules = [program.main, *(body for _, body in program.functions.values())]
-    if any(node.kind in ("print", "printf") for own in rules for node in own.walk()):
+    if any(node.kind in ("print", "printf") for rule in rules for node in rule.walk()):
         return None
     _require_plain_totals(program, awk, updates)
     _require_a_plain_end(program, updates)
@@ -298,8 +302,8 @@ def sums_of(awk: AwkCommand) -> Sums | None:
         raise NotAdmitted("its program may put a line end into a key")
     writer, stream = _Writer(program, updates), StreamRules()
     exact, quick = (
-        program.rewritten([*silenced, *own], keeps_end=False)
-        for own in (writer.exact, writer.quick)
+        program.rewritten([*silenced, *way], keeps_end=False)
+        for way in (writer.exact, writer.quick)
     )
     try:
         check_program(exact, awk.settings)
@@ -316,7 +320,7 @@ def sums_of(awk: AwkCommand) -> Sums | None:
         return awk.for_later_splits(source) if stream.counted else source
 
     replays = ["getline mr_0; mr_lines += mr_0; getline mr_last", *writer.replays]
-    replaying = "".join(f"$0 == {n} {{ {own}; next }}\n" for n, own in enumerate(replays))
+    replaying = "".join(f"$0 == {n} {{ {replay}; next }}\n" for n, replay in enumerate(replays))
     without_rules = program.rewritten((rule, "") for rule in program.main.children)
     last_step = f"{replaying}END {{ NR = mr_lines + 0; if (NR) $0 = mr_last }}\n{without_rules}"
     fallback = mapper(exact, ()) if writer.may_give_up else ""

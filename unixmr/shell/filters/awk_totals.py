@@ -76,11 +76,12 @@ def _as_extreme(node: Node) -> Extreme | None:
     if test[:2] == ("binary", "||"):
         first, test = test.children
     are_plain = all(
-        own[:2] == ("assign", "=") and _is_a_variable(own.children[0]) for own in assignments
+        assignment[:2] == ("assign", "=") and _is_a_variable(assignment.children[0])
+        for assignment in assignments
     )
     if test.kind != "binary" or test.text not in _ORDERINGS or not are_plain:
         return None
-    for target, value in (own.children for own in assignments):
+    for target, value in (assignment.children for assignment in assignments):
         operators = {(value, target): test.text, (target, value): _ORDERINGS[test.text]}
         if test.children in operators and (not first or _is_true_at_first(first, target)):
             return Extreme(node, target, operators[test.children], value, first, assignments)
@@ -99,7 +100,7 @@ def _candidates(statement: Node) -> Iterator[Addition | Extreme]:
 def targets_of(update: Addition | Extreme) -> list[Node]:
     if isinstance(update, Addition):
         return [update.target]
-    return [own.children[0] for own in update.assignments]
+    return [assignment.children[0] for assignment in update.assignments]
 
 
 def operands_of(update: Addition | Extreme) -> list[Node]:
@@ -107,14 +108,14 @@ def operands_of(update: Addition | Extreme) -> list[Node]:
     values = (
         [update.value]
         if isinstance(update, Addition)
-        else [own.children[1] for own in update.assignments]
+        else [assignment.children[1] for assignment in update.assignments]
     )
     return [key for target in targets_of(update) for key in target.children] + values
 
 
 def variables_in(*nodes: Node) -> Counter[str]:
     kinds = ("name", "element", "in", "for in")
-    return Counter(own.text for node in nodes for own in node.walk() if own.kind in kinds)
+    return Counter(inner.text for node in nodes for inner in node.walk() if inner.kind in kinds)
 
 
 def updates_in(program: Program) -> list[Addition | Extreme]:
@@ -122,13 +123,14 @@ def updates_in(program: Program) -> list[Addition | Extreme]:
     found = list(_candidates(program.main))
     everywhere = variables_in(program.main, *(body for _, body in program.functions.values()))
     while True:
-        inside = variables_in(*(own.statement for own in found))
-        read = variables_in(*(operand for own in found for operand in operands_of(own)))
+        inside = variables_in(*(update.statement for update in found))
+        read = variables_in(*(operand for update in found for operand in operands_of(update)))
         kept = [
-            own
-            for own in found
+            update
+            for update in found
             if all(
-                inside[t.text] == everywhere[t.text] and not read[t.text] for t in targets_of(own)
+                inside[t.text] == everywhere[t.text] and not read[t.text]
+                for t in targets_of(update)
             )
         ]
         if len(kept) == len(found):
@@ -150,8 +152,8 @@ def kind_of(node: Node, program: Program, seen: frozenset[str] = frozenset()) ->
     if kind == "group" or text == "?:":
         kinds = {kind_of(child, program, seen) for child in children[-2:]}
     elif kind in ("name", "element") and text not in seen:
-        setters = (own for top in (program.begin, program.main) for own in top.walk())
-        for setter in (own for own in setters if any(t.text == text for t in set_by(own))):
+        setters = (node for top in (program.begin, program.main) for node in top.walk())
+        for setter in (setter for setter in setters if any(t.text == text for t in set_by(setter))):
             if setter[:2] == ("assign", "="):
                 kinds.add(kind_of(setter.children[1], program, seen | {text}))
             elif setter.kind in ("assign", "step"):

@@ -88,7 +88,7 @@ def _grep_options(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str
 def as_grep(words: Sequence[str], may_count: bool = False) -> Filter:
     options, operands = _grep_options(words)
     for name, value in options:
-        is_remembering = name[2:] in [own.rstrip("=") for own in _GREP_REMEMBERING_LONG]
+        is_remembering = name[2:] in [option.rstrip("=") for option in _GREP_REMEMBERING_LONG]
         if is_remembering or (len(name) == 2 and name[1] in _GREP_REMEMBERING_SHORT):
             raise Remembers(f"its option {name} looks beyond one line")
         if name in ("-f", "--file") and is_read_once(value):

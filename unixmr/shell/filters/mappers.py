@@ -157,7 +157,7 @@ def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
         program, words, settings, *_ = verdict.command
         text = " ".join([*settings, shlex.join([program, *words])])
         lines += [text] if squeezes or not lines else [f"{lines.pop()} | {text}"]
-    return tuple(Mapper(own, shown=line) for own in lines)
+    return tuple(Mapper(part, shown=line) for part in lines)
 
 
 def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
@@ -176,10 +176,13 @@ def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
     can_add = bool(shuffle and (shuffle.built_in or shuffle.combiner))
     memory = _memory_in(_with_counting_joined(verdicts), can_add)
     filters = [verdict.known for verdict in verdicts if isinstance(verdict.known, Filter)]
-    boundaries = next((own.boundaries for own in filters if own.boundaries != "lines"), None)
+    boundaries = next(
+        (command.boundaries for command in filters if command.boundaries != "lines"), None
+    )
     if len(filters) == len(verdicts) and not memory:
         framing = framing._replace(boundaries=boundaries or "lines")
-        if boundaries or any(own.squeezes for own in filters):  # These see where a file starts.
+        # Packing files would hide where each one starts, and these commands can tell.
+        if boundaries or any(command.squeezes for command in filters):
             shares_runs = plan.pack or (may_share and first.with_filename)
         return cutting_at(framing, _as_mappers(line, verdicts))._replace(pack=shares_runs)
     plan = cutting_at(framing._replace(boundaries=boundaries or "content"))

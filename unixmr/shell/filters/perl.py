@@ -118,9 +118,9 @@ def _tokens(source: str) -> Iterator[_Token]:
 
 def _has_fresh_captures(statement: list[_Token]) -> bool:
     """After a match that fails, $1 is that of an earlier line."""
-    if not any(own.kind == "value" and re.search(_CAPTURE, own.text) for own in statement):
+    if not any(token.kind == "value" and re.search(_CAPTURE, token.text) for token in statement):
         return True
-    kinds = [own.kind if own.kind == "regex" else own.text for own in statement]
+    kinds = [token.kind if token.kind == "regex" else token.text for token in statement]
     is_guarded = kinds[-2:] in (["if", "regex"], ["while", "regex"])
     return kinds.count("regex") == 1 and is_guarded
 
@@ -139,10 +139,12 @@ def _keeps_the_newline(change: str) -> bool:
 
 
 def _ends_lines(statements: list[list[_Token]], flags: str) -> bool:
-    texts = [own.text for statement in statements for own in statement]
+    texts = [token.text for statement in statements for token in statement]
     if "l" in flags:
         return "printf" not in texts
-    changes = (own.text for statement in statements for own in statement if own.kind == "change")
+    changes = (
+        token.text for statement in statements for token in statement if token.kind == "change"
+    )
     is_intact = all(map(_keeps_the_newline, changes)) and {
         "chomp",
         "chop",
@@ -154,8 +156,10 @@ def _ends_lines(statements: list[list[_Token]], flags: str) -> bool:
     }.isdisjoint(texts)
     is_intact &= not any(re.fullmatch(r"[-+*/.%]?=|\+\+|--|x", text) for text in texts)
     for statement in statements:
-        words = [own.text for own in takewhile(lambda own: own.text not in _JOINERS, statement)]
-        if sum(own.text in ("print", "printf") for own in statement) > (
+        words = [
+            token.text for token in takewhile(lambda token: token.text not in _JOINERS, statement)
+        ]
+        if sum(token.text in ("print", "printf") for token in statement) > (
             words[:1] in (["print"], ["printf"])
         ):
             return False
@@ -192,9 +196,11 @@ def as_perl(words: Sequence[str]) -> Filter:
         raise NotAdmitted("it may not open its files by their names")
     tokens = list(_tokens("\n".join(programs)))
     statements = [
-        list(own) for is_end, own in groupby(tokens, lambda t: t == ("sign", ";")) if not is_end
+        list(statement)
+        for is_end, statement in groupby(tokens, lambda t: t == ("sign", ";"))
+        if not is_end
     ]
-    if "a" not in flags and any(re.search(r"[$@#]F", own.text) for own in tokens):
+    if "a" not in flags and any(re.search(r"[$@#]F", token.text) for token in tokens):
         _refuse("@F")
     if not all(map(_has_fresh_captures, statements)):
         _refuse("$1")

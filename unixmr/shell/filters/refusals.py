@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.framing import Boundaries
+from unixmr.runtime.system.disk import is_made_by_the_kernel
 
 
 class Filter(NamedTuple):
@@ -66,7 +67,7 @@ def options_in(
 
 
 def is_read_once(path: str) -> bool:
-    return path == "-" or path.startswith(("/dev/", "/proc/")) or not os.path.isfile(path)
+    return path == "-" or is_made_by_the_kernel(path) or not os.path.isfile(path)
 
 
 def text_of(path: str) -> str:
