@@ -16,7 +16,7 @@ def call(folder: str, *request: object) -> socket.socket:
 
 
 def end_the_script(folder: str, message: str) -> NoReturn:
-    """Waits to be killed, since an exit would end a pipe as if its data were complete."""
+    """Has the master kill the script. Exiting first would close a pipe as if it were complete."""
     try:
         call(folder, "end", message).recv(1)
     finally:

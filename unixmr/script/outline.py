@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def as_one_line(
     source: bytes, path: str, arguments: Sequence[str]
 ) -> tuple[str, dict[str, str]] | None:
-    """Its pipeline, and variables that stand in for its arguments. None if it is more than that."""
+    """A one-pipeline script as a line, with variables in place of its arguments. Otherwise None."""
     text = re.sub(WITHOUT_EFFECT, "", os.fsdecode(source)).strip()
     root = tree_of(code := os.fsencode(text))
     statements = [child for child in root.children if child.type not in ("comment", ";")]
@@ -52,7 +52,7 @@ def as_one_line(
 
 
 def _for_each_file(loop: "Node", source: bytes) -> str | None:
-    """The command that would run the turns side by side, if each reads its file in one pipeline."""
+    """The mr-pipe command that runs a loop over files in parallel, if its body is one pipeline."""
 
     def text_of(node: "Node") -> str:
         return os.fsdecode(source[slice(*node.byte_range)])

@@ -3,12 +3,13 @@
 #
 # usage: __mr_ask STATUS SITE NAMES OPERANDS [ARGUMENT...]
 #
-# It fills the array __mr_SITE with seven words for each command, which go before that command's
-# own, or empties it. An answer that is wrong or late only costs time: the stubs decide again.
+# If the input may be large, it fills the array __mr_SITE with seven words for each command, which
+# start a stub in that command's place. Otherwise it empties the array. A wrong or late answer only
+# costs time, since the stubs decide again.
 
 BASH_ARGV0=$__mr_source
 
-# When the master ends the script, bash would show its EXIT trap the last status, which may be 0.
+# The master aborts the script with SIGPROF. Run the EXIT trap with $? = 1, since it might see 0.
 __mr_trap_of_exit() { __mr_trap=${3-}; }
 trap 'eval "__mr_trap_of_exit $(trap -p EXIT)"; trap - EXIT; (exit 1) || eval "$__mr_trap"; exit 1' PROF
 

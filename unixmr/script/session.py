@@ -42,8 +42,8 @@ from unixmr.shell.filters.simple_command import shell
 from unixmr.transports.shared_logins import SharedLogins
 
 LONGEST_FOLDER = 60  # A socket's path may have 107 bytes.
-# The second ends bash at once, like SIGTERM, but no script catches it to go on. prelude.bash
-# catches the first, to give the script's EXIT trap a status of failure.
+# prelude.bash catches SIGPROF, to give the script's EXIT trap a status of failure. SIGVTALRM ends
+# bash at once like SIGTERM, but scripts do not trap it and carry on.
 FATAL_SIGNALS = (signal.SIGPROF, signal.SIGVTALRM)
 BYSTANDER_SECONDS, CLEAN_UP_SECONDS = 0.2, 10.0
 
@@ -55,7 +55,7 @@ def _signal_all(pids: Sequence[int], number: int) -> None:
 
 
 def _bystander() -> "subprocess.Popen[bytes]":
-    """An idle process in our group. If a signal ends it, then that was sent to the whole group."""
+    """An idle process in our process group. It dies only if a signal went to the whole group."""
     quiet = subprocess.DEVNULL
     return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
 
@@ -85,7 +85,7 @@ class ScriptSession:
         self._bash: subprocess.Popen[bytes] | None = None
 
     def _stdin(self) -> int:
-        """Call it before any thread starts."""
+        """Opens the script's stdin. It may fork, so call it before any thread starts."""
         job = self._job
         if job.reads_stdin_alone:
             return os.dup(0)
@@ -109,7 +109,7 @@ class ScriptSession:
         return reading
 
     def _file_to_run(self) -> str:
-        """The script itself, if nothing in it has to change."""
+        """The path of a copy with hooks, or of the script itself if nothing in it has to change."""
         is_as_saved = os.path.isfile(self._path) and self._source == b"".join(read_file(self._path))
         if is_as_saved and not self._script.sites and not self._feeder:
             return self._path
@@ -189,7 +189,7 @@ class ScriptSession:
         return status
 
     def _pass_on(self, number: int, _: object) -> None:
-        """Gives the script a signal that only we have got. One from a terminal has reached it already."""
+        """Forwards a signal to the script, unless the whole process group got it, as on Ctrl-C."""
         self._signal = number
         try:
             self._bystander.wait(BYSTANDER_SECONDS)
@@ -199,7 +199,7 @@ class ScriptSession:
             self._signal_the_script([number], number)
 
     def _signal_the_script(self, for_bash: Sequence[int], for_others: int) -> None:
-        """All are stopped first, so that none takes the death of another for the end of its input."""
+        """Stops all processes first, so that none mistakes another's death for the end of input."""
         top = [self._bash.pid] if self._bash and self._bash.returncode is None else []
         others = list({*self._processes(stops_them=True)} - {*top})
         _signal_all(others, for_others)
@@ -208,7 +208,7 @@ class ScriptSession:
         _signal_all([*others, *top], signal.SIGCONT)
 
     def _processes(self, stops_them: bool = False) -> list[int]:
-        """All of the script's, with those that it has left in the background."""
+        """All of the script's processes, including those that it has left in the background."""
         found = [pid for pid in children_of(os.getpid()) if pid not in self._not_the_scripts]
         for match in found:
             _signal_all([match] if stops_them else [], signal.SIGSTOP)
@@ -252,7 +252,7 @@ class ScriptSession:
                         connection.recv(1)
                 case ["facts", int(site), int(first), int(count)]:
                     self._checks.note_a_job(site)
-                    # It is recorded as it is written, since its variables may hold secrets.
+                    # Record the unexpanded text, since its variables may hold secrets.
                     script_site = self._script.sites[site]
                     self._record(
                         script_site.line,

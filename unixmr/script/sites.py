@@ -1,7 +1,7 @@
 """Finds the runs of known commands in a script, and puts a hook before each.
 
-Text is only ever inserted, and never a line end, so all else means what it meant. bash's own
-parser must confirm each place.
+Apart from renaming BASH_SOURCE, text is only inserted, and never a newline, so the script keeps its
+meaning and its line numbers. bash's own parser must confirm each place.
 """
 
 import os
@@ -19,7 +19,7 @@ from unixmr.shell.grammar import all_nodes, tree_of
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# A run that reads a pipe is worth a job only if it has one of these, which read all before they print.
+# A site that reads a pipe is worth a job only with one of these, which may read all input first.
 _GATHERING = {"sort", "shuf", "wc", *AWKS}
 _WORKING = {
     *_GATHERING,
@@ -56,13 +56,14 @@ class ScriptSite(NamedTuple):
     names: list[str]
     starts: list[int]  # Where each name starts.
     texts: list[str]
-    # Shell words that may name its input files. None if it reads a pipe, or they cannot be told ahead.
+    # Shell words that may name its input files. None if it reads a pipe, or if they are unsafe to
+    # expand before the statement runs.
     operands: str | None
-    words: bytes  # Those of all the commands, as the parser sees them.
+    words: bytes  # The words of all its commands, as tree-sitter delimits them.
 
 
 def why_left_as_it_is(source: bytes) -> str:
-    """It is empty unless the script could tell that its commands have been replaced."""
+    """Why the script must not be rewritten, or "". Some scripts could notice the stubs."""
     found = re.search(_NOTICES_A_CHANGE, re.sub(rb"(?m)^\s*#.*", b"", source))
     return f"it uses {os.fsdecode(found[0])}" if found else ""
 
@@ -101,7 +102,7 @@ def _may_be_hooked(command: "Node", source: bytes) -> bool:
 
 
 def _follows(run: list["Node"], command: "Node", source: bytes) -> bool:
-    """Whether the last command's stdout is this one's stdin, whatever redirects they have."""
+    """Whether the run's last command pipes into this one, with no redirect in the way."""
     reading = rb"(?:[ \t]*<[ \t]*%s)?" % _WORD if len(run) == 1 else b""
     gap = source[run[-1].end_byte : command.start_byte]
     after = re.match(rb"(?:[<>]&|&>|\\\n|%s|[^\n;&|)])*" % _WORD, source[command.end_byte :])
@@ -166,7 +167,7 @@ def _site_of(run: list["Node"], commands: list["Node"], source: bytes) -> Script
 
 
 def _with_insertions(source: bytes, insertions: Iterable[tuple[int, int, str]]) -> bytes:
-    """Each is a place, how many bytes it replaces there, and its text. Equal places keep their order."""
+    """An insertion is (offset, bytes replaced, text). Those at one offset keep their order."""
     pieces, at = [], 0
     for place, replaced, text in sorted(insertions, key=lambda edit: edit[0]):
         pieces += [source[at:place], os.fsencode(text)]
@@ -175,14 +176,14 @@ def _with_insertions(source: bytes, insertions: Iterable[tuple[int, int, str]]) 
 
 
 def _as_bash_reads(source: bytes) -> str:
-    """It is empty after a syntax error, and where bash is older than 5.0."""
+    """The source as bash pretty-prints it. Empty after a syntax error, or before bash 5.0."""
     command = [shell(), "--pretty-print", "-O", "extglob", "/dev/stdin"]
     done = subprocess.run(command, input=source, capture_output=True, env={})
     return "" if done.returncode else os.fsdecode(done.stdout)
 
 
 def _with_plain_words(sites: list[ScriptSite]) -> list[ScriptSite]:
-    """Leaves out those in which the parser has missed the end of a command: `for` takes only words."""
+    """Drops sites where tree-sitter missed a command's end: bash rejects their words in a `for`."""
     if not sites or _as_bash_reads(
         b"".join(b"for x in %s; do :; done\n" % site.words for site in sites)
     ):
@@ -192,8 +193,8 @@ def _with_plain_words(sites: list[ScriptSite]) -> list[ScriptSite]:
 
 
 def _confirmed(sites: list[ScriptSite], source: bytes) -> list[ScriptSite]:
-    """bash prints a script as it has read it. Between words two blanks then become one, and in a
-    string or a here-document they do not."""
+    """Keeps the sites that bash too parses as commands. Each gets a mark with two blanks, which
+    bash prints as one between words, but keeps in a string or a here-document."""
     marks = [(site.statement, 0, f"__mr_{n}  x; ") for n, site in enumerate(sites)]
     marks += [
         (at, 0, f"__mr_{n}_{k}  ")
@@ -252,7 +253,7 @@ def rewritten(source: bytes, sites: list[ScriptSite], prelude: str) -> bytes:
         operands = "-" if site.operands is None else site.operands
         asking = shlex.join([str(number), " ".join(site.names), operands])
         asking += ' "$@"' if re.search(r"\$\{?[0-9@*#!]", operands) else ""
-        # The hook gives back the status that it has found, which must not count as a failure.
+        # The hook preserves $?, and `&& :` keeps a nonzero one from triggering `set -e`.
         insertions.append((site.statement, 0, f'__mr_ask "$?" {asking} && :; '))
     for number, site in enumerate(sites):
         insertions += [

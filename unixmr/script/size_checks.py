@@ -16,9 +16,9 @@ from unixmr.script.sites import ScriptSite
 from unixmr.shell.filters.known_commands import GREPS
 
 REPLY_PIPES = 16  # As in prelude.bash.
-# Stubs that find nothing to gain take about so long, and may take this share of the script's time.
+# The cost of stubs that start no job, and the share of the script's time that they may waste.
 STUB_SECONDS, WASTED_SHARE = 0.12, 0.015
-# A question takes up to so long. After the first ones, pauses keep them to that share as well.
+# The cost of one question. After the free ones, the hook is paused to keep to that share too.
 QUESTION_SECONDS, FREE_QUESTIONS = 0.0015, 200
 
 
@@ -30,7 +30,7 @@ def large_input_of(site: ScriptSite) -> int:
 
 class SizeChecks:
     def __init__(self, folder: str, large: Sequence[int]) -> None:
-        """`large` has each site's least size."""
+        """`large` holds, for each site, the smallest input that is worth a job."""
 
         def made(name: str) -> int:
             os.mkfifo(f"{folder}/{name}", 0o600)
@@ -69,7 +69,7 @@ class SizeChecks:
                     is_worth_it = (
                         size is None or size >= self._large[int(site)]
                     ) and self._may_try(int(site))
-                    if is_worth_it and size is None:  # Stubs do not report a small pipe.
+                    if is_worth_it and size is None:  # Stubs on a small pipe never call us.
                         self._in_vain.add(int(site))
                     os.write(self._replies[int(pid) % REPLY_PIPES], b"y" if is_worth_it else b"n")
             self._asked += len(questions)
@@ -86,7 +86,7 @@ class SizeChecks:
 
     @staticmethod
     def _size(pid: int, folder: bytes, count: int, words: list[bytes]) -> int | None:
-        """That of the files among the words, or else of stdin. None if it cannot be told."""
+        """The size of the files among the words, or else of stdin. None if it is unknown."""
         sizes = []
         for word in words:
             with contextlib.suppress(OSError):

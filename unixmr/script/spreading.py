@@ -1,7 +1,7 @@
 """Decides for a run of stubs which of them become a job, and gives each its exit status.
 
-If a command fails in the job, the stubs run their commands after all. So output and statuses are
-then bash's own. What the job has printed by then is left out of that output.
+If a command fails in the job, the stubs run the real commands, so that output and statuses are
+bash's own. That rerun skips as many bytes of output as the job has already printed.
 """
 
 import contextlib
@@ -51,11 +51,11 @@ _OWN_TO_A_PROCESS = ("_", "SHLVL")
 
 
 class Script(NamedTuple):
-    """What the master tells each run."""
+    """What the master sends to the process that leads a site's stubs."""
 
     template: Job
     sites: list[ScriptSite]
-    large: list[int]  # For each site, from how many bytes of input on it becomes a job.
+    large: list[int]  # For each site, the smallest input in bytes that is worth a job.
     reads_all_statuses: bool  # Whether it may look at PIPESTATUS.
 
 
@@ -65,7 +65,7 @@ class Stub(NamedTuple):
     words: list[str]
     environment: dict[str, str]
     has_all_streams: bool  # False if the script has closed one.
-    position: int  # In its site.
+    position: int  # Its index among the commands of its site.
 
     @classmethod
     def at(cls, position: int, address: str) -> "Stub":
@@ -79,7 +79,7 @@ class Stub(NamedTuple):
         return cls(connection, streams, words, environment, has_all_streams, position)
 
     def tell(self, status: int | None, copy: int | None = None, skipped: int = 0) -> None:
-        """Without a status it runs its command."""
+        """Tells the stub to exit with `status`, or to run its real command if that is None."""
         with contextlib.suppress(OSError):
             socket.send_fds(
                 self.connection,
@@ -102,7 +102,7 @@ def _collates_plainly(environment: Mapping[str, str]) -> bool:
 
 
 def _text_of(stub: Stub, head: Stub) -> str | None:
-    """None if it cannot be part of a job that has the head's variables and stderr."""
+    """The stub's command line. None if it cannot share a job with `head`, the first stub."""
     if not stub.has_all_streams:
         return None
     variables, first = stub.environment, head.environment
@@ -127,7 +127,7 @@ def _text_of(stub: Stub, head: Stub) -> str | None:
 
 
 def _reads_its_output(line: PlannedLine, last: Stub) -> bool:
-    """Each program has its own way with that: grep refuses, and cat never ends."""
+    """Whether the output is also an input. Programs differ then: grep refuses, cat may loop."""
     names = (name for files in line.job.stage_files.values() for name in files)
     output = os.fstat(last.streams[1])
     inputs = chain([os.fstat(0)], map(os.stat, names))
@@ -135,10 +135,10 @@ def _reads_its_output(line: PlannedLine, last: Stub) -> bool:
 
 
 def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> PlannedLine | None:
-    """For as many of the first commands as are spread together. Our stdin and variables are the head's."""
+    """Plans as many leading stubs as fit one job. We must have the first's stdin and variables."""
     texts = []
     for stub in stubs:
-        # Only a real head shows whether those before it get SIGPIPE.
+        # Only running the real `head` shows whether the commands before it get SIGPIPE.
         stops_early = stub.words[0] == "head" or (
             stub.words[0] == "sed" and stub.words[-1].endswith("q")
         )
@@ -168,7 +168,7 @@ def _first_job(stubs: list[Stub], script: Script, needs_all_statuses: bool) -> P
 
 
 def _gathers(line: PlannedLine, stubs: list[Stub]) -> bool:
-    """Whether it prints nothing before its input has ended, so that nobody waits for its first lines."""
+    """Whether it prints only after its input ends, so that buffering the input delays nothing."""
     places = [placement.where for placement in line.placements]
     return "as a shuffle" in places or (
         places[-1].endswith("once") and stubs[-1].words[0] not in ("head", "sed")
@@ -234,7 +234,7 @@ def _statuses(stubs: list[Stub], matches: int) -> Iterable[int]:
 
 
 def _end_with(connections: list[socket.socket]) -> None:
-    """A stub says nothing more, so its socket can be read only when it has been killed."""
+    """Ends this job when a stub dies. Stubs send nothing more, so a readable socket means that."""
     select.select(connections, [], [])
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -242,7 +242,7 @@ def _end_with(connections: list[socket.socket]) -> None:
 def _job_statuses(
     stubs: list[Stub], line: PlannedLine, copy: _PipeCopy | None, folder: str, site: int
 ) -> tuple[list[int], int]:
-    """Runs the job. There are no statuses if a command has failed, after so many bytes were printed."""
+    """Runs the job. Returns the statuses, or if a command failed, [] and the bytes printed."""
     from unixmr.master.job_lifecycle import Invocation
 
     facts = call(folder, "facts", site, stubs[0].position, len(stubs))
@@ -314,7 +314,7 @@ def _take_the_place_of(head: Stub, last: Stub) -> None:
 
 
 def lead(addresses: list[str], folder: str, site: int, has_pipefail: bool) -> NoReturn:
-    """Each job gets a process of its own, since it takes over stdin, stdout and the variables."""
+    """Divides the stubs into jobs. Each is forked, as it takes over stdin, stdout and variables."""
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     stubs: list[Stub] = []
     script = None
@@ -323,7 +323,7 @@ def lead(addresses: list[str], folder: str, site: int, has_pipefail: bool) -> No
         for position, address in enumerate(addresses):
             stubs.append(Stub.at(position, address))
         os.getcwd()
-        # The master waits for all that hold this socket, which the jobs inherit.
+        # The jobs inherit this socket, and the master waits until all have closed it.
         lifeline = call(folder, "job", site).makefile("rb")
         script = pickle.load(lifeline)
     while stubs:

@@ -2,8 +2,9 @@
 
 usage: stub.py FOLDER SITE 'INDEX NAME...' PIPEFAIL WORD...
 
-Each stub passes the addresses of all so far down the pipeline's own pipe. The last one forks the
-process that calls them and decides. Python starts it bare, so it imports little until then.
+Each stub adds its socket's address to a list that it passes down the pipeline's own pipe. The last
+one forks a process that connects to them all and decides. Only that process loads site-packages, so
+that stubs start quickly.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ SMALL_PIPE_SECONDS = 0.02
 
 
 def _is_a_small_pipe() -> bool:
-    """Whether its writer has already ended, or does so in a moment. Nothing is taken from it."""
+    """Whether stdin is a pipe with little data whose writer ends at once. Nothing is read."""
     poller = select.poll()
     poller.register(0, select.POLLHUP)
     if not stat.S_ISFIFO(os.fstat(0).st_mode) or not poller.poll(1000 * SMALL_PIPE_SECONDS):
@@ -33,7 +34,7 @@ def _is_a_small_pipe() -> bool:
 def _run(
     words: list[str], environment: dict[str, str], copy: int | None = None, skipped: int = 0
 ) -> NoReturn:
-    """`copy` has the start of its input, and so many bytes of its output have been printed."""
+    """Runs the real command, on `copy` and then stdin, and drops `skipped` bytes of its output."""
     before = "" if copy is None else f"{{ cat <&{copy} && exec cat; }} 2> /dev/null | "
     after = f" | tail -c +{skipped + 1}" if skipped else ""
     status = f'exit "${{PIPESTATUS[{int(bool(before))}]}}"'
@@ -53,8 +54,8 @@ def _addresses_so_far() -> list[str] | None:
 
 
 def _wait_for_the_call(listener: socket.socket, is_last: bool) -> socket.socket | None:
-    """None if a later stub has ended without a word, as after a redirect that failed, or if the
-    script has ended and removed our address."""
+    """Accepts the deciding process. None if a later stub has ended, as after a failed redirect,
+    or if the script has ended and removed our address."""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     if not is_last:
@@ -66,7 +67,7 @@ def _wait_for_the_call(listener: socket.socket, is_last: bool) -> socket.socket 
 
 def main() -> NoReturn:
     has_all_streams = True
-    # A closed one is filled until the next exec, so that no socket of ours takes its number.
+    # Fill closed standard descriptors until the next exec, so that no socket gets 0, 1 or 2.
     while os.open(os.devnull, os.O_RDWR) <= 2:
         has_all_streams = False
     folder, site, position, pipefail, *words = sys.argv[1:]

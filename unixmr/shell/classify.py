@@ -23,14 +23,14 @@ from unixmr.shell.pipeline import substitutions_in
 from unixmr.shell.sort_options import FLAGS, order_of, parse_key, parse_separator
 from unixmr.shell.sort_probes import require_our_order
 
-# What each unpacks, and the flags without which it does something else.
+# The format that each program reads, and the flags that it needs to decompress to stdout.
 DECOMPRESSORS = {
     "zcat": ("gz", ""), "gunzip": ("gz", "c"), "gzip": ("gz", "cd"), "pigz": ("gz", "cd"),
     "unpigz": ("gz", "c"), "bgzip": ("gz", "cd"), "bzcat": ("bz2", ""), "bzip2": ("bz2", "cd"),
     "xzcat": ("xz", ""), "xz": ("xz", "cd"), "zstdcat": ("zst", ""), "zstd": ("zst", "cd"),
 }  # fmt: skip
 _FLAGS_OF = {"zcat": "f", "gunzip": "f", "gzip": "f", "pigz": "p:", "unpigz": "p:", "bgzip": "@:"}
-_SUBSTITUTION = "/dev/fd/substitution-"  # It stands for a <(...) while a command's words are read.
+_SUBSTITUTION = "/dev/fd/substitution-"  # The placeholder for a <(...) during parsing.
 _SEE_WHERE_FILES_END = ("sed", "perl")
 # These treat several files as one stream in which each file ends a line.
 _READ_FILES_IN_A_ROW = ("cut", *_SEE_WHERE_FILES_END, *known_commands.AWKS, *known_commands.GREPS)
@@ -63,7 +63,7 @@ def classified(text: str, environment: Mapping[str, str]) -> k.PipeCommand:
 
 
 def _line_of(command: SimpleCommand, files: Sequence[str] = (), options: str = "") -> str:
-    """Without its files, so that it reads stdin. `options` are shell text to put first."""
+    """The command line without its files, to read stdin. `options` is shell text to put first."""
     words = command.words[: len(command.words) - len(files)]
     if [*words, *files] != command.words:
         raise NotAdmitted("it names files before its options")

@@ -22,7 +22,7 @@ def parse(line: str) -> list[Element]:
 
 
 def split_pipeline(line: str) -> list[str]:
-    """The same stages as text, without comments."""
+    """The stages that `parse` finds, as text without comments."""
     source = os.fsencode(trimmed(line))
     syntax, code = syntax_of(source), bytearray(source)
     for start, end in syntax.comments:

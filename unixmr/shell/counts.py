@@ -9,9 +9,9 @@ from unixmr.shell import kinds as k
 
 
 def sum_of_counts(counts: k.Counts, stdin_size: int | None) -> str:
-    """A command that prints what wc would. That pads to a file's size, if it reads one.
+    """A command that adds up the parts' counts, and pads them as wc does for that size of input.
 
-    A grep that can match nothing prints no count.
+    A grep whose pattern can never match prints no count, and then neither does this.
     """
     width = 1
     if counts.columns > 1:
@@ -28,7 +28,7 @@ def sum_of_counts(counts: k.Counts, stdin_size: int | None) -> str:
 
 
 def sums_by_file(counts: k.Counts, files: Sequence[str]) -> str:
-    """The same for several files, from lines of the form NAME:COUNTS."""
+    """Like `sum_of_counts`, but for each named file, from lines of the form NAME:COUNTS."""
     width = len(str(sum(map(os.path.getsize, files)))) if counts.columns + len(files) > 2 else 1
     columns = range(1, counts.columns + 1)
     adding = "; ".join(f"s[name, {n}] += v[{n}]; s[{n}] += v[{n}]" for n in columns)

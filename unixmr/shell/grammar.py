@@ -18,8 +18,8 @@ UNKNOWN, OWN_FOLDER = "\0\0", "\0.\0"
 
 _PLAIN_LINE = rb"[ \t]*{0}([ \t]+{0})*[ \t]*".replace(b"{0}", rb"[\w./:,+@%-]+")
 
-# tree-sitter takes an escaped blank, and CR and its like, for white space, and ends a word at a
-# backslash that follows a quote. So it gets a copy of the source with letters in their places.
+# Unlike bash, tree-sitter treats escaped blanks and control bytes as white space, and ends a word
+# at a backslash after a quote. So it parses a copy of the source with underscores in their places.
 _QUOTED = rb"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^ \t\n;|&(])#[^\n]*"""
 _NO_BLANK_TO_BASH = rb"[\x01-\x08\x0b-\x1f\x7f-\xff]"
 
@@ -56,7 +56,7 @@ def _is_read_as_by_bash(source: bytes, comments: list[Span]) -> bool:
         found.startswith(b'"') and re.search(rb"\$\((?![^()'\"]*\))|`|\$\{(?![^}'\"]*\})", found)
         for found in re.findall(_QUOTED, source)
     )
-    # A continued line may part a word, which the parser would take for two.
+    # A backslash-newline may lie inside a word, which the parser would then read as two.
     unquoted = re.sub(_QUOTED, lambda found: b"\0" if found[0] == b"\\\n" else b"_", source)
     parts_a_word = re.search(rb"[^ \t\n\0]\0+[^ \t\n\0]", unquoted)
     starts_a_word = all(source[:start][-1:] in b" \t\n;|&()" for start, _ in comments)
@@ -170,7 +170,7 @@ def _bars(node: "Node") -> list[int] | None:
 
 
 def _with_its_redirects(pipeline: "Node") -> Span | None:
-    """The span with redirects. None if it is negated, in the background, or in a longer one."""
+    """The span with redirects. None if it is negated, in the background, or part of another."""
     node = pipeline
     while (parent := node.parent) and (
         parent.type == "redirected_statement"

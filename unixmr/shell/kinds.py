@@ -19,7 +19,7 @@ class Filters(NamedTuple):
 
 
 class DropsLines(NamedTuple):
-    """It leaves out so many first lines, as `sed 1d` does."""
+    """It drops the first `lines` lines, as `sed 1d` does."""
 
     lines: int
 
@@ -43,7 +43,7 @@ class Shuffles(NamedTuple):
 
 
 class Deduplicates(NamedTuple):
-    """The lines are as in FirstOfEachKey, but whole commands."""
+    """awk that keeps each key's first line. These are FirstOfEachKey's programs as commands."""
 
     keys: str
     action: str
@@ -82,7 +82,7 @@ class Clips(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Its numbers for the parts are added up."""
+    """wc or grep -c. It runs on each part, and the counts are added up."""
 
     line: str
     columns: int = 1
@@ -90,7 +90,7 @@ class Counts(NamedTuple):
 
 
 class AddsInParts(NamedTuple):
-    """The lines are as in Sums, but whole commands."""
+    """awk that keeps totals. These are the programs of Sums as command lines."""
 
     line: str
     fallback: str
@@ -100,7 +100,7 @@ class AddsInParts(NamedTuple):
 
 class Unknown(NamedTuple):
     why: str
-    may_be_declared: bool = False  # Whether the table knows nothing that speaks against that.
+    may_be_declared: bool = False  # Whether to suggest mr-map -j auto: it may be a filter.
 
 
 Kind = (
@@ -113,7 +113,7 @@ class PipeCommand(NamedTuple):
     text: str
     kind: Kind
     files: Sequence[str] = ()  # The files that it reads in place of stdin.
-    formats: tuple[str, ...] = ("",)  # What those may be. The empty one stands for plain lines.
-    names_files: bool = False  # Whether it treats each by itself, and prints its name.
+    formats: tuple[str, ...] = ("",)  # The compressions that those may have. "" means none.
+    names_files: bool = False  # Whether it treats each file by itself, and prints its name.
     needs_ended_files: bool = False  # Whether it would notice a file without its last newline.
     gives_the_status: bool = False  # Whether bash would exit with its status.

@@ -30,7 +30,7 @@ def fit_for_sort(order: Order, shuffles: list[Shuffle]) -> list[Shuffle]:
 
 
 def comparable(order: Order) -> Order:
-    """Without what makes no difference to the order of the lines."""
+    """Resets the separator if no key depends on it, so that equivalent orders compare equal."""
     has_fields = any(key.first > 1 or key.last for key in order.keys)
     return order if has_fields else order._replace(separator=9)
 
@@ -67,7 +67,7 @@ class JoinKeys(NamedTuple):
         return fitted
 
     def _fit(self, shuffle: Shuffle, field: int) -> Shuffle:
-        """Some sorts give join's order only while no key holds certain bytes. The maps watch for those."""
+        """Some sorts match join's order only if keys lack certain bytes. Maps watch for those."""
         order, separator = shuffle.order, self.separator
         if not order.keys and field == 1 and not self.ignores_case:
             end = ord(" ") if separator is None else separator

@@ -18,7 +18,7 @@ _OPTIONS_WITH_VALUES = {
 }
 # The flags that may stand before -f in one word, as in grep -Ffpatterns.
 _FLAGS = {"awk": "", "grep": "EFGHILPRUZabchilnoqrsvwxz", "sed": "Enrsuz"}
-# Their values are patterns, or other text.
+# These options take patterns or other text, and never a file.
 _NAMES_NO_FILE = (
     r"-i?(name|path|regex|wholename)"
     r"|--((ex|in)clude(-dir)?|regexp|expression|label|(output-)?delimiter)"

@@ -1,4 +1,4 @@
-"""A line as its stages."""
+"""Splits mr-pipe's line into its commands, and checks its syntax."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from unixmr.shell.grammar import syntax_of
 
 
 def commands_of_line(line: str) -> list[str]:
-    """Those of a plain `a | b | c`, or else the whole line. A last `> FILE` becomes `cat > FILE`."""
+    """The stages of `a | b | c`, or else the whole line. A last `> FILE` becomes `cat > FILE`."""
     stages = split_pipeline(line)
     last = parse(stages[-1])[0]
     redirect = last.words[-1].before.strip() if last.program and not last.after else ""
@@ -33,7 +33,7 @@ def check_syntax(line: str) -> None:
 
 
 def _first_unparsed(line: str) -> str:
-    """Its stage, as far as bars can tell in a line that does not parse."""
+    """Names the first stage with a syntax error, by splitting the line at each `|`."""
     texts = re.split(r"(?<!\|)\|(?!\|)", line)
     start = 0
     for end in range(1, len(texts) + 1):

@@ -75,7 +75,7 @@ class IncrementalMap:
         execute: Callable[[TaskSpec], TaskResult],
         bring: Callable[[int], tuple[Piece, Reading | None]],
     ) -> None:
-        """`bring` makes a piece readable here, by its number."""
+        """`bring` takes a piece's number, and makes that piece readable on this host."""
         assert isinstance(spec.input, FromPieces) and isinstance(spec.output, (ToRun, ToFile))
         self._spec, self._source = spec, spec.input
         self._cache, self._use, self._execute, self._bring = cache, use, execute, bring
@@ -84,8 +84,7 @@ class IncrementalMap:
         self._readings: list[Reading] = []
 
     def run(self) -> TaskResult:
-        # This thread decompresses and digests. It ends with the attempt, so no other work is
-        # slowed.
+        # This thread decompresses and digests. It ends with the attempt, so only that is slowed.
         if self._spec.setting.nice:
             lower_threads_priority()
         if not self._use.is_trusted:

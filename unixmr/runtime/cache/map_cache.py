@@ -26,7 +26,7 @@ from unixmr.runtime.text import size_text
 USUAL_LIMIT = 10 << 30  # The default is this or a tenth of the disk, whichever is less.
 LEFT_FREE = 5 << 30  # Leave this much free, or a tenth of the disk if that is less.
 IDLE_SECONDS = 35 * 24 * 3600  # A job's store is removed after being unused for so long.
-IDLE_SECONDS_IF_FULL = 36 * 3600  # This applies instead if another job needs the room.
+IDLE_SECONDS_IF_FULL = 36 * 3600  # The shorter limit, used when another job needs the room.
 
 
 def root_of(store: str | None) -> str:
@@ -57,7 +57,7 @@ class MapCache:
     def __init__(
         self, root: str, host: str, spec: CacheSpec, own_part: list[str], versions: Versions
     ) -> None:
-        """`own_part` describes the variables that the job finds here."""
+        """`own_part` holds this host's locale and its values of the job's variables."""
         self._versions = versions
         self.spec, self._root, self._lock = spec, root, threading.Lock()
         self._map_side = digest_of_values(spec.map_side, own_part) + "-"
@@ -157,7 +157,7 @@ class MapCache:
             os.utime(self._own.path(record_of(self.name_of(key))))
 
     def distrust(self) -> None:
-        """Drops all entries with this job's `map_side` digest. Later calls keep the new entries."""
+        """Drops every job's entries with this `map_side` digest. Only the first call does so."""
         with self._lock:
             if self._is_trusted:
                 for folder in self._folders():

@@ -1,7 +1,7 @@
-"""What --incremental caches maps by: the digests of a piece's bytes, as the mapper gets them.
+"""Cuts a piece into segments, whose digests are the keys of --incremental's cached maps.
 
-A plain file's piece is one segment. An archive is cut where its lines would be, so compressing a
-file changes none of its segments.
+A plain file's piece is one segment. An archive is cut where the plain file would be, so
+compressing a file changes none of its segments.
 """
 
 from __future__ import annotations

@@ -38,7 +38,7 @@ class ResultStore:
         return os.path.join(self.folder, name)
 
     def files_of(self, name: str) -> list[str]:
-        """The record comes last."""
+        """The entry's existing files. The record is last, as it marks the entry complete."""
         paths = map(self.path, (name, bundle_of(name), record_of(name)))
         return list(filter(os.path.exists, paths))
 
@@ -56,7 +56,7 @@ class ResultStore:
             remove(path)
 
     def take(self, name: str) -> TaskResult | None:
-        """An entry that does not verify is dropped."""
+        """Verifies an entry and returns its result. A damaged entry is dropped, and gives None."""
         try:
             if content := read_checksummed(self.path(record_of(name)), FORMAT):
                 self._verify(self.path(name), result := _RESULTS.loads(content))

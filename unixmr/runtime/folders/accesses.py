@@ -107,7 +107,7 @@ class Review:
             if name is None and is_under(path, self._template.root):
                 name = path.removeprefix(self._template.root)
             if name:
-                # If it was an entry, the run itself has removed it.
+                # If the folder began with this file, the run itself has removed it.
                 if self._own and name not in self._own.entries:
                     missed.append(os.path.relpath(name, self._template.folder))
             elif os.path.dirname(path) not in search_path and os.path.basename(path) not in read:
@@ -127,8 +127,8 @@ class Review:
     def truncated(self, is_in_the_real_folder: bool) -> dict[str, bool]:
         """The files outside its own folder that the run has written from their start.
 
-        True marks a result, which no other task may write even after this one has ended. An empty
-        file that was never read is a lock or a flag, and does not count.
+        The value is True for a result, which no other task may write even after this one ends. An
+        empty file that was never read is a lock or a flag, and does not count.
         """
         found = {}
         for path, name, how in self._uses:

@@ -91,7 +91,7 @@ class AttemptFolder:
         return os.path.normpath(self._root + name)
 
     def name_of(self, path: str) -> str | None:
-        """None for a path outside this folder."""
+        """The path without the root, or None if it lies outside the root."""
         if not is_under(path + "/", self._root):
             return None
         folder, last = os.path.split(path)
@@ -171,14 +171,14 @@ class AttemptFolder:
         return list(dict.fromkeys(path for top in tops for path in _files_under(top)))
 
     def removed(self) -> Iterator[tuple[str, int, int]]:
-        """Each path, with the size and time that its file had."""
+        """The paths that the commands have removed, each with its former size and mtime."""
         for name in sorted(self._changes() & self.entries.keys()):
             if not os.path.lexists(path := self.path_of(name)):
                 state = self._states.get(name, _State())
                 yield path, state.size, state.mtime
 
     def take_from_beside(self, copy: str, original: str) -> None:
-        """Moves files written beside an input's copy to their places beside the original's name."""
+        """Moves files written next to an input's copy to the original's directory here."""
         folder, name = os.path.split(copy)
         place = os.path.dirname(original)
         for entry in set(os.listdir(folder)) - {name}:

@@ -16,7 +16,7 @@ class Collisions:
         self._last: dict[str, tuple[Hashable, float]] = {}  # The last writer, and its end time.
 
     def checked(self, task: Hashable, began: float, result: TaskResult) -> TaskResult:
-        """Call it as an attempt ends. `began` is by time.monotonic."""
+        """Call it as an attempt ends. `began` is its start, from time.monotonic()."""
         with self._lock:
             for path, is_a_result in result.accesses.truncated.items():
                 other, ended = self._last.get(path, (task, 0))

@@ -32,7 +32,7 @@ class Limit(NamedTuple):
 
 QUICK = Limit(1000, 64 << 20)  # For copies that may not be needed.
 FAIR = Limit(10_000, 256 << 20)  # Beyond this, a task uses the real folder if it can.
-BEARABLE = Limit(100_000, 4 << 30)
+BEARABLE = Limit(100_000, 4 << 30)  # The most to copy when the real folder cannot be used.
 
 
 def is_an_environment(folder: str) -> bool:
@@ -82,7 +82,7 @@ class Copier:
         self._template, self._folder = template, folder
         self._snapshot_files = {file.name: file for file in template.files}
         self._tried: set[str] = set()
-        self._complete: set[tuple[str, bool]] = set()  # (folder, whether to any depth) once copied.
+        self._complete: set[tuple[str, bool]] = set()  # Copied folders, and whether recursively.
         self.versions: dict[str, str] = {}  # The real files' versions when they were copied.
 
     # What is lacking
@@ -138,7 +138,7 @@ class Copier:
     # Copying
 
     def mark_complete(self, folder: str, is_deep: bool) -> None:
-        """A folder that keeps growing must not cause one rerun after another."""
+        """Ignores the folder's later files, or a growing folder would cause endless reruns."""
         self._complete.add((folder, is_deep))
 
     def copy(self, names: Iterable[str]) -> None:

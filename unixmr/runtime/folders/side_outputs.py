@@ -67,7 +67,7 @@ class SideOutputBundle:
         )
 
     def add(self, piece: int) -> None:
-        """Takes what the commands have done since the folder was last refreshed."""
+        """Adds the files that were made or removed since the folder was last refreshed."""
         self._log.update()
         self._removed += (
             RemovedFile(self._name(path), *rest) for path, *rest in self._folder.removed()

@@ -1,4 +1,4 @@
-"""Lays out a snapshot's files on a host, as the pattern for each attempt's own folder."""
+"""Lays out a snapshot's files on a host, as the template for each attempt's own folder."""
 
 from __future__ import annotations
 

@@ -138,7 +138,7 @@ class FolderChoice:
         with contextlib.suppress(OSError):  # A TMPDIR that is not empty stays until the job ends.
             os.rmdir(self._temp)
         if result.side_outputs and os.path.isdir(self._temp):
-            # Do not repeat its removals: a user's file may have been moved into that TMPDIR.
+            # Do not apply its removals to the real folder: a file may only have moved to TMPDIR.
             result = result._replace(side_outputs=result.side_outputs._replace(removed=()))
         return result
 
@@ -162,7 +162,7 @@ class FolderChoice:
         return "protected" if self._can_protect() and not self._hints.may_write else "own"
 
     def _may_move(self) -> bool:
-        """Whether it may use the real folder, where a stage's only task acts as a pipeline does."""
+        """Whether the task may write in the real folder, which is safe for a stage's only task."""
         real = self._real
         is_usable = real and real.has_all_files and not real.has_output_folder
         return bool(is_usable and self._spec.is_alone and self._may_act)
@@ -332,7 +332,7 @@ class FolderChoice:
         copier = self._workspace.own()[1]
         names = copier.lacking_in(folder, is_deep)
         if folder == self._template.folder and self._hints.globs:
-            names = copier.matches(self._hints.globs)  # Scripts often glob for their own files.
+            names = copier.matches(self._hints.globs)  # Copy only what the scripts' globs match.
         if (taken := within(names, BEARABLE)) is None:
             raise DataError(
                 f"a task that writes files lists {quoted(folder)}, which is too large to copy for"

@@ -1,8 +1,8 @@
 """The built-in reducers.
 
 Lines are first folded into partials, `key SEP state`, which can be folded again in any
-grouping with the same result. That is what lets the map side do most of the work. The native
-module folds what fits 36 digits; the code here defines the result and does the rest.
+grouping with the same result. That is what lets the map side do most of the work. The C library
+folds numbers of up to 36 digits; the code here defines the result and does the rest.
 """
 
 from __future__ import annotations
@@ -126,7 +126,7 @@ class BuiltIn:
             yield held
 
     def _join_in_python(self, text: bytes) -> tuple[bytes, bytes]:
-        # A key's lines can be apart: `a` sorts before `a\1`, and that before `a\t1`.
+        # A key's lines need not be adjacent: `a\1` sorts between `a` and `a\t1`.
         last_key = self._read_partial(text[last_line_start(text) : -1])[0]
         partials = split_lines(self.fold_in_python((text, b"", 0), partials=True))
         identity = self._order.key.identity

@@ -101,7 +101,7 @@ class Search:
         return start, self._records_up_to_a_cut(start, sum(next(first)))[0]
 
     def _records_up_to_a_cut(self, start: int, end: int) -> list[int]:
-        """The ends of the records here. There may be several, as cuts avoid backslashes."""
+        """The ends of the range's records. It may hold several, as cuts avoid backslashes."""
         if not self._has_rows:
             return [end]
         return [start + size for size in row_ends(b"".join(self._read(start, end - start)))]

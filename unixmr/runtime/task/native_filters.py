@@ -1,6 +1,6 @@
 """Does the work of a few simple filters in the C library, without a process or a pipe.
 
-Only filters are taken whose output is the same in every implementation. From the first chunk that
+It handles only filters whose output is the same in every implementation. From the first chunk that
 holds anything unusual, and on any host without the library, the real program runs.
 """
 
@@ -112,7 +112,7 @@ def _as_jq(words: list[str]) -> NativeFilter | None:
 
 
 def as_native_filter(argv: list[str]) -> NativeFilter | None:
-    """Judges by the words alone."""
+    """The native equivalent of a command, judged by its words and not by this host's programs."""
     program, *words = argv
     try:
         if program in ("awk", "gawk", "mawk"):
@@ -139,7 +139,7 @@ def _is_the_standard(program: str, search_path: str | None) -> bool:
 
 
 def native_filter_for(argv: list[str], variables: Mapping[str, str]) -> NativeFilter | None:
-    """None unless it does on this host what the program would."""
+    """The native equivalent of a command, or None if this host's program might behave otherwise."""
     locale = next(filter(None, map(variables.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "C")
     # In other encodings, an ASCII byte may be the second half of a character.
     is_plain = re.fullmatch(r"(?i)C|POSIX|.*\.utf-?8", locale)

@@ -1,4 +1,4 @@
-"""Sorted lines as one group of values a key, for --per-key."""
+"""Groups sorted lines into the values of each key, for --per-key."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -30,7 +30,7 @@ def _together(lines: Iterable[bytes], order: Order) -> Iterator[Record]:
 
 
 def by_key(chunks: Iterable[bytes], order: Order) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """Keys that the order takes for equal, such as 1 and 01, are one, spelled as the first."""
+    """Keys that compare equal, such as 1 and 01 under -n, form one group, named by the first."""
     lines = chain.from_iterable(map(split_lines, chunks))
     records = map(order.key_and_value, lines) if order.keys else _together(lines, order)
     for _, group in groupby(records, lambda record: order.key.identity(record[0])):

@@ -1,4 +1,4 @@
-"""Percentiles, and several built-ins as the columns of one line a key."""
+"""Computes percentiles, and lists of built-ins, which print one line of columns for each key."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _rows(run: Run, column: str, order: Order) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _percentiles(run: Run, column: str, order: Order) -> Iterator[tuple[bytes, bytes]]:
-    """By nearest rank. Only the lines that are picked are looked at."""
+    """Each key's percentile, by the nearest-rank method. Only the chosen lines are parsed."""
     share = Fraction("50" if column == "@median" else column[2:]) / 100
     blocks, before = run.blocks(), 0
     lines: list[bytes] = []

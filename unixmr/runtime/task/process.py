@@ -65,7 +65,7 @@ class Context(NamedTuple):
     has_side_outputs: Callable[[], bool] = lambda: False
     stderr_file: int | None = None  # If set, commands write here instead of to our stderr.
     named_input: str = ""  # If the mapper names this input file, it must still read its stdin.
-    greps_need_text: bool = False  # As in the Plan.
+    greps_need_text: bool = False  # If True, input that grep might treat as binary is an error.
 
     def with_variables(self, variables: Mapping[str, str]) -> Context:
         return self._replace(variables={**self.variables, **variables})
@@ -137,8 +137,8 @@ def _outlived_reader(process: subprocess.Popen[bytes], pipe: int) -> bool:
 
 
 class _Naps:
-    """Most scripts move 4 KB at a time, and waking for each costs more than sorting it does. So
-    we sleep about as long as the script needs for half a pipe, once it has moved that much."""
+    """Short sleeps that batch pipe I/O. Most scripts move 4 KB at a time, and waking for each costs
+    more than sorting it. So we sleep about as long as the script needs to move half a pipe."""
 
     def __init__(self) -> None:
         self._seconds = SHORTEST_NAP
@@ -165,7 +165,7 @@ class _Pipeline:
         self._poller = select.poll()
         self._stdin = self._stdout = self._stderr = -1
         self._written = 0
-        self._watched_stdin: int | None = None  # The reading end, kept to see what is left in it.
+        self._watched_stdin: int | None = None  # Stdin's reading end, to count unread bytes.
 
     def _pipe(self) -> tuple[int, int]:
         ends = os.pipe()

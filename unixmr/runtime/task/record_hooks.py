@@ -10,7 +10,7 @@ from unixmr.runtime.sources.pieces import Piece
 
 
 class Dialect:
-    """unixmr's own: bytes pass as they are."""
+    """The default hooks, which change nothing. The Hadoop dialect overrides them."""
 
     def variables(self, task: TaskId, attempt: int, maps: int) -> dict[str, str]:
         return {}

@@ -278,7 +278,7 @@ class Runner:
         even_if_empty: bool,
         stdout: int | None = None,
     ) -> Iterator[bytes]:
-        """Sorted lines through a reducer that is a command."""
+        """Passes sorted lines through the user's reducer command."""
         command = self._setting.commands[shuffle.reducer or ""]
         if shuffle.per_key:
             for key, values in by_key(lines, shuffle.order):

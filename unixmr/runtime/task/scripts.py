@@ -22,7 +22,7 @@ INTERPRETERS = {
     ".awk": ["awk", "-f"], ".sed": ["sed", "-f"], ".rb": ["ruby"], ".r": ["Rscript"],
     ".js": ["node"], ".php": ["php"], ".lua": ["lua"], ".jq": ["jq", "-r", "-f"],
 }  # fmt: skip
-# A failed redirect also gives status 1, so the program's own 1 is changed to this status.
+# grep's status 1 for "no match" is changed to this, since a failed redirect also gives 1.
 NO_MATCH = 201
 _MAY_MISS = f'{{0}}() {{{{ command {{0}} "$@"; return $(($? == 1 ? {NO_MATCH} : $?)); }}}}; '
 _SCRIPTS_OF_THE_SYSTEM = r"z?[ef]grep|zgrep|zcat|gunzip|mr-\w+"
@@ -162,7 +162,7 @@ class Resolver:
         return self._folder if is_here else self._real_folder
 
     def _words_for(self, word: Word) -> list[str]:
-        """What to run in a word's place; nothing if only the shell can tell."""
+        """The words to run in place of this one. Empty if the shell must expand it."""
         names = [] if word.text is None else [word.text]
         if word.rewritten and not self._stays(word):
             names = list(word.rewritten)

@@ -78,7 +78,7 @@ class StderrLog:
         return b""
 
     def take_news(self) -> bytes:
-        """What has been added to the kept start since the last call."""
+        """The bytes added since the last call to the part that is kept of stderr's start."""
         news = self._head[self._head_taken :]
         self._head_taken += len(news)
         return news

@@ -43,9 +43,9 @@ def _in_memory(data: bytes) -> Reader:
 def sample_of(
     read: Reader, end: int, size: int, framing: Framing, is_whole: bool = True
 ) -> list[bytes]:
-    """Records around some cuts between splits of that size, as parts that end at those cuts.
+    """Samples the records around a few cuts between splits of `size`, divided at those cuts.
 
-    Empty if there is no cut. Unless it `is_whole`, the input goes on after `end`.
+    Empty if there is no cut. If `is_whole` is false, the input goes on after `end`.
     """
 
     def record_end(start: int, stop: int, length: int) -> int:
@@ -78,7 +78,7 @@ def sample_of(
 def sample_of_stream(
     lines: Iterable[bytes], size: int, framing: Framing
 ) -> tuple[list[bytes] | None, Iterator[bytes]]:
-    """A sample around the first cut, or None if there is no cut, and then the whole stream."""
+    """Returns a sample around the first cut (None if there is no cut) and the unconsumed stream."""
     sample: list[bytes] | None = []
     for wanted in (size + 2 * WINDOW, size + LARGEST_SAMPLE):
         start, lines = start_of(lines, wanted)
@@ -98,7 +98,7 @@ def sample_of_file(file: InputFile, size: int, framing: Framing) -> list[bytes] 
 
 
 def _shrunk(parts: list[bytes], size: int, framing: Framing) -> list[bytes]:
-    """About so many bytes on each side of the first cut."""
+    """Reduces the sample to about `size` bytes on each side of its first cut."""
     before, after = parts[:2]
     start = 0
     if len(before) > size:
@@ -155,7 +155,7 @@ def _finding(run: Run, parts: list[bytes], seconds: float, at_once: int) -> Find
 
 
 def try_cuts(run: Run, parts: list[bytes], framing: Framing, at_once: int) -> TrialResult:
-    took: dict[int, dict[int, float]] = {}  # By the sample's size, and the starts of the mapper.
+    took: dict[int, dict[int, float]] = {}  # Seconds, by sample size and number of mapper starts.
 
     def timed(inputs: list[bytes], seconds: float) -> TaskResult | None:
         began = time.monotonic()

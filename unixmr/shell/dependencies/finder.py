@@ -1,4 +1,4 @@
-"""From one stage's command lines to the files that they lead to, script by script."""
+"""Finds the files that a stage's command lines need, following each script that they run."""
 
 import contextlib
 import glob
@@ -61,7 +61,7 @@ def _as_hosts_have_it(pattern: str) -> str:
 
 
 class Finder:
-    """All paths that it gives are absolute, except in the hints."""
+    """Collects one stage's dependencies. Its paths are absolute, except in the hints."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Finder:
         is_data: Callable[[str], bool],
         side_files: Mapping[str, str],
     ) -> None:
-        """`is_data` knows the job's inputs and outputs. `side_files` has sources by their names."""
+        """`is_data` tests for the job's inputs and outputs. `side_files` maps names to sources."""
         self._cwd, self._is_data, self._side_files = os.getcwd(), is_data, side_files
         self._environment = {**environment, "PWD": "."}
         self.files: set[str] = set()
@@ -79,7 +79,7 @@ class Finder:
         self.withheld: dict[str, str] = {}  # The reason why each path is not sent.
         self.data: set[str] = set()
         self.typed_and_left: set[str] = set()  # Files that the line names but that cannot be sent.
-        self.variables: set[str] = set()  # Also those that are not set here.
+        self.variables: set[str] = set()  # The names that are used, even if they are unset here.
         self.functions: set[str] = set()
         self.mentions: list[Mentions] = []
         self._named: set[str] = set()  # Paths that are not sent, as the text spells them.
@@ -89,7 +89,7 @@ class Finder:
         self._pending: deque[Mentions] = deque()
 
     def add_line(self, line: str, absolute_files: Iterable[str] = ()) -> None:
-        """`absolute_files` are those of its absolute paths that travel."""
+        """`absolute_files` are the absolute paths in the line whose files are sent to hosts."""
         self._pending.append(mentions := Mentions(self._environment).of_line(line))
         if mentions.modules:
             self._module_folders.add(self._cwd)

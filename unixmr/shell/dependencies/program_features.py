@@ -13,7 +13,7 @@ class Feature(NamedTuple):
     programs: str
     title: str
     use: str  # A regular expression for the program's words or script.
-    command: str  # PROGRAM stands for the program. It must print something wherever that works.
+    command: str  # The probe, with PROGRAM for the program. It must print if the feature works.
 
 
 _AWK, _GREP = "[gmn]?awk", "[ef]?grep"

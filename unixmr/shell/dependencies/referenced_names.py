@@ -62,7 +62,7 @@ def _language(name: str) -> str:
 
 
 def expanded(template: str, variables: Mapping[str, str]) -> str:
-    """What cannot be known stays as UNKNOWN."""
+    """Substitutes variables into a token's template. An unknown value becomes UNKNOWN."""
 
     def value(reference: re.Match[str]) -> str:
         name, *default = re.split(r":?[-=]", reference[1], maxsplit=1)
@@ -78,7 +78,7 @@ class Mentions:
         self.words: set[str] = set()  # The paths that are whole words of the user's own line.
         self.paths: set[str] = set()  # A final slash means that the rest of the path is unknown.
         self.globs: set[str] = set()
-        self.typed_globs: set[str] = set()  # Those that are whole words of the user's own line.
+        self.typed_globs: set[str] = set()  # The globs that are whole words of the user's line.
         self.modules: set[str] = set()  # Paths relative to any folder searched for modules.
         self.scripts: dict[str, str] = {}  # Paths that are run, and their language if it is known.
         self.bases = {"."}  # The folders that relative paths may start from.

@@ -33,7 +33,7 @@ def sorted_out(
     asked_for: Sequence[str],
     environment: Mapping[str, str],
 ) -> Variables:
-    """`names` and `functions` are in the environment, and `asked_for` are those of --env NAME."""
+    """Chooses what to send. A name that looks secret goes only if --env has `asked_for` it."""
     for name in asked_for:
         if name not in environment:
             raise UsageError(f"--env {name}: no such variable is exported; give --env {name}=VALUE")

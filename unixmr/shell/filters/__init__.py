@@ -1,1 +1,1 @@
-"""The table of commands that treat each line alone. It admits, and never guesses."""
+"""The table of commands that treat each line alone. It refuses any that it is not sure of."""

@@ -12,7 +12,7 @@ from unixmr.runtime.sources.carry import StreamRules
 from unixmr.shell.filters.awk_parser import BUILT_IN_FUNCTIONS, NOTHING, Node, Program, parse
 from unixmr.shell.filters.refusals import AddsUp, Filter, NotAdmitted, Remembers
 
-# These two stand in the set beside the variables.
+# Two flags that are kept in the set of known variables. The blank keeps them from being names.
 _LINE_IS_ENDED, _IS_UNREACHED = " ended", " unreached"
 
 _SETTINGS = {"FS", "OFS", "ORS", "OFMT", "CONVFMT", "SUBSEP", "IGNORECASE", "FPAT", "FIELDWIDTHS"}
@@ -56,21 +56,21 @@ def changed_in(*nodes: Node) -> set[str]:
 
 
 def _prints(node: Node) -> bool:
-    """To stdout, or to a command that may."""
+    """Whether the node prints to stdout, or pipes to a command that may."""
     if node.kind not in ("print", "printf"):
         return False
     return node.text in ("", "|") or node.children[0].text in ('"/dev/stdout"', '"-"')
 
 
 def _meet(one: set[str], other: set[str]) -> set[str]:
-    """What holds after either path."""
+    """The variables that are surely set where two paths join."""
     if _IS_UNREACHED in one or _IS_UNREACHED in other:
         return set(other if _IS_UNREACHED in one else one)
     return one & other
 
 
 def _keeps_an_extreme(node: Node) -> bool:
-    """As `if ($2 > most[$1]) most[$1] = $2` does."""
+    """Whether it keeps a maximum or minimum, as `if ($2 > most[$1]) most[$1] = $2` does."""
     condition, then, otherwise = node.children
     is_a_comparison = condition.kind == "binary" and condition.text in ("<", ">", "<=", ">=")
     is_plain = is_a_comparison and then[:2] == ("assign", "=") and otherwise == NOTHING
@@ -89,7 +89,7 @@ def _line_compared_with(node: Node) -> int | None:
 
 
 class _Walk:
-    """Of the rules for one line, or of one function."""
+    """Follows every path through the rules or a function. `known` holds what is surely set."""
 
     def __init__(self, program: Program, changed: set[str]) -> None:
         self._program, self._changed = program, changed
@@ -98,10 +98,10 @@ class _Walk:
             n[:2] == ("call", "close") for node in everything for n in node.walk()
         )
         self.memories: list[str] = []  # Each says how it depends on other lines.
-        self.doubts: list[str] = []  # And these, why we cannot tell.
+        self.doubts: list[str] = []  # Each says why we cannot tell whether it does.
         self.totals: set[str] = set()  # Variables that it only adds to, or keeps an extreme in.
-        self.group = 1  # The lines after which all tests of the form NR % 4 repeat.
-        self.counted = 0  # The lines after which all tests of the form NR > 1 stay the same.
+        self.group = 1  # The period, in lines, of all tests of the form NR % 4.
+        self.counted = 0  # The line from which all tests of the form NR > 1 stay the same.
         self.ends_lines = self.surely_ends_lines = True
         self._jumps: list[list[set[str]]] = []  # For each open loop, the sets at its jumps.
 
@@ -165,7 +165,7 @@ class _Walk:
         known.add(_IS_UNREACHED)
 
     def _loop(self, node: Node, known: set[str]) -> set[str]:
-        """A later turn knows all that the first does, except that the line may be unended."""
+        """Walks the body once. Later iterations know no less, but may follow an unended line."""
         *head, body = node.children
         first, condition, step = head if node.kind == "for" else (NOTHING, head[0], NOTHING)
         known = self.statement(first, known)
@@ -263,7 +263,7 @@ class _Walk:
         for child in target.children:
             self.expression(child, known)
         if target.kind == "field" or target.text == "NF":
-            self._read("OFS", known)  # The line is put together anew.
+            self._read("OFS", known)  # Setting a field rebuilds $0 with OFS.
         elif target.kind == "name":
             known.add(target.text)
 
@@ -280,7 +280,7 @@ class _Walk:
 
 
 def _check_settings(program: Program, given: Mapping[str, str]) -> bool:
-    """Returns whether `print` ends a line."""
+    """Raises if a setting such as RS forbids cuts. Returns whether ORS ends with a newline."""
     changed = changed_in(program.main, *(body for _, body in program.functions.values()))
     everywhere = changed | changed_in(program.begin) | given.keys()
     for name in everywhere & {"RS", "NR", "FNR"}:
@@ -305,7 +305,7 @@ def _check_beginning(program: Program) -> None:
 
 
 def _only_prints_totals(end: Node, totals: set[str], changed: set[str]) -> bool:
-    """With no condition, since a part's total may fail a test that the whole would pass."""
+    """Whether END prints totals with no test, which a part might fail and the whole pass."""
     plain = {
         "block",
         "for in",
@@ -341,7 +341,7 @@ def _doubts_outside_the_rules(program: Program, changed: set[str]) -> Iterator[s
         has_arrays = any(n.kind == "delete" or n[:2] == ("call", "split") for n in body.walk())
         if body is not program.begin and (is_in_place or has_effects or has_arrays):
             yield "has a function that does more than give a value"
-    # Looking up an element makes it, which a later line's `in` or `length` would see.
+    # Looking up an element creates it, which a later line's `in` or `length` would see.
     nodes = [
         n for top in (program.main, *(b for _, b in program.functions.values())) for n in top.walk()
     ]

@@ -56,7 +56,7 @@ class AwkCommand(NamedTuple):
         return " ".join([*command.settings, shlex.join([command.program, *self.options, source])])
 
     def for_later_splits(self, source: str) -> str:
-        """The program with NR as it would be after the lines before its split."""
+        """Rewrites the program so that NR and FNR also count the lines before its split."""
         program = parse(source)
         uses = [node for node in program.main.walk() if node == Node("name", "FNR")]
         start = f'BEGIN {{ NR = ENVIRON["{LINES_BEFORE}"] + 0 }}\n'
@@ -70,7 +70,7 @@ class AwkCommand(NamedTuple):
     def narrowed(self, name: str) -> "tuple[list[str], AwkCommand] | None":
         """A command that keeps only the fields that the program uses, and the awk for those lines.
 
-        The former needs no process, and awk spends most of its time on splitting lines.
+        The first runs in the C library, and saves awk from splitting, where most of its time goes.
         """
         program = parse(self.source)
         rules = [program.main, *(body for _, body in program.functions.values())]
@@ -102,7 +102,7 @@ class AwkCommand(NamedTuple):
 
 
 def _uses_the_whole_line(node: Node) -> bool:
-    """Other than through a field's number."""
+    """Whether it uses $0 implicitly, as a bare regex, `print` or NF does."""
     kind, text, children = node
     if kind in ("regex", "getline") or node == Node("name", "NF"):
         return True

@@ -1,4 +1,4 @@
-"""Tells awk that keeps the first line of each key, as `!seen[$1]++` does."""
+"""Recognizes awk programs that keep the first line of each key, as `!seen[$1]++` does."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from unixmr.shell.filters.awk_command import AwkCommand
 from unixmr.shell.filters.awk_parser import NOTHING, Node, Program, parse
 from unixmr.shell.filters.refusals import NotAdmitted
 
-# These would end a key early, so they are written as two other bytes each.
+# \001 or a newline would end a key early, so they and the escape byte \002 become two bytes each.
 _ESCAPING = (
     r'if (mr_k ~ /[\001\002\n]/) { gsub(/\002/, "\002b", mr_k); gsub(/\001/, "\002a", mr_k);'
     r' gsub(/\n/, "\002c", mr_k) }'
@@ -20,7 +20,7 @@ class FirstOfEachKey(NamedTuple):
 
 
 def _counter_in(test: Node, program: Program) -> Node | None:
-    """The element, if the test is true only the first time that it meets a key."""
+    """The array element that the test increments, if it is true only for a key's first line."""
     step, *others = test.children or (test,)
     if step[:2] != ("step", "++") or step.children[0].kind != "element":
         return None

@@ -1,6 +1,6 @@
 """Parses POSIX awk, and gawk's ** and extra functions, into a tree.
 
-It refuses whatever it does not know, and what awks read in different ways.
+It refuses whatever it does not know, and whatever implementations of awk parse differently.
 """
 
 import re
@@ -110,7 +110,7 @@ class _Parser:
         self._source, self.start, self._end = source, 0, 0
         self._token, self.taken_up_to = "", 0
         self.spans: dict[int, tuple[int, int]] = {}
-        self.nodes: list[Node] = []  # They are kept, since a new node could take a freed one's id.
+        self.nodes: list[Node] = []  # Keeps nodes alive, or their ids in `spans` could be reused.
         self._is_printing = False  # Then > and | start a redirection, unless they are in brackets.
         self._advance()
 

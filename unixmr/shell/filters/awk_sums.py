@@ -49,7 +49,7 @@ function mr_check_sums(  size, task, place) {{
     split(task, place, "."); size *= (place[1] + 1) * (place[2] + 1) ^ 2
     if (sprintf("%.0f", size) !~ /^[0-9]+$/ || size >= 2 ^ 48) mr_give_up()
 }}
-"""  # With that share for each task and subtask, the sum of all stays below 2 ^ 53.
+"""  # mr_check_sums gives later tasks smaller limits, so that all sums together stay below 2 ^ 53.
 
 
 class Sums(NamedTuple):
@@ -65,7 +65,7 @@ def _event(number: int, formats: list[str], values: list[str]) -> str:
 
 
 class _Writer:
-    """Writes the pieces of the three programs for one update after the other."""
+    """Writes each update's code for the mapper (`quick`), fallback (`exact`) and last step."""
 
     def __init__(self, program: Program, updates: list[Addition | Extreme]) -> None:
         self._program, self._updates = program, updates
@@ -84,7 +84,7 @@ class _Writer:
         return "1" if node is ONE else f"({self._program.text_of(node)})"
 
     def _key(self, target: Node) -> tuple[str, ValueKind]:
-        """One expression for its subscripts. Input counts as a string there."""
+        """The element's subscripts as one expression, and its kind. Several join into a string."""
         keys = " SUBSEP ".join(map(self._text, target.children))
         return keys, "string" if target.children[1:] else kind_of(target.children[0], self._program)
 
@@ -99,7 +99,7 @@ class _Writer:
         return len(self.replays)
 
     def _finding(self, target: Node) -> tuple[str, str]:
-        """Statements that put its key into mr_k, and ones for the first time that the key is seen."""
+        """Code that puts the element's key into mr_k, and code to run when the key is new."""
         key, kind = self._key(target)
         self.may_give_up |= kind == "number"
         if kind == "number":  # mawk orders its arrays in yet another way once they have fractions.
@@ -107,7 +107,7 @@ class _Writer:
         return f"mr_k = {key}", ""
 
     def _in_order_of_use(self, array: str, statement: str) -> str:
-        """mawk lists the keys that were used last first. Other awks do not care."""
+        """A loop over the keys, least recently used first in mawk. Other awks ignore such use."""
         collecting = f"mr_n = 0; for (mr_k in {array}) mr_keys[++mr_n] = mr_k"
         return f"{collecting}; for (; mr_n; mr_n--) {{ mr_k = mr_keys[mr_n]; {statement} }}"
 
@@ -140,7 +140,7 @@ class _Writer:
             creating = f"{{ {finding}; {at_first}{_event(event, ['%s', '0'], ['mr_k'])} }}"
             element = f'{part}[{key} ""]' if kind == "number" else f"{part}[{key}]"
             counting = f"if (!{element}++) {creating}"
-            # This needs one look-up. It takes a sum of 0 for a new key, which does no harm.
+            # This needs only one look-up. A sum that was 0 looks like a new key, which is harmless.
             adding = f"if (({element} += mr_v) == mr_v) {creating}"
             adding_others = f"{finding}; if (!(mr_k in {part})) {creating}; {sum} += mr_v"
             giving = f"mr_size += mr_v = {sum}; {_event(event, ['%s', '%.0f'], ['mr_k', 'mr_v'])}"
@@ -153,14 +153,14 @@ class _Writer:
         self.exact.append((update.statement, f"{{ {recording} }}"))
 
     def _keep(self, update: Extreme) -> None:
-        """A value can be the extreme of all only if it is that of its split so far."""
+        """Emits only the split's running extremes, since no other value can be the overall one."""
         target, name, value = update.target, update.target.text, self._text(update.value)
         kind, best = kind_of(update.value, self._program), f"mr_best_{name}"
         if kind == "string":
             raise NotAdmitted("its program keeps the extreme of strings")
         event = self._event_for(update)
         self.exact.append((update.statement, f"{{ {event} }}"))
-        # Only among numbers is there one order.
+        # Give up on a non-number: awk compares those as strings, so there is no total order.
         checking = f'mr_v = {value}; if (mr_v == "" || mr_v != mr_v + 0) mr_give_up()'
         is_new, then = f'{best} == ""', ""
         if target.kind == "element":

@@ -11,7 +11,7 @@ from unixmr.shell.filters.refusals import NotAdmitted
 # What awk holds: a number, a string, or input, which it takes as a number where it looks like one.
 ValueKind = Literal["number", "string", "input"]
 _STRING_FUNCTIONS = ("substr", "tolower", "toupper", "sprintf", "gensub")
-_ORDERINGS = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # With what each is the other way round.
+_ORDERINGS = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # Each with its operands swapped.
 ONE = Node("number", "1")
 
 
@@ -30,7 +30,7 @@ class Extreme(NamedTuple):
     operator: str  # With the value on its left.
     value: Node
     first: Node | None
-    assignments: list[Node]  # Among them, the target's is the one with that value.
+    assignments: list[Node]  # All that the `if` assigns, including `target = value`.
 
 
 def _is_a_variable(node: Node) -> bool:
@@ -119,7 +119,7 @@ def variables_in(*nodes: Node) -> Counter[str]:
 
 
 def updates_in(program: Program) -> list[Addition | Extreme]:
-    """Those whose variables the rules use for nothing else."""
+    """The additions and extremes whose variables the rules use for nothing else."""
     found = list(_candidates(program.main))
     everywhere = variables_in(program.main, *(body for _, body in program.functions.values()))
     while True:
@@ -139,7 +139,7 @@ def updates_in(program: Program) -> list[Addition | Extreme]:
 
 
 def kind_of(node: Node, program: Program, seen: frozenset[str] = frozenset()) -> ValueKind:
-    """Raises unless it is the same wherever the program comes to that expression."""
+    """The kind of the expression's value. Raises unless that is the same on every path."""
     kind, text, children = node
     if kind in ("string", "concat") or (kind == "call" and text in _STRING_FUNCTIONS):
         return "string"

@@ -40,7 +40,7 @@ _JQ_LOOKS_OUTSIDE = r"(?<![.\w$])(now|env|import|include|modulemeta)\b|\$(__|ENV
 
 
 def as_filter(program: str, words: Sequence[str]) -> Filter:
-    """Such a command also writes no file. For any other it raises, and says what is known."""
+    """Describes a line-by-line command that writes no file. Raises NotAdmitted for any other."""
     if program in GREPS:
         return as_grep(words)
     if program in AWKS:
@@ -79,7 +79,7 @@ def as_filter(program: str, words: Sequence[str]) -> Filter:
 
 
 def _grep_options(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    # The value of --color may be left out. As a pattern the word changes too, but is not used here.
+    # getopt lacks optional values. This also alters a pattern `--color`, but patterns go unused.
     words = [f"{word}=auto" if re.fullmatch("--colou?r", word) else word for word in words]
     short, long = _GREP_SHORT + _GREP_REMEMBERING_SHORT, [*_GREP_LONG, *_GREP_REMEMBERING_LONG]
     return options_in(words, short + "c", [*long, "count"])
@@ -126,7 +126,7 @@ def _as_cut(words: Sequence[str]) -> Filter:
 
 
 def _as_tr(words: Sequence[str]) -> Filter:
-    """tr itself is asked what it does to line ends."""
+    """Runs tr on two newlines to see what it does to them."""
     flags = ""
     for word in words:
         if not re.fullmatch("-[cCdst]+", word):

@@ -23,7 +23,7 @@ WITHOUT_EFFECT = r"\A(\s*(#.*|set +-[euo]+( +pipefail)?( +-o +pipefail)?) *\n)*\
 
 
 class Verdict(NamedTuple):
-    """On one stage of a line."""
+    """What the table knows of one stage of a line."""
 
     text: str
     command: SimpleCommand | None
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 def _through_its_script(command: SimpleCommand, environment: Mapping[str, str]) -> SimpleCommand:
-    """With the interpreter as its program, if it runs a script of the user's."""
+    """Rewrites a command that runs a user's script as a call of that script's interpreter."""
     path = command.program
     if not names_own_file(path, ".", environment.get("PATH")) or not os.access(path, os.R_OK):
         return command._replace(program=re.sub(r"^(/usr)?/bin/", "", path))
@@ -45,7 +45,7 @@ def _through_its_script(command: SimpleCommand, environment: Mapping[str, str]) 
 
 
 def verdicts_on(line: str, environment: Mapping[str, str], depth: int = 0) -> list[Verdict]:
-    """A shell script of one pipeline gives the verdicts on that."""
+    """A verdict for each stage. A shell script of one pipeline is replaced by its stages."""
     verdicts = []
     for text in split_pipeline(line):
         command = None
@@ -81,7 +81,7 @@ def _program(verdict: Verdict) -> str:
 
 
 def _with_counting_joined(verdicts: list[Verdict]) -> list[Verdict]:
-    """`sort | uniq -c` adds up, although each of the two remembers."""
+    """Treats `sort | uniq -c` as one stage whose counts add up, though each alone Remembers."""
     for at, (one, other) in enumerate(pairwise(verdicts)):
         is_plain_sort = _program(one) == "sort" and one.command and not one.command.words
         if (
@@ -96,7 +96,7 @@ def _with_counting_joined(verdicts: list[Verdict]) -> list[Verdict]:
 
 
 def _keeps_totals(verdict: Verdict) -> bool:
-    """Whether it cannot drop a part's total that the whole one would pass."""
+    """Whether it drops no line. A test might drop a part's total and yet pass the whole total."""
     if not isinstance(verdict.known, Filter) or not verdict.command:
         return False
     prints_all = _program(verdict) in known_commands.AWKS and re.fullmatch(
@@ -141,8 +141,8 @@ def may_reverse(traits: Filter, programs_before: list[str]) -> bool:
 
 
 def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
-    """A script stands for its pipeline where that needs our help: a grep gets -a, a jq's status
-    is judged once, and a squeezing tr starts a mapper of its own, whose input can be mended."""
+    """Replaces a script by its pipeline where tasks must see the commands: to give grep -a, to
+    judge jq's status once, or to start a new mapper at `tr -s`, whose input is trimmed at cuts."""
     squeezing = [isinstance(v.known, Filter) and v.known.squeezes for v in verdicts]
     needs_help = any(squeezing[1:]) or any(
         verdict.is_from_a_script
@@ -161,7 +161,7 @@ def _as_mappers(line: str, verdicts: list[Verdict]) -> tuple[Mapper, ...]:
 
 
 def with_cutting(plan: Plan, environment: Mapping[str, str]) -> Plan:
-    """Says for mr-master's plan where its input may be cut, as far as the table knows."""
+    """Sets where mr-master's plan may cut its input, as far as the table knows the mapper."""
     first, framing = plan.first, plan.first.framing
 
     def cutting_at(framing: Framing, mappers: tuple[Mapper, ...] = first.mappers) -> Plan:

@@ -1,4 +1,4 @@
-"""Tells the one-liners of perl -n and -p that look at one line at a time.
+"""Recognizes the one-liners of perl -n and -p that look at one line at a time.
 
 Perl cannot be parsed in general. So a program passes only if every token is on a short list, which
 has no variable that outlives a line.
@@ -50,7 +50,7 @@ def _refuse(text: str) -> NoReturn:
 
 
 def _require_inert(text: str, is_a_pattern: bool) -> None:
-    """A string or pattern can hold variables, and even code."""
+    """Refuses a string or pattern that interpolates code, or a variable that outlives the line."""
     plain = re.sub(r"(?s)\\[^G]", "", text)
     if is_a_pattern:
         plain = re.sub(r"\$(?=[)|]|$)|\(\?[:=!]|\(\?<[=!]|\(\?i\)", "", plain)
@@ -101,7 +101,8 @@ def _tokens(source: str) -> Iterator[_Token]:
             brackets = brackets + source[0] if source[0] in "([{" else brackets[:-1]
             token = _Token("sign", source[0])
         elif found := re.match(r"[-!,;]|[=!]=|>=?" if wants_a_term else _OPERATOR, source):
-            if found[0].startswith("..") and brackets[-1:] != "[":  # Outside a list it remembers.
+            # Outside a subscript, `..` may be the flip-flop operator, which keeps state.
+            if found[0].startswith("..") and brackets[-1:] != "[":
                 _refuse(source)
             token = _Token("sign", found[0])
         else:
@@ -117,7 +118,7 @@ def _tokens(source: str) -> Iterator[_Token]:
 
 
 def _has_fresh_captures(statement: list[_Token]) -> bool:
-    """After a match that fails, $1 is that of an earlier line."""
+    """Whether $1 is used only after a successful match. A failed one keeps an earlier line's."""
     if not any(token.kind == "value" and re.search(_CAPTURE, token.text) for token in statement):
         return True
     kinds = [token.kind if token.kind == "regex" else token.text for token in statement]

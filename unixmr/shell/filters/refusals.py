@@ -14,16 +14,16 @@ class Filter(NamedTuple):
     """A command that gives the same bytes for a stream as for its pieces, one after the other."""
 
     files: Sequence[str] = ()  # The files that it reads in place of stdin.
-    keeps_a_line: bool = False  # Whether any input gives some output.
+    keeps_a_line: bool = False  # Whether nonempty input always gives some output.
     squeezes: bool = False  # Whether it turns several line ends into one.
     boundaries: Boundaries = "lines"  # Where its input may be cut.
-    # With any of these it is a filter only for mr-pipe, whose splits are parts of one stream.
+    # Unless both have their defaults, only mr-pipe can spread it, as its splits form one stream.
     ends_lines: bool = True  # If not, a split's output may end inside a line.
     stream: StreamRules = StreamRules()
 
 
 class NotAdmitted(Exception):
-    """The command is not known to treat each line alone. Its text says why, as a sentence about it."""
+    """The command is not known to treat each line alone. The message says why, as in "it ..."."""
 
     def __init__(self, why: str, in_a_stream: Filter | None = None) -> None:
         """`in_a_stream` says how mr-pipe can spread it all the same."""
@@ -40,7 +40,7 @@ class Remembers(NotAdmitted):
 
     @property
     def group(self) -> int:
-        """If it remembers only within each group of so many lines, or else 0."""
+        """N if it remembers only within each group of N lines, and otherwise 0."""
         traits = self.in_a_stream
         is_only_grouped = traits and traits.ends_lines and not traits.stream.counted
         return traits.stream.group if traits and is_only_grouped and traits.stream.group > 1 else 0
@@ -59,7 +59,7 @@ def options_in(
     except getopt.GetoptError as error:
         dashes = "-" if len(error.opt) == 1 else "--"
         raise NotAdmitted(f"its option {dashes}{error.opt} is not known to allow that") from None
-    # What is short for one of our options, as --version is, may be another one of the program's.
+    # Refuse abbreviations: getopt would read --version as --version-sort, and sort would not.
     written = {word.partition("=")[0] for word in words}
     for name in {name for name, _ in options if name.startswith("--")} - written:
         raise NotAdmitted(f"it has an option that only starts like {name}")
@@ -71,7 +71,7 @@ def is_read_once(path: str) -> bool:
 
 
 def text_of(path: str) -> str:
-    """Of a program that an option names, as it is run."""
+    """The text of a script file as it will be run, without CRLF or a BOM."""
     from unixmr.runtime.task.script_cleanup import cleaned
 
     if is_read_once(path):

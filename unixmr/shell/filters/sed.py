@@ -1,11 +1,11 @@
-"""Tells the sed programs that look at one line at a time."""
+"""Recognizes the sed programs that look at one line at a time."""
 
 import re
 
 from unixmr.shell.filters.refusals import NotAdmitted, Remembers
 
 _END = r" *(?=[;}\n#]|\Z)"
-# What follows each letter.
+# The pattern for what follows each command's letter.
 _REST = {
     **dict.fromkeys("dpzPlhHgGx}", _END),
     **dict.fromkeys(":btT", r" *\w*" + _END),
@@ -17,7 +17,8 @@ _REMEMBERING = "nNDqQ="
 
 
 def _up_to(delimiter: str, is_a_pattern: bool) -> str:
-    """An empty pattern would mean the last one used. seds differ on a delimiter in brackets."""
+    """A regex for the text up to the delimiter. It rejects an empty pattern, which would reuse the
+    last one, and a delimiter in brackets, on which implementations differ."""
     if not is_a_pattern:
         return rf"(?:\\(?s:.)|[^\\\n{delimiter}])*{delimiter}"
     in_brackets = rf"\[\^?\]?(?:\[:\w+:\]|[^]\n{delimiter}])*\]"
@@ -25,7 +26,7 @@ def _up_to(delimiter: str, is_a_pattern: bool) -> str:
 
 
 def commands_of(script: str) -> set[str]:
-    """The letters of its commands."""
+    """The letters of the script's commands. Raises unless it treats each line alone."""
     commands, at = set[str](), 0
     addresses = [
         f"/{_up_to('/', True)}",
@@ -42,7 +43,7 @@ def commands_of(script: str) -> set[str]:
         rest = _REST.get(letter)
         if letter in "sy" and (mark := re.match(r"[^\w\s\\[\]^]", script[command.end() :][:1])):
             delimiter = re.escape(mark[0])
-            # Right after an address, an empty pattern means that one.
+            # Right after an address, an empty pattern is safe: it reuses that address's pattern.
             halves = _up_to(
                 delimiter,
                 letter == "s"

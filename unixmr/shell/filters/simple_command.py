@@ -57,12 +57,12 @@ def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleComman
 
 
 def _active(source: str) -> str:
-    """What the shell does not take as it is."""
+    """The source without its escaped and single-quoted parts, in which nothing is expanded."""
     return re.sub(_INERT, lambda quoted: re.sub(r"(?s)\\.", "", quoted[1] or ""), source)
 
 
 def _expanded(words: list[Word], environment: Mapping[str, str]) -> list[str]:
-    """By bash, if that runs no command."""
+    """Has bash expand the words. Raises if that would run a command or use a secret."""
     if all(word.text is not None for word in words):
         return [word.text or "" for word in words]
     source = " ".join(word.source for word in words)
