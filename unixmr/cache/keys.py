@@ -80,7 +80,7 @@ def _map_side_of(plan: Plan) -> Plan:
 def _mentions_names(snapshot: Snapshot) -> bool:
     """Whether the mapper's code, or a non-system program that it names, mentions MR_INPUT_FILE.
 
-    A hidden use is caught when a renamed file's cached map is checked: see placement.py.
+    A hidden use is caught when a renamed file's cached map is checked: see cached_splits.py.
     """
     hints = snapshot.spec.hints["map"]
     named = (path for pattern in hints.read for path in glob.glob(os.path.expanduser(pattern)))

@@ -133,7 +133,7 @@ class ResultCache:
     def take_offer(self, task: TaskId) -> tuple[f.ResultAccepted, RunInfo | None]:
         return self._offers.pop(task)
 
-    # Maps by their digests
+    # Cached maps, which --incremental finds by their input's digest
 
     @property
     def is_checking(self) -> bool:

@@ -148,7 +148,7 @@ class JobState:
         return min(1, (stage.done_size + sum(under_way.values())) / stage.size)
 
     def counters(self) -> Counters:
-        """The job's counters. Only each task's accepted attempt adds to the tasks' own."""
+        """The job's counters. A task's counters come only from its accepted attempt."""
         counters: Counters = {}
         results = self.results
         maps, later = self.stages_of("map"), self.stages_of("reduce")

@@ -115,8 +115,8 @@ def entries() -> list[Entry]:
 
 
 def _last_scheduled_runs(oldest_first: list[Entry]) -> set[Entry]:
-    """The last runs of the jobs that have no terminal, first of those that recur. They get at most
-    half of the history."""
+    """The latest runs of jobs without a terminal, as under cron, preferring jobs that have run
+    more than once. They fill at most half of the history."""
     runs = defaultdict(list)
     for entry in oldest_first:
         if os.path.exists(entry.unattended_marker):

@@ -1,4 +1,4 @@
-"""Makes the facts of a script's pipelines, each of which is run as a job, those of one job."""
+"""Each pipeline of a script runs as a job. This merges their facts into the script's journal."""
 
 import itertools
 import re

@@ -12,8 +12,8 @@ from unixmr.runtime.text import duration_text, listed, printable, size_text
 
 
 class Progress:
-    """Unlike rich's Live, it rests the cursor above itself. What another program writes to the
-    terminal, such as zcat's error, then pushes the display down and is not erased with it."""
+    """Unlike rich's Live, this leaves the cursor above the display. What another program writes to
+    the terminal, such as zcat's error, then pushes the display down and is not erased with it."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)

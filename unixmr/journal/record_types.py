@@ -160,7 +160,7 @@ class ResultAccepted(NamedTuple):
     dependencies: dict[str, str] = {}
     missed: list[str] = []
     listed: dict[str, list[str]] = {}
-    has_matched: bool = False  # This and the next two are as in process.Statuses.
+    has_matched: bool = False  # For this and the next two, see runtime.task.process.Statuses.
     jq_status: int = 0
     matches: int = 0
 

@@ -1,4 +1,4 @@
-"""The driver's side of attempts: it sends them to workers, and hears how they go."""
+"""The driver's side of attempts: it sends them to workers, and handles their reports."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""--check: what each host would bring to the job, without running it."""
+"""--check: reports whether each host can run the job, without running it."""
 
 from unixmr.cache.result_cache import ResultCache
 from unixmr.cache.resume import Earlier

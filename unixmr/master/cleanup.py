@@ -93,7 +93,7 @@ def _tell_all(
 
 
 def clear(entry: Entry, override: Access) -> list[str]:
-    """Forgets the invocation, unless data may remain: then returns where, and why."""
+    """Removes the invocation's data, then its journal. Returns the hosts that failed, and why."""
     job = entry.beginning()
     if job and os.path.exists(entry.marker):
         if (lock := lock_job(entry.key)) is None:
@@ -108,7 +108,7 @@ def clear(entry: Entry, override: Access) -> list[str]:
 
 
 def clear_leftovers(override: Access, only: Entry | None) -> dict[str, list[str]]:
-    """Removes leftover copies, or `only` one job's. Returns the hosts that failed, by note."""
+    """Removes leftover copies, or `only` one job's. Returns the failed hosts by note file."""
     problems, job = {}, only.beginning() if only else None
     for noted in Leftovers.all():
         if only and not (job and job.work == noted.work):

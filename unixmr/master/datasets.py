@@ -208,7 +208,7 @@ def _with_reasons(hosts: dict[str, str]) -> list[str]:
 
 
 def remove_leftovers(leftovers: Leftovers, temp: TempFolder) -> list[str]:
-    """Returns the hosts that may still have some, each with the reason."""
+    """Returns the hosts that may still have leftover copies, each with the reason."""
     reasons: dict[str, str] = {}
     for dataset, hosts in list(leftovers.sets.items()):
         left = _remove_copies(Manifest(dataset, hosts, []), leftovers.access, temp)

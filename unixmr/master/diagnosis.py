@@ -27,7 +27,7 @@ from unixmr.transports.cluster import Cluster
 
 SEARCH_SECONDS = 15
 COUNT_SECONDS = 60
-COUNT_AT_MOST = 16 << 30  # Further into a file than this, a place is given in bytes.
+COUNT_AT_MOST = 16 << 30  # Past this offset we give a byte position, not a line number.
 
 
 def diagnose(

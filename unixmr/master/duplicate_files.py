@@ -9,8 +9,8 @@ PrefixCheck = Callable[[str, str, FileVersion], bool]  # A host, a path there, a
 
 
 class SameFiles:
-    """Names, addresses and homes prove nothing. A file is the same only under the same running
-    kernel, on the same device and inode, with the same version."""
+    """Two files are the same only if their boot id, device, inode and version agree. Host names,
+    addresses and home folders do not show whether two hosts are one machine."""
 
     def __init__(self, boots: Mapping[str, str], starts_with: PrefixCheck) -> None:
         self._boots, self._starts_with = boots, starts_with

@@ -22,14 +22,14 @@ class Server:
         self._snapshot = snapshot
         self.drafts: dict[str, str] = {}  # The folder for each stage's parts, as PutPart names it.
         self.output: Sink | None = None
-        # These only grow, so transfers read them without a lock.
+        # An entry never changes once a host can ask for it, so transfers need no lock.
         self._splits: dict[str, list[list[Piece]]] = {}
 
     def offer(self, stage: str, splits: Iterable[list[Piece]]) -> None:
         self._splits.setdefault(stage, []).extend(splits)
 
     def replace(self, task: TaskId, pieces: list[Piece]) -> None:
-        """For a split whose place was held, before any host can ask for it."""
+        """Fills in a late host's placeholder. Call it before any host can ask for that split."""
         self._splits[task.stage][task.place] = pieces
 
     def serve(self, request: p.OnStream, exchange: Exchange) -> None:

@@ -1,4 +1,4 @@
-"""Brings the own files of a host without a worker to the master, to be mapped like the master's."""
+"""Copies the input files of a host that has no worker to the master, to be mapped from there."""
 
 import os
 from collections.abc import Sequence

@@ -35,7 +35,7 @@ class Preparer:
         job, spec = self._job, connection.spec
         if all(spec.name != listed.name for listed in job.supervision.hosts):
             return Readiness()  # This host only stores a data set, and runs no tasks.
-        given = job.supervision.slots  # -j beats an allocation's CPUs, but not a line's slots=N.
+        given = job.supervision.slots  # -j overrides Slurm's CPUs, but not a hosts file's slots=N.
         slots = (
             (given or spec.slots) if job.supervision.slurm else (spec.slots or given)
         ) or info.slots

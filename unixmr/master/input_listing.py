@@ -146,7 +146,7 @@ class InputLister:
         return [HostFile(file, host) for file in files]
 
     def late_inputs(self, late: Collection[LateInput]) -> Iterator[tuple[LateInput, list[Source]]]:
-        """The sources for each, as its host answers. A host that does not is reported as missing."""
+        """Yields each late input's sources as its host answers. Reports silent hosts as missing."""
         while self._late:
             self._late -= (hosts := self._cluster.first_decided(self._late))
             self._lose_absent(hosts)
@@ -206,7 +206,7 @@ class InputLister:
         )
 
     def _from_owners(self, questions: Mapping[K, tuple[str, Callable[[], T]]]) -> dict[K, T]:
-        """The answers of hosts that are not missing."""
+        """Asks the hosts concurrently, and returns the answers of those that are not missing."""
         asked = {
             key: Background(ask)
             for key, (host, ask) in questions.items()

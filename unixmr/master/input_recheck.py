@@ -1,4 +1,4 @@
-"""Has the files that were touched during a job read again, a few at a time."""
+"""Rereads input files that were modified during the job, to verify what the maps have read."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -45,7 +45,7 @@ class InputThread:
         self._job, self._stage, self._cluster, self._cache = job, stage, cluster, cache
         self._temp, self._mail, self.window = temp, mail, Window()
         self._is_stopped = False
-        self._pending: list[tuple[int, MapInput]] = []  # With their places.
+        self._pending: list[tuple[int, MapInput]] = []  # Late hosts' placeholders, by split index.
 
     def start(self, inputs: Sequence[Input | Source]) -> None:
         e.post_from_a_thread(self._mail, partial(self._run, inputs))

@@ -120,7 +120,7 @@ class Invocation:
         piped = job.plan.first_map not in found or not all(file.version for file in files)
         piped |= bool(job.common.input_command)
         self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
-        if job.journal_fd:  # The terminal is the script's.
+        if job.journal_fd:  # The script may be using the terminal.
             self._recorder.stop_drawing()
         self._began = self._first_fact()
         self._scratch: JobFolder | None = None

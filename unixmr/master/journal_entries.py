@@ -1,4 +1,4 @@
-"""What a job writes into its journal of the scheduler's decisions."""
+"""Turns the scheduler's decisions into facts for the journal."""
 
 from unixmr.journal import record_types as f
 from unixmr.runtime.task_result import REUSED_BYTES, PartInfo, RunInfo

@@ -1,4 +1,4 @@
-"""Has hosts cut the large objects, so that the master reads none of their bytes."""
+"""Asks hosts to cut large objects, so that the master reads them only if no host can."""
 
 import contextlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A task as a command line of the small commands, for people to run again."""
+"""Writes a task as a pipeline of mr-split, mr-map and the like, so that a user can rerun it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ def command_for(
     record: bytes | None = None,
     host: str = "",
 ) -> str:
-    """The replay command, run on `host` if given. Empty if the small commands cannot do it."""
+    """The replay command, run on `host` if given. Empty if the task cannot be replayed."""
     plan, is_a_map = job.plan, task.stage in maps
     if plan.hadoop or task.stage not in (("map",) if plan.is_one_stream else ("map", "reduce")):
         return ""

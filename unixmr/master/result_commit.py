@@ -1,4 +1,4 @@
-"""The driver's side of results: what is done once the scheduler has said which ones stand."""
+"""The driver's side of results: it commits, adopts and revokes them as the scheduler says."""
 
 import os
 import stat
@@ -29,7 +29,7 @@ class Acceptor:
         self._wiring, self._recorder, self._cache = wiring, recorder, messages.cache
         self.verifier, self.results, self.adopted = verifier, Results(), 0
         self.side_outputs: dict[TaskId, tuple[SideOutputs, str]] = {}
-        self._carried: set[int] = set()  # The attempts that got a Carry from the map before.
+        self._carried: set[int] = set()  # The attempts that got a Carry, or run the fallback.
 
     @property
     def is_in_doubt(self) -> bool:
@@ -56,7 +56,7 @@ class Acceptor:
     def accept(self, accept: m.Accept) -> None:
         task, result, outcome = accept.task, accept.result, accept.result.outcome
         name, version = name_of(self._token, accept.attempt), ""
-        # A map that gives or gets a Carry is recorded without a version, so --resume skips it.
+        # A map with a Carry or the fallback is recorded without a version, so --resume reruns it.
         is_repeatable = (
             task.stage in self._maps and not self._maps[task.stage][task.place].is_a_command
         )

@@ -23,7 +23,7 @@ class Skipped(NamedTuple):
 
 
 class TaskStatuses(NamedTuple):
-    """As in process.Statuses."""
+    """The exit statuses that only the whole job can judge: see runtime.task.process.Statuses."""
 
     has_matched: bool
     jq_status: int

@@ -1,4 +1,4 @@
-"""A serial stage: commands that run once on the master, as in bash, but are judged one by one.
+"""A serial stage: commands that run once on the master, with each one's exit status checked.
 
 A command sees the end of its input only when the one before it has succeeded. So a failure never
 looks like a short input.
@@ -23,7 +23,7 @@ from unixmr.shell.command_lines import parse
 
 
 class SerialProcesses:
-    """Those of all serial stages of a job. If one fails, all end together."""
+    """The processes of all serial stages of a job. If one fails, all are killed."""
 
     def __init__(self) -> None:
         self.children = Children(inherit=True)
@@ -72,7 +72,8 @@ class SerialStage:
         """Duplicates all descriptors, so the caller may close its own after this returns."""
         self._prints = stdout == 1
         source, started = os.dup(stdin), []
-        # The first command inherits these. bash numbers its own from 63 down, and prints those names.
+        # The first command inherits these. They start at 64 so that bash still gives each <(...)
+        # its usual name, from /dev/fd/63 down, which a command may print.
         inherited = [fcntl.fcntl(fd, fcntl.F_DUPFD, 64) for fd in substitutions]
         for step in self._steps:
             following, target = (-1, os.dup(stdout)) if step is self._steps[-1] else os.pipe()

@@ -34,7 +34,7 @@ class Wiring:
         self.sinks: dict[str, Sink] = {} if plan.last in self.serial else {plan.last: self.output}
         self.sources: dict[str, Source] = {}  # The input of maps that read a serial stage.
         self._feeding: dict[str, StreamSink] = {}  # The sinks that serial stages read.
-        self._reading_ends: dict[str, int] = {}  # Of the pipe from each stage that has one.
+        self._reading_ends: dict[str, int] = {}  # Of each stage's output pipe, if it has one.
         self._writing_ends: dict[str, int] = {}  # The stdout of each serial stage.
         self._substitutions = {
             name: commands[0].substitutions for name, commands in job.serial.items()
@@ -107,7 +107,7 @@ class Wiring:
 
 
 def line_status(job: Job, wiring: Wiring, has_matched: bool) -> int:
-    """What bash would give for a line of mr-pipe in which nothing has failed."""
+    """The exit status that bash would give for mr-pipe's line, if no command has failed."""
     if job.common.output:
         return 0
     if job.last_grep:

@@ -49,7 +49,7 @@ SYNCS_AT_ONCE = 8
 
 @contextlib.contextmanager
 def abandoned(work: str) -> Iterator[bool]:
-    """Yields whether the work folder exists unused. If so it is locked, and removed on exit."""
+    """Yields whether the work folder exists and no job uses it. If so, it is removed on exit."""
     parent, name = os.path.split(work)
     target = os.path.join(parent, name[1:].removesuffix(".unixmr"))
     holds_the_result = os.path.exists(f"{work}/replaced") and not os.path.lexists(target)
@@ -187,7 +187,7 @@ class FolderSink(Sink):
             os.fsync(fd)
 
     def _is_untouched(self, index: int) -> bool:
-        """Whether a part is unchanged. A backup may change its times, so the checksum decides."""
+        """Whether a part is unchanged. Backup tools may alter its times, so a checksum decides."""
         (state, part), now = self._parts[index], FileState.of(self._path(index))
         if part:
             return state == now or self.has(index, part)
@@ -212,7 +212,7 @@ class FolderSink(Sink):
             self._swap()
 
     def _join_parts(self, named: NamedFiles, notes: Notes) -> bytes:
-        """This and the next give the staged parts their last form, and return the content of _SUCCESS."""
+        """Joins the parts into the files of --same-names, and returns the content of _SUCCESS."""
         names, top = named.names(notes), f"{self.drafts}/named"
 
         def write(name: str) -> None:

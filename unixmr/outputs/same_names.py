@@ -1,4 +1,4 @@
-"""The files of --same-names: one for each input file, packed as that is, and made of tasks' parts."""
+"""The files of --same-names: one per input file, compressed like it, and joined from parts."""
 
 import contextlib
 import json
@@ -80,7 +80,7 @@ class NamedFiles:
         return source.output_format if source.file.format in CODECS and self._keeps_formats else ""
 
     def whole_file_in(self, index: int) -> str:
-        """The name of the file that this part is all of, or "". Later parts need not be known."""
+        """The output file that consists of just this part, or "". Later parts need not be known."""
         origin = self._origins[index]
         name, source = origin.output_name, self._sources.get(origin.output_name)
         is_whole = (
@@ -100,7 +100,7 @@ class NamedFiles:
         return next((index for index in self._parts[name][:1] if self.whole_file_in(index)), None)
 
     def content(self, name: str, path_of: Callable[[int], str]) -> Iterator[bytes]:
-        """It removes each part that it has read, so that the output never needs its room twice."""
+        """Removes each part once it is read, so that the output never takes twice its space."""
         from unixmr.runtime.sources.archives import compress
 
         codec, header = self._codec_of(name), self.headers.get(name, b"")

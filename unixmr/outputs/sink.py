@@ -39,7 +39,7 @@ SinkEvent = PartsPrinted | SinkFailed | ReaderLeft
 
 
 class Sink:
-    """Tasks write drafts. The sink takes committed ones on from there, in a thread of its own."""
+    """Tasks write drafts. A sink takes the committed ones, and prints or publishes them."""
 
     drafts: str
     label = ""
@@ -52,7 +52,7 @@ class Sink:
         """Without a listener, a failure is raised by `publish`."""
 
     def begin_upload(self, index: int, draft: str, size: int) -> tuple[list[str], int]:
-        """As in protocol.UploadUrls. Any thread may call it."""
+        """Returns signed URLs, and how many bytes go to each. Any thread may call it."""
         raise NotImplementedError
 
     def commit(self, index: int, draft: str | None, part: PartInfo | None = None) -> None:
@@ -60,7 +60,7 @@ class Sink:
         raise NotImplementedError
 
     def bring_draft(self, path: str, draft: str) -> None:
-        """Makes a file of this machine a draft."""
+        """Moves a local file into the drafts folder."""
         shutil.move(path, os.path.join(self.drafts, draft))
 
     def revoke(self, index: int) -> None:
@@ -85,7 +85,7 @@ class Sink:
         """The first `parts` parts are final. A stream prints a part only after this call."""
 
     def end(self) -> None:
-        """All parts are committed for good."""
+        """Tells the sink that all parts are committed, and that none will be revoked."""
 
     def add_files(self, side_outputs: CollectedOutputs) -> None:
         """Publishes the side outputs as _files. Only a sink that makes a folder has this."""

@@ -1,7 +1,7 @@
 """An output prefix in an S3 store.
 
-Each part is a multipart upload, which is no object until the master completes it. That happens only
-when the whole job has succeeded, and _SUCCESS comes last.
+Each part is a multipart upload, which is invisible until the master completes it. That happens
+only when the whole job has succeeded, and _SUCCESS comes last.
 """
 
 import contextlib
@@ -66,8 +66,8 @@ class StoreSink(Sink):
         self._prefix = f"{prefix.rstrip('/')}/" if prefix else ""
         self._earlier = self._checked_earlier()
         self._uploads: dict[str, _Upload] = {}  # By the name of a draft.
-        self._keys: set[str] = set()  # All for which an upload may be open.
-        self._parts: dict[int, str] = {}  # Each one's draft.
+        self._keys: set[str] = set()  # The object keys for which an upload may be open.
+        self._parts: dict[int, str] = {}  # The name of each part's draft, by the part's index.
         self._completed: list[str] = []
         self._is_closed = self._is_published = False
         self._beginning = threading.Semaphore(AT_ONCE)
@@ -94,7 +94,7 @@ class StoreSink(Sink):
         return any(entry.size for entry in self._earlier)
 
     def _name_of(self, index: int) -> str:
-        """It is empty for a part that the master must first join with others, or with a header."""
+        """The part's object name, or "" if it must first be joined with others or a header."""
         if self.named:
             return self.named.whole_file_in(index)
         return "" if self.header and not index else f"part-{index:05}"
@@ -159,7 +159,7 @@ class StoreSink(Sink):
         return pending
 
     def _upload_of(self, name: str, index: int | None) -> _Upload:
-        """`index` is the part that is all of that object, if there is one."""
+        """`index` is the object's only part, or None if it must be joined from parts."""
         if index is not None and not os.path.exists(self._path(index)):
             return self._uploads[self._parts[index]]  # Its host has uploaded it.
         if index is not None and self._name_of(index):
@@ -232,12 +232,12 @@ class StoreSink(Sink):
             self._completed, self._is_published = [], True
 
     def _is_ours(self, key: str) -> bool:
-        """Once the output is ours, an open upload of any part in it is that of a killed job."""
+        """Whether we may abort this upload. After we publish, any open part is a killed job's."""
         is_a_part = re.fullmatch(r"part-[0-9]+", key.removeprefix(self._prefix))
         return key in self._keys or bool(self._is_published and is_a_part)
 
     def close(self, keep_parts: bool = False) -> None:
-        """Aborts by a listing, since a request that was tried again may have opened two uploads."""
+        """Lists the open uploads to abort them, since a retried request may have opened two."""
         self._is_closed = True
         for _ in range(AT_ONCE):
             self._beginning.acquire(timeout=10)

@@ -83,7 +83,7 @@ class StreamSink(Sink):
             self._changed.notify_all()
 
     def check_reader(self) -> None:
-        """For when a command has exited. It may have left a child that still reads."""
+        """Call it when the reading command exits. A child of it may still be reading the pipe."""
         with self._changed:  # The pipe is closed only once the sink is complete.
             if not self._is_complete and has_lost_its_reader(self._fd):
                 self._notify(ReaderLeft(self._stage))

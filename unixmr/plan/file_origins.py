@@ -10,9 +10,9 @@ from unixmr.runtime.text import printable
 
 
 def keeping_origins(job: Job, placements: list[Placement], refusals: Mapping[str, str]) -> Job:
-    """Returns the job with parts that follow its pieces, or refuses a line that mixes them.
+    """Returns the job with one output part per input piece, or refuses a line that mixes files.
 
-    `refusals` says of some commands why they could not join the maps before them.
+    `refusals` gives, by a command's text, why it could not join the maps before it.
     """
     option = "--same-names" if job.plan.same_names else "--tag"
     for text, where, why, advice in placements:

@@ -16,7 +16,7 @@ from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.transports.hosts import HostSpec
 
 _ON_HOSTS = r"(?s)(:|\[[0-9a-fA-F:.]+\]|[^/:]+(?::[0-9]+(?=:))?):(?!//)(.+)"
-BUNDLED_AT_MOST = 128 << 20  # The master holds so many bytes of small files.
+BUNDLED_AT_MOST = 128 << 20  # The most bytes of small files that the master keeps in memory.
 TOO_OLD = " as new as --newer-than asks"
 
 
@@ -36,7 +36,7 @@ Input = InputFile | OwnFiles | Dataset
 
 
 def _bundles_small_files(job: Job) -> bool:
-    """Whether they can be put end to end beforehand, which costs far less than a piece for each."""
+    """Whether small files may be concatenated, which costs far less than a piece for each."""
     framing, supervision = job.plan.first.framing, job.supervision
     names_them = any(stage.with_filename or stage.is_per_file for stage in job.plan.stages.values())
     treats_them_apart = (

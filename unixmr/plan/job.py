@@ -71,7 +71,7 @@ class Supervision(NamedTuple):
 NOT_ON_SPARK = (*Rules._fields, *Supervision._fields, "input_command", "same_names")
 
 
-SMALL_INPUT = 1 << 20  # bash gets through so many bytes before a job has started.
+SMALL_INPUT = 1 << 20  # bash processes this many bytes in the time that a job takes to start.
 SUBSTITUTION = "MR_SUBSTITUTION_"
 
 
@@ -82,8 +82,8 @@ class SerialCommand(NamedTuple):
     advice: str = ""  # This tells the user how to declare that it may run in parallel.
     gives_the_status: bool = False  # Whether bash would exit with its status.
     reads_all: bool = False  # Whether it could not be spread, and so gets all of its input.
-    shown: str = ""  # As the user wrote it, if `text` is ours.
-    # How many of its stage's last inputs it reads in <(...), from $MR_SUBSTITUTION_1 and so on.
+    shown: str = ""  # The command as the user wrote it, in case we have rewritten `text`.
+    # How many of its <(...) are the stage's last inputs. $MR_SUBSTITUTION_n has each descriptor.
     substitutions: int = 0
     may_fail: bool = False  # bash ignores the status of a command inside <(...).
 

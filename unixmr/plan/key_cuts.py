@@ -12,7 +12,7 @@ from unixmr.runtime.sources.pieces import Spooled, spool_file
 
 
 class KeyCutter:
-    """Takes chunks of whole lines, and holds one at a time."""
+    """Its input is chunks of whole lines, of which only one is in memory at a time."""
 
     def __init__(self, chunks: Iterable[bytes], shuffle: Shuffle) -> None:
         self._chunks, self._order = iter(chunks), shuffle.order
@@ -49,7 +49,7 @@ class KeyCutter:
         return bisect_left(range(len(text)), True, lo=start, key=is_past)
 
     def take(self, size: int) -> Iterator[bytes]:
-        """The next part: up to the first end of a key that makes it at least `size` bytes."""
+        """Yields the next `size` bytes, and then the remaining lines of the last key in them."""
         while self.has_more() and len(self._held) < size:
             text, self._held = self._held, b""
             size -= len(text)

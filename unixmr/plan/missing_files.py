@@ -1,6 +1,6 @@
 """Compares what a host has, and what its tasks looked for, with what this machine has.
 
-A host that lacks something fails the job. Nothing that a host says makes a file travel.
+If a host lacks something, the job fails. A file is never sent just because a host has named it.
 """
 
 import fnmatch
@@ -79,7 +79,7 @@ def _unlisted(name: str, had: list[str], snapshot: SnapshotSpec, stage: str) -> 
 
 
 def lacking_file(snapshot: SnapshotSpec, host: str, stage: str, accesses: Accesses) -> str:
-    """A message, if a task on that host has gone without something that the pipeline would have."""
+    """An error message if a task on that host did not find a file that this machine has."""
 
     def remedies() -> Iterator[str]:
         yield from (_missed(name, snapshot) for name in accesses.missed if "\0" not in name)

@@ -14,12 +14,12 @@ from unixmr.shell.filters.refusals import NotAdmitted, is_read_once
 from unixmr.shell.filters.simple_command import as_simple_command
 from unixmr.shell.grammar import syntax_of
 
-# A command that names its files starts once for each. Below this size, that costs more than it gains.
+# A command that prints file names is started once per file, which is too slow for many small ones.
 MANY_FILES, SMALL_FILE = 16, 256 << 10
 
 
 def format_of_file(path: str) -> str | None:
-    """None unless it is a plain file that can be read."""
+    """The file's format, "" for plain text, or None if maps cannot read it for a command."""
     try:
         if is_read_once(path) or re.search(r"(?i)\.(tar\.\w+|t[bgx]z)$", path):
             return None
@@ -49,7 +49,7 @@ def check_operands(command: k.PipeCommand, is_first: bool) -> None:
 
 
 def stdin_size(command: k.PipeCommand) -> int | None:
-    """Of the file that bash would give the first command as its stdin. None for a pipe."""
+    """The size of the command's first file, or else of our stdin. None unless a regular file."""
     with contextlib.suppress(OSError):
         info = os.stat(command.files[0] if command.files else 0)
         return info.st_size if stat.S_ISREG(info.st_mode) else None

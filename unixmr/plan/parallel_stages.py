@@ -21,7 +21,7 @@ from unixmr.shell.merges import comparable
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.
-ONCE = "once, here"  # The place of a command that is not spread.
+ONCE = "once, here"  # `Placement.where` for a command that is not spread.
 
 
 class Placement(NamedTuple):
@@ -34,18 +34,18 @@ class Placement(NamedTuple):
 
 
 class Subplan(NamedTuple):
-    """A stage together with all that it reads. Stages get their names when the plan is whole."""
+    """A stage together with all that it reads. Stages are named once the plan is complete."""
 
     stage: Stage
     inputs: tuple["Subplan", ...] = ()  # One for each of the stage's edges.
     files: Sequence[str] = ()  # What a map stage reads in place of the job's input.
     commands: tuple[SerialCommand, ...] = ()  # Those of a serial stage.
-    ends_in_grep: bool = False  # Whether that is a grep that gives the line's status.
+    ends_in_grep: bool = False  # Whether its last command is a grep that gives the line's status.
     is_substituted: bool = False  # Whether it is the end of a <(...).
 
     @property
     def fresh_sort(self) -> Shuffle | None:
-        """Its shuffle, if the lines leave it sorted and as they came."""
+        """Its shuffle, if the stage is a sort with no reducer, mapper, tags or limit added yet."""
         if self.stage.kind != "reduce" or self.stage.mappers or self.inputs[1:]:
             return None
         shuffle = self.stage.inputs[0].shuffle
@@ -74,16 +74,16 @@ class SpreadSection:
         self.plan, self._limits = start, limits
         self._programs: list[str] = []  # Those of the commands so far, without cat.
         self.placements: list[Placement] = []
-        self.last_step: SerialCommand | None = None  # It runs once on what the parts give.
+        self.last_step: SerialCommand | None = None  # Run once, to combine the parts' output.
         self.is_over = self.leaves_few_lines = self.has_declared = self.has_work = False
-        self._has_lines_from_the_start = True  # Whether the first split is the stream's start.
+        self._has_lines_from_the_start = True  # Whether the first split is sure to give output.
 
     @property
     def sorts(self) -> bool:
         return self.plan.stage.kind == "reduce"
 
     def add(self, command: k.PipeCommand, sides: Sequence[Subplan | None] = ()) -> None:
-        """`sides` are the plans of its <(...), where they have one."""
+        """`sides` has the plan of each <(...) in the command, or None if that is not spread."""
         before = self.plan
         try:
             where, why = self._add(command, sides)
@@ -214,7 +214,7 @@ class SpreadSection:
         ):
             self._cut_at(traits.boundaries)
         self._add_known(text, filters.line, traits.keeps_a_line, joins=not traits.squeezes)
-        self.is_over = not traits.ends_lines  # What follows must see its lines whole.
+        self.is_over = not traits.ends_lines  # A split's output may then end inside a line.
 
     def _add_shuffle(self, shuffle: Shuffle) -> None:
         self.plan = Subplan(Stage("reduce", (Edge("", shuffle),)), (self.plan,))

@@ -25,7 +25,7 @@ class PlannedLine(NamedTuple):
     job: Job
     placements: list[Placement]  # One for each command. Those of a <(...) come before its reader.
     is_all_serial: bool  # Then the job's map stage only passes the output on.
-    cuts_its_input: bool  # Whether maps read the line's own input, as the options about input need.
+    cuts_its_input: bool  # Whether maps read the line's input. The input options need that.
 
 
 def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
@@ -43,7 +43,7 @@ def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
 
 
 class _Planner:
-    """For a whole line, or for what stands inside one <(...)."""
+    """Plans a whole line, or a "side": the pipeline inside one <(...)."""
 
     def __init__(self, job: Job, commands: list[k.PipeCommand], is_a_side: bool = False) -> None:
         self._job, self._commands, self._is_a_side = job, commands, is_a_side
@@ -142,7 +142,7 @@ class _Planner:
     def _is_worth_it(self, section: SpreadSection, start: int) -> bool:
         if section.has_declared or (section.sorts and not self._has_few_lines):
             return True
-        # Filters in mid-stream run side by side in bash as well.
+        # Filters after a serial command gain little, since bash runs them concurrently too.
         if start or not section.placements:
             return False
         first = self._commands[0]
@@ -167,7 +167,7 @@ class _Planner:
         return Subplan(Stage("serial", (Edge(""),) * len(inputs)), inputs, commands=(command,))
 
     def pass_on(self) -> None:
-        """Adds maps without commands, which bring the input here or the output into parts."""
+        """Adds a map stage that only copies, to fetch the input or to cut the output into parts."""
         self.cuts_its_input |= not self.plan
         self.plan, self.has_maps = self._start(0), True
 
@@ -199,7 +199,7 @@ class _Planner:
 
 
 def _named(whole: Subplan, job: Job) -> Job:
-    """The job with those stages. The line's own come before those of a <(...) beside them."""
+    """Names the stages and puts them into the job, the main pipeline's before a <(...)'s."""
     in_order, pending = [], [whole]
     while pending:  # Without recursion, since a line may have hundreds of stages.
         in_order.append(plan := pending.pop())
@@ -251,7 +251,7 @@ def _for_each_file(line: str, template: Job) -> PlannedLine:
 
 
 def plan_line(line: str, template: Job) -> PlannedLine:
-    """`template` has all options, and a plan of one map stage that holds those about input."""
+    """`template` has all options. Its plan is one map stage, which holds the input options."""
     if template.plan.first.framing.each_file:
         return _for_each_file(line, template)
     commands = _commands_of(line, template)
@@ -261,7 +261,7 @@ def plan_line(line: str, template: Job) -> PlannedLine:
         raise UsageError(f"`{printable(commands[0].text, 100)}` names its own input; leave out -i")
     planner = _Planner(template, commands)
     is_all_serial = not planner.has_spread and not planner.has_maps
-    if is_all_serial and len(split_pipeline(line)) == 1 and commands[1:]:  # It keeps its redirect.
+    if is_all_serial and len(split_pipeline(line)) == 1 and commands[1:]:  # A command and its `>`.
         whole = k.PipeCommand(line, k.Unknown(planner.placements[0].why), gives_the_status=True)
         planner = _Planner(template, [whole])
     if is_all_serial:

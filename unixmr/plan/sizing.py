@@ -57,7 +57,7 @@ def is_slow(trial: TrialResult | None) -> bool:
 
 
 def size_for_a_slow_mapper(total: int, slots: int, trial: TrialResult) -> int:
-    """Every slot gets work. Further waves even it out, but only while starts cost under a tenth."""
+    """One split per slot, or more for balance if start-up stays under a tenth of the time."""
     seconds_a_slot = trial.seconds_a_byte * total / slots
     waves = min(WAVES, int(seconds_a_slot / (10 * trial.seconds_to_start + 0.1)))
     waves = max(1, waves, -(-total // (slots * LARGEST_FOR_A_SLOW_START)))
@@ -80,7 +80,7 @@ def fine_sizes(
 
 
 class Grouping(NamedTuple):
-    """Small files that lie together share a task. With --pack they share its mapper too."""
+    """Small files on the same hosts share a task. With --pack they share its mapper too."""
 
     size: int
     most: int

@@ -13,10 +13,10 @@ from unixmr.shell.command_lines import split_pipeline
 
 
 def small_input_of(line: PlannedLine) -> list[str] | None:
-    """The files of -i, or an empty list, if bash would be done before a job had started. Else None."""
+    """The files of -i (perhaps none) if the input is small enough for bash, and else None."""
     job = line.job
     if any(re.match(r"(\w+=C +)*mr-", placement.text) for placement in line.placements):
-        # These ask for cores whatever the size, and bash may not have them on its PATH.
+        # mr- commands ask for parallelism at any size, and bash may not have them on its PATH.
         return None
     if any(stage.kind == "map" and stage.inputs for stage in job.plan.stages.values()):
         return None  # A command of the user's may print any amount.

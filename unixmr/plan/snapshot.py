@@ -28,7 +28,7 @@ from unixmr.shell.dependencies.path_rewriting import Mover
 from unixmr.shell.dependencies.variables import sorted_out
 from unixmr.shell.filters.mappers import is_known
 
-ALL_COPIED = 64 << 20  # Small files are held in memory up to this size in all. Others are shared.
+ALL_COPIED = 64 << 20  # The most bytes of files to hold in memory. The rest are read when sent.
 MOST_WARNINGS = 10
 
 
@@ -194,7 +194,7 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
         stage_hints = finder.hints(
             all(line in known or is_known(line, environment) for line in plan.lines_of(stage))
         )
-        # Cleaned scripts, and writes beside an input's copy, both need an own folder.
+        # A task needs a private folder for a script's cleaned copy, or to write beside its input.
         may_write = stage_hints.may_write or is_cleaned or plan.stages[stage].framing.whole_files
         hints[stage] = stage_hints._replace(may_write=may_write)
     spec = SnapshotSpec(

@@ -148,7 +148,7 @@ class LocalFile(Source):
 
 
 class CopiedFile(LocalFile):
-    """The own file of a host without a worker, which has been copied to the master."""
+    """The master's copy of a file from a host that cannot run a worker."""
 
     def __init__(self, copy: InputFile, owner: str) -> None:
         super().__init__(copy)
@@ -227,7 +227,7 @@ class LateInput(Source):
     """Stands for one input of a host that has not answered yet, so that the others need not wait."""
 
     def __init__(self, number: int, pattern: str, host: str) -> None:
-        """`number` counts the job's inputs."""
+        """`number` is the index of this input among the job's inputs."""
         self.file, self.number, self.host = InputFile("stream", pattern, pattern), number, host
 
     def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
@@ -253,5 +253,5 @@ def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset(
         return Stream(read_as_it_is(file))
     if file.at_url and file.version:
         return ObjectFile(file)
-    # --incremental cuts an archive where its lines would be cut, so that packing changes nothing.
+    # --incremental cuts an archive like the plain file, so compressing a file keeps its cache.
     return LocalFile(file, holders, cuts_archives=not job.rules.incremental)

@@ -1,4 +1,4 @@
-"""Whether a job may cut its files by its own choice, which depends on what its mapper does."""
+"""Decides whether files may be cut without -s, by trying the mapper on samples."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +47,7 @@ class Trial:
         return wanted if self._allows_cuts else WHOLE
 
     def size_on_hosts(self, wanted: int) -> int:
-        """For input that its host cuts as it reads it. The host holds a trial of its own."""
+        """For input that its host cuts as it reads it. The host runs its own trial."""
         return wanted if self._allows_cuts or self._plan.cutting == "after a trial" else WHOLE
 
     def hold(self, sources: Iterable[Source], size: int, cuts_archives: bool = False) -> None:

@@ -47,7 +47,7 @@ class Header(NamedTuple):
     """For the top of the output, under --keep-header. It comes before all splits."""
 
     text: bytes
-    source: str  # Under --same-names each file has its own, and this is the name of its output.
+    source: str  # The file it comes from, or under --same-names the name of that file's output.
 
 
 Item = MapInput | Flush | Header
@@ -101,7 +101,7 @@ class Splitter:
         return iter(sorted(splits, key=lambda split: -split.pieces[0].nominal[1]))
 
     def in_place_of(self, pending: MapInput) -> MapInput:
-        """All of a late host's input as one split, for the place that was held for it."""
+        """All of a late host's input as one split, which replaces the placeholder `pending`."""
         [held] = pending.pieces
         splits = [piece for piece in self._single_pieces() if isinstance(piece, MapInput)]
         pieces = [split.pieces[0] for split in splits] or [held]
@@ -184,8 +184,8 @@ class Splitter:
         return self._trial.size_on_hosts(self._plan.split_size or MAX_SPLIT)
 
     def _stays_on_a_host(self, source: Source) -> bool:
-        """The master's archive does if a host has it too, unless the mapper may be slow enough to
-        be worth the sending."""
+        """Whether a host decompresses and cuts this archive. The master does that instead if it can
+        read it, unless a host has a copy and the mapper is likely to be fast."""
         is_quick = (
             self._plan.cutting == "anywhere"
             and not self._plan.split_size
@@ -283,7 +283,7 @@ class Splitter:
 
 
 def _archives_to_spread(sources: Sequence[Source], size: int, readers: Readers) -> set[Source]:
-    """The large ones, where mapping each in one piece would leave slots idle."""
+    """The large archives, if they are too few to fill the slots with one task each."""
     large = defaultdict(list)
     for source in sources if readers.get_spools_cheaply else ():
         if source.file.format and weight_of(source.size, source.file.format) > size:
@@ -295,7 +295,7 @@ def _archives_to_spread(sources: Sequence[Source], size: int, readers: Readers) 
 
 
 def _can_be_bundled(source: Source) -> bool:
-    """A file with a NUL gets a start of the mapper for itself."""
+    """A file with a NUL byte is never bundled, so that the mapper sees it alone."""
     return source.file.content is not None and b"\0" not in source.file.content
 
 

@@ -17,7 +17,7 @@ from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
 from unixmr.scheduler.stragglers import backups
 
-SEARCH_TIMEOUTS = 20  # A search for bad records gets so many timeouts, as it reruns the mapper.
+SEARCH_TIMEOUTS = 20  # Multiplies the timeout of a search for bad records, which reruns the mapper.
 RECHECK_HOMES = 10.0  # Seconds between calls of `find_homes`, which looks at every part.
 
 
@@ -32,7 +32,7 @@ class Scheduler:
         self._running = self._slots.running
         self._plan = plan = policy.plan
         spread = {name: plan.stages[name] for name in plan.spread}
-        # These three tables lose a stage once nobody wants more of its output.
+        # A stage is removed from these tables once nothing reads its output any more.
         self._maps = {
             n: Maps(n, spread[n], self.hosts, retries) for n in spread if spread[n].kind == "map"
         }
@@ -278,7 +278,7 @@ class Scheduler:
                 continue
             _, reader, *_ = chain = self._plan.downstream(name)
             if not self._reduces[reader].is_fixed or self._reduces[reader].needs_runs():
-                # Until the input has ended, a resumed job cannot know which it still needs.
+                # A resumed job knows which lost runs it needs only once the input has ended.
                 feeding = self._maps.keys() & self._plan.upstream(chain[-1])
                 for task in outputs.take_lost(all(self._maps[stage].is_fixed for stage in feeding)):
                     self._reopen(task)
@@ -410,7 +410,7 @@ class Scheduler:
             self._emit(m.GoOnWithout(host))
 
     def _add_map(self, maps: Maps, split: m.Split) -> None:
-        if maps.is_tied(len(maps.tasks)):  # The earlier result was made without this Carry.
+        if maps.is_tied(len(maps.tasks)):  # Any earlier result lacks this Carry or the fallback.
             split = split._replace(reused=None)
         task = maps.add(split)
         if self._omissions.leaves_out(split.reach, split.holders):
@@ -424,7 +424,7 @@ class Scheduler:
     def _omit(self, tasks: list[Task]) -> None:
         """Leaves out one host's maps. They are in one stage, as only one reads hosts' own files."""
         self._not_all_adopted.add(stage := tasks[0].id.stage)
-        self._maps[stage].withdraw(tasks)  # A host is in the result whole or not at all.
+        self._maps[stage].withdraw(tasks)  # The result has all of a host's files or none.
         for task in tasks:
             self._slots.kill_all_of(task, "outdated")
             self._emit(m.Omit(task.id))

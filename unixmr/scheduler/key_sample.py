@@ -14,7 +14,7 @@ from unixmr.scheduler.messages import Cuts
 SAMPLE_BYTES = 8 << 20
 ENTRY_BYTES = 100
 PART_SIZE = 64 << 20
-MAX_WAVES, FINE_WAVES = 12, 3  # Waves are limited, as each part overreads a block of each run.
+MAX_WAVES, FINE_WAVES = 12, 3  # Few waves, since each part reads an extra block of each run.
 TOLERANCE = 1.2
 
 
@@ -26,7 +26,7 @@ class KeySample:
         self._has_command = bool(shuffle.reducer) and not (
             is_built_in(shuffle.reducer) or shuffle.per_key
         )
-        # These treat a bare `a` as `a\t`, which sorts after some longer keys such as `a\1`.
+        # These treat a tabless line `a` as `a\t`, which sorts after longer keys such as `a\1`.
         self._moves_bare_keys = shuffle.per_key or shuffle.reducer == "@distinct"
         self._weights: dict[bytes, int] = {}
         self._held = self._records = self._bare = self._alike = 0
@@ -79,7 +79,7 @@ class KeySample:
         return self._alike >= 2
 
     def _thin(self) -> None:
-        """Folds light keys into their left neighbours, leaving about half of them."""
+        """Roughly halves the sample, by adding rare keys' weights to the keys before them."""
         limit = 3 * sum(self._weights.values()) // len(self._weights) + 1
         thinned: dict[bytes, int] = {}
         last = None
@@ -98,7 +98,7 @@ class KeySample:
             return cut
         if keep_tabless and self._has_command and (end := re.search(rb"[ ,;|]", cut)):
             cut = cut[: end.end()]
-        # Between `a` and `a\t1` lie the lines that go on with a smaller byte than the tab.
+        # `a` and `a\t1` share a key, but lines such as `a\1` sort between them. Do not cut there.
         spans_them = self._bare < self._records or self._moves_bare_keys
         if spans_them and (end := re.search(rb"[\0-\x%02x]" % self._order.separator, cut)):
             cut = cut[: end.start()]

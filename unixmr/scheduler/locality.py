@@ -11,7 +11,7 @@ NOWHERE: QueueKey = (frozenset(), "anywhere")
 
 
 class MapQueue:
-    """Maps with the same holders share a queue, so a shared file system costs M, not M x hosts."""
+    """Maps with the same holders share a queue, so each is stored once and not once per host."""
 
     def __init__(self, hosts: dict[str, Host]) -> None:
         self._hosts = hosts
@@ -68,7 +68,7 @@ class MapQueue:
     def take_from_others(
         self, has_waited: bool, takes_new_work: Callable[[Host], bool]
     ) -> Task | None:
-        """Takes a map that other hosts hold, from the end of the queue that they reach last."""
+        """Takes a map that other hosts hold, choosing the one that they would reach last."""
         for key in reversed(self._movable):
             holders = [self._hosts[name] for name in key[0]]
             if key[1] == "replicas" and not any(holder.up for holder in holders):

@@ -53,7 +53,7 @@ class Maps:
         self._queue.add(task)
 
     def is_settled(self, task: Task, allows_missing: bool) -> bool:
-        """Whether its part may be printed. A host is in the result whole or not at all."""
+        """Whether its part may be printed. The result must have all of a host's files or none."""
         if not allows_missing:  # Then a late host may yet fail the job.
             return not self.pending
         if task.reach != "pinned":
@@ -67,7 +67,7 @@ class Maps:
         self.is_fixed = True
 
     def carry_over(self, task: Task, carry: Carry | None) -> Task | None:
-        """Returns the next map, if it exists and its input has thereby changed."""
+        """Passes the carry to the next map, and returns that map if its input has changed."""
         place = task.id.place + 1
         earlier = self.carries.pop(place, None)
         if carry:
@@ -84,7 +84,7 @@ class Maps:
         return self.tasks[first:place]
 
     def excuses_failure(self, task: Task) -> bool:
-        """A map that may have lacked the start of its first line is tried again once that is known."""
+        """Whether the map may have failed for lack of a Carry. Its retry then waits for that."""
         if is_early := self._expects_carries and task.id.place > self._completed_in_order:
             self._failed_early.add(task)
         return is_early

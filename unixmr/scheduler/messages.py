@@ -29,7 +29,7 @@ FailReason = Literal[
 class Policy(NamedTuple):
     plan: Plan
     attempts: int = 4
-    reduce_attempts: int | None = None  # If they differ from the maps'.
+    reduce_attempts: int | None = None  # None means the same number as `attempts`.
     backups: bool = True
     task_timeout: float | None = None
     patience: float = 30  # How long to wait for a host that the job cannot do without.
@@ -40,7 +40,7 @@ class Policy(NamedTuple):
     maps_may_be_stale: bool = True
 
     def maps_run_once(self, stage: str) -> bool:
-        """Whether a map that has a result never runs again, once those before it have theirs."""
+        """Whether a map's result is final once it and all maps before it have completed."""
         return not (
             self.plan.shuffle_after(stage) or self.parts_may_be_lost or self.maps_may_be_stale
         )
@@ -182,7 +182,7 @@ Event = (
 
 
 class AttemptOptions(NamedTuple):
-    may_skip: int | None = None  # How many bad records. With None it does not look for any.
+    may_skip: int | None = None  # How many bad records it may skip. None means no search for them.
     even_if_empty: bool = False
     carry: Carry | None = None
     uses_fallback: bool = False
@@ -280,7 +280,7 @@ class LetOut(NamedTuple):
 
 
 class Delivered(NamedTuple):
-    """The master has all parts of that stage for good."""
+    """The master has all parts of that stage, and none can be revoked any more."""
 
     stage: str
 

@@ -47,7 +47,7 @@ def cut(
     """Returns whether the cuts are final.
 
     Cuts chosen early only start the fetching. They are judged again when all runs are in.
-    `splits` is the number of first maps if each is to have its own part, and else 0.
+    `splits` is the number of input splits if each must get a part of its own, and else 0.
     """
     cuts, is_final = parts.cuts, all(side.is_complete for side in inputs)
     if not is_final and (

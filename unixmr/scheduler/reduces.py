@@ -1,4 +1,4 @@
-"""A reduce stage's tasks, one a part, and which hosts gather their input.
+"""A reduce stage's tasks, one per part, and which hosts gather their input.
 
 Gathering takes no slot, and a reduce starts only where its input is complete. So a reducer
 never waits in a slot, and never keeps a lost map from running again.

@@ -96,7 +96,7 @@ class Retries:
         host.last_failed = host.is_to_blame = host.set_aside = False
 
     def can_run(self, stage: str, host: Host) -> bool:
-        """A host that lacks a program gets the task only if all do, so that it reports that."""
+        """A host that lacks a program gets the task only if all lack it, to report the error."""
         others = (other for other in self._hosts.values() if other.takes_any_task)
         return host.takes_any_task and (
             stage not in host.lacks or all(stage in o.lacks for o in others)
