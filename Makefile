@@ -10,7 +10,7 @@ demo: .venv/ready
 	.venv/bin/mr-shuffle -k2,2nr .venv/counts | head -n 5
 
 test: .venv/ready
-	.venv/bin/pytest -n 4 --dist worksteal
+	.venv/bin/pytest -n 5 --dist worksteal
 
 lint: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[lint]'

@@ -30,9 +30,10 @@ from unixmr.runtime.graph import Plan, Stage
 from unixmr.runtime.sources.framing import Framing
 
 # A fork costs more for each page in use, so these are left to the few commands that need them.
+# The native sorter may not be built, so the product itself decides whether to load it.
 NOT_LOADED = (
     "spark|stores|outputs.(store|url)|objects|http_client|script\\.|progress|journal.report"
-    "|paramiko_shell|workerless_host"
+    "|paramiko_shell|workerless_host|sort.(library|native_engine)"
 )
 # Most jobs import these from the standard library when they first need them.
 LOADED_LATE = ("difflib", "hashlib")
@@ -42,8 +43,7 @@ A_LINE = "cut -f1 | grep a | awk '{ print $1 }' | sort | uniq -c | mr-map -j aut
 def load_modules(more):
     for module in pkgutil.walk_packages(unixmr.__path__, "unixmr."):
         if not re.search(NOT_LOADED, module.name):
-            with contextlib.suppress(ImportError):  # The native sorter may not be built.
-                importlib.import_module(module.name)
+            importlib.import_module(module.name)
     for name in (*LOADED_LATE, *more):
         importlib.import_module(name)
 
@@ -67,12 +67,17 @@ def answer(client, message):
         client.send(message)
 
 
+def kill(pid):
+    """The command may not have made its process group yet."""
+    for send in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError):
+            send(pid, signal.SIGKILL)
+
+
 def finish(selector, client, pid, pidfd):
-    """Reports the status of a command that has ended, or kills one whose client has gone."""
     selector.unregister(client)
     selector.unregister(pidfd)
     os.close(pidfd)
-    os.kill(pid, signal.SIGKILL)
     answer(client, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
@@ -85,8 +90,12 @@ def serve(listener):
         while True:
             [(key, _), *_] = selector.select()
             if key.fileobj is sys.stdin:  # The tests have ended.
+                for running in filter(None, (key.data for key in selector.get_map().values())):
+                    kill(running[1])
                 sys.exit()
             if key.data:
+                if key.fileobj is key.data[0]:  # The client has gone before its command.
+                    kill(key.data[1])
                 finish(selector, *key.data)
                 continue
             client = listener.accept()[0]

@@ -182,7 +182,8 @@ class Desk:
         out, err = process.communicate(timeout=200)
         errors = err.decode(errors="replace")
         assert process.returncode == status, f"status {process.returncode}: {errors[-3000:]}"
-        assert f'File "{ROOT}/unixmr' not in errors, errors
+        for ours in ("unixmr", "tests/fork_"):
+            assert f'File "{ROOT}/{ours}' not in errors, errors
         return subprocess.CompletedProcess(process.args, status, out, errors)
 
     def run(self, line, status=0):

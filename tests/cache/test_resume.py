@@ -149,3 +149,29 @@ def test_maps_are_kept_when_the_last_part_cannot_be_printed(desk):
     desk.same(f"{job} --resume -S 64M --report r.json", "sort in")
     counters = desk.report()["counters"]["unixmr"]
     assert counters["reused tasks"] == counters["map tasks"] > 1
+
+
+def test_a_skipped_record_with_a_variables_value_is_not_stored_and_is_found_again(desk):
+    desk.env["TOKEN"] = "hunter22"
+    desk.write("in", "a\nhunter22\n")
+    desk.script("m", "awk '$0 == ENVIRON[\"TOKEN\"] { exit 1 } 1'")
+    desk.script("r", 'cat; [ -e "$DESK/go" ]')
+    job = "mr-master --resume --env TOKEN --skip-bad 1 -m ./m -r ./r -i in -o out"
+    desk.fails(job)
+    assert not any(b"hunter22" in path.read_bytes() for path in files_in(desk.root / "home"))
+    assert desk.ok(f"touch go; {job}; cat out/part-* out/_SKIPPED") == b"a\nin:2\thunter22\n"
+
+
+@pytest.mark.parametrize("option", ["--resume", "--incremental"])
+def test_reuse_does_not_depend_on_the_order_of_pythons_sets(desk, option):
+    desk.env |= dict.fromkeys("ABCDEF", "1")
+    desk.ok("touch a b c d e f; seq 1001 1020 > in")
+    desk.script("m", ': $A $B $C $D $E $F; echo >> "$DESK/ran"; cat a b c d e f -')
+    desk.script("r", 'cat; [ -e "$DESK/go" ]')
+    job = f"mr-master {option} -s 20 -m ./m -r ./r -i in"
+    if option == "--incremental":
+        desk.go()
+    desk.run(f"PYTHONHASHSEED=1 {job}", status=int(option == "--resume"))
+    desk.go()
+    desk.same(f": > ran; PYTHONHASHSEED=2 {job}", "cat in")
+    assert len(lines_of(desk / "ran")) <= 1

@@ -1,8 +1,16 @@
 """Plans of several stages, on real workers."""
 
+import os
+
 import pytest
 from harness import PYTHON, lines_of, wait_for
 from spark.test_spark import needs_spark, on_loopback  # noqa: F401
+
+from unixmr.master.serial import SerialProcesses, SerialStage
+from unixmr.plan.job import SerialCommand
+from unixmr.runtime.errors import CommandFailed
+from unixmr.runtime.graph import Plan, Stage
+from unixmr.runtime.system.disk import TempFolder
 
 JOB = """import sys
 from unixmr.cli.command import run_and_exit
@@ -86,3 +94,13 @@ def test_two_sorted_inputs_meet(desk, cluster, where):
     sides = "<(./map.sh < in | sort -u) <(./map.sh < other | sort -u)"
     desk.same(f"{PYTHON} job.py {where} meet; cat out/part-*", f"comm -3 {sides}")
     assert len(list((desk / "out").glob("part-*"))) == 3
+
+
+def test_a_serial_stage_that_starts_after_a_failure_reports_that_failure(tmp_path):
+    processes = SerialProcesses()
+    stage = SerialStage(
+        [SerialCommand("cat")], Plan({"map": Stage()}), TempFolder(str(tmp_path)), processes
+    )
+    processes.fail(CommandFailed("the earlier stage", 3))
+    with open(os.devnull, "r+b") as null, pytest.raises(CommandFailed, match="the earlier stage"):
+        stage.start(null.fileno(), null.fileno())

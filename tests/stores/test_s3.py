@@ -223,3 +223,10 @@ def test_small_commands_fetch_small_objects_side_by_side(desk, store):
 
     store.fault = wait_for_the_others
     assert desk.ok("mr-split $S3/in") == b"a\nb\nc\n"
+
+
+def test_an_output_in_a_store_is_one_job_from_any_folder(desk, store):
+    desk.fails("mkdir other; seq 9 > in; mr-master -m cat -r false -i in -o $S3/out")
+    assert files_in(desk.scratch)
+    desk.ok("cd other; mr-master -m cat -i ../in -o $S3/out/")
+    assert not files_in(desk.scratch)

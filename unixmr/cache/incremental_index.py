@@ -14,7 +14,7 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.digests import digest_of_values
-from unixmr.runtime.system.disk import home_folder, remove
+from unixmr.runtime.system.disk import remove, state_folder
 from unixmr.transports.access import Access
 
 
@@ -40,7 +40,7 @@ def index_key(piece: Piece, size: int, framing: Framing) -> str:
 
 
 def _folder() -> str:
-    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "kept")
+    return state_folder("kept")
 
 
 class CacheNote(NamedTuple):

@@ -15,6 +15,7 @@ from unixmr.runtime.cache_spec import CacheSpec
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.graph import Plan, Shuffle, map_and_reduce
 from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.listing import is_an_object
 from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, UrlRange
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.reading import read_file
@@ -33,8 +34,8 @@ def job_key(job: Job, history: str) -> str:
         what = [os.getcwd(), ascii(job.plan.stages), *stage_inputs(job).values()]
     if job.common.input_command:
         what = [what, job.common.input_command]
-    if job.common.output:
-        what = os.path.realpath(job.common.output)
+    if output := job.common.output:
+        what = output.rstrip("/") if is_an_object(output) else os.path.realpath(output)
     # The data of earlier releases is found by this very key, so its hash must never change.
     return xxhash.xxh3_64_hexdigest(json.dumps([os.uname().nodename, history, what]).encode())
 

@@ -14,7 +14,7 @@ from unixmr.journal.record_types import STORED_NAMES, VERSION, Fact, JobBegan, J
 from unixmr.plan.stored_format import from_a_later_version
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Garbled
-from unixmr.runtime.system.disk import home_folder, remove, try_lock, unique_name
+from unixmr.runtime.system.disk import remove, state_folder, try_lock, unique_name
 from unixmr.runtime.system.pipes import write_all
 from unixmr.runtime.system.scratch import KEEP_SECONDS
 from unixmr.runtime.text import quoted
@@ -26,7 +26,7 @@ MAX_BYTES = 512 << 20
 
 
 def jobs_folder() -> str:
-    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "jobs")
+    return state_folder("jobs")
 
 
 def lock_job(key: str) -> int | None:

@@ -46,7 +46,7 @@ class Redactor:
                 return fact._replace(text=self._bytes(text))
             case f.AttemptProgress(_, _, status):
                 return fact._replace(status=self._text(status))
-            case f.AttemptOver(_, _, str(message)):
+            case f.AttemptOver(_, _, str(message)) | f.RunMissed(_, message):
                 return fact._replace(message=self._text(message))
             case f.HostChanged(_, _, str(why)):
                 return fact._replace(why=self._text(why))
@@ -57,7 +57,11 @@ class Redactor:
                     self._text(group): {self._text(name): n for name, n in values.items()}
                     for group, values in fact.counters.items()
                 }
-                return _with_paths(fact._replace(counters=counters), self._path)
+                skipped = tuple(bad._replace(text=self._bytes(bad.text)) for bad in fact.skipped)
+                # --resume would publish the altered records, so no input may match this result.
+                identity = fact.identity if skipped == fact.skipped else "redacted"
+                fact = fact._replace(counters=counters, skipped=skipped, identity=identity)
+                return _with_paths(fact, self._path)
             case f.JobEnded(_, _, message, hot_keys):
                 keys = tuple(hot._replace(key=self._text(hot.key)) for hot in hot_keys)
                 return fact._replace(message=message and self._text(message), hot_keys=keys)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from unixmr.outputs.orphaned_replicas import Leftovers
 from unixmr.outputs.same_names import NamedFiles, listed_in_marker, marker_for
-from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import (
     FileState,
     Notes,
@@ -131,9 +130,6 @@ class FolderSink(Sink):
         return bool(_named_files_in(self.target)) or any(
             entry.stat().st_size for entry in entries if entry.name.startswith(results)
         )
-
-    def add_files(self, side_outputs: CollectedOutputs) -> None:
-        side_outputs.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
         self._notify = notify

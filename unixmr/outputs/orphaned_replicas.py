@@ -15,7 +15,7 @@ from unixmr.plan.manifest import Manifest
 from unixmr.plan.stored_format import StoredFormat
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.listing import MANIFEST
-from unixmr.runtime.system.disk import home_folder, remove
+from unixmr.runtime.system.disk import remove, state_folder
 from unixmr.runtime.system.scratch import short_hash
 from unixmr.transports.access import Access
 
@@ -32,7 +32,7 @@ _NOTES: StoredFormat[_Note] = StoredFormat(
 
 
 def _notes_folder() -> str:
-    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), "leftovers")
+    return state_folder("leftovers")
 
 
 class Leftovers:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from unixmr.outputs.same_names import NamedFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.runtime.errors import Damaged, DataError, UsageError
+from unixmr.runtime.sources.listing import SIDE_OUTPUTS
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 
@@ -88,8 +89,8 @@ class Sink:
         """Tells the sink that all parts are committed, and that none will be revoked."""
 
     def add_files(self, side_outputs: CollectedOutputs) -> None:
-        """Publishes the side outputs as _files. Only a sink that makes a folder has this."""
-        raise NotImplementedError
+        """Publishes the side outputs as _files. Call it only on a sink that makes a folder."""
+        side_outputs.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
 
     def holds_a_result(self) -> bool:
         return False

@@ -13,7 +13,6 @@ from functools import partial
 from typing import NamedTuple
 
 from unixmr.outputs.same_names import listed_in_marker, marker_for
-from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Notes, Sink, check_replaceable
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.formats import below_header
@@ -133,9 +132,6 @@ class StoreSink(Sink):
 
     def revoke(self, index: int) -> None:
         self._parts.pop(index, None)
-
-    def add_files(self, side_outputs: CollectedOutputs) -> None:
-        side_outputs.write_into(f"{self.drafts}/{SIDE_OUTPUTS}")
 
     def _path(self, index: int) -> str:
         return os.path.join(self.drafts, self._parts[index])

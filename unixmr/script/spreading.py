@@ -35,7 +35,7 @@ from unixmr.runtime.errors import (
     unexpected,
 )
 from unixmr.runtime.sources.formats import codec_by_ending
-from unixmr.runtime.system.environment import locale_of
+from unixmr.runtime.system.environment import locale_for, locale_of
 from unixmr.runtime.system.pipes import CHUNK, wait_until, write_all
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.system.scratch import own_scratch
@@ -94,10 +94,7 @@ class Stub(NamedTuple):
 
 
 def _collates_plainly(environment: Mapping[str, str]) -> bool:
-    values = (
-        environment.get("LC_ALL") or environment.get(category) or environment.get("LANG") or "C"
-        for category in ("LC_COLLATE", "LC_NUMERIC")
-    )
+    values = (locale_for(category, environment) for category in ("LC_COLLATE", "LC_NUMERIC"))
     return all(re.fullmatch(r"(?i)C|POSIX|C\.UTF-?8", value) for value in values)
 
 

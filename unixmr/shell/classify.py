@@ -10,10 +10,10 @@ from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import INPUT_LABEL, OTHER_INPUT, Shuffle, Uniq
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.system.children import printed_by
 from unixmr.runtime.task.native_filters import as_native_filter
 from unixmr.runtime.text import command_line
 from unixmr.shell import kinds as k
-from unixmr.shell.counts import printed_by
 from unixmr.shell.filters import known_commands, refusals
 from unixmr.shell.filters.mappers import verdicts_on
 from unixmr.shell.filters.refusals import Filter, NotAdmitted, options_in
@@ -218,11 +218,12 @@ def _as_shuf(command: SimpleCommand) -> tuple[k.Shuffles, list[str]]:
 def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merges:
     fit: Callable[[list[Shuffle]], list[Shuffle]]
     checks = ["check-order", "nocheck-order"]
+    of_join = "a:e:ij:o:t:v:1:2:", [*checks, "ignore-case"]
     if command.program == "comm":
         _, operands = options_in(command.words, "123", [*checks, "output-delimiter="])
         fit = fit_for_comm
     elif command.program == "join":
-        options, operands = options_in(command.words, "a:e:ij:o:t:v:1:2:", [*checks, "ignore-case"])
+        options, operands = options_in(command.words, *of_join)
         fit = JoinKeys.of(options).fit
     elif command.program == "sort":
         sorts, operands = _as_sort(command, environment, is_merging=True)
@@ -246,9 +247,7 @@ def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merge
     words = list(command.words)
     for operand in reversed(operands):
         del words[len(words) - 1 - words[::-1].index(operand)]
-    if command.program == "join" and options_in(
-        words, "a:e:ij:o:t:v:1:2:", [*checks, "ignore-case"]
-    ) != (options, []):
+    if command.program == "join" and options_in(words, *of_join) != (options, []):
         raise NotAdmitted("it names files before its options")
     line = f"{_line_of(command._replace(words=words, is_quiet=False))} -{others}"
     return k.Merges(line, [None if n is None else int(n) for n in numbers], fit)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from unixmr.runtime.snapshot_spec import BUILT_INS, Element, Word
 from unixmr.runtime.task_spec import Span
 from unixmr.runtime.text import BLANKS, trimmed
-from unixmr.shell.grammar import Syntax, Token, syntax_of
+from unixmr.shell.grammar import Syntax, Token, syntax_of, without_comments
 
 _CONTINUED_ENDS = r"\A(?:[ \t\n]|\\\n)*|(?<!\\)(?:\\\n[ \t\n]*)+\Z"
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
@@ -24,10 +24,8 @@ def parse(line: str) -> list[Element]:
 def split_pipeline(line: str) -> list[str]:
     """The stages that `parse` finds, as text without comments."""
     source = os.fsencode(trimmed(line))
-    syntax, code = syntax_of(source), bytearray(source)
-    for start, end in syntax.comments:
-        code[start:end] = b" " * (end - start)
-    texts = (os.fsdecode(bytes(code[start:end])) for start, end in syntax.stages)
+    code = without_comments(source, syntax := syntax_of(source))
+    texts = (os.fsdecode(code[start:end]) for start, end in syntax.stages)
     return [trimmed(re.sub(_CONTINUED_ENDS, "", text)) for text in texts]
 
 

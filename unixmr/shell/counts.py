@@ -2,9 +2,9 @@
 
 import os
 import shlex
-import subprocess
 from collections.abc import Sequence
 
+from unixmr.runtime.system.children import printed_by
 from unixmr.shell import kinds as k
 
 
@@ -47,10 +47,3 @@ def sums_by_file(counts: k.Counts, files: Sequence[str]) -> str:
     # The word for "total" depends on the locale.
     total = printed_by(["wc", "-c", os.devnull, os.devnull], b"").splitlines()[-1].split(None, 1)[1]
     return shlex.join(["awk", program, os.fsdecode(total), *files])
-
-
-def printed_by(argv: list[str], lines: bytes) -> bytes:
-    try:
-        return subprocess.run(argv, input=lines, capture_output=True).stdout
-    except OSError:
-        return b""

@@ -43,6 +43,14 @@ class Syntax(NamedTuple):
     substitutions: list[Span] = []  # Each <(...) that is a word of a line of one simple command.
 
 
+def without_comments(source: bytes, syntax: Syntax) -> bytes:
+    """Puts spaces in their place, so that all else stays at its offset."""
+    code = bytearray(source)
+    for start, end in syntax.comments:
+        code[start:end] = b" " * (end - start)
+    return bytes(code)
+
+
 def _masked(source: bytes) -> bytes:
     def mask(found: re.Match[bytes]) -> bytes:
         return b"__" if found[0].startswith(b"\\") and found[0] != b"\\\n" else found[0]

@@ -1,9 +1,9 @@
 """Checks that the sort on the PATH orders as ours does, which follows GNU coreutils 9.1."""
 
-import subprocess
 from collections.abc import Iterator, Mapping
 
 from unixmr.runtime.records.order import Order
+from unixmr.runtime.system.children import printed_by
 from unixmr.shell.filters.refusals import NotAdmitted
 
 # For each option, lines in our order that other releases or vendors of sort order differently.
@@ -41,12 +41,6 @@ def input_and_output(option: str) -> tuple[bytes, bytes]:
 def require_our_order(order: Order, environment: Mapping[str, str]) -> None:
     for option in dict.fromkeys(_options_used(order)):
         given, expected = input_and_output(option)
-        try:
-            printed = subprocess.run(
-                ["sort", option], input=given, capture_output=True, env=environment
-            ).stdout
-        except OSError:
-            printed = b""
-        if printed != expected:
+        if printed_by(["sort", option], given, environment) != expected:
             which = "bytes" if option == "-s" else f"under {option}"
             raise NotAdmitted(f"the sort on this PATH orders {which} otherwise than ours")

@@ -24,6 +24,14 @@ def children_of(pid: int) -> list[int]:
     return found
 
 
+def printed_by(argv: list[str], given: bytes, variables: Mapping[str, str] | None = None) -> bytes:
+    """What a program prints for that input, whatever its status. Empty if it cannot start."""
+    try:
+        return subprocess.run(argv, input=given, capture_output=True, env=variables).stdout
+    except OSError:
+        return b""
+
+
 def _kill_trees(*roots: int) -> None:
     """All are stopped first, so that none takes the death of another for the end of its input."""
     tree = list(roots)

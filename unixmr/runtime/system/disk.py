@@ -30,6 +30,10 @@ def home_folder(variable: str, default: str) -> str:
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "unixmr")
 
 
+def state_folder(name: str) -> str:
+    return os.path.join(home_folder("XDG_STATE_HOME", "~/.local/state"), name)
+
+
 def runnable_folder(wanted: str) -> str | None:
     """`wanted`, or another folder if programs may not run there. None if there is no such place."""
 

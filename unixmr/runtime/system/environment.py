@@ -31,5 +31,10 @@ def locale_of(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if is_locale(name)}
 
 
+def locale_for(category: str, variables: Mapping[str, str]) -> str:
+    """The locale that the C library would choose for a category, such as LC_CTYPE."""
+    return variables.get("LC_ALL") or variables.get(category) or variables.get("LANG") or "C"
+
+
 def with_locale(variables: Mapping[str, str], locale: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if not is_locale(name)} | dict(locale)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.sorter import count_lines
+from unixmr.runtime.system.environment import locale_for
 from unixmr.runtime.task.scripts import is_script
 
 MAX_FIELD, LONGEST_TEXT = 255, 255
@@ -140,7 +141,7 @@ def _is_the_standard(program: str, search_path: str | None) -> bool:
 
 def native_filter_for(argv: list[str], variables: Mapping[str, str]) -> NativeFilter | None:
     """The native equivalent of a command, or None if this host's program might behave otherwise."""
-    locale = next(filter(None, map(variables.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "C")
+    locale = locale_for("LC_CTYPE", variables)
     # In other encodings, an ASCII byte may be the second half of a character.
     is_plain = re.fullmatch(r"(?i)C|POSIX|.*\.utf-?8", locale)
     has_settings = "GREP_OPTIONS" in variables or (

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import CommandFailed, DataError
 from unixmr.runtime.system.children import Children
+from unixmr.runtime.system.environment import locale_for
 from unixmr.runtime.system.pipes import (
     CHUNK,
     LARGE_PIPE,
@@ -100,7 +101,7 @@ def run(
 
 def _only_text(chunks: Iterable[bytes], variables: Mapping[str, str]) -> Iterator[bytes]:
     """Raises at anything that a plain grep might take for a binary file."""
-    locale = next(filter(None, map(variables.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "C")
+    locale = locale_for("LC_CTYPE", variables)
     encoding = "latin-1" if locale in ("C", "POSIX") else locale.partition(".")[2] or "ascii"
     try:
         decoder = codecs.getincrementaldecoder(encoding)()

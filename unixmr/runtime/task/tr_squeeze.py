@@ -7,11 +7,11 @@ starts at that line would print an empty line, so we drop those bytes from the s
 from __future__ import annotations
 
 import re
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 
 from unixmr.runtime.snapshot_spec import Element
+from unixmr.runtime.system.children import printed_by
 
 _ALL_BYTES = bytes(range(256))
 
@@ -28,22 +28,15 @@ def squeezed_bytes(stages: list[Element], variables: Mapping[str, str]) -> bytes
             break
         if len(sets) == 2:
             translations.append(["tr", *(f"-{flag}" for flag in "cCt" if flag in flags), *sets])
-        if "s" in flags and _output_of(words, b"\n\n", variables) == b"\n":
+        if "s" in flags and printed_by(words, b"\n\n", variables) == b"\n":
             return _turned_into_line_ends(translations, variables)
     return b""
-
-
-def _output_of(argv: list[str], data: bytes, variables: Mapping[str, str]) -> bytes:
-    try:
-        return subprocess.run(argv, input=data, capture_output=True, env=variables).stdout
-    except OSError:
-        return b""
 
 
 def _turned_into_line_ends(commands: list[list[str]], variables: Mapping[str, str]) -> bytes:
     table = _ALL_BYTES
     for argv in commands:
-        table = _output_of(argv, table, variables)
+        table = printed_by(argv, table, variables)
     if len(table) != len(_ALL_BYTES) or table[ord("\n")] != ord("\n"):
         return b""
     return bytes(byte for byte in _ALL_BYTES if table[byte] == ord("\n"))

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from unixmr.runtime.task.scripts import ending
-from unixmr.shell.grammar import UNKNOWN, Token, syntax_of
+from unixmr.shell.grammar import UNKNOWN, Token, syntax_of, without_comments
 from unixmr.shell.operands import split_option
 
 # Patterns that tell a language by an interpreter's name, or by a script's ending.
@@ -109,10 +109,8 @@ class Mentions:
     # The shell
 
     def _read_shell(self, source: bytes, is_typed: bool) -> None:
-        syntax, code = syntax_of(source), bytearray(source)
-        for start, end in syntax.comments:
-            code[start:end] = b" " * (end - start)
-        text = os.fsdecode(bytes(code))
+        syntax = syntax_of(source)
+        text = os.fsdecode(without_comments(source, syntax))
         self.variables.update(re.findall(r"(?:\$\{?[#!]?|printenv +|\[\[ -v )(\w+)", text))
         for sum in re.findall(r"\(\((.{0,1000}?)\)\)", text):
             self.variables.update(re.findall(r"\w+", sum))

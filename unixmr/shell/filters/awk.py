@@ -283,9 +283,9 @@ def _check_settings(program: Program, given: Mapping[str, str]) -> bool:
     """Raises if a setting such as RS forbids cuts. Returns whether ORS ends with a newline."""
     changed = changed_in(program.main, *(body for _, body in program.functions.values()))
     everywhere = changed | changed_in(program.begin) | given.keys()
-    for name in everywhere & {"RS", "NR", "FNR"}:
+    for name in sorted(everywhere & {"RS", "NR", "FNR"}):
         raise Remembers(f"its program sets {name}")
-    for name in (changed & _SETTINGS) - {"OFS"}:
+    for name in sorted((changed & _SETTINGS) - {"OFS"}):
         raise Remembers(f"its program changes {name} between lines")
     ends = [
         node.children[1]
@@ -346,7 +346,7 @@ def _doubts_outside_the_rules(program: Program, changed: set[str]) -> Iterator[s
         n for top in (program.main, *(b for _, b in program.functions.values())) for n in top.walk()
     ]
     looked_up = {node.text for node in nodes if node.kind == "element"} - changed
-    for name in looked_up & {node.text for node in nodes if node.kind in ("in", "name")}:
+    for name in sorted(looked_up & {node.text for node in nodes if node.kind in ("in", "name")}):
         yield f"may add to {name} by looking into it"
     if program.end != NOTHING:
         yield "has an END"

@@ -2,10 +2,10 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 
 from unixmr.runtime.sources.carry import StreamRules
+from unixmr.runtime.system.children import printed_by
 from unixmr.shell.filters.refusals import (
     AddsUp,
     Filter,
@@ -134,10 +134,7 @@ def _as_tr(words: Sequence[str]) -> Filter:
         flags += word
     if any(word.startswith("--") for word in words):
         raise NotAdmitted("its long options are not known to allow that")
-    try:
-        ends = subprocess.run(["tr", *words], input=b"\n\n", capture_output=True).stdout
-    except OSError:
-        ends = b""
+    ends = printed_by(["tr", *words], b"\n\n")
     if ends == b"\n\n" or (ends == b"\n" and "s" in flags and "d" not in flags):
         return Filter(keeps_a_line=True, squeezes=ends == b"\n")
     raise Remembers(

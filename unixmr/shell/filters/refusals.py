@@ -61,7 +61,7 @@ def options_in(
         raise NotAdmitted(f"its option {dashes}{error.opt} is not known to allow that") from None
     # Refuse abbreviations: getopt would read --version as --version-sort, and sort would not.
     written = {word.partition("=")[0] for word in words}
-    for name in {name for name, _ in options if name.startswith("--")} - written:
+    for name in sorted({name for name, _ in options if name.startswith("--")} - written):
         raise NotAdmitted(f"it has an option that only starts like {name}")
     return options, operands
 
