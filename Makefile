@@ -26,7 +26,7 @@ benchmark: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[benchmark]'
 	.venv/bin/python benchmark/run.py
 
-.venv/ready: setup.cfg setup.py $(wildcard unixmr/runtime/sort/native/* unixmr/runtime/watcher/*.c)
+.venv/ready: setup.cfg setup.py $(wildcard unixmr/runtime/sort/native/* unixmr/runtime/file_access_watcher/*.c)
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@

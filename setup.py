@@ -19,7 +19,7 @@ ZIG_FLAGS = ["-s", "-rtlib=none", "-Wl,-z,defs"]
 OLDEST_GLIBC = "2.17"
 LIBRARIES = {
     "sorter": ["-O3", *sorted(glob(f"{PACKAGE}/sort/native/*.c"))],
-    "watcher": ["-Os", f"{PACKAGE}/watcher/watcher.c", "-ldl"],
+    "watcher": ["-Os", f"{PACKAGE}/file_access_watcher/watcher.c", "-ldl"],
 }
 
 platforms = runpy.run_path(f"{PACKAGE}/system/platforms.py")

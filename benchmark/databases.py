@@ -76,7 +76,7 @@ def _questions() -> dict[str, tuple[str, list[str]]]:
     events = made("events", f"mawk {shlex.quote(AS_JSON)} {_log(400)}")
     records, lines = data("records", 1000), _sources(visits, WHOLE_LINE, 1)
     ordered = _sources(records, WHOLE_LINE, 1)
-    lefts, rights = (_sources(own, "\t", 2) for own in (left, right))
+    lefts, rights = (_sources(item, "\t", 2) for item in (left, right))
     return {
         "top paths": (f"cut -d' ' -f7 {log} | {TOP}", _top_field(log, 7)),
         "top clients": (f"awk '{{print $1}}' {log} | {TOP}", _top_field(log, 1)),
@@ -96,7 +96,7 @@ def _questions() -> dict[str, tuple[str, list[str]]]:
         "sort": (
             f"sort {records}",
             [
-                *(f"SELECT c1 FROM {own} ORDER BY c1" for own in ordered[:2]),
+                *(f"SELECT c1 FROM {item} ORDER BY c1" for item in ordered[:2]),
                 f"{ordered[2]}.sort('c1')",
             ],
         ),
@@ -114,8 +114,8 @@ def _questions() -> dict[str, tuple[str, list[str]]]:
             f"awk '!seen[$0]++' {visits}",
             [
                 *(
-                    f"SELECT c1 FROM (SELECT c1, row_number() OVER () AS n FROM {own}) GROUP BY c1 ORDER BY min(n)"
-                    for own in lines[:2]
+                    f"SELECT c1 FROM (SELECT c1, row_number() OVER () AS n FROM {item}) GROUP BY c1 ORDER BY min(n)"
+                    for item in lines[:2]
                 ),
                 f"{lines[2]}.unique(maintain_order=True, keep='first')",
             ],
@@ -133,7 +133,7 @@ def databases() -> None:
             engine: f"python3 query.py {engine} {shlex.quote(query)}"
             for engine, query in zip(ENGINES, queries, strict=True)
         }
-        if len({shell(f"{own} | wc -l") for own in (ours, *peers.values())}) > 1:
+        if len({shell(f"{item} | wc -l") for item in (ours, *peers.values())}) > 1:
             sys.exit(f"the engines disagree on {name}")
         *theirs, own = in_turns({**peers, "ours": ours}, rounds=5, compare=False).values()
         row(name, bash, *theirs, own, f"{min(theirs) / own:.1f}x")
@@ -162,5 +162,5 @@ def typed() -> None:
                 bash,
                 ours,
                 f"{bash / ours:.1f}x",
-                *(peak_memory(own)[0] for own in lines.values()),
+                *(peak_memory(item)[0] for item in lines.values()),
             )

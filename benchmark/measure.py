@@ -92,11 +92,11 @@ def in_turns(
     On a virtual machine whose host is busy, it runs up to twice the rounds and takes the calmest.
     """
     done: list[_Round] = []
-    while sum(own.stolen <= MOST_STOLEN for own in done) < rounds and len(done) < 2 * rounds:
+    while sum(item.stolen <= MOST_STOLEN for item in done) < rounds and len(done) < 2 * rounds:
         shell(before)
         done.append(_round(lines, compare, rest))
     calmest = sorted(done, key=lambda own: own.stolen)[:rounds]
-    return {name: statistics.median(own.seconds[name] for own in calmest) for name in lines}
+    return {name: statistics.median(item.seconds[name] for item in calmest) for name in lines}
 
 
 def machine_cpu_seconds(line: str) -> float:

@@ -202,7 +202,7 @@ if __name__ == "__main__":
         overhead,
         streaming,
     ]
-    sections = {own.__name__: own for own in [*usual, growth, cluster]}
+    sections = {item.__name__: item for item in [*usual, growth, cluster]}
     if not sections.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
     for section in sys.argv[1:] or list(sections)[: len(usual)]:

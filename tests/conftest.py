@@ -86,7 +86,7 @@ def sorter(request, desk, forking_functions):
         desk.env["MR_SORTER"] = "sort"
         desk.functions = forking_functions(MR_SORTER="sort")
     else:
-        pytest.importorskip("unixmr.runtime.sort.library", exc_type=ImportError)
+        pytest.importorskip("unixmr.runtime.sort.ctypes_bindings", exc_type=ImportError)
     return request.param
 
 

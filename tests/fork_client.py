@@ -20,9 +20,9 @@ def inherited_state():
         wanted = (b"Umask", b"Uid", b"SigBlk", b"SigIgn", b"Cpus_allowed")
         lines = [*limits, *(line for line in status if line.startswith(wanted))]
     with open("/proc/self/environ", "rb") as given:
-        variables = {own for own in given.read().split(b"\0") if own.startswith(READ_AT_START)}
+        variables = {item for item in given.read().split(b"\0") if item.startswith(READ_AT_START)}
     variables.discard(b"PYTHONDONTWRITEBYTECODE=1")  # Tests set it for their own scripts.
-    streams = [bool(own) and not own.isatty() for own in (sys.stdin, sys.stdout, sys.stderr)]
+    streams = [bool(item) and not item.isatty() for item in (sys.stdin, sys.stdout, sys.stderr)]
     return lines, sorted(variables), streams, posix.nice(0)
 
 
@@ -43,7 +43,7 @@ def run_installed(argv):
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
     with open("/proc/self/environ", "rb") as given:
-        variables = dict(own.split(b"=", 1) for own in given.read().split(b"\0") if own)
+        variables = dict(item.split(b"=", 1) for item in given.read().split(b"\0") if item)
     posix.execve(argv[0], argv, variables)
 
 

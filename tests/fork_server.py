@@ -32,8 +32,8 @@ from unixmr.runtime.sources.framing import Framing
 # A fork costs more for each page in use, so these are left to the few commands that need them.
 # The native sorter may not be built, so the product itself decides whether to load it.
 NOT_LOADED = (
-    "spark|stores|outputs.(store|url)|objects|http_client|script\\.|progress|journal.report"
-    "|paramiko_shell|workerless_host|sort.(library|native_engine)"
+    "spark|stores|outputs.(s3|hadoop_fs)|objects|http_client|script\\.|progress|journal.report"
+    "|paramiko_shell|workerless_host|sort.(ctypes_bindings|native_engine)"
 )
 # Most jobs import these from the standard library when they first need them.
 LOADED_LATE = ("difflib", "hashlib")

@@ -10,12 +10,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from unixmr.cache.resume import Earlier, Remains
+from unixmr.cache.resume import PreviousInvocation, SurvivingResults
 from unixmr.journal import record_types as f
 from unixmr.master.journal_entries import fact_of, result_fact
 from unixmr.runtime import protocol as p
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.sources.pieces import Carry
+from unixmr.runtime.sources.pieces import CarryOver
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.task_spec import FetchedBlocks
 from unixmr.runtime.worker import shuffle_fetches as g
@@ -46,9 +46,9 @@ class Scenario:
 
 
 class Worker:
-    def __init__(self, gatherer, runs=()):
+    def __init__(self, planner, runs=()):
         self.alive = self.known = True
-        self.gatherer, self.runs, self.attempts = gatherer, set(runs), {}
+        self.planner, self.runs, self.attempts = planner, set(runs), {}
 
 
 def crc(*values):
@@ -57,10 +57,16 @@ def crc(*values):
 
 class World:
     def __init__(
-        self, scenario, seed, scheduler=Scheduler, log=None, gatherer=g.Gatherer, earlier=Earlier
+        self,
+        scenario,
+        seed,
+        scheduler=Scheduler,
+        log=None,
+        planner=g.FetchPlanner,
+        earlier=PreviousInvocation,
     ):
         self.scenario, self.rng, self.log = scenario, random.Random(seed), log
-        self.make_scheduler, self.make_gatherer, self.make_earlier = scheduler, gatherer, earlier
+        self.make_scheduler, self.make_planner, self.make_earlier = scheduler, planner, earlier
         self.workers = {f"h{n}": Worker(None) for n in range(scenario.hosts)}
         self.now, self.agenda, self.order = 0.0, [], itertools.count()
         self.epoch = self.events = self.reused = 0
@@ -91,7 +97,7 @@ class World:
         self.epoch, self.began = self.epoch + 1, self.now
         self.scheduler = self.make_scheduler(self.scenario.policy, self.workers)
         self.earlier, self.journal = self.make_earlier(self.journal), [f.SplitSize(1)]
-        self.news, self.committed, self.missing, self.printed = [], {}, set(), Counter()
+        self.updates, self.committed, self.missing, self.printed = [], {}, set(), Counter()
         self.unplaced, self.waiting, self.offers = (
             set(range(len(self.scenario.splits["map"]))),
             {},
@@ -118,7 +124,7 @@ class World:
 
         alive = {name: worker.runs for name, worker in self.workers.items() if worker.alive}
         runs = {host: {run: self.contents[run][0] for run in own} for host, own in alive.items()}
-        return Remains(runs, has_part, lambda *_: True)
+        return SurvivingResults(runs, has_part, lambda *_: True)
 
     def on_adopt(self, adopt):
         fact = self.offers.pop(adopt.task)
@@ -153,7 +159,7 @@ class World:
         self.events += 1
         self.pass_on(event)
         if not self.doubts:
-            self.pass_on(m.AllClear())
+            self.pass_on(m.ResultsVerified())
 
     def pass_on(self, event):
         if self.outcome is not None:
@@ -161,7 +167,7 @@ class World:
         began = time.perf_counter()
         instructions = self.scheduler.handle(event, self.now - self.began)
         self.scheduler_seconds += time.perf_counter() - began
-        if self.log and (instructions or not isinstance(event, m.AllClear)):
+        if self.log and (instructions or not isinstance(event, m.ResultsVerified)):
             self.log(f"{self.now:8.2f} {str(event)[:100]} -> {str(instructions)[:4000]}")
         for instruction in instructions:
             getattr(self, f"on_{type(instruction).__name__.lower()}", lambda _: None)(instruction)
@@ -205,12 +211,12 @@ class World:
     def on_dropinput(self, drop):
         self.dropped.add(drop.task)
 
-    def on_letout(self, let_out):
-        stage, parts = let_out
+    def on_letout(self, emit):
+        stage, parts = emit
         assert not self.doubts and all(TaskId(stage, n) in self.committed for n in range(parts))
         self.printed[stage] = parts
         if parts >= self.scenario.enough.get(stage, math.inf):
-            self.report(m.ReaderSatisfied(stage))
+            self.report(m.ReaderClosed(stage))
 
     def on_delivered(self, delivered):
         if serial := self.plan.reader_of(delivered.stage):
@@ -226,7 +232,7 @@ class World:
     def on_revoke(self, revoke):
         self.journal.append(fact_of(revoke))
         if not self.plan.shuffle_after(revoke.task.stage):
-            assert revoke.task.place >= self.printed[revoke.task.stage], (
+            assert revoke.task.ordinal >= self.printed[revoke.task.stage], (
                 "a printed part was called back"
             )
             self.committed.pop(revoke.task, None)
@@ -239,21 +245,21 @@ class World:
     def on_announce(self, announce):
         if self.scenario.in_bulk:
             return self.announce_in_bulk(announce.item)
-        self.news.append(announce.item)
+        self.updates.append(announce.item)
         for name in self.workers:
-            self.to_gatherer(name, announce.item)
+            self.to_planner(name, announce.item)
 
     def on_tell(self, tell):
         if self.scenario.in_bulk:
             return self.gather_in_bulk(*tell)
-        self.to_gatherer(*tell)
+        self.to_planner(*tell)
 
     # The workers
 
     def new_worker(self, name, runs):
-        self.workers[name] = Worker(self.make_gatherer(name), runs)
-        for item in self.news:
-            self.to_gatherer(name, item)
+        self.workers[name] = Worker(self.make_planner(name), runs)
+        for item in self.updates:
+            self.to_planner(name, item)
         self.tell(m.HostUp(name, self.scenario.slots, runs=frozenset(runs)))
 
     def duration(self, host, kind):
@@ -271,9 +277,9 @@ class World:
         self.had_mishap.add(task)
         return True
 
-    def to_gatherer(self, name, event):
+    def to_planner(self, name, event):
         worker = self.workers[name]
-        for instruction in worker.gatherer.handle(event) if worker.alive else ():
+        for instruction in worker.planner.handle(event) if worker.alive else ():
             if isinstance(instruction, g.Fetch):
                 self.later(
                     self.duration(name, "gather") / 4, self.fetched, name, worker, instruction
@@ -286,11 +292,11 @@ class World:
             return
         holder, run = self.workers[fetch.source.host], fetch.source.run
         if self.befalls(TaskId(self.plan.reader_of(fetch.source.task.stage), 0), "gather"):
-            self.to_gatherer(name, g.FetchFailed(fetch, "the disk is full", is_our_fault=True))
+            self.to_planner(name, g.FetchFailed(fetch, "the disk is full", is_our_fault=True))
         elif holder.alive and run in holder.runs:
-            self.to_gatherer(name, g.FetchDone(fetch, FetchedBlocks(run, [], 0)))
+            self.to_planner(name, g.FetchDone(fetch, FetchedBlocks(run, [], 0)))
         else:
-            self.to_gatherer(name, g.FetchFailed(fetch, "it is gone", is_our_fault=False))
+            self.to_planner(name, g.FetchFailed(fetch, "it is gone", is_our_fault=False))
 
     def on_start(self, start):
         worker, (stage, index) = self.workers[start.host], start.task
@@ -321,11 +327,11 @@ class World:
             return [(stage, index - 1, self.scenario.records - 1)] * bool(
                 start.options.carry
             ) + records
-        if not worker.alive or not (share := worker.gatherer.complete_share(start.task)):
+        if not worker.alive or not (share := worker.planner.complete_share(start.task)):
             return None
         runs = [run for run in share.in_place.values() if run]
         for run in sorted(set(runs) - worker.runs)[:1]:
-            return self.to_gatherer(start.host, g.DamageFound(start.task, run, "it is gone"))
+            return self.to_planner(start.host, g.DamageFound(start.task, run, "it is gone"))
         runs += [fetched.path for fetched in share.fetched.values()]
         (part, low, high), order = share.selection, self.plan.stages[stage].inputs[0].shuffle.order
         return [
@@ -361,7 +367,7 @@ class World:
         else:
             outcome = self.run_of(name, start.task, records)
             worker.runs.add(name)
-        carry = Carry(b"record", True) if start.task in self.scenario.carries else None
+        carry = CarryOver(b"record", True) if start.task in self.scenario.carries else None
         self.report(m.Done(start.attempt, TaskResult(outcome, carry=carry)))
 
     def run_of(self, name, task, records):
@@ -385,7 +391,7 @@ class World:
 
     def announce_in_bulk(self, item):
         if isinstance(item, p.RunPlaced):
-            (self.unplaced.discard if item.host else self.unplaced.add)(item.task.place)
+            (self.unplaced.discard if item.host else self.unplaced.add)(item.task.ordinal)
         if not self.unplaced:
             waiting, self.waiting = self.waiting, {}
             for (host, _), gather in waiting.items():
@@ -441,7 +447,9 @@ class World:
     def lose_part(self, *_):
         """As when the only copy of a data set's split goes with its host."""
         made = [
-            t.place for t, part in self.committed.items() if part and not self.is_streamed(t.stage)
+            t.ordinal
+            for t, part in self.committed.items()
+            if part and not self.is_streamed(t.stage)
         ]
         if made and self.scenario.policy.parts_may_be_lost:
             self.tell(m.PartLost(self.rng.choice(made)))
@@ -457,7 +465,7 @@ class World:
     def verified(self, epoch, host, is_unanswered):
         if epoch == self.epoch:
             if is_unanswered:
-                self.tell(m.OwnerUnchecked(host))
+                self.tell(m.InputHostUnverified(host))
             self.doubts -= 1
 
     def stall_reader(self, _, seconds):

@@ -1,4 +1,4 @@
-"""Drives the real scheduler, gatherers and resume through a made-up cluster with seeded faults.
+"""Drives the real scheduler, fetch planners and resume through a made-up cluster with seeded faults.
 
 python tests/simulation.py 100000      that many random schedules
 python tests/simulation.py --seed 17   one schedule, with every event and instruction
@@ -71,7 +71,7 @@ def random_scenario(seed):
         reach = rng.choice(reaches) if stage == "map" else "anywhere"
         count = {"anywhere": rng.randint(0, 2), "cached": 1, "replicas": 2, "pinned": 1}[reach]
         able = [name for name in names if name not in broken]
-        return m.Split(100, frozenset(rng.sample(able, min(count, len(able)))), reach)
+        return m.SplitInfo(100, frozenset(rng.sample(able, min(count, len(able)))), reach)
 
     kinds = ["crash", "crash", "freeze", "partition", "damage", "restart", "pause", "lose_part"]
     kinds += ["touch", "stall_reader"]
@@ -83,7 +83,7 @@ def random_scenario(seed):
     maps = [name for name, stage in plan.stages.items() if stage.kind == "map"]
     splits = {n: [split(n) for _ in range(rng.randint(1, 16 // len(maps) + 1))] for n in maps}
     joined = [n for n in maps if rng.random() < 0.3 and all(s.reach != "pinned" for s in splits[n])]
-    piped = [own.inputs[0].stage for own in plan.stages.values() if own.kind == "serial"]
+    piped = [item.inputs[0].stage for item in plan.stages.values() if item.kind == "serial"]
     return Scenario(
         policy,
         len(names),
@@ -138,7 +138,7 @@ def large_scenario(hosts, maps, reducers, seed, backups=True, killed=0):
     return Scenario(
         m.Policy(plan_of(Shuffle(parts=reducers)), backups=backups),
         hosts,
-        {"map": [m.Split(64 << 20, frozenset(rng.sample(names, 3))) for _ in range(maps)]},
+        {"map": [m.SplitInfo(64 << 20, frozenset(rng.sample(names, 3))) for _ in range(maps)]},
         slots=2,
         seconds={"map": 45, "reduce": 150, "gather": 100},
         slow=dict.fromkeys(rng.sample(names, hosts // 200), 5),

@@ -1,6 +1,8 @@
 """Nothing stays behind for ever, on hosts or in the history."""
 
 import json
+import os
+import re
 import signal
 import sys
 
@@ -163,3 +165,28 @@ def test_a_value_in_a_counters_name_is_not_stored(desk):
     desk.ok("echo a | mr-master --env TOKEN -m ./m --report r.json")
     assert desk.report()["counters"]["g"] == {"$TOKEN": 1}
     assert desk.ok("grep -rl hunter22 ~ || true") == b""
+
+
+def test_a_failed_job_says_what_it_has_left_and_clearing_spares_kept_maps(desk, cluster):
+    desk.ok("seq 1000 > in")
+    message = desk.fails(
+        "mr-master -F ssh_config -H 'h[1-3]' --incremental --attempts 1 -i in -m rev -r false"
+    )
+    [(name, command)] = re.findall(
+        r"left on (h\d): finished maps.*: (mr-status --clear \S+)", message
+    )
+    host = next(item for item in cluster if item.name == name)
+    assert host.kept()
+    desk.ok(command)
+    assert not host.kept() and files_in(host.home / ".cache/unixmr/kept")
+
+
+def test_other_jobs_do_not_push_a_recurring_one_out_of_the_history(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr(os, "isatty", lambda _: False)
+    for key in ["nightly"] * 8 + [f"once{n}" for n in range(150)]:
+        (opened := journal.Journal(key)).close([opened.entry])
+        for entry in journal.surplus():
+            entry.forget()
+    keys = [entry.key for entry in journal.entries()]
+    assert keys == ["nightly"] * 5 + [f"once{n}" for n in range(55, 150)]

@@ -3,11 +3,12 @@
 import pytest
 from harness import lines_of, wait_for
 
-from unixmr.plan.sizing import sizing_for
+from unixmr.plan.sizing import size_for_a_slow_mapper, sizing_for
 from unixmr.plan.sources import LocalFile
 from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import FileVersion
+from unixmr.runtime.task_result import TrialResult
 
 
 def test_a_stalled_reader_holds_the_maps_back(desk):
@@ -81,3 +82,28 @@ def test_many_small_files_are_read_as_one_and_still_named(desk):
     assert "in/333:2" in desk.fails(
         "mr-master --pack --attempts 1 -m \"awk '/333.5/ { exit 3 }'\" -i in"
     )
+
+
+def test_nice_uses_the_idle_class(desk):
+    assert desk.ok("echo | mr-master --nice -m ionice") == b"idle\n"
+
+
+def test_tasks_that_run_together_have_different_slots(desk):
+    desk.script(
+        "m",
+        'mkdir "$DESK/gpu$MR_SLOT" && echo $MR_SLOT && cat > /dev/null && rmdir "$DESK/gpu$MR_SLOT"',
+    )
+    slots = desk.ok("seq 30 | mr-master -j 3 -s 2 --attempts 1 -m ./m -r uniq").split()
+    assert b"0" in slots and set(slots) <= {b"0", b"1", b"2"}
+
+
+def test_a_slow_mapper_gets_every_slot_and_few_starts(desk):
+    desk.ok("seq 100000 > in")
+    desk.script("m", "sleep 1; cat")
+    desk.same("mr-master -j 4 -m ./m -R 0 -i in --report r.json", "cat in")
+    assert len(desk.report()["tasks"]) % 4 == 0
+    quick_start, slow_start = TrialResult("same", 0.1, 1e-4), TrialResult("same", 60, 1e-4)
+    assert [size_for_a_slow_mapper(8_000_000, 4, item) for item in (quick_start, slow_start)] == [
+        500_000,
+        2_000_000,
+    ]

@@ -18,7 +18,7 @@ from unixmr.runtime.records.order import Order
 from unixmr.shell.sort_options import parse_key
 from unixmr.runtime.graph import Edge, Mapper, Plan, Shuffle, Stage, map_and_reduce
 from unixmr.master.job_lifecycle import run_job
-from unixmr.plan.job import Common, Job, Supervision
+from unixmr.plan.job import CommonOptions, Job, ClusterOptions
 from unixmr.spark.driver import run_on_spark
 from unixmr.transports.hosts import read_hosts
 
@@ -29,7 +29,7 @@ stages = map_and_reduce(
     Shuffle(Order((parse_key("2,2nr"),)), parts=1, reducer="./top"),
 )
 stages["reduce"] = stages["reduce"]._replace(mappers=(Mapper("./swap"),))
-job = Job(Plan(stages, split_size=100_000), Common(["in"], "out"))
+job = Job(Plan(stages, split_size=100_000), CommonOptions(["in"], "out"))
 if sys.argv[2:] == ["meet"]:
     unique = Shuffle(Order(unique=True), parts=3)
     comm = Mapper('LC_ALL=C comm -3 - "$MR_INPUT_2"')
@@ -38,7 +38,7 @@ if sys.argv[2:] == ["meet"]:
     job = job._replace(plan=job.plan._replace(stages=stages), stage_files={"map2": ["other"]})
 if sys.argv[1] == "spark":
     run_and_exit("job", lambda: run_on_spark(job, "local[2]"))
-on_hosts = Supervision(read_hosts(sys.argv[1]), ssh_config="ssh_config", resume=True, report="r.json")
+on_hosts = ClusterOptions(read_hosts(sys.argv[1]), ssh_config="ssh_config", resume=True, report="r.json")
 run_and_exit("job", lambda: run_job(job._replace(supervision=on_hosts)))
 """
 PIPELINE = (

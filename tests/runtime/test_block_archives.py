@@ -18,7 +18,7 @@ from unixmr.runtime.sources.verification import PieceReader
 
 def packed(text, codec, member=50_000):
     members = (text[at : at + member] for at in range(0, len(text), member))
-    return b"".join(chunk for own in members for chunk in compress([own], codec))
+    return b"".join(chunk for item in members for chunk in compress([item], codec))
 
 
 def records(kind, rng):

@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT
 
 from unixmr.cli.master import main as master
-from unixmr.plan.job import Common, Rules, Supervision
+from unixmr.plan.job import ClusterOptions, CommonOptions, ResultOptions
 from unixmr.runtime import protocol as p
 from unixmr.runtime.codec import _converter, annotated_type
 from unixmr.runtime.errors import Garbled
@@ -55,7 +55,7 @@ def test_every_message_comes_back_as_it_went(codec):
         {"type": "Stop"},
         {"type": "Stop", "keep_runs": 1},
         {"type": "Release", "task": [0, 1]},
-        {"type": "News", "items": [{"type": "Stop", "keep_runs": True}]},
+        {"type": "ShuffleUpdates", "items": [{"type": "Stop", "keep_runs": True}]},
         {"type": "AttemptEnded", "attempt": True},
         ["Launch", []],
         [["Stop"], [True]],
@@ -64,7 +64,7 @@ def test_every_message_comes_back_as_it_went(codec):
         ["Stop", [True, True]],
         ["Stop", [True], []],
         ["Release", [[0, "1"]]],
-        ["News", [[["Stop", [True]]]]],
+        ["ShuffleUpdates", [[["Stop", [True]]]]],
         [],
         None,
     ],
@@ -85,7 +85,11 @@ def test_each_class_name_means_one_thing():
 
 
 def test_each_option_is_in_a_spec_or_goes_into_the_plan():
-    in_specs = {name for spec in (Plan, Rules, Common, Supervision) for name in spec._fields}
+    in_specs = {
+        name
+        for spec in (Plan, ResultOptions, CommonOptions, ClusterOptions)
+        for name in spec._fields
+    }
     stages = {
         "mapper",
         "combiner",

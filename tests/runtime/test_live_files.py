@@ -9,7 +9,7 @@ import pytest
 from harness import wait_for
 from sshd import SSH
 
-from unixmr.master.duplicate_files import SameFiles
+from unixmr.master.duplicate_files import DuplicateFiles
 from unixmr.runtime.sources import discovery, listing
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.worker.requests import StartsWith
@@ -114,7 +114,9 @@ def test_one_file_that_grows_between_two_hosts_looks_is_one(desk):
     clone = later._replace(version=FileVersion(later.version.inode, 9, 1, 1, 1))
 
     def counted(other, boot="same"):
-        same = SameFiles({"a": "same", "b": boot}, lambda _, *file: StartsWith(*file).answer(None))
+        same = DuplicateFiles(
+            {"a": "same", "b": boot}, lambda _, *file: StartsWith(*file).answer(None)
+        )
         return len({same.first_host_of("a", first), same.first_host_of("b", other)})
 
     renamed = first._replace(version=first.version._replace(ctime=1))

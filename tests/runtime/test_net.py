@@ -12,10 +12,10 @@ from unixmr.runtime.net import compression
 from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.link import Decoder, Frame
-from unixmr.runtime.net.network import Detours, Network
+from unixmr.runtime.net.network import Network, TunneledPeers
 from unixmr.runtime.net.tls import Tls, listen
 from unixmr.runtime.net.tunnels import DATA, FRAME_SIZE, WINDOW, Tunnels
-from unixmr.runtime.protocol import GetFiles, Hello, Okay, Peer
+from unixmr.runtime.protocol import Ack, GetFiles, Hello, Peer
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.transports.credentials import make_credentials
 
@@ -56,7 +56,7 @@ def test_one_broken_transfer_does_not_close_the_direct_route(tmp_path):
 
     def answer(request, exchange):
         routes.append("direct" if isinstance(exchange.channel, socket.socket) else "tunnel")
-        exchange.channel.close() if len(routes) == 1 else exchange.send(Okay())
+        exchange.channel.close() if len(routes) == 1 else exchange.send(Ack())
 
     for number in (1, 2):
 
@@ -68,12 +68,12 @@ def test_one_broken_transfer_does_not_close_the_direct_route(tmp_path):
     networks[1].serve(listener := listen("127.0.0.1"))
     peer = Peer(1, ("127.0.0.1",), listener.getsockname()[1])
     for _ in range(2):
-        networks[2].call(peer, lambda exchange: (exchange.send(Okay()), exchange.receive(Okay)))
+        networks[2].call(peer, lambda exchange: (exchange.send(Ack()), exchange.receive(Ack)))
     assert routes == ["direct", "tunnel", "direct"]
 
 
 def test_a_closed_port_is_tried_again_ever_more_rarely(monkeypatch):
-    now, detours, tries = [0], Detours(), []
+    now, detours, tries = [0], TunneledPeers(), []
     monkeypatch.setattr(
         "unixmr.runtime.net.network.time", SimpleNamespace(monotonic=lambda: now[0])
     )
@@ -89,7 +89,7 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
 
     def answer(request, exchange):
         served.append(request)
-        exchange.send(Okay())
+        exchange.send(Ack())
 
     def network(number, credentials):
         return Network(
@@ -111,11 +111,11 @@ def test_only_a_holder_of_the_jobs_key_is_served(tmp_path):
             anonymous.wrap_socket(socket.create_connection(("127.0.0.1", peer.port)))
         )
         stranger.send(Hello(1, 0))
-        stranger.receive(Okay)
+        stranger.receive(Ack)
 
     member = network(2, credentials).connect(peer)
     member.send(GetFiles(False))
-    member.receive(Okay)
+    member.receive(Ack)
     assert list(map(type, served)) == [GetFiles]
 
 

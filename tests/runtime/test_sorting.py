@@ -153,7 +153,7 @@ def test_merging_sorted_sources_gives_the_sorted_whole(engine, temp, lines, orde
         line.replace(b"\x80", b"") for line in lines
     ]  # GNU sort 9.1 takes it for a digit grouping.
     held = [blocks(lines[start::count], order, temp) for start in range(count)]
-    sources = [MergeSource(own.__iter__, len(own), 100) for own in held]
+    sources = [MergeSource(item.__iter__, len(item), 100) for item in held]
     assert text(sorter.merge(sources, order, memory, temp)) == by_sort(lines, order)
 
 
@@ -388,7 +388,7 @@ def test_every_order_of_sort(engine, temp, case, memory, count):
     assert engines.active.first_disorder(order, expected) == -1
     step = len(lines) // count + 1
     held = [blocks(lines[at : at + step], order, temp) for at in range(0, len(lines), step)]
-    sources = [MergeSource(own.__iter__, len(own), 100) for own in held]
+    sources = [MergeSource(item.__iter__, len(item), 100) for item in held]
     assert text(sorter.merge(sources, order, memory, temp)) == expected
     hashed = order.hashed(7)
     for block in blocks(lines, hashed, temp):

@@ -8,9 +8,9 @@ import sys
 import pytest
 from test_host_platforms import PYTHONS, needs_cc, needs_pythons
 
+from unixmr.runtime.file_access_watcher.log import Log
+from unixmr.runtime.file_access_watcher.preload import find_watcher, watching
 from unixmr.runtime.system import platforms
-from unixmr.runtime.watcher.log import Log
-from unixmr.runtime.watcher.preload import find_watcher, watching
 
 PYTHON_SCRIPT = """
 import errno, glob, os, shutil, sqlite3, subprocess, sys, tempfile, threading

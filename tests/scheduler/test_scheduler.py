@@ -7,12 +7,12 @@ import pytest
 from simulated_world import Scenario, World
 from simulation import large_scenario, plan_of, run_schedule
 
-from unixmr.cache.resume import Earlier
+from unixmr.cache.resume import PreviousInvocation
 from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, TaskId
 from unixmr.runtime.protocol import RunLost
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
-from unixmr.runtime.worker.shuffle_fetches import Gatherer
+from unixmr.runtime.worker.shuffle_fetches import FetchPlanner
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.scheduler.key_sample import KeySample
@@ -36,13 +36,13 @@ class ForgetsLostRuns(Scheduler):
             outputs.lose = lambda *_: None
 
 
-class KeepsOutdatedFetches(Gatherer):
+class KeepsOutdatedFetches(FetchPlanner):
     def _place(self, placed):
         self._places[placed.task.stage].pop(placed.task, None)
         super()._place(placed)
 
 
-class ForgetsDigests(Earlier):
+class ForgetsDigests(PreviousInvocation):
     def offer(self, task, remains, version=""):
         offer = super().offer(task, remains, version)
         if offer and offer.reused.run and not offer.reused.host:
@@ -62,7 +62,7 @@ class ForgetsCarries(Scheduler):
         ({"scheduler": KeepsOutdatedParts}, "lost or doubled"),
         ({"scheduler": ForgetsLostRuns}, "lost host|never"),
         ({"scheduler": ForgetsCarries}, "lost or doubled"),
-        ({"gatherer": KeepsOutdatedFetches}, "lost or doubled"),
+        ({"planner": KeepsOutdatedFetches}, "lost or doubled"),
         ({"earlier": ForgetsDigests}, "lost or doubled"),
     ],
 )
@@ -76,7 +76,7 @@ def world(maps=12, reducers=(3,), **changes):
     policy = m.Policy(
         plan_of(*(Shuffle(parts=parts) for parts in reducers)), **changes.pop("policy", {})
     )
-    splits = changes.pop("splits", [m.Split(100)] * maps)
+    splits = changes.pop("splits", [m.SplitInfo(100)] * maps)
     return World(Scenario(policy, 3, {"map": splits}, **changes), seed=1).run()
 
 
@@ -110,7 +110,7 @@ def test_a_lost_run_is_made_again_from_as_far_back_as_needed():
 def test_two_inputs_share_their_cuts_and_only_what_is_lost_runs_again():
     edges = Edge("map", Shuffle(parts=3)), Edge("map2", Shuffle(parts=3))
     plan = Plan({"map": Stage(), "map2": Stage(), "reduce": Stage("reduce", edges)})
-    splits = dict.fromkeys(["map", "map2"], [m.Split(100)] * 3)
+    splits = dict.fromkeys(["map", "map2"], [m.SplitInfo(100)] * 3)
     healthy = World(Scenario(m.Policy(plan), 3, splits), seed=1).run()
     faults = [(healthy.now - 1, "crash", "h1", 0)]
     crashed = World(Scenario(m.Policy(plan), 3, splits, faults=faults), seed=1).run()
@@ -133,7 +133,7 @@ def test_a_restarted_master_takes_over_every_stage():
 def test_a_second_report_is_ignored():
     scheduler = Scheduler(m.Policy(plan_of(Shuffle())), ["h"])
     scheduler.handle(m.HostUp("h", 1), 0)
-    [start] = scheduler.handle(m.SplitsAdded("map", [m.Split(1)]), 0)
+    [start] = scheduler.handle(m.SplitsAdded("map", [m.SplitInfo(1)]), 0)
     done = m.Done(start.attempt, TaskResult(RunInfo("run", "digest")))
     assert m.Accept(start.attempt, "h", TaskId("map", 0), done.result) in scheduler.handle(done, 1)
     assert scheduler.handle(done, 2) == scheduler.handle(m.Failed(start.attempt), 2) == []
@@ -159,18 +159,18 @@ def test_a_task_that_fails_everywhere_fails_the_job_and_no_host():
 
 
 def test_maps_run_where_their_input_is():
-    splits = [m.Split(100, frozenset([f"h{n // 20}"])) for n in range(60)]
+    splits = [m.SplitInfo(100, frozenset([f"h{n // 20}"])) for n in range(60)]
     assert world(splits=splits).starts["local"] >= 54
 
 
 def test_an_idle_host_takes_maps_from_a_busy_holder():
-    assert 10 <= world(splits=[m.Split(100, frozenset(["h0"]))] * 30).starts["local"] < 15
+    assert 10 <= world(splits=[m.SplitInfo(100, frozenset(["h0"]))] * 30).starts["local"] < 15
 
 
 def test_parts_are_gathered_while_maps_run():
     lines = []
     policy = m.Policy(plan_of(Shuffle(Order().hashed(3), 3)))
-    World(Scenario(policy, 3, {"map": [m.Split(1)] * 12}), 1, log=lines.append).run()
+    World(Scenario(policy, 3, {"map": [m.SplitInfo(1)] * 12}), 1, log=lines.append).run()
     gathering = next(n for n, line in enumerate(lines) if "Gather(" in line)
     assert any(re.search(r"Start\([^(]*\(stage='map'", line) for line in lines[gathering + 1 :])
 
@@ -202,7 +202,7 @@ def test_a_cut_separates_no_key(bare, user_reducer, cut):
 
 def test_a_host_that_is_left_out_stays_out_of_input_that_is_listed_later():
     scheduler = Scheduler(m.Policy(plan_of(Shuffle()), allow_missing=1), ["a", "b"])
-    own = m.Split(100, frozenset("a"), "pinned")
+    own = m.SplitInfo(100, frozenset("a"), "pinned")
     events = [m.HostUp("b", 1), m.InputBegan(), m.HostLost("a", True), m.SplitsAdded("map", [own])]
     events += [
         m.Tick(),
@@ -212,7 +212,7 @@ def test_a_host_that_is_left_out_stays_out_of_input_that_is_listed_later():
         m.Tick(),
     ]
     said = [order for event in events for order in scheduler.handle(event, 0)]
-    assert [order.task.place for order in said if isinstance(order, m.Omit)] == [0, 1]
+    assert [order.task.ordinal for order in said if isinstance(order, m.Omit)] == [0, 1]
     assert not any(isinstance(order, m.Start) and order.task.stage == "map" for order in said)
     assert not any(isinstance(order, m.Fail) for order in said)
 
@@ -224,7 +224,7 @@ def told(scheduler, *events):
 @pytest.mark.parametrize("allowed, ending", [(1, m.Finish), (0, m.Fail)])
 def test_an_owner_that_cannot_be_checked_is_a_missing_host(allowed, ending):
     scheduler = Scheduler(m.Policy(plan_of(), allow_missing=allowed, streaming=True), ["a"])
-    own = m.Split(100, frozenset("a"), "pinned")
+    own = m.SplitInfo(100, frozenset("a"), "pinned")
     [start] = told(
         scheduler,
         m.HostUp("a", 1),
@@ -234,29 +234,29 @@ def test_an_owner_that_cannot_be_checked_is_a_missing_host(allowed, ending):
     )
     done = m.Done(start.attempt, TaskResult(PartInfo(1, 1)))
     assert list(map(type, told(scheduler, done))) == [m.Accept]
-    said = list(map(type, told(scheduler, m.OwnerUnchecked("a"), m.AllClear())))
+    said = list(map(type, told(scheduler, m.InputHostUnverified("a"), m.ResultsVerified())))
     assert said == (
-        [m.GoOnWithout, m.Omit, m.LetOut, m.Delivered, m.Finish] if allowed else [ending]
+        [m.GoOnWithoutHost, m.Omit, m.EmitParts, m.Delivered, m.Finish] if allowed else [ending]
     )
 
 
 def test_a_host_that_is_left_out_while_it_is_up_loses_its_running_maps():
     scheduler = Scheduler(m.Policy(plan_of(), allow_missing=1), ["a"])
-    splits = [m.Split(100, frozenset("a"), "pinned"), m.Split(100)]
+    splits = [m.SplitInfo(100, frozenset("a"), "pinned"), m.SplitInfo(100)]
     own, other = told(scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded("map", splits))
-    said = told(scheduler, m.InputEnded("map"), m.OwnerUnchecked("a"))
-    assert list(map(type, said)) == [m.GoOnWithout, m.Kill, m.Omit]
+    said = told(scheduler, m.InputEnded("map"), m.InputHostUnverified("a"))
+    assert list(map(type, said)) == [m.GoOnWithoutHost, m.Kill, m.Omit]
     result = TaskResult(PartInfo(1, 1))
-    assert not told(scheduler, m.Done(own.attempt, result), m.AllClear())
-    said = told(scheduler, m.Done(other.attempt, result), m.AllClear())
+    assert not told(scheduler, m.Done(own.attempt, result), m.ResultsVerified())
+    said = told(scheduler, m.Done(other.attempt, result), m.ResultsVerified())
     assert list(map(type, said)) == [m.Accept, m.Delivered, m.Finish]
 
 
-@pytest.mark.parametrize("then, answer", [([], m.Distrust), ([m.AllClear()], m.Fail)])
+@pytest.mark.parametrize("then, answer", [([], m.InvalidateCache), ([m.ResultsVerified()], m.Fail)])
 def test_stale_maps_are_redone_unless_a_part_has_left(then, answer):
     scheduler = Scheduler(m.Policy(plan_of(), streaming=True), ["a"])
     first, second = told(
-        scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded("map", [m.Split(1)] * 2)
+        scheduler, m.HostUp("a", 2), m.InputBegan(), m.SplitsAdded("map", [m.SplitInfo(1)] * 2)
     )
     told(scheduler, m.Done(first.attempt, TaskResult(PartInfo(1, 1))), *then)
     assert isinstance(told(scheduler, m.Failed(second.attempt, "stale"))[0], answer)
@@ -264,7 +264,12 @@ def test_stale_maps_are_redone_unless_a_part_has_left(then, answer):
 
 def test_a_failure_names_only_the_hosts_where_the_task_failed():
     scheduler = Scheduler(m.Policy(plan_of(Shuffle()), attempts=1), "ab")
-    events = m.HostUp("a", 1), m.InputBegan(), m.SplitsAdded("map", [m.Split(1)]), m.HostUp("b", 1)
+    events = (
+        m.HostUp("a", 1),
+        m.InputBegan(),
+        m.SplitsAdded("map", [m.SplitInfo(1)]),
+        m.HostUp("b", 1),
+    )
     [first] = [order for order in told(scheduler, *events) if isinstance(order, m.Start)]
     told(scheduler, m.Done(first.attempt, TaskResult(RunInfo("run", "digest"))))
     said = told(scheduler, RunLost(first.task, "run", "it is gone"))

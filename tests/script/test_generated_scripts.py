@@ -36,7 +36,7 @@ START = "n=1 word=a file=log files=(log small)\nmine() { rev; }\n"
 def script_for(seed):
     rng = random.Random(seed)
     pipelines = (f"{rng.choice(SOURCES)} {rng.choice(ENDS)}" for _ in range(9))
-    return START + "".join(rng.choice(SHAPES).format(p=own) + "\n" for own in pipelines)
+    return START + "".join(rng.choice(SHAPES).format(p=item) + "\n" for item in pipelines)
 
 
 def outcome(desk, runner):

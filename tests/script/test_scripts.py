@@ -16,7 +16,7 @@ def log(desk):
 
 
 def spread_lines(desk):
-    return [own["line"] for own in desk.report()["pipelines"]]
+    return [item["line"] for item in desk.report()["pipelines"]]
 
 
 def test_large_pipelines_are_spread_wherever_they_stand(desk):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from unixmr.shell.filters.known_commands import as_filter
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.splittability import NotSplittable
 from unixmr.shell.sort_probes import PROBES, input_and_output
 
 ADMITTED = r"""
@@ -119,7 +119,7 @@ def test_admitted(line):
 )
 def test_refused(line):
     program, *words = shlex.split(line)
-    with pytest.raises(NotAdmitted):
+    with pytest.raises(NotSplittable):
         as_filter(program, words)
 
 

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 from harness import ROOT, files_in, lines_of, wait_for
-from store import Store, server
+from s3_server import Store, server
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("moto"), reason="needs the s3 extra and moto"
@@ -208,7 +208,7 @@ def test_a_job_that_succeeds_aborts_the_parts_of_a_killed_one_and_nothing_else(d
     for key in ("out/part-00007", "out/sub/part-00000", "out2/part-00000"):
         store.client.create_multipart_upload(Bucket=store.bucket, Key=key)
     desk.ok("mr-master -i $S3/in -o $S3/out")
-    assert sorted(own["Key"] for own in store.open_uploads()) == [
+    assert sorted(item["Key"] for item in store.open_uploads()) == [
         "out/sub/part-00000",
         "out2/part-00000",
     ]

@@ -1,7 +1,7 @@
 import pytest
 
 from unixmr.runtime.errors import UsageError
-from unixmr.transports.hosts import HostSpec, parse_hosts, read_hosts
+from unixmr.transports.hosts import HostSpec, lines_of_lists, parse_hosts, read_hosts
 from unixmr.transports.slurm import cpus_per_node
 
 
@@ -81,3 +81,8 @@ def test_lists_of_hosts():
         and specs[0].matches("db1,web[1,7]*")
         and specs[0].matches("web[12]*")
     )
+
+
+@pytest.mark.parametrize("text", ["a b,c", "  a\n    b\r\n  c # db\n", "a, b\nc slots=2"])
+def test_a_list_of_hosts_may_have_blanks_and_lines(text):
+    assert [spec.name for spec in parse_hosts(lines_of_lists([text]), "-H")] == ["a", "b", "c"]

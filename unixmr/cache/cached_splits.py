@@ -7,7 +7,7 @@ from itertools import groupby
 
 from unixmr.cache.incremental_index import Index, index_key
 from unixmr.plan.job import Job
-from unixmr.plan.sources import MapInput
+from unixmr.plan.sources import Split
 from unixmr.plan.splitter import Header, Item, Splitter
 from unixmr.runtime.cache.segments import segments_of
 from unixmr.runtime.cache_spec import CacheSpec, Segment, Segments
@@ -22,7 +22,7 @@ from unixmr.transports.connection import USUAL_SECONDS
 from unixmr.transports.hosts import LOCAL
 
 
-class Placer:
+class CachedSplitFinder:
     """Runs in the input thread, once each host has reported its cached maps in `Prepared`."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Placer:
         self._cached = {member.name: member.readiness.prepared.cached for member in members}
         self._general = [member.name for member in members if member.takes_any_task]
         self._threads = {member.name: max(1, member.readiness.slots) for member in members}
-        self._nice, self._unchecked = job.supervision.nice, set(self._cached)
+        self._nice, self._unchecked = job.cluster_options.nice, set(self._cached)
         self._last_names = {
             (s.digest, entry.name) for entry in index.values() for s in entry.segments
         }
@@ -43,7 +43,7 @@ class Placer:
         for item in items:
             if isinstance(item, Header):
                 yield item
-            elif isinstance(item, MapInput):
+            elif isinstance(item, Split):
                 split = item._replace(segments=(Segments(self._splitter.size),))
                 if has_cached_maps:
                     group.append(split)
@@ -56,7 +56,7 @@ class Placer:
                 group = []
         yield from self._placed(group)
 
-    def _placed(self, singles: list[MapInput]) -> list[MapInput]:
+    def _placed(self, singles: list[Split]) -> list[Split]:
         pieces, size = [split.pieces[0] for split in singles], self._splitter.size
         indexed = ((p, self._index.get(index_key(p, size, self._framing))) for p in pieces)
         known = {piece: found.segments for piece, found in indexed if found}
@@ -72,7 +72,7 @@ class Placer:
             splits[at] = splits[at]._replace(check=key)
         return splits
 
-    def _checks_on(self, host: str, splits: list[MapInput]) -> Iterator[tuple[bool, int, str, int]]:
+    def _checks_on(self, host: str, splits: list[Split]) -> Iterator[tuple[bool, int, str, int]]:
         """Candidates for the one cached map on each host that is run again and compared.
 
         The smallest wins: renamed files first, as the mapper may use the name, then the oldest.
@@ -116,7 +116,7 @@ class Placer:
         except Error:  # If the error persists, the tasks will hit it and report it better.
             return []
 
-    def _by_host(self, split: MapInput, known: tuple[Segment, ...]) -> Iterator[MapInput]:
+    def _by_host(self, split: Split, known: tuple[Segment, ...]) -> Iterator[Split]:
         """An archive whose segments lie on several hosts becomes several tasks."""
         [piece], whole = split.pieces, split.segments[0]._replace(known=known)
         hosts = sorted(split.holders) if split.reach == "pinned" else self._general

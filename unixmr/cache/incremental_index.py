@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from unixmr.cache.keys import input_version
-from unixmr.plan.stored_format import StoredFormat
+from unixmr.plan.versioned_json import VersionedJson
 from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
@@ -15,15 +15,15 @@ from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import remove, state_folder
-from unixmr.transports.access import Access
+from unixmr.transports.transport_selection import TransportOptions
 
 
-class Indexed(NamedTuple):
+class IndexEntry(NamedTuple):
     name: str  # The name of the piece's file.
     segments: tuple[Segment, ...]
 
 
-Index = dict[str, Indexed]  # The keys come from `index_key`.
+Index = dict[str, IndexEntry]  # The keys come from `index_key`.
 
 _INDEX_FORMAT = "unixmr segments 2"
 _INDEXES: Codec[Index] = Codec(Index)
@@ -46,7 +46,7 @@ def _folder() -> str:
 class CacheNote(NamedTuple):
     owner: str  # This is CacheSpec.job. Stored notes use the field name "owner".
     command: str = ""
-    access: Access = Access()
+    access: TransportOptions = TransportOptions()
     hosts: dict[str, str] = {}  # Each host's line in a hosts file, by its name.
     sizes: dict[str, int] = {}  # The bytes cached on each host.
 
@@ -89,4 +89,4 @@ class CacheNote(NamedTuple):
         remove(self.path)
 
 
-_NOTES = StoredFormat(CacheNote, "a note of kept maps", "unixmr kept maps", 1)
+_NOTES = VersionedJson(CacheNote, "a note of kept maps", "unixmr kept maps", 1)

@@ -54,7 +54,7 @@ def input_version(pieces: Iterable[Piece]) -> str:
 def fingerprint(job: Job, snapshot: Snapshot) -> str:
     """A digest of everything, other than the input, that can change a task's result."""
     return digest_of_values(
-        os.getcwd(), job.plan._replace(memory=0, seed=0), job.rules, snapshot.digest
+        os.getcwd(), job.plan._replace(memory=0, seed=0), job.result_options, snapshot.digest
     )
 
 
@@ -124,7 +124,7 @@ def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
     lines = [mapper.shown or mapper.line for mapper in plan.first.mappers]
     return CacheSpec(
         job=digest_of_values(os.uname().nodename, os.getcwd(), inputs, lines, plan.shuffles),
-        map_side=digest_of_values(__version__, plan, job.rules.setup, map_side.digest),
+        map_side=digest_of_values(__version__, plan, job.result_options.setup, map_side.digest),
         uses_names=plan.first.with_filename
         or plan.tag
         or (not plan.pack and _mentions_names(map_side)),
@@ -132,5 +132,5 @@ def cache_spec(job: Job, files: list[InputFile], whole: Snapshot) -> CacheSpec:
             e.program == "tr" for stages in map_side.spec.lines.values() for e in stages
         ),
         variables=map_side.variables,
-        limit=job.supervision.keep_at_most,
+        limit=job.cluster_options.keep_at_most,
     )

@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
-from unixmr.cache.incremental_index import CacheNote, Index, Indexed, index_key
+from unixmr.cache.incremental_index import CacheNote, Index, IndexEntry, index_key
 from unixmr.cache.keys import input_version
-from unixmr.cache.resume import Earlier, Remains
+from unixmr.cache.resume import PreviousInvocation, SurvivingResults
 from unixmr.journal import record_types as f
 from unixmr.outputs.sink import Sink
+from unixmr.plan.files_missing_on_hosts import lacking_file
 from unixmr.plan.job import Job
-from unixmr.plan.missing_files import lacking_file
 from unixmr.plan.sizing import SEGMENT, Sizing
 from unixmr.plan.snapshot import Snapshot
-from unixmr.plan.sources import MapInput
+from unixmr.plan.sources import Split
 from unixmr.plan.splitter import Item, Splitter
 from unixmr.runtime.cache_spec import CacheSpec, CacheUse, Segment
 from unixmr.runtime.graph import TaskId
@@ -27,7 +27,7 @@ from unixmr.runtime.text import host_text
 from unixmr.runtime.worker.requests import TrimCache
 from unixmr.scheduler import messages as m
 from unixmr.transports.cluster import Cluster
-from unixmr.transports.connection import Member, ask_all
+from unixmr.transports.connection import LiveHost, ask_all
 
 STALE = (
     "a kept map gives other lines when it runs again, so all input is mapped anew: the mapper"
@@ -49,7 +49,11 @@ class ResultCache:
     """Other threads may use `earlier`, `spec`, `needed_hosts`, `sizing` and `placer`."""
 
     def __init__(
-        self, job: Job, snapshot: Snapshot, earlier: Earlier, spec: CacheSpec | None = None
+        self,
+        job: Job,
+        snapshot: Snapshot,
+        earlier: PreviousInvocation,
+        spec: CacheSpec | None = None,
     ) -> None:
         """`spec` is for --incremental, which caches the maps of the first stage."""
         self._job, self._snapshot, self.earlier, self.spec = job, snapshot, earlier, spec
@@ -63,7 +67,7 @@ class ResultCache:
             last = CacheNote.of(spec.job)
             self._index = last.take_index()
             self.needed_hosts |= last.sizes.keys()
-            hosts = last.hosts | {spec.name: spec.line() for spec in job.supervision.hosts}
+            hosts = last.hosts | {spec.name: spec.line() for spec in job.cluster_options.hosts}
             self._note = CacheNote(
                 spec.job, job.command, job.access.from_any_folder(), hosts, last.sizes
             )
@@ -86,13 +90,13 @@ class ResultCache:
     ) -> Callable[[Iterable[Item]], Iterable[Item]]:
         if not self.spec or not self.caches(stage):
             return iter
-        from unixmr.cache.cached_splits import Placer
+        from unixmr.cache.cached_splits import CachedSplitFinder
 
-        return Placer(self._job, self.spec, self._index, cluster, splitter).placed
+        return CachedSplitFinder(self._job, self.spec, self._index, cluster, splitter).placed
 
     # Results from the journal
 
-    def remains(self, members: Mapping[str, Member], output: Sink) -> Remains:
+    def remains(self, members: Mapping[str, LiveHost], output: Sink) -> SurvivingResults:
         prepared = {n: member.readiness.prepared for n, member in members.items()}
         snapshot = self._snapshot.spec
 
@@ -107,13 +111,13 @@ class ResultCache:
             return is_unchanged and not lacking_file(snapshot, host, stage, accesses)
 
         def has_part(task: TaskId, part: PartInfo) -> bool:
-            return task.stage == self._job.plan.last and output.has(task.place, part)
+            return task.stage == self._job.plan.last and output.has(task.ordinal, part)
 
-        return Remains(
+        return SurvivingResults(
             {name: readiness.verified for name, readiness in prepared.items()}, has_part, is_current
         )
 
-    def offer_map(self, task: TaskId, split: MapInput, remains: Remains) -> m.Reused | None:
+    def offer_map(self, task: TaskId, split: Split, remains: SurvivingResults) -> m.Reused | None:
         if split.check and self._is_trusted:
             self._checks[task] = split.check
         if self.earlier.has_results and (
@@ -123,7 +127,9 @@ class ResultCache:
             return offer.reused
         return None
 
-    def offer_reduces(self, stage: str, maps: int, remains: Remains) -> dict[str, m.ReusedStage]:
+    def offer_reduces(
+        self, stage: str, maps: int, remains: SurvivingResults
+    ) -> dict[str, m.ReusedStage]:
         """Offers earlier results for the stages after `stage`, once its input has ended."""
         self._listed[stage] = maps
         stages, facts = self.earlier.offer_reduces(self._job.plan, stage, self._listed, remains)
@@ -139,7 +145,7 @@ class ResultCache:
     def is_checking(self) -> bool:
         return bool(self._checks)
 
-    def use_for(self, task: TaskId, split: MapInput) -> CacheUse | None:
+    def use_for(self, task: TaskId, split: Split) -> CacheUse | None:
         if not self.caches(task.stage):
             return None
         return CacheUse(list(split.segments), self._is_trusted, self._checks.get(task, ""))
@@ -154,16 +160,16 @@ class ResultCache:
 
     def accepted(self, accept: m.Accept) -> None:
         if self.caches(accept.task.stage):
-            self._mapped[accept.task.place] = accept.host, accept.result.segments
+            self._mapped[accept.task.ordinal] = accept.host, accept.result.segments
 
-    def finish(self, splits: list[MapInput], cluster: Cluster, warn: Callable[[str], None]) -> None:
+    def finish(self, splits: list[Split], cluster: Cluster, warn: Callable[[str], None]) -> None:
         """After a job that has succeeded, hosts drop the maps that it has not used."""
         if not self.spec:
             return
         wanted: dict[str | None, list[str]] = defaultdict(list)  # None stands for any host.
         index: Index = {}
-        for place, split in enumerate(splits):
-            host, found = self._mapped.get(place) or (
+        for ordinal, split in enumerate(splits):
+            host, found = self._mapped.get(ordinal) or (
                 None,
                 [segment.known for segment in split.segments],
             )
@@ -173,7 +179,7 @@ class ResultCache:
                 before = index[key].segments if key in index else ()
                 # An archive may come in several splits, and a file that is named twice comes twice.
                 if key and known and _was_at_rest(piece) and len(before) == planned.first:
-                    index[key] = Indexed(piece.name, before + known)
+                    index[key] = IndexEntry(piece.name, before + known)
         states = ask_all(
             cluster.up().values(), lambda c: c.ask(TrimCache(wanted[c.name] + wanted[None]))
         )

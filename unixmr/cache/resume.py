@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from unixmr.journal import record_types as f
-from unixmr.journal.journal import Entry
+from unixmr.journal.journal import HistoryEntry
 from unixmr.journal.redaction import Redactor
-from unixmr.runtime.folders.versions import joined_accesses
+from unixmr.runtime.folders.dependency_versions import joined_accesses
 from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.system.scratch import KEEP_SECONDS
 from unixmr.runtime.task_result import Accesses, PartInfo, RunInfo
 from unixmr.scheduler import messages as m
 
 
-class Remains(NamedTuple):
+class SurvivingResults(NamedTuple):
     """The results of the last invocation that still exist."""
 
     # The runs that passed verification, by host and run name.
@@ -24,12 +24,12 @@ class Remains(NamedTuple):
     is_current: Callable[[str, str], bool]  # Whether a stage would read the same files on a host.
 
 
-class Offer(NamedTuple):
+class ReusableResult(NamedTuple):
     reused: m.Reused
     fact: f.ResultAccepted  # The fact to record in the new journal.
 
 
-class Earlier:
+class PreviousInvocation:
     """An invocation's unrevoked results. It has none if it succeeded, or the job has changed."""
 
     def __init__(self, facts: Iterable[f.Fact] = (), fingerprint: str = "") -> None:
@@ -67,7 +67,9 @@ class Earlier:
                     self._results, self.split_sizes = {}, {}
 
     @classmethod
-    def among(cls, entries: list[Entry], fingerprint: str, redactor: Redactor) -> "Earlier":
+    def among(
+        cls, entries: list[HistoryEntry], fingerprint: str, redactor: Redactor
+    ) -> "PreviousInvocation":
         """Reads the latest invocation, skipping any that died before it had listed its input."""
         for entry in reversed(entries):
             if not os.path.exists(entry.marker) or entry.age() > KEEP_SECONDS:
@@ -99,7 +101,9 @@ class Earlier:
         kinds = [kind for accessor, kind in self._accesses if accessor == host]
         return {kind: self.accesses_of(host, kind).dependencies for kind in kinds}
 
-    def offer(self, task: TaskId, remains: Remains, version: str = "") -> Offer | None:
+    def offer(
+        self, task: TaskId, remains: SurvivingResults, version: str = ""
+    ) -> ReusableResult | None:
         """`version` is that of a map's input. A task with side outputs is never reused."""
         result = self._results.get(task)
         if not result or result.identity != version or result.left_files:
@@ -111,17 +115,19 @@ class Earlier:
         skipped, reused = len(result.skipped), result._replace(reused=True)
         if result.part:
             is_there = remains.has_part(task, PartInfo(*result.part))
-            return Offer(m.Reused(skipped=skipped), reused) if is_there else None
+            return ReusableResult(m.Reused(skipped=skipped), reused) if is_there else None
         assert result.output
         name, digest, records = result.output
         if run := remains.runs.get(result.host, {}).get(name):
-            return Offer(m.Reused(run._replace(digest=digest), result.host, skipped), reused)
+            return ReusableResult(
+                m.Reused(run._replace(digest=digest), result.host, skipped), reused
+            )
         # The run is gone, but its digest still shows whether the results made from it hold.
         gone = m.Reused(RunInfo(name, digest, records), None, skipped)
-        return Offer(gone, result._replace(reused=False))
+        return ReusableResult(gone, result._replace(reused=False))
 
     def offer_reduces(
-        self, plan: Plan, stage: str, maps: Mapping[str, int], remains: Remains
+        self, plan: Plan, stage: str, maps: Mapping[str, int], remains: SurvivingResults
     ) -> tuple[dict[str, m.ReusedStage], dict[TaskId, f.ResultAccepted]]:
         """Offers results for the reduce stages downstream of the map stage `stage`.
 
@@ -136,14 +142,14 @@ class Earlier:
                 maps.get(stage) != self._maps[stage] for stage in feeding
             ):
                 break
-            tasks = (TaskId(name, place) for place in range(self._cuts[name].parts))
+            tasks = (TaskId(name, ordinal) for ordinal in range(self._cuts[name].parts))
             if not (
                 offers := {
                     task: offered for task in tasks if (offered := self.offer(task, remains))
                 }
             ):
                 break
-            reused = {task.place: offer.reused for task, offer in offers.items()}
+            reused = {task.ordinal: offer.reused for task, offer in offers.items()}
             stages[name] = m.ReusedStage(self._cuts[name], reused)
             facts |= {task: offer.fact for task, offer in offers.items()}
         return stages, facts

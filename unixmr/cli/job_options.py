@@ -9,20 +9,21 @@ from unixmr.cli.help import under
 from unixmr.cli.options import (
     PATH,
     Options,
+    access_from,
     check_built_ins,
     converted,
     group,
     option,
     parse_duration,
+    refuse_url,
 )
-from unixmr.cli.reading import access_from, refuse_url
 from unixmr.cli.usage_advice import glob_advice, hosts_file_among
 from unixmr.plan.job import (
     NOT_ON_SPARK,
-    Common,
+    ClusterOptions,
+    CommonOptions,
     Job,
-    Rules,
-    Supervision,
+    ResultOptions,
     arrival_name,
     check_report_path,
     stage_inputs,
@@ -275,7 +276,7 @@ def _hosts(options: Options) -> list[HostSpec]:
 
 def warm_up(job: Job, options: Options) -> None:
     """Forks the local worker early. Call it before the master's own code is imported."""
-    is_a_host = any(spec.is_local for spec in job.supervision.hosts)
+    is_a_host = any(spec.is_local for spec in job.cluster_options.hosts)
     if is_a_host and not options["spark"] and not options["check"]:
         from unixmr.transports.local import fork_ahead
 
@@ -284,7 +285,7 @@ def warm_up(job: Job, options: Options) -> None:
 
 def check_plan(job: Job) -> None:
     check_built_ins(job.plan)
-    if job.plan.shuffles and all(spec.reduce is False for spec in job.supervision.hosts):
+    if job.plan.shuffles and all(spec.reduce is False for spec in job.cluster_options.hosts):
         raise UsageError("every host has reduce=no, so none could reduce; add one, such as `:`")
 
 
@@ -314,15 +315,17 @@ def job_from(options: Options, plan: Plan, program: str) -> Job:
         copies_for(options["replicas"], specs)
     check_report_path(options["report"], options["output"])
     common = shared.spec_from(
-        Common,
+        CommonOptions,
         options,
         inputs=options["inputs"] or (() if options["input_command"] else ("-",)),
         side_files=[(arrival_name(path), path) for path in options["files"]],
         sent_variables=[name for name, value in options["variables"] if value is None],
         verbosity=-1 if options["quiet"] else int(options["verbose"]),
     )
-    supervision = shared.spec_from(Supervision, options, hosts=specs, rsh=access_from(options).rsh)
-    return Job(plan, common, shared.spec_from(Rules, options), supervision, program)
+    cluster_options = shared.spec_from(
+        ClusterOptions, options, hosts=specs, rsh=access_from(options).rsh
+    )
+    return Job(plan, common, shared.spec_from(ResultOptions, options), cluster_options, program)
 
 
 def run(job: Job, options: Options) -> int:

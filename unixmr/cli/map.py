@@ -9,9 +9,9 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
+from unixmr.cli.inputs import files_from, one_split, records_of, streams_of
 from unixmr.cli.local_commands import LocalCommands, run_side_by_side, running_here
-from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option
-from unixmr.cli.reading import files_from, one_split, records_of, refuse_url, streams_of, temp_from
+from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option, refuse_url, temp_from
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.records.lines import whole_lines

@@ -106,7 +106,7 @@ def main(**options: Any) -> int:
     job = job_options.job_from(options, _plan(options), "mr-master")
     job_options.warm_up(job, options)
     job_options.check_plan(job)
-    from unixmr.shell.filters.mappers import with_cutting
+    from unixmr.shell.filters.mapper_analysis import with_cutting
 
     job = job._replace(plan=with_cutting(job.plan, given_environment() | job.plan.variables))
     return job_options.run(job, options)

@@ -1,6 +1,7 @@
 """Options that several commands share, and the types of their values."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +14,14 @@ from unixmr.runtime.built_ins import check_built_in, is_built_in
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sources.framing import Framing, line_pattern
+from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.runtime.system.resources import installed_memory
-from unixmr.runtime.text import UNITS, command_line
+from unixmr.runtime.text import UNITS, command_line, quoted
 from unixmr.shell.sort_options import FLAGS, order_of, parse_key, parse_separator
 
 if TYPE_CHECKING:
     from unixmr.runtime.graph import Plan
+    from unixmr.transports.transport_selection import TransportOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -327,3 +330,35 @@ def given_options(*names: str) -> list[str]:
         and context.params.get(parameter.name) != ()
         and context.get_parameter_source(parameter.name) == click.core.ParameterSource.COMMANDLINE
     ]
+
+
+def temp_from(options: Options) -> TempFolder:
+    if options["scratch"] and not os.path.isdir(options["scratch"]):
+        raise UsageError(f"the scratch folder {quoted(options['scratch'])} does not exist")
+    return TempFolder(options["scratch"] or default_scratch())
+
+
+def access_from(options: Options) -> "TransportOptions":
+    from unixmr.transports.transport_selection import TransportOptions
+
+    config, rsh = options.get("ssh_config"), options.get("rsh")
+    if config and config != "none" and not os.path.exists(config):
+        raise UsageError(f"the ssh_config {quoted(config)} does not exist")
+    if config and rsh is not None:
+        raise UsageError(
+            "-F has no effect on --rsh; give it to your command, as in --rsh 'ssh -F FILE {host}'"
+        )
+    if rsh is None:
+        return TransportOptions(config)
+    from unixmr.transports.shell import parse_rsh
+
+    return TransportOptions(config, parse_rsh(rsh))
+
+
+def refuse_url(output: str | None) -> None:
+    """Without this check, a URL would be created as a local folder, such as `s3:`."""
+    if output and (url := re.match(r"([A-Za-z][\w+.-]*)://", output)):
+        raise UsageError(
+            f"cannot write to {url[1]}:// URLs here; give -o a local path. mr-master and mr-pipe"
+            " write to s3://, and with --spark to Hadoop's file systems"
+        )

@@ -22,9 +22,9 @@ from unixmr.runtime.text import printable
 def refuse_misfits(line: PlannedLine) -> None:
     job, first = line.job, line.placements[0]
     check_plan(job)
-    if job.rules.replicas and job.plan.last in job.serial:
+    if job.result_options.replicas and job.plan.last in job.serial:
         raise UsageError("--replicas needs a line with no stage that runs once after the hosts'")
-    if job.rules.incremental and first.where == ONCE:
+    if job.result_options.incremental and first.where == ONCE:
         raise UsageError(
             f"--incremental has no maps to keep: `{first.text}` runs once, as {first.why}"
         )

@@ -7,9 +7,9 @@ from unixmr.cli.command import print_chunks
 from unixmr.cli.options import Options, given_options
 from unixmr.plan.job import Job, environment_of
 from unixmr.runtime.errors import UsageError, describe
-from unixmr.runtime.task.script_cleanup import cleaned
+from unixmr.runtime.task.script_normalization import cleaned
 from unixmr.runtime.text import quoted
-from unixmr.script.outline import as_one_line, explanation
+from unixmr.script.static_analysis import as_one_line, explanation
 
 LARGEST_SCRIPT = 4 << 20
 _FOR_ANY_SCRIPT = {

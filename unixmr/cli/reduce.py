@@ -7,8 +7,7 @@ import click
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
 from unixmr.cli.local_commands import run_side_by_side, running_here
-from unixmr.cli.options import converted
-from unixmr.cli.reading import temp_from
+from unixmr.cli.options import converted, temp_from
 from unixmr.runtime.built_ins import is_a_report, is_built_in
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, map_and_reduce

@@ -9,14 +9,14 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
-from unixmr.cli.options import PATH, Options, option
-from unixmr.cli.reading import files_from, streams_of, temp_from
+from unixmr.cli.inputs import files_from, streams_of
+from unixmr.cli.options import PATH, Options, option, temp_from
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, is_run
-from unixmr.runtime.sort.sorter import FieldWatch, expand, in_order, merge, sort
+from unixmr.runtime.sort.sorter import MissingFieldCheck, expand, in_order, merge, sort
 from unixmr.runtime.sort.tags import MAX_SEED, shuffled
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import RecordCutter
@@ -75,7 +75,7 @@ def main(**options: Any) -> None:
         raise UsageError(f"{quoted(next(iter(runs)).label)} is a run; read it with --merge")
     with temp_from(options) as temp:
         # One part may well lack a field that the others have.
-        fields = FieldWatch(order if options["part"] is None else Order())
+        fields = MissingFieldCheck(order if options["part"] is None else Order())
         text = _Text(options, temp)
         memory, may_cut_short = options["memory"], not options["keep_header"]
         if options["merge"]:

@@ -11,16 +11,8 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks, say
-from unixmr.cli.options import PATH, Options, option
-from unixmr.cli.reading import (
-    access_from,
-    all_lines,
-    files_from,
-    one_split,
-    records_of,
-    streams_of,
-    temp_from,
-)
+from unixmr.cli.inputs import all_lines, files_from, one_split, records_of, streams_of
+from unixmr.cli.options import PATH, Options, access_from, option, temp_from
 from unixmr.plan.sizing import even_size
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.cutting import MAX_SPLIT, cut_file, growing_sizes, spool
@@ -94,7 +86,7 @@ def _listing(
             yield b"%s\t%d\t%d\n" % (
                 name,
                 piece.offset,
-                piece.size - piece.header - piece.overlap.stored,
+                piece.size - piece.header_size - piece.overlap.stored,
             )
         return
     cutter = RecordCutter(all_lines([file], options, temp), framing)

@@ -13,10 +13,9 @@ import click
 from unixmr.cache.incremental_index import CacheNote
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
-from unixmr.cli.options import option
-from unixmr.cli.reading import access_from
-from unixmr.journal import journal, views
-from unixmr.journal.journal import Entry
+from unixmr.cli.options import access_from, option
+from unixmr.journal import journal, status_output
+from unixmr.journal.journal import HistoryEntry
 from unixmr.journal.json_report import overview_of, report_of
 from unixmr.journal.record_types import Timed
 from unixmr.runtime.errors import Error, UsageError
@@ -68,22 +67,24 @@ def main(**options: Any) -> None:
         )
     elif options["logs"] or options["follow"]:
         facts = _followed(chosen[0]) if options["follow"] else chosen[0].facts()
-        lines = views.log_lines(facts) if options["logs"] else views.event_lines(facts)
+        lines = (
+            status_output.log_lines(facts) if options["logs"] else status_output.event_lines(facts)
+        )
     elif options["as_json"]:
-        lines = [json.dumps(report_of(views.state_of_job(chosen[0])), indent=1)]
+        lines = [json.dumps(report_of(status_output.state_of_job(chosen[0])), indent=1)]
     else:
-        lines = views.details(views.state_of_job(chosen[0]), options["tasks"])
+        lines = status_output.details(status_output.state_of_job(chosen[0]), options["tasks"])
     print_chunks(f"{line}\n".encode() for line in lines)
 
 
-def _listing(entries: list[Entry], wants_all: bool) -> Iterator[str]:
+def _listing(entries: list[HistoryEntry], wants_all: bool) -> Iterator[str]:
     """Only a terminal gets a shortened list. Programs get every job, with full lines."""
     is_for_a_person = os.isatty(1) or "COLUMNS" in os.environ
     width = shutil.get_terminal_size().columns if is_for_a_person else sys.maxsize
     shown = entries
     if is_for_a_person and not wants_all:
         shown = [entry for n, entry in enumerate(entries) if n < RECENT or entry.is_running()]
-    yield views.job_table(shown, width)
+    yield status_output.job_table(shown, width)
     if older := len(entries) - len(shown):
         yield f"and {older} older: mr-status --all"
     if kept := _cache_table(CacheNote.all(), width):
@@ -101,19 +102,19 @@ def _cache_table(notes: Iterable[CacheNote], width: int) -> str:
         for note in notes
     ]
     return (
-        views.cut_to_width(table([["kept", "on", "by --incremental for"], *rows]), width)
+        status_output.cut_to_width(table([["kept", "on", "by --incremental for"], *rows]), width)
         if rows
         else ""
     )
 
 
-def _overviews(entries: list[Entry]) -> str:
+def _overviews(entries: list[HistoryEntry]) -> str:
     return json.dumps(
-        [overview_of(entry.id, views.state_of_job(entry)) for entry in entries], indent=1
+        [overview_of(entry.id, status_output.state_of_job(entry)) for entry in entries], indent=1
     )
 
 
-def _find(name: str) -> Entry:
+def _find(name: str) -> HistoryEntry:
     entries = journal.entries()
     found = (
         entries[-1:] if name == "last" else [entry for entry in entries if entry.id.endswith(name)]
@@ -125,7 +126,7 @@ def _find(name: str) -> Entry:
     return found[0]
 
 
-def _followed(entry: Entry) -> Iterator[Timed]:
+def _followed(entry: HistoryEntry) -> Iterator[Timed]:
     with open(entry.path, "rb") as file:
         while entry.is_running():
             yield from journal.read_facts(file)
@@ -133,7 +134,7 @@ def _followed(entry: Entry) -> Iterator[Timed]:
         yield from journal.read_facts(file)
 
 
-def _clear(entries: list[Entry], options: dict[str, Any]) -> None:
+def _clear(entries: list[HistoryEntry], options: dict[str, Any]) -> None:
     from unixmr.master.cleanup import clear, clear_cache, clear_leftovers
 
     if options["job"] and entries[0].is_running():

@@ -9,10 +9,10 @@ from collections.abc import Collection
 from unixmr.hadoop import paths
 from unixmr.hadoop.arguments import Arguments, command_words
 from unixmr.hadoop.properties import Properties
-from unixmr.plan.job import Common, Job, Supervision, check_report_path
+from unixmr.plan.job import ClusterOptions, CommonOptions, Job, check_report_path
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import HadoopRules, KeyFields, Plan, Shuffle, Stage, map_and_reduce
-from unixmr.runtime.hadoop.records import Division
+from unixmr.runtime.hadoop.records import KeyValueSplitter
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import MAX_KEYS, Order
 from unixmr.runtime.system.disk import TempFolder
@@ -59,7 +59,9 @@ def _line(value: str | None, option: str, shipped: Collection[str]) -> str | Non
     )
 
 
-def _order(properties: Properties, of_maps: Division, partitioner: str, reducers: int) -> Order:
+def _order(
+    properties: Properties, of_maps: KeyValueSplitter, partitioner: str, reducers: int
+) -> Order:
     keys = _WHOLE_KEY
     if comparator := properties.text("mapreduce.job.output.key.comparator.class"):
         _class(comparator, "the comparator", ["KeyFieldBasedComparator"])
@@ -174,7 +176,7 @@ def _plan(
     partitioner = given.get("partitioner") or properties.text(
         "mapreduce.job.partitioner.class", "HashPartitioner"
     )
-    order = _order(properties, Division(*rules.of_maps), partitioner, reducers)
+    order = _order(properties, KeyValueSplitter(*rules.of_maps), partitioner, reducers)
     mapper = given.get("mapper")
     first = Stage.mapping(_line(None if mapper == _IDENTITY_MAPPER else mapper, "-mapper", shipped))
     shuffles = []
@@ -209,10 +211,10 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
     check_report_path(given.get("report"), output)
     side_files, hosts_file = _side_files(arguments, temp), given.get("hosts") or default_hosts
     attempts = properties.number("mapreduce.map.maxattempts", 4, least=1)
-    common = Common(
+    common = CommonOptions(
         inputs, output, side_files=side_files, attempts=attempts, verbosity=int("verbose" in given)
     )
-    supervision = Supervision(
+    cluster_options = ClusterOptions(
         read_hosts(hosts_file) if hosts_file else [HostSpec(LOCAL)],
         hosts_file,
         ssh_config=given.get("F"),
@@ -223,4 +225,4 @@ def job_from(arguments: Arguments, default_hosts: str | None, temp: TempFolder) 
         report=given.get("report"),
     )
     plan = _plan(arguments, given, properties, [name for name, _ in side_files])
-    return Job(plan, common, supervision=supervision, program="mr-streaming")
+    return Job(plan, common, cluster_options=cluster_options, program="mr-streaming")

@@ -169,7 +169,7 @@ class JobState:
         return counters
 
     def attempts_by_task(self) -> dict[tuple[str, int], list[AttemptRecord]]:
-        """Every task, in order, by the name of its stage and its place."""
+        """Every task, in order, by the name of its stage and its ordinal."""
         tasks: dict[tuple[str, int], list[AttemptRecord]] = {
             (kind, index): []
             for kind, stage in self.stages.items()

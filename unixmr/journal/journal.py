@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from unixmr.journal.record_types import STORED_NAMES, VERSION, Fact, JobBegan, JobEnded, Timed
-from unixmr.plan.stored_format import from_a_later_version
+from unixmr.plan.versioned_json import from_a_later_version
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Garbled
 from unixmr.runtime.system.disk import remove, state_folder, try_lock, unique_name
@@ -38,7 +38,7 @@ def unlock_job(key: str, lock: int) -> None:
     os.close(lock)
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """One invocation of a job. All invocations of the same job share a key."""
 
     id: str
@@ -106,15 +106,15 @@ def read_facts(file: BinaryIO) -> Iterator[Timed]:
         yield Timed(data["at"], _CODECS[data["fact"]].from_json(data))
 
 
-def entries() -> list[Entry]:
+def entries() -> list[HistoryEntry]:
     """Oldest first."""
     with contextlib.suppress(OSError):
         names = (name.split(".") for name in sorted(os.listdir(jobs_folder())))
-        return [Entry(*words[:2]) for words in names if words[2:] == ["journal"]]
+        return [HistoryEntry(*words[:2]) for words in names if words[2:] == ["journal"]]
     return []
 
 
-def _last_scheduled_runs(oldest_first: list[Entry]) -> set[Entry]:
+def _last_scheduled_runs(oldest_first: list[HistoryEntry]) -> set[HistoryEntry]:
     """The latest runs of jobs without a terminal, as under cron, preferring jobs that have run
     more than once. They fill at most half of the history."""
     runs = defaultdict(list)
@@ -127,7 +127,7 @@ def _last_scheduled_runs(oldest_first: list[Entry]) -> set[Entry]:
     return {entry for _, entry in ranked[-MAX_JOBS // 2 :]}
 
 
-def surplus() -> list[Entry]:
+def surplus() -> list[HistoryEntry]:
     """The entries to delete to meet the limits. Resumable ones go last, and the newest never."""
     found = []
     with contextlib.suppress(OSError):
@@ -142,7 +142,7 @@ def surplus() -> list[Entry]:
             return []
         scheduled = _last_scheduled_runs(list(sizes))
 
-        def worth(entry: Entry) -> tuple[bool, bool]:
+        def worth(entry: HistoryEntry) -> tuple[bool, bool]:
             return os.path.exists(entry.marker) and entry.age() < KEEP_SECONDS, entry in scheduled
 
         for entry in sorted(list(sizes)[:-1], key=worth):
@@ -162,15 +162,15 @@ class Journal:
         self.trouble: OSError | None = None
         now = time.time()
         id = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"-{int(now % 1 * 1e6):06}"
-        self.entry = Entry(id, unique_name())
-        self.earlier: list[Entry] = []
+        self.entry = HistoryEntry(id, unique_name())
+        self.earlier: list[HistoryEntry] = []
         if not key:
             return
         try:
             os.makedirs(jobs_folder(), 0o700, exist_ok=True)
             self._lock = lock_job(key)
             if self._lock is not None:  # Otherwise the same job is running, and owns the key.
-                self.entry = Entry(id, key)
+                self.entry = HistoryEntry(id, key)
                 self.earlier = [entry for entry in entries() if entry.key == key]
             self._fd = os.open(self.entry.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             with contextlib.suppress(OSError):  # The lock only tells mr-status that we are running.
@@ -196,7 +196,7 @@ class Journal:
             except OSError as error:
                 self.trouble = error
 
-    def close(self, cleared: Iterable[Entry]) -> None:
+    def close(self, cleared: Iterable[HistoryEntry]) -> None:
         """`cleared` are the job's entries that have no data left, which may include this one."""
         for entry in cleared:
             remove(entry.marker)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from unixmr.transports.access import Access
+from unixmr.transports.transport_selection import TransportOptions
 
 VERSION = 1
 
@@ -18,7 +18,7 @@ class JobBegan(NamedTuple):
     pid: int = 0
     work: str | None = None
     fingerprint: str = ""
-    access: Access = Access()
+    access: TransportOptions = TransportOptions()
     scratch: str = ""
     reducers: int | None = 1
     hadoop: bool = False

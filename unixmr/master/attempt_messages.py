@@ -4,35 +4,35 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from unixmr.cache.result_cache import ResultCache
-from unixmr.master.datasets import keepers_among
+from unixmr.master.datasets import holders_among
 from unixmr.master.file_locality import Holders
 from unixmr.outputs.sink import Sink
 from unixmr.plan.job import Job
-from unixmr.plan.sources import MapInput
+from unixmr.plan.sources import Split
 from unixmr.runtime import protocol as p
 from unixmr.runtime.sort.sampling import SAMPLES
 from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM
 from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
-from unixmr.scheduler.messages import Policy, Reused, Split, Start
-from unixmr.transports.connection import Member
+from unixmr.scheduler.messages import Policy, Reused, SplitInfo, Start
+from unixmr.transports.connection import LiveHost
 
 MOST_SAMPLES = 4096
 
 
 def policy_of(job: Job, sink: Sink) -> Policy:
-    supervision = job.supervision
+    cluster_options = job.cluster_options
     return Policy(
         job.plan,
         attempts=job.common.attempts,
-        reduce_attempts=supervision.reduce_attempts,
-        backups=not supervision.no_backup_tasks,
-        task_timeout=supervision.task_timeout,
+        reduce_attempts=cluster_options.reduce_attempts,
+        backups=not cluster_options.no_backup_tasks,
+        task_timeout=cluster_options.task_timeout,
         patience=job.access.patience,
-        allow_missing=supervision.allow_missing,
-        skip_bad=supervision.skip_bad,
+        allow_missing=cluster_options.allow_missing,
+        skip_bad=cluster_options.skip_bad,
         streaming=sink.is_a_stream,
-        parts_may_be_lost=bool(job.rules.replicas),
-        maps_may_be_stale=job.rules.incremental,
+        parts_may_be_lost=bool(job.result_options.replicas),
+        maps_may_be_stale=job.result_options.incremental,
     )
 
 
@@ -41,14 +41,14 @@ def name_of(token: str, attempt: int) -> str:
     return f"{token}-{attempt}"
 
 
-def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> list[list[p.Route]]:
+def routes_to(task: Split, index: int, member: LiveHost, holders: Holders) -> list[list[p.Route]]:
     """The routes to each piece, best first. If the first fails, the worker tries the last."""
 
     def routes(number: int, piece: Piece) -> list[p.Route]:
         content = piece.content
         if isinstance(content, Replica):
             others = sorted(task.holders - {member.name}, key=lambda host: hash((host, index)))
-            elsewhere = p.ViaKeepers(piece, others)
+            elsewhere = p.ViaReplicas(piece, others)
             return [p.InPlace(piece), elsewhere] if member.name in task.holders else [elsewhere]
         if isinstance(content, UrlRange):
             from unixmr.runtime.sources.objects import signed
@@ -70,10 +70,10 @@ def routes_to(task: MapInput, index: int, member: Member, holders: Holders) -> l
     return [routes(number, piece) for number, piece in enumerate(task.pieces)]
 
 
-def split_for(split: MapInput, reused: Reused | None) -> Split:
+def split_for(split: Split, reused: Reused | None) -> SplitInfo:
     if split.cached_on and split.reach != "pinned":
-        return Split(split.size, frozenset([split.cached_on]), "cached", reused)
-    return Split(split.size, split.holders, split.reach, reused, split.is_pending)
+        return SplitInfo(split.size, frozenset([split.cached_on]), "cached", reused)
+    return SplitInfo(split.size, split.holders, split.reach, reused, split.is_pending)
 
 
 class AttemptMessages(NamedTuple):
@@ -81,8 +81,8 @@ class AttemptMessages(NamedTuple):
 
     job: Job
     token: str
-    members: Mapping[str, Member]
-    maps: Mapping[str, Sequence[MapInput]]
+    members: Mapping[str, LiveHost]
+    maps: Mapping[str, Sequence[Split]]
     holders: Holders
     sinks: Mapping[str, Sink]
     cache: ResultCache
@@ -92,8 +92,8 @@ class AttemptMessages(NamedTuple):
         source: p.RoutedInput | p.GatheredInput
         is_alone = start.tasks == 1
         if task.stage in self.maps:
-            split = self.maps[task.stage][task.place]
-            routes = routes_to(split, task.place, member, self.holders)
+            split = self.maps[task.stage][task.ordinal]
+            routes = routes_to(split, task.ordinal, member, self.holders)
             source = p.RoutedInput(
                 routes,
                 start.options.may_skip,
@@ -106,7 +106,7 @@ class AttemptMessages(NamedTuple):
             source = p.GatheredInput(start.options.even_if_empty and not plan.hadoop, start.tasks)
             if plan.has_a_part_for_each_piece and task.stage == plan.spread[-1]:
                 source = source._replace(
-                    origin=self.maps[plan.first_map][task.place].pieces[0]._replace(content=None)
+                    origin=self.maps[plan.first_map][task.ordinal].pieces[0]._replace(content=None)
                 )
         name, maps = name_of(self.token, start.attempt), len(self.maps[plan.first_map])
         delivery = self._delivery(start, member)
@@ -122,22 +122,22 @@ class AttemptMessages(NamedTuple):
             start.options.uses_fallback,
         )
 
-    def _ends_its_input(self, stage: str, first: MapInput) -> bool:
+    def _ends_its_input(self, stage: str, first: Split) -> bool:
         """Whether no split follows `first`. A stream's first split is mapped before the next has
         arrived, so we can tell only by its being short."""
         if self.job.plan.stages[stage].spreads_finely or first.side_by_side:
             return False
         return not first.spool or first.size < (self.job.plan.split_size or FIRST_OF_A_STREAM)
 
-    def _delivery(self, start: Start, member: Member) -> p.Delivery:
+    def _delivery(self, start: Start, member: LiveHost) -> p.Delivery:
         job, stage, members = self.job, start.task.stage, self.members.values()
         if shuffle := job.plan.shuffle_after(stage):
             parts = shuffle.parts or 4 * sum(other.readiness.slots for other in members)
             wanted = 0 if shuffle.order.hash else 32 * parts // start.tasks
             return p.KeepRun(min(MOST_SAMPLES, max(SAMPLES, wanted)))
-        if job.rules.replicas and stage == job.plan.last:
-            keepers = keepers_among(members, job.supervision.hosts)
-            return p.Replicate(self.token, keepers, job.rules.replicas)
+        if job.result_options.replicas and stage == job.plan.last:
+            holders = holders_among(members, job.cluster_options.hosts)
+            return p.Replicate(self.token, holders, job.result_options.replicas)
         sink = self.sinks[stage]
         if sink.takes_uploads:
             return p.UploadToStore()

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from unixmr.journal import record_types as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master import events as e
-from unixmr.master import replay
+from unixmr.master import replay_command
 from unixmr.master.attempt_messages import AttemptMessages, name_of
-from unixmr.master.result_commit import Acceptor
-from unixmr.plan.missing_files import lacking_file
+from unixmr.master.result_commit import ResultCommitter
+from unixmr.plan.files_missing_on_hosts import lacking_file
 from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
@@ -28,7 +28,7 @@ class Attempts:
         messages: AttemptMessages,
         snapshot: Snapshot,
         cluster: Cluster,
-        acceptor: Acceptor,
+        committer: ResultCommitter,
         recorder: Recorder,
         tell: Callable[[m.Event], None],
     ) -> None:
@@ -37,7 +37,7 @@ class Attempts:
         self._messages = messages
         self._snapshot = snapshot
         self._cluster = cluster
-        self._acceptor, self._recorder, self._tell = acceptor, recorder, tell
+        self._committer, self._recorder, self._tell = committer, recorder, tell
         self._running: dict[int, m.Start] = {}
         self.last_failures: dict[TaskId, e.LastFailure] = {}
         self._has_warned_of_withheld = False
@@ -62,24 +62,24 @@ class Attempts:
             case p.AttemptEnded():
                 self._attempt_ended(report)
             case p.Gathered(task):
-                record(f.InputGathered(task.place, host, task.stage))
+                record(f.InputGathered(task.ordinal, host, task.stage))
                 self._tell(report)
             case p.GatherFailed(task, _, message):
                 self.last_failures[task] = e.LastFailure(Failure(message), host)
                 self._tell(report)
             case p.RunLost(task) if self._cluster.clock.since_pause() < 1:
                 # The run's worker most likely quit while we were suspended, and will return.
-                self._tell(m.RunDoubted(task))
+                self._tell(m.FetchInterrupted(task))
             case p.RunLost(task, _, message):
                 self.last_failures[task] = e.LastFailure(Failure(message), host)
-                record(f.RunMissed(task.place, message, task.stage))
+                record(f.RunMissed(task.ordinal, message, task.stage))
                 self._tell(report)
             case p.UsedTunnel():
                 record(f.Relayed())
 
     def _compare_files(self, start: m.Start, accesses: Accesses) -> None:
         message = lacking_file(self._snapshot.spec, start.host, start.task.stage, accesses)
-        if message := message or self._acceptor.written_too_late(start.task, accesses.looked_for):
+        if message := message or self._committer.written_too_late(start.task, accesses.looked_for):
             self._recorder.record(f.AttemptOver(start.attempt, "failed", message))
             raise Error(message)
         if accesses.is_blind and not self._has_warned_of_withheld:
@@ -101,9 +101,9 @@ class Attempts:
                 self._warn_of_traffic(start, outcome.size)
             return self._tell(m.Done(id, result))
         self._recorder.forget_stderr(id)
-        self._acceptor.discard(id)
+        self._committer.discard(id)
         if start and isinstance(outcome, Failure):
-            may_skip = self._job.supervision.skip_bad and self._job.plan.reads_the_input(
+            may_skip = self._job.cluster_options.skip_bad and self._job.plan.reads_the_input(
                 start.task.stage
             )
             if outcome.has_changed_files and not may_skip:
@@ -135,16 +135,16 @@ class Attempts:
     def send(self, host: str, message: p.ToWorker) -> None:
         """Sends to the worker that the scheduler knows, even if a new one has replaced it."""
         connection = self._messages.members[host].connection
-        self._cluster.send_news([connection])
+        self._cluster.send_updates([connection])
         connection.link.send(message)
 
     def start(self, start: m.Start) -> None:
         (attempt, host, task, _, number, backup, *_), line = start, ""
         self._running[attempt] = start
         if self._job.common.verbosity > 0:
-            line = replay.command_for(self._job, self._snapshot, task, self._messages.maps)
+            line = replay_command.command_for(self._job, self._snapshot, task, self._messages.maps)
         self._recorder.record(f.AttemptBegan(attempt, host, *task, number, backup, line))
-        self._acceptor.started(start)
+        self._committer.started(start)
         if self._job.plan.stages[task.stage].keeps_its_size:
             self._warn_of_traffic(start, start.size)
         self.send(host, self._messages.start(start))

@@ -5,7 +5,7 @@ import threading
 SPOOL_AHEAD = 128 << 20
 
 
-class Window:
+class InputWindow:
     """Keeps a fast or endless pipe from filling the disk ahead of slow maps or a slow reader."""
 
     def __init__(self) -> None:

@@ -1,9 +1,9 @@
 """--check: reports whether each host can run the job, without running it."""
 
 from unixmr.cache.result_cache import ResultCache
-from unixmr.cache.resume import Earlier
-from unixmr.master.file_server import Server
-from unixmr.master.host_setup import Preparer
+from unixmr.cache.resume import PreviousInvocation
+from unixmr.master.file_server import FileServer
+from unixmr.master.host_setup import HostSetup
 from unixmr.plan.inputs import OwnFiles, find_inputs
 from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.snapshot import take_snapshot
@@ -14,17 +14,17 @@ from unixmr.runtime.system.disk import TempFolder, default_scratch, unique_name
 from unixmr.runtime.text import listed, printable, quoted, size_text, table
 from unixmr.runtime.worker.requests import CanReach
 from unixmr.transports.cluster import Cluster, ClusterSettings
-from unixmr.transports.connection import Connection, Member, ask_all
+from unixmr.transports.connection import Connection, LiveHost, ask_all
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.local import forked_worker
-from unixmr.transports.workerless_host import PlainHost
+from unixmr.transports.workerless_host import WorkerlessHost
 
 HEADS = ["host", "login", "python", "sorter", "cores", "scratch", "locale", "programs", "peers"]
 
 
-def _reached(cluster: Cluster, up: list[Member]) -> dict[str, bool]:
+def _reached(cluster: Cluster, up: list[LiveHost]) -> dict[str, bool]:
     """Whether each host's port is reachable from the previous host, or the master if only one."""
-    cluster.send_news()
+    cluster.send_updates()
     callers = {member.name: up[number - 1].connection for number, member in enumerate(up)}
 
     def reach(connection: Connection) -> bool:
@@ -36,13 +36,13 @@ def _reached(cluster: Cluster, up: list[Member]) -> dict[str, bool]:
     return ask_all(up, reach)
 
 
-def _lacking(member: Member) -> str:
+def _lacking(member: LiveHost) -> str:
     by_stage = member.readiness.prepared.missing
     needed = [by_stage["map"]] if member.spec.reduce is False else by_stage.values()
     return listed([quoted(program) for programs in needed for program in programs])
 
 
-def _row(member: Member, is_reached: bool) -> list[str]:
+def _row(member: LiveHost, is_reached: bool) -> list[str]:
     info, lacking = member.info, _lacking(member)
     prepared = member.readiness.prepared
     names = (
@@ -61,7 +61,7 @@ def _row(member: Member, is_reached: bool) -> list[str]:
 
 def _plain_login_trouble(spec: HostSpec, job: Job) -> str:
     try:
-        PlainHost(spec, job.access).close()
+        WorkerlessHost(spec, job.access).close()
     except (Error, OSError) as error:
         return describe(error)
     return ""
@@ -73,14 +73,17 @@ def check(job: Job) -> None:
     ]
     sources, _ = find_inputs(job, names)
     snapshot = take_snapshot(job, [source for source in sources if isinstance(source, InputFile)])
-    cache = ResultCache(job, snapshot, Earlier())
-    prepare, serve = Preparer(job, snapshot, unique_name(), cache).prepare, Server(snapshot).serve
+    cache = ResultCache(job, snapshot, PreviousInvocation())
+    prepare, serve = (
+        HostSetup(job, snapshot, unique_name(), cache).prepare,
+        FileServer(snapshot).serve,
+    )
     settings = ClusterSettings(memory=job.plan.memory, prepare=prepare, serve=serve)
     rows, problems = [HEADS], []
-    forked = forked_worker() if any(spec.is_local for spec in job.supervision.hosts) else None
+    forked = forked_worker() if any(spec.is_local for spec in job.cluster_options.hosts) else None
     with (
         TempFolder(default_scratch()) as temp,
-        Cluster(job.supervision.hosts, job.access, temp, settings, forked) as cluster,
+        Cluster(job.cluster_options.hosts, job.access, temp, settings, forked) as cluster,
     ):
         cluster.settle(cluster.specs)
         up = cluster.up()

@@ -5,26 +5,26 @@ import os
 
 from unixmr.cache.incremental_index import CacheNote
 from unixmr.journal import journal
-from unixmr.journal.journal import Entry, Journal, lock_job, unlock_job
+from unixmr.journal.journal import HistoryEntry, Journal, lock_job, unlock_job
 from unixmr.journal.record_types import HostChanged, JobBegan
 from unixmr.master.datasets import remove_leftovers
 from unixmr.outputs.folder import abandoned
-from unixmr.outputs.orphaned_replicas import Leftovers
+from unixmr.outputs.orphaned_replicas import OrphanedReplicas
 from unixmr.runtime.errors import Error
 from unixmr.runtime.system.disk import TempFolder, default_scratch
 from unixmr.runtime.system.scratch import KEEP_SECONDS, JobFolder
 from unixmr.runtime.worker.requests import DropCache, DropEarlier, Question
-from unixmr.transports.access import Access
 from unixmr.transports.cluster import Cluster, ClusterSettings
 from unixmr.transports.connection import ask_all
 from unixmr.transports.hosts import LOCAL, HostSpec, parse_hosts
+from unixmr.transports.transport_selection import TransportOptions
 
 
-def _hosts_used(entry: Entry) -> set[str]:
+def _hosts_used(entry: HistoryEntry) -> set[str]:
     return {f.name for _, f in entry.facts() if isinstance(f, HostChanged) and f.state == "up"}
 
 
-def cleared_entries(current: Journal, now: JobBegan, cluster: Cluster) -> list[Entry]:
+def cleared_entries(current: Journal, now: JobBegan, cluster: Cluster) -> list[HistoryEntry]:
     """The invocations with no data left, since our workers have cleaned every host they used."""
     cleared, cleaned = [] if cluster.unclean() else [current.entry], cluster.cleaned()
     for entry in current.earlier:
@@ -38,7 +38,7 @@ def cleared_entries(current: Journal, now: JobBegan, cluster: Cluster) -> list[E
     return cleared
 
 
-def _overridden(access: Access, override: Access) -> Access:
+def _overridden(access: TransportOptions, override: TransportOptions) -> TransportOptions:
     config, rsh = override.ssh_config or access.ssh_config, override.rsh or access.rsh
     return access._replace(ssh_config=config, rsh=rsh, listen=False)
 
@@ -46,10 +46,10 @@ def _overridden(access: Access, override: Access) -> Access:
 def _remove_work_folder(job: JobBegan) -> None:
     with abandoned(job.work or "") as is_abandoned:
         if job.work and is_abandoned:
-            Leftovers(job.work, job.access.from_any_folder(job.folder)).collect()
+            OrphanedReplicas(job.work, job.access.from_any_folder(job.folder)).collect()
 
 
-def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
+def _clear_data(entry: HistoryEntry, job: JobBegan, override: TransportOptions) -> list[str]:
     _remove_work_folder(job)
     if os.path.isdir(job.scratch):
         folder = JobFolder(job.scratch, entry.key, "master")
@@ -66,7 +66,7 @@ def _clear_data(entry: Entry, job: JobBegan, override: Access) -> list[str]:
     return _tell_all(hosts, access, DropEarlier(), entry.key)
 
 
-def clear_cache(note: CacheNote, override: Access) -> list[str]:
+def clear_cache(note: CacheNote, override: TransportOptions) -> list[str]:
     """Removes a job's cached maps. Returns the hosts where some may remain, and why."""
     hosts = [spec for spec in parse_hosts(note.hosts.values(), note.path) if not spec.runs_nothing]
     if note.access.slurm:  # The allocation is over, but its nodes most likely share our home.
@@ -78,7 +78,7 @@ def clear_cache(note: CacheNote, override: Access) -> list[str]:
 
 
 def _tell_all(
-    hosts: list[HostSpec], access: Access, order: Question[None], job: str = ""
+    hosts: list[HostSpec], access: TransportOptions, order: Question[None], job: str = ""
 ) -> list[str]:
     """Returns the hosts that did not carry it out, and why."""
     with (
@@ -92,7 +92,7 @@ def _tell_all(
         ]
 
 
-def clear(entry: Entry, override: Access) -> list[str]:
+def clear(entry: HistoryEntry, override: TransportOptions) -> list[str]:
     """Removes the invocation's data, then its journal. Returns the hosts that failed, and why."""
     job = entry.beginning()
     if job and os.path.exists(entry.marker):
@@ -107,13 +107,13 @@ def clear(entry: Entry, override: Access) -> list[str]:
     return []
 
 
-def clear_leftovers(override: Access, only: Entry | None) -> dict[str, list[str]]:
+def clear_leftovers(override: TransportOptions, only: HistoryEntry | None) -> dict[str, list[str]]:
     """Removes leftover copies, or `only` one job's. Returns the failed hosts by note file."""
     problems, job = {}, only.beginning() if only else None
-    for noted in Leftovers.all():
+    for noted in OrphanedReplicas.all():
         if only and not (job and job.work == noted.work):
             continue
-        leftovers = Leftovers(noted.work, _overridden(noted.access, override))
+        leftovers = OrphanedReplicas(noted.work, _overridden(noted.access, override))
         with abandoned(noted.work) as is_abandoned, TempFolder(default_scratch()) as temp:
             if is_abandoned:
                 leftovers.collect()

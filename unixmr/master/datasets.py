@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.orphaned_replicas import Leftovers
+from unixmr.outputs.orphaned_replicas import OrphanedReplicas
 from unixmr.outputs.sink import Notes, Sink
 from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import Error, UsageError
@@ -24,12 +24,12 @@ from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.task_result import PartInfo, StoredSplit
 from unixmr.runtime.text import counted, listed, quoted
-from unixmr.runtime.worker.replicas import fetch_split, spread_split
+from unixmr.runtime.worker.replica_transfer import fetch_split, spread_split
 from unixmr.runtime.worker.requests import CommitDataset, CopySplit, ListSplits, RemoveDataset
-from unixmr.transports.access import Access
 from unixmr.transports.cluster import Cluster
-from unixmr.transports.connection import Connection, Member, ask_all
+from unixmr.transports.connection import Connection, LiveHost, ask_all
 from unixmr.transports.hosts import HostSpec
+from unixmr.transports.transport_selection import TransportOptions
 
 DEFAULT_COPIES = 3
 MAX_UPLOADS = 8
@@ -38,15 +38,15 @@ REMOVE_SECONDS = 5  # Short, so that a failed job ends soon. What remains is not
 
 
 def copies_for(wanted: int | None, hosts: Sequence[HostSpec]) -> int:
-    keepers = sum(spec.reduce is not False for spec in hosts)
-    if (wanted or 1) > keepers:
+    holders = sum(spec.reduce is not False for spec in hosts)
+    if (wanted or 1) > holders:
         raise UsageError(
-            f"--replicas {wanted or 1} needs as many hosts, and {keepers} can keep data"
+            f"--replicas {wanted or 1} needs as many hosts, and {holders} can keep data"
         )
-    return wanted or min(DEFAULT_COPIES, keepers)
+    return wanted or min(DEFAULT_COPIES, holders)
 
 
-def keepers_among(members: Iterable[Member], hosts: Iterable[HostSpec]) -> list[str]:
+def holders_among(members: Iterable[LiveHost], hosts: Iterable[HostSpec]) -> list[str]:
     """The hosts that may store copies. Names that share a kernel and a home count once."""
     willing = {spec.name for spec in hosts if spec.reduce is not False}
     first: dict[object, str] = {}
@@ -65,7 +65,7 @@ class DatasetSink(Sink):
         self._hosts, self._copies, self._framing = hosts, copies, Framing()
         self.drafts, self.label = folder.drafts, folder.label
         self._parts: dict[int, list[StoredSplit]] = {}
-        self._keepers: set[str] | None = None  # This is set when the data set is published.
+        self._holders: set[str] | None = None  # This is set when the data set is published.
         # Save a manifest before any copy is made, so that clean-up can always find the copies.
         Manifest(id, [spec.line() for spec in hosts], []).save(folder.staged)
         folder.leftovers.note()
@@ -86,15 +86,15 @@ class DatasetSink(Sink):
     def holds_a_result(self) -> bool:
         return self._folder.holds_a_result()
 
-    def _keepers_up(self) -> list[str]:
+    def _holders_up(self) -> list[str]:
         if self._cluster.has_just_woken():
             self._cluster.settle(self._cluster.specs)
-        return keepers_among(self._cluster.up().values(), self._hosts)
+        return holders_among(self._cluster.up().values(), self._hosts)
 
     def scatter(self, files: Iterable[Iterator[Piece]], framing: Framing) -> bool:
         """Moves spooled splits to the hosts, and returns whether there were any."""
         self._cluster.settle(self._cluster.specs)
-        if len(up := self._keepers_up()) < self._copies:
+        if len(up := self._holders_up()) < self._copies:
             reasons = "; ".join(f"{host}: {why}" for host, why in self._cluster.down().items())
             usable = counted(len(up), "host")
             raise Error(
@@ -107,9 +107,9 @@ class DatasetSink(Sink):
         for number, (is_first, piece) in numbered:
             assert isinstance(piece.content, Spooled)
             path, size, crc32 = piece.content
-            emptiest = sorted(self._keepers_up(), key=load.__getitem__)
+            emptiest = sorted(self._holders_up(), key=load.__getitem__)
             load.update(dict.fromkeys(emptiest[: self._copies], size))
-            split = StoredSplit(f"{number:05}", size, crc32, emptiest, piece.header, is_first)
+            split = StoredSplit(f"{number:05}", size, crc32, emptiest, piece.header_size, is_first)
             uploads.append(Background(partial(self._upload, path, split, piece.source)))
             if len(uploads) >= min(MAX_UPLOADS, len(up)):
                 splits.append(uploads.popleft().result())
@@ -120,39 +120,39 @@ class DatasetSink(Sink):
     def _upload(self, path: str, split: StoredSplit, source: str) -> StoredSplit:
         put, hosts = PutSplit(self._id, split.name, split.crc32), split.hosts
         while True:
-            keepers, trouble = spread_split(
+            holders, trouble = spread_split(
                 self._cluster.network, put, partial(read_file, path), hosts, self._copies
             )
-            if len(keepers) == self._copies:
+            if len(holders) == self._copies:
                 remove(path)
-                return split._replace(hosts=keepers)
+                return split._replace(hosts=holders)
             if not self._cluster.has_just_woken():
                 raise Error(f"cannot make {self._copies} copies of {source}: {trouble}")
             time.sleep(0.1)
-            hosts = self._keepers_up()
+            hosts = self._holders_up()
 
     def _put_header_on_top(self) -> None:
         """Stores the header as a split of its own, and marks the first part as continuing it."""
         file = spool_file(os.path.join(self.drafts, name := unique_name()), [self.header])
-        split = StoredSplit(name, file.size, file.crc32, self._keepers_up())
+        split = StoredSplit(name, file.size, file.crc32, self._holders_up())
         rest = [split._replace(first=False) for split in self._parts[0]]
         self._parts[0] = [self._upload(file.path, split, "the header"), *rest]
 
     def _with_all_copies(self, split: StoredSplit, held: dict[str, frozenset[str]]) -> StoredSplit:
         """Makes up for copies that were lost with a host."""
-        keepers = [host for host in split.hosts if split.name in held.get(host, ())]
-        for source in list(keepers):
-            if lacking := self._copies - len(keepers):
-                others = [host for host in self._keepers_up() if host not in keepers]
+        holders = [host for host in split.hosts if split.name in held.get(host, ())]
+        for source in list(holders):
+            if lacking := self._copies - len(holders):
+                others = [host for host in self._holders_up() if host not in holders]
                 question = CopySplit(PutSplit(self._id, split.name, split.crc32), others, lacking)
                 with contextlib.suppress(Error):
-                    keepers += self._cluster.ask(source, question)
-        return split._replace(hosts=keepers)
+                    holders += self._cluster.ask(source, question)
+        return split._replace(hosts=holders)
 
     def _committed(self) -> list[StoredSplit]:
         """Commits the splits on their hosts, and raises unless each has enough copies."""
-        self._keepers_up()
-        self._cluster.send_news()
+        self._holders_up()
+        self._cluster.send_updates()
         if self.header:
             self._put_header_on_top()
         held = ask_all(self._cluster.up().values(), lambda c: c.ask(ListSplits(self._id)))
@@ -178,10 +178,10 @@ class DatasetSink(Sink):
 
     def _publish(self, notes: Notes) -> None:
         splits = self._committed()
-        keepers = {host for split in splits for host in split.hosts}
-        lines = [spec.line() for spec in self._hosts if spec.name in keepers]
+        holders = {host for split in splits for host in split.hosts}
+        lines = [spec.line() for spec in self._hosts if spec.name in holders]
         Manifest(self._id, lines, splits, self._framing).save(self._folder.staged)
-        self._keepers = keepers
+        self._holders = holders
         self._folder.publish(True, notes)
 
     def close(self, keep_parts: bool = False) -> None:
@@ -191,13 +191,15 @@ class DatasetSink(Sink):
         if self._id in leftovers.sets:
             done = ask_all(up.values(), lambda c: c.ask(RemoveDataset(self._id), REMOVE_SECONDS))
             leftovers.keep_only(self._id, unclean - done.keys())
-        elif self._keepers is not None and (lost := unclean - up.keys() - self._keepers):
+        elif self._holders is not None and (lost := unclean - up.keys() - self._holders):
             leftovers.add(self._id, [spec.line() for spec in self._hosts if spec.name in lost])
 
 
-def _remove_copies(manifest: Manifest, access: Access, temp: TempFolder) -> dict[str, str]:
+def _remove_copies(
+    manifest: Manifest, access: TransportOptions, temp: TempFolder
+) -> dict[str, str]:
     """Logs in to the hosts. Returns those that may still have copies, and why."""
-    with Cluster(manifest.keepers(), access._replace(listen=False), temp) as cluster:
+    with Cluster(manifest.holders(), access._replace(listen=False), temp) as cluster:
         cluster.settle(cluster.specs)
         done = ask_all(cluster.up().values(), lambda c: c.ask(RemoveDataset(manifest.id)))
         return {h: cluster.down().get(h, "it could not") for h in cluster.specs if h not in done}
@@ -207,7 +209,7 @@ def _with_reasons(hosts: dict[str, str]) -> list[str]:
     return [f"{host} ({why})" for host, why in hosts.items()]
 
 
-def remove_leftovers(leftovers: Leftovers, temp: TempFolder) -> list[str]:
+def remove_leftovers(leftovers: OrphanedReplicas, temp: TempFolder) -> list[str]:
     """Returns the hosts that may still have leftover copies, each with the reason."""
     reasons: dict[str, str] = {}
     for dataset, hosts in list(leftovers.sets.items()):
@@ -226,7 +228,7 @@ def remove_replaced(folder: FolderSink, temp: TempFolder, warn: Callable[[str], 
         )
 
 
-def remove_dataset(folder: str, access: Access, temp: TempFolder) -> None:
+def remove_dataset(folder: str, access: TransportOptions, temp: TempFolder) -> None:
     if not os.path.isfile(os.path.join(folder, MANIFEST)):
         raise UsageError(f"{quoted(folder)} is not a data set: it has no {MANIFEST}")
     if left := _with_reasons(_remove_copies(Manifest.load(folder), access, temp)):
@@ -239,7 +241,9 @@ def remove_dataset(folder: str, access: Access, temp: TempFolder) -> None:
         os.rmdir(folder)
 
 
-def read_dataset(folder: InputFile, access: Access, temp: TempFolder) -> Iterator[Iterator[bytes]]:
+def read_dataset(
+    folder: InputFile, access: TransportOptions, temp: TempFolder
+) -> Iterator[Iterator[bytes]]:
     """Yields the lines of each original file. A split is verified before any of it is yielded."""
     manifest = Manifest.load(folder.path)
     plain = Framing(csv=manifest.framing.csv)
@@ -255,7 +259,7 @@ def read_dataset(folder: InputFile, access: Access, temp: TempFolder) -> Iterato
 
     files = itertools.accumulate(split.first for split in manifest.splits)
     numbered = zip(files, manifest.pieces(folder, plain), strict=True)
-    with Cluster(manifest.keepers(), access, temp) as cluster:
+    with Cluster(manifest.holders(), access, temp) as cluster:
         cluster.settle()
         for _, splits in itertools.groupby(numbered, lambda item: item[0]):
             yield (chunk for _, split in splits for chunk in lines_of(*split))

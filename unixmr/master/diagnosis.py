@@ -5,14 +5,14 @@ import os
 import re
 from collections import defaultdict
 
-from unixmr.master import replay
+from unixmr.master import replay_command
 from unixmr.master.attempt_messages import routes_to
 from unixmr.master.events import LastFailure, Outcome
 from unixmr.master.failure_message import Diagnosis, LocatedRecord, lacks_something, missing_module
-from unixmr.master.results import Skipped
+from unixmr.master.result_totals import SkippedRecord
 from unixmr.plan.job import Job
 from unixmr.plan.snapshot import Snapshot
-from unixmr.plan.sources import MapInput
+from unixmr.plan.sources import Split
 from unixmr.runtime import protocol as p
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import Error
@@ -36,29 +36,30 @@ def diagnose(
     assert outcome.fail
     task, last_failure = outcome.fail.task, outcome.last_failure or LastFailure(Failure(""), "")
     failure, suspected = last_failure.failure, list[Piece]()
-    records: list[Skipped] = []
+    records: list[SkippedRecord] = []
     if maps := outcome.maps.get(task.stage):
-        if files := maps[task.place].bundled:  # The message must name the user's own files.
-            maps[task.place] = MapInput(
+        if files := maps[task.ordinal].bundled:  # The message must name the user's own files.
+            maps[task.ordinal] = Split(
                 [whole_piece(file, job.plan.first.framing) for file in files]
             )
-        pieces = maps[task.place].pieces
+        pieces = maps[task.ordinal].pieces
         suspects = slice(failure.piece, failure.piece + 1)
         # The failing program has had the lines of all pieces, so any may be to blame.
-        if (job.plan.pack and not maps[task.place].side_by_side) or is_built_in(failure.program):
+        if (job.plan.pack and not maps[task.ordinal].side_by_side) or is_built_in(failure.program):
             suspects = slice(None)
         elif failure.piece >= len(pieces):
             suspects = slice(-1, None)
         suspected = pieces[suspects]
         if outcome.fail.why == "too many bad":
             bad_records = [
-                Skipped(pieces[number], line, text) for number, line, text in last_failure.skipped
+                SkippedRecord(pieces[number], line, text)
+                for number, line, text in last_failure.skipped
             ]
             records = outcome.skipped + bad_records
         elif (
             job.plan.first.framing.whole_files
             or job.plan.first.framing.each_file
-            or maps[task.place].is_a_command
+            or maps[task.ordinal].is_a_command
         ):
             pass
         elif outcome.fail.why == "attempts" and failure.status not in (None, 126, 127):
@@ -69,9 +70,11 @@ def diagnose(
         record = records[0].text if records else None
         # Replay on the failing host: the master may have what it lacks.
         host = last_failure.host if lacks_something(failure) else ""
-        line = replay.command_for(job, snapshot, task, outcome.maps, suspected, record, host)
+        line = replay_command.command_for(
+            job, snapshot, task, outcome.maps, suspected, record, host
+        )
         if line and maps and is_built_in(failure.program):
-            line += replay.reducing(job.plan.shuffles[0], failure.program)
+            line += replay_command.reducing(job.plan.shuffles[0], failure.program)
     return Diagnosis(
         outcome.fail,
         cluster.down() | outcome.reasons,
@@ -80,7 +83,7 @@ def diagnose(
         source_of(suspected) if suspected else "",
         bool(piece and piece.stored_on),
         located(records, cluster),
-        job.supervision.skip_bad,
+        job.cluster_options.skip_bad,
         _file_to_send(failure),
         line,
         journal,
@@ -90,10 +93,10 @@ def diagnose(
 
 def _bad_record(
     task: TaskId, suspects: slice, last_failure: LastFailure, outcome: Outcome, cluster: Cluster
-) -> list[Skipped]:
+) -> list[SkippedRecord]:
     if member := cluster.up().get(last_failure.host):
         routes = routes_to(
-            outcome.maps[task.stage][task.place], task.place, member, outcome.holders
+            outcome.maps[task.stage][task.ordinal], task.ordinal, member, outcome.holders
         )
         source = p.RoutedInput(routes[suspects])
         failure = last_failure.failure
@@ -104,7 +107,7 @@ def _bad_record(
         with contextlib.suppress(Error):
             if record := member.connection.ask(FindBadRecord(start), SEARCH_SECONDS):
                 piece = source.routes[record.piece][-1].piece
-                return [Skipped(piece, record.line, record.text)]
+                return [SkippedRecord(piece, record.line, record.text)]
     return []
 
 
@@ -123,13 +126,13 @@ def _file_to_send(failure: Failure) -> str:
     return next(filter(os.path.isfile, reversed(names)), "")
 
 
-def located(records: list[Skipped], cluster: Cluster) -> list[LocatedRecord]:
+def located(records: list[SkippedRecord], cluster: Cluster) -> list[LocatedRecord]:
     first = _first_lines([record.piece for record in records], cluster)
 
     def where(piece: Piece, line: int) -> str:
         if piece not in first:
             return f"{piece.source}, line {line + 1} from byte {piece.offset}"
-        name = replay.file_behind(piece) if piece.label == "-" else None
+        name = replay_command.file_behind(piece) if piece.label == "-" else None
         return f"{quoted(name) if name else piece.source}:{first[piece] + line}"
 
     return [LocatedRecord(where(piece, line), text) for piece, line, text in records]
@@ -147,7 +150,7 @@ def _first_lines(pieces: list[Piece], cluster: Cluster) -> dict[Piece, int]:
         ):
             continue  # Counting the lines before it would cost too much.
         if not isinstance(content, FileRange) or not content.offset:
-            first[piece] = piece.first_line or (2 if piece.header else 1)
+            first[piece] = piece.first_line or (2 if piece.header_size else 1)
         elif content.offset < COUNT_AT_MOST:
             by_file[content.host, content.path, content.version].append(piece)
     for (host, path, version), in_file in by_file.items():

@@ -22,19 +22,19 @@ from unixmr.master.attempts import Attempts
 from unixmr.master.backpressure import Backlog
 from unixmr.master.failure_message import NO_ANSWER, missing_program
 from unixmr.master.file_locality import Holders
-from unixmr.master.file_server import Server
-from unixmr.master.host_changes import arrival, departure
-from unixmr.master.input_recheck import Verifier
+from unixmr.master.file_server import FileServer
+from unixmr.master.host_event_messages import arrival, departure
+from unixmr.master.input_recheck import InputVerifier
 from unixmr.master.input_thread import InputThread
 from unixmr.master.journal_entries import fact_of
-from unixmr.master.result_commit import Acceptor
-from unixmr.master.results import has_matched, judge_jq
-from unixmr.master.stage_pipes import Wiring
+from unixmr.master.result_commit import ResultCommitter
+from unixmr.master.result_totals import has_matched, judge_jq
+from unixmr.master.stage_io import StageIO
 from unixmr.outputs.sink import PartsPrinted, ReaderLeft, SinkFailed
 from unixmr.plan.inputs import Input, owners_of
 from unixmr.plan.job import Job
 from unixmr.plan.snapshot import Snapshot
-from unixmr.plan.sources import MapInput, Source
+from unixmr.plan.sources import Source, Split
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.disk import TempFolder
@@ -43,7 +43,7 @@ from unixmr.runtime.text import counted, host_text, quoted
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.transports.cluster import Cluster, HostJoined, HostLeft, HostSaid
-from unixmr.transports.connection import Member
+from unixmr.transports.connection import LiveHost
 from unixmr.transports.hosts import LOCAL
 
 TICK_SECONDS = 0.1
@@ -54,8 +54,8 @@ class Services(NamedTuple):
 
     mail: e.Mailbox
     cluster: Cluster
-    server: Server
-    wiring: Wiring
+    server: FileServer
+    stage_io: StageIO
     cache: ResultCache
     recorder: Recorder
     temp: TempFolder
@@ -64,28 +64,28 @@ class Services(NamedTuple):
 class Driver:
     def __init__(self, job: Job, snapshot: Snapshot, token: str, services: Services) -> None:
         self._job, self._snapshot = job, snapshot
-        mail, cluster, self._server, wiring, cache, self._recorder, temp = services
-        self._mail, self._cluster, self._wiring, self._cache = mail, cluster, wiring, cache
-        self._scheduler = Scheduler(policy_of(job, wiring.output), cluster.specs)
-        self._members: dict[str, Member] = {}  # The hosts that the scheduler knows to be up.
+        mail, cluster, self._server, stage_io, cache, self._recorder, temp = services
+        self._mail, self._cluster, self._stage_io, self._cache = mail, cluster, stage_io, cache
+        self._scheduler = Scheduler(policy_of(job, stage_io.output), cluster.specs)
+        self._members: dict[str, LiveHost] = {}  # The hosts that the scheduler knows to be up.
         maps = [name for name, stage in job.plan.stages.items() if stage.kind == "map"]
-        self._maps: dict[str, list[MapInput]] = {name: [] for name in maps}
+        self._maps: dict[str, list[Split]] = {name: [] for name in maps}
         self._input_threads = {n: InputThread(job, n, cluster, cache, temp, mail) for n in maps}
         streamed = (
-            name for name in maps if name in wiring.sinks and wiring.sinks[name].is_a_stream
+            name for name in maps if name in stage_io.sinks and stage_io.sinks[name].is_a_stream
         )
         self._backlogs = {name: Backlog() for name in streamed}
         self._holders: Holders = {}
         messages = AttemptMessages(
-            job, token, self._members, self._maps, self._holders, wiring.sinks, cache
+            job, token, self._members, self._maps, self._holders, stage_io.sinks, cache
         )
-        verifier = Verifier(cluster, job.access.patience, mail)
-        self._acceptor = Acceptor(messages, wiring, self._recorder, verifier)
+        verifier = InputVerifier(cluster, job.access.patience, mail)
+        self._committer = ResultCommitter(messages, stage_io, self._recorder, verifier)
         self._missing: dict[str, str] = {}  # The reason for each host that the job has left out.
         self._reasons: dict[str, str] = {}  # Why hosts that are up have no input.
         self._owners: set[str] = set()
         self._attempts = Attempts(
-            messages, snapshot, cluster, self._acceptor, self._recorder, self._tell
+            messages, snapshot, cluster, self._committer, self._recorder, self._tell
         )
         self._has_begun = self._has_cuts = False
         self._ending: m.Finish | m.Fail | None = None
@@ -93,11 +93,11 @@ class Driver:
     def run(self, inputs: Mapping[str, Sequence[Input | Source]]) -> e.Outcome:
         """`inputs` are for the map stages that read no serial stage."""
         self._owners = owners_of(chain.from_iterable(inputs.values()))
-        self._wiring.start(self._mail.put)
-        for name in self._wiring.serial:
+        self._stage_io.start(self._mail.put)
+        for name in self._stage_io.serial:
             self._watch_serial(name)
         for name, thread in self._input_threads.items():
-            thread.start(inputs[name] if name in inputs else [self._wiring.sources[name]])
+            thread.start(inputs[name] if name in inputs else [self._stage_io.sources[name]])
         next_tick = time.monotonic() + TICK_SECONDS
         while self._ending is None:
             with contextlib.suppress(queue.Empty):
@@ -106,17 +106,17 @@ class Driver:
                 self._tell(m.Tick())
                 self._recorder.refresh()
                 next_tick = time.monotonic() + TICK_SECONDS
-            if not self._acceptor.is_in_doubt:
-                self._tell(m.AllClear())
+            if not self._committer.is_in_doubt:
+                self._tell(m.ResultsVerified())
             self._pace_input()
             if self._has_cuts and self._mail.empty():
-                self._cluster.send_news()
+                self._cluster.send_updates()
         self._attempts.kill_all()
         return self._outcome()
 
     def _outcome(self) -> e.Outcome:
         fail = self._ending if isinstance(self._ending, m.Fail) else None
-        results = self._acceptor.results
+        results = self._committer.results
         return e.Outcome(
             fail,
             self._attempts.last_failures.get(fail.task) if fail else None,
@@ -125,7 +125,7 @@ class Driver:
             self._missing,
             results.skipped(),
             bool(results.maps_with_input),
-            self._acceptor.side_outputs,
+            self._committer.side_outputs,
             self._why_no_input(),
             has_matched(results.endings, self._job.last_grep),
         )
@@ -140,11 +140,11 @@ class Driver:
 
     def matches(self) -> int:
         return reduce(
-            or_, (ending.matches for ending in self._acceptor.results.endings.values()), 0
+            or_, (ending.matches for ending in self._committer.results.endings.values()), 0
         )
 
     def hot_keys(self) -> tuple[f.HotKey, ...]:
-        return self._acceptor.results.hot_keys()
+        return self._committer.results.hot_keys()
 
     def _handle(self, event: e.DriverEvent) -> None:
         match event:
@@ -160,21 +160,21 @@ class Driver:
                 self._recorder.warn(warning)
             case e.InputsMissing(hosts, reasons):
                 self._reasons |= reasons
-                self._tell(m.OwnersMissing(hosts))
+                self._tell(m.InputHostsMissing(hosts))
             case e.InputListed(size, holders, sources):
-                if named := self._wiring.output.named:
+                if named := self._stage_io.output.named:
                     named.expect_files(sources)
                 self._holders |= holders
                 self._recorder.record(size)
                 self._begin()
-            case e.HeaderFound(text, name) if named := self._wiring.output.named:
+            case e.HeaderFound(text, name) if named := self._stage_io.output.named:
                 named.headers[name] = text
             case e.HeaderFound(text):
-                self._wiring.output.header = text
+                self._stage_io.output.header = text
             case e.LateSplitFound(task, split) if task.stage in self._input_threads:
-                self._maps[task.stage][task.place] = split
+                self._maps[task.stage][task.ordinal] = split
                 self._server.replace(task, split.pieces)
-                self._acceptor.verifier.expect(split.pieces)
+                self._committer.verifier.expect(split.pieces)
                 self._tell(m.SplitKnown(task, split_for(split, None)))
             case e.SplitsFound(stage, splits):
                 self._add(stage, splits)
@@ -185,10 +185,10 @@ class Driver:
             case e.FileVerified(host, doubt):
                 if doubt:
                     self._recorder.warn(doubt)
-                    self._tell(m.OwnerUnchecked(host))
-                self._acceptor.verifier.one_ended()
+                    self._tell(m.InputHostUnverified(host))
+                self._committer.verifier.one_ended()
             case ReaderLeft(stage):
-                self._tell(m.ReaderSatisfied(stage))
+                self._tell(m.ReaderClosed(stage))
             case PartsPrinted(stage, parts) if stage in self._backlogs:
                 self._backlogs[stage].advance(parts)
             case SinkFailed(error) | e.ThreadFailed(error):
@@ -198,11 +198,11 @@ class Driver:
 
     def _serial_attempt(self, stage: str) -> int:
         """Serial attempts have negative ids, to stay apart from the scheduler's positive ones."""
-        return -1 - list(self._wiring.serial).index(stage)
+        return -1 - list(self._stage_io.serial).index(stage)
 
     def _watch_serial(self, stage: str) -> None:
         def wait() -> m.SerialEnded:
-            self._wiring.serial[stage].wait()
+            self._stage_io.serial[stage].wait()
             return m.SerialEnded(stage)
 
         self._recorder.record(f.SplitsListed([0], stage))
@@ -235,25 +235,25 @@ class Driver:
                 self._recorder.warn(why)
         self._tell(m.InputBegan())
 
-    def _add(self, stage: str, splits: list[MapInput]) -> None:
+    def _add(self, stage: str, splits: list[Split]) -> None:
         if stage not in self._input_threads:  # It has been stopped.
             return
-        remains, added = self._cache.remains(self._members, self._wiring.output), []
+        remains, added = self._cache.remains(self._members, self._stage_io.output), []
         self._server.offer(stage, (split.pieces for split in splits))
         self._recorder.record(f.SplitsListed([split.size for split in splits], stage))
-        for place, split in enumerate(splits, len(self._maps[stage])):
-            self._acceptor.verifier.expect(split.pieces)
-            if named := self._wiring.output.named:
-                named.expect_part(place, split.pieces[0])
+        for ordinal, split in enumerate(splits, len(self._maps[stage])):
+            self._committer.verifier.expect(split.pieces)
+            if named := self._stage_io.output.named:
+                named.expect_part(ordinal, split.pieces[0])
             added.append(
-                split_for(split, self._cache.offer_map(TaskId(stage, place), split, remains))
+                split_for(split, self._cache.offer_map(TaskId(stage, ordinal), split, remains))
             )
         self._maps[stage] += splits
         self._tell(m.SplitsAdded(stage, added))
 
     def _end_input(self, stage: str) -> None:
         self._recorder.record(f.InputComplete(stage))
-        remains = self._cache.remains(self._members, self._wiring.output)
+        remains = self._cache.remains(self._members, self._stage_io.output)
         earlier = self._cache.earlier
         self._tell(
             m.InputEnded(stage, self._cache.offer_reduces(stage, len(self._maps[stage]), remains))
@@ -263,27 +263,31 @@ class Driver:
         ) and self._job.common.verbosity >= 0
         if is_worth_a_word and stage == self._job.plan.first_map:
             why = ": the scripts, side files or options have changed" if earlier.has_changed else ""
-            self._recorder.say(f"resuming: reused {counted(self._acceptor.adopted, 'task')}{why}")
+            self._recorder.say(f"resuming: reused {counted(self._committer.adopted, 'task')}{why}")
 
     def _pace_input(self) -> None:
         slots = sum(member.readiness.slots for member in self._members.values())
         for stage, thread in list(self._input_threads.items()):
             backlog = self._backlogs.get(stage)
-            done = backlog.printed if backlog else len(self._acceptor.results.maps_ever_done[stage])
+            done = (
+                backlog.printed if backlog else len(self._committer.results.maps_ever_done[stage])
+            )
             thread.window.move(done, slots)
             if backlog:
                 printed = backlog.printed if backlog.is_large else None
-                self._tell(m.ReaderBehind(stage, printed, self._acceptor.is_in_doubt))
+                self._tell(m.ReaderBehind(stage, printed, self._committer.is_in_doubt))
 
     def _stopped(self, stage: str) -> None:
         if thread := self._input_threads.pop(stage, None):
             thread.stop()
-            self._wiring.stop_reading(stage)
-            self._cache.end_checks(TaskId(stage, place) for place in range(len(self._maps[stage])))
+            self._stage_io.stop_reading(stage)
+            self._cache.end_checks(
+                TaskId(stage, ordinal) for ordinal in range(len(self._maps[stage]))
+            )
 
     # Hosts
 
-    def _join(self, member: Member) -> None:
+    def _join(self, member: LiveHost) -> None:
         name, (slots, prepared, _, problems) = member.name, member.readiness
         if problems:
             raise Error(problems[0])
@@ -303,7 +307,7 @@ class Driver:
         if warning:
             self._recorder.warn(warning)
         self._tell(m.HostLost(left.host, left.for_good, left.by_pause))
-        for part in self._wiring.output.parts_lost_with(left.host):
+        for part in self._stage_io.output.parts_lost_with(left.host):
             self._tell(m.PartLost(part))
 
     # Instructions
@@ -319,17 +323,17 @@ class Driver:
             case m.Kill():
                 self._attempts.killed(instruction)
             case m.Accept(task=task, result=result):
-                self._acceptor.accept(instruction)
+                self._committer.accept(instruction)
                 if task.stage in self._backlogs and isinstance(result.outcome, PartInfo):
-                    self._backlogs[task.stage].add(task.place, result.outcome.size)
+                    self._backlogs[task.stage].add(task.ordinal, result.outcome.size)
             case m.Adopt(task):
-                self._acceptor.adopt(task)
+                self._committer.adopt(task)
             case m.DropInput(task):
-                self._acceptor.drop_input(task)
+                self._committer.drop_input(task)
             case m.Revoke():
-                self._acceptor.revoke(instruction)
+                self._committer.revoke(instruction)
             case m.Omit():
-                self._acceptor.omit(instruction)
+                self._committer.omit(instruction)
             case m.Announce(item):
                 self._cluster.publish(item)
             case m.Tell(host, message):
@@ -337,7 +341,7 @@ class Driver:
             case m.CutsChosen():
                 self._has_cuts = True
                 self._recorder.record(fact_of(instruction))
-            case m.SetAside(host):
+            case m.SetHostAside(host):
                 self._recorder.record(f.HostChanged(host, "set aside"))
                 there = [
                     s.failure.message
@@ -347,22 +351,22 @@ class Driver:
                 self._recorder.warn(
                     ": ".join([f"{host} is set aside, as its tasks succeed elsewhere", *there[-1:]])
                 )
-            case m.GoOnWithout(host):
+            case m.GoOnWithoutHost(host):
                 self._missing[host] = (self._cluster.down() | self._why_no_input()).get(
                     host, NO_ANSWER
                 )
                 self._recorder.record(f.HostChanged(host, "missing", self._missing[host]))
-            case m.Distrust():
+            case m.InvalidateCache():
                 self._cache.distrust()
                 self._recorder.warn(STALE)
-            case m.LetOut(stage, parts):
-                self._wiring.sinks[stage].let_out(parts)
+            case m.EmitParts(stage, parts):
+                self._stage_io.sinks[stage].emit(parts)
             case m.Delivered(stage):
-                judge_jq(self._acceptor.results.endings, self._job.plan.upstream(stage))
-                self._wiring.sinks[stage].end()
+                judge_jq(self._committer.results.endings, self._job.plan.upstream(stage))
+                self._stage_io.sinks[stage].end()
             case m.Stopped(stage):
                 self._stopped(stage)
-            case m.Uneven():
+            case m.SkewedParts():
                 self._recorder.warn(
                     "the parts are very uneven: lines without a tab stay together up to their first"
                     " space, comma, semicolon or bar. End keys with a tab, or name them with -k"

@@ -8,7 +8,7 @@ from unixmr.runtime.sources.file_versions import FileVersion
 PrefixCheck = Callable[[str, str, FileVersion], bool]  # A host, a path there, and a version.
 
 
-class SameFiles:
+class DuplicateFiles:
     """Two files are the same only if their boot id, device, inode and version agree. Host names,
     addresses and home folders do not show whether two hosts are one machine."""
 

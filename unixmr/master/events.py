@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from unixmr.journal.record_types import SplitSize
 from unixmr.master.file_locality import Holders
-from unixmr.master.results import Skipped
+from unixmr.master.result_totals import SkippedRecord
 from unixmr.outputs.sink import SinkEvent
-from unixmr.plan.sources import MapInput, Source
+from unixmr.plan.sources import Source, Split
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task_result import BadRecord, Failure, SideOutputs
@@ -40,12 +40,12 @@ class HeaderFound(NamedTuple):
 
 class LateSplitFound(NamedTuple):
     task: TaskId
-    split: MapInput
+    split: Split
 
 
 class SplitsFound(NamedTuple):
     stage: str
-    splits: list[MapInput]
+    splits: list[Split]
 
 
 class AllSplitsFound(NamedTuple):
@@ -82,10 +82,10 @@ class LastFailure(NamedTuple):
 class Outcome(NamedTuple):
     fail: Fail | None
     last_failure: LastFailure | None  # The last failure of the task that failed the job.
-    maps: dict[str, list[MapInput]]
+    maps: dict[str, list[Split]]
     holders: Holders
     missing: dict[str, str]
-    skipped: list[Skipped]
+    skipped: list[SkippedRecord]
     has_input: bool
     side_outputs: dict[TaskId, tuple[SideOutputs, str]]  # Each has its bundle's path.
     reasons: dict[str, str]  # Why hosts that are up have no input.

@@ -10,7 +10,7 @@ from unixmr.runtime.task.setup_script import not_found_here
 from unixmr.runtime.task_result import Failure
 from unixmr.runtime.text import counted, host_text, listed, printable, quoted
 from unixmr.scheduler.messages import Fail
-from unixmr.transports.connection import Member
+from unixmr.transports.connection import LiveHost
 
 NO_ANSWER = "it did not answer"
 # How Python, Perl, Ruby, Node and R report a missing module.
@@ -152,7 +152,7 @@ def _next_step(diagnosis: Diagnosis, is_remote: bool) -> str | None:
     return None
 
 
-def missing_program(members: list[Member]) -> str | None:
+def missing_program(members: list[LiveHost]) -> str | None:
     """An error message if some stage can run on none of these hosts, and otherwise None."""
     prepared = [member.readiness.prepared for member in members]
     for host in prepared:

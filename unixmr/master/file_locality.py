@@ -9,7 +9,7 @@ from unixmr.runtime.sources.file_versions import FileVersion, digest_of
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.worker.requests import DigestFiles, FindPossibleCopies
-from unixmr.transports.connection import Connection, Member, ask_all
+from unixmr.transports.connection import Connection, LiveHost, ask_all
 
 ANSWER_SECONDS = 30
 
@@ -17,7 +17,7 @@ ANSWER_SECONDS = 30
 Holders = dict[str, dict[str, FileVersion]]
 
 
-def find_holders(files: Sequence[InputFile], members: list[Member]) -> Holders:
+def find_holders(files: Sequence[InputFile], members: list[LiveHost]) -> Holders:
     ours = {
         file.path: file.version
         for file in files

@@ -15,7 +15,7 @@ from unixmr.runtime.system.disk import is_plain_name, renamed_into_place
 from unixmr.transports.cluster import serve_nothing
 
 
-class Server:
+class FileServer:
     """Hosts name files by number and never by path, so they get nothing that was not offered."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -30,7 +30,7 @@ class Server:
 
     def replace(self, task: TaskId, pieces: list[Piece]) -> None:
         """Fills in a late host's placeholder. Call it before any host can ask for that split."""
-        self._splits[task.stage][task.place] = pieces
+        self._splits[task.stage][task.ordinal] = pieces
 
     def serve(self, request: p.OnStream, exchange: Exchange) -> None:
         match request:
@@ -38,13 +38,13 @@ class Server:
                 for file in self._snapshot.spec.files:
                     if with_shared or not file.is_shared:
                         exchange.send_body(self._snapshot.read(file))
-            case p.GetPiece((stage, place), number):
-                self._send_piece(self._splits[stage][place][number], exchange)
+            case p.GetPiece((stage, ordinal), number):
+                self._send_piece(self._splits[stage][ordinal][number], exchange)
             case p.PutPart(stage, name) if stage in self.drafts and is_plain_name(name):
                 write_body(exchange, lambda body: self._take_part(request, body))
-                exchange.send(p.Okay())
-            case p.BeginUpload(place, name, size) if self.output and self.output.takes_uploads:
-                exchange.send(p.UploadUrls(*self.output.begin_upload(place, name, size)))
+                exchange.send(p.Ack())
+            case p.BeginUpload(ordinal, name, size) if self.output and self.output.takes_uploads:
+                exchange.send(p.UploadUrls(*self.output.begin_upload(ordinal, name, size)))
             case _:
                 serve_nothing(request, exchange)
 

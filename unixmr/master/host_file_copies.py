@@ -7,14 +7,14 @@ from typing import NamedTuple
 from unixmr.runtime.errors import Changed, DataError, Error, Unreachable, describe
 from unixmr.runtime.sources.discovery import InputFile, described
 from unixmr.runtime.system.disk import TempFolder, opened, remove
-from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.workerless_host import FarFile, PlainHost
+from unixmr.transports.transport_selection import TransportOptions
+from unixmr.transports.workerless_host import RemoteFile, WorkerlessHost
 
 TRIES = 5
 
 
-class Copies(NamedTuple):
+class HostFileCopies(NamedTuple):
     boot: str
     # The files that match each pattern, with the host's own paths and versions.
     listings: list[list[InputFile] | None]
@@ -22,14 +22,18 @@ class Copies(NamedTuple):
 
 
 def copy_files(
-    spec: HostSpec, access: Access, patterns: list[str], newer_than: float | None, temp: TempFolder
-) -> Copies:
+    spec: HostSpec,
+    access: TransportOptions,
+    patterns: list[str],
+    newer_than: float | None,
+    temp: TempFolder,
+) -> HostFileCopies:
     """Copies the files as they were at one moment, starting again if logs are rotated meanwhile."""
     tries = 0
     while True:
         folder, tries = temp.new_folder(), tries + 1
         try:
-            host = PlainHost(spec, access)
+            host = WorkerlessHost(spec, access)
         except (Error, OSError) as error:
             raise Unreachable(describe(error)) from None
         try:
@@ -41,12 +45,12 @@ def copy_files(
 
 
 def _copy_once(
-    host: PlainHost, patterns: list[str], newer_than: float | None, folder: str
-) -> Copies:
-    def listings() -> list[list[FarFile] | None]:
+    host: WorkerlessHost, patterns: list[str], newer_than: float | None, folder: str
+) -> HostFileCopies:
+    def listings() -> list[list[RemoteFile] | None]:
         return list(map(host.files, patterns))
 
-    def is_wanted(file: FarFile) -> bool:
+    def is_wanted(file: RemoteFile) -> bool:
         if newer_than is not None and file.mtime is None:
             raise DataError("--newer-than needs `date -r FILE`, which this host lacks")
         return newer_than is None or (file.mtime or 0) >= host.now - newer_than
@@ -66,14 +70,14 @@ def _copy_once(
     finally:
         host.close()
     found = [None if files is None else [there[file.path] for file in files] for files in wanted]
-    return Copies(host.boot, found, here)
+    return HostFileCopies(host.boot, found, here)
 
 
-def _names(listings: Sequence[list[FarFile] | None]) -> set[tuple[str, int]]:
+def _names(listings: Sequence[list[RemoteFile] | None]) -> set[tuple[str, int]]:
     return {(file.path, file.inode) for files in listings for file in files or ()}
 
 
-def _copied(host: PlainHost, file: FarFile, path: str) -> tuple[InputFile, InputFile]:
+def _copied(host: WorkerlessHost, file: RemoteFile, path: str) -> tuple[InputFile, InputFile]:
     """The file as it is there, and its copy."""
     device, mtime = host.copy(file, path)
     with opened(path) as fd:

@@ -3,20 +3,20 @@
 import os
 
 from unixmr.cache.result_cache import ResultCache
+from unixmr.plan.files_missing_on_hosts import differences
 from unixmr.plan.job import Job
-from unixmr.plan.missing_files import differences
 from unixmr.plan.snapshot import Snapshot
 from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Error
 from unixmr.runtime.system.disk import remove, unique_name, write_file
-from unixmr.runtime.worker.requests import Prepare, SignBeside
+from unixmr.runtime.worker.requests import Prepare, ProbeSharedFolder
 from unixmr.transports.connection import Connection, Readiness
 
 SETUP_SECONDS = 3600
 SIGN_SECONDS = 30
 
 
-class Preparer:
+class HostSetup:
     """It never changes, so any host's thread may use it."""
 
     def __init__(
@@ -33,18 +33,20 @@ class Preparer:
 
     def prepare(self, connection: Connection, info: p.HostInfo) -> Readiness:
         job, spec = self._job, connection.spec
-        if all(spec.name != listed.name for listed in job.supervision.hosts):
+        if all(spec.name != listed.name for listed in job.cluster_options.hosts):
             return Readiness()  # This host only stores a data set, and runs no tasks.
-        given = job.supervision.slots  # -j overrides Slurm's CPUs, but not a hosts file's slots=N.
+        given = (
+            job.cluster_options.slots
+        )  # -j overrides Slurm's CPUs, but not a hosts file's slots=N.
         slots = (
-            (given or spec.slots) if job.supervision.slurm else (spec.slots or given)
+            (given or spec.slots) if job.cluster_options.slurm else (spec.slots or given)
         ) or info.slots
         question = Prepare(
             plan=job.plan,
             snapshot=self._snapshot,
             on_master=spec.is_local,
-            setup=job.rules.setup,
-            nice=job.supervision.nice,
+            setup=job.result_options.setup,
+            nice=job.cluster_options.nice,
             earlier_runs=self._cache.earlier.runs_by_host().get(spec.name, []),
             slots=slots,
             token=self._token,
@@ -65,7 +67,7 @@ def _shares_folder(connection: Connection, folder: str) -> bool:
     token = os.path.join(folder, unique_name())
     try:
         write_file(token, [b"\n"])
-        name = connection.ask(SignBeside(token), SIGN_SECONDS)
+        name = connection.ask(ProbeSharedFolder(token), SIGN_SECONDS)
         return bool(name and os.path.exists(os.path.join(folder, os.path.basename(name))))
     except Error:
         return False

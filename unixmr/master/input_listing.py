@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping, 
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from unixmr.master.duplicate_files import SameFiles
+from unixmr.master.duplicate_files import DuplicateFiles
 from unixmr.master.file_locality import Holders, find_holders
 from unixmr.master.object_cutting import cut_objects
 from unixmr.plan.inputs import TOO_OLD, Dataset, Input, OwnFiles, owners_of
@@ -19,7 +19,7 @@ from unixmr.plan.sources import (
     Source,
     local_source,
 )
-from unixmr.plan.splitter import Readers
+from unixmr.plan.splitter import ReaderTraits
 from unixmr.runtime.errors import DataError, Error, Unreachable
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.runtime.sources.file_versions import FileVersion
@@ -34,7 +34,7 @@ from unixmr.transports.connection import USUAL_SECONDS, ask_all
 from unixmr.transports.hosts import LOCAL
 
 if TYPE_CHECKING:
-    from unixmr.master.host_file_copies import Copies
+    from unixmr.master.host_file_copies import HostFileCopies
 
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ OnHost = tuple[int, str]  # The number of an input, and one of its hosts.
 
 class Listing(NamedTuple):
     sources: list[Source]
-    readers: Readers
+    readers: ReaderTraits
     holders: Holders
 
 
@@ -61,7 +61,7 @@ class InputLister:
     ) -> None:
         self._job, self._cluster, self._warn = job, cluster, warn
         self._inputs, self._temp = inputs, temp
-        self._copies: dict[str, Copies] = {}
+        self._copies: dict[str, HostFileCopies] = {}
         self._patterns = {
             n: source for n, source in enumerate(inputs) if isinstance(source, OwnFiles)
         }
@@ -70,7 +70,7 @@ class InputLister:
         self._silent: set[str] = set()
         self._late: set[str] = set()
         self._boots: dict[str, str] = {}
-        self._same_files = SameFiles(self._boots, self._has_grown_into)
+        self._same_files = DuplicateFiles(self._boots, self._has_grown_into)
 
     def list_all(self, needed: set[str]) -> Listing:
         """It waits for the `needed` hosts, however slow their logins are."""
@@ -80,12 +80,12 @@ class InputLister:
         needs_all = (
             plan.has_a_part_for_each_piece
             or plan.first.framing.keep_header
-            or job.rules.incremental
+            or job.result_options.incremental
         )
         cluster.settle(needed | owners if needs_all else needed)
         self._late = owners & cluster.undecided()
         self._lose_absent(owners - self._late)
-        names = [spec.name for spec in job.supervision.hosts]
+        names = [spec.name for spec in job.cluster_options.hosts]
         if not cluster.wait_for_any(names, job.access.patience):
             advice = ""
             if cluster.without_python():
@@ -107,7 +107,9 @@ class InputLister:
         has_cached_maps = any(member.readiness.prepared.cached for member in able)
         return Listing(
             sources,
-            Readers(slots, codecs, get_spools_cheaply=not has_cached_maps, slots_by_host=by_host),
+            ReaderTraits(
+                slots, codecs, get_spools_cheaply=not has_cached_maps, slots_by_host=by_host
+            ),
             holders,
         )
 
@@ -177,7 +179,7 @@ class InputLister:
                     [source.file for source in items],
                     size,
                     framing,
-                    not self._job.rules.incremental,
+                    not self._job.result_options.incremental,
                 ),
             )
             for host, items in by_host.items()
@@ -219,7 +221,7 @@ class InputLister:
             except Unreachable:
                 self._lose({questions[key][0]} - self._silent)
             except Error as error:
-                if not self._job.supervision.allow_missing:
+                if not self._job.cluster_options.allow_missing:
                     raise DataError(f"{questions[key][0]}: {error}") from None
                 self._lose({questions[key][0]} - self._silent, {questions[key][0]: str(error)})
         return {
@@ -241,7 +243,7 @@ class InputLister:
             if host in plain:
                 questions[host] = host, partial(self._copy_files, host, patterns)
             else:
-                question = FindFiles(patterns, output, job.supervision.newer_than)
+                question = FindFiles(patterns, output, job.cluster_options.newer_than)
                 questions[host] = host, partial(self._cluster.ask, host, question)
         listings = {
             (number, host): files
@@ -271,14 +273,14 @@ class InputLister:
         )
         is_all = len(self._patterns) == len(self._inputs) and not job.common.input_command
         has_others = not is_all or self._silent or not hosts.issuperset(owners_of(self._inputs))
-        if job.supervision.newer_than is not None and not own_files and not has_others:
+        if job.cluster_options.newer_than is not None and not own_files and not has_others:
             raise DataError(f"there is no input file{TOO_OLD}")
         return own_files
 
     def _copy_files(self, host: str, patterns: list[str]) -> list[list[InputFile] | None]:
         from unixmr.master.host_file_copies import copy_files
 
-        spec, newer_than = self._cluster.specs[host], self._job.supervision.newer_than
+        spec, newer_than = self._cluster.specs[host], self._job.cluster_options.newer_than
         self._copies[host] = copy_files(spec, self._job.access, patterns, newer_than, self._temp)
         return self._copies[host].listings
 

@@ -29,7 +29,7 @@ def _verify(readings: list[ReadPiece], cluster: Cluster, patience: float) -> e.F
     return e.FileVerified(host)
 
 
-class Verifier:
+class InputVerifier:
     """Only the driver calls this. It must call `one_ended` for each FileVerified it receives."""
 
     def __init__(self, cluster: Cluster, patience: float, mail: e.Mailbox) -> None:

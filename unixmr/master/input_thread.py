@@ -9,13 +9,13 @@ from functools import partial
 from unixmr.cache.result_cache import ResultCache
 from unixmr.journal import record_types as f
 from unixmr.master import events as e
-from unixmr.master.backpressure import Window
+from unixmr.master.backpressure import InputWindow
 from unixmr.master.input_listing import InputLister
 from unixmr.master.object_cutting import for_a_host
 from unixmr.plan.inputs import Input
 from unixmr.plan.job import Job
 from unixmr.plan.sizing import sizing_for
-from unixmr.plan.sources import LateInput, LocalFile, MapInput, Source
+from unixmr.plan.sources import LateInput, LocalFile, Source, Split
 from unixmr.plan.split_trial import Candidate, Trial
 from unixmr.plan.splitter import Flush, Header, Item, Splitter
 from unixmr.runtime.errors import ON_WARNING, Error
@@ -43,9 +43,9 @@ class InputThread:
         mail: e.Mailbox,
     ) -> None:
         self._job, self._stage, self._cluster, self._cache = job, stage, cluster, cache
-        self._temp, self._mail, self.window = temp, mail, Window()
+        self._temp, self._mail, self.window = temp, mail, InputWindow()
         self._is_stopped = False
-        self._pending: list[tuple[int, MapInput]] = []  # Late hosts' placeholders, by split index.
+        self._pending: list[tuple[int, Split]] = []  # Late hosts' placeholders, by split index.
 
     def start(self, inputs: Sequence[Input | Source]) -> None:
         e.post_from_a_thread(self._mail, partial(self._run, inputs))
@@ -88,7 +88,7 @@ class InputThread:
             stage, sizing_for(plan, stage, sources, readers.slots), readers.slots
         )
         trial = Trial(plan, self._try_mapper, self._warn)
-        trial.hold(sources, sizing.size, cuts_archives=cache.caches(stage))
+        trial.run_if_due(sources, sizing.size, cuts_archives=cache.caches(stage))
         sizing, _ = cache.sizing(
             stage, sizing_for(plan, stage, sources, slots, trial.result), slots
         )
@@ -106,22 +106,22 @@ class InputThread:
             )
         )
         for late_input, found in lister.late_inputs(late):
-            trial.hold(found, sizing.size)
+            trial.run_if_due(found, sizing.size)
             found = lister.cut_on_hosts(found, trial.size_of_splits(sizing.size))
-            place, pending = late[late_input]
+            ordinal, pending = late[late_input]
             if not lister.has_lost(late_input.host):
                 split = Splitter(
                     plan, stage, found, readers, sizing, trial, self._temp
                 ).in_place_of(pending)
-                self._mail.put(e.LateSplitFound(TaskId(stage, place), split))
+                self._mail.put(e.LateSplitFound(TaskId(stage, ordinal), split))
 
     def _post_in_batches(self, items: Iterable[Item]) -> None:
-        batch: list[MapInput] = []
+        batch: list[Split] = []
         made = 0
         for item in itertools.takewhile(lambda _: not self._is_stopped, items):
             if isinstance(item, Header):
                 self._mail.put(e.HeaderFound(*item))
-            elif isinstance(item, MapInput):
+            elif isinstance(item, Split):
                 self._pending += [(made + len(batch), item)] if item.is_pending else []
                 batch.append(item)
             if batch and (isinstance(item, Flush) or len(batch) >= MAX_BATCH):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from unixmr.cache.keys import cache_spec, fingerprint, job_key
 from unixmr.cache.result_cache import ResultCache
-from unixmr.cache.resume import Earlier
+from unixmr.cache.resume import PreviousInvocation
 from unixmr.journal import journal
 from unixmr.journal import record_types as f
 from unixmr.journal.job_state import JobState
@@ -21,11 +21,11 @@ from unixmr.master.datasets import DatasetSink, remove_replaced
 from unixmr.master.driver import Driver, Services
 from unixmr.master.events import Outcome
 from unixmr.master.failure_message import explain
-from unixmr.master.file_server import Server
-from unixmr.master.host_setup import Preparer
-from unixmr.master.stage_pipes import Wiring, line_status
+from unixmr.master.file_server import FileServer
+from unixmr.master.host_setup import HostSetup
+from unixmr.master.stage_io import StageIO, line_status
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.same_names import NamedFiles
+from unixmr.outputs.same_names import SameNameFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
 from unixmr.outputs.stream import StreamSink
@@ -64,11 +64,11 @@ def _state_of_refusal(job: Job, error: Exception) -> JobState:
 
 
 def report(job: Job, state: JobState) -> None:
-    if job.supervision.report:
+    if job.cluster_options.report:
         from unixmr.journal.report import write_report
 
         try:
-            write_report(job.supervision.report, state)
+            write_report(job.cluster_options.report, state)
         except OSError as error:
             print(f"{job.program}: cannot write the report: {describe(error)}", file=sys.stderr)
 
@@ -91,7 +91,9 @@ class Invocation:
         inputs = [item for listed in self._inputs.values() for item in listed]
         files = [item for item in inputs if isinstance(item, InputFile)]
         self._snapshot = take_snapshot(job, files, stays_here=job.is_local)
-        self._cache_spec = cache_spec(job, files, self._snapshot) if job.rules.incremental else None
+        self._cache_spec = (
+            cache_spec(job, files, self._snapshot) if job.result_options.incremental else None
+        )
         self._hosts = all_hosts(job, inputs)
         self._is_a_host = any(spec.is_local for spec in self._hosts)
         self._forked = forked_worker() if self._is_a_host else None
@@ -101,15 +103,15 @@ class Invocation:
         self._folder: FolderSink | None = None
         self._output: Sink | None = None  # It stays None for stdout.
         if output and is_an_object(output):
-            from unixmr.outputs.store import StoreSink
+            from unixmr.outputs.s3 import S3Sink
 
-            self._output = StoreSink(output, job.common.overwrite)
+            self._output = S3Sink(output, job.common.overwrite)
         elif output:
             self._output = self._folder = FolderSink(
                 output, job.common.overwrite, job.access, suffix
             )
         if self._output and job.plan.same_names:
-            self._output.named = NamedFiles(keeps_formats=not job.plan.first.framing.whole_files)
+            self._output.named = SameNameFiles(keeps_formats=not job.plan.first.framing.whole_files)
         self._journal = journal.Journal(
             None if job.is_a_filter or job.journal_fd else job_key(job, journal.jobs_folder()),
             job.journal_fd,
@@ -119,7 +121,7 @@ class Invocation:
         # Resuming piped input means reading it again, so we prepare for that only on request.
         piped = job.plan.first_map not in found or not all(file.version for file in files)
         piped |= bool(job.common.input_command)
-        self._resumable = self._journal.can_be_resumed and (job.supervision.resume or not piped)
+        self._resumable = self._journal.can_be_resumed and (job.cluster_options.resume or not piped)
         if job.journal_fd:  # The script may be using the terminal.
             self._recorder.stop_drawing()
         self._began = self._first_fact()
@@ -163,7 +165,7 @@ class Invocation:
         except BaseException as error:
             ending = _ending_by(error)
             # After Ctrl-C or SIGPIPE the user wants no result. SIGTERM may be just a reboot.
-            unwanted = ("SIGPIPE",) if self._job.supervision.resume else ("SIGPIPE", "SIGINT")
+            unwanted = ("SIGPIPE",) if self._job.cluster_options.resume else ("SIGPIPE", "SIGINT")
             self._end(ending, keep := self._resumable and ending.message not in unwanted)
             if ending.message == "SIGINT" and not self._job.journal_fd:
                 self._recorder.say_what_is_kept(can_resume=keep)
@@ -198,15 +200,15 @@ class Invocation:
         return sorted(hosts - {LOCAL})
 
     def _stream(self) -> StreamSink | None:
-        output = self._services.wiring.output if self._services else None
+        output = self._services.stage_io.output if self._services else None
         return output if isinstance(output, StreamSink) else None
 
     def _open(self, token: str, cache: ResultCache) -> Services:
         job, folder, key = self._job, self._folder, self._journal.entry.key
         self._scratch = JobFolder(root_with_room(self._began.scratch), key, "master")
         self._scratch.take_over()
-        temp, mail, server = self._scratch.temp, e.Mailbox(), Server(self._snapshot)
-        preparer = Preparer(job, self._snapshot, token, cache, folder.drafts if folder else None)
+        temp, mail, server = self._scratch.temp, e.Mailbox(), FileServer(self._snapshot)
+        preparer = HostSetup(job, self._snapshot, token, cache, folder.drafts if folder else None)
         settings = ClusterSettings(
             key, job.plan.memory, self._resumable, preparer.prepare, server.serve, mail.put
         )
@@ -214,13 +216,15 @@ class Invocation:
         output = self._output
         if output and not folder:
             output.drafts, server.output = temp.new_folder(), output
-        if folder and job.rules.replicas:
-            output = DatasetSink(folder, cluster, token, job.supervision.hosts, job.rules.replicas)
-        wiring = Wiring(job, output, temp, self._recorder.make_way_for_results, self._stdout)
+        if folder and job.result_options.replicas:
+            output = DatasetSink(
+                folder, cluster, token, job.cluster_options.hosts, job.result_options.replicas
+            )
+        stage_io = StageIO(job, output, temp, self._recorder.make_way_for_results, self._stdout)
         server.drafts = {
-            stage: sink.drafts for stage, sink in {**wiring.sinks, "": wiring.output}.items()
+            stage: sink.drafts for stage, sink in {**stage_io.sinks, "": stage_io.output}.items()
         }
-        return Services(mail, cluster, server, wiring, cache, self._recorder, temp)
+        return Services(mail, cluster, server, stage_io, cache, self._recorder, temp)
 
     def _execute(self) -> int:
         job, recorder, trouble = self._job, self._recorder, self._journal.trouble
@@ -229,10 +233,10 @@ class Invocation:
             recorder.warn(warning)
         for line in self._snapshot.listing() if job.common.verbosity > 0 else ():
             recorder.say(line)
-        if job.supervision.resume and trouble:
+        if job.cluster_options.resume and trouble:
             recorder.warn(f"this run cannot be resumed: {describe(trouble)}")
-        token, entries = unique_name(), self._journal.earlier if job.supervision.resume else []
-        earlier = Earlier.among(entries, self._began.fingerprint, self._redactor)
+        token, entries = unique_name(), self._journal.earlier if job.cluster_options.resume else []
+        earlier = PreviousInvocation.among(entries, self._began.fingerprint, self._redactor)
         cache = ResultCache(job, self._snapshot, earlier, self._cache_spec)
         self._services = services = self._open(token, cache)
         inputs = {
@@ -267,7 +271,7 @@ class Invocation:
         silent = cluster.specs.keys() - cluster.up().keys() - cluster.down().keys()
         for name in silent if outcome.has_input else ():
             recorder.warn(f"{name} had not answered by the end of the job")
-        self._line_status = line_status(job, services.wiring, outcome.has_matched)
+        self._line_status = line_status(job, services.stage_io, outcome.has_matched)
         notes = dict(self._notes(outcome, cluster))
         cache.finish(outcome.maps[job.plan.first_map], cluster, recorder.warn)
         side_outputs = CollectedOutputs(
@@ -277,7 +281,7 @@ class Invocation:
             for warning in side_outputs.warnings():
                 recorder.warn(warning)
             self._output.add_files(side_outputs)
-        services.wiring.publish(outcome.has_input, notes)
+        services.stage_io.publish(outcome.has_input, notes)
         with undisturbed():
             if self._folder:
                 remove_replaced(self._folder, services.temp, recorder.warn)
@@ -314,9 +318,9 @@ class Invocation:
         with undisturbed():
             self._recorder.stop_drawing()
             if services:
-                services.wiring.close()
-                if services.wiring.output is not self._folder:
-                    services.wiring.output.close()
+                services.stage_io.close()
+                if services.stage_io.output is not self._folder:
+                    services.stage_io.output.close()
                 services.cluster.stop(keep_runs=keep)
             if self._folder:
                 self._folder.close(keep_parts=keep)

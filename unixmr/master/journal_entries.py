@@ -10,7 +10,7 @@ def result_fact(accept: m.Accept, version: str = "") -> f.ResultAccepted:
     result, outcome = accept.result, accept.result.outcome
     return f.ResultAccepted(
         accept.task.stage,
-        accept.task.place,
+        accept.task.ordinal,
         accept.host,
         result.totals,
         result.counters,
@@ -37,5 +37,5 @@ def result_fact(accept: m.Accept, version: str = "") -> f.ResultAccepted:
 
 def fact_of(instruction: m.Revoke | m.Omit | m.CutsChosen) -> f.Fact:
     if isinstance(instruction, (m.Revoke, m.Omit)):
-        return f.ResultRevoked(instruction.task.stage, instruction.task.place)
+        return f.ResultRevoked(instruction.task.stage, instruction.task.ordinal)
     return f.PartsCut(*instruction.cuts, instruction.stage)

@@ -27,7 +27,7 @@ def for_a_host(file: InputFile) -> InputFile:
 
 
 def cut_objects(sources: Sequence[Source], size: int, job: Job, cluster: Cluster) -> None:
-    framing, cuts_archives = job.plan.first.framing, not job.rules.incremental
+    framing, cuts_archives = job.plan.first.framing, not job.result_options.incremental
     needs_a_look = job.plan.same_names or framing.has_header or framing.sample
     able = [
         name

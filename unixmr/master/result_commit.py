@@ -7,10 +7,10 @@ from unixmr.cache.keys import input_version
 from unixmr.journal import record_types as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master.attempt_messages import AttemptMessages, name_of
-from unixmr.master.input_recheck import Verifier
+from unixmr.master.input_recheck import InputVerifier
 from unixmr.master.journal_entries import fact_of, result_fact
-from unixmr.master.results import Results, TaskStatuses
-from unixmr.master.stage_pipes import Wiring
+from unixmr.master.result_totals import ResultTotals, TaskStatuses
+from unixmr.master.stage_io import StageIO
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.task.stderr import MAX_COUNTERS
@@ -19,17 +19,21 @@ from unixmr.runtime.text import quoted
 from unixmr.scheduler import messages as m
 
 
-class Acceptor:
+class ResultCommitter:
     """The only writer of the job's results. It also starts and ends their verification."""
 
     def __init__(
-        self, messages: AttemptMessages, wiring: Wiring, recorder: Recorder, verifier: Verifier
+        self,
+        messages: AttemptMessages,
+        stage_io: StageIO,
+        recorder: Recorder,
+        verifier: InputVerifier,
     ) -> None:
         self._plan, self._token, self._maps = messages.job.plan, messages.token, messages.maps
-        self._wiring, self._recorder, self._cache = wiring, recorder, messages.cache
-        self.verifier, self.results, self.adopted = verifier, Results(), 0
+        self._stage_io, self._recorder, self._cache = stage_io, recorder, messages.cache
+        self.verifier, self.results, self.adopted = verifier, ResultTotals(), 0
         self.side_outputs: dict[TaskId, tuple[SideOutputs, str]] = {}
-        self._carried: set[int] = set()  # The attempts that got a Carry, or run the fallback.
+        self._carried: set[int] = set()  # The attempts that got a CarryOver, or run the fallback.
 
     @property
     def is_in_doubt(self) -> bool:
@@ -56,12 +60,12 @@ class Acceptor:
     def accept(self, accept: m.Accept) -> None:
         task, result, outcome = accept.task, accept.result, accept.result.outcome
         name, version = name_of(self._token, accept.attempt), ""
-        # A map with a Carry or the fallback is recorded without a version, so --resume reruns it.
+        # A map with a CarryOver or the fallback is recorded without a version, so --resume reruns it.
         is_repeatable = (
-            task.stage in self._maps and not self._maps[task.stage][task.place].is_a_command
+            task.stage in self._maps and not self._maps[task.stage][task.ordinal].is_a_command
         )
         if is_repeatable and not result.carry and accept.attempt not in self._carried:
-            version = input_version(self._maps[task.stage][task.place].pieces)
+            version = input_version(self._maps[task.stage][task.ordinal].pieces)
         self._record(
             task, result_fact(accept, version), outcome if isinstance(outcome, RunInfo) else None
         )
@@ -71,26 +75,26 @@ class Acceptor:
         if result.side_outputs:
             self.side_outputs[task] = (
                 result.side_outputs,
-                os.path.join(self._wiring.output.drafts, bundle_of(name)),
+                os.path.join(self._stage_io.output.drafts, bundle_of(name)),
             )
         if isinstance(outcome, PartInfo):
-            self._wiring.sinks[task.stage].commit(task.place, name, outcome)
+            self._stage_io.sinks[task.stage].commit(task.ordinal, name, outcome)
 
     def adopt(self, task: TaskId) -> None:
         fact, run = self._cache.take_offer(task)
         self.adopted += fact.reused
         if fact.part:
-            self._wiring.output.adopt(task.place, PartInfo(*fact.part))
+            self._stage_io.output.adopt(task.ordinal, PartInfo(*fact.part))
         self._record(task, fact, run)
 
     def discard(self, attempt: int) -> None:
         """Removes the drafts and side outputs of an attempt whose result is not accepted."""
-        for sink in [*self._wiring.sinks.values(), self._wiring.output]:
+        for sink in [*self._stage_io.sinks.values(), self._stage_io.output]:
             sink.discard(name := name_of(self._token, attempt))
             sink.discard(bundle_of(name))
 
     def drop_input(self, task: TaskId) -> None:
-        spool = self._maps[task.stage][task.place].spool
+        spool = self._maps[task.stage][task.ordinal].spool
         if spool and not self.results.has_skipped(task):
             remove(spool.path)
 
@@ -98,14 +102,14 @@ class Acceptor:
         self._recorder.record(fact_of(revoke))
         self.side_outputs.pop(task := revoke.task, None)
         self.results.drop(task)
-        if sink := self._wiring.sinks.get(task.stage):
-            sink.revoke(task.place)
+        if sink := self._stage_io.sinks.get(task.stage):
+            sink.revoke(task.ordinal)
 
     def omit(self, omit: m.Omit) -> None:
         self.revoke(omit)
         self._end_map(omit.task)
-        if sink := self._wiring.sinks.get(omit.task.stage):
-            sink.commit(omit.task.place, None)
+        if sink := self._stage_io.sinks.get(omit.task.stage):
+            sink.commit(omit.task.ordinal, None)
 
     def _record(self, task: TaskId, fact: f.ResultAccepted, run: RunInfo | None) -> None:
         had_lost_counters = self.results.has_lost_counters
@@ -119,11 +123,11 @@ class Acceptor:
         self.results.drop(task)
         self.results.endings[task] = TaskStatuses(fact.has_matched, fact.jq_status, fact.matches)
         if task.stage in self._maps:
-            pieces = self._maps[task.stage][task.place].pieces
+            pieces = self._maps[task.stage][task.ordinal].pieces
             self.results.add_map(task, fact, pieces, run)
             self.verifier.add(pieces, fact.readings)
             self._end_map(task)
 
     def _end_map(self, task: TaskId) -> None:
-        self.results.maps_ever_done[task.stage].add(task.place)
+        self.results.maps_ever_done[task.stage].add(task.ordinal)
         self._cache.end_checks([task])

@@ -17,7 +17,7 @@ from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.pipes import has_lost_its_reader
 from unixmr.runtime.system.threads import Background, do_nothing
-from unixmr.runtime.task.scripts import Resolver
+from unixmr.runtime.task.command_resolver import CommandResolver
 from unixmr.runtime.task_spec import Step
 from unixmr.shell.command_lines import parse
 
@@ -45,7 +45,7 @@ class SerialStage:
     ) -> None:
         """Raises for a missing program now, before anything has run."""
         self._environment, self._ok_statuses = environment_of(plan), plan.ok_statuses
-        resolver = Resolver(os.getcwd(), self._environment, temp)
+        resolver = CommandResolver(os.getcwd(), self._environment, temp)
         self._steps: list[Step] = []
         self._deciding: Step | None = None
         self._may_fail: list[Step] = []

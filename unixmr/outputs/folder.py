@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from unixmr.outputs.orphaned_replicas import Leftovers
-from unixmr.outputs.same_names import NamedFiles, listed_in_marker, marker_for
+from unixmr.outputs.orphaned_replicas import OrphanedReplicas
+from unixmr.outputs.same_names import SameNameFiles, listed_in_marker, marker_for
 from unixmr.outputs.sink import (
     FileState,
     Notes,
@@ -41,7 +41,7 @@ from unixmr.runtime.system.signals import undisturbed
 from unixmr.runtime.system.threads import Background, in_turn
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
-from unixmr.transports.access import Access
+from unixmr.transports.transport_selection import TransportOptions
 
 SYNCS_AT_ONCE = 8
 
@@ -85,7 +85,9 @@ class _Committed(NamedTuple):
 
 
 class FolderSink(Sink):
-    def __init__(self, target: str, overwrite: bool, access: Access, suffix: str = "") -> None:
+    def __init__(
+        self, target: str, overwrite: bool, access: TransportOptions, suffix: str = ""
+    ) -> None:
         self.label, self.target = target, os.path.realpath(target)
         self._overwrite, self._suffix = overwrite, suffix
         parent, name = os.path.split(self.target)
@@ -103,7 +105,7 @@ class FolderSink(Sink):
             raise Error(f"another job is writing {quoted(target)}; mr-status shows it")
         if os.path.isdir(self._replaced) and not os.path.lexists(self.target):
             os.rename(self._replaced, self.target)  # A job died between the two renames of a swap.
-        self.leftovers = Leftovers(self.work, access)
+        self.leftovers = OrphanedReplicas(self.work, access)
         self.leftovers.collect()
         remove(self._replaced)
         remove(self.drafts)
@@ -207,7 +209,7 @@ class FolderSink(Sink):
         with undisturbed():
             self._swap()
 
-    def _join_parts(self, named: NamedFiles, notes: Notes) -> bytes:
+    def _join_parts(self, named: SameNameFiles, notes: Notes) -> bytes:
         """Joins the parts into the files of --same-names, and returns the content of _SUCCESS."""
         names, top = named.names(notes), f"{self.drafts}/named"
 

@@ -12,21 +12,21 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from unixmr.plan.manifest import Manifest
-from unixmr.plan.stored_format import StoredFormat
+from unixmr.plan.versioned_json import VersionedJson
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.listing import MANIFEST
 from unixmr.runtime.system.disk import remove, state_folder
 from unixmr.runtime.system.scratch import short_hash
-from unixmr.transports.access import Access
+from unixmr.transports.transport_selection import TransportOptions
 
 
 class _Note(NamedTuple):
     work: str
-    access: Access
+    access: TransportOptions
     sets: dict[str, list[str]]
 
 
-_NOTES: StoredFormat[_Note] = StoredFormat(
+_NOTES: VersionedJson[_Note] = VersionedJson(
     _Note, "a note of leftover copies", "unixmr leftovers", 1
 )
 
@@ -35,10 +35,10 @@ def _notes_folder() -> str:
     return state_folder("leftovers")
 
 
-class Leftovers:
+class OrphanedReplicas:
     """The leftover copies of one output. Use it only while holding its work folder's lock."""
 
-    def __init__(self, work: str, access: Access) -> None:
+    def __init__(self, work: str, access: TransportOptions) -> None:
         self.work, self.access = work, access
         self.path = os.path.join(_notes_folder(), f"{short_hash(work)}.json")
         self.sets: dict[str, list[str]] = {}  # Each data set's hosts file lines, by its id.
@@ -46,7 +46,7 @@ class Leftovers:
             self.sets = _NOTES.load(self.path).sets
 
     @classmethod
-    def all(cls) -> list["Leftovers"]:
+    def all(cls) -> list["OrphanedReplicas"]:
         notes = map(_NOTES.load, sorted(glob.glob(f"{glob.escape(_notes_folder())}/*.json")))
         return [cls(note.work, note.access) for note in notes]
 
@@ -72,7 +72,7 @@ class Leftovers:
     def keep_only(self, dataset: str, hosts: Iterable[str]) -> None:
         """Only these hosts may still have copies of that set."""
         names, manifest = set(hosts), Manifest(dataset, self.sets.pop(dataset, []), [])
-        if lines := [spec.line() for spec in manifest.keepers() if spec.name in names]:
+        if lines := [spec.line() for spec in manifest.holders() if spec.name in names]:
             self.sets[dataset] = lines
 
     def close(self) -> None:

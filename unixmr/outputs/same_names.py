@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from unixmr.plan.sources import Source
-from unixmr.plan.stored_format import from_a_later_version
+from unixmr.plan.versioned_json import from_a_later_version
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
@@ -34,7 +34,7 @@ def marker_for(names: list[str]) -> bytes:
     return json.dumps({"version": MARKER_VERSION, "files": names}, indent=0).encode() + b"\n"
 
 
-class NamedFiles:
+class SameNameFiles:
     def __init__(self, keeps_formats: bool) -> None:
         self._keeps_formats = keeps_formats
         self._sources: dict[str, Source] = {}  # These tables go by the name of the output.

@@ -57,7 +57,7 @@ class CollectedOutputs:
         self._versions: dict[str, list[_Version]] = defaultdict(list)
         self._removed = {file.name: file for left, _ in bundles.values() for file in left.removed}
         order = list(plan.stages).index
-        for task in sorted(bundles, key=lambda task: (order(task.stage), task.place)):
+        for task in sorted(bundles, key=lambda task: (order(task.stage), task.ordinal)):
             left, path = bundles[task]
             for _ in read_checked(Spooled(path, sum(file.size for file in left.files), left.crc32)):
                 pass

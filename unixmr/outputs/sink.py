@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from unixmr.outputs.same_names import NamedFiles
+from unixmr.outputs.same_names import SameNameFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.runtime.errors import Damaged, DataError, UsageError
 from unixmr.runtime.sources.listing import SIDE_OUTPUTS
@@ -46,7 +46,9 @@ class Sink:
     label = ""
     header = b""  # This goes above the output. It is set before any part is committed.
     is_a_stream = False  # Whether parts leave it in order while the job runs.
-    named: NamedFiles | None = None  # Under --same-names, the files that take the place of parts.
+    named: SameNameFiles | None = (
+        None  # Under --same-names, the files that take the place of parts.
+    )
     takes_uploads = False  # Whether hosts write their parts to a store, after `begin_upload`.
 
     def listen(self, notify: Callable[[SinkEvent], None]) -> None:
@@ -82,7 +84,7 @@ class Sink:
     def parts_lost_with(self, host: str) -> list[int]:
         return []
 
-    def let_out(self, parts: int) -> None:
+    def emit(self, parts: int) -> None:
         """The first `parts` parts are final. A stream prints a part only after this call."""
 
     def end(self) -> None:

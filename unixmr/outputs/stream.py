@@ -72,7 +72,7 @@ class StreamSink(Sink):
         with self._changed:
             remove(self._waiting.pop(index, ("", None))[0])
 
-    def let_out(self, parts: int) -> None:
+    def emit(self, parts: int) -> None:
         with self._changed:
             self._let_out = parts
             self._changed.notify_all()

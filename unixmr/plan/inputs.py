@@ -37,14 +37,14 @@ Input = InputFile | OwnFiles | Dataset
 
 def _bundles_small_files(job: Job) -> bool:
     """Whether small files may be concatenated, which costs far less than a piece for each."""
-    framing, supervision = job.plan.first.framing, job.supervision
+    framing, cluster_options = job.plan.first.framing, job.cluster_options
     names_them = any(stage.with_filename or stage.is_per_file for stage in job.plan.stages.values())
     treats_them_apart = (
         names_them
         or framing.has_header
         or framing.sample
-        or supervision.skip_bad
-        or job.rules.incremental
+        or cluster_options.skip_bad
+        or job.result_options.incremental
     )
     return job.plan.pack and job.is_local and not treats_them_apart
 
@@ -54,13 +54,13 @@ def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]
     items: list[Input] = []
     warnings, room = [], BUNDLED_AT_MOST if _bundles_small_files(job) else 0
     on_disks = [text for text in inputs if not is_an_object(text)]
-    listings = iter(find_each(on_disks, job.common.output, job.supervision.report, room))
+    listings = iter(find_each(on_disks, job.common.output, job.cluster_options.report, room))
     for text in inputs:
         found = _objects(job, text) if is_an_object(text) else next(listings)
         if found is None:
             items.append(_own_files(job, text))
             continue
-        files = [file for file in found if file.is_newer_than(job.supervision.newer_than)]
+        files = [file for file in found if file.is_newer_than(job.cluster_options.newer_than)]
         if not files:
             warnings.append(
                 f"{quoted(without_url_secrets(text))} has no file" + (TOO_OLD if found else "")
@@ -77,7 +77,9 @@ def find_inputs(job: Job, inputs: Sequence[str]) -> tuple[list[Input], list[str]
             )
     if (line := job.common.input_command) and inputs is job.common.inputs:
         items.append(
-            OwnFiles("--input-command", [spec.name for spec in job.supervision.hosts], line, True)
+            OwnFiles(
+                "--input-command", [spec.name for spec in job.cluster_options.hosts], line, True
+            )
         )
     return items, warnings
 
@@ -97,7 +99,7 @@ def _own_files(job: Job, text: str) -> OwnFiles:
     if not (split := re.fullmatch(_ON_HOSTS, text)):
         on_hosts = f" here; for the hosts' own files write {quoted('*:' + text)}"
         raise NoMatch(text, "" if job.is_local or not os.path.isabs(text) else on_hosts)
-    if hosts := [spec.name for spec in job.supervision.hosts if spec.matches(split[1])]:
+    if hosts := [spec.name for spec in job.cluster_options.hosts if spec.matches(split[1])]:
         return OwnFiles(text, hosts, split[2])
     if job.is_local and not re.search(WILDCARD, split[1]):
         raise UsageError(
@@ -126,9 +128,9 @@ def owners_of(items: Iterable[object]) -> set[str]:
 
 def all_hosts(job: Job, items: Iterable[object]) -> list[HostSpec]:
     """The job's hosts, and those that only keep a data set that it reads."""
-    hosts = {spec.name: spec for spec in job.supervision.hosts}
+    hosts = {spec.name: spec for spec in job.cluster_options.hosts}
     for item in items:
-        for keeper in item.manifest.keepers() if isinstance(item, Dataset) else ():
-            spec = hosts.get(keeper.name, keeper)
-            hosts[spec.name] = spec._replace(stores=spec.stores + keeper.stores)
+        for holder in item.manifest.holders() if isinstance(item, Dataset) else ():
+            spec = hosts.get(holder.name, holder)
+            hosts[spec.name] = spec._replace(stores=spec.stores + holder.stores)
     return list(hosts.values())

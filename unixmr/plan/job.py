@@ -23,17 +23,17 @@ from unixmr.runtime.graph import Plan
 from unixmr.runtime.sources.listing import absolute
 from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.text import quoted, without_url_secrets
-from unixmr.transports.access import Access
 from unixmr.transports.hosts import LOCAL, HostSpec
+from unixmr.transports.transport_selection import TransportOptions
 
 
-class Rules(NamedTuple):
+class ResultOptions(NamedTuple):
     setup: str | None = None
     replicas: int | None = None
     incremental: bool = False
 
 
-class Common(NamedTuple):
+class CommonOptions(NamedTuple):
     inputs: Sequence[str] = ("-",)
     output: str | None = None
     overwrite: bool = False
@@ -45,7 +45,7 @@ class Common(NamedTuple):
     verbosity: int = 0
 
 
-class Supervision(NamedTuple):
+class ClusterOptions(NamedTuple):
     hosts: Sequence[HostSpec] = (HostSpec(LOCAL),)
     hosts_file: str | None = None
     host_lists: Sequence[str] = ()
@@ -68,7 +68,7 @@ class Supervision(NamedTuple):
     shared_logins: str = ""  # The folder of a script's master, which holds the logins.
 
 
-NOT_ON_SPARK = (*Rules._fields, *Supervision._fields, "input_command", "same_names")
+NOT_ON_SPARK = (*ResultOptions._fields, *ClusterOptions._fields, "input_command", "same_names")
 
 
 SMALL_INPUT = 1 << 20  # bash processes this many bytes in the time that a job takes to start.
@@ -90,9 +90,9 @@ class SerialCommand(NamedTuple):
 
 class Job(NamedTuple):
     plan: Plan
-    common: Common = Common()
-    rules: Rules = Rules()
-    supervision: Supervision = Supervision()
+    common: CommonOptions = CommonOptions()
+    result_options: ResultOptions = ResultOptions()
+    cluster_options: ClusterOptions = ClusterOptions()
     program: str = "mr-master"
     inputs_as_written: str = ""  # The pipeline command that names the inputs, unexpanded.
     stage_files: Mapping[str, Sequence[str]] = {}  # What map stages read in place of the inputs.
@@ -104,16 +104,16 @@ class Job(NamedTuple):
     journal_fd: int | None = None  # For a pipeline of a script: its facts go to that master.
 
     @property
-    def access(self) -> Access:
-        supervision = self.supervision
-        return Access(
-            supervision.ssh_config,
-            supervision.rsh,
-            supervision.slurm,
-            not supervision.no_listen,
-            supervision.host_timeout,
+    def access(self) -> TransportOptions:
+        cluster_options = self.cluster_options
+        return TransportOptions(
+            cluster_options.ssh_config,
+            cluster_options.rsh,
+            cluster_options.slurm,
+            not cluster_options.no_listen,
+            cluster_options.host_timeout,
             self.common.scratch,
-            supervision.shared_logins,
+            cluster_options.shared_logins,
         )
 
     @property
@@ -123,7 +123,7 @@ class Job(NamedTuple):
     @property
     def is_local(self) -> bool:
         """Whether all its tasks run on this machine. It says nothing of a job on Spark."""
-        return all(spec.is_local or spec.runs_nothing for spec in self.supervision.hosts)
+        return all(spec.is_local or spec.runs_nothing for spec in self.cluster_options.hosts)
 
     @property
     def command(self) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unixmr.plan.stored_format import StoredFormat
+from unixmr.plan.versioned_json import VersionedJson
 from unixmr.runtime.errors import DataError, UsageError
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
@@ -33,7 +33,7 @@ class Manifest(NamedTuple):
             raise DataError(f"{quoted(path)} has a name with characters that no name of ours has")
         return manifest
 
-    def keepers(self) -> list[HostSpec]:
+    def holders(self) -> list[HostSpec]:
         specs = parse_hosts(self.hosts, MANIFEST)
         return [spec._replace(stores=((self.id, spec.store),)) for spec in specs]
 
@@ -61,7 +61,7 @@ class Manifest(NamedTuple):
                 name,
                 label,
                 codec=ANY_CODEC,  # A manifest does not say whether its parts are compressed.
-                header=split.header if framing.header else 0,
+                header_size=split.header if framing.header else 0,
                 drop_header=split.first and framing.skip_header,
                 follows_a_cut=not split.first,
                 dropped=0 if split.first or framing.header else split.header,
@@ -69,4 +69,4 @@ class Manifest(NamedTuple):
             yield piece, split.hosts
 
 
-_FORMAT = StoredFormat(Manifest, "a data set's manifest", "unixmr data set", 1)
+_FORMAT = VersionedJson(Manifest, "a data set's manifest", "unixmr data set", 1)

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.text import quoted
-from unixmr.shell import kinds as k
-from unixmr.shell.filters.refusals import NotAdmitted, is_read_once
+from unixmr.shell import command_kinds as k
 from unixmr.shell.filters.simple_command import as_simple_command
+from unixmr.shell.filters.splittability import NotSplittable, is_read_once
 from unixmr.shell.grammar import syntax_of
 
 # A command that prints file names is started once per file, which is too slow for many small ones.
@@ -33,19 +33,19 @@ def format_of_file(path: str) -> str | None:
 def check_operands(command: k.PipeCommand, is_first: bool) -> None:
     files = command.files
     if files and not is_first:
-        raise NotAdmitted("it reads files of its own")
+        raise NotSplittable("it reads files of its own")
     for path in files:
         if format_of_file(path) not in command.formats:
-            raise NotAdmitted(f"{quoted(path)} is no plain file of lines for it")
+            raise NotSplittable(f"{quoted(path)} is no plain file of lines for it")
     for path in files[:-1] if command.needs_ended_files else ():
         with opened(path) as fd:
             if os.pread(fd, 1, max(0, os.fstat(fd).st_size - 1)) not in b"\n":
-                raise NotAdmitted(f"{quoted(path)} lacks its last newline")
+                raise NotSplittable(f"{quoted(path)} lacks its last newline")
     if command.names_files:
         if len(set(files)) < len(files) or not all(path.isprintable() for path in files):
-            raise NotAdmitted("its files' names do not tell them apart")
+            raise NotSplittable("its files' names do not tell them apart")
         if len(files) > MANY_FILES and sum(map(os.path.getsize, files)) < len(files) * SMALL_FILE:
-            raise NotAdmitted("it names each of many small files")
+            raise NotSplittable("it names each of many small files")
 
 
 def stdin_size(command: k.PipeCommand) -> int | None:
@@ -59,7 +59,7 @@ def stdin_size(command: k.PipeCommand) -> int | None:
 def is_an_input(
     target: str, line: str, files: Sequence[str], environment: Mapping[str, str]
 ) -> bool:
-    with contextlib.suppress(OSError, NotAdmitted):
+    with contextlib.suppress(OSError, NotSplittable):
         written = [os.stat(path) for path in as_simple_command(f"cat {target}", environment).words]
         read = [os.stat(file) for file in files] or [os.fstat(0)]
         words = (

@@ -10,17 +10,18 @@ from unixmr.runtime.graph import Edge, Mapper, Shuffle, Stage, Uniq
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.tags import KEY_END, TAG_SIZE
-from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.framing import Boundaries
-from unixmr.shell import kinds as k
+from unixmr.runtime.sources.split_carry_over import StreamRules
+from unixmr.shell import command_kinds as k
 from unixmr.shell.counts import sum_of_counts, sums_by_file
 from unixmr.shell.filters.known_commands import GREPS
-from unixmr.shell.filters.mappers import REV_REMEMBERS, may_reverse
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.mapper_analysis import REV_REMEMBERS, may_reverse
+from unixmr.shell.filters.splittability import NotSplittable
 from unixmr.shell.merges import comparable
 
 MOST_KEPT_BY_MAPS = 1_000_000
 FEW_LINES = 100_000  # bash sorts these faster than a job starts.
+_AS_A_SHUFFLE, _THEN_ONCE = "as a shuffle", ", then once"
 ONCE = "once, here"  # `Placement.where` for a command that is not spread.
 
 
@@ -31,6 +32,16 @@ class Placement(NamedTuple):
     where: str
     why: str
     advice: str = ""
+
+    @property
+    def is_a_sort(self) -> bool:
+        """True for sort and shuf, which in bash too print nothing until their input ends."""
+        return self.where == _AS_A_SHUFFLE
+
+    @property
+    def has_a_last_step(self) -> bool:
+        """Whether it is spread, and then runs once more to combine the parts."""
+        return self.where.endswith(_THEN_ONCE)
 
 
 class Subplan(NamedTuple):
@@ -52,12 +63,12 @@ class Subplan(NamedTuple):
         assert shuffle
         return (
             None
-            if shuffle.reducer or shuffle.tag or shuffle.untag or shuffle.limit is not None
+            if shuffle.reducer or shuffle.sort_tag or shuffle.untag or shuffle.limit is not None
             else shuffle
         )
 
 
-class Limits(NamedTuple):
+class SectionInput(NamedTuple):
     """What the planner knows of a section's input."""
 
     stdin_size: int | None = None  # It is None for a pipe.
@@ -69,7 +80,7 @@ class Limits(NamedTuple):
 class SpreadSection:
     """`add` raises for a command that cannot come next, and then leaves the section as it was."""
 
-    def __init__(self, start: Subplan, limits: Limits) -> None:
+    def __init__(self, start: Subplan, limits: SectionInput) -> None:
         """`start` is its map stage, still without mappers."""
         self.plan, self._limits = start, limits
         self._programs: list[str] = []  # Those of the commands so far, without cat.
@@ -82,50 +93,52 @@ class SpreadSection:
     def sorts(self) -> bool:
         return self.plan.stage.kind == "reduce"
 
-    def add(self, command: k.PipeCommand, sides: Sequence[Subplan | None] = ()) -> None:
-        """`sides` has the plan of each <(...) in the command, or None if that is not spread."""
+    def add(self, command: k.PipeCommand, substitutions: Sequence[Subplan | None] = ()) -> None:
+        """`substitutions` has the plan of each <(...) in the command, or None if that is not spread."""
         before = self.plan
         try:
-            where, why = self._add(command, sides)
-        except NotAdmitted:
+            where, why = self._add(command, substitutions)
+        except NotSplittable:
             self.plan = before
             raise
         kind = command.kind
         program = re.sub(r"^(\w+=C )*", "", getattr(kind, "line", "sort")).partition(" ")[0]
         self._programs += [] if isinstance(kind, k.Reads) else [program]
-        self.has_work |= not isinstance(kind, (k.Reads, k.DropsLines, k.Clips))
+        self.has_work |= not isinstance(kind, (k.Reads, k.DropsLines, k.TakesHeadOrTail))
         if command.gives_the_status and program in GREPS and not isinstance(kind, k.Declared):
             self.plan = self.plan._replace(ends_in_grep=True)
         self.placements.append(Placement(command.text, where, why))
 
-    def _add(self, command: k.PipeCommand, sides: Sequence[Subplan | None]) -> tuple[str, str]:
-        text, place = command.text, "in the reduces" if self.sorts else "as maps"
+    def _add(
+        self, command: k.PipeCommand, substitutions: Sequence[Subplan | None]
+    ) -> tuple[str, str]:
+        text, where = command.text, "in the reduces" if self.sorts else "as maps"
         match kind := command.kind:
             case k.Unknown(why):
-                raise NotAdmitted(why)
+                raise NotSplittable(why)
             case k.Reads() if command.files:
                 return "as the input", "its files are cut into splits"
             case k.Reads():
                 return "nowhere", "it changes nothing"
             case k.Filters():
                 self._add_filter(text, kind)
-                return place, "it treats each line alone"
+                return where, "it treats each line alone"
             case k.DropsLines(count):
                 self._follow_the_stream(StreamRules(dropped=count))
                 self._has_lines_from_the_start &= not count
-                return place, "only the first split loses lines"
+                return where, "only the first split loses lines"
             case k.Declared(line):
                 if not self.sorts and not self.plan.stage.mappers:
                     self._cut_at("content")
                 self._add_mapper(Mapper(line))
                 self._declare()
-                return place, "mr-map -j says that it treats each line alone"
+                return where, "mr-map -j says that it treats each line alone"
             case k.Sorts(order, checks_fields):
                 self._add_shuffle(Shuffle(order, None, checks_fields=checks_fields))
-                return "as a shuffle", "it orders the lines"
-            case k.Shuffles():
+                return _AS_A_SHUFFLE, "it orders the lines"
+            case k.Randomizes():
                 self._add_random_order(text, kind)
-                return "as a shuffle", "the lines are sorted by random tags"
+                return _AS_A_SHUFFLE, "the lines are sorted by random tags"
             case k.Deduplicates():
                 self._add_deduplication(text, kind)
                 return (
@@ -133,21 +146,21 @@ class SpreadSection:
                     "the first keeps each key's first line, and the second restores their order",
                 )
             case k.Merges():
-                self._add_merge(text, kind, sides)
+                self._add_merge(text, kind, substitutions)
                 return "in the reduces", "its inputs are cut at the same keys"
             case k.Uniques():
-                return place, self._add_uniq(text, kind)
+                return where, self._add_uniq(text, kind)
             case k.ReducesByKey():
                 self._add_reducer(kind)
-                return place, "it treats each key alone"
-            case k.Clips():
-                return f"{place}, then once", self._add_end(text, kind)
+                return where, "it treats each key alone"
+            case k.TakesHeadOrTail():
+                return where + _THEN_ONCE, self._add_head_or_tail(text, kind)
             case k.Counts():
                 self._add_counts(command, kind)
-                return f"{place}, then once", "the counts of the parts are added up"
+                return where + _THEN_ONCE, "the counts of the parts are added up"
             case k.AddsInParts():
                 self._add_sums(command, kind)
-                return f"{place}, then once", "the totals of the parts go to its END"
+                return where + _THEN_ONCE, "the totals of the parts go to its END"
 
     def _change(self, **fields: Any) -> None:
         self.plan = self.plan._replace(stage=self.plan.stage._replace(**fields))
@@ -161,25 +174,25 @@ class SpreadSection:
 
     def _require_positions(self) -> None:
         if not self.sorts and not self._limits.knows_positions:
-            raise NotAdmitted(
+            raise NotSplittable(
                 "with --incremental or --skip-bad, no map knows its place in the input"
             )
 
     def _require_tags(self) -> None:
         if not self.sorts and self._limits.caches_maps:
-            raise NotAdmitted("with --incremental, no map knows its place in the input")
+            raise NotSplittable("with --incremental, no map knows its place in the input")
 
     def _follow_the_stream(self, rules: StreamRules) -> None:
         if rules == StreamRules():
             return
         if self._programs:
-            raise NotAdmitted(
+            raise NotSplittable(
                 "it counts lines, and only the first stage can tell how many came before"
             )
         self._require_positions()
         framing = self.plan.stage.framing
         if rules.group > 1 and framing.rule_options():
-            raise NotAdmitted("it takes lines in groups, and the records are given otherwise")
+            raise NotSplittable("it takes lines in groups, and the records are given otherwise")
         stream = rules._replace(joins_files=self.plan.stage.stream.joins_files)
         self._change(stream=stream, framing=framing._replace(line_group=rules.group))
 
@@ -201,11 +214,11 @@ class SpreadSection:
     def _add_filter(self, text: str, filters: k.Filters) -> None:
         traits, stage = filters.traits, self.plan.stage
         if traits.squeezes and not self._has_lines_from_the_start:
-            raise NotAdmitted("it squeezes line ends, and no split can tell what came before it")
+            raise NotSplittable("it squeezes line ends, and no split can tell what came before it")
         if not may_reverse(traits, self._programs):
-            raise NotAdmitted(REV_REMEMBERS)
+            raise NotSplittable(REV_REMEMBERS)
         if traits.boundaries != "lines" and stage.stream.group > 1:
-            raise NotAdmitted("it needs other cuts than the stage before it")
+            raise NotSplittable("it needs other cuts than the stage before it")
         self._follow_the_stream(traits.stream)
         if (
             not self.sorts
@@ -226,38 +239,46 @@ class SpreadSection:
     def _after_a_sort(self, refusal: str) -> Shuffle:
         shuffle = self.plan.fresh_sort
         if not shuffle or shuffle.uniq:
-            raise NotAdmitted(refusal)
+            raise NotSplittable(refusal)
         return shuffle
 
-    def _add_random_order(self, text: str, shuffles: k.Shuffles) -> None:
+    def _add_random_order(self, text: str, shuffles: k.Randomizes) -> None:
         if shuffles.seed is None:
             self._require_tags()
-            self._add_shuffle(Shuffle(parts=None, tag="random", untag="tags"))
+            self._add_shuffle(Shuffle(parts=None, sort_tag="random", untag="tags"))
         else:
             self._add_shuffle(Shuffle(parts=None))
-            self._add_shuffle(Shuffle(parts=None, tag="content", seed=shuffles.seed, untag="tags"))
+            self._add_shuffle(
+                Shuffle(parts=None, sort_tag="content", seed=shuffles.seed, untag="tags")
+            )
         if shuffles.limit is not None:
-            self._add_end(text, k.Clips(f"head -n {shuffles.limit}", True, shuffles.limit))
+            self._add_head_or_tail(
+                text, k.TakesHeadOrTail(f"head -n {shuffles.limit}", True, shuffles.limit)
+            )
 
     def _add_deduplication(self, text: str, kind: k.Deduplicates) -> None:
         self._require_tags()
         if kind.keys:
             self._add_known(text, kind.keys)
         key = Key(1, TAG_SIZE + 1, last=1 if kind.keys else 0)
-        self._add_shuffle(Shuffle(Order((key,), KEY_END, unique=True), None, tag="place"))
+        self._add_shuffle(Shuffle(Order((key,), KEY_END, unique=True), None, sort_tag="position"))
         self._add_shuffle(Shuffle(parts=None, untag="tags and keys" if kind.keys else "tags"))
         if kind.action:
             self._add_known(text, kind.action)
 
-    def _add_merge(self, text: str, merges: k.Merges, sides: Sequence[Subplan | None]) -> None:
-        plans = [self.plan if number is None else sides[number] for number in merges.operands]
+    def _add_merge(
+        self, text: str, merges: k.Merges, substitutions: Sequence[Subplan | None]
+    ) -> None:
+        plans = [
+            self.plan if number is None else substitutions[number] for number in merges.operands
+        ]
         if None not in merges.operands and (self.placements or self.plan.inputs):
-            raise NotAdmitted("it leaves its stdin unread")
+            raise NotSplittable("it leaves its stdin unread")
         inputs, shuffles = [], []
         for plan in plans:
             shuffle = plan.fresh_sort if plan else None
             if not plan or not shuffle or (shuffle.uniq and shuffle.uniq.width):
-                raise NotAdmitted("not all its inputs come straight from a sort")
+                raise NotSplittable("not all its inputs come straight from a sort")
             inputs.append(plan.inputs[0]._replace(is_substituted=plan.is_substituted))
             shuffles.append(shuffle)
         edges = tuple(Edge("", shuffle) for shuffle in merges.fit(shuffles))
@@ -268,7 +289,7 @@ class SpreadSection:
         shuffle = self._after_a_sort("it compares neighbours, and does not follow a sort directly")
         order = shuffle.order
         if uniques.ignores_case and order.key._replace(reverse=False) != Key(folds_case=True):
-            raise NotAdmitted("it ignores case, and the sort before it is not sort -f")
+            raise NotSplittable("it ignores case, and the sort before it is not sort -f")
         if uniques.ignores_case or order.keeps_input_order:
             self._add_known(text, uniques.line)
             return "the sort has put equal lines into one part"
@@ -282,7 +303,7 @@ class SpreadSection:
         shuffle = self._after_a_sort("it does not follow a sort directly")
         order = reduces.order._replace(unique=shuffle.order.unique and not shuffle.order.keys)
         if comparable(order) != comparable(shuffle.order):
-            raise NotAdmitted("its -k and -t are not those of the sort before it")
+            raise NotSplittable("its -k and -t are not those of the sort before it")
         self._set_shuffle(
             shuffle._replace(order=order, reducer=reduces.line, per_key=reduces.per_key)
         )
@@ -292,7 +313,7 @@ class SpreadSection:
     def _finish_with(self, last_step: SerialCommand, leaves_few_lines: bool = True) -> None:
         self.last_step, self.leaves_few_lines, self.is_over = last_step, leaves_few_lines, True
 
-    def _add_end(self, text: str, ends: k.Clips) -> str:
+    def _add_head_or_tail(self, text: str, ends: k.TakesHeadOrTail) -> str:
         self._finish_with(SerialCommand(ends.line), ends.number <= FEW_LINES)
         stage = self.plan.stage
         shuffle = stage.inputs[0].shuffle if self.sorts and not stage.mappers else None
@@ -317,7 +338,7 @@ class SpreadSection:
 
     def _add_sums(self, command: k.PipeCommand, sums: k.AddsInParts) -> None:
         if sums.fallback and self.sorts:
-            raise NotAdmitted("after a sort, only its counts could be added up in parts")
+            raise NotSplittable("after a sort, only its counts could be added up in parts")
         if sums.fallback:
             self._require_positions()
         self._follow_the_stream(sums.stream)

@@ -5,19 +5,19 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unixmr.plan.file_origins import keeping_origins
 from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
 from unixmr.plan.operand_files import check_operands, is_an_input, stdin_size
-from unixmr.plan.parallel_stages import ONCE, Limits, Placement, SpreadSection, Subplan
+from unixmr.plan.parallel_stages import ONCE, Placement, SectionInput, SpreadSection, Subplan
+from unixmr.plan.per_file_output import keeping_origins
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
 from unixmr.runtime.sort.tags import random_seed
-from unixmr.runtime.sources.carry import StreamRules
+from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.runtime.text import printable
-from unixmr.shell import kinds as k
+from unixmr.shell import command_kinds as k
 from unixmr.shell.classify import classified
 from unixmr.shell.command_lines import split_pipeline
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.splittability import NotSplittable
 from unixmr.shell.pipeline import check_syntax, commands_of_line, substitutions_in
 
 
@@ -28,34 +28,36 @@ class PlannedLine(NamedTuple):
     cuts_its_input: bool  # Whether maps read the line's input. The input options need that.
 
 
-def _advice(stage: k.PipeCommand, before: k.PipeCommand | None) -> str:
+def _advice(command: k.PipeCommand, before: k.PipeCommand | None) -> str:
     if (
-        not isinstance(stage.kind, k.Unknown)
-        or not stage.kind.may_be_declared
-        or re.match(r"(\w+=\S* +)*mr-|cat >", stage.text)
+        not isinstance(command.kind, k.Unknown)
+        or not command.kind.may_be_declared
+        or re.match(r"(\w+=\S* +)*mr-|cat >", command.text)
     ):
         return ""
-    command = printable(shlex.quote(stage.text))
-    advice = f"If it treats each line alone, write: mr-map -j auto {command}"
+    text = printable(shlex.quote(command.text))
+    advice = f"If it treats each line alone, write: mr-map -j auto {text}"
     if before and isinstance(before.kind, k.Sorts):
-        advice += f"\nIf it treats each key alone, write: mr-reduce -j auto {command}"
+        advice += f"\nIf it treats each key alone, write: mr-reduce -j auto {text}"
     return advice
 
 
 class _Planner:
-    """Plans a whole line, or a "side": the pipeline inside one <(...)."""
+    """Plans a whole line, or the pipeline inside one <(...)."""
 
-    def __init__(self, job: Job, commands: list[k.PipeCommand], is_a_side: bool = False) -> None:
-        self._job, self._commands, self._is_a_side = job, commands, is_a_side
+    def __init__(
+        self, job: Job, commands: list[k.PipeCommand], is_substituted: bool = False
+    ) -> None:
+        self._job, self._commands, self._is_substituted = job, commands, is_substituted
         # This holds the options about input, which are for the line's own first maps.
-        self._first = Stage() if is_a_side else job.plan.first
+        self._first = Stage() if is_substituted else job.plan.first
         self._has_inputs = not job.reads_stdin_alone
         self.plan: Subplan | None = None
         self.placements: list[Placement] = []
         self.has_spread = self.has_maps = self.cuts_its_input = self.cuts_stdin = False
         self._has_few_lines = False
         self.refusals: dict[int, str] = {}  # Why a command could not join the section before it.
-        self._sides = [self._sides_of(at) for at in range(len(commands))]
+        self._substitutions = [self._plan_substitutions(at) for at in range(len(commands))]
         at = 0
         while at < len(commands):
             section = self._longest_section(at)
@@ -66,32 +68,36 @@ class _Planner:
                 self._run_once(at, section)
                 at += 1
 
-    def _sides_of(self, at: int) -> list["_Planner | None"]:
+    def _plan_substitutions(self, at: int) -> list["_Planner | None"]:
         """A <(...) stays as it is written if nothing in it is spread, or if it may read our stdin."""
-        text, sides = self._commands[at].text, list["_Planner | None"]()
+        text, substitutions = self._commands[at].text, list["_Planner | None"]()
         for line in substitutions_in(text)[0] if "<(" in text else ():
             job = self._job._replace(
                 common=self._job.common._replace(inputs=("-",), input_command=None)
             )
-            side = (
-                _Planner(job, _commands_of(line, job, is_the_line=False), is_a_side=True)
+            inner = (
+                _Planner(job, _commands_of(line, job, is_the_line=False), is_substituted=True)
                 if line.strip()
                 else None
             )
-            has_own_input = side and (side.cuts_its_input or not (at or self._has_inputs))
-            sides.append(
-                side if side and side.has_spread and has_own_input and not side.cuts_stdin else None
+            has_own_input = inner and (inner.cuts_its_input or not (at or self._has_inputs))
+            substitutions.append(
+                inner
+                if inner and inner.has_spread and has_own_input and not inner.cuts_stdin
+                else None
             )
-        return sides
+        return substitutions
 
-    def _plans_of_sides(self, at: int) -> list[Subplan | None]:
+    def _substituted_plans(self, at: int) -> list[Subplan | None]:
         return [
-            side.plan._replace(is_substituted=True) if side and side.plan else None
-            for side in self._sides[at]
+            inner.plan._replace(is_substituted=True) if inner and inner.plan else None
+            for inner in self._substitutions[at]
         ]
 
-    def _place(self, at: int, placement: Placement) -> None:
-        self.placements += [inner for side in self._sides[at] if side for inner in side.placements]
+    def _add_placement(self, at: int, placement: Placement) -> None:
+        self.placements += [
+            each for inner in self._substitutions[at] if inner for each in inner.placements
+        ]
         self.placements.append(placement)
 
     def _start(self, at: int) -> Subplan:
@@ -114,12 +120,12 @@ class _Planner:
     def _longest_section(self, start: int) -> SpreadSection:
         is_on_stdin = not start and not self._has_inputs
         is_plain = self.has_maps or not (
-            self._job.rules.incremental or self._job.supervision.skip_bad
+            self._job.result_options.incremental or self._job.cluster_options.skip_bad
         )
-        limits = Limits(
+        limits = SectionInput(
             stdin_size(self._commands[0]) if is_on_stdin else None,
             is_plain,
-            not is_plain and self._job.rules.incremental,
+            not is_plain and self._job.result_options.incremental,
         )
         section = SpreadSection(self._start(start), limits)
         for at, command in enumerate(self._commands[start:], start):
@@ -130,9 +136,9 @@ class _Planner:
                     and self._has_inputs
                     and None not in command.kind.operands
                 ):
-                    raise NotAdmitted("it leaves its stdin unread")
-                section.add(command, self._plans_of_sides(at))
-            except NotAdmitted as refusal:
+                    raise NotSplittable("it leaves its stdin unread")
+                section.add(command, self._substituted_plans(at))
+            except NotSplittable as refusal:
                 self.refusals.setdefault(at, str(refusal))
                 break
             if section.is_over:
@@ -157,13 +163,15 @@ class _Planner:
         if section.last_step:
             self.plan = self._with_serial(section.last_step)
         for at, placement in enumerate(section.placements, start):
-            self._place(at, placement)
+            self._add_placement(at, placement)
         self._has_few_lines = section.leaves_few_lines
 
-    def _with_serial(self, command: SerialCommand, sides: Sequence[Subplan] = ()) -> Subplan:
-        if self.plan and self.plan.commands and not sides:
+    def _with_serial(
+        self, command: SerialCommand, substitutions: Sequence[Subplan] = ()
+    ) -> Subplan:
+        if self.plan and self.plan.commands and not substitutions:
             return self.plan._replace(commands=(*self.plan.commands, command))
-        inputs = (*([self.plan] if self.plan else []), *sides)
+        inputs = (*([self.plan] if self.plan else []), *substitutions)
         return Subplan(Stage("serial", (Edge(""),) * len(inputs)), inputs, commands=(command,))
 
     def pass_on(self) -> None:
@@ -172,28 +180,28 @@ class _Planner:
         self.plan, self.has_maps = self._start(0), True
 
     def _run_once(self, at: int, section: SpreadSection) -> None:
-        command, sides = self._commands[at], list[Subplan]()
+        command, substitutions = self._commands[at], list[Subplan]()
         if not at and self._has_inputs:
             self.pass_on()
         lines, (text, *around) = (
-            substitutions_in(command.text) if any(self._sides[at]) else ([], [command.text])
+            substitutions_in(command.text) if any(self._substitutions[at]) else ([], [command.text])
         )
-        for line, plan, after in zip(lines, self._plans_of_sides(at), around, strict=False):
-            sides += [plan] if plan else []
+        for line, plan, after in zip(lines, self._substituted_plans(at), around, strict=False):
+            substitutions += [plan] if plan else []
             text += (
-                f'<(exec cat <&"${SUBSTITUTION}{len(sides)}"){after}'
+                f'<(exec cat <&"${SUBSTITUTION}{len(substitutions)}"){after}'
                 if plan
                 else f"<({line}){after}"
             )
         advice = _advice(command, self._commands[at - 1] if at else None)
         reads_all = not command.text.startswith("cat >") and not self._has_few_lines
         serial = SerialCommand(
-            text, advice, command.gives_the_status, reads_all, command.text, len(sides)
-        )._replace(may_fail=self._is_a_side)
-        self.plan = self._with_serial(serial, sides)
-        self.has_spread = self.has_spread or bool(sides)
+            text, advice, command.gives_the_status, reads_all, command.text, len(substitutions)
+        )._replace(may_fail=self._is_substituted)
+        self.plan = self._with_serial(serial, substitutions)
+        self.has_spread = self.has_spread or bool(substitutions)
         why = self.refusals.get(at, "there is nothing to gain")
-        self._place(at, Placement(command.text, ONCE, why, advice))
+        self._add_placement(at, Placement(command.text, ONCE, why, advice))
         if section.last_step and len(section.placements) == 1:
             self._has_few_lines = section.leaves_few_lines
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unixmr.plan.job import Job, is_inside
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.graph import Plan
-from unixmr.runtime.snapshot_spec import INPUT_FILE, Element, SnapshotFile, SnapshotSpec
+from unixmr.runtime.snapshot_spec import INPUT_FILE, ParsedCommand, SnapshotFile, SnapshotSpec
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import FileVersion, file_version
 from unixmr.runtime.sources.listing import absolute, id_of
@@ -18,15 +18,15 @@ from unixmr.runtime.system.digests import digest_of_chunks, digest_of_values
 from unixmr.runtime.system.disk import is_under
 from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.system.reading import read_file
-from unixmr.runtime.task.script_cleanup import cleaned
-from unixmr.runtime.task.scripts import ending, is_script
+from unixmr.runtime.task.command_resolver import ending, is_script
+from unixmr.runtime.task.script_normalization import cleaned
 from unixmr.runtime.task_spec import LARGEST_COPIED
 from unixmr.runtime.text import listed, quoted
 from unixmr.shell.command_lines import parse
-from unixmr.shell.dependencies.finder import Finder
-from unixmr.shell.dependencies.path_rewriting import Mover
+from unixmr.shell.dependencies.finder import DependencyFinder
+from unixmr.shell.dependencies.path_rewriting import PathRewriter
 from unixmr.shell.dependencies.variables import sorted_out
-from unixmr.shell.filters.mappers import is_known
+from unixmr.shell.filters.mapper_analysis import is_known
 
 ALL_COPIED = 64 << 20  # The most bytes of files to hold in memory. The rest are read when sent.
 MOST_WARNINGS = 10
@@ -90,12 +90,12 @@ class _JobData:
         self._input_folders = {os.path.dirname(file.path) for file in inputs}
         self._on_hosts = [text.rpartition(":")[2] for text in job.common.inputs if ":" in text]
         self._outputs = set()
-        for file in (1, 2, job.supervision.report or ""):
+        for file in (1, 2, job.cluster_options.report or ""):
             with contextlib.suppress(OSError):
                 self._outputs.add(id_of(os.stat(file)))
         self._folder = os.path.realpath(job.common.output) if job.common.output else None
         streams = filter(os.path.isfile, ["/dev/stdout", "/dev/stderr"])
-        paths = filter(None, [job.common.output, job.supervision.report, *streams])
+        paths = filter(None, [job.common.output, job.cluster_options.report, *streams])
         self.outputs = sorted(set(map(os.path.realpath, paths)))
 
     def is_input(self, path: str) -> bool:
@@ -151,13 +151,18 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
     plan, given, data = job.plan, given_environment(), _JobData(job, inputs)
     environment, side = given | plan.variables, _SideFiles(job.common.side_files)
     arrivals = {path: arrival for arrival, path in job.common.side_files if not is_inside(path)}
-    lines: dict[str, list[Element]] = {}
-    by_stage = {stage: Finder(environment, data.holds, side.sources) for stage in plan.spread}
-    finders = [*by_stage.values(), for_setup := Finder(environment, data.holds, side.sources)]
+    lines: dict[str, list[ParsedCommand]] = {}
+    by_stage = {
+        stage: DependencyFinder(environment, data.holds, side.sources) for stage in plan.spread
+    }
+    finders = [
+        *by_stage.values(),
+        for_setup := DependencyFinder(environment, data.holds, side.sources),
+    ]
     named_input = ""
     for stage, finder in by_stage.items():
         for line in plan.lines_of(stage):
-            mover = Mover(line, environment, arrivals, data.holds)
+            mover = PathRewriter(line, environment, arrivals, data.holds)
             lines[line] = [mover.moved(element) for element in parse(line)]
             finder.add_line(line, mover.files)
             if stage == plan.first_map and line == plan.first.mapper:
@@ -172,8 +177,8 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
                 finder.files.update(
                     filter(data.is_input, finder.data & _relative_words(lines[line]))
                 )
-    if job.rules.setup:
-        for_setup.add_line(job.rules.setup)
+    if job.result_options.setup:
+        for_setup.add_line(job.result_options.setup)
 
     links = {name: target for finder in finders for name, target in finder.links.items()}
     sources = {
@@ -233,7 +238,10 @@ def take_snapshot(job: Job, inputs: Iterable[InputFile], stays_here: bool = Fals
 
 
 def _with_what_hosts_must_match(
-    spec: SnapshotSpec, plan: Plan, finders: dict[str, Finder], variables: Mapping[str, str]
+    spec: SnapshotSpec,
+    plan: Plan,
+    finders: dict[str, DependencyFinder],
+    variables: Mapping[str, str],
 ) -> SnapshotSpec:
     from unixmr.runtime.probes import has_locale
     from unixmr.shell.dependencies.program_features import StageCommands, probes_for
@@ -269,7 +277,7 @@ def _with_what_hosts_must_match(
     return spec._replace(compared=compared, has_locale=has_locale(variables), probes=probes)
 
 
-def _relative_words(stages: list[Element]) -> set[str]:
+def _relative_words(stages: list[ParsedCommand]) -> set[str]:
     """The absolute path that each relative word would name, if it were a file's name."""
     words = (word.text for stage in stages for word in stage.words if word.text)
     return {os.path.abspath(word) for word in words if not os.path.isabs(word)}

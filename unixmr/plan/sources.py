@@ -29,7 +29,7 @@ Reach = Literal["anywhere", "cached", "replicas", "pinned"]
 WHOLE = sys.maxsize  # This split size leaves files whole, which is always correct.
 
 
-class MapInput(NamedTuple):
+class Split(NamedTuple):
     """One split: what one map reads, and where it may run."""
 
     pieces: list[Piece]
@@ -43,7 +43,7 @@ class MapInput(NamedTuple):
     side_by_side: bool = False  # Whether its task spreads it over the slots of its host.
     bundled: Sequence[InputFile] = ()  # The small files whose bytes its one piece holds.
 
-    def lies_with(self, other: "MapInput") -> bool:
+    def lies_with(self, other: "Split") -> bool:
         where, theirs = (
             (source.holders, source.reach, source.cached_on) for source in (self, other)
         )
@@ -95,7 +95,7 @@ class Source:
         """The records around some cuts, for the trial. None if the master cannot get them."""
         return None
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         raise NotImplementedError
 
     def read(self, decompresses: bool) -> Iterable[bytes]:
@@ -137,11 +137,11 @@ class LocalFile(Source):
 
         return sample_of_file(self.file, size, framing)
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         for piece in cut_file(
             self.file, size, framing, ending=ending, cuts_archives=self._cuts_archives
         ):
-            yield MapInput([self.named(piece)], self.holders)
+            yield Split([self.named(piece)], self.holders)
 
     def read(self, decompresses: bool) -> Iterable[bytes]:
         return read_bytes(self.file) if decompresses else read_as_it_is(self.file)
@@ -176,9 +176,9 @@ class HostFile(Source):
     def header(self, framing: Framing) -> bytes:
         return self.cut_there.header
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         for piece in self.cut_there.pieces:
-            yield MapInput([piece._replace(ending=ending)], frozenset([self.host]), "pinned")
+            yield Split([piece._replace(ending=ending)], frozenset([self.host]), "pinned")
 
 
 class ObjectFile(Source):
@@ -194,13 +194,11 @@ class ObjectFile(Source):
     def read(self, decompresses: bool) -> Iterable[bytes]:
         return read_bytes(self.file)
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         whole = [whole_piece(self.file, framing)] if self.size or framing.each_file else []
         for piece in self.cut_there.pieces if self.cut_there else whole:
             assert isinstance(piece.content, UrlRange)
-            yield MapInput(
-                [piece._replace(ending=ending, content=piece.content._replace(signed=""))]
-            )
+            yield Split([piece._replace(ending=ending, content=piece.content._replace(signed=""))])
 
 
 class HostCommand(HostFile):
@@ -214,13 +212,13 @@ class HostCommand(HostFile):
     def output_name(self) -> str:
         return f"{super().output_name}stdout"
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         piece = Piece(
             self._content, "-", "", self.host, ANY_CODEC, ending, drop_header=framing.skip_header
         )
         if size < WHOLE and not framing.sample:
             piece = piece._replace(cut_size=size)
-        yield MapInput([piece], frozenset([self.host]), "pinned", side_by_side=bool(piece.cut_size))
+        yield Split([piece], frozenset([self.host]), "pinned", side_by_side=bool(piece.cut_size))
 
 
 class LateInput(Source):
@@ -230,9 +228,9 @@ class LateInput(Source):
         """`number` is the index of this input among the job's inputs."""
         self.file, self.number, self.host = InputFile("stream", pattern, pattern), number, host
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         piece = Piece(None, self.file.name, self.file.label, self.host, "", ending)
-        yield MapInput([piece], frozenset([self.host]), "pinned", is_pending=True)
+        yield Split([piece], frozenset([self.host]), "pinned", is_pending=True)
 
 
 class DatasetSplits(Source):
@@ -241,9 +239,9 @@ class DatasetSplits(Source):
     def __init__(self, dataset: Dataset) -> None:
         self.file, self._manifest = dataset
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         for piece, hosts in self._manifest.pieces(self.file, framing):
-            yield MapInput([piece], frozenset(hosts), "replicas")
+            yield Split([piece], frozenset(hosts), "replicas")
 
 
 def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset()) -> Source:
@@ -254,4 +252,4 @@ def local_source(file: InputFile, job: Job, holders: frozenset[str] = frozenset(
     if file.at_url and file.version:
         return ObjectFile(file)
     # --incremental cuts an archive like the plain file, so compressing a file keeps its cache.
-    return LocalFile(file, holders, cuts_archives=not job.rules.incremental)
+    return LocalFile(file, holders, cuts_archives=not job.result_options.incremental)

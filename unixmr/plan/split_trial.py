@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unixmr.plan.sizing import may_be_cut
 from unixmr.plan.sources import WHOLE, Source
 from unixmr.runtime.graph import Plan
-from unixmr.runtime.sources.file_names import are_file_names
+from unixmr.runtime.sources.file_list_detection import are_file_names
 from unixmr.runtime.task_result import TrialResult
 
 MOST_CANDIDATES = 5
@@ -50,7 +50,7 @@ class Trial:
         """For input that its host cuts as it reads it. The host runs its own trial."""
         return wanted if self._allows_cuts or self._plan.cutting == "after a trial" else WHOLE
 
-    def hold(self, sources: Iterable[Source], size: int, cuts_archives: bool = False) -> None:
+    def run_if_due(self, sources: Iterable[Source], size: int, cuts_archives: bool = False) -> None:
         if not self.is_awaited:
             return
         framing = self._plan.first.framing
@@ -64,9 +64,7 @@ class Trial:
             candidates = (Candidate(source, size, source.sample(size, framing)) for source in cut)
             self._decide(candidates, may_have_no_cut=all(source.file.format for source in cut))
 
-    def hold_on_a_stream(
-        self, source: Source, lines: Iterator[bytes], size: int
-    ) -> Iterator[bytes]:
+    def run_on_a_stream(self, source: Source, lines: Iterator[bytes], size: int) -> Iterator[bytes]:
         """Runs the trial on the stream's start if it is still due, and returns all its lines."""
         if not self.is_awaited:
             return lines

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unixmr.plan.hadoop_splits import hadoop_pieces
 from unixmr.plan.key_cuts import KeyCutter
 from unixmr.plan.sizing import Grouping, Sizing, fine_sizes, is_slow, weight_of
-from unixmr.plan.sources import WHOLE, HostCommand, LocalFile, MapInput, ObjectFile, Source
+from unixmr.plan.sources import WHOLE, HostCommand, LocalFile, ObjectFile, Source, Split
 from unixmr.plan.split_trial import Trial
 from unixmr.runtime.cache_spec import Segments
 from unixmr.runtime.errors import DataError
@@ -28,7 +28,7 @@ from unixmr.runtime.sources.record_boundaries import LineGroups
 from unixmr.runtime.system.disk import TempFolder
 
 
-class Readers(NamedTuple):
+class ReaderTraits(NamedTuple):
     """What the splitter must know of those that will read the pieces."""
 
     slots: int
@@ -50,7 +50,7 @@ class Header(NamedTuple):
     source: str  # The file it comes from, or under --same-names the name of that file's output.
 
 
-Item = MapInput | Flush | Header
+Item = Split | Flush | Header
 
 
 class Splitter:
@@ -59,7 +59,7 @@ class Splitter:
         plan: Plan,
         stage: str,
         sources: Sequence[Source],
-        readers: Readers,
+        readers: ReaderTraits,
         sizing: Sizing,
         trial: Trial,
         temp: TempFolder,
@@ -80,30 +80,30 @@ class Splitter:
         """The size of splits, which is unlimited unless the trial allows cuts."""
         return self._trial.size_of_splits(self._sizing.size)
 
-    def items(self, place: Callable[[Iterable[Item]], Iterable[Item]] = iter) -> Iterator[Item]:
-        """In input order. `place` sees each piece by itself, before small ones are grouped."""
+    def items(self, locate: Callable[[Iterable[Item]], Iterable[Item]] = iter) -> Iterator[Item]:
+        """In input order. `locate` sees each piece by itself, before small ones are grouped."""
         items = self._as_hadoop_cuts() if self._plan.hadoop else self._single_pieces()
         if self._framing.keep_header and not self._plan.same_names:
             items = _with_one_header(items, not self._framing.header, self._trial.warn)
         if self._plan.is_one_stream:
             items = _as_one_stream(items, self._stage.stream.group)
         size, slots = self._sizing.size, self._readers.slots
-        return _grouped(place(items), Grouping.of(self._plan, size, len(self._sources), slots))
+        return _grouped(locate(items), Grouping.of(self._plan, size, len(self._sources), slots))
 
     def _as_hadoop_cuts(self) -> Iterator[Item]:
         """The largest come first."""
         assert self._plan.hadoop
         splits = [
-            MapInput([piece], source.holders if isinstance(source, LocalFile) else frozenset())
+            Split([piece], source.holders if isinstance(source, LocalFile) else frozenset())
             for source in self._sources
             for piece in hadoop_pieces(source.file, self._plan.hadoop.split_size)
         ]
         return iter(sorted(splits, key=lambda split: -split.pieces[0].nominal[1]))
 
-    def in_place_of(self, pending: MapInput) -> MapInput:
+    def in_place_of(self, pending: Split) -> Split:
         """All of a late host's input as one split, which replaces the placeholder `pending`."""
         [held] = pending.pieces
-        splits = [piece for piece in self._single_pieces() if isinstance(piece, MapInput)]
+        splits = [piece for piece in self._single_pieces() if isinstance(piece, Split)]
         pieces = [split.pieces[0] for split in splits] or [held]
         if self._plan.is_one_stream:
             pieces = [
@@ -114,7 +114,7 @@ class Splitter:
                 piece._replace(ending="add" if held.ending == "add" else piece.ending)
                 for piece in pieces
             ]
-        return (splits[0] if splits else MapInput([]))._replace(pieces=pieces, side_by_side=True)
+        return (splits[0] if splits else Split([]))._replace(pieces=pieces, side_by_side=True)
 
     def _single_pieces(self) -> Iterator[Item]:
         for is_small, group in itertools.groupby(self._sources, _can_be_bundled):
@@ -129,7 +129,7 @@ class Splitter:
                     else items
                 )
 
-    def _bundled(self, files: list[InputFile]) -> Iterator[MapInput]:
+    def _bundled(self, files: list[InputFile]) -> Iterator[Split]:
         most, usual = -(-len(self._sources) // self._readers.slots), self._ending(is_last=False)
         start = size = 0
         for end, file in enumerate(files, 1):
@@ -145,7 +145,7 @@ class Splitter:
                 ] + ended[-1:]
             ending = self._ending(is_last=file is self._sources[-1].file)
             content = spool_file(self._temp.new_path(), [b"".join(texts)])
-            yield MapInput(
+            yield Split(
                 [Piece(content, batch[0].name, batch[0].label, ending=ending)], bundled=batch
             )
 
@@ -195,7 +195,7 @@ class Splitter:
             isinstance(source, LocalFile) and bool(source.holders) and is_quick
         )
 
-    def _cut_on_its_host(self, split: MapInput) -> MapInput:
+    def _cut_on_its_host(self, split: Split) -> Split:
         if self._size_on_hosts == WHOLE or self._readers.caches_maps:
             return split
         return split._replace(
@@ -207,8 +207,8 @@ class Splitter:
             return item._replace(source=source.output_name)
         if isinstance(item, Flush):
             return item
-        can_pack = source.file.format in self._readers.codecs and not self._framing.whole_files
-        codec = source.output_format if can_pack and not self._readers.caches_maps else ""
+        can_compress = source.file.format in self._readers.codecs and not self._framing.whole_files
+        codec = source.output_format if can_compress and not self._readers.caches_maps else ""
         return item._replace(
             pieces=[item.pieces[0]._replace(output_name=source.output_name, output_codec=codec)]
         )
@@ -247,7 +247,7 @@ class Splitter:
         whole = source.named(Piece(None, file.name, file.label, ending=ending))
         if framing.whole_files:
             path = path_for_copy(whole, self._temp.new_folder())
-            yield MapInput([whole._replace(content=spool_file(path, source.read(False)))])
+            yield Split([whole._replace(content=spool_file(path, source.read(False)))])
             return
         lines = whole_lines(source.read(True), file.source, ending=ending)
         if framing.sample:  # Limit the lines now, before anything reads ahead.
@@ -265,7 +265,7 @@ class Splitter:
         else:
             pieces = spool(lines, whole, sizes, framing, self._temp.new_path)
         for piece in pieces if not framing.each_file else list(pieces) or [whole]:
-            yield from (MapInput([piece]), Flush())
+            yield from (Split([piece]), Flush())
 
     def _sizes_for(
         self, source: Source, lines: Iterator[bytes]
@@ -276,13 +276,13 @@ class Splitter:
             sizes, first = itertools.repeat(self._sizing.size), self._sizing.size
         elif self._stage.spreads_finely:
             lines, sizes = fine_sizes(lines, self._readers.slots)
-        lines = self._trial.hold_on_a_stream(source, lines, first)
+        lines = self._trial.run_on_a_stream(source, lines, first)
         if is_slow(self._trial.result) and not self._sizing.is_fixed:
             lines, sizes = fine_sizes(lines, self._readers.slots, self._trial.result)
         return lines, map(self._trial.size_of_splits, sizes)
 
 
-def _archives_to_spread(sources: Sequence[Source], size: int, readers: Readers) -> set[Source]:
+def _archives_to_spread(sources: Sequence[Source], size: int, readers: ReaderTraits) -> set[Source]:
     """The large archives, if they are too few to fill the slots with one task each."""
     large = defaultdict(list)
     for source in sources if readers.get_spools_cheaply else ():
@@ -315,7 +315,7 @@ def _with_one_header(
             model = item
         else:
             held.append(item)
-        if model.text or (isinstance(item, MapInput) and item.spool):  # A stream may never end.
+        if model.text or (isinstance(item, Split) and item.spool):  # A stream may never end.
             break
     yield from (model, *held)
     for item in items:
@@ -336,20 +336,20 @@ def _as_one_stream(items: Iterable[Item], group: int) -> Iterator[Item]:
     """
     last: Piece | None = None
     for item in items:
-        if isinstance(item, MapInput):
+        if isinstance(item, Split):
             last = item.pieces[0]._replace(follows_a_cut=last is not None)
             item = item._replace(pieces=[last])
         yield item
     if last and (last.ending == "carry" or group > 1):
-        yield MapInput([Piece(None, last.name, last.label, ending="keep", follows_a_cut=True)])
+        yield Split([Piece(None, last.name, last.label, ending="keep", follows_a_cut=True)])
 
 
 def _grouped(items: Iterable[Item], grouping: Grouping) -> Iterator[Item]:
     """Groups small splits. Yields at least one, since the mapper must run on empty input too."""
-    group: MapInput | None = None  # This is the group that may still grow.
+    group: Split | None = None  # This is the group that may still grow.
     weight, has_a_split = 0, False
     for item in items:
-        if group and isinstance(item, MapInput) and item.lies_with(group):
+        if group and isinstance(item, Split) and item.lies_with(group):
             [piece] = item.pieces
             if grouping.has_room(len(group.pieces), weight, piece):
                 group.pieces.append(piece)
@@ -363,10 +363,10 @@ def _grouped(items: Iterable[Item], grouping: Grouping) -> Iterator[Item]:
         if group:
             yield group
             group = None
-        has_a_split |= isinstance(item, MapInput)
-        if isinstance(item, MapInput) and grouping.admits(piece := item.pieces[0]):
+        has_a_split |= isinstance(item, Split)
+        if isinstance(item, Split) and grouping.admits(piece := item.pieces[0]):
             group, weight = item, weight_of(piece.size, piece.codec)
         else:
             yield item
     if group or not has_a_split:
-        yield group or MapInput([NO_INPUT], segments=(Segments(1),))
+        yield group or Split([NO_INPUT], segments=(Segments(1),))

@@ -9,7 +9,7 @@ from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.text import printable
 
-KINDS = ("@sum", "@count", "@min", "@max", "@mean")  # In the order of fold.c.
+KINDS = ("@sum", "@count", "@min", "@max", "@mean")  # In the order of aggregate.c.
 NAMES = (*KINDS, "@median", "@p90", "@p95", "@p99", "@distinct", "@uniq")
 WITHOUT_VALUES = ("@count", "@distinct", "@uniq")
 _PERCENTILE = r"@median|@p(100|[0-9]{1,2}(\.[0-9]{1,9})?)"

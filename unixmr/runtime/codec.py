@@ -142,16 +142,16 @@ def _terse_record(kind: Any) -> _Converter:
     fields = list(enumerate(_converter(each, True) for each in kinds))
     is_plain = [each in (bool, int, str) for each in kinds]
     plain_kinds = list(compress(kinds, is_plain))
-    writers = [(place, field.write) for place, field in fields if field.write is not _as_it_is]
-    readers = [(place, field.read) for place, field in fields if not is_plain[place]]
+    writers = [(index, field.write) for index, field in fields if field.write is not _as_it_is]
+    readers = [(index, field.read) for index, field in fields if not is_plain[index]]
     defaults = list(kind._field_defaults.values())
     required = len(kinds) - len(defaults)
 
     def converted(values: list[Any], steps: list[tuple[int, Callable[[Any], Any]]]) -> list[Any]:
-        for place, convert in steps:
-            if place >= len(values):
+        for index, convert in steps:
+            if index >= len(values):
                 break
-            values[place] = convert(values[place])
+            values[index] = convert(values[index])
         return values
 
     def write(record: Any) -> Json:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from unixmr.runtime.errors import ON_WARNING, CommandFailed
 from unixmr.runtime.folders.side_outputs import SideOutputBundle
-from unixmr.runtime.folders.workspace import Place
+from unixmr.runtime.folders.workspace import WorkDir
 from unixmr.runtime.graph import OTHER_INPUT, Plan, TaskId
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.blocks import Block, Extent
@@ -22,18 +22,18 @@ from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.sort.sorter import expand, merge, sort
-from unixmr.runtime.sources.carry import continued
-from unixmr.runtime.sources.headers import HeaderWatch
+from unixmr.runtime.sources.header_change_check import HeaderChangeCheck
 from unixmr.runtime.sources.mapper_input import path_for_copy, with_filename
 from unixmr.runtime.sources.pieces import (
     NO_INPUT,
-    Carry,
+    CarryOver,
     FileRange,
     Piece,
     Spooled,
     decode,
     spool_file,
 )
+from unixmr.runtime.sources.split_carry_over import continued
 from unixmr.runtime.sources.verification import PieceReader, Reading
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.children import Children
@@ -43,12 +43,12 @@ from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.task.bad_records import (
     ROUNDS_TO_NAME,
     ROUNDS_TO_SKIP,
+    BadRecordSearch,
     FailingRecord,
-    Search,
     always_fails,
 )
-from unixmr.runtime.task.process import Context
-from unixmr.runtime.task.record_hooks import Dialect
+from unixmr.runtime.task.process import CommandContext
+from unixmr.runtime.task.record_hooks import RecordHooks
 from unixmr.runtime.task.runner import Runner
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_result import (
@@ -65,29 +65,29 @@ from unixmr.runtime.task_spec import (
     FromPieces,
     FromRuns,
     JoinRuns,
-    Setting,
+    TaskSetting,
     TaskSpec,
     ToFile,
     ToRun,
 )
 
 
-def dialect_of(plan: Plan) -> Dialect:
+def hooks_for(plan: Plan) -> RecordHooks:
     if not plan.hadoop:
-        return Dialect()
-    from unixmr.runtime.hadoop.dialect import HadoopDialect
+        return RecordHooks()
+    from unixmr.runtime.hadoop.streaming_hooks import StreamingHooks
 
-    return HadoopDialect(plan)
+    return StreamingHooks(plan)
 
 
 def context_for(
-    setting: Setting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
-) -> Context:
+    setting: TaskSetting, task: TaskId, number: int, stderr: StderrLog | None, children: Children
+) -> CommandContext:
     variables = {"MR_TASK": task.name, "MR_ATTEMPT": str(number), "MR_SLOT": "0"}
     if any(edge.shuffle for edge in setting.plan.stages[task.stage].inputs):
-        variables["MR_PARTITION"] = str(task.place)
+        variables["MR_PARTITION"] = str(task.ordinal)
     plan, variables = setting.plan, variables | setting.variables
-    return Context(setting.folder, variables, children, stderr, plan.ok_statuses)
+    return CommandContext(setting.folder, variables, children, stderr, plan.ok_statuses)
 
 
 def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
@@ -98,22 +98,22 @@ def _blocks_of(fetched: FetchedBlocks) -> Iterator[Block]:
 class Execution:
     """`run` does the work. Another thread may watch it with `activity` and `progress`."""
 
-    def __init__(self, spec: TaskSpec, place: Place, is_a_rerun: bool = False) -> None:
-        self._spec = spec = spec._replace(setting=place.setting)
-        self._plan, self._folder, self._bundle = spec.setting.plan, place.own, None
+    def __init__(self, spec: TaskSpec, work_dir: WorkDir, is_a_rerun: bool = False) -> None:
+        self._spec = spec = spec._replace(setting=work_dir.setting)
+        self._plan, self._folder, self._bundle = spec.setting.plan, work_dir.own, None
         self._stage = self._plan.stages[spec.task.stage]
-        self._carry: Carry | None = None  # The carry from the piece that was read last.
-        self._stderr, self._dialect = StderrLog(), dialect_of(self._plan)
+        self._carry: CarryOver | None = None  # The carry from the piece that was read last.
+        self._stderr, self._hooks = StderrLog(), hooks_for(self._plan)
         self._replaces_stderr = is_a_rerun
         self._held_stderr: BinaryIO | None = None
         self._skipped: list[BadRecord] = []
         self._readings: list[Reading] = []
         self._read = 0
         temp, log = TempFolder(spec.temp), self._stderr if spec.setting.keeps_stderr else None
-        context = context_for(spec.setting, spec.task, spec.number, log, place.children)
-        context = context.with_variables(self._dialect.variables(spec.task, spec.number, spec.maps))
-        if place.own and place.log:
-            self._bundle = SideOutputBundle(bundle_of(spec.temp), place.own, place.log)
+        context = context_for(spec.setting, spec.task, spec.number, log, work_dir.children)
+        context = context.with_variables(self._hooks.variables(spec.task, spec.number, spec.maps))
+        if work_dir.own and work_dir.log:
+            self._bundle = SideOutputBundle(bundle_of(spec.temp), work_dir.own, work_dir.log)
             context = context._replace(has_side_outputs=self._bundle.has_files)
             if not log:  # Hold stderr back: it may report a missing file that a rerun will find.
                 self._held_stderr = open(temp.new_path(), "a+b")  # noqa: SIM115
@@ -125,7 +125,7 @@ class Execution:
         if spec.is_trial:
             context = context.with_variables({"MR_TASK": "trial"})
         self._runner = Runner(
-            spec.setting, spec.task, context, temp, self._dialect, spec.uses_fallback
+            spec.setting, spec.task, context, temp, self._hooks, spec.uses_fallback
         )
         self._runner.subtask = spec.subtask or 0
 
@@ -227,13 +227,13 @@ class Execution:
         for shuffle in filter(None, (edge.shuffle for edge in self._stage.inputs)):
             lines = regroup(chain.from_iterable(map(self._decoded, source.pieces)))
             return self._runner.through(shuffle, lines, even_if_empty=True)
-        shares_runs = self._plan.pack and not self._stage.is_per_file
-        if shares_runs and len(source.pieces) > 1 and source.may_skip is None:
+        shares_a_mapper = self._plan.pack and not self._stage.is_per_file
+        if shares_a_mapper and len(source.pieces) > 1 and source.may_skip is None:
             return self._runner.map_together(source.pieces, map(self._decoded, source.pieces))
         mapped = chain.from_iterable(
             self._tagged(self._map(piece, source.may_skip), piece) for piece in source.pieces
         )
-        return mapped if self._plan.shuffles else self._dialect.to_part(mapped, "map")
+        return mapped if self._plan.shuffles else self._hooks.to_part(mapped, "map")
 
     def _tagged(self, output: Iterable[bytes], piece: Piece) -> Iterable[bytes]:
         if self._plan.tag and self._spec.task.stage == self._plan.spread[-1]:
@@ -267,7 +267,7 @@ class Execution:
         sources = [source for source in sources if source.size]
         return merge(sources, self._run_order(stage), self._plan.memory, self._runner.temp)
 
-    def _take_carry(self, carry: Carry | None) -> None:
+    def _take_carry(self, carry: CarryOver | None) -> None:
         self._carry = carry
 
     def _records(self, stored: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
@@ -302,7 +302,7 @@ class Execution:
 
     def _map_all(self, reader: PieceReader, piece: Piece) -> Iterator[bytes]:
         chunks, content = self._records(self._watched(reader), piece), piece.content
-        if piece.header and isinstance(content, FileRange) and reader.file:
+        if piece.header_size and isinstance(content, FileRange) and reader.file:
             chunks = self._below_one_header(chunks, piece, content)
         return self._runner.map(chunks, piece)
 
@@ -311,13 +311,15 @@ class Execution:
     ) -> Iterator[bytes]:
         if content.offset + content.length >= content.version.size:  # No split follows it.
             return (yield from chunks)
-        start, chunks = start_of(regroup(chunks), piece.header)
-        headers = HeaderWatch(b"".join(start)[: piece.header], self._stage.framing)
+        start, chunks = start_of(regroup(chunks), piece.header_size)
+        headers = HeaderChangeCheck(b"".join(start)[: piece.header_size], self._stage.framing)
         yield from headers.watch(chunks)
         headers.check_before_a_cut(piece.source)
 
     def _map_skipping(self, reader: PieceReader, piece: Piece, allowed: int) -> Iterator[bytes]:
-        search = Search(self._runner, piece, partial(self._records, reader), self._stage.framing)
+        search = BadRecordSearch(
+            self._runner, piece, partial(self._records, reader), self._stage.framing
+        )
         bad_records = (
             search.bad_records(allowed + 1, ROUNDS_TO_SKIP) if search.fails_whole() else []
         )
@@ -370,7 +372,9 @@ class Execution:
                 pieces, first = pieces[half:], first + half
         with PieceReader(pieces[0]) as reader:
             decoded = partial(self._records, reader)
-            search = Search(self._runner, pieces[0], decoded, self._stage.framing, complaint)
+            search = BadRecordSearch(
+                self._runner, pieces[0], decoded, self._stage.framing, complaint
+            )
         bad_records = search.bad_records(1, ROUNDS_TO_NAME)
         self._skipped = [
             BadRecord(first, bad_record.line, bad_record.text) for bad_record in bad_records
@@ -383,7 +387,7 @@ class Execution:
 
     def _write_run(self, blocks: Iterable[Block], target: ToRun) -> RunInfo:
         order = self._run_order(self._spec.task.stage)
-        sampler = Sampler(order, target.samples, self._spec.task.place)
+        sampler = Sampler(order, target.samples, self._spec.task.ordinal)
         digest = write_run(target.path, sampler.watch(blocks), order)
         return RunInfo(
             os.path.basename(target.path),
@@ -397,7 +401,7 @@ class Execution:
     def _write_part(self, chunks: Iterable[bytes], target: ToFile) -> PartInfo:
         if self._spec.task.stage == self._plan.spread[-1]:
             chunks = self._runner.counted(chunks, "output")
-        chunks, source = self._dialect.compress(chunks), self._spec.input
+        chunks, source = self._hooks.compress(chunks), self._spec.input
         assert not isinstance(source, JoinRuns)
         origin = source.origin if isinstance(source, FromRuns) else source.pieces[0]
         if (codec := origin.output_codec) and not self._spec.is_trial:

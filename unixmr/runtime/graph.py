@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from unixmr.runtime.built_ins import is_built_in, order_of_runs
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.tags import Tag
-from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.split_carry_over import StreamRules
 
 SORT_MEMORY = 256 << 20
 # For the commands that mr-pipe writes. The first is followed by a number from 2 up.
@@ -35,12 +35,12 @@ class Shuffle(NamedTuple):
     uniq: Uniq | None = None  # If set, this takes the place of a reducer.
     limit: int | None = None  # Only so many first lines are wanted.
     checks_fields: bool = False  # Whether the job fails if no line has the fields of -k.
-    tag: Tag | None = None  # It is put before each line that enters the shuffle.
+    sort_tag: Tag | None = None  # It is put before each line that enters the shuffle.
     seed: int = 0  # For a tag by content.
     untag: Literal["", "tags", "tags and keys"] = ""  # What is taken from the lines that leave it.
     # A regular expression. If some line matches it, there is only one part.
     uncut_if: bytes = b""
-    by_split: bool = False  # Lines with a place tag go to one part for each split of the input.
+    by_split: bool = False  # Lines with a position tag go to one part for each split of the input.
 
     @property
     def built_in(self) -> str | None:
@@ -240,12 +240,12 @@ class Plan(NamedTuple):
 
 class TaskId(NamedTuple):
     stage: str
-    place: int  # Its index among the tasks of its stage, from 0.
+    ordinal: int  # Its index among the tasks of its stage, from 0.
 
     @property
     def name(self) -> str:
         """As in MR_TASK."""
-        return f"{self.stage}-{self.place:05}"
+        return f"{self.stage}-{self.ordinal:05}"
 
     def __str__(self) -> str:
-        return f"{self.stage} {self.place}"
+        return f"{self.stage} {self.ordinal}"

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from unixmr.runtime.snapshot_spec import Probe, SnapshotSpec
 from unixmr.runtime.sources.file_versions import digest_of, file_version
 from unixmr.runtime.system.disk import TempFolder
-from unixmr.runtime.task.scripts import AWK_VARIABLE
+from unixmr.runtime.task.command_resolver import AWK_VARIABLE
 
 AWKS = ("gawk", "mawk", "original-awk", "nawk")
 KIND_OF_AWK = "its kind"  # This `feature` marks the probe that only identifies awk.

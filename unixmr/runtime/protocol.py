@@ -11,7 +11,7 @@ from unixmr.runtime.cache_spec import CacheUse
 from unixmr.runtime.codec import Codec, Json
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import NO_INPUT, Carry, Piece
+from unixmr.runtime.sources.pieces import NO_INPUT, CarryOver, Piece
 from unixmr.runtime.sources.verification import Reading
 from unixmr.runtime.task_result import Failure, TaskResult
 from unixmr.runtime.task_spec import ToBadRecord
@@ -92,17 +92,17 @@ class StageSized(NamedTuple):
     tasks: int
 
 
-class StageVoid(NamedTuple):
-    """The stage's input has changed, so all earlier news about its runs is invalid."""
+class StageInvalidated(NamedTuple):
+    """The stage's input has changed, so all earlier updates about its runs are invalid."""
 
     stage: str
 
 
-NewsItem = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageVoid]
+NewsItem = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageInvalidated]
 
 
-class News(NamedTuple):
-    """The next items of the one list of news, which every worker gets from its start."""
+class ShuffleUpdates(NamedTuple):
+    """The next items of the one list of shuffle updates, which every worker gets from its start."""
 
     items: list[NewsItem]
 
@@ -129,12 +129,12 @@ class ViaMaster(NamedTuple):
     number: int  # The piece's index among the task's pieces.
 
 
-class ViaKeepers(NamedTuple):
+class ViaReplicas(NamedTuple):
     piece: Piece
     hosts: list[str]
 
 
-Route = Union[InPlace, ViaMaster, ViaKeepers]
+Route = Union[InPlace, ViaMaster, ViaReplicas]
 
 
 class RoutedInput(NamedTuple):
@@ -143,7 +143,7 @@ class RoutedInput(NamedTuple):
     routes: list[list[Route]]
     may_skip: int | None = None
     cache: CacheUse | None = None
-    carry: Carry | None = None  # This applies to the first piece only.
+    carry: CarryOver | None = None  # This applies to the first piece only.
     side_by_side: bool = False  # Whether the task spreads its work over the slots of its host.
 
 
@@ -198,7 +198,7 @@ class KillAttempt(NamedTuple):
     name: str
 
 
-class NoCall(NamedTuple):
+class ConnectBackFailed(NamedTuple):
     call: int
 
 
@@ -206,7 +206,18 @@ class Stop(NamedTuple):
     keep_runs: bool
 
 
-ToWorker = Union[Alive, Open, Ask, News, Gather, Release, StartAttempt, KillAttempt, NoCall, Stop]
+ToWorker = Union[
+    Alive,
+    Open,
+    Ask,
+    ShuffleUpdates,
+    Gather,
+    Release,
+    StartAttempt,
+    KillAttempt,
+    ConnectBackFailed,
+    Stop,
+]
 
 # From a worker
 
@@ -254,7 +265,7 @@ class AttemptEnded(NamedTuple):
     result: TaskResult
 
 
-class CallMe(NamedTuple):
+class ConnectBack(NamedTuple):
     """Asks the master to open a connection to this worker, since the master never listens."""
 
     call: int
@@ -265,7 +276,7 @@ class UsedTunnel(NamedTuple):
 
 
 WorkReport = Union[Gathered, GatherFailed, RunLost, AttemptAdvanced, AttemptEnded, UsedTunnel]
-ToMaster = Union[Alive, Reply, CallMe, WorkReport]
+ToMaster = Union[Alive, Reply, ConnectBack, WorkReport]
 
 # On a stream between two hosts, beside the bodies
 
@@ -315,7 +326,7 @@ class PutPart(NamedTuple):
 
 
 class BeginUpload(NamedTuple):
-    place: int
+    ordinal: int
     name: str
     size: int
 
@@ -327,13 +338,13 @@ class UploadUrls(NamedTuple):
     part_size: int
 
 
-class Okay(NamedTuple):
+class Ack(NamedTuple):
     """Ends a body, or accepts one."""
 
 
 OnStream = Union[
     Hello, GetShare, ShareHead, GetSplit, PutSplit, GetPiece, Reading, GetFiles, PutPart,
-    BeginUpload, UploadUrls, Okay, Failure,
+    BeginUpload, UploadUrls, Ack, Failure,
 ]  # fmt: skip
 
 TO_WORKER: Codec[ToWorker] = Codec(ToWorker, is_terse=True)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from unixmr.runtime.errors import ON_WARNING, Error
 from unixmr.runtime.execution import Execution
-from unixmr.runtime.folders.workspace import FolderChoice, Place, Workspace
-from unixmr.runtime.sources.file_names import are_file_names
+from unixmr.runtime.folders.workspace import FolderChoice, WorkDir, Workspace
+from unixmr.runtime.sources.file_list_detection import are_file_names
 from unixmr.runtime.sources.pieces import CommandOutput, UrlRange, decode
 from unixmr.runtime.sources.verification import PieceReader
 from unixmr.runtime.system.children import Children
@@ -44,8 +44,8 @@ def execute(
     """`on_start` gets each run of the task's commands. There are several if they change folders."""
     runs: list[Execution] = []
 
-    def run(place: Place) -> TaskResult:
-        runs.append(execution := Execution(spec, place, is_a_rerun=bool(runs)))
+    def run(work_dir: WorkDir) -> TaskResult:
+        runs.append(execution := Execution(spec, work_dir, is_a_rerun=bool(runs)))
         on_start(execution)
         return execution.run()
 
@@ -55,7 +55,7 @@ def execute(
     if why := spec.setting.unfit.get(spec.task.stage):
         return TaskResult(Failure(why, "fatal"))
     if not workspace:
-        return run(Place(spec.setting, children))
+        return run(WorkDir(spec.setting, children))
     template = workspace.template
     may_act = template.real and not all(hints.is_known for hints in template.hints.values())
     try:

@@ -31,8 +31,8 @@ class Word(NamedTuple):
     unless_here: str = ""  # It stays as it is on a host that has the same file at this path.
 
 
-class Element(NamedTuple):
-    """One stage of a command line."""
+class ParsedCommand(NamedTuple):
+    """One command of a pipeline."""
 
     words: list[Word]
     after: str
@@ -85,7 +85,7 @@ class SnapshotSpec(NamedTuple):
     """Paths are absolute, as on the master. A host puts them all below one root."""
 
     folder: str  # The current one.
-    lines: dict[str, list[Element]]
+    lines: dict[str, list[ParsedCommand]]
     hints: dict[str, Hints]  # By stage.
     files: list[SnapshotFile] = []
     links: dict[str, str] = {}

@@ -10,7 +10,7 @@ from itertools import chain
 from operator import or_
 from typing import NamedTuple
 
-from unixmr.runtime.folders.versions import joined_accesses
+from unixmr.runtime.folders.dependency_versions import joined_accesses
 from unixmr.runtime.sources.pieces import spool_file
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.reading import link_or_copy, read_file

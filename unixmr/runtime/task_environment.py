@@ -10,8 +10,8 @@ from unixmr.runtime.probes import probed, with_a_locale_like_the_masters
 from unixmr.runtime.snapshot_spec import SnapshotSpec, Word
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment, with_locale
-from unixmr.runtime.task.scripts import AWK_VARIABLE, Resolver
-from unixmr.runtime.task_spec import Command, RealFolder, Setting, Template
+from unixmr.runtime.task.command_resolver import AWK_VARIABLE, CommandResolver
+from unixmr.runtime.task_spec import Command, RealFolder, TaskSetting, Template
 
 TASK_VARIABLES = ("MR_TASK", "MR_ATTEMPT", "MR_SLOT", "MR_PARTITION", "MR_INPUT_FILE", AWK_VARIABLE)
 
@@ -33,7 +33,7 @@ def variables_for(
     return with_a_locale_like_the_masters(variables, snapshot.has_locale) if root else variables
 
 
-def _commands(resolver: Resolver, snapshot: SnapshotSpec) -> dict[str, Command]:
+def _commands(resolver: CommandResolver, snapshot: SnapshotSpec) -> dict[str, Command]:
     return {line: resolver.command(stages) for line, stages in snapshot.lines.items()}
 
 
@@ -43,7 +43,7 @@ def setting_on_a_host(
     template: Template,
     variables: dict[str, str],
     temp: TempFolder,
-) -> Setting:
+) -> TaskSetting:
     def stays(word: Word) -> bool:
         return bool(word.unless_here) and is_the_same_here(
             snapshot, template.root, word.unless_here
@@ -52,9 +52,9 @@ def setting_on_a_host(
     folder = os.path.normpath(template.root + snapshot.folder)
     variables, unfit = probed(snapshot.probes, variables, temp)
     commands = _commands(
-        Resolver(folder, variables, temp, stays, is_hadoop=bool(plan.hadoop)), snapshot
+        CommandResolver(folder, variables, temp, stays, is_hadoop=bool(plan.hadoop)), snapshot
     )
-    setting = Setting(plan, folder, variables, commands, template=template, unfit=unfit)
+    setting = TaskSetting(plan, folder, variables, commands, template=template, unfit=unfit)
     return setting._replace(named_input=snapshot.named_input)
 
 
@@ -64,16 +64,16 @@ def setting_on_the_master(
     template: Template,
     variables: dict[str, str],
     temp: TempFolder,
-) -> Setting:
+) -> TaskSetting:
     def stays(word: Word) -> bool:
         """Scripts are run from the snapshot. Other outside paths stay, as they may be locks."""
         return bool(word.unless_here) and word.role not in ("program", "wrapped", "script")
 
     folder = os.path.normpath(template.root + snapshot.folder)
-    commands = _commands(Resolver(folder, variables, temp, stays, snapshot.folder), snapshot)
+    commands = _commands(CommandResolver(folder, variables, temp, stays, snapshot.folder), snapshot)
     has_all_files = all(file.name == file.source for file in snapshot.files)
-    in_place = Resolver(snapshot.folder, variables, temp, lambda _: True)
+    in_place = CommandResolver(snapshot.folder, variables, temp, lambda _: True)
     real_commands = _commands(in_place, snapshot) if has_all_files else commands
     real = RealFolder(real_commands, has_all_files, snapshot.has_output_folder)
-    setting = Setting(plan, folder, variables, commands, template=template._replace(real=real))
+    setting = TaskSetting(plan, folder, variables, commands, template=template._replace(real=real))
     return setting._replace(named_input=snapshot.named_input)

@@ -16,7 +16,7 @@ from unixmr.runtime.errors import (
     Stale,
     unexpected,
 )
-from unixmr.runtime.sources.pieces import Carry
+from unixmr.runtime.sources.pieces import CarryOver
 from unixmr.runtime.sources.verification import Reading
 from unixmr.runtime.text import printable
 
@@ -93,13 +93,13 @@ def bundle_of(name: str) -> str:
 class Accesses(NamedTuple):
     """What an attempt's commands did with files, as far as others must know."""
 
-    dependencies: dict[str, str] = {}  # As in folders/versions.py.
+    dependencies: dict[str, str] = {}  # As in folders/dependency_versions.py.
     # The next two are set only on other hosts. Paths start from the job's folder, ~ or /.
     missed: list[str] = []
     listed: dict[str, list[str]] = {}  # The names that each listed folder held.
     looked_for: list[str] = []  # The relative paths that a later stage has tried to read.
     is_blind: bool = False  # Whether it ran a program that the watcher could not see.
-    truncated: dict[str, bool] = {}  # As in Review.truncated.
+    truncated: dict[str, bool] = {}  # As in AccessSummary.truncated.
 
 
 class BadRecord(NamedTuple):
@@ -184,7 +184,7 @@ class TaskResult(NamedTuple):
     segments: tuple[tuple[Segment, ...], ...] = ()  # Each piece's, under --incremental.
     accesses: Accesses = Accesses()
     replaces_stderr: bool = False  # As in TaskProgress.
-    has_matched: bool = False  # This and the next two are as in Statuses.
+    has_matched: bool = False  # This and the next two are as in DeferredStatuses.
     jq_status: int = 0
     matches: int = 0
-    carry: Carry | None = None  # For the next map of the stage.
+    carry: CarryOver | None = None  # For the next map of the stage.

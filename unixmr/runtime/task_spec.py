@@ -55,7 +55,7 @@ class Template(NamedTuple):
     real: RealFolder | None = None
 
 
-class Setting(NamedTuple):
+class TaskSetting(NamedTuple):
     """What all tasks of a job share on one host."""
 
     plan: Plan
@@ -121,7 +121,7 @@ class ToBadRecord(NamedTuple):
 
 
 class TaskSpec(NamedTuple):
-    setting: Setting
+    setting: TaskSetting
     task: TaskId
     number: int  # This task's attempts so far, counted from 1.
     maps: int
@@ -139,7 +139,7 @@ class TaskSpec(NamedTuple):
 class CutSpec(NamedTuple):
     """Reads a piece that cannot be cut in place, and writes its splits to files as they come."""
 
-    setting: Setting
+    setting: TaskSetting
     stage: str
     piece: Piece
     slots: int
@@ -147,7 +147,7 @@ class CutSpec(NamedTuple):
 
 
 class SetupSpec(NamedTuple):
-    setting: Setting
+    setting: TaskSetting
     script: str
     as_login: bool
     kept_variables: list[str]  # A login's profile must not change these.

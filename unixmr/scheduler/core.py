@@ -7,12 +7,12 @@ from unixmr.runtime.protocol import Gathered, GatherFailed, RunLost, StageSized
 from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.maps import Maps
-from unixmr.scheduler.output_release import Deliveries
+from unixmr.scheduler.output_release import OutputRelease
 from unixmr.scheduler.partitioning import ShuffleInput, cut
-from unixmr.scheduler.reduces import Reduces, Site
+from unixmr.scheduler.reduces import GatheredCopy, Reduces
 from unixmr.scheduler.retries import Retries
 from unixmr.scheduler.run_locations import RunLocations
-from unixmr.scheduler.skip_budget import Omissions
+from unixmr.scheduler.skip_budget import SkipBudget
 from unixmr.scheduler.slots import Slots
 from unixmr.scheduler.state import Attempt, Host, Task
 from unixmr.scheduler.stragglers import backups
@@ -45,11 +45,11 @@ class Scheduler:
             n: self._maps.get(n) or self._reduces[n] for n in spread
         }
         self.outputs = {n: RunLocations(n, s, emit) for n in spread if (s := plan.shuffle_after(n))}
-        self._deliveries = Deliveries(policy, self.stages, emit)
+        self._output_release = OutputRelease(policy, self.stages, emit)
         self._has_begun = self._is_over = False
         # An earlier invocation's results hold only for a stage whose inputs were all adopted too.
         self._not_all_adopted: set[str] = set()
-        self._omissions = Omissions(policy)
+        self._skip_budget = SkipBudget(policy)
         self._now = self._had_hosts_at = self._homes_checked = 0.0
         self._unsettled = False  # Whether some part may have lost the host that was to reduce it.
 
@@ -57,7 +57,7 @@ class Scheduler:
         if self._is_over or (isinstance(event, m.Tick) and not self._has_begun):
             return []
         self._now = now
-        self._unsettled |= not isinstance(event, (m.Tick, m.Done, Gathered, m.AllClear))
+        self._unsettled |= not isinstance(event, (m.Tick, m.Done, Gathered, m.ResultsVerified))
         offered = self._apply(event)
         if not self._is_over:
             self._advance()
@@ -70,9 +70,9 @@ class Scheduler:
 
     def _task(self, id: TaskId) -> Task | None:
         tasks = self.stages[id.stage].tasks if id.stage in self.stages else []
-        return tasks[id.place] if id.place < len(tasks) else None
+        return tasks[id.ordinal] if id.ordinal < len(tasks) else None
 
-    def _answered(self, id: TaskId, ticket: int) -> Site | None:
+    def _answered(self, id: TaskId, ticket: int) -> GatheredCopy | None:
         return self._reduces[id.stage].answered(ticket) if id.stage in self._reduces else None
 
     def _apply(self, event: m.Event) -> Iterable[Host]:
@@ -93,7 +93,7 @@ class Scheduler:
                 self._retries.lost_data(task, task.host)
                 self.outputs[id.stage].lose(task)
                 self._give_up_if_due(task)
-            case m.RunDoubted(id) if task := self._task(id):
+            case m.FetchInterrupted(id) if task := self._task(id):
                 self.outputs[id.stage].announce(task)
             case m.PartLost(index):
                 assert self._policy.parts_may_be_lost
@@ -107,7 +107,7 @@ class Scheduler:
                     return [host]
             case m.HostLost(name, for_good, by_pause):
                 self._host_lost(self.hosts[name], for_good, by_pause)
-            case m.OwnersMissing(hosts) if self._omissions.allows(hosts):
+            case m.InputHostsMissing(hosts) if self._skip_budget.allows(hosts):
                 self._go_on_without(hosts)
                 for pinned in filter(
                     None, (self._own_maps(frozenset([name])) for name in sorted(hosts))
@@ -115,14 +115,14 @@ class Scheduler:
                     self._omit(pinned)
             case m.SplitKnown(id, split) if (task := self._task(id)) and task.is_pending:
                 self._maps[id.stage].fill_in(task, split)
-            case m.OwnersMissing(hosts):
-                self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | hosts)))
-            case m.OwnerUnchecked(name) if name not in self._omissions.hosts:
+            case m.InputHostsMissing(hosts):
+                self._fail(m.Fail("missing", hosts=sorted(self._skip_budget.hosts | hosts)))
+            case m.InputHostUnverified(name) if name not in self._skip_budget.hosts:
                 for task in self._own_maps(frozenset([name]))[:1]:
                     self._stranded(task)
-            case m.AllClear():
-                self._deliveries.let_out()
-                if self._deliveries.is_finished:
+            case m.ResultsVerified():
+                self._output_release.emit()
+                if self._output_release.is_finished:
                     self._is_over = True
                     self._emit(m.Finish())
                 return []
@@ -139,11 +139,11 @@ class Scheduler:
                 self._maps[name].keep_pace_with(
                     None if has_doubts else printed, bool(self._policy.allow_missing)
                 )
-            case m.ReaderSatisfied(name) if self._deliveries.close(name):
+            case m.ReaderClosed(name) if self._output_release.close(name):
                 for unwanted in self._plan.upstream(name):
                     self._stop(unwanted)
             case m.SerialEnded(name):
-                self._deliveries.serial_ended(name)
+                self._output_release.serial_ended(name)
             case m.Tick():
                 self._tick()
             case _:
@@ -218,8 +218,10 @@ class Scheduler:
         return offered
 
     def _note_skipped(self, task: Task, records: int) -> None:
-        self._omissions.note_skipped(task.id, records)
-        if records and self._omissions.records_left() < 0:  # Parallel tasks may together exceed it.
+        self._skip_budget.note_skipped(task.id, records)
+        if (
+            records and self._skip_budget.records_left() < 0
+        ):  # Parallel tasks may together exceed it.
             self._fail(m.Fail("too many bad", task.id))
 
     def _drop_inputs(self, maps: Maps) -> None:
@@ -234,7 +236,7 @@ class Scheduler:
 
     def _redo_all_after(self, changed: Task) -> None:
         """A rerun gave other lines, which may fall into other parts, so redo all later stages."""
-        if self._deliveries.parts_let_out(changed.id.stage):
+        if self._output_release.parts_emitted(changed.id.stage):
             why: m.FailReason = "changed" if changed.digest else "stranded"
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
         following, *beyond = map(
@@ -256,7 +258,7 @@ class Scheduler:
         if task.attempts:
             self._slots.kill_all_of(task, "outdated")
             self._maps[task.id.stage].requeue(task)
-        elif task.completed and not self._omissions.leaves_out(task.reach, task.holders):
+        elif task.completed and not self._skip_budget.leaves_out(task.reach, task.holders):
             if outputs := self.outputs.get(task.id.stage):
                 outputs.withdraw(task)
             self._revoke(task)
@@ -288,8 +290,10 @@ class Scheduler:
     def _failed(self, task: Task, host: Host, fault: Fault) -> None:
         if fault == "bad input" and self._may_leave_out(task):
             return self._stranded(task)
-        if fault == "bad input" and task.reach == "pinned" and self._omissions.hosts:
-            return self._fail(m.Fail("missing", hosts=sorted(self._omissions.hosts | task.holders)))
+        if fault == "bad input" and task.reach == "pinned" and self._skip_budget.hosts:
+            return self._fail(
+                m.Fail("missing", hosts=sorted(self._skip_budget.hosts | task.holders))
+            )
         if fault in ("fatal", "bad input", "too many bad"):
             why: m.FailReason = "too many bad" if fault == "too many bad" else "fatal"
             return self._fail(
@@ -318,8 +322,8 @@ class Scheduler:
             stage.requeue(task)
 
     def _fall_back(self, maps: Maps, first: Task) -> None:
-        later = maps.tasks[first.id.place + 1 : maps.fallback_from]
-        maps.fallback_from = min(maps.fallback_from, first.id.place)
+        later = maps.tasks[first.id.ordinal + 1 : maps.fallback_from]
+        maps.fallback_from = min(maps.fallback_from, first.id.ordinal)
         self._slots.kill_all_of(first, "outdated")
         for task in reversed(later):
             self._run_again(task)
@@ -327,9 +331,9 @@ class Scheduler:
 
     def _map_all_again(self, maps: Maps | Reduces) -> None:
         assert self._policy.maps_may_be_stale
-        if self._deliveries.parts_let_out(maps.name):
+        if self._output_release.parts_emitted(maps.name):
             return self._fail(m.Fail("stale"))
-        self._emit(m.Distrust())
+        self._emit(m.InvalidateCache())
         for task in maps.tasks:
             self._run_again(task)
 
@@ -354,7 +358,7 @@ class Scheduler:
         able = any(host.takes_any_task for host in self.hosts.values())
         has_waited = self._now - self._had_hosts_at >= self._policy.patience
         waits_for_owners = any(maps.wait_for_owners_only() for maps in self._maps.values())
-        if able or self._running or waits_for_owners or not self._deliveries.has_open_stages:
+        if able or self._running or waits_for_owners or not self._output_release.has_open_stages:
             self._had_hosts_at = self._now
         elif has_waited or all(map(self._is_given_up, down)):
             self._fail(m.Fail("no hosts", hosts=[host.name for host in down]))
@@ -390,12 +394,14 @@ class Scheduler:
 
     def _may_leave_out(self, task: Task) -> bool:
         """Whether the job may go on without the host whose own input that map reads."""
-        if task.reach != "pinned" or not self._omissions.allows(task.holders):
+        if task.reach != "pinned" or not self._skip_budget.allows(task.holders):
             return False
         printed = (
-            0 if task.id.stage in self.outputs else self._deliveries.parts_let_out(task.id.stage)
+            0
+            if task.id.stage in self.outputs
+            else self._output_release.parts_emitted(task.id.stage)
         )
-        return self._own_maps(task.holders)[0].id.place >= printed
+        return self._own_maps(task.holders)[0].id.ordinal >= printed
 
     def _stranded(self, task: Task) -> None:
         """Omits the map's host or fails the job, since the map's input cannot be had."""
@@ -405,15 +411,17 @@ class Scheduler:
         self._omit(self._own_maps(task.holders))
 
     def _go_on_without(self, hosts: frozenset[str]) -> None:
-        self._omissions.add(hosts)
+        self._skip_budget.add(hosts)
         for host in sorted(hosts):
-            self._emit(m.GoOnWithout(host))
+            self._emit(m.GoOnWithoutHost(host))
 
-    def _add_map(self, maps: Maps, split: m.Split) -> None:
-        if maps.is_tied(len(maps.tasks)):  # Any earlier result lacks this Carry or the fallback.
+    def _add_map(self, maps: Maps, split: m.SplitInfo) -> None:
+        if maps.is_tied(
+            len(maps.tasks)
+        ):  # Any earlier result lacks this CarryOver or the fallback.
             split = split._replace(reused=None)
         task = maps.add(split)
-        if self._omissions.leaves_out(split.reach, split.holders):
+        if self._skip_budget.leaves_out(split.reach, split.holders):
             self._omit([task])
         elif split.reused:
             self._adopt(task, split.reused)
@@ -473,15 +481,15 @@ class Scheduler:
         stage, options = self.stages[task.id.stage], m.AttemptOptions()
         if isinstance(stage, Reduces):
             has_lines = any(self.outputs[name].records for name in stage.inputs)
-            options = m.AttemptOptions(even_if_empty=not task.id.place and not has_lines)
+            options = m.AttemptOptions(even_if_empty=not task.id.ordinal and not has_lines)
         else:
-            place = task.id.place
+            ordinal = task.id.ordinal
             options = m.AttemptOptions(
-                carry=stage.carries.get(place), uses_fallback=place >= stage.fallback_from
+                carry=stage.carries.get(ordinal), uses_fallback=ordinal >= stage.fallback_from
             )
             may_search = self._policy.skip_bad and self._plan.reads_the_input(stage.name)
             if may_search and self._retries.points_to_the_input(task):
-                options = options._replace(may_skip=self._omissions.records_left(but=task.id))
+                options = options._replace(may_skip=self._skip_budget.records_left(but=task.id))
         self._slots.start(task, host, self._now, len(stage.tasks), options)
 
     def _back_up_stragglers(self) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from unixmr.runtime.graph import Stage, TaskId
-from unixmr.runtime.sources.carry import StreamRules
-from unixmr.runtime.sources.pieces import Carry
+from unixmr.runtime.sources.pieces import CarryOver
+from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.scheduler.locality import MapQueue
-from unixmr.scheduler.messages import Split
+from unixmr.scheduler.messages import SplitInfo
 from unixmr.scheduler.retries import Retries
 from unixmr.scheduler.state import Durations, Host, Task
 
@@ -18,14 +18,16 @@ SHORTEST_WAIT, LONGEST_WAIT = 1.0, 3.0  # Seconds that a map waits for a busy ho
 class Maps:
     def __init__(self, name: str, stage: Stage, hosts: dict[str, Host], retries: Retries) -> None:
         self.name, self._hosts, self._retries = name, hosts, retries
-        self.carries: dict[int, Carry] = {}  # Each Carry, by the place of the map that gets it.
+        self.carries: dict[
+            int, CarryOver
+        ] = {}  # Each CarryOver, by the place of the map that gets it.
         self._completed_in_order = 0
         self._expects_carries = stage.stream != StreamRules()
         self._failed_early: set[Task] = set()  # They wait until their carry is known.
         self.fallback_from = sys.maxsize  # The place of the first map that runs the fallback.
         self.tasks: list[Task] = []
         self.pending: set[Task] = set()
-        self._last_own: dict[frozenset[str], int] = {}  # The last place of each host's own maps.
+        self._last_own: dict[frozenset[str], int] = {}  # The last ordinal of each host's own maps.
         self.is_fixed = False
         self.durations = Durations()
         self.left = self.size = 0
@@ -33,7 +35,7 @@ class Maps:
         self._queue = MapQueue(hosts)
         self._to_retry: dict[Task, None] = {}  # Idle maps that have a host to avoid.
 
-    def add(self, split: Split) -> Task:
+    def add(self, split: SplitInfo) -> Task:
         task = Task(TaskId(self.name, len(self.tasks)), split.size, split.holders, split.reach)
         self.tasks.append(task)
         self.left, self.size = self.left + 1, self.size + split.size
@@ -43,10 +45,10 @@ class Maps:
         elif not split.reused:
             self._queue.add(task)
         if split.reach == "pinned":
-            self._last_own[split.holders] = task.id.place
+            self._last_own[split.holders] = task.id.ordinal
         return task
 
-    def fill_in(self, task: Task, split: Split) -> None:
+    def fill_in(self, task: Task, split: SplitInfo) -> None:
         self.pending.remove(task)
         task.is_pending, task.size, task.holders, task.reach = False, *split[:3]
         self.size += split.size
@@ -58,7 +60,7 @@ class Maps:
             return not self.pending
         if task.reach != "pinned":
             return True
-        pinned = self.tasks[task.id.place : self._last_own[task.holders] + 1]
+        pinned = self.tasks[task.id.ordinal : self._last_own[task.holders] + 1]
         return self.is_fixed and all(
             t.completed for t in reversed(pinned) if t.holders == task.holders
         )
@@ -66,32 +68,32 @@ class Maps:
     def fix(self) -> None:
         self.is_fixed = True
 
-    def carry_over(self, task: Task, carry: Carry | None) -> Task | None:
+    def carry_over(self, task: Task, carry: CarryOver | None) -> Task | None:
         """Passes the carry to the next map, and returns that map if its input has changed."""
-        place = task.id.place + 1
-        earlier = self.carries.pop(place, None)
+        ordinal = task.id.ordinal + 1
+        earlier = self.carries.pop(ordinal, None)
         if carry:
-            self.carries[place] = carry
-        return self.tasks[place] if carry != earlier and place < len(self.tasks) else None
+            self.carries[ordinal] = carry
+        return self.tasks[ordinal] if carry != earlier and ordinal < len(self.tasks) else None
 
     def newly_completed_in_order(self) -> list[Task]:
-        first = place = self._completed_in_order
-        while place < len(self.tasks) and self.tasks[place].completed:
-            place += 1
-        self._completed_in_order = place
-        if place < len(self.tasks) and self.tasks[place] in self._failed_early:
-            self.requeue(self.tasks[place])
-        return self.tasks[first:place]
+        first = ordinal = self._completed_in_order
+        while ordinal < len(self.tasks) and self.tasks[ordinal].completed:
+            ordinal += 1
+        self._completed_in_order = ordinal
+        if ordinal < len(self.tasks) and self.tasks[ordinal] in self._failed_early:
+            self.requeue(self.tasks[ordinal])
+        return self.tasks[first:ordinal]
 
     def excuses_failure(self, task: Task) -> bool:
-        """Whether the map may have failed for lack of a Carry. Its retry then waits for that."""
-        if is_early := self._expects_carries and task.id.place > self._completed_in_order:
+        """Whether the map may have failed for lack of a CarryOver. Its retry then waits for that."""
+        if is_early := self._expects_carries and task.id.ordinal > self._completed_in_order:
             self._failed_early.add(task)
         return is_early
 
-    def is_tied(self, place: int) -> bool:
+    def is_tied(self, ordinal: int) -> bool:
         """Whether that map's result depends on what the maps before it have found."""
-        return place in self.carries or place >= self.fallback_from
+        return ordinal in self.carries or ordinal >= self.fallback_from
 
     def keep_pace_with(self, printed: int | None, allows_missing: bool) -> None:
         # Parts that are not settled wait for later maps, which must then not be held back.

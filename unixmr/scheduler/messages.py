@@ -12,11 +12,11 @@ from unixmr.runtime.protocol import (
     Release,
     RunLost,
     RunPlaced,
+    StageInvalidated,
     StageSized,
-    StageVoid,
 )
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import Carry
+from unixmr.runtime.sources.pieces import CarryOver
 from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 
 KillReason = Literal["overtaken", "timeout", "outdated", "lost", "stopped"]
@@ -68,7 +68,7 @@ class Reused(NamedTuple):
     skipped: int = 0
 
 
-class Split(NamedTuple):
+class SplitInfo(NamedTuple):
     size: int
     holders: frozenset[str] = frozenset()
     reach: Reach = "anywhere"
@@ -95,19 +95,19 @@ class HostLost(NamedTuple):
     by_pause: bool = False  # Its worker gave up because the master itself was stopped.
 
 
-class OwnersMissing(NamedTuple):
+class InputHostsMissing(NamedTuple):
     """The own files of these hosts could not even be listed."""
 
     hosts: frozenset[str]
 
 
-class OwnerUnchecked(NamedTuple):
+class InputHostUnverified(NamedTuple):
     """A host's own file was touched while maps read it, and the host is not there to verify it."""
 
     host: str
 
 
-class AllClear(NamedTuple):
+class ResultsVerified(NamedTuple):
     """No accepted result is in doubt. Only this lets parts leave, or the job finish."""
 
 
@@ -117,12 +117,12 @@ class InputBegan(NamedTuple):
 
 class SplitsAdded(NamedTuple):
     stage: str
-    splits: Sequence[Split]
+    splits: Sequence[SplitInfo]
 
 
 class SplitKnown(NamedTuple):
     task: TaskId
-    split: Split
+    split: SplitInfo
 
 
 class InputEnded(NamedTuple):
@@ -146,7 +146,7 @@ class Failed(NamedTuple):
     fault: Fault = "task"
 
 
-class RunDoubted(NamedTuple):
+class FetchInterrupted(NamedTuple):
     """A fetch failed for a reason that says nothing about the run. It is to be tried again."""
 
     task: TaskId
@@ -164,7 +164,7 @@ class ReaderBehind(NamedTuple):
     has_doubts: bool = False
 
 
-class ReaderSatisfied(NamedTuple):
+class ReaderClosed(NamedTuple):
     """The serial stage that reads this one's parts wants no more of them."""
 
     stage: str
@@ -176,15 +176,15 @@ class Tick(NamedTuple):
 
 Event = (
     HostUp | HostLost | InputBegan | SplitsAdded | InputEnded | Done | Failed | Gathered
-    | GatherFailed | RunLost | RunDoubted | PartLost | OwnersMissing | ReaderBehind
-    | ReaderSatisfied | SerialEnded | OwnerUnchecked | SplitKnown | AllClear | Tick
+    | GatherFailed | RunLost | FetchInterrupted | PartLost | InputHostsMissing | ReaderBehind
+    | ReaderClosed | SerialEnded | InputHostUnverified | SplitKnown | ResultsVerified | Tick
 )  # fmt: skip
 
 
 class AttemptOptions(NamedTuple):
     may_skip: int | None = None  # How many bad records it may skip. None means no search for them.
     even_if_empty: bool = False
-    carry: Carry | None = None
+    carry: CarryOver | None = None
     uses_fallback: bool = False
 
 
@@ -241,9 +241,9 @@ class Omit(NamedTuple):
 
 
 class Announce(NamedTuple):
-    """Adds an item to the list of news that every worker gets."""
+    """Adds an item to the list of shuffle updates that every worker gets."""
 
-    item: RunPlaced | StageSized | StageVoid
+    item: RunPlaced | StageSized | StageInvalidated
 
 
 class Tell(NamedTuple):
@@ -256,23 +256,23 @@ class CutsChosen(NamedTuple):
     cuts: Cuts
 
 
-class Uneven(NamedTuple):
+class SkewedParts(NamedTuple):
     """Keeping tabless lines together has left the parts very uneven."""
 
 
-class Distrust(NamedTuple):
+class InvalidateCache(NamedTuple):
     """A cached map has proved stale. All maps run again, and none may come from the cache."""
 
 
-class SetAside(NamedTuple):
+class SetHostAside(NamedTuple):
     host: str
 
 
-class GoOnWithout(NamedTuple):
+class GoOnWithoutHost(NamedTuple):
     host: str
 
 
-class LetOut(NamedTuple):
+class EmitParts(NamedTuple):
     """The first `parts` parts may be printed. They are never revoked."""
 
     stage: str
@@ -302,6 +302,7 @@ class Fail(NamedTuple):
 
 
 Instruction = (
-    Start | Kill | Accept | Adopt | Revoke | Omit | Announce | Tell | CutsChosen | Uneven
-    | SetAside | GoOnWithout | Distrust | DropInput | LetOut | Delivered | Stopped | Finish | Fail
+    Start | Kill | Accept | Adopt | Revoke | Omit | Announce | Tell | CutsChosen | SkewedParts
+    | SetHostAside | GoOnWithoutHost | InvalidateCache | DropInput | EmitParts | Delivered
+    | Stopped | Finish | Fail
 )  # fmt: skip

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from unixmr.scheduler.maps import Maps
-from unixmr.scheduler.messages import Delivered, LetOut, Policy
+from unixmr.scheduler.messages import Delivered, EmitParts, Policy
 from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.state import Emit, Task
 
 
-class Deliveries:
+class OutputRelease:
     def __init__(self, policy: Policy, stages: Mapping[str, Maps | Reduces], emit: Emit) -> None:
         self._plan, self._emit = (plan := policy.plan), emit
         self._allows_missing = bool(policy.allow_missing)
@@ -25,7 +25,7 @@ class Deliveries:
     def is_finished(self) -> bool:
         return not self._open and not self._running_serial
 
-    def parts_let_out(self, stage: str) -> int:
+    def parts_emitted(self, stage: str) -> int:
         """How many parts that derive from this stage's lines may have been printed."""
         return self._let_out.get(self._plan.downstream(stage)[-1], 0)
 
@@ -41,7 +41,7 @@ class Deliveries:
             isinstance(stage, Reduces) or stage.is_settled(task, self._allows_missing)
         )
 
-    def let_out(self) -> None:
+    def emit(self) -> None:
         for name, stage in list(self._open.items()):
             if (before := self._let_out.get(name)) is not None:
                 count = before
@@ -49,7 +49,7 @@ class Deliveries:
                     count += 1
                 if count > before:
                     self._let_out[name] = count
-                    self._emit(LetOut(name, count))
+                    self._emit(EmitParts(name, count))
             # A folder's parts can be lost or revoked until the whole job is over.
             can_close = before is not None or (len(self._open) == 1 and not self._running_serial)
             if can_close and stage.is_fixed and not stage.left:

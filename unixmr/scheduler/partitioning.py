@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unixmr.runtime.sort.tags import cut_before
 from unixmr.scheduler.key_sample import KeySample
 from unixmr.scheduler.maps import Maps
-from unixmr.scheduler.messages import Cuts, Uneven
+from unixmr.scheduler.messages import Cuts, SkewedParts
 from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.run_locations import RunLocations
 from unixmr.scheduler.state import Emit, Host
@@ -67,5 +67,5 @@ def cut(
     if is_final:
         parts.set_sizes(sample.sizes(cuts), now)
         if sample.is_uneven_for_tabless_lines(count):
-            emit(Uneven())
+            emit(SkewedParts())
     return is_final

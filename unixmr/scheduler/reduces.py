@@ -18,7 +18,7 @@ QUEUE_WAIT = 0.5
 MAX_SITES = 3
 
 
-class Site:
+class GatheredCopy:
     """One host's copy of one part's input."""
 
     def __init__(self, part: Task, host: Host) -> None:
@@ -46,9 +46,9 @@ class Reduces:
         self.durations, self._gathering_durations = Durations(), Durations()
         self._input_complete_at = 0.0
         self._tickets = itertools.count(1)
-        self._pending: dict[int, Site] = {}
-        self._of_part: dict[Task, dict[Host, Site]] = defaultdict(dict)
-        self._of_host: dict[Host, dict[Task, Site]] = defaultdict(dict)
+        self._pending: dict[int, GatheredCopy] = {}
+        self._of_part: dict[Task, dict[Host, GatheredCopy]] = defaultdict(dict)
+        self._of_host: dict[Host, dict[Task, GatheredCopy]] = defaultdict(dict)
 
     @property
     def left(self) -> int:
@@ -112,13 +112,13 @@ class Reduces:
 
     def gather(self, part: Task, host: Host, now: float) -> None:
         """Asks the host to gather the part. An answer to any earlier request no longer counts."""
-        site = self._of_part[part].get(host) or Site(part, host)
+        site = self._of_part[part].get(host) or GatheredCopy(part, host)
         self._of_part[part][host] = self._of_host[host][part] = site
         self._pending.pop(site.ticket, None)
         site.ticket, site.asked, site.ready = next(self._tickets), now, False
         self._pending[site.ticket] = site
         assert self.cuts
-        selection = self.cuts.selection(part.id.place, hashed=bool(self.shuffle.order.hash))
+        selection = self.cuts.selection(part.id.ordinal, hashed=bool(self.shuffle.order.hash))
         self._emit(Tell(host.name, Gather(part.id, self.inputs, selection, site.ticket)))
 
     def gather_all_again(self, now: float) -> None:
@@ -126,16 +126,16 @@ class Reduces:
             for host in list(self._of_part[part]):
                 self.gather(part, host, now)
 
-    def answered(self, ticket: int) -> Site | None:
+    def answered(self, ticket: int) -> GatheredCopy | None:
         return self._pending.pop(ticket, None)
 
-    def mark_ready(self, site: Site, now: float) -> None:
+    def mark_ready(self, site: GatheredCopy, now: float) -> None:
         site.ready = True
         self._gathering_durations.add(
             now - max(site.asked, self._input_complete_at), site.part.size
         )
 
-    def drop(self, site: Site) -> None:
+    def drop(self, site: GatheredCopy) -> None:
         del self._of_part[site.part][site.host], self._of_host[site.host][site.part]
         self._pending.pop(site.ticket, None)
         if site.host.up:

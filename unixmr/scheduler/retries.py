@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from unixmr.scheduler.messages import Fail, Policy, SetAside
+from unixmr.scheduler.messages import Fail, Policy, SetHostAside
 from unixmr.scheduler.state import Emit, Host, Task
 
 MOST_FAILURES_IN_A_ROW = 3
@@ -72,7 +72,7 @@ class Retries:
             and not host.set_aside
         ):
             host.set_aside = True
-            self._emit(SetAside(host.name))
+            self._emit(SetHostAside(host.name))
             self.reinstate_if_needed()
 
     def reinstate_if_needed(self) -> None:

@@ -1,7 +1,7 @@
 """Where one stage's runs are, which of them are lost, and what their keys look like."""
 
 from unixmr.runtime.graph import Shuffle
-from unixmr.runtime.protocol import RunPlaced, StageVoid
+from unixmr.runtime.protocol import RunPlaced, StageInvalidated
 from unixmr.runtime.task_result import RunInfo
 from unixmr.scheduler.key_sample import KeySample
 from unixmr.scheduler.messages import Announce
@@ -87,4 +87,4 @@ class RunLocations:
             task.host, task.run, task.digest, task.records, task.sampled = None, "", None, 0, False
         self.sample, self.records, self.covered = KeySample(self._shuffle), 0, 0
         self._lost, self._awaited = {}, {}
-        self._emit(Announce(StageVoid(self._stage)))
+        self._emit(Announce(StageInvalidated(self._stage)))

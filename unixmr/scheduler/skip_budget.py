@@ -5,7 +5,7 @@ from unixmr.runtime.graph import TaskId
 from unixmr.scheduler.messages import Policy
 
 
-class Omissions:
+class SkipBudget:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self.hosts: set[str] = set()  # Their own files are left out.

@@ -12,8 +12,13 @@ class Slots:
         self.running: dict[int, Attempt] = {}
         self.free: dict[Host, None] = {}
 
-    def host_up(self, host: Host, news: HostUp) -> None:
-        host.up, host.slots, host.general, host.lacks = True, news.slots, news.general, news.lacks
+    def host_up(self, host: Host, event: HostUp) -> None:
+        host.up, host.slots, host.general, host.lacks = (
+            True,
+            event.slots,
+            event.general,
+            event.lacks,
+        )
         self.free[host] = None
 
     def host_down(self, host: Host, for_good: bool, now: float) -> list[Task]:

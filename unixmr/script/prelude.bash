@@ -1,4 +1,4 @@
-# The hook that sites.py puts before each statement that has a run of known commands. It starts no
+# The hook that instrumentation.py puts before each statement that has a run of known commands. It starts no
 # process. The master sets __mr_folder, __mr_stub and __mr_source above this text.
 #
 # usage: __mr_ask STATUS SITE NAMES OPERANDS [ARGUMENT...]

@@ -17,9 +17,9 @@ from collections.abc import Iterator, Sequence
 
 from unixmr.journal import record_types as f
 from unixmr.journal.journal import Journal, read_facts
-from unixmr.journal.pipelines import PipelineFacts
 from unixmr.journal.recorder import Recorder
 from unixmr.journal.redaction import Redactor
+from unixmr.journal.script_journal import ScriptJournal
 from unixmr.master.cleanup import tidy_history
 from unixmr.master.job_lifecycle import report
 from unixmr.plan.inputs import find_inputs
@@ -35,9 +35,9 @@ from unixmr.runtime.system.scratch import own_scratch
 from unixmr.runtime.system.signals import ENDING
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.text import quoted
-from unixmr.script.sites import rewritten, sites_in
+from unixmr.script.instrumentation import rewritten, sites_in
+from unixmr.script.job_dispatch import Script, feed_the_script
 from unixmr.script.size_checks import SizeChecks, large_input_of
-from unixmr.script.spreading import Script, feed_the_script
 from unixmr.shell.filters.simple_command import shell
 from unixmr.transports.shared_logins import SharedLogins
 
@@ -64,19 +64,23 @@ class ScriptSession:
     def __init__(self, job: Job, path: str, source: bytes, folder: str) -> None:
         """`folder` is private, and is removed by the caller."""
         self._job, self._path, self._source, self._folder = job, path, source, folder
-        supervision = job.supervision._replace(report=None, newer_than=None, shared_logins=folder)
+        cluster_options = job.cluster_options._replace(
+            report=None, newer_than=None, shared_logins=folder
+        )
         common = job.common._replace(inputs=("-",), input_command=None)
         sites = sites_in(source)
         self._script = Script(
             job._replace(
-                plan=job.plan._replace(greps_need_text=True), common=common, supervision=supervision
+                plan=job.plan._replace(greps_need_text=True),
+                common=common,
+                cluster_options=cluster_options,
             ),
             sites,
             [job.plan.split_size or large_input_of(site) for site in sites],
             bool(re.search(rb"PIPESTATUS|(?m:(^|[;&])\s*(source|\.) )", source)),
         )
         self._checks = SizeChecks(folder, self._script.large)
-        self._logins = SharedLogins(job.access, job.supervision.hosts)
+        self._logins = SharedLogins(job.access, job.cluster_options.hosts)
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(f"{folder}/master")
         self._listener.listen(128)
@@ -98,13 +102,13 @@ class ScriptSession:
         ):
             return os.open(file.path, os.O_RDONLY)
         reading, writing = os.pipe()
-        supervision = self._script.template.supervision._replace(
-            newer_than=job.supervision.newer_than
+        cluster_options = self._script.template.cluster_options._replace(
+            newer_than=job.cluster_options.newer_than
         )
         self._feeder = os.fork()
         if not self._feeder:
             os.close(reading)
-            feed_the_script(job._replace(supervision=supervision), writing, self._folder)
+            feed_the_script(job._replace(cluster_options=cluster_options), writing, self._folder)
         os.close(writing)
         return reading
 
@@ -134,7 +138,7 @@ class ScriptSession:
         self._recorder = recorder = Recorder(
             job.program, min(0, job.common.verbosity), journal, Redactor({})
         )
-        hosts = {spec.name: spec.line() for spec in job.supervision.hosts}
+        hosts = {spec.name: spec.line() for spec in job.cluster_options.hosts}
         began = f.JobBegan(
             journal.entry.id,
             job.command,
@@ -147,7 +151,7 @@ class ScriptSession:
         recorder.record(
             began._replace(access=job.access, scratch=own_scratch(job.common.scratch), reducers=0)
         )
-        self._facts = PipelineFacts(recorder.record)
+        self._facts = ScriptJournal(recorder.record)
         adopt_orphans()
         # We may have children from before our exec, such as the shell's `2> >(tee log)`.
         self._bystander = _bystander()

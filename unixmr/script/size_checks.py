@@ -12,7 +12,7 @@ from unixmr.plan.sizing import weight_of
 from unixmr.runtime.sources.formats import codec_by_ending
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.threads import start_thread
-from unixmr.script.sites import ScriptSite
+from unixmr.script.instrumentation import ScriptSite
 from unixmr.shell.filters.known_commands import GREPS
 
 REPLY_PIPES = 16  # As in prelude.bash.

@@ -105,7 +105,7 @@ def main() -> NoReturn:
         import site as site_packages
 
         site_packages.main()
-        from unixmr.script.spreading import lead
+        from unixmr.script.job_dispatch import lead
 
         lead(addresses, folder, int(site), pipefail == "pipefail")
     caller = _wait_for_the_call(listener, is_last)
@@ -116,7 +116,9 @@ def main() -> NoReturn:
     socket.send_fds(caller, [b"."], [0, 1, 2])
     caller.sendall(json.dumps([words, environment, has_all_streams]).encode() + b"\n")
     text, fds, _, _ = socket.recv_fds(caller, 4096, 1)
-    if not text:  # Its job was killed. Later stages must not take that for the end of their input.
+    if (
+        not text
+    ):  # Its job was killed. Later commands must not take that for the end of their input.
         from unixmr.script.messages import end_the_script
 
         end_the_script(folder, "a pipeline's job was killed")

@@ -1,4 +1,4 @@
-"""What one stage of a pipeline is, whatever comes before and after it."""
+"""What one command of a pipeline is, whatever comes before and after it."""
 
 import re
 import shlex
@@ -13,11 +13,11 @@ from unixmr.runtime.records.order import Order
 from unixmr.runtime.system.children import printed_by
 from unixmr.runtime.task.native_filters import as_native_filter
 from unixmr.runtime.text import command_line
-from unixmr.shell import kinds as k
-from unixmr.shell.filters import known_commands, refusals
-from unixmr.shell.filters.mappers import verdicts_on
-from unixmr.shell.filters.refusals import Filter, NotAdmitted, options_in
+from unixmr.shell import command_kinds as k
+from unixmr.shell.filters import known_commands, splittability
+from unixmr.shell.filters.mapper_analysis import verdicts_on
 from unixmr.shell.filters.simple_command import SimpleCommand, as_simple_command
+from unixmr.shell.filters.splittability import Filter, NotSplittable, options_in
 from unixmr.shell.merges import JoinKeys, fit_for_comm, fit_for_sort
 from unixmr.shell.pipeline import substitutions_in
 from unixmr.shell.sort_options import FLAGS, order_of, parse_key, parse_separator
@@ -49,12 +49,12 @@ def classified(text: str, environment: Mapping[str, str]) -> k.PipeCommand:
             return k.PipeCommand(text, _as_merge(command, environment))
         found = _classified(command, environment)._replace(text=text)
         if found.files and command.stdin:
-            raise NotAdmitted("it is given both files and stdin")
+            raise NotSplittable("it is given both files and stdin")
         return found._replace(files=[command.stdin]) if command.stdin else found
-    except (NotAdmitted, UsageError) as refusal:
-        is_foreign = isinstance(refusal, refusals.NotInTable)
+    except (NotSplittable, UsageError) as refusal:
+        is_foreign = isinstance(refusal, splittability.NotInTable)
         remembers = (
-            isinstance(verdict.known, refusals.Remembers)
+            isinstance(verdict.known, splittability.Remembers)
             for verdict in verdicts_on(text, environment)
         )
         return k.PipeCommand(
@@ -66,11 +66,11 @@ def _line_of(command: SimpleCommand, files: Sequence[str] = (), options: str = "
     """The command line without its files, to read stdin. `options` is shell text to put first."""
     words = command.words[: len(command.words) - len(files)]
     if [*words, *files] != command.words:
-        raise NotAdmitted("it names files before its options")
+        raise NotSplittable("it names files before its options")
     if len(files) > 1 and command.program not in (*_READ_FILES_IN_A_ROW, "wc"):
-        raise NotAdmitted("it tells its files apart")
+        raise NotSplittable("it tells its files apart")
     if command.is_quiet and command.program == "jq":
-        raise NotAdmitted("only its stderr tells bad values from a failure")
+        raise NotSplittable("only its stderr tells bad values from a failure")
     redirect = "2> /dev/null" if command.is_quiet else ""
     return " ".join(
         filter(
@@ -102,9 +102,9 @@ def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.Pip
         case "mr-map" | "mr-reduce":
             kind = _as_declared(command)
         case "head" | "tail":
-            kind, files = _as_end(command)
+            kind, files = _as_head_or_tail(command)
         case "sed" if len(words) == 1 and re.fullmatch("[1-9][0-9]{0,17} *q", words[0]):
-            kind = k.Clips(_line_of(command), True, int(words[0][:-1]))
+            kind = k.TakesHeadOrTail(_line_of(command), True, int(words[0][:-1]))
         case "sed" if dropped := _dropped_by_sed(words):
             kind, files = dropped
         case _ if program in known_commands.AWKS:
@@ -118,16 +118,16 @@ def _classified(command: SimpleCommand, environment: Mapping[str, str]) -> k.Pip
 def _as_filter(command: SimpleCommand) -> Filter:
     try:
         return known_commands.as_filter(command.program, command.words)
-    except NotAdmitted as refusal:
+    except NotSplittable as refusal:
         if not refusal.in_a_stream:
             raise
         return refusal.in_a_stream
 
 
 def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
+    from unixmr.shell.filters.awk_aggregate_rewrite import sums_of
     from unixmr.shell.filters.awk_command import AwkCommand
     from unixmr.shell.filters.awk_duplicates import first_of_each_key
-    from unixmr.shell.filters.awk_sums import sums_of
 
     awk = AwkCommand.of(command.words)
 
@@ -144,7 +144,7 @@ def _as_awk(command: SimpleCommand) -> tuple[k.Kind, Sequence[str]]:
 
     try:
         traits = _as_filter(command)
-    except NotAdmitted:
+    except NotSplittable:
         if first := first_of_each_key(awk):
             return k.Deduplicates(*map(line, first)), awk.files
         picking, narrow = narrowed()
@@ -167,16 +167,16 @@ def _as_grep(command: SimpleCommand) -> k.PipeCommand:
     is_zgrep = command.program.startswith("z")
     names_files = known_commands.names_its_files(command.words, files)
     if not files and (names_files or (is_zgrep and not command.stdin)):
-        raise NotAdmitted("it reads stdin in a way of its own")
+        raise NotSplittable("it reads stdin in a way of its own")
     grep = command._replace(program=command.program.removeprefix("z"))
     line = _line_of(grep, files, f'-H --label="${INPUT_LABEL}"' if names_files else "")
     try:
         kind: k.Kind = k.Filters(line, known_commands.as_grep(command.words))
-    except refusals.AddsUp:
+    except splittability.AddsUp:
         if files[1:] and not names_files:
-            raise NotAdmitted("it tells its files apart") from None
+            raise NotSplittable("it tells its files apart") from None
         if names_files and any(word.startswith("--colo") for word in command.words):
-            raise NotAdmitted("it may colour the names of its files") from None
+            raise NotSplittable("it may colour the names of its files") from None
         kind = k.Counts(line)
     return k.PipeCommand("", kind, files, ("gz", "") if is_zgrep else ("",), names_files)
 
@@ -190,9 +190,9 @@ def _as_decompressor(command: SimpleCommand, environment: Mapping[str, str]) -> 
         or not (files or command.stdin)
         or (program == "bgzip" and files[1:])
     ):
-        raise NotAdmitted("it packs or unpacks the whole stream")
+        raise NotSplittable("it packs or unpacks the whole stream")
     if not shutil.which(program, path=environment.get("PATH")):
-        raise NotAdmitted("it is not installed")
+        raise NotSplittable("it is not installed")
     return k.PipeCommand("", k.Reads(), files, (codec, "") if "f" in flags else (codec,))
 
 
@@ -208,11 +208,11 @@ def _dropped_by_sed(words: list[str]) -> tuple[k.DropsLines, list[str]] | None:
     return k.DropsLines(int(found[1]) - is_quiet), files
 
 
-def _as_shuf(command: SimpleCommand) -> tuple[k.Shuffles, list[str]]:
+def _as_shuf(command: SimpleCommand) -> tuple[k.Randomizes, list[str]]:
     options, files = options_in(command.words, "n:", ["head-count="])
     if files[1:] or not all(re.fullmatch("[0-9]{1,18}", value) for _, value in options):
-        raise NotAdmitted("it is not of the form that mr-pipe knows")
-    return k.Shuffles(limit=min((int(value) for _, value in options), default=None)), files
+        raise NotSplittable("it is not of the form that mr-pipe knows")
+    return k.Randomizes(limit=min((int(value) for _, value in options), default=None)), files
 
 
 def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merges:
@@ -230,7 +230,7 @@ def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merge
         assert isinstance(sorts, k.Sorts)
         fit = partial(fit_for_sort, sorts.order)
     else:
-        raise NotAdmitted("it reads other commands' output as files")
+        raise NotSplittable("it reads other commands' output as files")
     numbers = [
         None if operand == "-" else operand.removeprefix(_SUBSTITUTION) for operand in operands
     ]
@@ -242,13 +242,13 @@ def _as_merge(command: SimpleCommand, environment: Mapping[str, str]) -> k.Merge
         or numbers.count(None) > 1
         or [n for n in numbers if n] != wanted
     ):
-        raise NotAdmitted("not all its inputs are sorted by this line")
+        raise NotSplittable("not all its inputs are sorted by this line")
     others = "".join(f' "${OTHER_INPUT}{n}"' for n in range(2, len(operands) + 1))
     words = list(command.words)
     for operand in reversed(operands):
         del words[len(words) - 1 - words[::-1].index(operand)]
     if command.program == "join" and options_in(words, *of_join) != (options, []):
-        raise NotAdmitted("it names files before its options")
+        raise NotSplittable("it names files before its options")
     line = f"{_line_of(command._replace(words=words, is_quiet=False))} -{others}"
     return k.Merges(line, [None if n is None else int(n) for n in numbers], fit)
 
@@ -260,7 +260,7 @@ def _order_in(options: list[tuple[str, str]], blanks_by_default: bool) -> Order:
     separators = {value for name, value in options if name == "-t" or name.endswith("separator")}
     blanks = ("--blanks", "") in options
     if len(separators) + blanks > 1 or (blanks_by_default and r"\t" in separators):
-        raise NotAdmitted("its separator is not one byte")
+        raise NotSplittable("its separator is not one byte")
     if separators:
         return order_of(keys, flags, parse_separator(*separators))
     return order_of(keys, flags, blanks=blanks or blanks_by_default)
@@ -268,7 +268,7 @@ def _order_in(options: list[tuple[str, str]], blanks_by_default: bool) -> Order:
 
 def _as_sort(
     command: SimpleCommand, environment: Mapping[str, str], is_merging: bool = False
-) -> tuple[k.Sorts | k.Shuffles, list[str]]:
+) -> tuple[k.Sorts | k.Randomizes, list[str]]:
     is_ours = command.program == "mr-shuffle"
     long = ["key=", "field-separator=", "buffer-size=", "temporary-directory=", "parallel="]
     if is_ours:
@@ -279,13 +279,13 @@ def _as_sort(
     )
     given = dict(options)
     if is_merging and given.keys().isdisjoint(["-m", "--merge"]):
-        raise NotAdmitted("it reads other commands' output as files")
+        raise NotSplittable("it reads other commands' output as files")
     if given.keys() & {"--random", "--seed"}:
         seed = given.get("--seed")
         others = given.keys() - {"--seed", "--memory", "--scratch", "-S", "-T"}
         if others != {"--random"} or not (seed is None or re.fullmatch("[0-9]{1,19}", seed)):
-            raise NotAdmitted("it is not of the form that mr-pipe knows")
-        return k.Shuffles(None if seed is None else int(seed)), files
+            raise NotSplittable("it is not of the form that mr-pipe knows")
+        return k.Randomizes(None if seed is None else int(seed)), files
     order = _order_in(options, blanks_by_default=not is_ours)
     if not is_ours:
         require_our_order(order, environment)
@@ -300,11 +300,11 @@ def _require_plain_locale(order: Order, environment: Mapping[str, str]) -> None:
         return bool(re.fullmatch(rf"(?i)C|POSIX|{pattern}", locale))
 
     if any(key.kind == "M" for key in order.keys) and not is_like("LC_TIME", r"(C\.|en_).*"):
-        raise NotAdmitted("the months have other names in this locale")
+        raise NotSplittable("the months have other names in this locale")
     if any(key.only or key.folds_case for key in order.keys) and not is_like(
         "LC_CTYPE", ".*utf-?8"
     ):
-        raise NotAdmitted("this locale has other letters")
+        raise NotSplittable("this locale has other letters")
 
 
 def _as_uniq(command: SimpleCommand) -> k.Uniques:
@@ -314,11 +314,11 @@ def _as_uniq(command: SimpleCommand) -> k.Uniques:
     given = {"--repeated": "d"}
     flags = {given.get(name) or name.lstrip("-")[0] for name, _ in options}
     if files:
-        raise NotAdmitted("it names files")
+        raise NotSplittable("it names files")
     width = 0
     if "c" in flags:  # Systems pad the counts differently.
         if not (padded := re.fullmatch(rb"( {0,20}1) a\n", printed_by(["uniq", "-c"], b"a\n"))):
-            raise NotAdmitted("it counts in an unknown way here")
+            raise NotSplittable("it counts in an unknown way here")
         width = len(padded[1])
     return k.Uniques(
         _line_of(command), Uniq(width, "d" not in flags, "u" not in flags), "i" in flags
@@ -332,16 +332,16 @@ def _as_declared(command: SimpleCommand) -> k.Declared | k.ReducesByKey:
     jobs = [value for name, value in options if name in ("-j", "--jobs")]
     is_declared = bool(jobs and re.fullmatch("(?i)auto|[2-9]|[1-9][0-9]+", jobs[-1]))
     if len(operands) != 1 or command.settings:
-        raise NotAdmitted("it is not of the form that mr-pipe knows")
+        raise NotSplittable("it is not of the form that mr-pipe knows")
     line, per_key = command_line(operands[0]), ("--per-key", "") in options
     if reduces and (is_declared or per_key or is_built_in(line)):
         return k.ReducesByKey(line, _order_in(options, blanks_by_default=False), per_key)
     if not is_declared or is_built_in(line):
-        raise NotAdmitted("it has no -j auto")
+        raise NotSplittable("it has no -j auto")
     return k.Declared(line)
 
 
-def _as_end(command: SimpleCommand) -> tuple[k.Clips | k.DropsLines, list[str]]:
+def _as_head_or_tail(command: SimpleCommand) -> tuple[k.TakesHeadOrTail | k.DropsLines, list[str]]:
     words = list(command.words)
     if words and re.fullmatch("-[0-9]+", words[0]):
         words[0] = f"-n{words[0][1:]}"
@@ -354,15 +354,15 @@ def _as_end(command: SimpleCommand) -> tuple[k.Clips | k.DropsLines, list[str]]:
     if is_from_a_line and not files[1:] and len(options) == 1:
         return k.DropsLines(max(0, int(count) - 1)), files
     if not re.fullmatch("[0-9]{1,18}", count):
-        raise NotAdmitted("it counts from the other end, or in units")
+        raise NotSplittable("it counts from the other end, or in units")
     is_head = command.program == "head"
-    return k.Clips(_line_of(command, files), is_head, int(count), counts_lines), files
+    return k.TakesHeadOrTail(_line_of(command, files), is_head, int(count), counts_lines), files
 
 
 def _as_wc(command: SimpleCommand) -> k.PipeCommand:
     options, files = options_in(command.words, "lwcm", ["lines", "words", "bytes", "chars"])
     if printed_by(["wc"], b"") != b"      0       0       0\n":
-        raise NotAdmitted("it pads its numbers in an unknown way here")
+        raise NotSplittable("it pads its numbers in an unknown way here")
     short = {"--lines": "-l", "--words": "-w", "--bytes": "-c", "--chars": "-m"}
     line = _line_of(command, files)
     if files:

@@ -1,10 +1,10 @@
-"""A command line as the stages that hosts run."""
+"""Parses a command line into the commands that hosts run."""
 
 import os
 import re
 from collections.abc import Iterator
 
-from unixmr.runtime.snapshot_spec import BUILT_INS, Element, Word
+from unixmr.runtime.snapshot_spec import BUILT_INS, ParsedCommand, Word
 from unixmr.runtime.task_spec import Span
 from unixmr.runtime.text import BLANKS, trimmed
 from unixmr.shell.grammar import Syntax, Token, syntax_of, without_comments
@@ -13,19 +13,19 @@ _CONTINUED_ENDS = r"\A(?:[ \t\n]|\\\n)*|(?<!\\)(?:\\\n[ \t\n]*)+\Z"
 _QUOTED = r"""(?s)\\.|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 
 
-def parse(line: str) -> list[Element]:
-    """The stages of a plain `a | b | c`, or else one for the whole line."""
+def parse(line: str) -> list[ParsedCommand]:
+    """The commands of a plain `a | b | c`, or else one for the whole line."""
     source = os.fsencode(trimmed(line))
     if not (syntax := syntax_of(source)).is_sure:
-        return [Element([], os.fsdecode(source), "", needs_shell=True)]
-    return [_element(source, stage, syntax) for stage in syntax.stages]
+        return [ParsedCommand([], os.fsdecode(source), "", needs_shell=True)]
+    return [_parsed_command(source, span, syntax) for span in syntax.commands]
 
 
 def split_pipeline(line: str) -> list[str]:
-    """The stages that `parse` finds, as text without comments."""
+    """The commands that `parse` finds, as text without comments."""
     source = os.fsencode(trimmed(line))
     code = without_comments(source, syntax := syntax_of(source))
-    texts = (os.fsdecode(code[start:end]) for start, end in syntax.stages)
+    texts = (os.fsdecode(code[start:end]) for start, end in syntax.commands)
     return [trimmed(re.sub(_CONTINUED_ENDS, "", text)) for text in texts]
 
 
@@ -47,16 +47,16 @@ def _unquoted(found: re.Match[str]) -> str:
 
 
 def _guards(source: bytes, syntax: Syntax) -> Iterator[Token]:
-    """Tokens to wrap each pipeline that bash runs itself, so that a killed stage is noticed."""
+    """Tokens to wrap each pipeline that bash runs itself, so that a killed command is noticed."""
     for start, end in () if b"PIPESTATUS" in source else syntax.inner_pipelines:
         yield Token(start, start, "{ ", "guard")
         yield Token(end, end, "; __mr_judge $? ${PIPESTATUS[@]}; }", "guard")
 
 
-def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
+def _parsed_command(source: bytes, span: Span, syntax: Syntax) -> ParsedCommand:
     everywhere = sorted([*syntax.tokens, *_guards(source, syntax)])
-    tokens = [t for t in everywhere if stage.start <= t.start and t.end <= stage.end]
-    words, at = [], stage.start
+    tokens = [t for t in everywhere if span.start <= t.start and t.end <= span.end]
+    words, at = [], span.start
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         holds_others = following and following.start < token.end
         if holds_others or token.start < at:
@@ -67,7 +67,7 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
         else:
             words.append(Word(before, text, _literal(text), token.role))
         at = token.end
-    after = os.fsdecode(source[at : stage.end])
+    after = os.fsdecode(source[at : span.end])
     gaps = [word.before for word in words]
     program = next((word.text for word in words if word.role == "program"), None)
     is_plain = (
@@ -80,7 +80,9 @@ def _element(source: bytes, stage: Span, syntax: Syntax) -> Element:
     outer = program if first and first.start in syntax.programs else None
     if program in BUILT_INS or not _is_one_command(words, after):
         program = None
-    return Element(words, after, program or "", not (is_plain and program), program or outer or "")
+    return ParsedCommand(
+        words, after, program or "", not (is_plain and program), program or outer or ""
+    )
 
 
 def _is_one_command(words: list[Word], after: str) -> bool:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from unixmr.runtime.system.children import printed_by
-from unixmr.shell import kinds as k
+from unixmr.shell import command_kinds as k
 
 
 def sum_of_counts(counts: k.Counts, stdin_size: int | None) -> str:

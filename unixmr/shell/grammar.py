@@ -35,11 +35,11 @@ class Token(NamedTuple):
 
 class Syntax(NamedTuple):
     tokens: list[Token]  # In order. One may hold others, as "$(cat x)" does.
-    stages: list[Span]  # The stages of a plain `a | b | c`, or else the whole line.
+    commands: list[Span]  # The commands of a plain `a | b | c`, or else the whole line.
     inner_pipelines: list[Span] = []
     comments: list[Span] = []
     is_sure: bool = True  # If False, bash may parse it differently, and must get it unchanged.
-    programs: list[int] = []  # Where the name starts in each stage that is one simple command.
+    programs: list[int] = []  # Where the name starts in each command that is one simple command.
     substitutions: list[Span] = []  # Each <(...) that is a word of a line of one simple command.
 
 
@@ -92,12 +92,12 @@ def syntax_of(source: bytes) -> Syntax:
         if node.type == "pipeline" and not set(_bars(node) or ()) & set(bars)
         if (span := _with_its_redirects(node))
     ]
-    stages = list(map(Span, starts, ends))
+    commands = list(map(Span, starts, ends))
     substitutions = sorted(
         Span(*node.byte_range) for node in nodes if _is_an_outer_substitution(node)
     )
     return Syntax(
-        tokens, stages, inner, comments, True, _program_starts(root, len(stages)), substitutions
+        tokens, commands, inner, comments, True, _program_starts(root, len(commands)), substitutions
     )
 
 
@@ -136,7 +136,7 @@ def _text(node: "Node") -> str:
     return fsdecode(node.text or b"")
 
 
-# Pipelines. The parser attaches a stage's redirects to all that comes before them in the line.
+# Pipelines. The parser attaches a command's redirects to all that comes before them in the line.
 
 
 def _top_bars(root: "Node") -> list[int]:
@@ -146,7 +146,7 @@ def _top_bars(root: "Node") -> list[int]:
     return _bars(statements[0]) or []
 
 
-def _program_starts(root: "Node", stages: int) -> list[int]:
+def _program_starts(root: "Node", commands: int) -> list[int]:
     pending = [node for node in root.named_children if node.type != "comment"]
     found: list[Node] = []
     while pending:
@@ -158,11 +158,11 @@ def _program_starts(root: "Node", stages: int) -> list[int]:
         else:
             found.append(node)
     names = [node.child_by_field_name("name") for node in found if node.type == "command"]
-    return [name.start_byte for name in names if name] if len(found) == stages else []
+    return [name.start_byte for name in names if name] if len(found) == commands else []
 
 
 def _bars(node: "Node") -> list[int] | None:
-    """The places of the bars between its stages. None if it is no plain pipeline."""
+    """The places of the bars between its commands. None if it is no plain pipeline."""
     if node.type in ("list", "negated_command", "|&"):
         return None
     if node.type == "|":

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from unixmr.runtime.graph import Shuffle
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.splittability import NotSplittable
 
 _MISFIT = "its inputs are not sorted as it expects them"
 
 
 def fit_for_comm(shuffles: list[Shuffle]) -> list[Shuffle]:
     if any(shuffle.order.keys for shuffle in shuffles):
-        raise NotAdmitted(_MISFIT)
+        raise NotSplittable(_MISFIT)
     return shuffles
 
 
@@ -25,7 +25,7 @@ def fit_for_sort(order: Order, shuffles: list[Shuffle]) -> list[Shuffle]:
         return comparable(order)._replace(unique=False, stable=order.keeps_input_order)
 
     if any(keys_of(shuffle.order) != keys_of(order) for shuffle in shuffles):
-        raise NotAdmitted(_MISFIT)
+        raise NotSplittable(_MISFIT)
     return shuffles
 
 
@@ -45,15 +45,15 @@ class JoinKeys(NamedTuple):
         fields, given = [1, 1], dict(options)
         for name, value in options:
             if name in ("-1", "-2", "-j") and not re.fullmatch("[1-9][0-9]{0,5}", value):
-                raise NotAdmitted(f"its option {name} is not known to allow that")
+                raise NotSplittable(f"its option {name} is not known to allow that")
             if name in ("-1", "-j"):
                 fields[0] = int(value)
             if name in ("-2", "-j"):
                 fields[1] = int(value)
         if ("-o", "auto") in options:
-            raise NotAdmitted("its -o auto looks at the first line")
+            raise NotSplittable("its -o auto looks at the first line")
         if "-t" in given and not re.fullmatch(r"[\x01-\x09\x0b-\x7f]", given["-t"]):
-            raise NotAdmitted("its separator is not one byte")
+            raise NotSplittable("its separator is not one byte")
         separator = ord(given["-t"]) if "-t" in given else None
         return cls((fields[0], fields[1]), separator, "-i" in given or "--ignore-case" in given)
 
@@ -63,7 +63,7 @@ class JoinKeys(NamedTuple):
         ]
         # The two share their cuts, so their sort keys must be of one form.
         if len({(bool(shuffle.order.keys), shuffle.uncut_if) for shuffle in fitted}) > 1:
-            raise NotAdmitted("its inputs are sorted in different ways")
+            raise NotSplittable("its inputs are sorted in different ways")
         return fitted
 
     def _fit(self, shuffle: Shuffle, field: int) -> Shuffle:
@@ -90,4 +90,4 @@ class JoinKeys(NamedTuple):
         # Without -b, the blanks before a field count as part of it.
         if separator is None and order.blanks and sort_key == key:
             return shuffle._replace(uncut_if=rb"\n[ \t]" if field == 1 else rb"\n |\t|  | \n")
-        raise NotAdmitted(_MISFIT)
+        raise NotSplittable(_MISFIT)

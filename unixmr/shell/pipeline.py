@@ -12,14 +12,14 @@ from unixmr.shell.grammar import syntax_of
 
 
 def commands_of_line(line: str) -> list[str]:
-    """The stages of `a | b | c`, or else the whole line. A last `> FILE` becomes `cat > FILE`."""
-    stages = split_pipeline(line)
-    last = parse(stages[-1])[0]
+    """The commands of `a | b | c`, or else the whole line. A last `> FILE` becomes `cat > FILE`."""
+    commands = split_pipeline(line)
+    last = parse(commands[-1])[0]
     redirect = last.words[-1].before.strip() if last.program and not last.after else ""
     if redirect in (">", ">>") and len(last.words) > 1:
         command = "".join(word.before + word.source for word in last.words[:-1])
-        return [*stages[:-1], command, f"cat {redirect} {last.words[-1].source}"]
-    return stages
+        return [*commands[:-1], command, f"cat {redirect} {last.words[-1].source}"]
+    return commands
 
 
 def check_syntax(line: str) -> None:
@@ -33,7 +33,7 @@ def check_syntax(line: str) -> None:
 
 
 def _first_unparsed(line: str) -> str:
-    """Names the first stage with a syntax error, by splitting the line at each `|`."""
+    """Names the first command with a syntax error, by splitting the line at each `|`."""
     texts = re.split(r"(?<!\|)\|(?!\|)", line)
     start = 0
     for end in range(1, len(texts) + 1):

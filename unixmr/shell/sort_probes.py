@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.system.children import printed_by
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.splittability import NotSplittable
 
 # For each option, lines in our order that other releases or vendors of sort order differently.
 PROBES = {
@@ -43,4 +43,4 @@ def require_our_order(order: Order, environment: Mapping[str, str]) -> None:
         given, expected = input_and_output(option)
         if printed_by(["sort", option], given, environment) != expected:
             which = "bytes" if option == "-s" else f"under {option}"
-            raise NotAdmitted(f"the sort on this PATH orders {which} otherwise than ours")
+            raise NotSplittable(f"the sort on this PATH orders {which} otherwise than ours")

@@ -12,31 +12,31 @@ from typing import Any, NamedTuple
 
 from unixmr.journal.shown_stderr import ShownStderr
 from unixmr.master.datasets import remove_replaced
-from unixmr.master.results import TaskStatuses, has_matched, judge_jq
-from unixmr.master.stage_pipes import Wiring, line_status
+from unixmr.master.result_totals import TaskStatuses, has_matched, judge_jq
+from unixmr.master.stage_io import StageIO, line_status
 from unixmr.outputs.folder import FolderSink
+from unixmr.outputs.hadoop_fs import HadoopFsSink
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
 from unixmr.outputs.stream import StreamSink
-from unixmr.outputs.url import UrlSink
+from unixmr.plan.files_missing_on_hosts import differences, lacking_file
 from unixmr.plan.job import Job, stage_inputs
-from unixmr.plan.missing_files import differences, lacking_file
 from unixmr.plan.sizing import sizing_for
 from unixmr.plan.snapshot import Snapshot, take_snapshot
-from unixmr.plan.sources import LocalFile, MapInput
+from unixmr.plan.sources import LocalFile, Split
 from unixmr.plan.split_trial import Candidate, Trial
-from unixmr.plan.splitter import Header, Readers, Splitter
+from unixmr.plan.splitter import Header, ReaderTraits, Splitter
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.folders.template import lay_out
 from unixmr.runtime.graph import Plan, Shuffle, TaskId
-from unixmr.runtime.sources.pieces import Carry, Piece, Spooled, spool_file
+from unixmr.runtime.sources.pieces import CarryOver, Piece, Spooled, spool_file
 from unixmr.runtime.sources.verification import ReadPiece, verify_disturbed
 from unixmr.runtime.spark.tasks import (
-    MADE,
     PIECES,
     PORTION,
+    RESULTS,
     STAGES,
-    Made,
+    SparkResult,
     SparkStage,
     digest_of_runs,
 )
@@ -54,9 +54,9 @@ from unixmr.transports.bootstrap import bundled_source
 FETCH_PORTIONS = 64  # The driver's JVM holds this many MiB of the output at a time.
 
 
-class Computed(NamedTuple):
+class ComputedStage(NamedTuple):
     records: Any  # An RDD, kept on the executors' disks.
-    made: list[Made]
+    made: list[SparkResult]
 
     @property
     def runs(self) -> list[RunInfo]:
@@ -82,7 +82,7 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
     """`function` is one of runtime/spark/tasks.py."""
     bundle, encoded = stage.bundle, STAGES.dumps(stage)
 
-    def call(place: int, item: Any) -> Any:  # This is pickled, so it cannot use unixmr's names.
+    def call(ordinal: int, item: Any) -> Any:  # This is pickled, so it cannot use unixmr's names.
         import importlib
         import sys
 
@@ -91,7 +91,7 @@ def _through(records: Any, function: str, stage: SparkStage) -> Any:
         if (folder := SparkFiles.get(bundle)) not in sys.path:
             sys.path.insert(0, folder)
         tasks = importlib.import_module("unixmr.runtime.spark.tasks")
-        return getattr(tasks, function)(tasks.STAGES.loads(encoded), place, item)
+        return getattr(tasks, function)(tasks.STAGES.loads(encoded), ordinal, item)
 
     return records.mapPartitionsWithIndex(call)
 
@@ -104,21 +104,21 @@ def _compare_files(
         raise Error(message)
 
 
-def _computed(records: Any, stage: SparkStage) -> Computed:
+def _computed(records: Any, stage: SparkStage) -> ComputedStage:
     from pyspark import StorageLevel
 
     reports = records.persist(StorageLevel.DISK_ONLY).filter(
         lambda record: isinstance(record[1], dict)
     )
     try:
-        made = [MADE.from_json(report) for _, report in reports.collect()]
+        made = [RESULTS.from_json(report) for _, report in reports.collect()]
     except Exception as error:
         if failed := failure_in(str(error)):
             _compare_files(stage, failed.host, failed.accesses, failed.own_versions)
         raise
     for item in made:
         _compare_files(stage, item.host, item.result.accesses, item.own_versions)
-    return Computed(records, made)
+    return ComputedStage(records, made)
 
 
 def _try_mapper(context: Any, stage: SparkStage, candidate: Candidate) -> TrialResult:
@@ -130,11 +130,11 @@ def _try_mapper(context: Any, stage: SparkStage, candidate: Candidate) -> TrialR
     return finding
 
 
-def _map_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Computed:
+def _map_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> ComputedStage:
     for piece in itertools.chain.from_iterable(splits):
         if isinstance(piece.content, Spooled):
             context.addFile(piece.content.path)
-    given: list[Carry | None] = [None] * len(splits)
+    given: list[CarryOver | None] = [None] * len(splits)
     while True:  # It takes another round where a file turns out to lack its last newline.
         with_carries = (
             [first.after(carry), *rest] for (first, *rest), carry in zip(splits, given, strict=True)
@@ -154,7 +154,7 @@ def _map_stage(context: Any, stage: SparkStage, splits: list[list[Piece]]) -> Co
     return maps
 
 
-def _sample_of(shuffle: Shuffle, computed: Computed) -> KeySample:
+def _sample_of(shuffle: Shuffle, computed: ComputedStage) -> KeySample:
     sample = KeySample(shuffle)
     for run in computed.runs:
         sample.add(run)
@@ -163,7 +163,7 @@ def _sample_of(shuffle: Shuffle, computed: Computed) -> KeySample:
     return sample
 
 
-def _reduce_stage(context: Any, stage: SparkStage, done: dict[str, Computed]) -> Computed:
+def _reduce_stage(context: Any, stage: SparkStage, done: dict[str, ComputedStage]) -> ComputedStage:
     definition = stage.plan.stages[stage.stage]
     inputs = {edge.stage: edge.shuffle for edge in definition.inputs if edge.shuffle}
     sample = reduce(KeySample.joined, (_sample_of(inputs[name], done[name]) for name in inputs))
@@ -179,7 +179,9 @@ def _reduce_stage(context: Any, stage: SparkStage, done: dict[str, Computed]) ->
     by_part = context.union(shares).partitionBy(cuts.parts, int)
     parts = _computed(_through(by_part, "reduce_stage", stage), stage)
     runs = [
-        (name, place, run.digest) for name in inputs for place, run in enumerate(done[name].runs)
+        (name, ordinal, run.digest)
+        for name in inputs
+        for ordinal, run in enumerate(done[name].runs)
     ]
     if {made.inputs for made in parts.made} != {digest_of_runs(runs)}:
         raise Error("a map ran again and gave other lines, as the mapper is not deterministic")
@@ -206,24 +208,26 @@ def _print(records: Any, parts: list[PartInfo], sink: StreamSink) -> None:
         if (file.size, file.crc32) != (parts[index].size, parts[index].crc32):
             raise Error(f"part {index} was made again and came out differently")
         sink.commit(printed, file.path)
-        sink.let_out(printed + 1)
+        sink.emit(printed + 1)
     if not any(part.size for part in parts):  # The header goes with the first part.
         sink.commit(0, None)
     sink.end()
 
 
-def _side_outputs(plan: Plan, stages: dict[str, Computed], temp: TempFolder) -> CollectedOutputs:
+def _side_outputs(
+    plan: Plan, stages: dict[str, ComputedStage], temp: TempFolder
+) -> CollectedOutputs:
     bundles: dict[TaskId, tuple[SideOutputs, str]] = {}
     for name, stage in stages.items():
         drafts: dict[int, str] = {}
-        for place, made in enumerate(stage.made):
+        for ordinal, made in enumerate(stage.made):
             if made.result.side_outputs:
-                write_file(drafts.setdefault(place, temp.new_path()), [])
-                bundles[TaskId(name, place)] = made.result.side_outputs, drafts[place]
+                write_file(drafts.setdefault(ordinal, temp.new_path()), [])
+                bundles[TaskId(name, ordinal)] = made.result.side_outputs, drafts[ordinal]
         if drafts:
             portions = stage.records.filter(lambda record: isinstance(record[1], list))
-            for place, group in itertools.groupby(portions.toLocalIterator(), lambda r: r[0]):
-                write_file(drafts[place], (portion for _, (portion,) in group))
+            for ordinal, group in itertools.groupby(portions.toLocalIterator(), lambda r: r[0]):
+                write_file(drafts[ordinal], (portion for _, (portion,) in group))
     return CollectedOutputs(bundles, plan)
 
 
@@ -231,7 +235,7 @@ def _say(job: Job, text: str) -> None:
     print(printable_lines(f"{job.program}: {text}"), file=sys.stderr, flush=True)
 
 
-def _show_stderr(job: Job, stages: Iterable[Computed]) -> None:
+def _show_stderr(job: Job, stages: Iterable[ComputedStage]) -> None:
     said = ShownStderr(limit=None) if job.common.verbosity > 0 else ShownStderr()
     for made in (made for stage in stages for made in stage.made):
         for line in said.news_in(made.result.stderr):
@@ -242,9 +246,9 @@ def _show_stderr(job: Job, stages: Iterable[Computed]) -> None:
 
 class _SparkJob:
     def __init__(
-        self, job: Job, context: Any, urls: UrlFiles, wiring: Wiring, temp: TempFolder
+        self, job: Job, context: Any, urls: UrlFiles, stage_io: StageIO, temp: TempFolder
     ) -> None:
-        self._job, self._context, self._wiring, self._temp = job, context, wiring, temp
+        self._job, self._context, self._stage_io, self._temp = job, context, stage_io, temp
         self._sources = {
             n: find_sources(job, names, urls, temp) for n, names in stage_inputs(job).items()
         }
@@ -255,7 +259,7 @@ class _SparkJob:
             if isinstance(s, LocalFile)
         ]
         self._snapshot = snapshot = take_snapshot(job, files)
-        common, output = job.common, wiring.output
+        common, output = job.common, stage_io.output
         for line in snapshot.listing() if common.verbosity > 0 else ():
             _say(job, line)
         context.addArchive(bundle := _bundle(snapshot, temp))
@@ -266,7 +270,7 @@ class _SparkJob:
         self._work = SparkStage(
             job.plan, "", bundle, snapshot.spec, common.scratch, drafts, settings
         )
-        self.done: dict[str, Computed] = {}
+        self.done: dict[str, ComputedStage] = {}
         self.endings: dict[TaskId, TaskStatuses] = {}
         self.has_input = False
         self._feeders: list[Background[None]] = []
@@ -277,49 +281,49 @@ class _SparkJob:
 
     def run(self) -> None:
         plan = self._job.plan
-        self._wiring.start(lambda _: None)
+        self._stage_io.start(lambda _: None)
         for name in plan.spread:
             work = self._work._replace(stage=name)
             if plan.stages[name].kind == "map":
                 self.done[name] = computed = self._map(work)
             else:
                 self.done[name] = computed = _reduce_stage(self._context, work, self.done)
-            for place, made in enumerate(computed.made):
-                self.endings[TaskId(name, place)] = TaskStatuses(
+            for ordinal, made in enumerate(computed.made):
+                self.endings[TaskId(name, ordinal)] = TaskStatuses(
                     made.result.has_matched, made.result.jq_status, made.result.matches
                 )
             judge_jq(self.endings, [name])
-            if name in self._wiring.sinks:
+            if name in self._stage_io.sinks:
                 self._deliver(name, computed)
         for feeder in self._feeders:
             feeder.wait()
-        for stage in self._wiring.serial.values():
+        for stage in self._stage_io.serial.values():
             stage.wait()
         if any(made.result.accesses.is_blind for done in self.done.values() for made in done.made):
             for warning in self._snapshot.warnings():
                 self.warn(warning)
 
-    def _map(self, work: SparkStage) -> Computed:
+    def _map(self, work: SparkStage) -> ComputedStage:
         plan, name, slots = work.plan, work.stage, self._context.defaultParallelism
-        sources = self._sources[name] if name in self._sources else [self._wiring.sources[name]]
+        sources = self._sources[name] if name in self._sources else [self._stage_io.sources[name]]
         sizing = sizing_for(plan, name, sources, slots)
         trial = Trial(plan, partial(_try_mapper, self._context, work), self.warn)
-        trial.hold(sources, sizing.size)
+        trial.run_if_due(sources, sizing.size)
         # Spooling is costly here, since each spooled file is sent to every executor.
-        readers = Readers(slots, can_open_stdin=False, get_spools_cheaply=False)
+        readers = ReaderTraits(slots, can_open_stdin=False, get_spools_cheaply=False)
         splits = []
         for item in Splitter(plan, name, sources, readers, sizing, trial, self._temp).items():
             if isinstance(item, Header):
-                self._wiring.output.header = item.text
-            elif isinstance(item, MapInput):
+                self._stage_io.output.header = item.text
+            elif isinstance(item, Split):
                 splits.append(item.pieces)
         maps = _map_stage(self._context, work, splits)
         read = sum(made.result.totals.get("map input bytes", 0) for made in maps.made)
-        self.has_input |= read > sum(piece.header for pieces in splits for piece in pieces)
+        self.has_input |= read > sum(piece.header_size for pieces in splits for piece in pieces)
         return maps
 
-    def _deliver(self, name: str, computed: Computed) -> None:
-        sink, reader = self._wiring.sinks[name], self._job.plan.reader_of(name)
+    def _deliver(self, name: str, computed: ComputedStage) -> None:
+        sink, reader = self._stage_io.sinks[name], self._job.plan.reader_of(name)
         if not isinstance(sink, StreamSink):
             for index, (made, part) in enumerate(zip(computed.made, computed.parts, strict=True)):
                 sink.commit(index, made.draft, part)
@@ -328,12 +332,12 @@ class _SparkJob:
         else:  # Feed it from a thread, since the next stage must read its output meanwhile.
             self._feeders.append(Background(partial(self._feed, computed, sink)))
 
-    def _feed(self, computed: Computed, sink: StreamSink) -> None:
+    def _feed(self, computed: ComputedStage, sink: StreamSink) -> None:
         try:
             _print(computed.records, computed.parts, sink)
             sink.publish(has_input=True)
         except Exception as error:
-            self._wiring.processes.fail(error)
+            self._stage_io.processes.fail(error)
 
 
 def run_on_spark(job: Job, master: str) -> int:
@@ -348,9 +352,9 @@ def run_on_spark(job: Job, master: str) -> int:
         context = stack.enter_context(spark_context(job, master, temp))
         urls = UrlFiles(context._jvm, context._jsc.hadoopConfiguration())
         if output and not folder:
-            stack.callback((folder := UrlSink(urls, output, overwrite, temp)).close)
-        stack.callback((wiring := Wiring(job, folder, temp)).close)
-        (spark := _SparkJob(job, context, urls, wiring, temp)).run()
+            stack.callback((folder := HadoopFsSink(urls, output, overwrite, temp)).close)
+        stack.callback((stage_io := StageIO(job, folder, temp)).close)
+        (spark := _SparkJob(job, context, urls, stage_io, temp)).run()
         if job.common.verbosity >= 0:
             _show_stderr(job, spark.done.values())
         side_outputs = _side_outputs(
@@ -360,9 +364,9 @@ def run_on_spark(job: Job, master: str) -> int:
             for warning in side_outputs.warnings():
                 spark.warn(warning)
             folder.add_files(side_outputs)
-        wiring.publish(spark.has_input)
+        stage_io.publish(spark.has_input)
         if side_outputs and not folder:
             _say(job, side_outputs.put_aside(unique_name()))
         if isinstance(folder, FolderSink):
             remove_replaced(folder, temp, partial(_say, job))
-    return line_status(job, wiring, has_matched(spark.endings, job.last_grep))
+    return line_status(job, stage_io, has_matched(spark.endings, job.last_grep))

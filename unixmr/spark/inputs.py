@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from unixmr.plan.job import Job
-from unixmr.plan.sources import MapInput, Source, local_source
+from unixmr.plan.sources import Source, Split, local_source
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.lines import Ending
 from unixmr.runtime.sources.cutting import cut_readable, header_of, whole_piece
@@ -40,9 +40,9 @@ class UrlFile(Source):
     def sample(self, size: int, framing: Framing) -> list[bytes] | None:
         return sample_of(self._read, self.size, size, framing)
 
-    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[MapInput]:
+    def cut(self, size: int, framing: Framing, ending: Ending) -> Iterator[Split]:
         for piece in cut_readable(self._whole(framing, ending), self._read, size, framing):
-            yield MapInput([piece])
+            yield Split([piece])
 
 
 def find_sources(job: Job, names: Sequence[str], urls: UrlFiles, temp: TempFolder) -> list[Source]:

@@ -23,11 +23,11 @@ from unixmr.runtime.system.disk import TempFolder, unique_name
 from unixmr.runtime.system.resources import require_addresses
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.worker.requests import Question
-from unixmr.transports.access import Access
-from unixmr.transports.connection import USUAL_SECONDS, Connection, Member, Readiness
+from unixmr.transports.connection import USUAL_SECONDS, Connection, LiveHost, Readiness
 from unixmr.transports.credentials import make_credentials
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import NoPython, Refused, TurnedAway
+from unixmr.transports.transport_selection import TransportOptions
 
 if TYPE_CHECKING:
     from unixmr.transports.shell import Shell
@@ -41,7 +41,7 @@ LOGIN_ADDRESSES, HOST_ADDRESSES = 100 << 20, 8 << 20  # Address space for SSH, a
 
 
 class HostJoined(NamedTuple):
-    member: Member
+    member: LiveHost
 
 
 class HostLeft(NamedTuple):
@@ -80,7 +80,7 @@ class Cluster:
     def __init__(
         self,
         specs: Sequence[HostSpec],
-        access: Access,
+        access: TransportOptions,
         temp: TempFolder,
         settings: ClusterSettings = ClusterSettings(),  # noqa: B008
         forked: "Shell | None" = None,
@@ -89,7 +89,7 @@ class Cluster:
         self._access, self._forked = access, forked
         self._settings = settings._replace(job=settings.job or unique_name())
         self._changed = threading.Condition()
-        self._up: dict[str, Member] = {}
+        self._up: dict[str, LiveHost] = {}
         # Why each host is down. A host that is neither up nor down is still being tried.
         self._down: dict[str, str] = {}
         self._refused: set[str] = set()
@@ -101,7 +101,7 @@ class Cluster:
         self._by_number: dict[int, Connection] = {}
         self._numbers = itertools.count(1)
         self._logins: dict[str, tuple[Shell, float]] = {}  # With their deadlines.
-        self._news: list[p.NewsItem] = []
+        self._updates: list[p.NewsItem] = []
         self._news_sent: dict[Connection, int] = {}
         self._stopping = threading.Event()
         self._period = min(access.timeout / 5, 0.5)
@@ -115,7 +115,7 @@ class Cluster:
 
     # Who is there
 
-    def up(self) -> dict[str, Member]:
+    def up(self) -> dict[str, LiveHost]:
         with self._changed:
             return {name: self._up[name] for name in self.specs if name in self._up}
 
@@ -194,16 +194,16 @@ class Cluster:
     # Telling them
 
     def publish(self, item: p.NewsItem) -> None:
-        """Adds to the one list of news that every worker follows. `send_news` sends it."""
+        """Adds to the one list of shuffle updates that every worker follows. `send_updates` sends it."""
         with self._changed:
-            self._news.append(item)
+            self._updates.append(item)
 
-    def send_news(self, connections: Collection[Connection] | None = None) -> None:
+    def send_updates(self, connections: Collection[Connection] | None = None) -> None:
         with self._changed:
             for connection in connections or [member.connection for member in self._up.values()]:
-                if items := self._news[self._news_sent.get(connection, 0) :]:
-                    self._news_sent[connection] = len(self._news)
-                    connection.link.send(p.News(items))
+                if items := self._updates[self._news_sent.get(connection, 0) :]:
+                    self._news_sent[connection] = len(self._updates)
+                    connection.link.send(p.ShuffleUpdates(items))
 
     # Starting and stopping
 
@@ -264,7 +264,7 @@ class Cluster:
             if was_up:
                 self.network.forget(name)
                 self.publish(p.PeerLost(name))
-                self.send_news()
+                self.send_updates()
             if (is_news or for_good) and not self._stopping.is_set():
                 by_pause = not for_good and not spec.is_local and self.has_just_woken()
                 self._settings.notify(HostLeft(name, why, for_good, was_up, by_pause, lacks_python))
@@ -334,7 +334,7 @@ class Cluster:
         )
         try:
             info = connection.open(order)
-            member = Member(connection, info, settings.prepare(connection, info))
+            member = LiveHost(connection, info, settings.prepare(connection, info))
         except Unreachable as error:
             return None if connection.link.closed else connection.close(error)
         except Exception as error:
@@ -357,11 +357,11 @@ class Cluster:
                 pass
             case p.Reply():
                 connection.take_reply(message)
-            case p.CallMe(call) if peer := self.network.peers.get(connection.name):
-                refuse = partial(connection.link.send, p.NoCall(call))
+            case p.ConnectBack(call) if peer := self.network.peers.get(connection.name):
+                refuse = partial(connection.link.send, p.ConnectBackFailed(call))
                 start_thread(self.network.call_back, peer, call, refuse)
-            case p.CallMe(call):
-                connection.link.send(p.NoCall(call))
+            case p.ConnectBack(call):
+                connection.link.send(p.ConnectBackFailed(call))
             case _:
                 self._settings.notify(HostSaid(connection, message))
 

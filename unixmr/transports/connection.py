@@ -78,7 +78,7 @@ class Readiness(NamedTuple):
     problems: tuple[str, ...] = ()  # Messages about files or secrets that differ on this host.
 
 
-class Member(NamedTuple):
+class LiveHost(NamedTuple):
     """A host that is up."""
 
     connection: Connection
@@ -98,7 +98,7 @@ class Member(NamedTuple):
         return bool(self.readiness.slots) and self.spec.reduce is not False
 
 
-def ask_all(members: Iterable[Member], ask: Callable[[Connection], T]) -> dict[str, T]:
+def ask_all(members: Iterable[LiveHost], ask: Callable[[Connection], T]) -> dict[str, T]:
     """Asks all hosts in parallel, and returns the answers of those that did not fail."""
     asked = {member.name: Background(partial(ask, member.connection)) for member in members}
     answers = {}

@@ -10,7 +10,7 @@ import time
 from functools import cache
 
 from unixmr.runtime.errors import Error, describe
-from unixmr.transports.shell import Dropped, Refused, StderrTail, Unsuited
+from unixmr.transports.shell import Dropped, ParamikoUnsuited, Refused, StderrTail
 from unixmr.transports.ssh_config import SshConfig, openssh
 
 # paramiko imports invoke, if it can, only to read ssh_config, which we leave to ssh. That import
@@ -33,7 +33,7 @@ def _known_keys(config: SshConfig) -> set[tuple[str, str]]:
     for file in filter(os.path.isfile, files):
         for line in openssh("ssh-keygen", "-F", config.known_as, "-f", file).stdout.splitlines():
             if line.lstrip().startswith("@"):  # Leave @cert-authority and @revoked to ssh.
-                raise Unsuited
+                raise ParamikoUnsuited
             if len(words := line.split()) >= 3 and not line.startswith("#"):
                 keys.add((words[1], words[2]))
     return keys
@@ -69,25 +69,25 @@ class ParamikoShell:
         with _loading:
             own_keys = list(filter(None, map(_own_key, self._config.paths("identityfile"))))
         if not own_keys or not (known := _known_keys(self._config)):
-            raise Unsuited
+            raise ParamikoUnsuited
         transport = self._greet({kind for kind, _ in known})
         try:
             host_key = transport.get_remote_server_key()
             if (host_key.get_name(), host_key.get_base64()) not in known:
-                raise Unsuited
+                raise ParamikoUnsuited
             if host_key.get_name() == "ssh-rsa" and host_key.get_bits() < 2048:
-                raise Unsuited
+                raise ParamikoUnsuited
             for key in own_keys:
                 with contextlib.suppress(paramiko.AuthenticationException):
                     transport.auth_publickey(self._config.user, key)
                 if transport.is_authenticated():
                     break
             else:
-                raise Unsuited
+                raise ParamikoUnsuited
             self._channel = transport.open_session(window_size=WINDOW)
             self._channel.exec_command(command)
         except (paramiko.SSHException, EOFError, OSError) as error:
-            raise (Error(describe(error)) if self._is_closed else Unsuited()) from None
+            raise (Error(describe(error)) if self._is_closed else ParamikoUnsuited()) from None
         self._stderr = StderrTail(self._channel.recv_stderr)
 
     def _dial(self) -> socket.socket:
@@ -115,7 +115,7 @@ class ParamikoShell:
         except (paramiko.SSHException, OSError, EOFError):
             self.close()
             if transport.remote_version:
-                raise Unsuited from None
+                raise ParamikoUnsuited from None
             if time.monotonic() - began < min(5, 0.9 * self._seconds):
                 raise Dropped("it closed the connection before any login") from None
             raise Error(f"no SSH server answers there within {self._seconds:g} s") from None

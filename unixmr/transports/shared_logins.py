@@ -16,9 +16,9 @@ from unixmr.runtime.net.channels import SocketChannel
 from unixmr.runtime.system.pipes import CHUNK
 from unixmr.runtime.system.threads import do_nothing, start_thread
 from unixmr.runtime.worker.multiplexer import frame, read_frame
-from unixmr.transports.access import Access
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import NoPython, Refused, Shell, TurnedAway
+from unixmr.transports.transport_selection import TransportOptions
 
 _FAILURES: dict[str, type[Error]] = {
     kind.__name__: kind for kind in (NoPython, Refused, TurnedAway)
@@ -97,7 +97,7 @@ class _Login:
 
 
 class SharedLogins:
-    def __init__(self, access: Access, specs: Sequence[HostSpec]) -> None:
+    def __init__(self, access: TransportOptions, specs: Sequence[HostSpec]) -> None:
         self._access, self._specs = access, {spec.name: spec for spec in specs}
         self._locks = {name: threading.Lock() for name in self._specs}
         self._logins: dict[str, _Login] = {}

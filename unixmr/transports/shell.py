@@ -39,7 +39,7 @@ class TurnedAway(Error):
     """sshd hung up during the login. The account may be barred, or the host still booting."""
 
 
-class Unsuited(Exception):
+class ParamikoUnsuited(Exception):
     """paramiko cannot log in, or cannot tell whether it should."""
 
 

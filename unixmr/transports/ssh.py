@@ -12,7 +12,14 @@ from collections.abc import Callable
 
 from unixmr.runtime.errors import Error
 from unixmr.transports.hosts import HostSpec
-from unixmr.transports.shell import CommandShell, Dropped, NoPython, Refused, Shell, Unsuited
+from unixmr.transports.shell import (
+    CommandShell,
+    Dropped,
+    NoPython,
+    ParamikoUnsuited,
+    Refused,
+    Shell,
+)
 from unixmr.transports.ssh_config import SshConfig
 
 CONNECT_SECONDS = 10
@@ -58,7 +65,7 @@ def _try_once(
         opened(by_paramiko := ParamikoShell(config, CONNECT_SECONDS))
         try:
             by_paramiko.connect(command)
-        except Unsuited:
+        except ParamikoUnsuited:
             by_paramiko.close()
             _left_to_ssh.add(name)
         else:

@@ -17,10 +17,10 @@ from unixmr.runtime.system.disk import SLOWEST_DISK, opened, unique_name, write_
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.text import printable, quoted
-from unixmr.transports.access import Access
 from unixmr.transports.bootstrap import MAX_NOISE
 from unixmr.transports.hosts import HostSpec
 from unixmr.transports.shell import Shell
+from unixmr.transports.transport_selection import TransportOptions
 
 LISTING_SECONDS = 600
 
@@ -78,14 +78,14 @@ list() {
 """
 
 
-class FarFile(NamedTuple):
+class RemoteFile(NamedTuple):
     path: str
     inode: int
     size: int
     mtime: int | None  # In seconds, where the host's date can tell.
 
 
-class Identity(NamedTuple):
+class FileIdentity(NamedTuple):
     """Fields are 0 if the host's stat(1) cannot tell. The mtime is also 0 if the file has grown."""
 
     device: int = 0
@@ -103,10 +103,10 @@ def _has_checksum(path: str, theirs: bytes) -> bool:
     return ours.split()[0] == theirs
 
 
-class PlainHost:
+class WorkerlessHost:
     """One login. Its methods raise Unreachable if that breaks or falls silent."""
 
-    def __init__(self, spec: HostSpec, access: Access) -> None:
+    def __init__(self, spec: HostSpec, access: TransportOptions) -> None:
         self._patience = access.patience
         self._marker, self._held = unique_name(), b""
         self._deadline, self._closed = time.monotonic() + max(self._patience, 30), threading.Event()
@@ -165,7 +165,7 @@ class PlainHost:
     def _answer(self, script: str, silence: float = LISTING_SECONDS) -> bytes:
         return b"".join(self._output_of(script, silence))
 
-    def files(self, pattern: str) -> list[FarFile] | None:
+    def files(self, pattern: str) -> list[RemoteFile] | None:
         """None if nothing matches."""
         start, rest = ("/", pattern[1:]) if pattern.startswith("/") else ('"$PWD"/', pattern)
         if pattern == "~" or pattern.startswith("~/"):
@@ -190,13 +190,15 @@ class PlainHost:
         return files if matches else None
 
     @staticmethod
-    def _described(path: str, listed: str, date: str) -> FarFile:
+    def _described(path: str, listed: str, date: str) -> RemoteFile:
         fields = listed.split()
         if len(fields) < 6 or not (fields[0].isdigit() and fields[5].isdigit()):
             raise Changed(f"{quoted(path)} was removed, or ls said: {printable(listed, 80)}")
-        return FarFile(path, int(fields[0]), int(fields[5]), int(date) if date.isdigit() else None)
+        return RemoteFile(
+            path, int(fields[0]), int(fields[5]), int(date) if date.isdigit() else None
+        )
 
-    def copy(self, file: FarFile, target: str) -> Identity:
+    def copy(self, file: RemoteFile, target: str) -> FileIdentity:
         """Copies the listed bytes unchanged. A second reading there must give the same checksum."""
         path = shlex.quote(file.path)
         read = f"head -c {file.size} {path}" if file.size else "true"
@@ -212,5 +214,7 @@ class PlainHost:
             raise Changed(f"{quoted(file.path)} changed while it was read")
         told = re.match(rb"(\d+) (?:%d (\d+)\.(\d{9}))?" % size, stat)
         return (
-            Identity(int(told[1]), int(told[2] + told[3]) if told[2] else 0) if told else Identity()
+            FileIdentity(int(told[1]), int(told[2] + told[3]) if told[2] else 0)
+            if told
+            else FileIdentity()
         )

@@ -9,25 +9,25 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from unixmr.runtime.cache.map_cache import MapCache
-from unixmr.runtime.cache.segments import Digested, splits_of
+from unixmr.runtime.cache.segments import DigestingReader, splits_of
 from unixmr.runtime.cache.store import ResultStore
 from unixmr.runtime.cache_spec import CacheUse, Segment, Segments
 from unixmr.runtime.errors import Changed, Stale
 from unixmr.runtime.graph import Edge
 from unixmr.runtime.sources.cutting import Slice
 from unixmr.runtime.sources.mapper_input import path_for_copy
-from unixmr.runtime.sources.pieces import Carry, FileRange, Piece, Spooled, spool_file
+from unixmr.runtime.sources.pieces import CarryOver, FileRange, Piece, Spooled, spool_file
 from unixmr.runtime.sources.verification import PieceReader, Reading
 from unixmr.runtime.subtasks import Subtask, joined, output_like, summed
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.resources import lower_threads_priority
 from unixmr.runtime.task_result import REUSED_BYTES, Failure, RunInfo, TaskResult, bundle_of
-from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
+from unixmr.runtime.task_spec import FromPieces, TaskSetting, TaskSpec, ToFile, ToRun
 
 NOT_READ = Reading(0, 0, False)
 
 
-class Mapped(NamedTuple):
+class MappedSegment(NamedTuple):
     piece: int
     segment: Segment
     path: str  # The path of its run or part.
@@ -39,9 +39,9 @@ def _bytes_of(result: TaskResult) -> object:
     return outcome.digest if isinstance(outcome, RunInfo) else outcome
 
 
-def _skip_to(place: int, splits: Iterator[tuple[int, Slice]], piece: Piece) -> Slice:
+def _skip_to(ordinal: int, splits: Iterator[tuple[int, Slice]], piece: Piece) -> Slice:
     for reached, split in splits:
-        if reached == place:
+        if reached == ordinal:
             return split
         deque(split.chunks, 0)
     raise Changed(f"{piece.source} changed while the job ran: it was truncated")
@@ -52,7 +52,7 @@ def _remove_copy(piece: Piece) -> None:
         remove(piece.content.path)
 
 
-def _unhashed(setting: Setting) -> Setting:
+def _unhashed(setting: TaskSetting) -> TaskSetting:
     """Removes hash partitioning, so that cached runs serve any number of reducers."""
 
     def unhashed(edge: Edge) -> Edge:
@@ -80,7 +80,7 @@ class IncrementalMap:
         self._spec, self._source = spec, spec.input
         self._cache, self._use, self._execute, self._bring = cache, use, execute, bring
         self._temp, self._framing = TempFolder(spec.temp), spec.setting.plan.first.framing
-        self._mapped: list[Mapped] = []
+        self._mapped: list[MappedSegment] = []
         self._readings: list[Reading] = []
 
     def run(self) -> TaskResult:
@@ -107,39 +107,41 @@ class IncrementalMap:
             for mapped in self._mapped
         ]
 
-    def _carry(self) -> Carry | None:
+    def _carry(self) -> CarryOver | None:
         return self._mapped[-1].result.carry if self._mapped else None
 
-    def _cached(self, number: int, key: str, segment: Segment) -> Mapped | None:
+    def _cached(self, number: int, key: str, segment: Segment) -> MappedSegment | None:
         store = ResultStore(self._temp.new_folder())
         if not (result := self._cache.get(key, store)):
             return None
         totals = {**result.totals, REUSED_BYTES: result.totals.get("map input bytes", 0)}
         path = store.path(self._cache.name_of(key))
-        return Mapped(number, segment, path, result._replace(totals=totals))
+        return MappedSegment(number, segment, path, result._replace(totals=totals))
 
-    def _segments(self, number: int, piece: Piece) -> Iterator[Mapped]:
+    def _segments(self, number: int, piece: Piece) -> Iterator[MappedSegment]:
         segments = self._use.segments[number]
         if segments.known:
             yield from self._known_segments(number, piece, segments)
             return self._readings.append(NOT_READ)  # The digests vouch for the content.
         here, by_master = self._bring(number)
         with PieceReader(here) as reader:
-            for place, split in enumerate(splits_of(reader, here, segments.size, self._framing)):
-                alone, segment = self._copied(piece, place, split, here)
-                key = self._cache.spec.key_of(piece, place, segment)
-                yield self._cached(number, key, segment) or Mapped(
+            for ordinal, split in enumerate(splits_of(reader, here, segments.size, self._framing)):
+                alone, segment = self._copied(piece, ordinal, split, here)
+                key = self._cache.spec.key_of(piece, ordinal, segment)
+                yield self._cached(number, key, segment) or MappedSegment(
                     number, segment, *self._map(alone, key)
                 )
                 _remove_copy(alone)
             self._readings.append(by_master or reader.reading())
 
-    def _known_segments(self, number: int, piece: Piece, segments: Segments) -> Iterator[Mapped]:
+    def _known_segments(
+        self, number: int, piece: Piece, segments: Segments
+    ) -> Iterator[MappedSegment]:
         """Reads the piece only up to the last segment that must be mapped."""
         keys = self._cache.spec.keys_of(piece, segments)
         with contextlib.ExitStack() as stack:
             splits: Iterator[tuple[int, Slice]] | None = None
-            for place, (key, segment) in enumerate(zip(keys, segments.known), segments.first):
+            for ordinal, (key, segment) in enumerate(zip(keys, segments.known), segments.first):
                 cached = self._cached(number, key, segment)
                 if cached and key != self._use.check:
                     yield cached
@@ -148,24 +150,30 @@ class IncrementalMap:
                     here, _ = self._bring(number)
                     reader = stack.enter_context(PieceReader(here))
                     splits = enumerate(splits_of(reader, here, segments.size, self._framing))
-                alone, found = self._copied(piece, place, _skip_to(place, splits, piece), here)
+                alone, found = self._copied(piece, ordinal, _skip_to(ordinal, splits, piece), here)
                 if found != segment:
                     raise Changed(f"{piece.source} changed while the job ran: it was rewritten")
-                yield Mapped(number, segment, *self._map(alone, key, cached))
+                yield MappedSegment(number, segment, *self._map(alone, key, cached))
                 _remove_copy(alone)
 
-    def _copied(self, piece: Piece, place: int, split: Slice, here: Piece) -> tuple[Piece, Segment]:
+    def _copied(
+        self, piece: Piece, ordinal: int, split: Slice, here: Piece
+    ) -> tuple[Piece, Segment]:
         """Copies a segment to a piece of its own, so the mapper gets exactly the digested bytes."""
-        digested, content = Digested(split, piece.ending), here.content
+        digested, content = DigestingReader(split, piece.ending), here.content
         if self._framing.whole_files and isinstance(content, FileRange):
             deque(digested, 0)  # Do not copy, as the mapper may use the path. The task verifies it.
         else:
             content = spool_file(path_for_copy(piece, self._temp.new_folder()), digested)
-        alone = Piece(content, piece.name, piece.label, piece.host, "", piece.ending, split.header)
-        carry = Carry(b"", 1) if place else Carry(piece.prefix, int(piece.follows_a_cut))
+        alone = Piece(
+            content, piece.name, piece.label, piece.host, "", piece.ending, split.header_size
+        )
+        carry = CarryOver(b"", 1) if ordinal else CarryOver(piece.prefix, int(piece.follows_a_cut))
         return alone.after(carry), digested.segment()
 
-    def _map(self, piece: Piece, key: str, earlier: Mapped | None = None) -> tuple[str, TaskResult]:
+    def _map(
+        self, piece: Piece, key: str, earlier: MappedSegment | None = None
+    ) -> tuple[str, TaskResult]:
         """Maps one segment. If the cached result `earlier` is given, the new one must equal it."""
         store, temp = ResultStore(self._temp.new_folder()), self._temp.new_folder()
         name = self._cache.name_of(key)

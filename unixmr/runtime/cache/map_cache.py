@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterator
 from unixmr.runtime.cache.store import ResultStore, entry_of, record_of
 from unixmr.runtime.cache_spec import CacheSpec, CacheState
 from unixmr.runtime.errors import describe
-from unixmr.runtime.folders.versions import Versions
+from unixmr.runtime.folders.dependency_versions import DependencyVersions
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import home_folder, is_plain_name, remove
 from unixmr.runtime.system.scratch import short_hash
@@ -55,7 +55,12 @@ def _size_of(*folders: str) -> int:
 
 class MapCache:
     def __init__(
-        self, root: str, host: str, spec: CacheSpec, own_part: list[str], versions: Versions
+        self,
+        root: str,
+        host: str,
+        spec: CacheSpec,
+        own_part: list[str],
+        versions: DependencyVersions,
     ) -> None:
         """`own_part` holds this host's locale and its values of the job's variables."""
         self._versions = versions

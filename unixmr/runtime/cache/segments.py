@@ -22,7 +22,7 @@ from unixmr.runtime.system.digests import Digester
 from unixmr.runtime.system.threads import in_turn
 
 
-class Digested:
+class DigestingReader:
     """Passes the chunks of one segment on, and computes their digest."""
 
     def __init__(self, split: Slice, ending: Ending) -> None:
@@ -46,11 +46,11 @@ def splits_of(
 ) -> Iterator[Slice]:
     """Yields the piece's segments. Each must be read before the next is asked for.
 
-    They hold only the piece's own bytes, with no Carry, and their lines count from its start.
+    They hold only the piece's own bytes, with no CarryOver, and their lines count from its start.
     """
     if piece.codec not in CODECS:
         lines_before = 1 if piece.drop_header else 0
-        yield Slice(decode(stored, piece, framing), piece.header, 1 + lines_before)
+        yield Slice(decode(stored, piece, framing), piece.header_size, 1 + lines_before)
         return
     lines = regroup(decode(stored, piece._replace(drop_header=False), framing))
     splits = splits_in(lines, itertools.repeat(size), framing, piece.source)
@@ -62,7 +62,7 @@ def _segments_of(piece: Piece, size: int, framing: Framing) -> tuple[list[Segmen
     segments = []
     with PieceReader(piece) as reader:
         for split in splits_of(reader, piece, size, framing):
-            deque(digested := Digested(split, piece.ending), 0)
+            deque(digested := DigestingReader(split, piece.ending), 0)
             segments.append(digested.segment())
         return segments, ReadPiece(piece, reader.reading())
 

@@ -7,15 +7,22 @@ import os
 import shutil
 from collections.abc import Collection, Mapping
 
+from unixmr.runtime.file_access_watcher import log as kinds
+from unixmr.runtime.file_access_watcher.log import WRITES, Log
 from unixmr.runtime.folders.attempt_folder import CACHE, AttemptFolder
 from unixmr.runtime.folders.copy_in import holds_modules
-from unixmr.runtime.folders.versions import ABSENT, IN_TEMPLATE, MODULES, NAMES, UNSURE, version_of
+from unixmr.runtime.folders.dependency_versions import (
+    ABSENT,
+    IN_TEMPLATE,
+    MODULES,
+    NAMES,
+    UNSURE,
+    version_of,
+)
 from unixmr.runtime.snapshot_spec import Hints
 from unixmr.runtime.system.disk import is_made_by_the_kernel, is_under
 from unixmr.runtime.task_result import Accesses
 from unixmr.runtime.task_spec import Template
-from unixmr.runtime.watcher import log as kinds
-from unixmr.runtime.watcher.log import WRITES, Log
 
 
 def add_hints(log: Log, hints: Hints, folder: str, variables: Mapping[str, str]) -> None:
@@ -35,7 +42,7 @@ def add_hints(log: Log, hints: Hints, folder: str, variables: Mapping[str, str])
             log.add(kinds.READ, os.path.abspath(program))
 
 
-class Review:
+class AccessSummary:
     """Interprets the watcher's log of one finished run of a task's commands."""
 
     def __init__(

@@ -12,27 +12,27 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from unixmr.runtime.file_access_watcher import log as kinds
+from unixmr.runtime.file_access_watcher.log import Log
 from unixmr.runtime.folders.attempt_folder import (
     CACHE,
     AttemptFolder,
     FolderEntry,
     changed_since_the_start,
 )
-from unixmr.runtime.folders.versions import may_be_a_module, version_of
+from unixmr.runtime.folders.dependency_versions import may_be_a_module, version_of
 from unixmr.runtime.system.disk import renamed_into_place
 from unixmr.runtime.task_spec import LARGEST_COPIED, Template
-from unixmr.runtime.watcher import log as kinds
-from unixmr.runtime.watcher.log import Log
 
 
-class Limit(NamedTuple):
+class CopyLimit(NamedTuple):
     files: int
     size: int
 
 
-QUICK = Limit(1000, 64 << 20)  # For copies that may not be needed.
-FAIR = Limit(10_000, 256 << 20)  # Beyond this, a task uses the real folder if it can.
-BEARABLE = Limit(100_000, 4 << 30)  # The most to copy when the real folder cannot be used.
+QUICK = CopyLimit(1000, 64 << 20)  # For copies that may not be needed.
+FAIR = CopyLimit(10_000, 256 << 20)  # Beyond this, a task uses the real folder if it can.
+BEARABLE = CopyLimit(100_000, 4 << 30)  # The most to copy when the real folder cannot be used.
 
 
 def is_an_environment(folder: str) -> bool:
@@ -56,7 +56,7 @@ def _below(folder: str, is_deep: bool) -> Iterator[str]:
                     yield from () if is_an_environment(entry.path) else _below(entry.path, True)
 
 
-def within(names: Iterable[str], limit: Limit) -> list[str] | None:
+def within(names: Iterable[str], limit: CopyLimit) -> list[str] | None:
     """The names as a list, or None if they exceed the limit. It stops reading at the limit."""
     taken, size = list(islice(names, limit.files + 1)), 0
     for name in filter(os.path.isfile, taken):
@@ -64,7 +64,7 @@ def within(names: Iterable[str], limit: Limit) -> list[str] | None:
     return taken if len(taken) <= limit.files and size <= limit.size else None
 
 
-class Lacks:
+class MissingPaths:
     """The real files and folders that one run needed, and that its own folder did not have."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ class Copier:
         modules = (name for name in names if may_be_a_module(folder, os.path.basename(name)))
         return filter(self._is_lacking, modules)
 
-    def update(self, lacks: Lacks, log: Log) -> None:
+    def update(self, lacks: MissingPaths, log: Log) -> None:
         """Adds what the log's new entries show."""
         entries = log.entries[lacks.entries_read :]
         lacks.entries_read += len(entries)

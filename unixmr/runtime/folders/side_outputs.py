@@ -7,12 +7,12 @@ import stat
 from collections import deque
 from collections.abc import Iterable
 
+from unixmr.runtime.file_access_watcher.log import APPENDED, CHANGED, REPLACED, TRUNCATED, Log
 from unixmr.runtime.folders.attempt_folder import AttemptFolder
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.task_result import RemovedFile, SideOutputFile, SideOutputs
-from unixmr.runtime.watcher.log import APPENDED, CHANGED, REPLACED, TRUNCATED, Log
 
 
 def _size_if_it_starts(path: str, original: str) -> int | None:

@@ -22,20 +22,20 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from unixmr.runtime.errors import DataError
-from unixmr.runtime.folders.accesses import Review, add_hints
+from unixmr.runtime.file_access_watcher.log import MISSED, READ, Log
+from unixmr.runtime.file_access_watcher.preload import can_watch, watching
+from unixmr.runtime.folders.accesses import AccessSummary, add_hints
 from unixmr.runtime.folders.attempt_folder import AttemptFolder, changed_since_the_start
-from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, Lacks, within
+from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, MissingPaths, within
 from unixmr.runtime.snapshot_spec import SnapshotFile
 from unixmr.runtime.sources.pieces import FileRange, Spooled
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, is_under, remove, unique_name
 from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.task.scripts import is_script
+from unixmr.runtime.task.command_resolver import is_script
 from unixmr.runtime.task_result import Accesses, Failure, TaskResult
-from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, Template, ToFile, ToRun
+from unixmr.runtime.task_spec import FromPieces, TaskSetting, TaskSpec, Template, ToFile, ToRun
 from unixmr.runtime.text import quoted
-from unixmr.runtime.watcher.log import MISSED, READ, Log
-from unixmr.runtime.watcher.preload import can_watch, watching
 
 Where = Literal["protected", "own", "real"]
 
@@ -44,10 +44,10 @@ GRACE = 0.3  # Seconds for which a run that lacks a file goes on, to show what e
 MOST_RERUNS = 2  # After so many reruns in an own folder, use the real one if possible.
 
 
-class Place(NamedTuple):
+class WorkDir(NamedTuple):
     """The folder and surroundings of one run of a task's commands."""
 
-    setting: Setting
+    setting: TaskSetting
     children: Children
     own: AttemptFolder | None = None
     log: Log | None = None
@@ -127,8 +127,8 @@ class FolderChoice:
         self._temp = os.path.join(template.temp, unique_name()[:6]) if template.temp else ""
         self._from_temp: set[str] = set()  # The names to link from the job's original TMPDIR.
 
-    def run(self, work: Callable[[Place], TaskResult], input_names_files: bool) -> TaskResult:
-        where: Where | None = self._first_place(input_names_files)
+    def run(self, work: Callable[[WorkDir], TaskResult], input_names_files: bool) -> TaskResult:
+        where: Where | None = self._first_choice(input_names_files)
         while where:
             with contextlib.closing(Log(TempFolder(self._spec.temp).new_path())) as log:
                 result, where = self._run_in(where, work, log)
@@ -150,7 +150,7 @@ class FolderChoice:
             return False
         return self._hints.is_known or not self._expects_blind()
 
-    def _first_place(self, input_names_files: bool) -> Where:
+    def _first_choice(self, input_names_files: bool) -> Where:
         real, workspace = self._real, self._workspace
         if not real:
             return "own"
@@ -169,7 +169,7 @@ class FolderChoice:
 
     # One run
 
-    def _programs(self, setting: Setting) -> Iterator[str]:
+    def _programs(self, setting: TaskSetting) -> Iterator[str]:
         """The programs that we start directly. The watcher does not log those starts."""
         for line in setting.plan.lines_of(self._stage):
             for name in (step.argv[0] for step in setting.commands[line].steps):
@@ -182,7 +182,7 @@ class FolderChoice:
         programs = self._programs(self._setting_in(None))
         return not all(can_watch(self._template.watcher, program) for program in programs)
 
-    def _setting_in(self, own: AttemptFolder | None) -> Setting:
+    def _setting_in(self, own: AttemptFolder | None) -> TaskSetting:
         setting, real = self._spec.setting, self._real
         if own:
             return setting._replace(
@@ -192,7 +192,7 @@ class FolderChoice:
             return setting._replace(folder=self._template.folder, commands=real.commands)
         return setting
 
-    def _place(self, where: Where, log: Log) -> Place:
+    def _work_dir(self, where: Where, log: Log) -> WorkDir:
         own = self._prepared_folder() if where == "own" else None
         setting, added = self._setting_in(own), {}
         if self._temp and not self._hints.is_known:
@@ -208,10 +208,10 @@ class FolderChoice:
             add_hints(log, self._hints, setting.folder, setting.variables)
         log.began = time.time_ns()
         setting = setting._replace(variables=setting.variables | added)
-        return Place(setting, self._children.branch(), own, log)
+        return WorkDir(setting, self._children.branch(), own, log)
 
     def _run_in(
-        self, where: Where, work: Callable[[Place], TaskResult], log: Log
+        self, where: Where, work: Callable[[WorkDir], TaskResult], log: Log
     ) -> tuple[TaskResult, Where | None]:
         """Returns the result, and where to run again, which is None if the result is valid."""
         if where == "protected" and self._has_snapshot_changed():
@@ -220,17 +220,17 @@ class FolderChoice:
             if is_script(file.source) and _has_changed(file):
                 raise changed_since_the_start(file.source)
         expects_blind = self._expects_blind()
-        place, lacks, deadline = self._place(where, log), Lacks(), 0.0
+        work_dir, lacks, deadline = self._work_dir(where, log), MissingPaths(), 0.0
         was_blind = log.is_blind
 
         def is_surprised() -> bool:
             """Whether a program proved unwatchable, and the folder was not filled for that."""
-            return bool(place.own and self._real) and log.is_blind and not expects_blind
+            return bool(work_dir.own and self._real) and log.is_blind and not expects_blind
 
         def is_in_vain() -> bool:
             nonlocal deadline
             log.update()
-            if place.own and self._real and not self._hints.is_known:
+            if work_dir.own and self._real and not self._hints.is_known:
                 self._workspace.own()[1].update(lacks, log)
             if lacks and not deadline:
                 deadline = time.monotonic() + GRACE * 4**self._reruns
@@ -238,8 +238,8 @@ class FolderChoice:
 
         with contextlib.ExitStack() as stack:
             if self._is_watched and self._real and where != "real":
-                stack.enter_context(_stopping_if(is_in_vain, place.children, log))
-            result = work(place)
+                stack.enter_context(_stopping_if(is_in_vain, work_dir.children, log))
+            result = work(work_dir)
         is_in_vain()
         if log.is_blind and not expects_blind and self._real:
             self._workspace.remember(f"blind-{self._stage}")
@@ -250,11 +250,11 @@ class FolderChoice:
             return result, self._supply(lacks)
         if is_surprised() or self._finds_more_in_temp(log):
             return result, where
-        if place.own and log.is_blind and self._must_see_more(place.own, result):
+        if work_dir.own and log.is_blind and self._must_see_more(work_dir.own, result):
             return result, "real"
         if log.is_blind and not was_blind:
-            add_hints(log, self._hints, place.setting.folder, place.setting.variables)
-        return self._reviewed(result, place, where, log), None
+            add_hints(log, self._hints, work_dir.setting.folder, work_dir.setting.variables)
+        return self._reviewed(result, work_dir, where, log), None
 
     def _has_snapshot_changed(self) -> bool:
         return any(map(_has_changed, self._template.files))
@@ -304,7 +304,7 @@ class FolderChoice:
         is_harmless = not was_written and not (has_failed and self._hints.may_write)
         return is_harmless or (self._may_move() and not self._has_whole_folder)
 
-    def _supply(self, lacks: Lacks) -> Where:
+    def _supply(self, lacks: MissingPaths) -> Where:
         """Returns where to run again. If that is the own folder, first copies what was missing."""
         copier, top = self._workspace.own()[1], self._template.folder
         is_deep = {folder: bool(self._reruns) and folder != top for folder in lacks.listed}
@@ -364,11 +364,13 @@ class FolderChoice:
 
     # The result
 
-    def _reviewed(self, result: TaskResult, place: Place, where: Where, log: Log) -> TaskResult:
+    def _reviewed(
+        self, result: TaskResult, work_dir: WorkDir, where: Where, log: Log
+    ) -> TaskResult:
         source, template = self._spec.input, self._template
         contents = (p.content for p in source.pieces) if isinstance(source, FromPieces) else ()
         inputs = {content.path for content in contents if isinstance(content, (FileRange, Spooled))}
-        review = Review(log, template, place.own, place.setting.variables, inputs)
+        review = AccessSummary(log, template, work_dir.own, work_dir.setting.variables, inputs)
         is_compared = not self._real and not self._spec.setting.plan.hadoop
         accesses = review.of_a_host() if is_compared else Accesses()
         accesses = accesses._replace(
@@ -385,7 +387,7 @@ class FolderChoice:
             has_changed_files = where == "real" and review.has_changed_files()
             result = result._replace(outcome=failure._replace(has_changed_files=has_changed_files))
         elif template.notes_versions:
-            copied = self._workspace.own()[1].versions if place.own else {}
+            copied = self._workspace.own()[1].versions if work_dir.own else {}
             dependencies = review.dependencies(copied)
             accesses = accesses._replace(dependencies=dependencies)
         return result._replace(accesses=accesses)

@@ -17,15 +17,15 @@ def with_plain_ends(lines: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
 
 
-class Division(NamedTuple):
+class KeyValueSplitter(NamedTuple):
     """The key is a line's first `fields` fields, or all of it if it has no more."""
 
     separator: bytes
     fields: int
 
     @property
-    def inner(self) -> "Division":
-        return self if len(self.separator) == 1 else Division(b"\r", 1)
+    def inner(self) -> "KeyValueSplitter":
+        return self if len(self.separator) == 1 else KeyValueSplitter(b"\r", 1)
 
     def records(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         mark, escaped = self.inner.separator, re.escape(self.separator)

@@ -12,7 +12,7 @@ from typing import TypeVar
 from unixmr.runtime.errors import Garbled, Unreachable, describe
 from unixmr.runtime.net.compression import Compressor
 from unixmr.runtime.net.link import Channel
-from unixmr.runtime.protocol import ON_STREAM, Okay, OnStream
+from unixmr.runtime.protocol import ON_STREAM, Ack, OnStream
 from unixmr.runtime.task_result import Failure
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Exchange:
             compressed, began = self._compressor.compressed(chunk), time.monotonic()
             self._send(_COMPRESSED_DATA if compressed else _DATA, compressed or chunk)
             self._compressor.note_sent(len(compressed or chunk), time.monotonic() - began)
-        self.send(Okay())
+        self.send(Ack())
 
     def receive_body(self) -> Iterator[bytes]:
         """Raises what went wrong at the sender, even after the last chunk."""

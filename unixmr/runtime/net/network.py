@@ -20,9 +20,9 @@ from unixmr.runtime.net.tls import Tls
 from unixmr.runtime.net.tunnels import Send, Tunnels
 from unixmr.runtime.protocol import (
     MASTER,
-    CallMe,
+    Ack,
+    ConnectBack,
     Hello,
-    Okay,
     OnStream,
     Peer,
     ToMaster,
@@ -35,7 +35,7 @@ T = TypeVar("T")
 SMALL = 128 << 10  # Less than this crosses a link faster than TLS can connect.
 
 
-class Detours:
+class TunneledPeers:
     """The peers to reach through tunnels for a while. Each new failure doubles that time."""
 
     SHORTEST, LONGEST = 10.0, 600.0
@@ -82,7 +82,7 @@ class Network:
         self._idle: dict[int, list[Exchange]] = defaultdict(list)
         self._sockets: dict[Exchange, int] = {}
         self._tried: set[int] = set()
-        self._detours = Detours()
+        self._detours = TunneledPeers()
         self._relayed: set[int] = set()
         self._gone: set[int] = set()
         self._calls: dict[int, Future[Exchange | None]] = {}
@@ -162,7 +162,7 @@ class Network:
         try:
             exchange = Exchange(self._tls.dial(peer.addresses, peer.port))
             exchange.send(Hello(peer.number, call))
-            exchange.receive(Okay)
+            exchange.receive(Ack)
             return exchange
         except (OSError, Error):
             if exchange:
@@ -178,7 +178,7 @@ class Network:
     def _be_called(self) -> Exchange | None:
         call = next(self._call_numbers)
         self._calls[call] = Future()
-        self._tell_master(CallMe(call))
+        self._tell_master(ConnectBack(call))
         try:
             return self._calls[call].result()
         finally:
@@ -212,7 +212,7 @@ class Network:
             hello = exchange.receive(Hello)
             if hello.to != self._number:  # An address can lead to another worker of the job.
                 return
-            exchange.send(Okay())
+            exchange.send(Ack())
             if hello.call:
                 cleanup.pop_all()
                 self.call_ended(hello.call, exchange)

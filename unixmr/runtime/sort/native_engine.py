@@ -11,7 +11,7 @@ from functools import partial
 from unixmr.runtime.records.blocks import BLOCK_SIZE, Block, Extent, header_for
 from unixmr.runtime.records.lines import last_line_start
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.sort import library
+from unixmr.runtime.sort import ctypes_bindings as library
 from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.system.disk import FileWriter, TempFolder
 from unixmr.runtime.system.pipes import CHUNK

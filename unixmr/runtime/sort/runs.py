@@ -113,7 +113,7 @@ class _Share(NamedTuple):
         yield from self.trimmed(self.after)
 
 
-class Located(NamedTuple):
+class LocatedSelection(NamedTuple):
     """A selection that is ready to send: whole blocks in place, and trimmed copies of its ends."""
 
     before: list[Block]
@@ -204,9 +204,11 @@ class Run:
         before, after = self._extent(first, first_whole), self._extent(stop_whole, stop)
         return _Share(before, self._extent(first_whole, stop_whole), after, self.order, selection)
 
-    def locate(self, selection: Selection) -> Located:
+    def locate(self, selection: Selection) -> LocatedSelection:
         share = self._share(selection)
-        return Located(share.trimmed(share.before), share.whole, share.trimmed(share.after))
+        return LocatedSelection(
+            share.trimmed(share.before), share.whole, share.trimmed(share.after)
+        )
 
     def source(self, selection: Selection) -> MergeSource:
         """The source holds one block at a time and no index, since a merge may have thousands."""

@@ -53,7 +53,7 @@ def expand(blocks: Iterable[Block]) -> Iterator[bytes]:
         yield from engine.active.expand(block) if block[1] else [block[0]]
 
 
-class FieldWatch:
+class MissingFieldCheck:
     """Notices a -k for a field that no line has, which sort(1) would ignore."""
 
     def __init__(self, order: Order) -> None:

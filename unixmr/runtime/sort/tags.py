@@ -18,25 +18,25 @@ from unixmr.runtime.system.disk import TempFolder
 TAG_SIZE = 9
 KEY_END = 1  # The byte between a key that awk has computed and its line.
 MAX_SEED = 2**64 - 1
-# A place is the task, the subtask and the line. A task without subtasks has their bits for lines.
+# A position is the task, the subtask and the line. A task without subtasks has their bits for lines.
 TASK_SHIFT, SUBTASK_SHIFT = 44, 30
 
-# "place" is the line's place in the input, and "random" a hash of that place and a seed. "content"
+# "position" is the line's position in the input, and "random" a hash of that and a seed. "content"
 # is for sorted lines: a hash of a seed, the line, and how many equal lines came before it. That is
 # a fair order too, and it does not depend on how the input was cut.
-Tag = Literal["place", "random", "content"]
+Tag = Literal["position", "random", "content"]
 
 
 def tagged(
     chunks: Iterable[bytes], tag: Tag, seed: int, task: int = 0, subtask: int = 0
 ) -> Iterator[bytes]:
     first = task << TASK_SHIFT | subtask << SUBTASK_SHIFT
-    bases = {"place": first, "random": mixed(mixed(seed) + first), "content": mixed(seed)}
+    bases = {"position": first, "random": mixed(mixed(seed) + first), "content": mixed(seed)}
     return engine.active.tagged(chunks, list(bases).index(tag), bases[tag])
 
 
 def cut_before(task: int) -> bytes:
-    """It sorts between the place tags of that task and those of the one before."""
+    """It sorts between the position tags of that task and those of the one before."""
     return bytes(
         128 | (task << TASK_SHIFT) >> 7 * digit & 255 for digit in reversed(range(TAG_SIZE))
     )

@@ -16,7 +16,7 @@ from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import HEAD_SIZE
 from unixmr.runtime.sources.framing import Framing, RecordCutter
-from unixmr.runtime.sources.headers import HeaderWatch
+from unixmr.runtime.sources.header_change_check import HeaderChangeCheck
 from unixmr.runtime.sources.pieces import (
     ANY_CODEC,
     FileRange,
@@ -132,7 +132,7 @@ def reading(file: InputFile, host: str = "") -> Iterator[tuple[InputFile, Reader
 def part_of(whole: Piece, offset: int, length: int, header: int = 0) -> Piece:
     assert isinstance(whole.content, (FileRange, UrlRange))
     content = whole.content._replace(offset=offset, length=length)
-    return whole._replace(content=content, header=header, drop_header=False)
+    return whole._replace(content=content, header_size=header, drop_header=False)
 
 
 def _is_one_piece(whole: Piece, size: int, framing: Framing) -> bool:
@@ -278,7 +278,7 @@ def growing_sizes(slots: int) -> Iterator[int]:
 
 class Slice(NamedTuple):
     chunks: Iterator[bytes]
-    header: int  # The number of leading bytes that are the header.
+    header_size: int  # The number of leading bytes that are the header.
     first_line: int
 
 
@@ -290,7 +290,7 @@ def splits_in(
     header = cutter.take_header(source)
     lines = count_lines(header)
     header = header if framing.header else b""
-    headers = HeaderWatch(header, framing)
+    headers = HeaderChangeCheck(header, framing)
 
     def counted(split: Iterable[bytes]) -> Iterator[bytes]:
         nonlocal lines
@@ -316,7 +316,7 @@ def spool(
     for number, split in enumerate(splits_in(chunks, sizes, framing, whole.source)):
         yield whole._replace(
             content=spool_file(new_path(), split.chunks),
-            header=split.header,
+            header_size=split.header_size,
             first_line=split.first_line,
             follows_a_cut=number > 0,
         )

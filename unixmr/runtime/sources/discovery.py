@@ -27,7 +27,7 @@ from unixmr.runtime.sources.formats import (
     format_of,
     not_lines,
 )
-from unixmr.runtime.sources.listing import WILDCARD, Kind, Listed, Lister, absolute
+from unixmr.runtime.sources.listing import WILDCARD, Kind, ListedFile, Lister, absolute
 from unixmr.runtime.sources.pieces import UrlRange
 from unixmr.runtime.sources.unfinished_archives import once_compressed
 from unixmr.runtime.system.checksums import crc32
@@ -154,7 +154,7 @@ class _Examiner:
     def __init__(self, room: int) -> None:
         self._room, self._absolute = room, cache(absolute)
 
-    def examined(self, listed: Listed, pattern: str) -> InputFile:
+    def examined(self, listed: ListedFile, pattern: str) -> InputFile:
         label = listed.label
         folder, slash, name = label.rpartition("/")
         is_usual = listed.kind == "file" and slash
@@ -195,7 +195,7 @@ def _at_one_moment(patterns: list[str], lister: Lister, room: int) -> list[list[
     if the one before it and the one after it differ from it by additions alone.
     """
     files: list[list[InputFile] | None] = []
-    last: set[Listed] | None = None
+    last: set[ListedFile] | None = None
     has_only_grown, gone = False, ""
     for _ in range(MAX_LISTINGS):
         try:

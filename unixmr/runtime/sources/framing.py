@@ -45,7 +45,9 @@ Boundaries = Literal["lines", "content", "json", "no NUL"]
 class Framing(NamedTuple):
     """How the mapper's input is made up. By default a record is a line."""
 
-    header: bool = False
+    header: bool = False  # Each split starts with its file's header.
+    # No split has the header. --keep-header sets this too, unless --header is given. A piece that
+    # starts at the top of its file then has `drop_header`.
     skip_header: bool = False
     csv: bool = False
     record_start: str | None = None

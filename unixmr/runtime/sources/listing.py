@@ -25,7 +25,7 @@ FileId = tuple[int, int]
 Kind = Literal["file", "stream", "dataset"]
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     label: str
     id: FileId
     kind: Kind
@@ -66,7 +66,7 @@ class Lister:
         self._skip = {id_of(os.stat(file)) for file in written if os.path.exists(file)}
         self._passed_over = ""
 
-    def names(self, pattern: str) -> list[Listed] | None:
+    def names(self, pattern: str) -> list[ListedFile] | None:
         """None if nothing matches."""
         self._passed_over = ""
         matches = [pattern]
@@ -106,18 +106,18 @@ class Lister:
                 if step != "**" or not os.path.islink(path):
                     yield from self._matches(path, steps if step == "**" else rest)
 
-    def _walk(self, label: str, parents: tuple[FileId, ...]) -> Iterator[Listed]:
+    def _walk(self, label: str, parents: tuple[FileId, ...]) -> Iterator[ListedFile]:
         info = os.stat(label)
         id, is_named = id_of(info), not parents
         if id in parents or (id in self._skip and not is_named):
             return
         if stat.S_ISREG(info.st_mode):
-            yield Listed(label, id, "file")
+            yield ListedFile(label, id, "file")
         elif not stat.S_ISDIR(info.st_mode):
             if is_named:  # A pipe or socket in a folder is nobody's input.
-                yield Listed(label, id, "stream")
+                yield ListedFile(label, id, "stream")
         elif os.path.isfile(os.path.join(label, MANIFEST)):
-            yield Listed(label, id, "dataset")
+            yield ListedFile(label, id, "dataset")
         else:
             folder = os.path.join(label, "")
             for name in sorted(os.listdir(label), key=os.fsencode):
@@ -127,6 +127,6 @@ class Lister:
                     if not stat.S_ISREG(info.st_mode):
                         yield from self._walk(path, (*parents, id))
                     elif (identity := (info.st_dev, info.st_ino)) not in self._skip:
-                        yield Listed(path, identity, "file")
+                        yield ListedFile(path, identity, "file")
                 elif name.startswith("_") and name != "_SUCCESS" and holds_data(path):
                     self._passed_over = self._passed_over or path

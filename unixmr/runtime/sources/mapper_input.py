@@ -29,19 +29,19 @@ def with_filename(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
 
 
 class GroupedFile(NamedTuple):
-    place: int  # Its index among the pieces of its task.
+    ordinal: int  # Its index among the pieces of its task.
     chunks: Iterable[bytes]
     may_share: bool
 
 
-def looked_at(place: int, content: Iterable[bytes]) -> GroupedFile:
+def looked_at(ordinal: int, content: Iterable[bytes]) -> GroupedFile:
     """Only a small file without NULs may share a mapper: after a NUL, grep prints no more."""
     rest, start, size = iter(content), [], 0
     for chunk in rest:
         start.append(chunk)
         if (size := size + len(chunk)) > LARGEST_SHARED or b"\0" in chunk:
-            return GroupedFile(place, chain(start, rest), False)
-    return GroupedFile(place, start, True)
+            return GroupedFile(ordinal, chain(start, rest), False)
+    return GroupedFile(ordinal, start, True)
 
 
 def coalesced(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -65,8 +65,8 @@ class CommandOutput(NamedTuple):
     ok_statuses: tuple[int, ...] = ()
 
 
-class Carry(NamedTuple):
-    """What a piece of mr-pipe's one stream must know about the pieces before it: see carry.py."""
+class CarryOver(NamedTuple):
+    """What a piece of mr-pipe's one stream must know about the pieces before it: see split_carry_over.py."""
 
     prefix: bytes  # The unfinished line or group of lines that it continues.
     lines_before: int  # Counted only as far as it matters.
@@ -87,10 +87,10 @@ class Piece(NamedTuple):
     host: str = ""  # The host whose own file it is from.
     codec: str = ""
     ending: Ending = "add"
-    header: int = 0  # The size of the header that it starts with, which a range reads at offset 0.
+    header_size: int = 0  # Of the header that it starts with, which a range reads at offset 0.
     drop_header: bool = False  # Its own first record is a header to leave out.
     follows_a_cut: bool = False  # Records of its file, or of mr-pipe's one stream, come before it.
-    prefix: bytes = b""  # This and the next come from a Carry.
+    prefix: bytes = b""  # This and the next come from a CarryOver.
     lines_before: int = 0
     first_line: int = 0  # The number of its first line in the file, or 0 if not known.
     dropped: int = 0  # Bytes at its start to leave out: a repeated header, or the end of a record.
@@ -101,7 +101,7 @@ class Piece(NamedTuple):
     output_name: str = ""  # Under --same-names, the file that its lines go to.
     output_codec: str = ""  # How its task compresses those.
 
-    def after(self, carry: Carry | None) -> Piece:
+    def after(self, carry: CarryOver | None) -> Piece:
         if not carry:
             return self
         prefix, lines = carry
@@ -125,14 +125,16 @@ class Piece(NamedTuple):
     def size(self) -> int:
         """The stored (perhaps compressed) size."""
         if isinstance(self.content, (FileRange, UrlRange)):
-            return self.header + self.content.length
+            return self.header_size + self.content.length
         return self.content.size if isinstance(self.content, (Spooled, Replica)) else 0
 
     @property
     def offset(self) -> int:
         """Where in its file its records start, if that is known."""
         return (
-            self.content.offset if isinstance(self.content, (FileRange, UrlRange)) else self.header
+            self.content.offset
+            if isinstance(self.content, (FileRange, UrlRange))
+            else self.header_size
         )
 
 
@@ -190,7 +192,7 @@ def _decompressed(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
 def decode(chunks: Iterable[bytes], piece: Piece, framing: Framing) -> Iterator[bytes]:
     """Turns a piece's stored bytes into its records."""
     chunks = _past(decompressed(chunks, piece), piece.dropped)
-    chunks = ended(chunks, piece.source, piece.offset - piece.header, piece.ending)
+    chunks = ended(chunks, piece.source, piece.offset - piece.header_size, piece.ending)
     if piece.codec and framing.sample:  # Plain files were cut to the sample's length already.
         chunks = sample_in(regroup(chunks), framing, piece.source)
     if piece.drop_header:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from unixmr.runtime.sources.formats import codec_by_ending
-from unixmr.runtime.sources.listing import Listed
+from unixmr.runtime.sources.listing import ListedFile
 from unixmr.runtime.system.disk import opened
 
 QUIET_SECONDS = 2.5  # An archive unchanged for so long beside its original is finished.
@@ -29,7 +29,9 @@ def _lacks_its_end(archive: str) -> bool:
     return not size or (codec_by_ending(archive) == "xz" and not end.endswith(b"YZ"))
 
 
-def once_compressed(list_all: Callable[[], list[list[Listed] | None]]) -> list[list[Listed] | None]:
+def once_compressed(
+    list_all: Callable[[], list[list[ListedFile] | None]],
+) -> list[list[ListedFile] | None]:
     """Lists once the compressor has removed the original. If that is slow, omits the archive."""
     deadline = time.monotonic() + PATIENCE
     while True:

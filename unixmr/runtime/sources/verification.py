@@ -63,11 +63,11 @@ class PieceReader:
                     content.path, content.version, piece.source, content.fallback
                 )
             records = file.read(content.offset, content.length)
-            self._checked = Checksummed(chain(file.read(0, piece.header), records))
+            self._checked = Checksummed(chain(file.read(0, piece.header_size), records))
         elif isinstance(content, UrlRange):
             from unixmr.runtime.sources.objects import read_object
 
-            spans = ((0, piece.header), (content.offset, content.length))
+            spans = ((0, piece.header_size), (content.offset, content.length))
             self._checked = Checksummed(
                 chain.from_iterable(read_object(content, piece.source, *span) for span in spans)
             )
@@ -107,9 +107,9 @@ def verify(readings: Iterable[ReadPiece]) -> None:
     for piece, reading in readings:
         content = piece.content
         assert isinstance(content, FileRange)
-        header = min(piece.header, reading.size)
+        header = min(piece.header_size, reading.size)
         was_read = content._replace(length=reading.size - header)
-        with PieceReader(piece._replace(header=header, content=was_read)) as reader:
+        with PieceReader(piece._replace(header_size=header, content=was_read)) as reader:
             assert reader.file
             deque(reader, 0)
             # The cuts were chosen before these readings, so check that they are still at line ends.

@@ -1,7 +1,7 @@
 """What runs on executors: the worker's own tasks, with blocks of bytes as Spark's records.
 
-A task's records are (place, Made), its run or part as (place, bytes), and the bundle of its side
-outputs as (place, [bytes]).
+A task's records are (ordinal, SparkResult), its run or part as (ordinal, bytes), and the bundle of its side
+outputs as (ordinal, [bytes]).
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
+from unixmr.runtime.file_access_watcher.preload import find_watcher
 from unixmr.runtime.folders.template import template_at
 from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.probes import own_versions
@@ -43,13 +44,12 @@ from unixmr.runtime.task_spec import (
     FromPieces,
     FromRuns,
     RunHere,
-    Setting,
     Span,
+    TaskSetting,
     TaskSpec,
     ToFile,
     ToRun,
 )
-from unixmr.runtime.watcher.preload import find_watcher
 
 FAILURE_MARK = "unixmr-failure:"
 PORTION = 1 << 20
@@ -70,7 +70,7 @@ class SparkStage(NamedTuple):
     has_no_lines: bool = False
 
 
-class Made(NamedTuple):
+class SparkResult(NamedTuple):
     result: TaskResult
     draft: str
     inputs: str  # A digest of the digests of the runs that it read.
@@ -89,12 +89,12 @@ class FailedOnSpark(NamedTuple):
 # These travel as JSON, since executors cannot unpickle our classes before loading the bundle.
 STAGES: Codec[SparkStage] = Codec(SparkStage)
 PIECES: Codec[Piece] = Codec(Piece)
-MADE: Codec[Made] = Codec(Made)
+RESULTS: Codec[SparkResult] = Codec(SparkResult)
 FAILURES: Codec[FailedOnSpark] = Codec(FailedOnSpark)
 
 
 def digest_of_runs(digests: Iterable[tuple[str, int, str]]) -> str:
-    """Each item is the stage, place and run digest of one task."""
+    """Each item is the stage, ordinal and run digest of one task."""
     return digest_of_values(*sorted(digests))
 
 
@@ -104,7 +104,7 @@ def _urls(work: SparkStage) -> UrlFiles:
     return on_executor(work.hadoop_settings, SparkFiles.getRootDirectory())
 
 
-def _setting(work: SparkStage, temp: TempFolder) -> Setting:
+def _setting(work: SparkStage, temp: TempFolder) -> TaskSetting:
     from pyspark import SparkFiles
 
     root = os.path.realpath(SparkFiles.get(work.bundle) + "/files")
@@ -131,11 +131,15 @@ def _portions(path: str) -> Iterator[bytes]:
 
 
 def _run(
-    work: SparkStage, place: int, source: FromPieces | FromRuns, temp: TempFolder, inputs: str = ""
+    work: SparkStage,
+    ordinal: int,
+    source: FromPieces | FromRuns,
+    temp: TempFolder,
+    inputs: str = "",
 ) -> Iterator[Any]:
     from pyspark import TaskContext
 
-    task, name, path = TaskId(work.stage, place), unique_name(), temp.new_path()
+    task, name, path = TaskId(work.stage, ordinal), unique_name(), temp.new_path()
     drafts = work.drafts if work.stage == work.plan.last else None
     if drafts and not is_url(drafts):
         path = os.path.join(drafts, name)
@@ -164,11 +168,11 @@ def _run(
         _fail(task, result.outcome, result.accesses, versions)
     if drafts and is_url(drafts):
         _urls(work).put(path, f"{drafts}/{name}")
-    yield place, MADE.to_json(Made(result, name, inputs, os.uname().nodename, versions))
+    yield ordinal, RESULTS.to_json(SparkResult(result, name, inputs, os.uname().nodename, versions))
     if not drafts:
-        yield from ((place, portion) for portion in _portions(path))
+        yield from ((ordinal, portion) for portion in _portions(path))
     if result.side_outputs:
-        yield from ((place, [portion]) for portion in _portions(bundle_of(task_folder)))
+        yield from ((ordinal, [portion]) for portion in _portions(bundle_of(task_folder)))
 
 
 def trial(
@@ -181,7 +185,7 @@ def trial(
 
 
 def _try_mapper(
-    setting: Setting, piece: Piece, temp: TempFolder, parts: list[bytes], seconds: float
+    setting: TaskSetting, piece: Piece, temp: TempFolder, parts: list[bytes], seconds: float
 ) -> TaskResult | None:
     spec = task_for(setting, piece, parts, temp.new_folder())._replace(own_folder=temp.new_path())
     timer = threading.Timer(seconds, (children := Children()).end)
@@ -198,35 +202,35 @@ def _here(work: SparkStage, piece: Piece, temp: TempFolder) -> Piece:
     if isinstance(content, Spooled):
         content = content._replace(path=SparkFiles.get(os.path.basename(content.path)))
     elif isinstance(content, UrlRange):
-        url, spans = content.url, [(0, piece.header), (content.offset, content.length)]
+        url, spans = content.url, [(0, piece.header_size), (content.offset, content.length)]
         chunks = (_urls(work).read(url, temp, offset, length) for offset, length in spans if length)
         content = spool_file(path_for_copy(piece, temp.new_folder()), chain.from_iterable(chunks))
     return piece._replace(content=content)
 
 
-def map_stage(work: SparkStage, place: int, splits: Iterable[list[bytes]]) -> Iterator[Any]:
+def map_stage(work: SparkStage, ordinal: int, splits: Iterable[list[bytes]]) -> Iterator[Any]:
     with TempFolder(scratch_root(work.scratch)) as temp:
         pieces = map(PIECES.loads, chain.from_iterable(splits))
         source = FromPieces([_here(work, piece, temp) for piece in pieces])
-        yield from _run(work, place, source, temp)
+        yield from _run(work, ordinal, source, temp)
 
 
-def share_out(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
-    """Turns one run into records (part, (stage, place, digest, position, block)). Each part gets at
+def share_out(work: SparkStage, ordinal: int, records: Iterable[Any]) -> Iterator[Any]:
+    """Turns one run into records (part, (stage, ordinal, digest, position, block)). Each part gets at
     least one, so that every reduce learns the run's digest."""
     with TempFolder(scratch_root(work.scratch)) as temp:
         values = (value for _, value in records if not isinstance(value, list))
-        info = MADE.from_json(next(values)).result.outcome
+        info = RESULTS.from_json(next(values)).result.outcome
         assert isinstance(info, RunInfo)
         write_file(path := temp.new_path(), values)
         run = Run(path)
         for part, selection in enumerate(work.selections):
-            yield part, (work.stage, place, info.digest, 0, b"")
+            yield part, (work.stage, ordinal, info.digest, 0, b"")
             for position, block in enumerate(run.locate(selection).stored(), 1):
-                yield part, (work.stage, place, info.digest, position, b"".join(block))
+                yield part, (work.stage, ordinal, info.digest, position, b"".join(block))
 
 
-def reduce_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterator[Any]:
+def reduce_stage(work: SparkStage, ordinal: int, records: Iterable[Any]) -> Iterator[Any]:
     with TempFolder(scratch_root(work.scratch)) as temp:
         blocks: dict[tuple[str, int, str], list[tuple[int, Span]]] = {}
         with FileWriter(temp.new_path()) as file:
@@ -239,5 +243,5 @@ def reduce_stage(work: SparkStage, place: int, records: Iterable[Any]) -> Iterat
             spans = [span for _, span in sorted(group)]
             widest = max(end - start for start, end in spans)
             fetched.setdefault(stage, []).append(FetchedBlocks(file.path, spans, widest))
-        runs = FromRuns(Selection(), fetched, even_if_empty=place == 0 and work.has_no_lines)
-        yield from _run(work, place, runs, temp, digest_of_runs(blocks))
+        runs = FromRuns(Selection(), fetched, even_if_empty=ordinal == 0 and work.has_no_lines)
+        yield from _run(work, ordinal, runs, temp, digest_of_runs(blocks))

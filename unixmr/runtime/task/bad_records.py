@@ -54,7 +54,7 @@ def always_fails(runner: Runner, piece: Piece) -> bool:
     return True
 
 
-class Search:
+class BadRecordSearch:
     """Searches a decompressed copy of a piece. With a `complaint`, no other failure counts."""
 
     def __init__(
@@ -168,7 +168,7 @@ class Search:
             if (verdict := self._convicted(convicted + more, rounds)) is None:
                 return []
             convicted = verdict
-        found, at, lines = [], self._piece.header, 0
+        found, at, lines = [], self._piece.header_size, 0
         for start, end in convicted:
             at, lines = start, lines + sum(map(count_lines, self._read(at, start - at)))
             size = end - start if rounds == ROUNDS_TO_SKIP else min(end - start, LONGEST_SHOWN)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.system.environment import locale_for
-from unixmr.runtime.task.scripts import is_script
+from unixmr.runtime.task.command_resolver import is_script
 
 MAX_FIELD, LONGEST_TEXT = 255, 255
 _LAST_FIELD, _NO_FIELD, _BLANKS = -1, -2, -1  # As in sort/native/fields.c.
@@ -158,7 +158,7 @@ def _passing(
     chunks: Iterator[bytes],
     program: Callable[[Iterable[bytes]], Iterator[bytes]],
 ) -> Iterator[bytes]:
-    from unixmr.runtime.sort.library import LineFilter
+    from unixmr.runtime.sort.ctypes_bindings import LineFilter
 
     apply, pending = LineFilter(native.function, native.arguments), list[bytes]()
     for chunk in chunks:

@@ -41,7 +41,7 @@ LINGER_SECONDS, FINISH_SECONDS = 0.2, 30.0
 JQ_PROGRAM_FAILED = 5
 
 
-class Statuses:
+class DeferredStatuses:
     """Exit statuses that one task cannot judge, since their meaning depends on the whole job."""
 
     has_matched = False  # Whether a grep that ends a command line has found anything.
@@ -54,7 +54,7 @@ class Statuses:
             self.matches |= 1 << step.finders_before
 
 
-class Context(NamedTuple):
+class CommandContext(NamedTuple):
     """What the user's commands run in."""
 
     folder: str
@@ -62,18 +62,18 @@ class Context(NamedTuple):
     children: Children
     stderr: StderrLog | None = None  # If None, commands write to our own stderr.
     ok_statuses: Collection[int] = ()
-    statuses: Statuses | None = None  # If None, a failure of jq is raised at once.
+    statuses: DeferredStatuses | None = None  # If None, a failure of jq is raised at once.
     has_side_outputs: Callable[[], bool] = lambda: False
     stderr_file: int | None = None  # If set, commands write here instead of to our stderr.
     named_input: str = ""  # If the mapper names this input file, it must still read its stdin.
     greps_need_text: bool = False  # If True, input that grep might treat as binary is an error.
 
-    def with_variables(self, variables: Mapping[str, str]) -> Context:
+    def with_variables(self, variables: Mapping[str, str]) -> CommandContext:
         return self._replace(variables={**self.variables, **variables})
 
 
 def run(
-    command: Command, chunks: Iterable[bytes], context: Context, stdout: int | None = None
+    command: Command, chunks: Iterable[bytes], context: CommandContext, stdout: int | None = None
 ) -> Iterator[bytes]:
     """Yields the command's output, unless it goes to `stdout`. Raises if the command fails."""
     steps = list(command.steps)
@@ -88,7 +88,7 @@ def run(
             break
         step = steps.pop(0)
         program = partial(_run_processes, [step], context=context)
-        noting = partial((context.statuses or Statuses()).note_a_match, step, not steps)
+        noting = partial((context.statuses or DeferredStatuses()).note_a_match, step, not steps)
         chunks = filtered(native, chunks, program, noting)
     if steps:
         yield from _run_processes(steps, chunks, context, stdout)
@@ -117,7 +117,7 @@ def _only_text(chunks: Iterable[bytes], variables: Mapping[str, str]) -> Iterato
 
 
 def _run_processes(
-    steps: list[Step], chunks: Iterable[bytes], context: Context, stdout: int | None = None
+    steps: list[Step], chunks: Iterable[bytes], context: CommandContext, stdout: int | None = None
 ) -> Iterator[bytes]:
     pipeline = _Pipeline(context)
     try:
@@ -158,7 +158,7 @@ class _Naps:
 
 
 class _Pipeline:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CommandContext) -> None:
         self._context = context
         self._processes: list[subprocess.Popen[bytes]] = []
         self._left_early: list[Background[bool]] = []

@@ -9,8 +9,8 @@ from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.sources.pieces import Piece
 
 
-class Dialect:
-    """The default hooks, which change nothing. The Hadoop dialect overrides them."""
+class RecordHooks:
+    """The default hooks, which change nothing. mr-streaming overrides them."""
 
     def variables(self, task: TaskId, attempt: int, maps: int) -> dict[str, str]:
         return {}
@@ -31,7 +31,7 @@ class Dialect:
         return lines
 
     def own_reducer(self, blocks: Iterable[Block]) -> Iterator[bytes] | None:
-        """The result, if the dialect reduces by itself."""
+        """The result, if these hooks reduce by themselves."""
         return None
 
     def to_part(self, chunks: Iterable[bytes], source: str) -> Iterable[bytes]:

@@ -15,21 +15,21 @@ from unixmr.runtime.records.lines import ended, whole_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.snapshot_spec import INPUT_FILE
 from unixmr.runtime.sort import engine
-from unixmr.runtime.sort.sorter import FieldWatch, count_lines, expand, measure, sort
+from unixmr.runtime.sort.sorter import MissingFieldCheck, count_lines, expand, measure, sort
 from unixmr.runtime.sort.tags import tagged, untagged
 from unixmr.runtime.sort.top_lines import contenders, first_of
-from unixmr.runtime.sources.carry import StreamRules
 from unixmr.runtime.sources.formats import peek
 from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_at, with_filename
 from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
+from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.aggregates import BuiltIn, with_numbers
 from unixmr.runtime.task.per_key import by_key
-from unixmr.runtime.task.process import Context, Statuses, run
-from unixmr.runtime.task.record_hooks import Dialect
+from unixmr.runtime.task.process import CommandContext, DeferredStatuses, run
+from unixmr.runtime.task.record_hooks import RecordHooks
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task.tr_squeeze import without_leading
-from unixmr.runtime.task_spec import Setting
+from unixmr.runtime.task_spec import TaskSetting
 
 
 def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes]:
@@ -42,39 +42,39 @@ class Runner:
 
     def __init__(
         self,
-        setting: Setting,
+        setting: TaskSetting,
         task: TaskId,
-        context: Context,
+        context: CommandContext,
         temp: TempFolder,
-        dialect: Dialect,
+        hooks: RecordHooks,
         uses_fallback: bool = False,
     ) -> None:
         stage, self._task, self._uses_fallback = task.stage, task, uses_fallback
-        self._setting, self._stage, self._dialect = setting, stage, dialect
+        self._setting, self._stage, self._hooks = setting, stage, hooks
         self.forbids_cuts, self.subtask = False, 0
         self._plan, self._context, self.temp = setting.plan, context, temp
         self.totals: Counter[str] = Counter()
-        self.statuses = Statuses()
+        self.statuses = DeferredStatuses()
         shuffle = self._plan.shuffle_after(stage)
         self._is_sorted_next = bool(shuffle or self._plan.hadoop)
         self._is_a_map = self._plan.stages[stage].kind == "map"
         # In the totals, all stages that read the job's input count as "map".
         own_name = stage if self._is_a_map else f"{stage} mapper"
         self._map_name = "map" if self._plan.reads_the_input(stage) else own_name
-        self.fields = FieldWatch(shuffle.order if shuffle and shuffle.checks_fields else Order())
+        self.fields = MissingFieldCheck(
+            shuffle.order if shuffle and shuffle.checks_fields else Order()
+        )
 
     def for_trials(self) -> Runner:
         """A runner whose totals, counters and stderr are discarded."""
         quiet = self._context._replace(stderr=StderrLog(), has_side_outputs=lambda: False)
-        return Runner(
-            self._setting, self._task, quiet, self.temp, self._dialect, self._uses_fallback
-        )
+        return Runner(self._setting, self._task, quiet, self.temp, self._hooks, self._uses_fallback)
 
     def add_variables(self, variables: dict[str, str]) -> None:
         self._context = self._context.with_variables(variables)
 
     def for_stage(self, stage: str) -> Runner:
-        return Runner(self._setting, TaskId(stage, 0), self._context, self.temp, self._dialect)
+        return Runner(self._setting, TaskId(stage, 0), self._context, self.temp, self._hooks)
 
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         for chunk in chunks:
@@ -91,23 +91,25 @@ class Runner:
     ) -> Iterator[bytes]:
         """Like `map`, for several pieces that share runs of the mappers."""
         if self._plan.is_one_stream:
-            files = (GroupedFile(place, content, True) for place, content in enumerate(contents))
+            files = (
+                GroupedFile(ordinal, content, True) for ordinal, content in enumerate(contents)
+            )
         else:
-            files = (looked_at(place, content) for place, content in enumerate(contents))
-        for _, group in groupby(files, lambda file: -1 if file.may_share else file.place):
+            files = (looked_at(ordinal, content) for ordinal, content in enumerate(contents))
+        for _, group in groupby(files, lambda file: -1 if file.may_share else file.ordinal):
             yield from self._map_group(group, pieces)
 
     def _map_group(self, files: Iterator[GroupedFile], pieces: list[Piece]) -> Iterator[bytes]:
         first = next(files)
         fed = (
-            self._mapper_input(file.chunks, pieces[file.place]) for file in chain([first], files)
+            self._mapper_input(file.chunks, pieces[file.ordinal]) for file in chain([first], files)
         )
-        group = pieces[first.place :] if first.may_share else [pieces[first.place]]
+        group = pieces[first.ordinal :] if first.may_share else [pieces[first.ordinal]]
         yield from self._mapped(unread := coalesced(chain.from_iterable(fed)), group)
         deque(unread, 0)  # Damage to an archive shows only at its end.
 
     def _mapper_input(self, chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
-        counted = self.counted(self._dialect.to_mapper(chunks, piece), f"{self._map_name} input")
+        counted = self.counted(self._hooks.to_mapper(chunks, piece), f"{self._map_name} input")
         is_named = self._plan.stages[self._stage].with_filename
         return with_filename(counted, piece) if is_named else counted
 
@@ -124,10 +126,12 @@ class Runner:
         if self._is_sorted_next:
             lines = whole_lines(lines, source)
         # Read on even if the mapper stops: damage or a missing newline shows only at the end.
-        has_news_at_its_end = piece.codec or self._plan.stages[self._stage].stream != StreamRules()
-        unread = chunks if has_news_at_its_end or isinstance(piece.content, Spooled) else ()
+        must_be_read_to_its_end = (
+            piece.codec or self._plan.stages[self._stage].stream != StreamRules()
+        )
+        unread = chunks if must_be_read_to_its_end or isinstance(piece.content, Spooled) else ()
         try:
-            yield from self.counted(self._dialect.from_mapper(lines), f"{self._map_name} output")
+            yield from self.counted(self._hooks.from_mapper(lines), f"{self._map_name} output")
         except CommandFailed:
             deque(unread, 0)
             raise
@@ -142,10 +146,10 @@ class Runner:
             mapper.fallback if self._uses_fallback and mapper.fallback else mapper.line
         ]
         # A piece that starts with its file's header looks like the start of the file.
-        follows_a_cut = piece.follows_a_cut and not piece.header
-        context = self._context.with_variables(self._dialect.piece_variables(piece))
+        follows_a_cut = piece.follows_a_cut and not piece.header_size
+        context = self._context.with_variables(self._hooks.piece_variables(piece))
         is_last = mapper is plan.stages[self._stage].mappers[-1]
-        statuses = Statuses()
+        statuses = DeferredStatuses()
         context = context._replace(
             statuses=None if plan.hadoop else statuses, greps_need_text=plan.greps_need_text
         )
@@ -200,13 +204,13 @@ class Runner:
             # Sorted again, since nothing obliges a combiner to keep keys or their order.
             combined = self._combined(shuffle.combiner, blocks, shuffle.order)
             combined = whole_lines(combined, "the combiner's output")
-            lines = self.counted(self._dialect.from_combiner(combined), "combiner output")
+            lines = self.counted(self._hooks.from_combiner(combined), "combiner output")
         lines = self.fields.watch(lines)
         if shuffle.uncut_if:
             lines = self._watched_for(re.compile(shuffle.uncut_if), lines)
-        if shuffle.tag:
-            seed = shuffle.seed if shuffle.tag == "content" else self._plan.seed
-            lines = tagged(lines, shuffle.tag, seed, self._task.place, self.subtask)
+        if shuffle.sort_tag:
+            seed = shuffle.seed if shuffle.sort_tag == "content" else self._plan.seed
+            lines = tagged(lines, shuffle.sort_tag, seed, self._task.ordinal, self.subtask)
         if shuffle.limit is not None:
             lines = contenders(lines, shuffle.order, shuffle.limit, memory, self.temp)
             return first_of(sort(lines, shuffle.order, memory // 2, self.temp), shuffle.limit)
@@ -238,7 +242,7 @@ class Runner:
     def _combined(self, combiner: str, blocks: Iterable[Block], order: Order) -> Iterator[bytes]:
         if is_built_in(combiner):
             return BuiltIn(combiner, order).of_lines(blocks)
-        lines = self._dialect.to_reducer(expand(blocks))
+        lines = self._hooks.to_reducer(expand(blocks))
         return self.through(Shuffle(order, reducer=combiner), lines, even_if_empty=False)
 
     def reduce(
@@ -255,15 +259,15 @@ class Runner:
         if uniq := shuffle.uniq:
             return filter(None, (engine.active.tally(block, *uniq) for block in tallied))
         if not shuffle.reducer:
-            return self._dialect.to_part(self._dialect.own_reducer(tallied) or lines, "merge")
+            return self._hooks.to_part(self._hooks.own_reducer(tallied) or lines, "merge")
         if shuffle.built_in and is_a_report(shuffle.built_in):
             from unixmr.runtime.task.percentiles import report
 
             return report(shuffle.built_in, shuffle.order, tallied, self.temp)
         if shuffle.built_in:
             return BuiltIn(shuffle.reducer, shuffle.order).of_runs(tallied)
-        output = self.through(shuffle, self._dialect.to_reducer(lines), even_if_empty)
-        return self._dialect.to_part(output, "reducer")
+        output = self.through(shuffle, self._hooks.to_reducer(lines), even_if_empty)
+        return self._hooks.to_part(output, "reducer")
 
     def _tallied(self, blocks: Iterable[Block], order: Order, name: str) -> Iterator[Block]:
         for block in blocks:

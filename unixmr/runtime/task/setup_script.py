@@ -11,7 +11,7 @@ from unixmr.runtime.built_ins import advice_for
 from unixmr.runtime.errors import Error
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import parse_environment
-from unixmr.runtime.task.process import Context, run
+from unixmr.runtime.task.process import CommandContext, run
 from unixmr.runtime.task_result import SetupInfo
 from unixmr.runtime.task_spec import Command, SetupSpec, Step
 from unixmr.runtime.text import quoted
@@ -48,7 +48,7 @@ def not_found_here(program: str) -> str:
     return f"{quoted(program)} was not found, neither in this folder nor on the PATH{advice_for(program)}"
 
 
-def run_setup(spec: SetupSpec, context: Context) -> SetupInfo:
+def run_setup(spec: SetupSpec, context: CommandContext) -> SetupInfo:
     path = TempFolder(spec.temp).new_path()
     report = shlex.join([sys.executable, "-I", "-S", "-c", _PRINT_ENVIRONMENT, path])
     argv = [shutil.which("bash") or "sh"]

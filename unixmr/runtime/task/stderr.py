@@ -2,8 +2,8 @@
 
 import re
 
+from unixmr.runtime.file_access_watcher.preload import LOADERS_COMPLAINT
 from unixmr.runtime.task_result import Counters
-from unixmr.runtime.watcher.preload import LOADERS_COMPLAINT
 
 KEPT = 32 << 10
 MAX_COUNTERS = 1000
@@ -79,9 +79,9 @@ class StderrLog:
 
     def take_news(self) -> bytes:
         """The bytes added since the last call to the part that is kept of stderr's start."""
-        news = self._head[self._head_taken :]
-        self._head_taken += len(news)
-        return news
+        added = self._head[self._head_taken :]
+        self._head_taken += len(added)
+        return added
 
     def take_rest(self) -> bytes:
         """All that is kept and was not taken yet."""

@@ -10,21 +10,21 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 
-from unixmr.runtime.snapshot_spec import Element
+from unixmr.runtime.snapshot_spec import ParsedCommand
 from unixmr.runtime.system.children import printed_by
 
 _ALL_BYTES = bytes(range(256))
 
 
-def squeezed_bytes(stages: list[Element], variables: Mapping[str, str]) -> bytes:
+def squeezed_bytes(pipeline: list[ParsedCommand], variables: Mapping[str, str]) -> bytes:
     """The bytes that the leading tr commands squeeze into newlines, found by running them."""
     translations = []
-    for stage in stages:
-        words = [word.text or "" for word in stage.words if word.role != "assignment"]
+    for parsed in pipeline:
+        words = [word.text or "" for word in parsed.words if word.role != "assignment"]
         options = list(takewhile(lambda word: re.fullmatch("-[cCst]+", word), words[1:]))
         flags, sets = "".join(options), words[1 + len(options) :]
-        is_literal = all(word.text is not None for word in stage.words)
-        if stage.program != "tr" or not is_literal or "".join(sets[:1]).startswith("-"):
+        is_literal = all(word.text is not None for word in parsed.words)
+        if parsed.program != "tr" or not is_literal or "".join(sets[:1]).startswith("-"):
             break
         if len(sets) == 2:
             translations.append(["tr", *(f"-{flag}" for flag in "cCt" if flag in flags), *sets])

@@ -20,7 +20,7 @@ from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, spool_file
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import Finding, PartInfo, RunInfo, TaskResult, TrialResult
-from unixmr.runtime.task_spec import FromPieces, Setting, TaskSpec, ToFile, ToRun
+from unixmr.runtime.task_spec import FromPieces, TaskSetting, TaskSpec, ToFile, ToRun
 
 WINDOW = 144 << 10  # Bytes on each side of a cut. Aligning to records may take a few away.
 HEAD = 4096  # The sample includes the file's start, where a mapper may learn its columns.
@@ -112,7 +112,7 @@ def _shrunk(parts: list[bytes], size: int, framing: Framing) -> list[bytes]:
 # The runs
 
 
-def task_for(setting: Setting, piece: Piece, parts: list[bytes], temp: str) -> TaskSpec:
+def task_for(setting: TaskSetting, piece: Piece, parts: list[bytes], temp: str) -> TaskSpec:
     pieces = [
         piece._replace(content=spool_file(f"{temp}/{n}", [part]), follows_a_cut=bool(n))
         for n, part in enumerate(parts)

@@ -43,17 +43,17 @@ from unixmr.runtime.task_spec import (
     FromRuns,
     JoinRuns,
     RunHere,
-    Setting,
     SetupSpec,
+    TaskSetting,
     TaskSpec,
     ToBadRecord,
     ToFile,
     ToRun,
 )
-from unixmr.runtime.worker.delivery import Sender
-from unixmr.runtime.worker.replicas import fetch_split
+from unixmr.runtime.worker.delivery import ResultSender
+from unixmr.runtime.worker.replica_transfer import fetch_split
 from unixmr.runtime.worker.session import Session
-from unixmr.runtime.worker.task_process import converse
+from unixmr.runtime.worker.task_process import send_and_await
 
 FETCHES_AT_ONCE = 16
 OnProgress = Callable[[p.TaskProgress], None]
@@ -85,9 +85,13 @@ class HostAttempt:
             if self._subtasks:
                 self._subtasks.kill()
 
-    def set_up(self, setting: Setting, script: str, as_login: bool, kept: list[str]) -> TaskResult:
+    def set_up(
+        self, setting: TaskSetting, script: str, as_login: bool, kept: list[str]
+    ) -> TaskResult:
         self._temp = self._session.folder.temp.new_folder()
-        return self._launch(SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None)
+        return self._run_in_a_slot(
+            SetupSpec(setting, script, as_login, kept, self._temp), lambda _: None
+        )
 
     def _try(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
         """Maps the parts for the trial. Returns None if that takes longer than `seconds`."""
@@ -99,7 +103,7 @@ class HostAttempt:
         with self._session.slots.taken(lambda: False) as slot:
             (timer := threading.Timer(seconds, self.kill)).start()
             try:
-                return self._converse(spec._replace(slot=slot), lambda _: None)
+                return self._run_in_a_process(spec._replace(slot=slot), lambda _: None)
             except Error as error:
                 return None if self._killed else TaskResult(Failure.of(error))
             finally:
@@ -119,7 +123,7 @@ class HostAttempt:
         return try_cuts(run, sample, session.setting.plan.first.framing, min(2, session.slots.size))
 
     def run(self, start: p.StartAttempt) -> TaskResult:
-        result, sender = TaskResult(), Sender(self._session, self._until_killed)
+        result, sender = TaskResult(), ResultSender(self._session, self._until_killed)
         try:
             self._session.require_room()
             self._temp = self._session.folder.temp.new_folder()
@@ -217,8 +221,8 @@ class HostAttempt:
             sample = sample_of_stream(lines, spools[0].size, framing)[0]
             return bool(sample) and self.try_mapper(session, piece, sample or []).finding == "same"
 
-        def report(news: p.TaskProgress) -> None:
-            session.tell(p.AttemptAdvanced(start.attempt, news))
+        def report(progress: p.TaskProgress) -> None:
+            session.tell(p.AttemptAdvanced(start.attempt, progress))
 
         # Subtasks are ended through an attempt of their own, so that this one can go on.
         with self._lock:
@@ -226,7 +230,7 @@ class HostAttempt:
             subtasks._killed = self._killed
         try:
             return ParallelMap(
-                spec, session.slots.size, subtasks._checked, allows_cuts, report
+                spec, session.slots.size, subtasks._run_and_check_collisions, allows_cuts, report
             ).run()
         except CuttingFailed as error:
             return TaskResult(error.failure)
@@ -246,7 +250,7 @@ class HostAttempt:
         path = os.path.join(self._temp, unique_name())
         if piece.ending == "raw":
             path = path_for_copy(piece, TempFolder(self._temp).new_folder())
-        if isinstance(route, p.ViaKeepers):
+        if isinstance(route, p.ViaReplicas):
             return fetch_split(session.network, piece, route.hosts, path), None
         if isinstance(route, p.ViaMaster):
             request = p.GetPiece(task, route.number)
@@ -275,18 +279,16 @@ class HostAttempt:
             def join(joined: list[RunHere], path: str) -> bool:
                 task, output = TaskId(stage, 0), ToRun(path, 1)
                 joining = spec._replace(task=task, input=JoinRuns(joined), output=output)
-                return isinstance(self._launch(joining, lambda _: None).outcome, RunInfo)
+                return isinstance(self._run_in_a_slot(joining, lambda _: None).outcome, RunInfo)
 
             shuffle = spec.setting.plan.shuffle_after(stage)
             is_ordered = bool(shuffle and shuffle.order.keeps_input_order)
-            return self._session.consolidator.fewer(
-                runs.shares[stage], source.parts, is_ordered, join
-            )
+            return self._session.premerger.fewer(runs.shares[stage], source.parts, is_ordered, join)
 
         shares = {stage: fewer(stage) for stage in runs.shares}
         result = self._execute(start, spec._replace(input=runs._replace(shares=shares)))
         if isinstance(failure := result.outcome, Failure) and failure.damaged:
-            self._session.consolidator.found_damage(failure.damaged)
+            self._session.premerger.found_damage(failure.damaged)
             fetcher.found_damage(start.task, runs, failure.damaged, failure.message)
         return result
 
@@ -308,47 +310,51 @@ class HostAttempt:
         return spec._replace(is_alone=start.is_alone, uses_fallback=start.uses_fallback)
 
     def _execute(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
-        return self._checked(
-            spec, lambda news: self._session.tell(p.AttemptAdvanced(start.attempt, news))
+        return self._run_and_check_collisions(
+            spec, lambda progress: self._session.tell(p.AttemptAdvanced(start.attempt, progress))
         )
 
-    def _checked(self, spec: TaskSpec | CutSpec, on_progress: OnProgress) -> TaskResult:
+    def _run_and_check_collisions(
+        self, spec: TaskSpec | CutSpec, on_progress: OnProgress
+    ) -> TaskResult:
         session, began = self._session, time.monotonic()
-        result = self._launch(spec, on_progress)
+        result = self._run_in_a_slot(spec, on_progress)
         if isinstance(spec, TaskSpec):
             result = session.collisions.checked((spec.task, spec.subtask), began, result)
         if session.cache and isinstance(result.outcome, Failure) and result.outcome.is_collision:
             session.cache.distrust()
         return result
 
-    def _launch(self, spec: TaskSpec | CutSpec | SetupSpec, on_progress: OnProgress) -> TaskResult:
+    def _run_in_a_slot(
+        self, spec: TaskSpec | CutSpec | SetupSpec, on_progress: OnProgress
+    ) -> TaskResult:
         if not isinstance(spec, TaskSpec):
-            return self._converse(spec, on_progress)
+            return self._run_in_a_process(spec, on_progress)
         with self._session.slots.taken(lambda: self._killed) as slot:
-            return self._converse(spec._replace(slot=slot), on_progress)
+            return self._run_in_a_process(spec._replace(slot=slot), on_progress)
 
-    def _converse(
+    def _run_in_a_process(
         self, spec: TaskSpec | CutSpec | SetupSpec, on_progress: OnProgress
     ) -> TaskResult:
         launcher, is_setup = self._session.launcher, isinstance(spec, SetupSpec)
-        line, stays = launcher.start(lasting=is_setup), False
+        channel, stays = launcher.start(lasting=is_setup), False
         # The task process keeps this folder until it ends.
-        own_folder = f"{self._session.for_tasks.temp.path}/task-{line.number}"
+        own_folder = f"{self._session.for_tasks.temp.path}/task-{channel.number}"
         if isinstance(spec, TaskSpec):
             spec = spec._replace(own_folder=own_folder)
         try:
             with self._lock:
-                self._processes.add(line.number)
+                self._processes.add(channel.number)
             if self._killed:
                 raise Error("it was stopped")
-            result, stays = converse(line, spec, on_progress)
+            result, stays = send_and_await(channel, spec, on_progress)
             return result
         finally:
             with self._lock:  # From here on a late kill must not hit the process's next task.
-                self._processes.discard(line.number)
+                self._processes.discard(channel.number)
                 stays = stays and not self._killed and not is_setup
             if stays:
-                launcher.take_back(line)
+                launcher.take_back(channel)
             else:
-                line.close()
+                channel.close()
                 remove(own_folder)

@@ -17,11 +17,11 @@ from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.task_result import PartInfo, StoredSplit
-from unixmr.runtime.worker.replicas import spread_split
+from unixmr.runtime.worker.replica_transfer import spread_split
 from unixmr.runtime.worker.session import Session
 
 
-class Sender:
+class ResultSender:
     def __init__(
         self, session: Session, until_killed: Callable[[Iterable[bytes]], Iterator[bytes]]
     ) -> None:
@@ -32,7 +32,7 @@ class Sender:
         def send(exchange: Exchange) -> None:
             exchange.send(p.PutPart(stage, name, file.size, file.crc32))
             exchange.send_body(self._until_killed(read_checked(file)))
-            exchange.receive(p.Okay)
+            exchange.receive(p.Ack)
 
         # The master's own worker always uses its link. Size 0 keeps that from being reported.
         size = 0 if self._session.host == ":" else file.size
@@ -43,7 +43,7 @@ class Sender:
         from unixmr.runtime.system.http_client import HttpError
 
         def begin(exchange: Exchange) -> p.UploadUrls:
-            exchange.send(p.BeginUpload(start.task.place, start.name, file.size))
+            exchange.send(p.BeginUpload(start.task.ordinal, start.name, file.size))
             return exchange.receive(p.UploadUrls)
 
         if not self._session.may_try_the_store():
@@ -86,7 +86,7 @@ class Sender:
                 session.store.put(put.dataset, put.name, read(), put.crc32)
                 turn = (start.attempt + number) % max(len(others), 1)
                 in_turn = others[turn:] + others[:turn]
-                keepers, _ = spread_split(session.network, put, read, in_turn, target.copies - 1)
+                holders, _ = spread_split(session.network, put, read, in_turn, target.copies - 1)
                 yield StoredSplit(
-                    put.name, length, put.crc32, [session.host, *keepers], first=not number
+                    put.name, length, put.crc32, [session.host, *holders], first=not number
                 )

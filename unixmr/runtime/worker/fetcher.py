@@ -1,4 +1,4 @@
-"""Carries out what the gatherer decides, in threads that take no task's slot."""
+"""Carries out what the fetch planner decides, in threads that take no task's slot."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from unixmr.runtime.worker.shuffle_fetches import (
     Discard,
     Fetch,
     FetchDone,
+    FetchEvent,
     FetchFailed,
-    Gatherer,
-    GathererEvent,
+    FetchPlanner,
 )
 
 _open_run = lru_cache(maxsize=256)(Run)
@@ -45,15 +45,15 @@ class Fetcher:
         self, host: str, folder: JobFolder, network: Network, tell: Callable[[ToMaster], None]
     ) -> None:
         self._folder, self._network, self._tell = folder, network, tell
-        self._gatherer, self._lock = Gatherer(host), threading.Lock()
+        self._planner, self._lock = FetchPlanner(host), threading.Lock()
         self._files: dict[int, tuple[str, int]] = {}  # By share: its path, and the size reserved.
         self._fetches: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
         self._threads = 0
         self._run_here = cache(lambda run: RunHere(os.path.join(folder.runs, run)))
 
-    def handle(self, event: GathererEvent) -> None:
+    def handle(self, event: FetchEvent) -> None:
         with self._lock:
-            for instruction in self._gatherer.handle(event):
+            for instruction in self._planner.handle(event):
                 if isinstance(instruction, Fetch):
                     self._fetches.put(instruction)
                     if self._threads < FETCHES_AT_ONCE:
@@ -67,7 +67,7 @@ class Fetcher:
     def input_of(self, task: TaskId, even_if_empty: bool) -> FromRuns | None:
         """None unless all of it is here."""
         with self._lock:
-            if not (share := self._gatherer.complete_share(task)):
+            if not (share := self._planner.complete_share(task)):
                 return None
             found: dict[TaskId, RunHere | FetchedBlocks] = dict(share.fetched)
             found |= {source: self._run_here(run) for source, run in share.in_place.items() if run}

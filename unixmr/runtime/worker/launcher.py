@@ -26,7 +26,7 @@ _ORDER = struct.Struct("<cQ")
 _START, _START_LASTING, _KILL, _TAKEN = b"S", b"L", b"K", b"T"
 
 
-class Line(NamedTuple):
+class TaskChannel(NamedTuple):
     """The worker's end of a task process."""
 
     number: int
@@ -43,7 +43,7 @@ class Launcher:
         self._orders, theirs = socket.socketpair()
         self._lock = threading.Lock()
         self._started = 0
-        self._idle: list[Line] = []
+        self._idle: list[TaskChannel] = []
         # macOS can lose a descriptor that we close in transit, so keep it until it is received.
         self._in_flight: deque[socket.socket] = deque()
         self._pid = os.fork()
@@ -57,7 +57,7 @@ class Launcher:
                 os._exit(0)
         theirs.close()
 
-    def start(self, lasting: bool = False) -> Line:
+    def start(self, lasting: bool = False) -> TaskChannel:
         """Returns an idle task process. A `lasting` one's children live until the worker ends."""
         with self._lock:
             if self._idle and not lasting:
@@ -68,11 +68,11 @@ class Launcher:
             self._in_flight.append(theirs)
             order = _ORDER.pack(_START_LASTING if lasting else _START, self._started)
             socket.send_fds(self._orders, [order], [theirs.fileno()])
-            return Line(self._started, ours, ours.makefile("rb"))
+            return TaskChannel(self._started, ours, ours.makefile("rb"))
 
-    def take_back(self, line: Line) -> None:
+    def take_back(self, channel: TaskChannel) -> None:
         """Keeps a process for reuse. It must have ended its task cleanly."""
-        self._idle.append(line)
+        self._idle.append(channel)
 
     def kill(self, number: int) -> None:
         with self._lock, contextlib.suppress(OSError):
@@ -97,11 +97,11 @@ def _kill_with_group(pid: int, itself: bool = True) -> None:
             kill(pid, signal.SIGKILL)
 
 
-def _say_last_word(line: socket.socket, what_happened: str) -> None:
+def _say_last_word(channel: socket.socket, what_happened: str) -> None:
     """The worker reads this only if the process has not reported an ending of its own."""
-    with line, contextlib.suppress(OSError):
+    with channel, contextlib.suppress(OSError):
         words = printable(what_happened).encode()
-        line.send(b"\n%s%s\n" % (LAST_WORD, words), socket.MSG_DONTWAIT)
+        channel.send(b"\n%s%s\n" % (LAST_WORD, words), socket.MSG_DONTWAIT)
 
 
 def _how_it_ended(status: int) -> str:
@@ -119,7 +119,7 @@ class _Forker:
     def __init__(self, orders: socket.socket, task: Callable[[socket.socket], None]) -> None:
         self._orders, self._task = orders, task
         self._pids: dict[int, int] = {}
-        self._lines: dict[int, socket.socket] = {}
+        self._channels: dict[int, socket.socket] = {}
         self._lasting: set[int] = set()
         self._spared: set[int] = set()
         self._woken, self._waker = os.pipe()
@@ -155,18 +155,18 @@ class _Forker:
         with contextlib.suppress(OSError):
             self._orders.send(_TAKEN)
         if fds:
-            line = socket.socket(fileno=fds[0])
+            channel = socket.socket(fileno=fds[0])
             try:
-                pid = self._fork(line)
+                pid = self._fork(channel)
             except OSError as error:
-                _say_last_word(line, f"could not start: {describe(error)}")
+                _say_last_word(channel, f"could not start: {describe(error)}")
             else:
-                self._pids[pid], self._lines[pid] = number, line
+                self._pids[pid], self._channels[pid] = number, channel
                 if verb == _START_LASTING:
                     self._lasting.add(pid)
         return True
 
-    def _fork(self, line: socket.socket) -> int:
+    def _fork(self, channel: socket.socket) -> int:
         if pid := os.fork():
             return pid
         try:
@@ -174,11 +174,11 @@ class _Forker:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
-            for other in (self._orders, *self._lines.values()):
+            for other in (self._orders, *self._channels.values()):
                 other.close()
-            self._task(line)
+            self._task(channel)
         except BaseException as error:
-            _say_last_word(line, f"failed: {unexpected(error)}")
+            _say_last_word(channel, f"failed: {unexpected(error)}")
         finally:
             os._exit(0)
 
@@ -188,7 +188,7 @@ class _Forker:
                 pid, status = ended
                 if not self._pids.pop(pid, None):
                     continue
-                _say_last_word(self._lines.pop(pid), _how_it_ended(status))
+                _say_last_word(self._channels.pop(pid), _how_it_ended(status))
                 if pid in self._lasting:
                     self._spared.update(self._children())
                 else:

@@ -118,7 +118,7 @@ class Worker:
             pass
         elif isinstance(message, p.Ask):
             start_thread(self._reply, session, message)
-        elif isinstance(message, p.News):
+        elif isinstance(message, p.ShuffleUpdates):
             for item in message.items:
                 session.learn(item)
         elif isinstance(message, p.StartAttempt):
@@ -128,7 +128,7 @@ class Worker:
             if attempt := self._attempts.get(message.attempt):
                 attempt.kill()
             start_thread(session.drop_run, message.name)
-        elif isinstance(message, p.NoCall):
+        elif isinstance(message, p.ConnectBackFailed):
             session.network.call_ended(message.call)
         else:
             session.fetcher.handle(message)

@@ -57,7 +57,7 @@ class ParallelMap:
         splits = enumerate(
             chain.from_iterable(map(self._splits_of, range(len(self._source.pieces))))
         )
-        works = (partial(self._map, place, *split) for place, split in splits)
+        works = (partial(self._map, ordinal, *split) for ordinal, split in splits)
         for split, subtask in in_turn(works, self._slots):
             if carry := self._done[-1].result.carry if self._done else None:
                 _, subtask = self._map(len(self._done), subtask.piece, split.after(carry))
@@ -74,20 +74,22 @@ class ParallelMap:
         readings = tuple(reading for _, reading in sorted(self._readings.items()))
         return result._replace(readings=readings, stderr=self._stderr + result.stderr)
 
-    def _map(self, place: int, number: int, split: Piece) -> tuple[Piece, Subtask]:
+    def _map(self, ordinal: int, number: int, split: Piece) -> tuple[Piece, Subtask]:
         path, temp = self._temp.new_path(), self._temp.new_folder()
         source, output = self._source._replace(pieces=[split]), output_like(self._spec, path)
         spec = self._spec._replace(
-            input=source, output=output, temp=temp, subtask=place, is_alone=False
+            input=source, output=output, temp=temp, subtask=ordinal, is_alone=False
         )
-        result = self._launch(spec, lambda news: self._report(news._replace(read=self._read)))
+        result = self._launch(
+            spec, lambda progress: self._report(progress._replace(read=self._read))
+        )
         if result.side_outputs:
             os.rename(bundle_of(temp), bundle_of(path))
         remove(temp)
         is_cut_here = split.content != self._source.pieces[number].content
         self._read += 0 if is_cut_here else split.size
         lines_before = (
-            split.first_line - 1 - bool(split.header) if is_cut_here and split.content else 0
+            split.first_line - 1 - bool(split.header_size) if is_cut_here and split.content else 0
         )
         return split, Subtask(number, lines_before, path, result)
 
@@ -104,19 +106,19 @@ class ParallelMap:
 
     def _cut(self, number: int) -> Iterator[Piece]:
         """Another process cuts, so that the launcher ends an input command if this worker dies."""
-        piece, news = self._source.pieces[number], queue.SimpleQueue["TaskProgress | None"]()
+        piece, updates = self._source.pieces[number], queue.SimpleQueue["TaskProgress | None"]()
         spec = CutSpec(
             self._spec.setting, self._spec.task.stage, piece, self._slots, self._temp.new_folder()
         )
 
         def cut() -> TaskResult:
             try:
-                return self._launch(spec, news.put)
+                return self._launch(spec, updates.put)
             finally:
-                news.put(None)
+                updates.put(None)
 
         cutter, before = Background(cut), self._read
-        for progress in iter(news.get, None):
+        for progress in iter(updates.get, None):
             self._read = before + progress.read
             yield from filter(None, [progress.split])
         result = cutter.result()

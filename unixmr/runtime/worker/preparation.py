@@ -7,6 +7,7 @@ import os
 import shutil
 
 from unixmr.runtime.errors import Error
+from unixmr.runtime.file_access_watcher.preload import find_watcher
 from unixmr.runtime.folders.template import lay_out, template_at
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.net.exchange import Exchange
@@ -14,16 +15,15 @@ from unixmr.runtime.protocol import MASTER, GetFiles
 from unixmr.runtime.snapshot_spec import SnapshotFile, SnapshotSpec
 from unixmr.runtime.task_environment import setting_on_a_host, setting_on_the_master, variables_for
 from unixmr.runtime.task_result import Failure, SetupInfo
-from unixmr.runtime.task_spec import Setting
+from unixmr.runtime.task_spec import TaskSetting
 from unixmr.runtime.text import quoted
-from unixmr.runtime.watcher.preload import find_watcher
 from unixmr.runtime.worker.attempt import HostAttempt
 from unixmr.runtime.worker.session import Session
 
 
 def setting_for(
     plan: Plan, snapshot: SnapshotSpec, session: Session, on_master: bool, setup: str | None
-) -> Setting:
+) -> TaskSetting:
     # Hadoop gives tasks the job's files and nothing else, on any machine.
     sees_real_folder = on_master and not plan.hadoop
     has_unknown_commands = not all(hints.is_known for hints in snapshot.hints.values())
@@ -40,7 +40,7 @@ def setting_for(
             name for name in {*snapshot.variables.values, *plan.variables} if name.isidentifier()
         ]
         variables = _set_up(
-            session, Setting(plan, folder, variables, {}), setup, not on_master, kept
+            session, TaskSetting(plan, folder, variables, {}), setup, not on_master, kept
         )
         if on_master:
             files = [
@@ -62,7 +62,7 @@ def setting_for(
     return setting
 
 
-def _require_runnable(setting: Setting) -> None:
+def _require_runnable(setting: TaskSetting) -> None:
     for program in (
         step.argv[0] for command in setting.commands.values() for step in command.steps
     ):
@@ -101,7 +101,7 @@ def _fetch_files(snapshot: SnapshotSpec, root: str, session: Session, on_master:
 
 
 def _set_up(
-    session: Session, setting: Setting, script: str, as_login: bool, kept: list[str]
+    session: Session, setting: TaskSetting, script: str, as_login: bool, kept: list[str]
 ) -> dict[str, str]:
     with HostAttempt(session) as attempt:
         outcome = attempt.set_up(setting, script, as_login, kept).outcome

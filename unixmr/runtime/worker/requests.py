@@ -56,7 +56,7 @@ class Prepared(NamedTuple):
     own_versions: dict[str, str] = {}  # As in probes.py.
     lacks_bash: bool = False
     cached: dict[str, int] = {}  # Under --incremental: by key, when each cached map was last made.
-    unfit: dict[str, str] = {}  # As in the Setting.
+    unfit: dict[str, str] = {}  # As in the TaskSetting.
     current_stages: list[str] = []  # The stages whose earlier dependencies are unchanged.
     locale: str = ""
     awk: str = ""  # The program that stands in for the host's awk, if any does.
@@ -77,14 +77,14 @@ class Prepare(NamedTuple):
     token: str  # The names of this invocation's runs start with it.
     cache: CacheSpec | None = None
     earlier_dependencies: dict[str, dict[str, str]] = {}  # By stage.
-    keeps_stderr: bool = True  # As in the Setting.
+    keeps_stderr: bool = True  # As in the TaskSetting.
 
     def answer(self, session: Session) -> Prepared:
         from unixmr.runtime.cache.map_cache import MapCache
         from unixmr.runtime.cache.store import entry_of
-        from unixmr.runtime.folders.versions import Versions
+        from unixmr.runtime.folders.dependency_versions import DependencyVersions
         from unixmr.runtime.probes import locale_text, own_versions
-        from unixmr.runtime.task.scripts import AWK_VARIABLE
+        from unixmr.runtime.task.command_resolver import AWK_VARIABLE
         from unixmr.runtime.worker.preparation import setting_for
 
         earlier = set(self.earlier_runs)
@@ -109,7 +109,7 @@ class Prepare(NamedTuple):
             for run, result in results.items()
             if result and isinstance(result.outcome, RunInfo)
         }
-        versions, cache = Versions(template), None
+        versions, cache = DependencyVersions(template), None
         if self.cache:
             values = [
                 variables.get(n, "").removeprefix(template.root) for n in self.cache.variables
@@ -195,7 +195,7 @@ class CanReach(NamedTuple):
         return exchange is not None
 
 
-class SignBeside(NamedTuple):
+class ProbeSharedFolder(NamedTuple):
     """If the master's freshly made file is here, leaves a file beside it for the master to find."""
 
     path: str
@@ -351,7 +351,7 @@ class CopySplit(NamedTuple):
     copies: int
 
     def answer(self, session: Session) -> list[str]:
-        from unixmr.runtime.worker.replicas import spread_split
+        from unixmr.runtime.worker.replica_transfer import spread_split
 
         read = partial(read_file, session.store.path(self.put.dataset, self.put.name))
         return spread_split(session.network, self.put, read, self.hosts, self.copies)[0]
@@ -374,8 +374,9 @@ class RemoveDataset(NamedTuple):
 
 QUESTIONS: Codec[Question[Any]] = Codec(
     Union[
-        Prepare, DropEarlier, CanReach, SignBeside, FindFiles, StartsWith, CutFiles, FindPossibleCopies,
-        DigestFiles, ListCodecs, VerifyReadings, CountLines, FindBadRecord, ListSplits, CopySplit,
-        CommitDataset, RemoveDataset, TryMapper, DigestPieces, TrimCache, DropCache,
+        Prepare, DropEarlier, CanReach, ProbeSharedFolder, FindFiles, StartsWith, CutFiles,
+        FindPossibleCopies, DigestFiles, ListCodecs, VerifyReadings, CountLines, FindBadRecord,
+        ListSplits, CopySplit, CommitDataset, RemoveDataset, TryMapper, DigestPieces, TrimCache,
+        DropCache,
     ]
 )  # fmt: skip

@@ -15,7 +15,7 @@ FEWEST_RUNS, FEWEST_PARTS = 16, 8
 SMALL_SHARE = 16 << 10  # Opening a run costs as much as merging this much of it.
 
 
-class Consolidator:
+class RunPremerger:
     def __init__(self, temp: TempFolder) -> None:
         self._temp, self._lock = temp, threading.Lock()
         self._merged: dict[tuple[RunHere, ...], RunHere | None] = {}

@@ -13,17 +13,18 @@ from collections.abc import Callable
 from unixmr.runtime.cache.map_cache import MapCache, root_of
 from unixmr.runtime.cache.store import ResultStore
 from unixmr.runtime.errors import Damaged, Error
+from unixmr.runtime.file_access_watcher.preload import can_be_preloaded_from
 from unixmr.runtime.folders.collisions import Collisions
 from unixmr.runtime.net.exchange import Exchange, write_body
 from unixmr.runtime.net.network import Network
 from unixmr.runtime.net.tls import Tls, listen
 from unixmr.runtime.net.tunnels import Send
 from unixmr.runtime.protocol import (
+    Ack,
     GetShare,
     GetSplit,
     HostInfo,
     NewsItem,
-    Okay,
     OnStream,
     Open,
     PeerLost,
@@ -43,13 +44,12 @@ from unixmr.runtime.system.disk import (
 )
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.scratch import JobFolder, scratch_root
-from unixmr.runtime.task_spec import Setting
-from unixmr.runtime.watcher.preload import can_be_preloaded_from
+from unixmr.runtime.task_spec import TaskSetting
 from unixmr.runtime.worker.fetcher import Fetcher, send_share
 from unixmr.runtime.worker.launcher import Launcher
-from unixmr.runtime.worker.run_premerge import Consolidator
+from unixmr.runtime.worker.replica_store import ReplicaStore
+from unixmr.runtime.worker.run_premerge import RunPremerger
 from unixmr.runtime.worker.slot_pool import SlotPool
-from unixmr.runtime.worker.store import Store
 
 STORE_RETRY_SECONDS = 60
 MOST_BORROWED = 64 << 20
@@ -71,10 +71,10 @@ class Session:
         tls = Tls(order.credentials, self.folder.temp, order.timeout) if order.credentials else None
         self.network = Network(order.number, tls, order.timeout, send_frame, self._serve, tell)
         self.fetcher = Fetcher(order.host, self.folder, self.network, tell)
-        self.store = Store(order.stores, order.host)
-        self.consolidator = Consolidator(self.folder.temp)
+        self.store = ReplicaStore(order.stores, order.host)
+        self.premerger = RunPremerger(self.folder.temp)
         self.results, self.cache_root = ResultStore(self.folder.runs), root_of(order.stores.get(""))
-        self.setting: Setting | None = None  # This is set when the master sends Prepare.
+        self.setting: TaskSetting | None = None  # This is set when the master sends Prepare.
         self.cache: MapCache | None = None  # Prepare sets this too, under --incremental.
         self.for_tasks = self.folder  # Where the job's files and the tasks' own folders lie.
         self.collisions = Collisions()
@@ -102,7 +102,7 @@ class Session:
             full_scratch=self._wanted_root if self._is_borrowed else "",
         )
 
-    def take_job(self, setting: Setting, cache: MapCache | None, slots: int) -> None:
+    def take_job(self, setting: TaskSetting, cache: MapCache | None, slots: int) -> None:
         self.setting, self.cache, self.slots = setting, cache, SlotPool(slots)
 
     def note_store_failure(self) -> None:
@@ -161,7 +161,7 @@ class Session:
         elif isinstance(request, PutSplit):
             dataset, name, crc32 = request
             write_body(exchange, lambda body: self.store.put(dataset, name, body, crc32))
-            exchange.send(Okay())
+            exchange.send(Ack())
         else:
             raise Error("this worker serves no such thing")
 

@@ -16,8 +16,8 @@ from unixmr.runtime.protocol import (
     Release,
     RunLost,
     RunPlaced,
+    StageInvalidated,
     StageSized,
-    StageVoid,
 )
 from unixmr.runtime.sort.runs import Selection
 from unixmr.runtime.task_spec import FetchedBlocks
@@ -56,10 +56,10 @@ class DamageFound(NamedTuple):
     message: str
 
 
-GathererEvent = Union[
-    RunPlaced, StageSized, StageVoid, Gather, Release, FetchDone, FetchFailed, DamageFound
+FetchEvent = Union[
+    RunPlaced, StageSized, StageInvalidated, Gather, Release, FetchDone, FetchFailed, DamageFound
 ]
-GathererInstruction = Union[Fetch, Discard, Gathered, GatherFailed, RunLost]
+FetchInstruction = Union[Fetch, Discard, Gathered, GatherFailed, RunLost]
 
 
 class Share:
@@ -74,7 +74,7 @@ class Share:
         self.under_way: set[TaskId] = set()
 
 
-class Gatherer:
+class FetchPlanner:
     def __init__(self, host: str) -> None:
         self._host = host
         self._places: dict[str, dict[TaskId, RunPlaced]] = defaultdict(dict)  # By stage.
@@ -84,16 +84,16 @@ class Gatherer:
         self._numbers = itertools.count()
         self._wanted: list[tuple[int, int, int, TaskId]] = []  # A heap.
         self._fetching = 0
-        self._out: list[GathererInstruction] = []
+        self._out: list[FetchInstruction] = []
 
-    def handle(self, event: GathererEvent) -> list[GathererInstruction]:
+    def handle(self, event: FetchEvent) -> list[FetchInstruction]:
         if isinstance(event, RunPlaced):
             self._place(event)
         elif isinstance(event, StageSized):
             self._sizes[event.stage] = event.tasks
             for share in self._shares.values():
                 self._answer_if_complete(share)
-        elif isinstance(event, StageVoid):
+        elif isinstance(event, StageInvalidated):
             self._places.pop(event.stage, None)
             self._sizes.pop(event.stage, None)
             for share in self._readers_of(event.stage):
@@ -177,7 +177,7 @@ class Gatherer:
             share.under_way.add(source)
             # Fetch early parts first. Hosts take the runs in different orders, to spread the load.
             turn = zlib.crc32(f"{self._host} {source}".encode())
-            heapq.heappush(self._wanted, (share.task.place, turn, share.number, source))
+            heapq.heappush(self._wanted, (share.task.ordinal, turn, share.number, source))
 
     def _start_fetches(self) -> None:
         while self._wanted and self._fetching < FETCHES_AT_ONCE:

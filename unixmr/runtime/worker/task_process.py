@@ -25,12 +25,12 @@ from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.pipes import keep_heap_warm
 from unixmr.runtime.system.resources import adopt_orphans
 from unixmr.runtime.system.threads import start_thread
-from unixmr.runtime.task.process import Context
+from unixmr.runtime.task.process import CommandContext
 from unixmr.runtime.task.setup_script import run_setup
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_result import Failure, TaskResult
 from unixmr.runtime.task_spec import CutSpec, SetupSpec, TaskSpec
-from unixmr.runtime.worker.launcher import LAST_WORD, Line
+from unixmr.runtime.worker.launcher import LAST_WORD, TaskChannel
 
 REPORT_SECONDS = 0.5
 
@@ -46,14 +46,16 @@ _SPECS: Codec[TaskSpec | CutSpec | SetupSpec] = Codec(
 _REPORTS: Codec[Alive | TaskProgress | TaskEnded] = Codec(Union[Alive, TaskProgress, TaskEnded])
 
 
-def converse(
-    line: Line, spec: TaskSpec | CutSpec | SetupSpec, on_progress: Callable[[TaskProgress], None]
+def send_and_await(
+    channel: TaskChannel,
+    spec: TaskSpec | CutSpec | SetupSpec,
+    on_progress: Callable[[TaskProgress], None],
 ) -> TaskEnded:
     """Sends a spec to a task process, and passes on its progress until the task ends."""
     with contextlib.suppress(ConnectionError):
-        line.socket.sendall(_SPECS.dumps(spec) + b"\n")
+        channel.socket.sendall(_SPECS.dumps(spec) + b"\n")
     with contextlib.suppress(ConnectionError):
-        for text in line.reader:
+        for text in channel.reader:
             if text.startswith(LAST_WORD):
                 what = text.removeprefix(LAST_WORD).decode(errors="replace").strip()
                 raise Error(f"the task's process {what}")
@@ -71,8 +73,8 @@ def warm_up() -> None:
     _REPORTS.warm_up()
 
 
-def serve_tasks(line: socket.socket) -> None:
-    _TaskProcess(line).serve()
+def serve_tasks(channel: socket.socket) -> None:
+    _TaskProcess(channel).serve()
 
 
 def _has_children() -> bool:
@@ -87,15 +89,15 @@ def _has_children() -> bool:
 def _set_up(spec: SetupSpec) -> TaskResult:
     stderr = StderrLog()
     try:
-        context = Context(spec.setting.folder, spec.setting.variables, Children(), stderr)
+        context = CommandContext(spec.setting.folder, spec.setting.variables, Children(), stderr)
         return TaskResult(run_setup(spec, context))
     except Exception as error:
         return TaskResult(Failure.of(error)._replace(last_words=stderr.last_lines()))
 
 
 class _TaskProcess:
-    def __init__(self, line: socket.socket) -> None:
-        self._line, self._lock = line, threading.Lock()
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._lock = channel, threading.Lock()
         self._execution: Execution | None = None
         self._idle_timeout: float | None = None
 
@@ -106,7 +108,7 @@ class _TaskProcess:
         start_thread(self._watch)
         workspace = None
         with contextlib.suppress(ConnectionError):
-            for text in self._line.makefile("rb"):
+            for text in self._channel.makefile("rb"):
                 spec = _SPECS.loads(text)
                 if isinstance(spec, SetupSpec):
                     result = _set_up(spec)
@@ -134,7 +136,7 @@ class _TaskProcess:
 
     def _send(self, report: Alive | TaskProgress | TaskEnded) -> None:
         try:
-            self._line.sendall(_REPORTS.dumps(report) + b"\n")
+            self._channel.sendall(_REPORTS.dumps(report) + b"\n")
         except OSError:  # The worker is gone, and the launcher may be too, so kill our own group.
             os.killpg(0, signal.SIGKILL)
 

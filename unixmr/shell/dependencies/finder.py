@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 
 from unixmr.runtime.snapshot_spec import Hints, function_variable
 from unixmr.runtime.system.disk import is_under
-from unixmr.runtime.task.script_cleanup import cleaned
-from unixmr.runtime.task.scripts import ending, is_script
+from unixmr.runtime.task.command_resolver import ending, is_script
+from unixmr.runtime.task.script_normalization import cleaned
 from unixmr.runtime.text import size_text
-from unixmr.shell.dependencies.referenced_names import Mentions, language_of
+from unixmr.shell.dependencies.referenced_names import ReferencedNames, language_of
 from unixmr.shell.dependencies.variables import describes_the_machine
 
 LARGEST_FOUND = 256 << 20  # A larger file is not sent if only a script names it.
@@ -60,7 +60,7 @@ def _as_hosts_have_it(pattern: str) -> str:
     return f"~{pattern.removeprefix(home)}" if home != "/" and is_under(pattern, home) else pattern
 
 
-class Finder:
+class DependencyFinder:
     """Collects one stage's dependencies. Its paths are absolute, except in the hints."""
 
     def __init__(
@@ -81,16 +81,16 @@ class Finder:
         self.typed_and_left: set[str] = set()  # Files that the line names but that cannot be sent.
         self.variables: set[str] = set()  # The names that are used, even if they are unset here.
         self.functions: set[str] = set()
-        self.mentions: list[Mentions] = []
+        self.mentions: list[ReferencedNames] = []
         self._named: set[str] = set()  # Paths that are not sent, as the text spells them.
         self._module_folders: set[str] = set()
         self._modules: set[str] = set()
         self._read: set[str] = set()
-        self._pending: deque[Mentions] = deque()
+        self._pending: deque[ReferencedNames] = deque()
 
     def add_line(self, line: str, absolute_files: Iterable[str] = ()) -> None:
         """`absolute_files` are the absolute paths in the line whose files are sent to hosts."""
-        self._pending.append(mentions := Mentions(self._environment).of_line(line))
+        self._pending.append(mentions := ReferencedNames(self._environment).of_line(line))
         if mentions.modules:
             self._module_folders.add(self._cwd)
         for path in absolute_files:
@@ -110,7 +110,7 @@ class Finder:
         def patterns(names: Iterable[str]) -> list[str]:
             return sorted({_as_hosts_have_it(glob.escape(name)) for name in names})
 
-        def each(field: Callable[[Mentions], Iterable[str]]) -> list[str]:
+        def each(field: Callable[[ReferencedNames], Iterable[str]]) -> list[str]:
             return sorted({name for mention in self.mentions for name in field(mention)})
 
         return Hints(
@@ -130,7 +130,7 @@ class Finder:
     def _at(self, *parts: str) -> str:
         return os.path.normpath(os.path.join(self._cwd, *parts))
 
-    def _follow(self, mentions: Mentions) -> None:
+    def _follow(self, mentions: ReferencedNames) -> None:
         self.mentions.append(mentions)
         self._modules |= mentions.modules
         self._follow_names(mentions)
@@ -141,18 +141,18 @@ class Finder:
             for name in sorted(names):
                 self._consider(base, name, mentions.scripts.get(name), name in mentions.words)
 
-    def _follow_names(self, mentions: Mentions) -> None:
+    def _follow_names(self, mentions: ReferencedNames) -> None:
         environment = self._environment
         for name in mentions.variables - self.variables:
             if not describes_the_machine(name) and name.isidentifier():
                 self.variables.add(name)
                 if path := environment.get(name, "").rstrip("/"):
-                    self._pending.append(value := Mentions(environment))
+                    self._pending.append(value := ReferencedNames(environment))
                     value.paths.add(os.path.relpath(path) if is_personal(path) else path)
         for name in mentions.scripts.keys() - self.functions:
             if body := environment.get(function_variable(name)):
                 self.functions.add(name)
-                self._pending.append(Mentions(environment).of_script(f"f {body}", "sh"))
+                self._pending.append(ReferencedNames(environment).of_script(f"f {body}", "sh"))
 
     def _look_for_modules(self) -> None:
         for folder in sorted(self._module_folders):
@@ -215,7 +215,7 @@ class Finder:
             text = os.fsdecode(cleaned(source)).replace("\0", " ")
             language = language or language_of(path, text.partition("\n")[0])
             self._module_folders.add(folder := os.path.dirname(name))
-            mentions = Mentions(self._environment, os.path.relpath(folder)).of_script(
+            mentions = ReferencedNames(self._environment, os.path.relpath(folder)).of_script(
                 text, language
             )
             if mentions.modules and language != "python":

@@ -4,17 +4,17 @@ import glob
 import os
 from collections.abc import Callable, Mapping
 
-from unixmr.runtime.snapshot_spec import Element, Word
-from unixmr.runtime.task.scripts import is_script
+from unixmr.runtime.snapshot_spec import ParsedCommand, Word
+from unixmr.runtime.task.command_resolver import is_script
 from unixmr.shell.dependencies.finder import is_installed, is_personal
-from unixmr.shell.dependencies.referenced_names import Mentions, expanded
+from unixmr.shell.dependencies.referenced_names import ReferencedNames, expanded
 from unixmr.shell.grammar import syntax_of
 from unixmr.shell.operands import split_option
 
 LARGEST_MOVED = 16 << 20  # A larger file with an absolute path must be on each host already.
 
 
-class Mover:
+class PathRewriter:
     """Rewrites the words of one command line, and collects the files that must be sent."""
 
     def __init__(
@@ -27,17 +27,17 @@ class Mover:
         """`side_files` maps each path that the user gave to its name for tasks."""
         self._environment = {**environment, "PWD": os.getcwd()}
         self._side_files, self._is_data = side_files, is_data
-        mentions = Mentions(self._environment).of_line(line)
+        mentions = ReferencedNames(self._environment).of_line(line)
         self._written = mentions.written | mentions.appended
         self._changes_folder = mentions.bases != {"."}
         self.files: list[str] = []
 
-    def moved(self, stage: Element) -> Element:
+    def moved(self, parsed: ParsedCommand) -> ParsedCommand:
         words, program = [], ""
-        for word in stage.words:
+        for word in parsed.words:
             program = (word.text or "") if word.role in ("program", "wrapped") else program
             words.append(self._moved(word, program))
-        return stage._replace(words=words)
+        return parsed._replace(words=words)
 
     def _moved(self, word: Word, program: str) -> Word:
         runs = word.role in ("program", "wrapped", "script")

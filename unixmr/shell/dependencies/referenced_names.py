@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from unixmr.runtime.task.scripts import ending
+from unixmr.runtime.task.command_resolver import ending
 from unixmr.shell.grammar import UNKNOWN, Token, syntax_of, without_comments
 from unixmr.shell.operands import split_option
 
@@ -71,7 +71,7 @@ def expanded(template: str, variables: Mapping[str, str]) -> str:
     return re.sub("\0(.*?)\0", value, template)
 
 
-class Mentions:
+class ReferencedNames:
     def __init__(self, variables: Mapping[str, str], own_folder: str = ".") -> None:
         self._variables = {**variables, ".": own_folder}
         self.own_folder = own_folder
@@ -90,15 +90,15 @@ class Mentions:
         self.texts: list[tuple[str, str]] = []  # All code that it has read, with its language.
         self.commands: list[tuple[str, str]] = []  # Each program, with its words or its script.
 
-    def of_line(self, line: str) -> "Mentions":
+    def of_line(self, line: str) -> "ReferencedNames":
         return self._read(line, "sh", is_inline=True, is_typed=True)
 
-    def of_script(self, text: str, language: str) -> "Mentions":
+    def of_script(self, text: str, language: str) -> "ReferencedNames":
         return self._read(text, language, is_inline=False)
 
     def _read(
         self, text: str, language: str, is_inline: bool, is_typed: bool = False
-    ) -> "Mentions":
+    ) -> "ReferencedNames":
         self.texts.append((text, language))
         if language == "sh":
             self._read_shell(os.fsencode(text), is_typed)

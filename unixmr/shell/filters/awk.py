@@ -8,9 +8,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from unixmr.runtime.sources.carry import StreamRules
+from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.shell.filters.awk_parser import BUILT_IN_FUNCTIONS, NOTHING, Node, Program, parse
-from unixmr.shell.filters.refusals import AddsUp, Filter, NotAdmitted, Remembers
+from unixmr.shell.filters.splittability import AddsUp, Filter, NotSplittable, Remembers
 
 # Two flags that are kept in the set of known variables. The blank keeps them from being names.
 _LINE_IS_ENDED, _IS_UNREACHED = " ended", " unreached"
@@ -381,7 +381,7 @@ def check_program(source: str, settings: Iterable[str]) -> None:
     if not print_ends_lines or not walk.ends_lines:
         raise Remembers("its program may print part of a line", traits)
     if doubts or not ends_lines:
-        raise NotAdmitted(
+        raise NotSplittable(
             f"its program {doubts[0] if doubts else 'may print part of a line'}", traits
         )
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from unixmr.runtime.graph import LINES_BEFORE
 from unixmr.shell.filters.awk import check_program
 from unixmr.shell.filters.awk_parser import Node, parse
-from unixmr.shell.filters.refusals import NotAdmitted, options_in, text_of
 from unixmr.shell.filters.simple_command import SimpleCommand
+from unixmr.shell.filters.splittability import NotSplittable, options_in, text_of
 
 _ARGUMENTS_WITH_A_TARGET = {"length": 1, "sub": 3, "gsub": 3, "gensub": 4}
 _PLACE_OF_THE_PATTERN = {"sub": 0, "gsub": 0, "gensub": 0, "~": 1, "!~": 1, "match": 1, "split": 2}
@@ -34,21 +34,21 @@ class AwkCommand(NamedTuple):
                     options += [name, value]
                     settings += [value] if name == "-v" else []
             if rest[0] in ("-", "--"):
-                raise NotAdmitted("its options are not known to allow that")
+                raise NotSplittable("its options are not known to allow that")
             del rest[:count]
         operands = rest if programs else rest[1:]
         source = "\n".join(programs or rest[:1])
         files = [word for word in operands if not re.match(r"\w+=", word)]
         if files and "-" in files[1:]:  # NR == FNR then tells a table from the input.
-            raise NotAdmitted("it reads other files before its input")
+            raise NotSplittable("it reads other files before its input")
         if files != operands:
             with_them = [*settings, *set(operands) - set(files)]
             try:
                 check_program(source, with_them)
-            except NotAdmitted as refusal:
+            except NotSplittable as refusal:
                 refusal.in_a_stream = None
                 raise
-            raise NotAdmitted("it sets variables between files")
+            raise NotSplittable("it sets variables between files")
         return cls(options, settings, source, files)
 
     def line(self, command: SimpleCommand, source: str) -> str:
@@ -65,7 +65,7 @@ class AwkCommand(NamedTuple):
     def require_one_count(self) -> None:
         """FNR starts anew with each file, and the maps see the files as one stream."""
         if len(self.files) > 1 and re.search(r"\bFNR\b", self.source):
-            raise NotAdmitted("it counts the lines of each file with FNR")
+            raise NotSplittable("it counts the lines of each file with FNR")
 
     def narrowed(self, name: str) -> "tuple[list[str], AwkCommand] | None":
         """A command that keeps only the fields that the program uses, and the awk for those lines.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from unixmr.shell.filters.awk import check_program, set_by
 from unixmr.shell.filters.awk_command import AwkCommand
 from unixmr.shell.filters.awk_parser import NOTHING, Node, Program, parse
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.splittability import NotSplittable
 
 # \001 or a newline would end a key early, so they and the escape byte \002 become two bytes each.
 _ESCAPING = (
@@ -61,7 +61,7 @@ def first_of_each_key(awk: AwkCommand) -> FirstOfEachKey | None:
     try:
         check_program(keys, awk.settings)
         check_program(acting, awk.settings)
-    except NotAdmitted:
+    except NotSplittable:
         return None
     whole_line = Node("field", "", (Node("number", "0"),))
     only_prints = action in (

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, NoReturn
 
-from unixmr.shell.filters.refusals import NotAdmitted
+from unixmr.shell.filters.splittability import NotSplittable
 
 
 class Node(NamedTuple):
@@ -91,7 +91,7 @@ def parse(source: str) -> Program:
     try:
         return _Parser(source).program()
     except RecursionError:
-        raise NotAdmitted("its program is nested too deeply to be read") from None
+        raise NotSplittable("its program is nested too deeply to be read") from None
 
 
 def _spanned(parse_one: Callable[["_Parser"], Node]) -> Callable[["_Parser"], Node]:
@@ -124,7 +124,7 @@ class _Parser:
         return taken
 
     def _refuse(self) -> NoReturn:
-        raise NotAdmitted(f"its program is not understood at {self._token or 'its end'!r}")
+        raise NotSplittable(f"its program is not understood at {self._token or 'its end'!r}")
 
     def _accept(self, *tokens: str) -> str:
         return self._advance() if self._token in tokens else ""

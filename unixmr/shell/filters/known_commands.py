@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Sequence
 
-from unixmr.runtime.sources.carry import StreamRules
+from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.runtime.system.children import printed_by
-from unixmr.shell.filters.refusals import (
+from unixmr.shell.filters.splittability import (
     AddsUp,
     Filter,
-    NotAdmitted,
     NotInTable,
+    NotSplittable,
     Remembers,
     is_read_once,
     options_in,
@@ -40,7 +40,7 @@ _JQ_LOOKS_OUTSIDE = r"(?<![.\w$])(now|env|import|include|modulemeta)\b|\$(__|ENV
 
 
 def as_filter(program: str, words: Sequence[str]) -> Filter:
-    """Describes a line-by-line command that writes no file. Raises NotAdmitted for any other."""
+    """Describes a line-by-line command that writes no file. Raises NotSplittable for any other."""
     if program in GREPS:
         return as_grep(words)
     if program in AWKS:
@@ -92,7 +92,7 @@ def as_grep(words: Sequence[str], may_count: bool = False) -> Filter:
         if is_remembering or (len(name) == 2 and name[1] in _GREP_REMEMBERING_SHORT):
             raise Remembers(f"its option {name} looks beyond one line")
         if name in ("-f", "--file") and is_read_once(value):
-            raise NotAdmitted("its patterns can be read only once")
+            raise NotSplittable("its patterns can be read only once")
     given = {name for name, _ in options}
     if given & {"-c", "--count"} and not may_count:
         raise AddsUp("it counts all its input")
@@ -133,7 +133,7 @@ def _as_tr(words: Sequence[str]) -> Filter:
             break
         flags += word
     if any(word.startswith("--") for word in words):
-        raise NotAdmitted("its long options are not known to allow that")
+        raise NotSplittable("its long options are not known to allow that")
     ends = printed_by(["tr", *words], b"\n\n")
     if ends == b"\n\n" or (ends == b"\n" and "s" in flags and "d" not in flags):
         return Filter(keeps_a_line=True, squeezes=ends == b"\n")
@@ -169,7 +169,7 @@ def _as_awk(words: Sequence[str]) -> Filter:
     awk = AwkCommand.of(words)
     try:
         check_program(awk.source, awk.settings)
-    except NotAdmitted as refusal:
+    except NotSplittable as refusal:
         refusal.in_a_stream = refusal.in_a_stream and refusal.in_a_stream._replace(files=awk.files)
         raise
     return Filter(awk.files)
@@ -196,7 +196,7 @@ def _as_jq(words: Sequence[str]) -> Filter:
     if os.path.isfile(os.path.expanduser("~/.jq")):
         doubt = "~/.jq may give any name another meaning"
     if doubt or not operands or re.search(_JQ_LOOKS_OUTSIDE, operands[0]):
-        raise NotAdmitted(doubt or "its program may look at more than its input")
+        raise NotSplittable(doubt or "its program may look at more than its input")
     return Filter(operands[1:], boundaries="json" if reads_json else "lines")
 
 

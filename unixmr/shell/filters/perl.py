@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 from typing import NamedTuple, NoReturn
 
-from unixmr.shell.filters.refusals import Filter, NotAdmitted, NotInTable
+from unixmr.shell.filters.splittability import Filter, NotInTable, NotSplittable
 
 _TERMS = {"length", "lc", "uc", "lcfirst", "ucfirst", "join", "split", "reverse", "substr", "sprintf",
           "int", "abs", "chomp", "chop", "scalar", "defined", "index", "rindex", "hex", "oct", "ord", "chr",
@@ -44,7 +44,7 @@ class _Token(NamedTuple):
 
 
 def _refuse(text: str) -> NoReturn:
-    raise NotAdmitted(
+    raise NotSplittable(
         f"its program's {text.split()[0][:20] if text.strip() else 'end'} is not known to allow that"
     )
 
@@ -183,7 +183,7 @@ def as_perl(words: Sequence[str]) -> Filter:
                 r"-([anpl]*)(?:([eE])|F([^'\"/\\$@(]|\\[t|.]|/\\?[^\\/$@(]/))?", word := rest.pop(0)
             )
         ):
-            raise NotAdmitted(f"its option {word} is not known to allow that")
+            raise NotSplittable(f"its option {word} is not known to allow that")
         flags += found[1] + ("an" if found[3] else "")
         if found[2] and rest:
             programs.append(rest.pop(0))
@@ -194,7 +194,7 @@ def as_perl(words: Sequence[str]) -> Filter:
     ):
         raise NotInTable("it is not in the table of known commands")
     if any(re.search(r"^[\s<>+|]|[\s|]$", name) for name in rest):  # perl takes these for modes.
-        raise NotAdmitted("it may not open its files by their names")
+        raise NotSplittable("it may not open its files by their names")
     tokens = list(_tokens("\n".join(programs)))
     statements = [
         list(statement)
@@ -206,5 +206,5 @@ def as_perl(words: Sequence[str]) -> Filter:
     if not all(map(_has_fresh_captures, statements)):
         _refuse("$1")
     if not _ends_lines(statements, flags):
-        raise NotAdmitted("its program may print part of a line", Filter(rest, ends_lines=False))
+        raise NotSplittable("its program may print part of a line", Filter(rest, ends_lines=False))
     return Filter(rest)

@@ -2,7 +2,7 @@
 
 import re
 
-from unixmr.shell.filters.refusals import NotAdmitted, Remembers
+from unixmr.shell.filters.splittability import NotSplittable, Remembers
 
 _END = r" *(?=[;}\n#]|\Z)"
 # The pattern for what follows each command's letter.
@@ -51,6 +51,6 @@ def commands_of(script: str) -> set[str]:
             ) + _up_to(delimiter, False)
             rest = f"{delimiter}{halves}[gpiIM0-9]*{_END}"
         if rest is None or not (end := re.compile(rest).match(script, command.end())):
-            raise NotAdmitted(f"its program's {letter} is not known to allow that")
+            raise NotSplittable(f"its program's {letter} is not known to allow that")
         at = end.end()
     return commands

@@ -1,4 +1,4 @@
-"""A stage of a command line as the words that bash would give its program."""
+"""One command of a pipeline as the words that bash would give its program."""
 
 import os
 import re
@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from unixmr.runtime.snapshot_spec import Word
-from unixmr.runtime.task.scripts import is_the_usual
+from unixmr.runtime.task.command_resolver import is_the_usual
 from unixmr.runtime.text import BLANKS
 from unixmr.shell.command_lines import parse
 from unixmr.shell.dependencies.variables import looks_secret
-from unixmr.shell.filters.refusals import NotAdmitted, NotInTable
+from unixmr.shell.filters.splittability import NotInTable, NotSplittable
 
 _INERT = r"""(?s)\\.|\$'(?:\\.|[^'\\])*'|'[^']*'|"((?:[^"\\]|\\.)*)\""""
 
@@ -33,7 +33,7 @@ def shell() -> str:
 def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleCommand:
     element, *others = parse(text)
     if others or not element.program or element.after.strip(BLANKS):
-        raise NotAdmitted("it is more than one plain command")
+        raise NotSplittable("it is more than one plain command")
     settings, arguments, stdin, is_quiet = [], [], None, False
     for word in element.words:
         gap = word.before.replace("\\\n", "").strip(BLANKS)
@@ -44,7 +44,7 @@ def as_simple_command(text: str, environment: Mapping[str, str]) -> SimpleComman
         elif gap == "2>" and word.text == "/dev/null":
             is_quiet = True
         elif gap:
-            raise NotAdmitted("it has a redirect, or variables of its own")
+            raise NotSplittable("it has a redirect, or variables of its own")
         else:
             arguments.append(word)
     program, *words = _expanded(arguments, environment)
@@ -68,13 +68,13 @@ def _expanded(words: list[Word], environment: Mapping[str, str]) -> list[str]:
     source = " ".join(word.source for word in words)
     active = _active(source)
     if re.search(r"`|[$<>]\(|\$\[|\$\{(?!\w+(:?-[\w ./-]*)?\})", active):
-        raise NotAdmitted("its words come from other commands")
+        raise NotSplittable("its words come from other commands")
     for name in filter(looks_secret, re.findall(r"\$\{?(\w+)", active)):
-        raise NotAdmitted(f"${name} looks secret, and so stays here")
+        raise NotSplittable(f"${name} looks secret, and so stays here")
     command = [shell(), "-c", rf"printf '%s\0' {source}", "bash"]
     printed = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, env=environment
     )
     if printed.returncode:
-        raise NotAdmitted("its words cannot be told beforehand")
+        raise NotSplittable("its words cannot be told beforehand")
     return list(map(os.fsdecode, printed.stdout.split(b"\0")[:-1]))
