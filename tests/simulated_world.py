@@ -170,7 +170,7 @@ class World:
         if self.log and (instructions or not isinstance(event, m.ResultsVerified)):
             self.log(f"{self.now:8.2f} {str(event)[:100]} -> {str(instructions)[:4000]}")
         for instruction in instructions:
-            getattr(self, f"on_{type(instruction).__name__.lower()}", lambda _: None)(instruction)
+            getattr(self, f"on_{type(instruction).__name__.lower()}")(instruction)
         if not self.scenario.in_bulk and self.outcome is None:
             self.check_state()
 
@@ -189,10 +189,15 @@ class World:
 
     on_fail = on_finish
 
+    def on_skewedparts(self, instruction):
+        pass  # The driver only warns of these, or tells its cache.
+
+    on_sethostaside = on_invalidatecache = on_skewedparts
+
     def on_cutschosen(self, chosen):
         self.journal.append(fact_of(chosen))
 
-    def on_goonwithout(self, instruction):
+    def on_goonwithouthost(self, instruction):
         self.missing.add(instruction.host)
 
     def on_accept(self, accept):
@@ -211,7 +216,7 @@ class World:
     def on_dropinput(self, drop):
         self.dropped.add(drop.task)
 
-    def on_letout(self, emit):
+    def on_emitparts(self, emit):
         stage, parts = emit
         assert not self.doubts and all(TaskId(stage, n) in self.committed for n in range(parts))
         self.printed[stage] = parts

@@ -84,8 +84,10 @@ def test_many_small_files_are_read_as_one_and_still_named(desk):
     )
 
 
-def test_nice_uses_the_idle_class(desk):
-    assert desk.ok("echo | mr-master --nice -m ionice") == b"idle\n"
+@pytest.mark.parametrize("command", ["mr-master -m ./m", "mr-pipe ./m", "mr-pipe 'sort | ./m'"])
+def test_nice_gives_the_lowest_priority_and_the_idle_class(desk, command):
+    desk.script("m", "nice; ionice")
+    assert desk.ok(f"echo | {command} --nice") == b"19\nidle\n"
 
 
 def test_tasks_that_run_together_have_different_slots(desk):

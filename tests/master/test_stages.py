@@ -39,7 +39,7 @@ if sys.argv[2:] == ["meet"]:
 if sys.argv[1] == "spark":
     run_and_exit("job", lambda: run_on_spark(job, "local[2]"))
 on_hosts = ClusterOptions(read_hosts(sys.argv[1]), ssh_config="ssh_config", resume=True, report="r.json")
-run_and_exit("job", lambda: run_job(job._replace(supervision=on_hosts)))
+run_and_exit("job", lambda: run_job(job._replace(cluster_options=on_hosts)))
 """
 PIPELINE = (
     "./map.sh < in | sort | ./reduce.py | cut -f2 | sort -n | uniq -c"
@@ -97,7 +97,7 @@ def test_two_sorted_inputs_meet(desk, cluster, where):
 
 
 def test_a_serial_stage_that_starts_after_a_failure_reports_that_failure(tmp_path):
-    processes = SerialProcesses()
+    processes = SerialProcesses(nice=False)
     stage = SerialStage(
         [SerialCommand("cat")], Plan({"map": Stage()}), TempFolder(str(tmp_path)), processes
     )

@@ -51,14 +51,13 @@ def test_a_matching_header_for_each_split(desk, cluster):
     assert "--keep-header" in desk.refuses(f"mr-master {options}")
 
 
-def test_a_header_that_differs_is_named(desk):
+@pytest.mark.parametrize("command", ["mr-master --keep-header -i", "mr-shuffle --keep-header"])
+def test_a_header_that_differs_is_named(desk, command):
     desk.write("a", "\ufeffid,city\r\n1,Oslo\r\n")
     desk.write("b", "id,city\n2,Lima\n")
     desk.write("c", "city,id\nRome,3\n")
-    assert desk.ok("mr-master --keep-header -i a -i b 2>&1 > out") == b""
-    assert b"c has another header than a" in desk.ok(
-        "mr-master --keep-header -i '[abc]' 2>&1 > out"
-    )
+    assert desk.ok(f"{command} '[ab]' 2>&1 > out") == b""
+    assert b"c has another header than a" in desk.ok(f"{command} '[abc]' 2>&1 > out")
 
 
 @pytest.mark.parametrize("reducers", [0, 1])

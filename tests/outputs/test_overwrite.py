@@ -70,3 +70,10 @@ def test_no_input_on_hosts_is_refused(desk, cluster):
 def test_one_empty_input_among_others_is_named(desk):
     done = desk.run("mkdir disk; echo a > in; mr-master -m cat -i in -i disk -o out --overwrite")
     assert "warning: disk has no file" in done.stderr
+
+
+def test_names_of_as_many_bytes_as_a_name_may_have(desk):
+    name = "\u65e5" * 85
+    job = f"mr-master -m cat -o {name} --overwrite --report {name[2:]}.json"
+    assert desk.ok(f"seq 2 | {job} && seq 3 | {job} && cat {name}/part-*") == b"1\n2\n3\n"
+    assert desk.report(f"{name[2:]}.json")["exit_status"] == 0

@@ -51,6 +51,7 @@ def test_a_line_of_two_sorts_is_one_job(desk, sorter):
     ("cut -f1 | sort | uniq -c | wc -l", ["as maps", "as a shuffle", "in the reduces", "in the reduces, then once"]),
     ("sed 1d | cut -f1 | sort", ["as maps", "as maps", "as a shuffle"]),
     ("sort | head | sort -r", ["as a shuffle", "in the reduces, then once", "once, here"]),
+    ("head | xargs cat | sort", ["once, here", "once, here", "as a shuffle"]),
     ("sort | head | mr-map -j auto cat", ["as a shuffle", "in the reduces, then once", "as maps"]),
     ("sort -k1,1 | mr-reduce -j auto cat", ["as a shuffle", "once, here"]),
     ("sort --compress-program=gzip", ["once, here"]),

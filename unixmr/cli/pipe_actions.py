@@ -56,7 +56,9 @@ def run_in_bash(job: Job, inputs: Sequence[str] = ()) -> int:
             ended = [text + b"\n" if text[-1:] not in b"\n" else text for text in texts[:-1]]
             write_file(path := scratch.temp.new_path(), [*ended, texts[-1]])
             commands = [SerialCommand(f"cat {shlex.quote(path)}"), *commands]
-        stage = SerialStage(commands, job.plan, scratch.temp, processes := SerialProcesses())
+        stage = SerialStage(
+            commands, job.plan, scratch.temp, processes := SerialProcesses(job.cluster_options.nice)
+        )
         try:
             stage.start(0, 1)
             stage.wait()

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from unixmr.cli import options as shared
-from unixmr.cli.command import command, print_chunks
+from unixmr.cli.command import command, print_chunks, say
 from unixmr.cli.inputs import files_from, streams_of
 from unixmr.cli.options import PATH, Options, option, temp_from
 from unixmr.runtime.errors import UsageError
@@ -19,7 +19,7 @@ from unixmr.runtime.sort.runs import Run, Selection, is_run
 from unixmr.runtime.sort.sorter import MissingFieldCheck, expand, in_order, merge, sort
 from unixmr.runtime.sort.tags import MAX_SEED, shuffled
 from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.framing import RecordCutter
+from unixmr.runtime.sources.framing import RecordCutter, have_the_same_columns
 from unixmr.runtime.sources.presorted import if_presorted
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.pipes import CHUNK
@@ -105,7 +105,14 @@ class _Text:
             yield from cutter.rest()
 
     def header(self, files: list[InputFile]) -> bytes:
-        return next(filter(None, map(self._headers.get, files)), b"")
+        """The first that any file has. Warns of the first one that differs from it."""
+        found = [(file.source, text) for file in files if (text := self._headers.get(file))]
+        first, kept = found[0] if found else ("", b"")
+        for source, text in found:
+            if not have_the_same_columns(text, kept):
+                say("mr-shuffle", f"{source} has another header than {first}, which is kept")
+                break
+        return kept
 
 
 def _merged(

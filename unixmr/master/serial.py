@@ -16,6 +16,7 @@ from unixmr.runtime.graph import Plan
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.pipes import has_lost_its_reader
+from unixmr.runtime.system.resources import lower_threads_priority
 from unixmr.runtime.system.threads import Background, do_nothing
 from unixmr.runtime.task.command_resolver import CommandResolver
 from unixmr.runtime.task_spec import Step
@@ -25,9 +26,20 @@ from unixmr.shell.command_lines import parse
 class SerialProcesses:
     """The processes of all serial stages of a job. If one fails, all are killed."""
 
-    def __init__(self) -> None:
-        self.children = Children(inherit=True)
+    def __init__(self, nice: bool) -> None:
+        self.children, self._nice = Children(inherit=True), nice
         self.failure: Exception | None = None
+
+    def start(
+        self, argv: list[str], stdin: int, stdout: int, variables: dict[str, str]
+    ) -> "subprocess.Popen[bytes]":
+        def start_it() -> "subprocess.Popen[bytes]":
+            if self._nice:
+                lower_threads_priority()
+            return self.children.start(argv, (stdin, stdout, None), os.getcwd(), variables)
+
+        # A child inherits the priority of its thread, and the master must keep its own.
+        return Background(start_it).result() if self._nice else start_it()
 
     def fail(self, failure: Exception) -> None:
         if not self.children.has_ended:
@@ -81,9 +93,7 @@ class SerialStage:
                 f"{SUBSTITUTION}{n}": str(fd) for n, fd in enumerate(inherited, 1)
             }
             try:
-                process = self._processes.children.start(
-                    step.argv, (source, target, None), os.getcwd(), variables
-                )
+                process = self._processes.start(step.argv, source, target, variables)
             except OSError as error:
                 self._processes.children.end()
                 raise CommandFailed(step.name, 126, f"could not start: {error.strerror}") from None

@@ -26,7 +26,7 @@ class StageIO:
         plan, self._temp = job.plan, temp
         self._plan = plan
         self.output = folder or StreamSink(plan.last, stdout, temp, before_printing)
-        self.processes = SerialProcesses()
+        self.processes = SerialProcesses(job.cluster_options.nice)
         self.serial = {
             name: SerialStage(commands, plan, temp, self.processes)
             for name, commands in job.serial.items()

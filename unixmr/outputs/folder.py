@@ -28,6 +28,7 @@ from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import (
     exchange,
+    hidden_name,
     opened,
     remove,
     remove_locked,
@@ -91,7 +92,7 @@ class FolderSink(Sink):
         self.label, self.target = target, os.path.realpath(target)
         self._overwrite, self._suffix = overwrite, suffix
         parent, name = os.path.split(self.target)
-        self.work = os.path.join(parent, f".{name[:200]}.unixmr")
+        self.work = os.path.join(parent, f"{hidden_name(name)}.unixmr")
         self.drafts, self.staged = f"{self.work}/drafts", f"{self.work}/parts"
         self._replaced = f"{self.work}/replaced"
         self._check_target()

@@ -1,12 +1,13 @@
 """A job as its command line describes it.
 
-An option is a field of one of four specs, and that decides how the rest treats it:
+An option is a field of one of four classes, and that decides how the rest treats it. Those about
+records and headers are in `Framing`, inside the plan.
 
-    spec          a change stops --resume from reusing    --spark
-    Plan          yes, -S aside                           honours it
-    Rules         yes                                     refuses it
-    Common        no                                      honours it
-    Supervision   no                                      refuses it
+    class            a change stops --resume from reusing    --spark
+    Plan             yes, -S aside                           honours it
+    ResultOptions    yes                                     refuses it
+    CommonOptions    no                                      honours it
+    ClusterOptions   no                                      refuses it
 
 --resume also compares the snapshot, which covers --file and --env. It finds the earlier job by
 its -o, or else by its commands and -i: see cache/keys.py.

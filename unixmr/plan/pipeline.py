@@ -204,6 +204,8 @@ class _Planner:
         self._add_placement(at, Placement(command.text, ONCE, why, advice))
         if section.last_step and len(section.placements) == 1:
             self._has_few_lines = section.leaves_few_lines
+        elif isinstance(command.kind, k.Unknown):  # It may print any amount, as `xargs cat` does.
+            self._has_few_lines = False
 
 
 def _named(whole: Subplan, job: Job) -> Job:

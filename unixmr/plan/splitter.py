@@ -1,6 +1,5 @@
 """Turns the sources of one map stage into the input of its tasks, for every driver."""
 
-import codecs
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -21,7 +20,7 @@ from unixmr.runtime.sources.csv_rows import CsvRows
 from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes, spool
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.formats import CODECS
-from unixmr.runtime.sources.framing import RecordCutter, sample_in
+from unixmr.runtime.sources.framing import RecordCutter, have_the_same_columns, sample_in
 from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import NO_INPUT, Piece, spool_file
 from unixmr.runtime.sources.record_boundaries import LineGroups
@@ -299,11 +298,6 @@ def _can_be_bundled(source: Source) -> bool:
     return source.file.content is not None and b"\0" not in source.file.content
 
 
-def _columns_in(header: Header) -> bytes:
-    """The header's last line names the columns. Earlier lines may differ by file, as in VCF."""
-    return header.text.rstrip().rpartition(b"\n")[2].removeprefix(codecs.BOM_UTF8)
-
-
 def _with_one_header(
     items: Iterator[Item], must_agree: bool, warn: Callable[[str], None]
 ) -> Iterator[Item]:
@@ -324,7 +318,7 @@ def _with_one_header(
         elif item.text and not model.text:
             why = f"{item.source} has a header, and {model.source} before it none"
             raise DataError(f"{why}; name the file with the header first")
-        elif item.text and must_agree and _columns_in(item) != _columns_in(model):
+        elif item.text and must_agree and not have_the_same_columns(item.text, model.text):
             warn(f"{item.source} has another header than {model.source}, which is kept")
             must_agree = False  # One warning is enough.
 

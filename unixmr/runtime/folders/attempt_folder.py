@@ -180,9 +180,9 @@ class AttemptFolder:
     def take_from_beside(self, copy: str, original: str) -> None:
         """Moves files written next to an input's copy to the original's directory here."""
         folder, name = os.path.split(copy)
-        folder = os.path.dirname(original)
+        parent = os.path.dirname(original)
         for entry in set(os.listdir(folder)) - {name}:
-            os.makedirs(target := self.path_of(folder) if folder else self.path, exist_ok=True)
+            os.makedirs(target := self.path_of(parent) if parent else self.path, exist_ok=True)
             shutil.move(os.path.join(folder, entry), os.path.join(target, entry))
 
     def check_shared(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -108,6 +109,12 @@ def line_pattern(pattern: str, option: str) -> re.Pattern[bytes]:
         return re.compile(os.fsencode(source.replace(r"\A", "^")), re.MULTILINE)
     except re.error as error:
         raise UsageError(f"{option} {pattern!r}: {error}") from None
+
+
+def have_the_same_columns(*headers: bytes) -> bool:
+    """A header's last line names the columns. Earlier lines may differ by file, as in VCF."""
+    last_lines = (header.rstrip().rpartition(b"\n")[2] for header in headers)
+    return len({line.removeprefix(codecs.BOM_UTF8) for line in last_lines}) == 1
 
 
 class RecordCutter:

@@ -80,6 +80,13 @@ def is_made_by_the_kernel(path: str) -> bool:
     return path.startswith(("/dev/", "/proc/", "/sys/")) and not path.startswith("/dev/shm/")
 
 
+def hidden_name(name: str) -> str:
+    """A dot and the name, cut so that an ending can be added within the limit of 255 bytes."""
+    while len(os.fsencode(name)) > 200:
+        name = name[:-1]
+    return f".{name}"
+
+
 def unique_name() -> str:
     return os.urandom(6).hex()
 
@@ -203,7 +210,7 @@ def replacing(path: str) -> Iterator[str]:
         yield path  # A device or a pipe must not be renamed over.
         return
     folder, name = os.path.split(target := os.path.realpath(path))
-    hidden = os.path.join(folder, f".{name[:200]}")
+    hidden = os.path.join(folder, hidden_name(name))
     try:
         with renamed_into_place(target, hidden) as draft:
             yield draft
