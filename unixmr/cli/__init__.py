@@ -1,7 +1,3 @@
 """The commands' options and messages."""
 
-import gc
-
-# Importing modules and planning many files create no garbage, yet at Python's default threshold the
-# garbage collector takes a tenth of their time.
-gc.set_threshold(300_000)
+import unixmr.runtime  # noqa: F401  It tunes the garbage collector, which must come before click loads.
