@@ -18,7 +18,7 @@ from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sources.pieces import CarryOver
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.task_spec import FetchedBlocks
-from unixmr.runtime.worker import shuffle_fetches as g
+from unixmr.runtime.worker import fetch_planner as g
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 

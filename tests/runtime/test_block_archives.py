@@ -9,10 +9,10 @@ import pytest
 from harness import lines_of
 
 from unixmr.runtime.sources.archives import compress
-from unixmr.runtime.sources.cutting import cut_file
 from unixmr.runtime.sources.discovery import find_all
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import decode
+from unixmr.runtime.sources.splitting import cut_file
 from unixmr.runtime.sources.verification import PieceReader
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from test_sorting import seeded
 
 from unixmr.runtime.records.lines import whole_lines
-from unixmr.runtime.sources.cutting import ranges
 from unixmr.runtime.sources.framing import Framing, RecordCutter, sample_in
+from unixmr.runtime.sources.splitting import ranges
 
 LINES = st.lists(
     st.sampled_from([b"\n", b">a\n", b"ab\r\n", b"a>" * 9 + b"\n", b">\n"]), max_size=40

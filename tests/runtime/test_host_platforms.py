@@ -189,3 +189,13 @@ def test_cgroups_limit_slots_and_memory(desk, groups, limits):
         1,
         1000,
     )
+
+
+def test_a_python_that_was_built_without_ctypes(desk, host):
+    hide = "import sys; sys.modules['_ctypes'] = None"
+    desk.script("python", f'code=$6; shift 6; exec python3 -I -S -c "{hide}; $code" "$@"')
+    desk.write("hosts.txt", f"h1 python={desk.door}/python\n")
+    desk.text("in", 100)
+    job = f"{SSH} {COUNT} --nice --incremental -i in --report r.json hosts.txt"
+    assert_same(desk.ok(job), desk.word_count("in"))
+    assert desk.report()["hosts"][0]["sorter"] == "sort"

@@ -11,8 +11,8 @@ import pytest
 from harness import wait_for
 
 from unixmr.runtime.sources import archives, discovery
-from unixmr.runtime.sources.cutting import ranges
 from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.splitting import ranges
 
 PACKERS = {
     "gz": gzip.compress,

@@ -10,7 +10,7 @@ from harness import wait_for
 from sshd import SSH
 
 from unixmr.master.duplicate_files import DuplicateFiles
-from unixmr.runtime.sources import discovery, listing
+from unixmr.runtime.sources import discovery, glob_expansion
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.worker.requests import StartsWith
 
@@ -25,7 +25,7 @@ def test_rotation_at_any_moment_of_the_listing(tmp_path, monkeypatch, patterns):
             open("log", "w").close()
         return real_stat(*arguments, **options)
 
-    monkeypatch.setattr(listing.os, "stat", rotate_once_due)
+    monkeypatch.setattr(glob_expansion.os, "stat", rotate_once_due)
     for moment in range(40):
         (folder := tmp_path / str(moment)).mkdir()
         monkeypatch.chdir(folder)
@@ -43,7 +43,7 @@ def test_a_folder_that_keeps_gaining_files_can_be_listed(tmp_path, monkeypatch):
         (tmp_path / f"{len(real_listdir(folder)):03}").touch()
         return real_listdir(folder)
 
-    monkeypatch.setattr(listing.os, "listdir", busy)
+    monkeypatch.setattr(glob_expansion.os, "listdir", busy)
     assert len(discovery.find_all([str(tmp_path)])) == 2
 
 

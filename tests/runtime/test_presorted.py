@@ -10,8 +10,8 @@ from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort import sorted_ranges
 from unixmr.runtime.sources import presorted
-from unixmr.runtime.sources.cutting import read_input
 from unixmr.runtime.sources.discovery import find_all
+from unixmr.runtime.sources.splitting import read_input
 from unixmr.runtime.system.disk import TempFolder
 
 FIRST_FIELD = Key(first=1, last=1)

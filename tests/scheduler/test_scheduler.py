@@ -12,7 +12,7 @@ from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, TaskId
 from unixmr.runtime.protocol import RunLost
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
-from unixmr.runtime.worker.shuffle_fetches import FetchPlanner
+from unixmr.runtime.worker.fetch_planner import FetchPlanner
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.core import Scheduler
 from unixmr.scheduler.key_sample import KeySample

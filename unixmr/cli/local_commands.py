@@ -14,8 +14,8 @@ from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.environment import given_environment
 from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.task.command_resolver import CommandResolver
-from unixmr.runtime.task.runner import Runner
 from unixmr.runtime.task.setup_script import not_found_here
+from unixmr.runtime.task.stage_runner import StageRunner
 from unixmr.runtime.task_spec import TaskSetting
 from unixmr.shell.command_lines import parse
 
@@ -23,7 +23,7 @@ from unixmr.shell.command_lines import parse
 class LocalCommands(NamedTuple):
     setting: TaskSetting
     children: Children
-    runner: Runner
+    runner: StageRunner
 
 
 @contextlib.contextmanager
@@ -42,7 +42,9 @@ def running_here(plan: Plan, stage: str, temp: TempFolder) -> Iterator[LocalComm
     context = context_for(setting, TaskId(stage, 0), 1, None, children)
     with children.ending_on_failure():
         yield LocalCommands(
-            setting, children, Runner(setting, TaskId(stage, 0), context, temp, hooks_for(plan))
+            setting,
+            children,
+            StageRunner(setting, TaskId(stage, 0), context, temp, hooks_for(plan)),
         )
 
 

@@ -16,9 +16,9 @@ from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.records.lines import whole_lines
 from unixmr.runtime.sort.runs import is_run, write_run
-from unixmr.runtime.sources.cutting import whole_piece
 from unixmr.runtime.sources.discovery import STDIN_NAMES, InputFile
 from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.splitting import whole_piece
 from unixmr.runtime.system.disk import replacing
 from unixmr.runtime.system.pipes import read_chunks
 from unixmr.runtime.system.resources import usable_cores

@@ -13,8 +13,8 @@ from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.sort import engine
 from unixmr.runtime.sort.sorter import in_order
-from unixmr.runtime.sources.cutting import read_input
 from unixmr.runtime.sources.discovery import standard_input
+from unixmr.runtime.sources.splitting import read_input
 from unixmr.runtime.system.resources import usable_cores
 from unixmr.runtime.task.aggregates import BuiltIn
 

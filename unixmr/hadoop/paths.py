@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from unixmr.hadoop.properties import Properties
 from unixmr.runtime.errors import UsageError, describe
-from unixmr.runtime.sources.listing import all_passed_over, holds_data
+from unixmr.runtime.sources.glob_expansion import all_passed_over, holds_data
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.text import quoted
 

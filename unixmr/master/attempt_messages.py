@@ -1,4 +1,4 @@
-"""Turns a job into the scheduler's policy, and into the message that starts each attempt."""
+"""Builds the message that starts each attempt, with a route to each piece of its input."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,29 +11,12 @@ from unixmr.plan.job import Job
 from unixmr.plan.sources import Split
 from unixmr.runtime import protocol as p
 from unixmr.runtime.sort.sampling import SAMPLES
-from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM
 from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
-from unixmr.scheduler.messages import Policy, Reused, SplitInfo, Start
+from unixmr.runtime.sources.splitting import FIRST_OF_A_STREAM
+from unixmr.scheduler.messages import Reused, SplitInfo, Start
 from unixmr.transports.connection import LiveHost
 
 MOST_SAMPLES = 4096
-
-
-def policy_of(job: Job, sink: Sink) -> Policy:
-    cluster_options = job.cluster_options
-    return Policy(
-        job.plan,
-        attempts=job.common.attempts,
-        reduce_attempts=cluster_options.reduce_attempts,
-        backups=not cluster_options.no_backup_tasks,
-        task_timeout=cluster_options.task_timeout,
-        patience=job.access.patience,
-        allow_missing=cluster_options.allow_missing,
-        skip_bad=cluster_options.skip_bad,
-        streaming=sink.is_a_stream,
-        parts_may_be_lost=bool(job.result_options.replicas),
-        maps_may_be_stale=job.result_options.incremental,
-    )
 
 
 def name_of(token: str, attempt: int) -> str:

@@ -45,7 +45,7 @@ class Attempts:
 
     def kill_all(self) -> None:
         for start in self._running.values():
-            self._kill(start.attempt, start.host)
+            self._send_kill(start.attempt, start.host)
 
     def hear(self, host: str, report: p.WorkReport) -> None:
         record = self._recorder.record
@@ -149,13 +149,13 @@ class Attempts:
             self._warn_of_traffic(start, start.size)
         self.send(host, self._messages.start(start))
 
-    def _kill(self, attempt: int, host: str) -> None:
+    def _send_kill(self, attempt: int, host: str) -> None:
         if host in self._messages.members:
             self.send(host, p.KillAttempt(attempt, name_of(self._messages.token, attempt)))
 
-    def killed(self, kill: m.Kill) -> None:
+    def kill(self, kill: m.Kill) -> None:
         del self._running[kill.attempt]
-        self._kill(kill.attempt, kill.host)
+        self._send_kill(kill.attempt, kill.host)
         self._recorder.record(f.AttemptOver(kill.attempt, kill.why))
         if kill.why == "timeout":
             message = f"it ran for more than {kill.limit:g} s (--task-timeout)"

@@ -17,18 +17,19 @@ from unixmr.cache.result_cache import STALE, ResultCache
 from unixmr.journal import record_types as f
 from unixmr.journal.recorder import Recorder
 from unixmr.master import events as e
-from unixmr.master.attempt_messages import AttemptMessages, policy_of, split_for
+from unixmr.master.attempt_messages import AttemptMessages, split_for
 from unixmr.master.attempts import Attempts
 from unixmr.master.backpressure import Backlog
 from unixmr.master.failure_message import NO_ANSWER, missing_program
 from unixmr.master.file_locality import Holders
 from unixmr.master.file_server import FileServer
-from unixmr.master.host_event_messages import arrival, departure
+from unixmr.master.host_notices import arrival, departure
 from unixmr.master.input_recheck import InputVerifier
 from unixmr.master.input_thread import InputThread
 from unixmr.master.journal_entries import fact_of
 from unixmr.master.result_commit import ResultCommitter
 from unixmr.master.result_totals import has_matched, judge_jq
+from unixmr.master.scheduler_policy import policy_of
 from unixmr.master.stage_io import StageIO
 from unixmr.outputs.sink import PartsPrinted, ReaderLeft, SinkFailed
 from unixmr.plan.inputs import Input, owners_of
@@ -321,7 +322,7 @@ class Driver:
             case m.Start():
                 self._attempts.start(instruction)
             case m.Kill():
-                self._attempts.killed(instruction)
+                self._attempts.kill(instruction)
             case m.Accept(task=task, result=result):
                 self._committer.accept(instruction)
                 if task.stage in self._backlogs and isinstance(result.outcome, PartInfo):

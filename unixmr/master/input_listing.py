@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unixmr.master.duplicate_files import DuplicateFiles
 from unixmr.master.file_locality import Holders, find_holders
-from unixmr.master.object_cutting import cut_objects
+from unixmr.master.remote_object_splitting import cut_objects
 from unixmr.plan.inputs import TOO_OLD, Dataset, Input, OwnFiles, owners_of
 from unixmr.plan.job import Job
 from unixmr.plan.sources import (

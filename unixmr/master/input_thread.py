@@ -11,12 +11,12 @@ from unixmr.journal import record_types as f
 from unixmr.master import events as e
 from unixmr.master.backpressure import InputWindow
 from unixmr.master.input_listing import InputLister
-from unixmr.master.object_cutting import for_a_host
+from unixmr.master.remote_object_splitting import for_a_host
 from unixmr.plan.inputs import Input
 from unixmr.plan.job import Job
 from unixmr.plan.sizing import sizing_for
 from unixmr.plan.sources import LateInput, LocalFile, Source, Split
-from unixmr.plan.split_trial import Candidate, Trial
+from unixmr.plan.splittability_trial import Candidate, Trial
 from unixmr.plan.splitter import Flush, Header, Item, Splitter
 from unixmr.runtime.errors import ON_WARNING, Error
 from unixmr.runtime.graph import TaskId

@@ -24,8 +24,8 @@ from unixmr.master.failure_message import explain
 from unixmr.master.file_server import FileServer
 from unixmr.master.host_setup import HostSetup
 from unixmr.master.stage_io import StageIO, line_status
+from unixmr.outputs.file_per_input import SameNameFiles
 from unixmr.outputs.folder import FolderSink
-from unixmr.outputs.same_names import SameNameFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Sink
 from unixmr.outputs.stream import StreamSink
@@ -34,7 +34,7 @@ from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.snapshot import take_snapshot
 from unixmr.runtime.errors import CommandError, Error, Interrupted, describe, unexpected
 from unixmr.runtime.sources.discovery import InputFile
-from unixmr.runtime.sources.listing import is_an_object
+from unixmr.runtime.sources.glob_expansion import is_an_object
 from unixmr.runtime.sources.rotation_fallback import make_room_to_hold
 from unixmr.runtime.system.disk import root_with_room, unique_name
 from unixmr.runtime.system.resources import raise_descriptor_limit

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from unixmr.outputs.file_per_input import SameNameFiles, listed_in_marker, marker_for
 from unixmr.outputs.orphaned_replicas import OrphanedReplicas
-from unixmr.outputs.same_names import SameNameFiles, listed_in_marker, marker_for
 from unixmr.outputs.sink import (
     FileState,
     Notes,
@@ -23,7 +23,7 @@ from unixmr.outputs.sink import (
 )
 from unixmr.runtime.errors import Damaged, Error, describe
 from unixmr.runtime.sources.formats import below_header
-from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
+from unixmr.runtime.sources.glob_expansion import MANIFEST, SIDE_OUTPUTS
 from unixmr.runtime.sources.pieces import Spooled, read_checked
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import (

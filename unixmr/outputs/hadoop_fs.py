@@ -6,7 +6,7 @@ from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.outputs.sink import Notes, Sink, check_replaceable
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.formats import below_header
-from unixmr.runtime.sources.listing import SIDE_OUTPUTS
+from unixmr.runtime.sources.glob_expansion import SIDE_OUTPUTS
 from unixmr.runtime.spark.urls import UrlFiles
 from unixmr.runtime.system.disk import TempFolder, unique_name, write_file
 from unixmr.runtime.task_result import PartInfo

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from unixmr.plan.manifest import Manifest
 from unixmr.plan.versioned_json import VersionedJson
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.listing import MANIFEST
+from unixmr.runtime.sources.glob_expansion import MANIFEST
 from unixmr.runtime.system.disk import remove, state_folder
 from unixmr.runtime.system.scratch import short_hash
 from unixmr.transports.transport_selection import TransportOptions

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from unixmr.outputs.same_names import listed_in_marker, marker_for
+from unixmr.outputs.file_per_input import listed_in_marker, marker_for
 from unixmr.outputs.sink import Notes, Sink, check_replaceable
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.formats import below_header
-from unixmr.runtime.sources.listing import SIDE_OUTPUTS
+from unixmr.runtime.sources.glob_expansion import SIDE_OUTPUTS
 from unixmr.runtime.sources.objects import parts_for, upload
 from unixmr.runtime.system.disk import opened, remove, unique_name, write_file
 from unixmr.runtime.system.http_client import HttpError

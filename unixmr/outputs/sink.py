@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from unixmr.outputs.same_names import SameNameFiles
+from unixmr.outputs.file_per_input import SameNameFiles
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.runtime.errors import Damaged, DataError, UsageError
-from unixmr.runtime.sources.listing import SIDE_OUTPUTS
+from unixmr.runtime.sources.glob_expansion import SIDE_OUTPUTS
 from unixmr.runtime.task_result import PartInfo
 from unixmr.runtime.text import quoted
 

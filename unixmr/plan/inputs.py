@@ -9,7 +9,7 @@ from unixmr.plan.job import Job
 from unixmr.plan.manifest import Manifest
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, find_each, holds_own_input
-from unixmr.runtime.sources.listing import WILDCARD, is_an_object
+from unixmr.runtime.sources.glob_expansion import WILDCARD, is_an_object
 from unixmr.runtime.sources.rotation_fallback import with_fallbacks
 from unixmr.runtime.system.disk import is_under
 from unixmr.runtime.text import quoted, without_url_secrets

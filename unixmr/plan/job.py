@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Plan
-from unixmr.runtime.sources.listing import absolute
+from unixmr.runtime.sources.glob_expansion import absolute
 from unixmr.runtime.system.environment import given_environment, with_locale
 from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.transports.hosts import LOCAL, HostSpec

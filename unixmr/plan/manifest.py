@@ -8,7 +8,7 @@ from unixmr.plan.versioned_json import VersionedJson
 from unixmr.runtime.errors import DataError, UsageError
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.listing import MANIFEST
+from unixmr.runtime.sources.glob_expansion import MANIFEST
 from unixmr.runtime.sources.pieces import ANY_CODEC, Piece, Replica
 from unixmr.runtime.system.disk import is_plain_name
 from unixmr.runtime.task_result import StoredSplit

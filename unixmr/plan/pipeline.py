@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from unixmr.plan.job import SUBSTITUTION, Job, SerialCommand, environment_of
 from unixmr.plan.operand_files import check_operands, is_an_input, stdin_size
+from unixmr.plan.origin_tracking import keeping_origins
 from unixmr.plan.parallel_stages import ONCE, Placement, SectionInput, SpreadSection, Subplan
-from unixmr.plan.per_file_output import keeping_origins
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
 from unixmr.runtime.sort.tags import random_seed

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from unixmr.plan.sources import Source
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.records.lines import start_of
-from unixmr.runtime.sources.cutting import (
+from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange
+from unixmr.runtime.sources.splitting import (
     ARCHIVE_RATIO,
     FIRST_OF_A_STREAM,
     MAX_SPLIT,
     growing_sizes,
 )
-from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange
 from unixmr.runtime.task_result import TrialResult
 
 SMALLEST_SPLIT, LARGEST_FOR_A_SLOW_START = 256 << 10, 512 << 20

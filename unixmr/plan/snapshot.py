@@ -13,7 +13,7 @@ from unixmr.runtime.graph import Plan
 from unixmr.runtime.snapshot_spec import INPUT_FILE, ParsedCommand, SnapshotFile, SnapshotSpec
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import FileVersion, file_version
-from unixmr.runtime.sources.listing import absolute, id_of
+from unixmr.runtime.sources.glob_expansion import absolute, id_of
 from unixmr.runtime.system.digests import digest_of_chunks, digest_of_values
 from unixmr.runtime.system.disk import is_under
 from unixmr.runtime.system.environment import given_environment, with_locale

@@ -8,7 +8,11 @@ from unixmr.plan.inputs import Dataset
 from unixmr.plan.job import Job
 from unixmr.runtime.cache_spec import Segments
 from unixmr.runtime.records.lines import Ending
-from unixmr.runtime.sources.cutting import (
+from unixmr.runtime.sources.discovery import STDIN, InputFile
+from unixmr.runtime.sources.formats import BGZF
+from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.pieces import ANY_CODEC, CommandOutput, Piece, Spooled, UrlRange
+from unixmr.runtime.sources.splitting import (
     CutFile,
     cut_file,
     header_of_file,
@@ -16,10 +20,6 @@ from unixmr.runtime.sources.cutting import (
     read_bytes,
     whole_piece,
 )
-from unixmr.runtime.sources.discovery import STDIN, InputFile
-from unixmr.runtime.sources.formats import BGZF
-from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import ANY_CODEC, CommandOutput, Piece, Spooled, UrlRange
 
 # Where a map may run. "cached": where its result is cached, or anywhere if that host cannot take
 # it. "replicas": anywhere, while a holder is up. "pinned": only on its holder.
@@ -133,7 +133,7 @@ class LocalFile(Source):
         return header_of_file(self.file, framing)
 
     def sample(self, size: int, framing: Framing) -> list[bytes] | None:
-        from unixmr.runtime.task.trial import sample_of_file
+        from unixmr.runtime.task.splittability_trial import sample_of_file
 
         return sample_of_file(self.file, size, framing)
 

@@ -7,23 +7,23 @@ from functools import partial
 from typing import NamedTuple
 
 from unixmr.plan.hadoop_splits import hadoop_pieces
-from unixmr.plan.key_cuts import KeyCutter
+from unixmr.plan.key_boundary_splitter import KeyBoundarySplitter
 from unixmr.plan.sizing import Grouping, Sizing, fine_sizes, is_slow, weight_of
 from unixmr.plan.sources import WHOLE, HostCommand, LocalFile, ObjectFile, Source, Split
-from unixmr.plan.split_trial import Trial
+from unixmr.plan.splittability_trial import Trial
 from unixmr.runtime.cache_spec import Segments
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.records.lines import Ending, whole_lines
 from unixmr.runtime.sort.sorter import in_order
 from unixmr.runtime.sources.csv_rows import CsvRows
-from unixmr.runtime.sources.cutting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes, spool
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import RecordCutter, have_the_same_columns, sample_in
 from unixmr.runtime.sources.mapper_input import path_for_copy
 from unixmr.runtime.sources.pieces import NO_INPUT, Piece, spool_file
 from unixmr.runtime.sources.record_boundaries import LineGroups
+from unixmr.runtime.sources.splitting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes, spool
 from unixmr.runtime.system.disk import TempFolder
 
 
@@ -259,7 +259,7 @@ class Splitter:
             lines = in_order(lines, self._sorted_by.order, file.source)
         lines, sizes = self._sizes_for(source, lines)
         if self._sorted_by:
-            contents = KeyCutter(lines, self._sorted_by).spool(sizes, self._temp.new_path)
+            contents = KeyBoundarySplitter(lines, self._sorted_by).spool(sizes, self._temp.new_path)
             pieces: Iterator[Piece] = (whole._replace(content=content) for content in contents)
         else:
             pieces = spool(lines, whole, sizes, framing, self._temp.new_path)

@@ -49,7 +49,7 @@ from unixmr.runtime.task.bad_records import (
 )
 from unixmr.runtime.task.process import CommandContext
 from unixmr.runtime.task.record_hooks import RecordHooks
-from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.stage_runner import StageRunner
 from unixmr.runtime.task.stderr import StderrLog
 from unixmr.runtime.task_result import (
     BadRecord,
@@ -124,7 +124,7 @@ class Execution:
             context = context.with_variables({"MR_TASK": f"{spec.task.name}.{spec.subtask}"})
         if spec.is_trial:
             context = context.with_variables({"MR_TASK": "trial"})
-        self._runner = Runner(
+        self._runner = StageRunner(
             spec.setting, spec.task, context, temp, self._hooks, spec.uses_fallback
         )
         self._runner.subtask = spec.subtask or 0

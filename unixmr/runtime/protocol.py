@@ -98,13 +98,13 @@ class StageInvalidated(NamedTuple):
     stage: str
 
 
-NewsItem = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageInvalidated]
+ShuffleUpdate = Union[PeerUp, PeerLost, RunPlaced, StageSized, StageInvalidated]
 
 
 class ShuffleUpdates(NamedTuple):
     """The next items of the one list of shuffle updates, which every worker gets from its start."""
 
-    items: list[NewsItem]
+    items: list[ShuffleUpdate]
 
 
 class Gather(NamedTuple):

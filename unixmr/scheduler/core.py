@@ -7,7 +7,7 @@ from unixmr.runtime.protocol import Gathered, GatherFailed, RunLost, StageSized
 from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 from unixmr.scheduler import messages as m
 from unixmr.scheduler.maps import Maps
-from unixmr.scheduler.output_release import OutputRelease
+from unixmr.scheduler.output_emission import OutputEmission
 from unixmr.scheduler.partitioning import ShuffleInput, cut
 from unixmr.scheduler.reduces import GatheredCopy, Reduces
 from unixmr.scheduler.retries import Retries
@@ -45,7 +45,7 @@ class Scheduler:
             n: self._maps.get(n) or self._reduces[n] for n in spread
         }
         self.outputs = {n: RunLocations(n, s, emit) for n in spread if (s := plan.shuffle_after(n))}
-        self._output_release = OutputRelease(policy, self.stages, emit)
+        self._emission = OutputEmission(policy, self.stages, emit)
         self._has_begun = self._is_over = False
         # An earlier invocation's results hold only for a stage whose inputs were all adopted too.
         self._not_all_adopted: set[str] = set()
@@ -121,8 +121,8 @@ class Scheduler:
                 for task in self._own_maps(frozenset([name]))[:1]:
                     self._stranded(task)
             case m.ResultsVerified():
-                self._output_release.emit()
-                if self._output_release.is_finished:
+                self._emission.emit()
+                if self._emission.is_finished:
                     self._is_over = True
                     self._emit(m.Finish())
                 return []
@@ -139,11 +139,11 @@ class Scheduler:
                 self._maps[name].keep_pace_with(
                     None if has_doubts else printed, bool(self._policy.allow_missing)
                 )
-            case m.ReaderClosed(name) if self._output_release.close(name):
+            case m.ReaderClosed(name) if self._emission.close(name):
                 for unwanted in self._plan.upstream(name):
                     self._stop(unwanted)
             case m.SerialEnded(name):
-                self._output_release.serial_ended(name)
+                self._emission.serial_ended(name)
             case m.Tick():
                 self._tick()
             case _:
@@ -236,7 +236,7 @@ class Scheduler:
 
     def _redo_all_after(self, changed: Task) -> None:
         """A rerun gave other lines, which may fall into other parts, so redo all later stages."""
-        if self._output_release.parts_emitted(changed.id.stage):
+        if self._emission.parts_emitted(changed.id.stage):
             why: m.FailReason = "changed" if changed.digest else "stranded"
             return self._fail(m.Fail(why, changed.id, sorted(changed.holders)))
         following, *beyond = map(
@@ -331,7 +331,7 @@ class Scheduler:
 
     def _map_all_again(self, maps: Maps | Reduces) -> None:
         assert self._policy.maps_may_be_stale
-        if self._output_release.parts_emitted(maps.name):
+        if self._emission.parts_emitted(maps.name):
             return self._fail(m.Fail("stale"))
         self._emit(m.InvalidateCache())
         for task in maps.tasks:
@@ -358,7 +358,7 @@ class Scheduler:
         able = any(host.takes_any_task for host in self.hosts.values())
         has_waited = self._now - self._had_hosts_at >= self._policy.patience
         waits_for_owners = any(maps.wait_for_owners_only() for maps in self._maps.values())
-        if able or self._running or waits_for_owners or not self._output_release.has_open_stages:
+        if able or self._running or waits_for_owners or not self._emission.has_open_stages:
             self._had_hosts_at = self._now
         elif has_waited or all(map(self._is_given_up, down)):
             self._fail(m.Fail("no hosts", hosts=[host.name for host in down]))
@@ -397,9 +397,7 @@ class Scheduler:
         if task.reach != "pinned" or not self._skip_budget.allows(task.holders):
             return False
         printed = (
-            0
-            if task.id.stage in self.outputs
-            else self._output_release.parts_emitted(task.id.stage)
+            0 if task.id.stage in self.outputs else self._emission.parts_emitted(task.id.stage)
         )
         return self._own_maps(task.holders)[0].id.ordinal >= printed
 

@@ -24,7 +24,7 @@ from unixmr.plan.job import Job, stage_inputs
 from unixmr.plan.sizing import sizing_for
 from unixmr.plan.snapshot import Snapshot, take_snapshot
 from unixmr.plan.sources import LocalFile, Split
-from unixmr.plan.split_trial import Candidate, Trial
+from unixmr.plan.splittability_trial import Candidate, Trial
 from unixmr.plan.splitter import Header, ReaderTraits, Splitter
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.folders.template import lay_out

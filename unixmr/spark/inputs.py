@@ -9,14 +9,14 @@ from unixmr.plan.job import Job
 from unixmr.plan.sources import Source, Split, local_source
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.lines import Ending
-from unixmr.runtime.sources.cutting import cut_readable, header_of, whole_piece
 from unixmr.runtime.sources.discovery import InputFile, find_all, holds_own_input
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece, UrlRange
+from unixmr.runtime.sources.splitting import cut_readable, header_of, whole_piece
 from unixmr.runtime.spark.urls import UrlFiles, is_url
 from unixmr.runtime.system.disk import TempFolder, is_under
-from unixmr.runtime.task.trial import sample_of
+from unixmr.runtime.task.splittability_trial import sample_of
 
 
 class UrlFile(Source):

@@ -101,7 +101,7 @@ class Cluster:
         self._by_number: dict[int, Connection] = {}
         self._numbers = itertools.count(1)
         self._logins: dict[str, tuple[Shell, float]] = {}  # With their deadlines.
-        self._updates: list[p.NewsItem] = []
+        self._updates: list[p.ShuffleUpdate] = []
         self._news_sent: dict[Connection, int] = {}
         self._stopping = threading.Event()
         self._period = min(access.timeout / 5, 0.5)
@@ -193,7 +193,7 @@ class Cluster:
 
     # Telling them
 
-    def publish(self, item: p.NewsItem) -> None:
+    def publish(self, item: p.ShuffleUpdate) -> None:
         """Adds to the one list of shuffle updates that every worker follows. `send_updates` sends it."""
         with self._changed:
             self._updates.append(item)

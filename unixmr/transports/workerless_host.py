@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unixmr.runtime.errors import Changed, DataError, Unreachable
-from unixmr.runtime.sources.listing import all_passed_over
+from unixmr.runtime.sources.glob_expansion import all_passed_over
 from unixmr.runtime.system.disk import SLOWEST_DISK, opened, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import start_thread
@@ -24,7 +24,7 @@ from unixmr.transports.transport_selection import TransportOptions
 
 LISTING_SECONDS = 600
 
-# The rules of sources/listing.py, for sh. Each record is a letter and a text, ended by a NUL.
+# The rules of sources/glob_expansion.py, for sh. Each record is a letter and a text, ended by a NUL.
 _FUNCTIONS = r"""
 IFS= LC_ALL=C; export LC_ALL; unset CDPATH BLOCK_SIZE LS_BLOCK_SIZE BLOCKSIZE; set +f
 say() { printf '%s\0' "$1"; }

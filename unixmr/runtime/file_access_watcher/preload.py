@@ -59,10 +59,12 @@ def find_watcher(folder_for_a_copy: Callable[[], TempFolder]) -> str:
 
 @cache
 def can_watch(library: str, program: str) -> bool:
-    import ctypes
-
     try:
+        import ctypes
+
         function = ctypes.CDLL(library).watcher_can_watch
+    except ImportError:  # This Python cannot ask, so the log must not be taken for complete.
+        return False
     except OSError:  # This Python runs under emulation, and cannot load the library.
         return True
     function.restype = ctypes.c_bool

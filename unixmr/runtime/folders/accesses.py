@@ -10,7 +10,6 @@ from collections.abc import Collection, Mapping
 from unixmr.runtime.file_access_watcher import log as kinds
 from unixmr.runtime.file_access_watcher.log import WRITES, Log
 from unixmr.runtime.folders.attempt_folder import CACHE, AttemptFolder
-from unixmr.runtime.folders.copy_in import holds_modules
 from unixmr.runtime.folders.dependency_versions import (
     ABSENT,
     IN_TEMPLATE,
@@ -19,6 +18,7 @@ from unixmr.runtime.folders.dependency_versions import (
     UNSURE,
     version_of,
 )
+from unixmr.runtime.folders.on_demand_copy import holds_modules
 from unixmr.runtime.snapshot_spec import Hints
 from unixmr.runtime.system.disk import is_made_by_the_kernel, is_under
 from unixmr.runtime.task_result import Accesses

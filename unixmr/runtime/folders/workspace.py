@@ -26,7 +26,14 @@ from unixmr.runtime.file_access_watcher.log import MISSED, READ, Log
 from unixmr.runtime.file_access_watcher.preload import can_watch, watching
 from unixmr.runtime.folders.accesses import AccessSummary, add_hints
 from unixmr.runtime.folders.attempt_folder import AttemptFolder, changed_since_the_start
-from unixmr.runtime.folders.copy_in import BEARABLE, FAIR, QUICK, Copier, MissingPaths, within
+from unixmr.runtime.folders.on_demand_copy import (
+    BEARABLE,
+    FAIR,
+    QUICK,
+    MissingPaths,
+    OnDemandCopier,
+    within,
+)
 from unixmr.runtime.snapshot_spec import SnapshotFile
 from unixmr.runtime.sources.pieces import FileRange, Spooled
 from unixmr.runtime.system.children import Children
@@ -90,13 +97,13 @@ class Workspace:
 
     def __init__(self, template: Template, root: str) -> None:
         self.template, self._root = template, root
-        self._own: tuple[AttemptFolder, Copier] | None = None
+        self._own: tuple[AttemptFolder, OnDemandCopier] | None = None
         self.prepared: set[str] = set()  # The stages whose hinted files have been copied in.
 
-    def own(self) -> tuple[AttemptFolder, Copier]:
+    def own(self) -> tuple[AttemptFolder, OnDemandCopier]:
         if not self._own:
             folder = AttemptFolder(self.template, self._root)
-            self._own = folder, Copier(self.template, folder)
+            self._own = folder, OnDemandCopier(self.template, folder)
         return self._own
 
     # What one task has learned is left in a file, for the job's other tasks on this machine.

@@ -27,7 +27,7 @@ from unixmr.runtime.sources.formats import (
     format_of,
     not_lines,
 )
-from unixmr.runtime.sources.listing import WILDCARD, Kind, ListedFile, Lister, absolute
+from unixmr.runtime.sources.glob_expansion import WILDCARD, Kind, ListedFile, Lister, absolute
 from unixmr.runtime.sources.pieces import UrlRange
 from unixmr.runtime.sources.unfinished_archives import once_compressed
 from unixmr.runtime.system.checksums import crc32

@@ -25,9 +25,9 @@ from unixmr.runtime.sort.sorted_ranges import (
     sorted_ranges_of,
 )
 from unixmr.runtime.sort.sorter import expand, merge, sort, without_repeats
-from unixmr.runtime.sources.cutting import part_of, ranges, whole_piece
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
+from unixmr.runtime.sources.splitting import part_of, ranges, whole_piece
 from unixmr.runtime.sources.verification import read_verified
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import TempFolder

@@ -18,7 +18,7 @@ from itertools import islice
 
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import SAMPLE_SIZE, RotationFallback
-from unixmr.runtime.sources.listing import WILDCARD, absolute
+from unixmr.runtime.sources.glob_expansion import WILDCARD, absolute
 from unixmr.runtime.system.checksums import crc32
 
 MOST_PATTERNS = 8  # The patterns are limited because every piece carries them.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from unixmr.runtime.sources.formats import codec_by_ending
-from unixmr.runtime.sources.listing import ListedFile
+from unixmr.runtime.sources.glob_expansion import ListedFile
 from unixmr.runtime.system.disk import opened
 
 QUIET_SECONDS = 2.5  # An archive unchanged for so long beside its original is finished.

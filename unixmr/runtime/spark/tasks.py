@@ -29,7 +29,7 @@ from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import FileWriter, TempFolder, unique_name, write_file
 from unixmr.runtime.system.scratch import scratch_root
-from unixmr.runtime.task.trial import task_for, try_cuts
+from unixmr.runtime.task.splittability_trial import task_for, try_cuts
 from unixmr.runtime.task_environment import setting_on_a_host, variables_for
 from unixmr.runtime.task_result import (
     Accesses,

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from unixmr.runtime.errors import DataError
-from unixmr.runtime.sources.listing import HIDDEN, all_passed_over
+from unixmr.runtime.sources.glob_expansion import HIDDEN, all_passed_over
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import quoted

@@ -11,6 +11,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 
+from unixmr.runtime.system.libc import call_libc
 from unixmr.runtime.system.pipes import write_all
 
 RESERVE = 256 << 20
@@ -225,13 +226,10 @@ def replacing(path: str) -> Iterator[str]:
 
 def exchange(one: str, other: str) -> bool:
     """Swap two paths in one step. False where the system or file system cannot."""
-    import ctypes
-
-    libc, names = ctypes.CDLL(None), (os.fsencode(one), os.fsencode(other))
-    here, swap = -100, 2
-    if hasattr(libc, "renameat2"):
-        return not libc.renameat2(here, names[0], here, names[1], swap)
-    return hasattr(libc, "renamex_np") and not libc.renamex_np(*names, swap)
+    first, second, here, swap = os.fsencode(one), os.fsencode(other), -100, 2
+    if sys.platform == "darwin":
+        return call_libc("renamex_np", first, second, swap) == 0
+    return call_libc("renameat2", here, first, here, second, swap) == 0
 
 
 def remove(path: str) -> None:

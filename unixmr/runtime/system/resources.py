@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from unixmr.runtime.errors import Error
+from unixmr.runtime.system.libc import call_libc
 
 TASK_OVERHEAD = 40 << 20
 
@@ -80,11 +81,8 @@ def require_addresses(size: int, purpose: str) -> None:
 def fit_into_address_limit() -> None:
     """glibc reserves 64 MiB of addresses for each thread's heap, unless it is told to share one."""
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        with contextlib.suppress(ImportError, AttributeError):
-            import ctypes
-
-            most_heaps = -8
-            ctypes.CDLL(None).mallopt(most_heaps, 1)
+        most_heaps = -8
+        call_libc("mallopt", most_heaps, 1)
 
 
 def boot_id() -> str:
@@ -119,10 +117,8 @@ def lower_priority() -> None:
     os.nice(19)
     ioprio_set = {"x86_64": 251, "aarch64": 30, "riscv64": 30}.get(os.uname().machine)
     if ioprio_set and os.uname().sysname == "Linux":
-        import ctypes
-
         this_process, idle_class = 1, 3 << 13
-        ctypes.CDLL(None).syscall(ioprio_set, this_process, 0, idle_class)
+        call_libc("syscall", ioprio_set, this_process, 0, idle_class)
 
 
 def lower_threads_priority() -> None:
@@ -135,9 +131,5 @@ def adopt_orphans() -> bool:
     """On Linux, descendants whose parent dies then become our children, not init's."""
     if sys.platform != "linux":
         return False
-    try:
-        import ctypes
-    except ImportError:
-        return False
     set_child_subreaper = 36
-    return not ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+    return call_libc("prctl", set_child_subreaper, 1, 0, 0, 0) == 0

@@ -17,13 +17,13 @@ from typing import NamedTuple
 from unixmr.runtime.errors import CommandFailed
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_rows_of_several_lines, row_ends
-from unixmr.runtime.sources.cutting import header_end, ranges
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.splitting import header_end, ranges
 from unixmr.runtime.sources.verification import PieceReader
 from unixmr.runtime.system.disk import opened, remove, write_file
 from unixmr.runtime.system.reading import read_range
-from unixmr.runtime.task.runner import Runner
+from unixmr.runtime.task.stage_runner import StageRunner
 
 LONGEST_SHOWN = 1 << 20
 MOST_EXAMINED = 256 << 20  # This much is read to tell whether the records are CSV rows.
@@ -44,7 +44,7 @@ class FailingRecord(NamedTuple):
     text: bytes
 
 
-def always_fails(runner: Runner, piece: Piece) -> bool:
+def always_fails(runner: StageRunner, piece: Piece) -> bool:
     """Tests a whole file. With no good record to compare, it pauses to outlast an outage."""
     for round in range(ROUNDS_TO_SKIP):
         time.sleep(PAUSE_SECONDS if round else 0)
@@ -59,7 +59,7 @@ class BadRecordSearch:
 
     def __init__(
         self,
-        runner: Runner,
+        runner: StageRunner,
         piece: Piece,
         decoded: Callable[[Piece], Iterable[bytes]],
         framing: Framing,

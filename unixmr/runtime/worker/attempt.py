@@ -95,7 +95,7 @@ class HostAttempt:
 
     def _try(self, piece: Piece, parts: list[bytes], seconds: float) -> TaskResult | None:
         """Maps the parts for the trial. Returns None if that takes longer than `seconds`."""
-        from unixmr.runtime.task.trial import task_for
+        from unixmr.runtime.task.splittability_trial import task_for
 
         assert self._session.setting
         self._temp = self._session.folder.temp.new_folder()
@@ -111,7 +111,7 @@ class HostAttempt:
 
     @classmethod
     def try_mapper(cls, session: Session, piece: Piece, sample: list[bytes]) -> TrialResult:
-        from unixmr.runtime.task.trial import try_cuts
+        from unixmr.runtime.task.splittability_trial import try_cuts
 
         def run(parts: list[bytes], seconds: float) -> TaskResult | None:
             with cls(session) as attempt:
@@ -211,7 +211,7 @@ class HostAttempt:
         return result._replace(readings=readings, local=is_local)
 
     def _map_side_by_side(self, start: p.StartAttempt, spec: TaskSpec) -> TaskResult:
-        from unixmr.runtime.task.trial import sample_of_stream
+        from unixmr.runtime.task.splittability_trial import sample_of_stream
         from unixmr.runtime.worker.parallel_map import CuttingFailed, MustStayWhole, ParallelMap
 
         session, framing = self._session, spec.setting.plan.first.framing

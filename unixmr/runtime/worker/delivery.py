@@ -9,10 +9,10 @@ from functools import partial
 
 from unixmr.runtime import protocol as p
 from unixmr.runtime.net.exchange import Exchange
-from unixmr.runtime.sources.cutting import MAX_SPLIT, ranges
 from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Spooled, read_checked
+from unixmr.runtime.sources.splitting import MAX_SPLIT, ranges
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.reading import read_range

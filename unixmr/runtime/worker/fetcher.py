@@ -19,7 +19,7 @@ from unixmr.runtime.system.disk import FileWriter, remove
 from unixmr.runtime.system.scratch import JobFolder
 from unixmr.runtime.system.threads import start_thread
 from unixmr.runtime.task_spec import FetchedBlocks, FromRuns, RunHere, Span
-from unixmr.runtime.worker.shuffle_fetches import (
+from unixmr.runtime.worker.fetch_planner import (
     FETCHES_AT_ONCE,
     DamageFound,
     Discard,

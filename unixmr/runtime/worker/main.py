@@ -142,9 +142,9 @@ class Worker:
             self._link.send(p.Reply(0, failure=Failure.of(error)))
 
     def _reply(self, session: Session, ask: p.Ask) -> None:
-        if session.setting and session.setting.nice:  # Some answers read whole files.
-            resources.lower_threads_priority()
         try:
+            if session.setting and session.setting.nice:  # Some answers read whole files.
+                resources.lower_threads_priority()
             question = QUESTIONS.from_json(ask.question)
             reply = p.Reply(ask.id, codec_of_answer(question).to_json(question.answer(session)))
         except Exception as error:

@@ -16,13 +16,13 @@ from unixmr.runtime.errors import Changed, DataError
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.protocol import PutSplit, StartAttempt
 from unixmr.runtime.snapshot_spec import SnapshotSpec
-from unixmr.runtime.sources.cutting import CutFile, cut_with_header, lines_before
 from unixmr.runtime.sources.discovery import InputFile, find_each
 from unixmr.runtime.sources.file_versions import FileVersion, digest_of, file_version
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.pieces import Piece
 from unixmr.runtime.sources.rotation_fallback import with_fallbacks
+from unixmr.runtime.sources.splitting import CutFile, cut_with_header, lines_before
 from unixmr.runtime.sources.verification import ReadPiece, verify
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
@@ -151,7 +151,7 @@ class TryMapper(NamedTuple):
     sample: list[bytes] | None  # None if the file is this host's own.
 
     def answer(self, session: Session) -> TrialResult | None:
-        from unixmr.runtime.task.trial import sample_of_file
+        from unixmr.runtime.task.splittability_trial import sample_of_file
         from unixmr.runtime.worker.attempt import HostAttempt
 
         assert session.setting
@@ -213,11 +213,11 @@ class ProbeSharedFolder(NamedTuple):
 
 
 class FindFiles(NamedTuple):
-    """Each pattern's files within `max_age`, or None if it matches no file of any age."""
+    """Each pattern's files within `newer_than`, or None if it matches no file of any age."""
 
     patterns: list[str]
     output: str | None
-    max_age: float | None
+    newer_than: float | None
 
     def answer(self, session: Session) -> list[list[InputFile] | None]:
         found = find_each(self.patterns, self.output)
@@ -225,7 +225,9 @@ class FindFiles(NamedTuple):
             raise DataError(
                 f"{quoted(file.label)} is not a plain file of known size; copy it to one"
             )
-        wanted = [[f for f in fs if f.is_newer_than(self.max_age)] if fs else None for fs in found]
+        wanted = [
+            [f for f in fs if f.is_newer_than(self.newer_than)] if fs else None for fs in found
+        ]
         files = [file for item in wanted for file in item or ()]
         held = iter(with_fallbacks(files, self.patterns, session.folder.temp.new_path()))
         return [item and [next(held) for _ in item] for item in wanted]

@@ -24,12 +24,12 @@ from unixmr.runtime.protocol import (
     GetShare,
     GetSplit,
     HostInfo,
-    NewsItem,
     OnStream,
     Open,
     PeerLost,
     PeerUp,
     PutSplit,
+    ShuffleUpdate,
     ToMaster,
 )
 from unixmr.runtime.sort import engine
@@ -145,7 +145,7 @@ class Session:
     def drop_run(self, run: str) -> None:
         self.results.drop(os.path.basename(self.run_path(run)))
 
-    def learn(self, item: NewsItem) -> None:
+    def learn(self, item: ShuffleUpdate) -> None:
         if isinstance(item, PeerUp):
             self.network.meet(item.host, item.peer, self._masters_address)
         elif isinstance(item, PeerLost):

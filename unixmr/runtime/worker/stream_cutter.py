@@ -10,8 +10,8 @@ from itertools import chain
 from unixmr.runtime.errors import ON_WARNING
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.lines import regroup
-from unixmr.runtime.sources.cutting import growing_sizes, spool
 from unixmr.runtime.sources.pieces import decode
+from unixmr.runtime.sources.splitting import growing_sizes, spool
 from unixmr.runtime.sources.verification import PieceReader
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.resources import lower_priority

@@ -1,5 +1,5 @@
 /* The built-in reducers' scan, for numbers of up to 36 digits. It returns false for a buffer
- * that holds anything else; commands/folding.py then does that buffer, with the same result. */
+ * that holds anything else; task/aggregates.py then does that buffer, with the same result. */
 #include "native.h"
 
 enum { SUM, COUNT, MIN, MAX, MEAN };

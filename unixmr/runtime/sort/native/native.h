@@ -1,4 +1,4 @@
-/* What the sorter's source files share. It is a plain library, which ../library.py calls.
+/* What the sorter's source files share. It is a plain library, which ../ctypes_bindings.py calls.
  * All buffers hold whole lines, each ended by '\n';
  * a Span of a line leaves that byte out. Nothing here reads past the end of a buffer. */
 #ifndef UNIXMR_NATIVE_H

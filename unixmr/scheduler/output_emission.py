@@ -8,7 +8,7 @@ from unixmr.scheduler.reduces import Reduces
 from unixmr.scheduler.state import Emit, Task
 
 
-class OutputRelease:
+class OutputEmission:
     def __init__(self, policy: Policy, stages: Mapping[str, Maps | Reduces], emit: Emit) -> None:
         self._plan, self._emit = (plan := policy.plan), emit
         self._allows_missing = bool(policy.allow_missing)

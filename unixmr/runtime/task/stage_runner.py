@@ -37,7 +37,7 @@ def _as_lines_or_archive(output: Iterable[bytes], source: str) -> Iterator[bytes
     yield from output if format else whole_lines(output, source)
 
 
-class Runner:
+class StageRunner:
     """Runs the commands of one stage of a plan."""
 
     def __init__(
@@ -65,16 +65,18 @@ class Runner:
             shuffle.order if shuffle and shuffle.checks_fields else Order()
         )
 
-    def for_trials(self) -> Runner:
+    def for_trials(self) -> StageRunner:
         """A runner whose totals, counters and stderr are discarded."""
         quiet = self._context._replace(stderr=StderrLog(), has_side_outputs=lambda: False)
-        return Runner(self._setting, self._task, quiet, self.temp, self._hooks, self._uses_fallback)
+        return StageRunner(
+            self._setting, self._task, quiet, self.temp, self._hooks, self._uses_fallback
+        )
 
     def add_variables(self, variables: dict[str, str]) -> None:
         self._context = self._context.with_variables(variables)
 
-    def for_stage(self, stage: str) -> Runner:
-        return Runner(self._setting, TaskId(stage, 0), self._context, self.temp, self._hooks)
+    def for_stage(self, stage: str) -> StageRunner:
+        return StageRunner(self._setting, TaskId(stage, 0), self._context, self.temp, self._hooks)
 
     def counted(self, chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         for chunk in chunks:

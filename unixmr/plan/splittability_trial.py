@@ -68,7 +68,7 @@ class Trial:
         """Runs the trial on the stream's start if it is still due, and returns all its lines."""
         if not self.is_awaited:
             return lines
-        from unixmr.runtime.task.trial import sample_of_stream
+        from unixmr.runtime.task.splittability_trial import sample_of_stream
 
         sample, lines = sample_of_stream(lines, size, self._plan.first.framing)
         if sample is not None:

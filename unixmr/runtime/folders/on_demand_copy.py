@@ -77,7 +77,7 @@ class MissingPaths:
         return bool(self.paths or self.listed or self.moved)
 
 
-class Copier:
+class OnDemandCopier:
     def __init__(self, template: Template, folder: AttemptFolder) -> None:
         self._template, self._folder = template, folder
         self._snapshot_files = {file.name: file for file in template.files}

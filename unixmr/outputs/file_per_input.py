@@ -10,7 +10,7 @@ from unixmr.plan.sources import Source
 from unixmr.plan.versioned_json import from_a_later_version
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.formats import CODECS
-from unixmr.runtime.sources.listing import MANIFEST, SIDE_OUTPUTS
+from unixmr.runtime.sources.glob_expansion import MANIFEST, SIDE_OUTPUTS
 from unixmr.runtime.sources.pieces import Piece, Spooled
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.reading import read_file

@@ -11,7 +11,7 @@ from unixmr.runtime.sort.sorter import measure
 from unixmr.runtime.sources.pieces import Spooled, spool_file
 
 
-class KeyCutter:
+class KeyBoundarySplitter:
     """Its input is chunks of whole lines, of which only one is in memory at a time."""
 
     def __init__(self, chunks: Iterable[bytes], shuffle: Shuffle) -> None:

@@ -8,8 +8,8 @@ from unixmr.plan.job import Job
 from unixmr.plan.sizing import weight_of
 from unixmr.plan.sources import ObjectFile, Source
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.cutting import cut_with_header
 from unixmr.runtime.sources.discovery import InputFile
+from unixmr.runtime.sources.splitting import cut_with_header
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.worker.requests import CutFiles
 from unixmr.transports.cluster import Cluster
