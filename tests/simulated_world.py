@@ -15,7 +15,7 @@ from unixmr.journal import record_types as f
 from unixmr.master.journal_entries import fact_of, result_fact
 from unixmr.runtime import protocol as p
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.sources.pieces import CarryOver
+from unixmr.runtime.sources.input_ranges import CarryOver
 from unixmr.runtime.task_result import PartInfo, RunInfo, TaskResult
 from unixmr.runtime.task_spec import FetchedBlocks
 from unixmr.runtime.worker import fetch_planner as g

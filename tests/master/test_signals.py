@@ -8,9 +8,7 @@ from sshd import SSH
 
 
 def test_an_error_of_our_own_in_a_task_is_named(desk):
-    broken = (
-        "import unixmr.runtime.task.stage_runner as r; r.StageRunner.run_blocks = lambda *_: {}['oops']"
-    )
+    broken = "import unixmr.runtime.task.stage_runner as r; r.StageRunner.run_blocks = lambda *_: {}['oops']"
     line = f'echo a | {PYTHON} -c "{broken}; from unixmr.cli.master import main; main()" -m cat'
     message = desk.fails(line)
     assert "KeyError: 'oops'" in message and "memory" not in message and "Traceback" not in message

@@ -9,7 +9,7 @@ from sshd import SSH
 from unixmr.outputs.side_outputs import CollectedOutputs
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import Plan, Stage, TaskId
-from unixmr.runtime.sources.pieces import spool_file
+from unixmr.runtime.sources.input_ranges import spool_file
 from unixmr.runtime.task_result import SideOutputFile, SideOutputs
 
 BY_DAY = "-m cat --per-key -R 2 -r 'mkdir -p days; cat > days/$MR_KEY' -i in"

@@ -13,7 +13,7 @@ from unixmr.runtime.sources.formats import format_of
 
 ZSTD = (
     PYTHON
-    + " -c 'import sys; from unixmr.runtime.sources.archives import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
+    + " -c 'import sys; from unixmr.runtime.sources.compressed_files import _module as m; sys.stdout.buffer.write(m(\"zst\").compress(sys.stdin.buffer.read()))'"
 )
 
 

@@ -10,7 +10,7 @@ import shutil
 import pytest
 from harness import wait_for
 
-from unixmr.runtime.sources import archives, discovery
+from unixmr.runtime.sources import compressed_files, discovery
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.splitting import ranges
 
@@ -18,7 +18,7 @@ PACKERS = {
     "gz": gzip.compress,
     "BZ2": bz2.compress,
     "xz": lzma.compress,
-    "Zst": lambda data: archives._module("zst").compress(data),
+    "Zst": lambda data: compressed_files._module("zst").compress(data),
 }
 
 
@@ -83,11 +83,11 @@ def test_an_empty_archive_is_no_lines_and_bytes_after_one_are_a_warning(desk, en
 
 @pytest.mark.skipif(not shutil.which("gzip"), reason="needs gzip")
 def test_a_host_without_the_module_uses_the_program(monkeypatch):
-    monkeypatch.setattr(archives, "_module", lambda codec: None)
+    monkeypatch.setattr(compressed_files, "_module", lambda codec: None)
     packed = gzip.compress(b"a\n")
-    assert b"".join(archives.decompress([packed, packed], "gz", "x")) == b"a\na\n"
+    assert b"".join(compressed_files.decompress([packed, packed], "gz", "x")) == b"a\na\n"
     with pytest.raises(Exception, match="x is a damaged"):
-        list(archives.decompress([packed[:-2]], "gz", "x"))
+        list(compressed_files.decompress([packed[:-2]], "gz", "x"))
 
 
 def test_one_large_archive_is_spread_and_many_are_not(desk):

@@ -12,7 +12,7 @@ from unixmr.plan.splitter import Header, Item, Splitter
 from unixmr.runtime.cache.segments import segments_of
 from unixmr.runtime.cache_spec import CacheSpec, Segment, Segments
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.pieces import Piece, Replica, UrlRange
+from unixmr.runtime.sources.input_ranges import Piece, Replica, UrlRange
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.system.resources import lower_threads_priority, usable_cores
 from unixmr.runtime.system.threads import Background

@@ -11,7 +11,7 @@ from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
+from unixmr.runtime.sources.input_ranges import FileRange, Piece, Replica, UrlRange
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.disk import remove, state_folder

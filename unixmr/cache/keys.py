@@ -16,7 +16,7 @@ from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.graph import Plan, Shuffle, map_and_reduce
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.glob_expansion import is_an_object
-from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, UrlRange
+from unixmr.runtime.sources.input_ranges import FileRange, Piece, Spooled, UrlRange
 from unixmr.runtime.system.digests import digest_of_values
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import printable, quoted

@@ -21,7 +21,7 @@ from unixmr.plan.sources import Split
 from unixmr.plan.splitter import Item, Splitter
 from unixmr.runtime.cache_spec import CacheSpec, CacheUse, Segment
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.sources.pieces import FileRange, Piece
+from unixmr.runtime.sources.input_ranges import FileRange, Piece
 from unixmr.runtime.task_result import PartInfo, RunInfo
 from unixmr.runtime.text import host_text
 from unixmr.runtime.worker.requests import TrimCache

@@ -1,3 +1,4 @@
 """The commands' options and messages."""
 
-import unixmr.runtime  # noqa: F401  It tunes the garbage collector, which must come before click loads.
+# The runtime tunes the garbage collector, and that should happen before click is loaded.
+import unixmr.runtime  # noqa: F401

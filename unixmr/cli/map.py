@@ -9,15 +9,15 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks
-from unixmr.cli.inputs import files_from, one_split, records_of, streams_of
 from unixmr.cli.local_commands import LocalCommands, run_side_by_side, running_here
 from unixmr.cli.options import MAX_PARTS, PATH, Options, converted, option, refuse_url, temp_from
+from unixmr.cli.stage_command_inputs import files_from, one_split, records_of, streams_of
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Plan, Shuffle, Stage, map_and_reduce
 from unixmr.runtime.records.lines import whole_lines
 from unixmr.runtime.sort.runs import is_run, write_run
 from unixmr.runtime.sources.discovery import STDIN_NAMES, InputFile
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.sources.splitting import whole_piece
 from unixmr.runtime.system.disk import replacing
 from unixmr.runtime.system.pipes import read_chunks

@@ -9,15 +9,15 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks, say
-from unixmr.cli.inputs import files_from, streams_of
 from unixmr.cli.options import PATH, Options, option, temp_from
+from unixmr.cli.stage_command_inputs import files_from, streams_of
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.sort.merge_input import MergeSource
 from unixmr.runtime.sort.runs import Run, Selection, is_run
+from unixmr.runtime.sort.sort_prefixes import MAX_SEED, shuffled
 from unixmr.runtime.sort.sorter import MissingFieldCheck, expand, in_order, merge, sort
-from unixmr.runtime.sort.tags import MAX_SEED, shuffled
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import RecordCutter, have_the_same_columns
 from unixmr.runtime.sources.presorted import if_presorted

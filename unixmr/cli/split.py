@@ -11,13 +11,13 @@ import click
 
 from unixmr.cli import options as shared
 from unixmr.cli.command import command, print_chunks, say
-from unixmr.cli.inputs import all_lines, files_from, one_split, records_of, streams_of
 from unixmr.cli.options import PATH, Options, access_from, option, temp_from
+from unixmr.cli.stage_command_inputs import all_lines, files_from, one_split, records_of, streams_of
 from unixmr.plan.sizing import even_size
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing, RecordCutter
-from unixmr.runtime.sources.pieces import Piece, Spooled
+from unixmr.runtime.sources.input_ranges import Piece, Spooled
 from unixmr.runtime.sources.splitting import MAX_SPLIT, cut_file, growing_sizes, spool
 from unixmr.runtime.system.disk import TempFolder, unique_name
 from unixmr.runtime.system.signals import undisturbed

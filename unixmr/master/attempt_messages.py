@@ -11,7 +11,7 @@ from unixmr.plan.job import Job
 from unixmr.plan.sources import Split
 from unixmr.runtime import protocol as p
 from unixmr.runtime.sort.sampling import SAMPLES
-from unixmr.runtime.sources.pieces import FileRange, Piece, Replica, UrlRange
+from unixmr.runtime.sources.input_ranges import FileRange, Piece, Replica, UrlRange
 from unixmr.runtime.sources.splitting import FIRST_OF_A_STREAM
 from unixmr.scheduler.messages import Reused, SplitInfo, Start
 from unixmr.transports.connection import LiveHost

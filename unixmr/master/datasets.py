@@ -18,7 +18,7 @@ from unixmr.runtime.records.lines import regroup
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.glob_expansion import MANIFEST
-from unixmr.runtime.sources.pieces import Piece, Spooled, decode, read_checked, spool_file
+from unixmr.runtime.sources.input_ranges import Piece, Spooled, decode, read_checked, spool_file
 from unixmr.runtime.system.disk import TempFolder, remove, unique_name
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.system.threads import Background

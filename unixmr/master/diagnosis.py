@@ -17,7 +17,7 @@ from unixmr.runtime import protocol as p
 from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange, source_of
+from unixmr.runtime.sources.input_ranges import FileRange, Piece, UrlRange, source_of
 from unixmr.runtime.sources.splitting import lines_before, whole_piece
 from unixmr.runtime.task_result import Failure
 from unixmr.runtime.task_spec import ToBadRecord

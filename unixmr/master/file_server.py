@@ -9,8 +9,8 @@ from unixmr.runtime import protocol as p
 from unixmr.runtime.errors import Damaged, Error
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange, write_body
-from unixmr.runtime.sources.pieces import Piece, Replica, spool_file
-from unixmr.runtime.sources.verification import PieceReader
+from unixmr.runtime.sources.input_ranges import Piece, Replica, spool_file
+from unixmr.runtime.sources.verified_reading import PieceReader
 from unixmr.runtime.system.disk import is_plain_name, renamed_into_place
 from unixmr.transports.cluster import serve_nothing
 

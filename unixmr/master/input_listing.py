@@ -24,7 +24,7 @@ from unixmr.runtime.errors import DataError, Error, Unreachable
 from unixmr.runtime.sources.discovery import InputFile, NoMatch, refuse_parts_of
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import CODECS
-from unixmr.runtime.sources.pieces import CommandOutput
+from unixmr.runtime.sources.input_ranges import CommandOutput
 from unixmr.runtime.system.disk import SLOWEST_DISK, TempFolder
 from unixmr.runtime.system.threads import Background
 from unixmr.runtime.text import host_text, listed, quoted

@@ -6,8 +6,8 @@ from functools import partial
 from unixmr.journal.record_types import JournaledReading
 from unixmr.master import events as e
 from unixmr.runtime.errors import Unreachable
-from unixmr.runtime.sources.pieces import Piece
-from unixmr.runtime.sources.verification import Reading, Readings, ReadPiece, verify
+from unixmr.runtime.sources.input_ranges import Piece
+from unixmr.runtime.sources.verified_reading import Reading, Readings, ReadPiece, verify
 from unixmr.runtime.system.disk import SLOWEST_DISK
 from unixmr.runtime.worker.requests import VerifyReadings
 from unixmr.transports.cluster import Cluster

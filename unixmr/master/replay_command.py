@@ -9,7 +9,7 @@ from unixmr.plan.sources import Split
 from unixmr.runtime.graph import Shuffle, TaskId
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.formats import FORMATS
-from unixmr.runtime.sources.pieces import (
+from unixmr.runtime.sources.input_ranges import (
     CommandOutput,
     FileRange,
     Piece,

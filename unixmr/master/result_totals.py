@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unixmr.journal.record_types import HotKey, ResultAccepted
 from unixmr.runtime.errors import CommandError
 from unixmr.runtime.graph import TaskId
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.task.stderr import OVERFLOW, CounterNames
 from unixmr.runtime.task_result import RunInfo
 from unixmr.runtime.text import printable

@@ -18,14 +18,15 @@ class StageIO:
     def __init__(
         self,
         job: Job,
-        folder: Sink | None,
+        output: Sink | None,
         temp: TempFolder,
         before_printing: Callable[[], None] = do_nothing,
         stdout: int = 1,
     ) -> None:
-        plan, self._temp = job.plan, temp
+        """`output` is the sink for -o. A last serial stage prints to `stdout` by itself."""
+        plan, self._temp, self._stdout = job.plan, temp, stdout
         self._plan = plan
-        self.output = folder or StreamSink(plan.last, stdout, temp, before_printing)
+        self.output = output or StreamSink(plan.last, stdout, temp, before_printing)
         self.processes = SerialProcesses(job.cluster_options.nice)
         self.serial = {
             name: SerialStage(commands, plan, temp, self.processes)
@@ -39,14 +40,16 @@ class StageIO:
         self._substitutions = {
             name: commands[0].substitutions for name, commands in job.serial.items()
         }
-        self._result = temp.new_path() if folder and plan.last in self.serial else ""
+        self._result = temp.new_path() if output and plan.last in self.serial else ""
         for name in plan.stages:
             reader = plan.reader_of(name)
             if reader and not plan.shuffle_after(name):
                 self._connect(name, reader, before_printing if reader == plan.last else do_nothing)
         if plan.last in self.serial:
             flags = os.O_WRONLY | os.O_CREAT
-            self._writing_ends[plan.last] = os.open(self._result, flags, 0o666) if folder else 1
+            self._writing_ends[plan.last] = (
+                os.open(self._result, flags, 0o666) if output else stdout
+            )
 
     def _connect(self, name: str, reader: str, before_printing: Callable[[], None]) -> None:
         self._reading_ends[name], writing = os.pipe()
@@ -77,7 +80,7 @@ class StageIO:
             stage.start(
                 ends[0] if first else 0, stdout, ends[first:], partial(self._check_readers, inputs)
             )
-            for fd in {*ends, stdout} - {1}:
+            for fd in {*ends, stdout} - {self._stdout}:
                 os.close(fd)
 
     def _check_readers(self, stages: list[str]) -> None:

@@ -11,7 +11,7 @@ from unixmr.plan.versioned_json import from_a_later_version
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.glob_expansion import MANIFEST, SIDE_OUTPUTS
-from unixmr.runtime.sources.pieces import Piece, Spooled
+from unixmr.runtime.sources.input_ranges import Piece, Spooled
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.reading import read_file
 from unixmr.runtime.text import quoted
@@ -101,7 +101,7 @@ class SameNameFiles:
 
     def content(self, name: str, path_of: Callable[[int], str]) -> Iterator[bytes]:
         """Removes each part once it is read, so that the output never takes twice its space."""
-        from unixmr.runtime.sources.archives import compress
+        from unixmr.runtime.sources.compressed_files import compress
 
         codec, header = self._codec_of(name), self.headers.get(name, b"")
         if header or not self._parts[name]:

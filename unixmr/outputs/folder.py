@@ -24,7 +24,7 @@ from unixmr.outputs.sink import (
 from unixmr.runtime.errors import Damaged, Error, describe
 from unixmr.runtime.sources.formats import below_header
 from unixmr.runtime.sources.glob_expansion import MANIFEST, SIDE_OUTPUTS
-from unixmr.runtime.sources.pieces import Spooled, read_checked
+from unixmr.runtime.sources.input_ranges import Spooled, read_checked
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import (
     exchange,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import Error
 from unixmr.runtime.graph import Plan, TaskId
-from unixmr.runtime.sources.pieces import Spooled, read_checked
+from unixmr.runtime.sources.input_ranges import Spooled, read_checked
 from unixmr.runtime.system.disk import (
     opened,
     renamed_into_place,

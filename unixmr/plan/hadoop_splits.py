@@ -7,7 +7,7 @@ from unixmr.runtime.errors import UsageError
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.file_versions import file_version
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.sources.splitting import part_of, ranges, whole_piece
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.text import quoted

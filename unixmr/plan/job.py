@@ -9,6 +9,7 @@ records and headers are in `Framing`, inside the plan.
     CommonOptions    no                                      honours it
     ClusterOptions   no                                      refuses it
 
+--spark also refuses --same-names and --input-command.
 --resume also compares the snapshot, which covers --file and --env. It finds the earlier job by
 its -o, or else by its commands and -i: see cache/keys.py.
 """

@@ -8,7 +8,7 @@ from unixmr.runtime.graph import Shuffle
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import last_line_start, line_at
 from unixmr.runtime.sort.sorter import measure
-from unixmr.runtime.sources.pieces import Spooled, spool_file
+from unixmr.runtime.sources.input_ranges import Spooled, spool_file
 
 
 class KeyBoundarySplitter:

@@ -9,7 +9,7 @@ from unixmr.runtime.errors import DataError, UsageError
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.glob_expansion import MANIFEST
-from unixmr.runtime.sources.pieces import ANY_CODEC, Piece, Replica
+from unixmr.runtime.sources.input_ranges import ANY_CODEC, Piece, Replica
 from unixmr.runtime.system.disk import is_plain_name
 from unixmr.runtime.task_result import StoredSplit
 from unixmr.runtime.text import quoted

@@ -9,7 +9,7 @@ from unixmr.runtime.built_ins import is_built_in
 from unixmr.runtime.graph import Edge, Mapper, Shuffle, Stage, Uniq
 from unixmr.runtime.records.keys import Key
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.sort.tags import KEY_END, TAG_SIZE
+from unixmr.runtime.sort.sort_prefixes import KEY_END, TAG_SIZE
 from unixmr.runtime.sources.framing import Boundaries
 from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.shell import command_kinds as k
@@ -94,7 +94,7 @@ class SpreadSection:
         return self.plan.stage.kind == "reduce"
 
     def add(self, command: k.PipeCommand, substitutions: Sequence[Subplan | None] = ()) -> None:
-        """`substitutions` has the plan of each <(...) in the command, or None if that is not spread."""
+        """`substitutions` has the plan of each <(...) in it, or None where that is not spread."""
         before = self.plan
         try:
             where, why = self._add(command, substitutions)

@@ -11,7 +11,7 @@ from unixmr.plan.origin_tracking import keeping_origins
 from unixmr.plan.parallel_stages import ONCE, Placement, SectionInput, SpreadSection, Subplan
 from unixmr.runtime.errors import UsageError
 from unixmr.runtime.graph import Edge, Mapper, Stage, add_stage
-from unixmr.runtime.sort.tags import random_seed
+from unixmr.runtime.sort.sort_prefixes import random_seed
 from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.runtime.text import printable
 from unixmr.shell import command_kinds as k

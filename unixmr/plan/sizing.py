@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unixmr.plan.sources import Source
 from unixmr.runtime.graph import Plan
 from unixmr.runtime.records.lines import start_of
-from unixmr.runtime.sources.pieces import FileRange, Piece, UrlRange
+from unixmr.runtime.sources.input_ranges import FileRange, Piece, UrlRange
 from unixmr.runtime.sources.splitting import (
     ARCHIVE_RATIO,
     FIRST_OF_A_STREAM,

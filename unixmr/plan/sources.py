@@ -11,7 +11,7 @@ from unixmr.runtime.records.lines import Ending
 from unixmr.runtime.sources.discovery import STDIN, InputFile
 from unixmr.runtime.sources.formats import BGZF
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import ANY_CODEC, CommandOutput, Piece, Spooled, UrlRange
+from unixmr.runtime.sources.input_ranges import ANY_CODEC, CommandOutput, Piece, Spooled, UrlRange
 from unixmr.runtime.sources.splitting import (
     CutFile,
     cut_file,
@@ -30,18 +30,18 @@ WHOLE = sys.maxsize  # This split size leaves files whole, which is always corre
 
 
 class Split(NamedTuple):
-    """One split: what one map reads, and where it may run."""
+    """What one map reads, and where it may run."""
 
     pieces: list[Piece]
     holders: frozenset[str] = frozenset()
     reach: Reach = "anywhere"
+    is_pending: bool = False  # It holds the place of the input of a host that has not answered yet.
+    side_by_side: bool = False  # Whether its task spreads it over the slots of its host.
+    bundled: Sequence[InputFile] = ()  # The small files whose bytes its one piece holds.
     # The rest is for --incremental.
     segments: tuple[Segments, ...] = ()  # There is one entry for each piece.
     cached_on: str = ""  # The host that has its result.
     check: str = ""  # The key of a cached map that this task runs again, to compare.
-    is_pending: bool = False  # It holds the place of the input of a host that has not answered yet.
-    side_by_side: bool = False  # Whether its task spreads it over the slots of its host.
-    bundled: Sequence[InputFile] = ()  # The small files whose bytes its one piece holds.
 
     def lies_with(self, other: "Split") -> bool:
         where, theirs = (

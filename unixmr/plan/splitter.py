@@ -20,8 +20,8 @@ from unixmr.runtime.sources.csv_rows import CsvRows
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import RecordCutter, have_the_same_columns, sample_in
+from unixmr.runtime.sources.input_ranges import NO_INPUT, Piece, spool_file
 from unixmr.runtime.sources.mapper_input import path_for_copy
-from unixmr.runtime.sources.pieces import NO_INPUT, Piece, spool_file
 from unixmr.runtime.sources.record_boundaries import LineGroups
 from unixmr.runtime.sources.splitting import FIRST_OF_A_STREAM, MAX_SPLIT, growing_sizes, spool
 from unixmr.runtime.system.disk import TempFolder

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.system.digests import digest_of_values
 
 

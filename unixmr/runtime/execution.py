@@ -23,8 +23,7 @@ from unixmr.runtime.sort.runs import Run, Selection, write_run
 from unixmr.runtime.sort.sampling import Sampler
 from unixmr.runtime.sort.sorter import expand, merge, sort
 from unixmr.runtime.sources.header_change_check import HeaderChangeCheck
-from unixmr.runtime.sources.mapper_input import path_for_copy, with_filename
-from unixmr.runtime.sources.pieces import (
+from unixmr.runtime.sources.input_ranges import (
     NO_INPUT,
     CarryOver,
     FileRange,
@@ -33,8 +32,9 @@ from unixmr.runtime.sources.pieces import (
     decode,
     spool_file,
 )
+from unixmr.runtime.sources.mapper_input import path_for_copy, with_filename
 from unixmr.runtime.sources.split_carry_over import continued
-from unixmr.runtime.sources.verification import PieceReader, Reading
+from unixmr.runtime.sources.verified_reading import PieceReader, Reading
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, write_file
@@ -405,7 +405,7 @@ class Execution:
         assert not isinstance(source, JoinRuns)
         origin = source.origin if isinstance(source, FromRuns) else source.pieces[0]
         if (codec := origin.output_codec) and not self._spec.is_trial:
-            from unixmr.runtime.sources.archives import compress
+            from unixmr.runtime.sources.compressed_files import compress
 
             chunks = compress(chunks, codec)
         checked = Checksummed(chunks)

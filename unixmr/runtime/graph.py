@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from unixmr.runtime.built_ins import is_built_in, order_of_runs
 from unixmr.runtime.records.order import Order
-from unixmr.runtime.sort.tags import Tag
+from unixmr.runtime.sort.sort_prefixes import Tag
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.split_carry_over import StreamRules
 

@@ -11,8 +11,8 @@ from unixmr.runtime.cache_spec import CacheUse
 from unixmr.runtime.codec import Codec, Json
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import NO_INPUT, CarryOver, Piece
-from unixmr.runtime.sources.verification import Reading
+from unixmr.runtime.sources.input_ranges import NO_INPUT, CarryOver, Piece
+from unixmr.runtime.sources.verified_reading import Reading
 from unixmr.runtime.task_result import Failure, TaskResult
 from unixmr.runtime.task_spec import ToBadRecord
 

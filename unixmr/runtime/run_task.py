@@ -9,8 +9,8 @@ from unixmr.runtime.errors import ON_WARNING, Error
 from unixmr.runtime.execution import Execution
 from unixmr.runtime.folders.workspace import FolderChoice, WorkDir, Workspace
 from unixmr.runtime.sources.file_list_detection import are_file_names
-from unixmr.runtime.sources.pieces import CommandOutput, UrlRange, decode
-from unixmr.runtime.sources.verification import PieceReader
+from unixmr.runtime.sources.input_ranges import CommandOutput, UrlRange, decode
+from unixmr.runtime.sources.verified_reading import PieceReader
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.resources import lower_priority
 from unixmr.runtime.task_result import Failure, TaskResult
@@ -41,11 +41,11 @@ def execute(
     children: Children | None = None,
     on_start: Callable[[Execution], None] = lambda _: None,
 ) -> TaskResult:
-    """`on_start` gets each run of the task's commands. There are several if they change folders."""
-    runs: list[Execution] = []
+    """`on_start` gets each execution of the task. There are several if it has to change folders."""
+    executions: list[Execution] = []
 
     def run(work_dir: WorkDir) -> TaskResult:
-        runs.append(execution := Execution(spec, work_dir, is_a_rerun=bool(runs)))
+        executions.append(execution := Execution(spec, work_dir, is_a_rerun=bool(executions)))
         on_start(execution)
         return execution.run()
 
@@ -63,5 +63,5 @@ def execute(
         result = FolderChoice(workspace, spec, children).run(run, names_files)
     except Exception as error:
         return TaskResult(Failure.of(error))
-    runs[-1].release_stderr()
+    executions[-1].release_stderr()
     return result

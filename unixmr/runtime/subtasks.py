@@ -11,7 +11,7 @@ from operator import or_
 from typing import NamedTuple
 
 from unixmr.runtime.folders.dependency_versions import joined_accesses
-from unixmr.runtime.sources.pieces import spool_file
+from unixmr.runtime.sources.input_ranges import spool_file
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.reading import link_or_copy, read_file
 from unixmr.runtime.task.stderr import add_counters

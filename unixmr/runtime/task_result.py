@@ -16,8 +16,8 @@ from unixmr.runtime.errors import (
     Stale,
     unexpected,
 )
-from unixmr.runtime.sources.pieces import CarryOver
-from unixmr.runtime.sources.verification import Reading
+from unixmr.runtime.sources.input_ranges import CarryOver
+from unixmr.runtime.sources.verified_reading import Reading
 from unixmr.runtime.text import printable
 
 Counters = dict[str, dict[str, int]]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unixmr.runtime.graph import Plan, TaskId
 from unixmr.runtime.snapshot_spec import Hints, SnapshotFile
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import NO_INPUT, Piece
+from unixmr.runtime.sources.input_ranges import NO_INPUT, Piece
 
 LARGEST_COPIED = 16 << 20  # Each attempt gets its own copy of a file up to this size.
 

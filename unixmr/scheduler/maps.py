@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from unixmr.runtime.graph import Stage, TaskId
-from unixmr.runtime.sources.pieces import CarryOver
+from unixmr.runtime.sources.input_ranges import CarryOver
 from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.scheduler.locality import MapQueue
 from unixmr.scheduler.messages import SplitInfo
@@ -20,7 +20,7 @@ class Maps:
         self.name, self._hosts, self._retries = name, hosts, retries
         self.carries: dict[
             int, CarryOver
-        ] = {}  # Each CarryOver, by the place of the map that gets it.
+        ] = {}  # Each CarryOver, by the ordinal of the map that gets it.
         self._completed_in_order = 0
         self._expects_carries = stage.stream != StreamRules()
         self._failed_early: set[Task] = set()  # They wait until their carry is known.

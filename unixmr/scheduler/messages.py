@@ -16,7 +16,7 @@ from unixmr.runtime.protocol import (
     StageSized,
 )
 from unixmr.runtime.sort.runs import Selection
-from unixmr.runtime.sources.pieces import CarryOver
+from unixmr.runtime.sources.input_ranges import CarryOver
 from unixmr.runtime.task_result import Fault, RunInfo, TaskResult
 
 KillReason = Literal["overtaken", "timeout", "outdated", "lost", "stopped"]

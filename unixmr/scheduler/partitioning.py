@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import reduce
 from typing import NamedTuple
 
-from unixmr.runtime.sort.tags import cut_before
+from unixmr.runtime.sort.sort_prefixes import cut_before
 from unixmr.scheduler.key_sample import KeySample
 from unixmr.scheduler.maps import Maps
 from unixmr.scheduler.messages import Cuts, SkewedParts

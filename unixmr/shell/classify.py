@@ -1,4 +1,4 @@
-"""What one command of a pipeline is, whatever comes before and after it."""
+"""Decides the kind of one command of a pipeline, whatever comes before and after it."""
 
 import re
 import shlex

@@ -39,7 +39,7 @@ class Syntax(NamedTuple):
     inner_pipelines: list[Span] = []
     comments: list[Span] = []
     is_sure: bool = True  # If False, bash may parse it differently, and must get it unchanged.
-    programs: list[int] = []  # Where the name starts in each command that is one simple command.
+    programs: list[int] = []  # Where the program's name starts, in each simple command.
     substitutions: list[Span] = []  # Each <(...) that is a word of a line of one simple command.
 
 

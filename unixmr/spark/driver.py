@@ -29,8 +29,8 @@ from unixmr.plan.splitter import Header, ReaderTraits, Splitter
 from unixmr.runtime.errors import Error, UsageError
 from unixmr.runtime.folders.template import lay_out
 from unixmr.runtime.graph import Plan, Shuffle, TaskId
-from unixmr.runtime.sources.pieces import CarryOver, Piece, Spooled, spool_file
-from unixmr.runtime.sources.verification import ReadPiece, verify_disturbed
+from unixmr.runtime.sources.input_ranges import CarryOver, Piece, Spooled, spool_file
+from unixmr.runtime.sources.verified_reading import ReadPiece, verify_disturbed
 from unixmr.runtime.spark.tasks import (
     PIECES,
     PORTION,

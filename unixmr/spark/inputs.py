@@ -12,7 +12,7 @@ from unixmr.runtime.records.lines import Ending
 from unixmr.runtime.sources.discovery import InputFile, find_all, holds_own_input
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending, format_of
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, UrlRange
+from unixmr.runtime.sources.input_ranges import Piece, UrlRange
 from unixmr.runtime.sources.splitting import cut_readable, header_of, whole_piece
 from unixmr.runtime.spark.urls import UrlFiles, is_url
 from unixmr.runtime.system.disk import TempFolder, is_under

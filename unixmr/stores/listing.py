@@ -10,8 +10,8 @@ from unixmr.runtime.sources.discovery import InputFile, NoMatch
 from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import HEAD_SIZE, codec_by_ending
 from unixmr.runtime.sources.glob_expansion import HIDDEN, WILDCARD, all_passed_over
+from unixmr.runtime.sources.input_ranges import UrlRange
 from unixmr.runtime.sources.objects import HOST_PATIENCE, UNKNOWN_LENGTH
-from unixmr.runtime.sources.pieces import UrlRange
 from unixmr.runtime.system.http_client import Backoff, HttpError, request
 from unixmr.runtime.text import quoted, without_url_secrets
 from unixmr.stores.s3 import Bucket, StoredObject

@@ -14,10 +14,10 @@ from unixmr.runtime.cache.store import ResultStore
 from unixmr.runtime.cache_spec import CacheUse, Segment, Segments
 from unixmr.runtime.errors import Changed, Stale
 from unixmr.runtime.graph import Edge
+from unixmr.runtime.sources.input_ranges import CarryOver, FileRange, Piece, Spooled, spool_file
 from unixmr.runtime.sources.mapper_input import path_for_copy
-from unixmr.runtime.sources.pieces import CarryOver, FileRange, Piece, Spooled, spool_file
 from unixmr.runtime.sources.splitting import Slice
-from unixmr.runtime.sources.verification import PieceReader, Reading
+from unixmr.runtime.sources.verified_reading import PieceReader, Reading
 from unixmr.runtime.subtasks import Subtask, joined, output_like, summed
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.resources import lower_threads_priority

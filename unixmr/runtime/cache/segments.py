@@ -15,9 +15,9 @@ from unixmr.runtime.cache_spec import Segment
 from unixmr.runtime.records.lines import Ending, regroup
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, decode
+from unixmr.runtime.sources.input_ranges import Piece, decode
 from unixmr.runtime.sources.splitting import Slice, splits_in
-from unixmr.runtime.sources.verification import PieceReader, ReadPiece, verify_disturbed
+from unixmr.runtime.sources.verified_reading import PieceReader, ReadPiece, verify_disturbed
 from unixmr.runtime.system.digests import Digester
 from unixmr.runtime.system.threads import in_turn
 

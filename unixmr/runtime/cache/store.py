@@ -12,7 +12,7 @@ from collections import deque
 from unixmr.runtime.codec import Codec
 from unixmr.runtime.errors import Error
 from unixmr.runtime.sort.runs import Run
-from unixmr.runtime.sources.pieces import Spooled, read_checked
+from unixmr.runtime.sources.input_ranges import Spooled, read_checked
 from unixmr.runtime.system.checksummed_file import read_checksummed, write_checksummed
 from unixmr.runtime.system.disk import remove
 from unixmr.runtime.system.reading import link_or_copy

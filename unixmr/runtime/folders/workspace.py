@@ -35,7 +35,7 @@ from unixmr.runtime.folders.on_demand_copy import (
     within,
 )
 from unixmr.runtime.snapshot_spec import SnapshotFile
-from unixmr.runtime.sources.pieces import FileRange, Spooled
+from unixmr.runtime.sources.input_ranges import FileRange, Spooled
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.disk import TempFolder, is_under, remove, unique_name
 from unixmr.runtime.system.threads import start_thread

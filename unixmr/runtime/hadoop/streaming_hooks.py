@@ -11,7 +11,7 @@ from unixmr.runtime.hadoop.aggregate import aggregate
 from unixmr.runtime.hadoop.records import KeyValueSplitter, with_plain_ends
 from unixmr.runtime.records.blocks import Block
 from unixmr.runtime.records.lines import regroup, whole_lines
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.task.record_hooks import RecordHooks
 from unixmr.runtime.task.script_normalization import BOM
 

@@ -57,7 +57,7 @@ class Engine(Protocol):
         """As uniq(1) prints it; with a `width`, as uniq -c does."""
 
     def tagged(self, chunks: Iterable[bytes], kind: int, base: int) -> Iterator[bytes]:
-        """As tags.py describes. `kind` is 0 for a position, 1 for a random tag and 2 for content."""
+        """As sort_prefixes.py describes. `kind` is 0 for a position, 1 for a random tag and 2 for content."""
 
     def untagged(self, text: bytes, key_end: int) -> bytes:
         """Unless `key_end` is -1, all up to that byte goes with the tag."""

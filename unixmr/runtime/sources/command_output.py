@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from unixmr.runtime.errors import ON_WARNING, BadInput, CommandFailed
-from unixmr.runtime.sources.pieces import CommandOutput
+from unixmr.runtime.sources.input_ranges import CommandOutput
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.environment import given_environment
 from unixmr.runtime.system.pipes import enlarge, read_chunks

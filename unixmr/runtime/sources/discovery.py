@@ -28,8 +28,8 @@ from unixmr.runtime.sources.formats import (
     not_lines,
 )
 from unixmr.runtime.sources.glob_expansion import WILDCARD, Kind, ListedFile, Lister, absolute
-from unixmr.runtime.sources.pieces import UrlRange
-from unixmr.runtime.sources.unfinished_archives import once_compressed
+from unixmr.runtime.sources.input_ranges import UrlRange
+from unixmr.runtime.sources.unfinished_compression import once_compressed
 from unixmr.runtime.system.checksums import crc32
 from unixmr.runtime.system.disk import is_under, opened
 from unixmr.runtime.text import quoted

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from unixmr.runtime.errors import Changed, Damaged, DataError
-from unixmr.runtime.sources.pieces import UrlRange
+from unixmr.runtime.sources.input_ranges import UrlRange
 from unixmr.runtime.system.http_client import Backoff, HttpError, request
 from unixmr.runtime.system.pipes import CHUNK
 

@@ -28,7 +28,7 @@ from unixmr.runtime.sort.sorter import expand, merge, sort, without_repeats
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.splitting import part_of, ranges, whole_piece
-from unixmr.runtime.sources.verification import read_verified
+from unixmr.runtime.sources.verified_reading import read_verified
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.resources import spare_descriptors, usable_cores

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from unixmr.runtime.errors import Error
-from unixmr.runtime.sources.archives import decompress
+from unixmr.runtime.sources.compressed_files import decompress
 from unixmr.runtime.sources.file_versions import (
     SAMPLE_SIZE,
     FileVersion,

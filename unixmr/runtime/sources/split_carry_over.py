@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from unixmr.runtime.sort.sorter import count_lines
-from unixmr.runtime.sources.pieces import CarryOver, Piece
+from unixmr.runtime.sources.input_ranges import CarryOver, Piece
 
 
 class StreamRules(NamedTuple):

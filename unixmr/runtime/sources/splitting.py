@@ -17,7 +17,7 @@ from unixmr.runtime.sources.file_versions import FileVersion
 from unixmr.runtime.sources.formats import HEAD_SIZE
 from unixmr.runtime.sources.framing import Framing, RecordCutter
 from unixmr.runtime.sources.header_change_check import HeaderChangeCheck
-from unixmr.runtime.sources.pieces import (
+from unixmr.runtime.sources.input_ranges import (
     ANY_CODEC,
     FileRange,
     Piece,
@@ -26,7 +26,7 @@ from unixmr.runtime.sources.pieces import (
     spool_file,
 )
 from unixmr.runtime.sources.record_boundaries import LineGroups, Lines, Rule, Uncut
-from unixmr.runtime.sources.verification import read_verified
+from unixmr.runtime.sources.verified_reading import read_verified
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import opened
 from unixmr.runtime.system.pipes import CHUNK, enlarge, read_chunks
@@ -189,7 +189,7 @@ def cut_file(
     with reading(file, host) as (file, read):
         whole = whole_piece(file, framing, host, ending)
         if has_members and file.may_have_members:
-            from unixmr.runtime.sources.block_archives import cut_between_members
+            from unixmr.runtime.sources.block_compression import cut_between_members
 
             yield from cut_between_members(whole, read, step, framing)
         else:
@@ -220,7 +220,7 @@ def cut_range(file: InputFile, offset: int, length: int, framing: Framing) -> Pi
         if (offset, length) == (0, file.size):
             return whole
         if whole.codec:
-            from unixmr.runtime.sources.block_archives import piece_between
+            from unixmr.runtime.sources.block_compression import piece_between
 
             if piece := file.may_have_members and piece_between(
                 whole, read, offset, offset + length, framing

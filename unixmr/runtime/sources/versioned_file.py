@@ -15,7 +15,7 @@ from unixmr.runtime.system.reading import read_range
 class VersionedFile:
     """An open file that gives its planned bytes, or says that it changed. Appending is no change.
 
-    Its checks are quick, and miss a small edit in a file that has also grown. See verification.py.
+    Its checks are quick, and miss a small edit in a file that has also grown. See verified_reading.py.
     """
 
     is_read_quickly = False  # Only a task process sets this, since it risks SIGBUS.

@@ -22,8 +22,8 @@ from unixmr.runtime.probes import own_versions
 from unixmr.runtime.run_task import execute
 from unixmr.runtime.snapshot_spec import SnapshotSpec
 from unixmr.runtime.sort.runs import Run, Selection
+from unixmr.runtime.sources.input_ranges import Piece, Spooled, UrlRange, spool_file
 from unixmr.runtime.sources.mapper_input import path_for_copy
-from unixmr.runtime.sources.pieces import Piece, Spooled, UrlRange, spool_file
 from unixmr.runtime.spark.urls import UrlFiles, is_url, on_executor
 from unixmr.runtime.system.children import Children
 from unixmr.runtime.system.digests import digest_of_values

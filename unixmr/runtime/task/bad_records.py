@@ -18,9 +18,9 @@ from unixmr.runtime.errors import CommandFailed
 from unixmr.runtime.sort.sorter import count_lines
 from unixmr.runtime.sources.csv_rows import CsvRows, has_rows_of_several_lines, row_ends
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.sources.splitting import header_end, ranges
-from unixmr.runtime.sources.verification import PieceReader
+from unixmr.runtime.sources.verified_reading import PieceReader
 from unixmr.runtime.system.disk import opened, remove, write_file
 from unixmr.runtime.system.reading import read_range
 from unixmr.runtime.task.stage_runner import StageRunner

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.records.blocks import Block
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 
 
 class RecordHooks:

@@ -16,7 +16,7 @@ from unixmr.runtime.graph import TaskId
 from unixmr.runtime.records.lines import start_of
 from unixmr.runtime.sources.discovery import InputFile
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece, spool_file
+from unixmr.runtime.sources.input_ranges import Piece, spool_file
 from unixmr.runtime.sources.splitting import FIRST_OF_A_STREAM, Reader, ranges, read_input, reading
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import Finding, PartInfo, RunInfo, TaskResult, TrialResult

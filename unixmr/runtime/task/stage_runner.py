@@ -15,12 +15,12 @@ from unixmr.runtime.records.lines import ended, whole_lines
 from unixmr.runtime.records.order import Order
 from unixmr.runtime.snapshot_spec import INPUT_FILE
 from unixmr.runtime.sort import engine
+from unixmr.runtime.sort.sort_prefixes import tagged, untagged
 from unixmr.runtime.sort.sorter import MissingFieldCheck, count_lines, expand, measure, sort
-from unixmr.runtime.sort.tags import tagged, untagged
 from unixmr.runtime.sort.top_lines import contenders, first_of
 from unixmr.runtime.sources.formats import peek
+from unixmr.runtime.sources.input_ranges import FileRange, Piece, Spooled, source_of
 from unixmr.runtime.sources.mapper_input import GroupedFile, coalesced, looked_at, with_filename
-from unixmr.runtime.sources.pieces import FileRange, Piece, Spooled, source_of
 from unixmr.runtime.sources.split_carry_over import StreamRules
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.task.aggregates import BuiltIn, with_numbers

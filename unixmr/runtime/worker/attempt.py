@@ -14,8 +14,7 @@ from unixmr.runtime.errors import Changed, Damaged, Error, Unreachable
 from unixmr.runtime.graph import TaskId
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.records.lines import regroup
-from unixmr.runtime.sources.mapper_input import path_for_copy
-from unixmr.runtime.sources.pieces import (
+from unixmr.runtime.sources.input_ranges import (
     Piece,
     Replica,
     Spooled,
@@ -23,7 +22,8 @@ from unixmr.runtime.sources.pieces import (
     read_checked,
     spool_file,
 )
-from unixmr.runtime.sources.verification import PieceReader, Reading
+from unixmr.runtime.sources.mapper_input import path_for_copy
+from unixmr.runtime.sources.verified_reading import PieceReader, Reading
 from unixmr.runtime.system.disk import TempFolder, remove, unique_name
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.task_result import (

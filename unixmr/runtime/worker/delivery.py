@@ -11,7 +11,7 @@ from unixmr.runtime import protocol as p
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.sources.formats import HEAD_SIZE, format_of
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Spooled, read_checked
+from unixmr.runtime.sources.input_ranges import Spooled, read_checked
 from unixmr.runtime.sources.splitting import MAX_SPLIT, ranges
 from unixmr.runtime.system.checksums import Checksummed
 from unixmr.runtime.system.disk import opened

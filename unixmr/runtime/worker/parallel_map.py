@@ -15,8 +15,8 @@ from itertools import chain, islice
 from typing import Union
 
 from unixmr.runtime.protocol import TaskProgress
-from unixmr.runtime.sources.pieces import Piece, Spooled
-from unixmr.runtime.sources.verification import Reading
+from unixmr.runtime.sources.input_ranges import Piece, Spooled
+from unixmr.runtime.sources.verified_reading import Reading
 from unixmr.runtime.subtasks import Subtask, joined, output_like, summed
 from unixmr.runtime.system.disk import TempFolder, remove
 from unixmr.runtime.system.threads import Background, in_turn

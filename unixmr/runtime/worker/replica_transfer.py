@@ -8,7 +8,7 @@ from unixmr.runtime.errors import Damaged, DataError, Error, Unreachable, descri
 from unixmr.runtime.net.exchange import Exchange
 from unixmr.runtime.net.network import Network
 from unixmr.runtime.protocol import Ack, GetSplit, PutSplit
-from unixmr.runtime.sources.pieces import Piece, Replica, Spooled, spool_file
+from unixmr.runtime.sources.input_ranges import Piece, Replica, Spooled, spool_file
 
 
 def fetch_split(network: Network, piece: Piece, hosts: Iterable[str], path: str) -> Piece:

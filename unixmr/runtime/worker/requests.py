@@ -20,10 +20,10 @@ from unixmr.runtime.sources.discovery import InputFile, find_each
 from unixmr.runtime.sources.file_versions import FileVersion, digest_of, file_version
 from unixmr.runtime.sources.formats import CODECS
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import Piece
+from unixmr.runtime.sources.input_ranges import Piece
 from unixmr.runtime.sources.rotation_fallback import with_fallbacks
 from unixmr.runtime.sources.splitting import CutFile, cut_with_header, lines_before
-from unixmr.runtime.sources.verification import ReadPiece, verify
+from unixmr.runtime.sources.verified_reading import ReadPiece, verify
 from unixmr.runtime.sources.versioned_file import VersionedFile
 from unixmr.runtime.system.disk import is_plain_name, unique_name, write_file
 from unixmr.runtime.system.reading import read_file
@@ -306,7 +306,7 @@ class DigestFiles(NamedTuple):
 
 class ListCodecs(NamedTuple):
     def answer(self, session: Session) -> list[str]:
-        from unixmr.runtime.sources.archives import can_decompress
+        from unixmr.runtime.sources.compressed_files import can_decompress
 
         return list(filter(can_decompress, CODECS))
 

@@ -10,9 +10,9 @@ from itertools import chain
 from unixmr.runtime.errors import ON_WARNING
 from unixmr.runtime.protocol import TaskProgress
 from unixmr.runtime.records.lines import regroup
-from unixmr.runtime.sources.pieces import decode
+from unixmr.runtime.sources.input_ranges import decode
 from unixmr.runtime.sources.splitting import growing_sizes, spool
-from unixmr.runtime.sources.verification import PieceReader
+from unixmr.runtime.sources.verified_reading import PieceReader
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.resources import lower_priority
 from unixmr.runtime.task_result import Failure, TaskResult

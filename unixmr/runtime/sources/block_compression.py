@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from unixmr.runtime.errors import DataError
 from unixmr.runtime.records.lines import regroup
-from unixmr.runtime.sources.archives import can_decompress, decompress
+from unixmr.runtime.sources.compressed_files import can_decompress, decompress
 from unixmr.runtime.sources.csv_rows import CsvRows, has_unpaired_quote
 from unixmr.runtime.sources.formats import BGZF_START
 from unixmr.runtime.sources.framing import MAX_HEADER, Framing, RecordCutter
-from unixmr.runtime.sources.pieces import FileRange, Overlap, Piece, UrlRange
+from unixmr.runtime.sources.input_ranges import FileRange, Overlap, Piece, UrlRange
 from unixmr.runtime.sources.record_boundaries import LineGroups, Lines, Rule, Uncut
 from unixmr.runtime.sources.splitting import Reader, growing_reads
 from unixmr.runtime.system.checksums import Checksummed

@@ -1,4 +1,4 @@
-/* Puts a tag before each line, and takes it away again. ../tags.py says what tags are for. */
+/* Puts a tag before each line, and takes it away again. ../sort_prefixes.py says what tags are for. */
 #include "native.h"
 
 enum { TAG_SIZE = 9 };

@@ -66,7 +66,7 @@ class CommandOutput(NamedTuple):
 
 
 class CarryOver(NamedTuple):
-    """What a piece of mr-pipe's one stream must know about the pieces before it: see split_carry_over.py."""
+    """What a piece of mr-pipe's stream must know of those before it: see split_carry_over.py."""
 
     prefix: bytes  # The unfinished line or group of lines that it continues.
     lines_before: int  # Counted only as far as it matters.
@@ -173,7 +173,7 @@ def _decompressed(chunks: Iterable[bytes], piece: Piece) -> Iterator[bytes]:
     if codec == ANY_CODEC:
         codec, chunks = peek(chunks, up_to_a_line=True)
     if codec in CODECS:
-        from unixmr.runtime.sources.archives import decompress, decompress_part
+        from unixmr.runtime.sources.compressed_files import decompress, decompress_part
 
         if piece.overlap.stored:
             chunks = decompress_part(

@@ -8,12 +8,12 @@ import shutil
 import pytest
 from harness import lines_of
 
-from unixmr.runtime.sources.archives import compress
+from unixmr.runtime.sources.compressed_files import compress
 from unixmr.runtime.sources.discovery import find_all
 from unixmr.runtime.sources.framing import Framing
-from unixmr.runtime.sources.pieces import decode
+from unixmr.runtime.sources.input_ranges import decode
 from unixmr.runtime.sources.splitting import cut_file
-from unixmr.runtime.sources.verification import PieceReader
+from unixmr.runtime.sources.verified_reading import PieceReader
 
 
 def packed(text, codec, member=50_000):

@@ -10,9 +10,9 @@ from unixmr.runtime.records.lines import whole_lines
 from unixmr.runtime.sources.discovery import InputFile, find_all
 from unixmr.runtime.sources.framing import Framing
 from unixmr.runtime.sources.glob_expansion import is_an_object
-from unixmr.runtime.sources.pieces import decode, decompressed, without_header
+from unixmr.runtime.sources.input_ranges import decode, decompressed, without_header
 from unixmr.runtime.sources.splitting import cut_range, read_as_it_is, read_input, whole_piece
-from unixmr.runtime.sources.verification import read_verified
+from unixmr.runtime.sources.verified_reading import read_verified
 from unixmr.runtime.system.disk import TempFolder
 from unixmr.runtime.system.threads import in_turn
 from unixmr.runtime.text import quoted

@@ -1,6 +1,6 @@
-"""Tags: nine bytes before each line, by which a sort gives an order that the lines do not hold.
+"""Prefixes of nine bytes, by which a sort gives an order that the lines do not hold.
 
-A tag has seven bits in each byte and the high bit set, so it holds no separator or line end.
+Such a *tag* has seven bits in each byte and the high bit set, so it holds no separator or line end.
 """
 
 from __future__ import annotations

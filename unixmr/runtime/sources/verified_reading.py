@@ -14,7 +14,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from unixmr.runtime.errors import BadInput
-from unixmr.runtime.sources.pieces import (
+from unixmr.runtime.sources.input_ranges import (
     CommandOutput,
     FileRange,
     Piece,
